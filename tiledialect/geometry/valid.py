@@ -1,0 +1,186 @@
+"""How valid shapes pass through views, assembles and reshapes. Entries may be symbolic."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from math import inf, prod
+
+from tiledialect.expr import Clip, Dim, Dims, Expr, bounds, ceildiv, clip, maximum, minimum
+from tiledialect.geometry.aligned import axis_groups
+from tiledialect.geometry.box import Shape, strides_of
+
+
+@lru_cache(maxsize=1 << 16)
+def clamp(length: Dim, offset: Dim, size: Dim) -> Dim:
+    """How much of the first `length` indices lies in `size` indices from `offset`."""
+    if isinstance(size, int):
+        return clip(length - offset, 0, size)
+    return minimum(clip(length - offset, 0, None), size)
+
+
+def clamp_valid(valid: Sequence[Dim], offset: Sequence[Dim], size: Sequence[Dim]) -> Dims:
+    """The valid shape of a box read from a tensor."""
+    return tuple(map(clamp, valid, offset, size))
+
+
+def same_valid(one: Dims, other: Dims, shape: Dims) -> bool:
+    """Whether two valid shapes surely agree wherever both fit `shape`."""
+    origin = (0,) * len(shape)
+    return one == other or clamp_valid(one, origin, shape) == clamp_valid(other, origin, shape)
+
+
+@lru_cache(maxsize=1 << 16)
+def _ramp(valid: Expr, offset: Dim) -> tuple[int, Dim, int, float]:
+    """`(valid + offset) * min(valid, 1)` as `max(floor, min(length, end) if length > start)`."""
+    if not isinstance(offset, int):
+        return 0, (valid + offset) * minimum(valid, 1), 0, inf
+    length = valid.operand if isinstance(valid, Clip) else valid
+    if valid.lo > 0:
+        return int(valid.lo) + offset, length + offset, 0, valid.hi + offset
+    return 0, length + offset, offset, valid.hi + offset
+
+
+class Reach:
+    """How far along one axis the writes so far have reached.
+
+    Tiles cut from one run-time length are kept as spans of that length. Spans that touch merge,
+    in whatever order they come, so the expression does not grow with the number of tiles.
+    """
+
+    def __init__(self) -> None:
+        self._floor = 0
+        self._spans: dict[Dim, set[tuple[int, float]]] = {}
+
+    def copy(self) -> "Reach":
+        copy = Reach()
+        copy._floor = self._floor
+        copy._spans = {length: set(spans) for length, spans in self._spans.items()}
+        return copy
+
+    def add(self, valid: Dim, offset: Dim) -> None:
+        if not isinstance(valid, int):
+            floor, length, start, end = _ramp(valid, offset)
+            self._spans.setdefault(length, set()).add((start, end))
+            self._floor = max(self._floor, floor)
+        elif valid > 0 and isinstance(offset, int):
+            self._floor = max(self._floor, valid + offset)
+        elif valid > 0:
+            self._spans.setdefault(valid + offset, set()).add((0, inf))
+
+    def total(self) -> Dim:
+        terms: list[Dim] = []
+        for length, spans in self._spans.items():
+            merged: list[tuple[int, float]] = [(0, self._floor)]
+            for start, end in sorted(spans):
+                if start <= merged[-1][1]:
+                    merged[-1] = merged[-1][0], max(merged[-1][1], end)
+                else:
+                    merged.append((start, end))
+            self._spans[length] = set(merged)
+            for start, end in merged:
+                term = clip(length, None, None if end == inf else int(end))
+                if end > self._floor:
+                    terms.append(term * clip(length - start, 0, 1) if start else term)
+        return maximum(self._floor, *terms) if terms else self._floor
+
+
+def join_valid(destination: Sequence[Dim], writes: Iterable[tuple[Dims, Dims]]) -> Dims:
+    """The valid shape of a tensor after some writes, each a (valid shape, offset)."""
+    reaches = [Reach() for _ in destination]
+    for valid, offset in [(tuple(destination), (0,) * len(destination)), *writes]:
+        for reach, length, start in zip(reaches, valid, offset, strict=True):
+            reach.add(length, start)
+    return tuple([reach.total() for reach in reaches])
+
+
+def _prefix_length(valid: Dims, shape: Shape) -> Dim:
+    """One more than the row-major index of the last valid element, or 0 if there is none."""
+    length: Dim = 1
+    for entry, stride in zip(valid, strides_of(shape), strict=True):
+        length += (entry - 1) * stride
+    # An empty outermost axis already takes the sum to 0 or below.
+    length = clip(length, 0, None)
+    for entry in valid[1:]:
+        length *= clip(entry, 0, 1)
+    return length
+
+
+@lru_cache(maxsize=1 << 16)
+def reshape_valid(valid: Dims, source: Shape, result: Shape) -> Dims:
+    """The derived valid shape of a reshape: a box that covers the data, and maybe padding."""
+    groups = axis_groups(source, result)
+    if valid == source:
+        return result
+    if 0 in source:
+        return (0,) * len(result)
+    derived: list[Dim] = list(result)
+    present: Dim = 1
+    for group in groups:
+        axes = slice(group.source.start, group.source.stop)
+        if group.unchanged:
+            derived[group.result[0]] = valid[group.source[0]]
+        elif not group.result:
+            present *= valid[group.source[0]]
+        elif group.source:
+            inner = prod(result[axis] for axis in group.result[1:])
+            derived[group.result[0]] = ceildiv(_prefix_length(valid[axes], source[axes]), inner)
+    if derived:
+        derived[0] *= present
+    return tuple(derived)
+
+
+def may_cover_padding(valid: Dims, source: Shape, result: Shape) -> bool:
+    """Whether the derived valid shape of a reshape can hold elements that `valid` does not."""
+    if 0 in source or (result and any(bounds(entry)[1] <= 0 for entry in valid)):
+        return False
+    if not result:
+        return any(bounds(entry)[0] < 1 for entry in valid)
+    for group in axis_groups(source, result):
+        if group.unchanged or not group.source or not group.result:
+            continue
+        axes = slice(group.source.start, group.source.stop)
+        count = prod(valid[axes])  # type: ignore[type-var]
+        rows = reshape_valid(valid[axes], source[axes], result[group.result[0] : group.result.stop])
+        if not same_valid((prod(rows),), (count,), (prod(source[axes]),)):  # type: ignore[type-var]
+            return True
+    return False
+
+
+def symbol_on_changed_axis(source: Shape, result: Shape, valid: Sequence[Dim]) -> int | None:
+    """The first result axis that the reshape changes and whose valid entry is symbolic."""
+    if len(valid) != len(result):
+        raise ValueError(f"a valid shape of rank {len(valid)} for a result of rank {len(result)}")
+    for group in axis_groups(tuple(source), tuple(result)):
+        for axis in () if group.unchanged else group.result:
+            if not isinstance(valid[axis], int):
+                return axis
+    return None
+
+
+def loop_valid(
+    valids: Sequence[Dims], shapes: Sequence[Dims], loops: Sequence[Sequence[int]], result: Dims
+) -> dict[int, Dim]:
+    """How many trips of each loop of a compute op read valid elements of every operand."""
+    trips: dict[int, list[Dim]] = {}
+    for valid, shape, axes in zip(valids, shapes, loops, strict=True):
+        for entry, size, loop in zip(valid, shape, axes, strict=True):
+            if (
+                loop < len(result)
+                and size != result[loop]
+                and (size == 1 or isinstance(size, Expr))
+            ):
+                entry *= result[loop] // maximum(size, 1)
+            trips.setdefault(loop, []).append(entry)
+    least = {
+        loop: minimum(*entries) if entries[1:] else entries[0] for loop, entries in trips.items()
+    }
+    return dict(enumerate(result)) | least
+
+
+def concat_offsets(shapes: Sequence[Dims], axis: int) -> list[Dims]:
+    """Where each operand of a concatenation lies in its result."""
+    offsets: list[Dims] = []
+    start: Dim = 0
+    for shape in shapes:
+        offsets.append(tuple([start if i == axis else 0 for i in range(len(shape))]))
+        start += shape[axis]
+    return offsets
