@@ -1,0 +1,101 @@
+"""`#tile.dims` and `#tile.mem`."""
+
+import operator
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from xdsl.ir import Data
+from xdsl.irdl import IRDLOperation, irdl_attr_definition
+from xdsl.irdl.declarative_assembly_format import (
+    AttributeVariable,
+    CustomDirective,
+    ParsingState,
+    PrintingState,
+    irdl_custom_directive,
+)
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.mlir_lexer import MLIRLexer
+
+from tiledialect.expr import Dim, Dims, Expr, format_dims
+from tiledialect.expr_parser import parse_dim, parse_dims
+
+# Text is a symbol's name, or a whole expression.
+DimsLike: TypeAlias = Iterable[int | str | Expr]
+
+# States the valid shape of a function's argument, or of an op's results.
+VALID = "tile.valid"
+# Asks `--expand-function` for a tile shape.
+TILE_SHAPE = "tile.shape"
+
+
+def _as_dim(entry: int | str | Expr) -> Dim:
+    if isinstance(entry, str):
+        return parse_dim(entry)
+    return entry if isinstance(entry, Expr) else operator.index(entry)
+
+
+@irdl_attr_definition
+class DimsAttr(Data[Dims]):
+    """An offset or a valid shape: an integer or an expression for each axis.
+
+    #tile.dims<[min(n - 4, 8), 128]>
+    """
+
+    name = "tile.dims"
+
+    def __init__(self, entries: DimsLike) -> None:
+        super().__init__(tuple(map(_as_dim, entries)))
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Dims:
+        with parser.in_angle_brackets():
+            return parse_dims(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{format_dims(self.data)}>")
+
+
+@irdl_attr_definition
+class MemAttr(Data[str]):
+    """A memory space, as the encoding of a tensor type. Any identifier names one.
+
+    tensor<2x4xf32, #tile.mem<ub>>
+    """
+
+    name = "tile.mem"
+
+    def verify(self) -> None:
+        if not MLIRLexer.bare_identifier_regex.fullmatch(self.data):
+            raise VerifyException(f"a memory space is an identifier, but got {self.data!r}")
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        with parser.in_angle_brackets():
+            return parser.parse_identifier()
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+@irdl_custom_directive
+class BareDims(CustomDirective):
+    """Writes a `DimsAttr` as a bare `[2, 0]`."""
+
+    dims: AttributeVariable
+
+    def parse(self, parser: Parser, state: ParsingState) -> None:
+        self.dims.set(state, DimsAttr(parse_dims(parser)))
+
+    def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
+        dims = self.dims.get(op)
+        assert isinstance(dims, DimsAttr)
+        state.print_whitespace(printer)
+        printer.print_string(format_dims(dims.data))
+
+    def is_anchorable(self) -> bool:
+        return True
+
+    def is_present(self, op: IRDLOperation) -> bool:
+        return self.dims.is_present(op)

@@ -1,0 +1,380 @@
+"""The ops that compute, one class a family.
+
+A family says how its result's shape follows from its operands', and which loop runs along each
+operand axis. Valid shapes, tiling and lowering all follow from those loops.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar, TypeAlias, TypeVar
+
+from xdsl.dialects.builtin import (
+    BoolAttr,
+    DenseArrayBase,
+    FloatAttr,
+    IntegerAttr,
+    StringAttr,
+    f64,
+    i1,
+    i64,
+)
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.irdl import (
+    ParsePropInAttrDict,
+    base,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    var_operand_def,
+)
+from xdsl.utils.exceptions import VerifyException
+
+from tiledialect import shapes
+from tiledialect.diagnostics import counted
+from tiledialect.ops import TileOp
+from tiledialect.shapes import PartialShape, ShapeError, normalize_axes
+from tiledialect.tensors import (
+    AnyTensor,
+    ElementKind,
+    element_bits,
+    element_kind,
+    element_of,
+    shape_of,
+    tensor_type,
+)
+
+# For each operand, the loop along each of its axes. Loop i < rank is axis i of the result, and
+# the others are reduced. An operand axis of size 1 stretches along a longer loop.
+Loops: TypeAlias = list[tuple[int, ...]]
+Parameter: TypeAlias = bool | int | float | str | Sequence[int] | Attribute
+
+FLOATS: tuple[ElementKind, ...] = ("float",)
+NUMBERS: tuple[ElementKind, ...] = ("float", "signed", "unsigned")
+NUMBERS_AND_BOOL: tuple[ElementKind, ...] = (*NUMBERS, "bool")
+ANYTHING: tuple[ElementKind, ...] = (*NUMBERS_AND_BOOL, "other")
+PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge")
+
+_Number = base(IntegerAttr) | base(FloatAttr)
+_Integers = DenseArrayBase.constr(i64)
+
+
+def _as_attribute(value: Parameter) -> Attribute:
+    if isinstance(value, Attribute):
+        return value
+    if isinstance(value, bool):
+        return BoolAttr.from_bool(value)
+    if isinstance(value, int):
+        return IntegerAttr(value, i64)
+    if isinstance(value, float):
+        return FloatAttr(value, f64)
+    return StringAttr(value) if isinstance(value, str) else DenseArrayBase.from_list(i64, value)
+
+
+def _trailing(count: int, rank: int) -> tuple[int, ...]:
+    return tuple(range(rank - count, rank))
+
+
+class ComputeOp(TileOp):
+    """Takes and gives whole values. As it stands, it is elementwise with numpy's broadcasting.
+
+    %r = tile.add %a, %b : (tensor<4x1xf32>, tensor<3xf32>) -> tensor<4x3xf32>
+    """
+
+    ARITY: ClassVar[int | None] = 1
+    KINDS: ClassVar[tuple[ElementKind, ...]] = NUMBERS_AND_BOOL
+
+    inputs = var_operand_def(AnyTensor)
+
+    irdl_options = (ParsePropInAttrDict(),)
+    assembly_format = "$inputs attr-dict `:` functional-type($inputs, $result)"
+
+    def __init__(
+        self,
+        *inputs: SSAValue | Operation,
+        element: Attribute | None = None,
+        **parameters: Parameter,
+    ) -> None:
+        """Infers the result type, as in `ReduceSumOp(x, axes=[-1], keepdims=True)`."""
+        values = [SSAValue.get(value) for value in inputs]
+        self.properties = {name: _as_attribute(value) for name, value in parameters.items()}
+        shape = self.result_shape([shape_of(value) for value in values])
+        result = tensor_type(shape, element or self.result_element(element_of(values[-1])))
+        super().__init__(operands=[values], result_types=[result], properties=self.properties)
+
+    def result_shape(self, operands: Sequence[PartialShape]) -> PartialShape:
+        if self.ARITY is not None and len(operands) != self.ARITY:
+            raise ShapeError(f"expected {counted(self.ARITY, 'operand')}, but got {len(operands)}")
+        return self.rule(*operands)
+
+    def rule(self, *operands: PartialShape) -> PartialShape:
+        return shapes.elementwise(*operands)
+
+    def loops(self, ranks: Sequence[int], rank: int) -> Loops:
+        return [_trailing(count, rank) for count in ranks]
+
+    def ignores(self, operand: int) -> bool:
+        """Whether the result depends on the operand's shape alone."""
+        return False
+
+    def result_element(self, element: Attribute) -> Attribute:
+        return element
+
+    def may_give(self, element: Attribute, result: Attribute) -> bool:
+        return result == self.result_element(element)
+
+    @property
+    def data_operands(self) -> Sequence[SSAValue]:
+        return self.inputs
+
+    def number(self, name: str) -> int | float:
+        """A scalar parameter. One that is absent is 1."""
+        attribute = self.properties.get(name)
+        if isinstance(attribute, IntegerAttr):
+            # xDSL stores `true` as -1.
+            return abs(attribute.value.data) if attribute.type == i1 else attribute.value.data
+        return attribute.value.data if isinstance(attribute, FloatAttr) else 1
+
+    def integers(self, name: str) -> tuple[int, ...]:
+        attribute = self.properties.get(name)
+        if not isinstance(attribute, DenseArrayBase):
+            raise ShapeError(f"'{name}' must be a list of integers")
+        return tuple(map(int, attribute.get_values()))
+
+    def verify_(self) -> None:
+        element, *others = map(element_of, self.data_operands)
+        for other in others:
+            if other != element:
+                raise VerifyException(f"element types {element} and {other} differ")
+        if element_kind(element) not in self.KINDS:
+            raise VerifyException(f"elements of type {element} are not supported")
+        if not self.may_give(element, result := element_of(self.result)):
+            raise VerifyException(f"operands of {element} cannot give a result of {result}")
+        for name, value in self.properties.items():
+            whole = not isinstance(value, FloatAttr) or value.value.data.is_integer()
+            if not whole and element_kind(element) != "float":
+                raise VerifyException(f"'{name}' must be a whole number for {element}, not {value}")
+
+
+class UnaryOp(ComputeOp):
+    pass
+
+
+class BinaryOp(ComputeOp):
+    ARITY: ClassVar = 2
+
+
+class ScalarOp(ComputeOp):
+    """%r = tile.muls %a {scalar = 0.125} : (tensor<4xf32>) -> tensor<4xf32>"""
+
+    scalar = prop_def(_Number)
+
+
+class ReduceOp(ComputeOp):
+    """Reads valid elements only. Of none it gives 0, the least value or the greatest.
+
+    %r = tile.reduce_sum %a {axes = array<i64: -1>, keepdims = true}
+        : (tensor<4x3xf32>) -> tensor<4x1xf32>
+    """
+
+    axes = prop_def(_Integers)
+    keepdims = opt_prop_def(BoolAttr)
+
+    @property
+    def keeps_axes(self) -> bool:
+        return bool(self.properties.get("keepdims"))
+
+    def rule(self, *operands: PartialShape) -> PartialShape:
+        return shapes.reduce(operands[0], self.integers("axes"), self.keeps_axes)
+
+    def loops(self, ranks: Sequence[int], rank: int) -> Loops:
+        reduced = normalize_axes(self.integers("axes"), ranks[0])
+        kept = [axis for axis in range(ranks[0]) if self.keeps_axes or axis not in reduced]
+        return [
+            tuple(
+                rank + reduced.index(axis) if axis in reduced else kept.index(axis)
+                for axis in range(ranks[0])
+            )
+        ]
+
+
+_Family = TypeVar("_Family", bound=ComputeOp)
+
+
+def _member(
+    family: type[_Family], name: str, kinds: tuple[ElementKind, ...] = NUMBERS_AND_BOOL
+) -> type[_Family]:
+    fields = {"name": f"tile.{name}", "KINDS": kinds, "__annotations__": {"KINDS": ClassVar}}
+    fields["__module__"] = __name__
+    return irdl_op_definition(type(name.title().replace("_", "") + "Op", (family,), fields))
+
+
+ExpOp = _member(UnaryOp, "exp", FLOATS)
+LogOp = _member(UnaryOp, "log", FLOATS)
+SqrtOp = _member(UnaryOp, "sqrt", FLOATS)
+RsqrtOp = _member(UnaryOp, "rsqrt", FLOATS)
+SigmoidOp = _member(UnaryOp, "sigmoid", FLOATS)
+TanhOp = _member(UnaryOp, "tanh", FLOATS)
+NegOp = _member(UnaryOp, "neg", NUMBERS)
+AbsOp = _member(UnaryOp, "abs", NUMBERS)
+ReluOp = _member(UnaryOp, "relu", NUMBERS)
+AddOp = _member(BinaryOp, "add")
+SubOp = _member(BinaryOp, "sub", NUMBERS)
+MulOp = _member(BinaryOp, "mul")
+DivOp = _member(BinaryOp, "div", NUMBERS)
+MaximumOp = _member(BinaryOp, "maximum")
+MinimumOp = _member(BinaryOp, "minimum")
+PowOp = _member(BinaryOp, "pow", NUMBERS)
+AddsOp = _member(ScalarOp, "adds")
+MulsOp = _member(ScalarOp, "muls")
+ReduceSumOp = _member(ReduceOp, "reduce_sum")
+ReduceMaxOp = _member(ReduceOp, "reduce_max")
+ReduceMinOp = _member(ReduceOp, "reduce_min")
+
+
+@irdl_op_definition
+class CastOp(ComputeOp):
+    """Converts to the result's element type. Floats go to integers by truncation."""
+
+    name = "tile.cast"
+
+    def may_give(self, element: Attribute, result: Attribute) -> bool:
+        return element_kind(result) in self.KINDS
+
+
+@irdl_op_definition
+class CompareOp(ComputeOp):
+    """%m = tile.compare %a, %b {predicate = "lt"} : (tensor<4xf32>, tensor<f32>) -> tensor<4xi1>"""
+
+    name = "tile.compare"
+    ARITY: ClassVar = 2
+
+    predicate = prop_def(StringAttr)
+
+    def result_element(self, element: Attribute) -> Attribute:
+        return i1
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.predicate.data not in PREDICATES:
+            choices = ", ".join(PREDICATES)
+            raise VerifyException(f"the predicate must be one of {choices}, not {self.predicate}")
+
+
+@irdl_op_definition
+class SelectOp(ComputeOp):
+    """Takes the second operand where the first is true, else the third."""
+
+    name = "tile.select"
+    ARITY: ClassVar = 3
+    KINDS: ClassVar = ANYTHING
+
+    @property
+    def data_operands(self) -> Sequence[SSAValue]:
+        return self.inputs[1:]
+
+    def verify_(self) -> None:
+        if (condition := element_of(self.inputs[0])) != i1:
+            raise VerifyException(f"the condition must have elements of i1, not {condition}")
+        super().verify_()
+
+
+@irdl_op_definition
+class AddrOp(ComputeOp):
+    """Gives `beta * x + alpha * outer(u, v)`. With `beta = 0` the values of x are ignored.
+
+    %r = tile.addr %x, %u, %v {beta = 0.5}
+        : (tensor<4x3xf32>, tensor<4xf32>, tensor<3xf32>) -> tensor<4x3xf32>
+    """
+
+    name = "tile.addr"
+    ARITY: ClassVar = 3
+
+    beta = opt_prop_def(_Number)
+    alpha = opt_prop_def(_Number)
+
+    def rule(self, *operands: PartialShape) -> PartialShape:
+        return shapes.addr(*operands)
+
+    def loops(self, ranks: Sequence[int], rank: int) -> Loops:
+        return [_trailing(ranks[0], 2), (0,), (1,)]
+
+    def ignores(self, operand: int) -> bool:
+        return operand == 0 and self.number("beta") == 0
+
+
+@irdl_op_definition
+class TransposeOp(ComputeOp):
+    """Axis i of the result is axis `perm[i]` of the operand."""
+
+    name = "tile.transpose"
+    KINDS: ClassVar = ANYTHING
+
+    perm = prop_def(_Integers)
+
+    def rule(self, *operands: PartialShape) -> PartialShape:
+        return shapes.transpose(operands[0], self.integers("perm"))
+
+    def loops(self, ranks: Sequence[int], rank: int) -> Loops:
+        perm = normalize_axes(self.integers("perm"), rank)
+        return [tuple(map(perm.index, range(rank)))]
+
+
+@irdl_op_definition
+class BroadcastOp(ComputeOp):
+    """Stretches the operand to `shape`."""
+
+    name = "tile.broadcast"
+    KINDS: ClassVar = ANYTHING
+
+    shape = prop_def(_Integers)
+
+    def rule(self, *operands: PartialShape) -> PartialShape:
+        return shapes.broadcast(operands[0], self.integers("shape"))
+
+
+@irdl_op_definition
+class ConcatOp(ComputeOp):
+    """Joins the operands, padding included, along `axis`. It acts as one assemble for each."""
+
+    name = "tile.concat"
+    ARITY: ClassVar = None
+    KINDS: ClassVar = ANYTHING
+
+    axis = prop_def(IntegerAttr)
+
+    def rule(self, *operands: PartialShape) -> PartialShape:
+        return shapes.concat(operands, int(self.number("axis")))
+
+    def joined_axis(self, rank: int) -> int:
+        return int(self.number("axis")) % rank
+
+
+@irdl_op_definition
+class MatmulOp(ComputeOp):
+    """As `numpy.matmul`, over the valid part of the contracted axis. The result may be wider."""
+
+    name = "tile.matmul"
+    ARITY: ClassVar = 2
+
+    def rule(self, *operands: PartialShape) -> PartialShape:
+        return shapes.matmul(*operands)
+
+    def loops(self, ranks: Sequence[int], rank: int) -> Loops:
+        lhs, rhs = ranks
+        batch = rank - (lhs > 1) - (rhs > 1)
+        return [
+            (*_trailing(lhs - 2, batch), batch, rank) if lhs > 1 else (rank,),
+            (*_trailing(rhs - 2, batch), rank, rank - 1) if rhs > 1 else (rank,),
+        ]
+
+    def may_give(self, element: Attribute, result: Attribute) -> bool:
+        kinds = {element_kind(element), element_kind(result)}
+        related = len(kinds) == 1 or kinds == {"signed", "unsigned"}
+        return result == element or (related and element_bits(result) > element_bits(element))
+
+
+COMPUTE_OPS: tuple[type[ComputeOp], ...] = (
+    *(ExpOp, LogOp, SqrtOp, RsqrtOp, SigmoidOp, TanhOp, NegOp, AbsOp, ReluOp, CastOp),
+    *(AddOp, SubOp, MulOp, DivOp, MaximumOp, MinimumOp, PowOp, AddsOp, MulsOp),
+    *(CompareOp, SelectOp, AddrOp, ReduceSumOp, ReduceMaxOp, ReduceMinOp),
+    *(TransposeOp, BroadcastOp, ConcatOp, MatmulOp),
+)

@@ -1,0 +1,13 @@
+"""The dialect itself."""
+
+from xdsl.ir import Dialect
+
+from tiledialect.attributes import DimsAttr, MemAttr
+from tiledialect.compute_ops import COMPUTE_OPS
+from tiledialect.ops import AssembleOp, CopyOutOp, OpaqueOp, ReshapeOp, ViewOp
+
+Tile = Dialect(
+    "tile",
+    [AssembleOp, ViewOp, ReshapeOp, CopyOutOp, OpaqueOp, *COMPUTE_OPS],
+    [DimsAttr, MemAttr],
+)

@@ -1,0 +1,98 @@
+"""Reads the entries of `#tile.dims`, at the precedence of MLIR's affine expressions."""
+
+from xdsl.context import Context
+from xdsl.parser import AttrParser, Parser
+from xdsl.utils.exceptions import ParseError
+
+from tiledialect.expr import (
+    BINARY_OPERATORS,
+    KEYWORDS,
+    Dim,
+    Dims,
+    ExprError,
+    Symbol,
+    check_limits,
+    linear,
+    maximum,
+    minimum,
+)
+from tiledialect.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE, MAX_RANK
+
+
+class _DimParser:
+    def __init__(self, parser: AttrParser) -> None:
+        self._parser = parser
+        self._symbols = 0
+
+    def entry(self) -> Dim:
+        start = self._parser.pos
+        try:
+            return self._sum(0)
+        except ExprError as error:
+            self._parser.raise_error(str(error), start)
+
+    def _sum(self, depth: int) -> Dim:
+        terms = [(self._product(depth), 1)]
+        take = self._parser.parse_optional_characters
+        while sign := take("+") or take("-"):
+            terms.append((self._product(depth), 1 if sign == "+" else -1))
+        return check_limits(linear(terms) if terms[1:] else terms[0][0])
+
+    def _product(self, depth: int) -> Dim:
+        product = self._factor(depth)
+        while name := next(filter(self._parser.parse_optional_characters, BINARY_OPERATORS), None):
+            product = check_limits(BINARY_OPERATORS[name](product, self._factor(depth)))
+        return product
+
+    def _factor(self, depth: int) -> Dim:
+        parser = self._parser
+        if depth > MAX_EXPRESSION_DEPTH:
+            raise ExprError(
+                f"the expression is nested past the limit of {MAX_EXPRESSION_DEPTH} levels"
+            )
+        number = parser.parse_optional_integer(allow_boolean=False, allow_negative=False)
+        if number is not None:
+            return check_limits(number)
+        if parser.parse_optional_characters("-"):
+            return -self._factor(depth + 1)
+        if parser.parse_optional_characters("("):
+            inner = self._sum(depth + 1)
+            parser.parse_punctuation(")")
+            return inner
+        start = parser.pos
+        name = parser.parse_optional_identifier()
+        if name in ("min", "max"):
+            with parser.in_parens():
+                lhs = self._sum(depth + 1)
+                parser.parse_punctuation(",")
+                rhs = self._sum(depth + 1)
+            return check_limits((minimum if name == "min" else maximum)(lhs, rhs))
+        if name is None or name in KEYWORDS:
+            parser.raise_error("expected an integer, a symbol, min, max or '('", start)
+        self._symbols += 1
+        if self._symbols > MAX_EXPRESSION_SIZE:
+            raise ExprError(f"the expression is past the limit of {MAX_EXPRESSION_SIZE} terms")
+        return Symbol(name)
+
+
+def parse_dims(parser: AttrParser) -> Dims:
+    """Reads `[entry, ...]`."""
+    start = parser.pos
+    dims = parser.parse_comma_separated_list(
+        parser.Delimiter.SQUARE, lambda: _DimParser(parser).entry()
+    )
+    if len(dims) > MAX_RANK:
+        parser.raise_error(f"rank {len(dims)} is past the limit of {MAX_RANK}", start)
+    return tuple(dims)
+
+
+def parse_dim(text: str) -> Dim:
+    """Reads one entry, such as `n` or `min(n - 4, 8)`."""
+    try:
+        parser = Parser(Context(), text)
+        dim = _DimParser(parser).entry()
+        if parser.pos < len(text):
+            parser.raise_error("expected the end of the expression")
+    except ParseError as error:
+        raise ExprError(f"in {text!r}: {error.msg}") from None
+    return dim

@@ -1,0 +1,167 @@
+"""The views, assembles and reshapes of a module as a flow network.
+
+Its inputs are the values that enter such ops, and its outputs those that leave them. A rewrite
+of the ops in between keeps both, so dependencies can be compared before and after it.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from operator import add, ge, sub
+
+from xdsl.dialects.func import FuncOp
+from xdsl.dialects.tensor import EmptyOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from tiledialect.admissible import fits_of, symbol_ranges
+from tiledialect.expr import Ranges, bounds, constants
+from tiledialect.geometry import Shape, reshape_valid
+from tiledialect.geometry.flow import Assembled, Node, Reshaped, Slice, Write, inputs_read, union
+from tiledialect.limits import MAX_MOVE_DEPTH
+from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp, assemble_chain
+from tiledialect.pieces import Piece, pieces_of
+from tiledialect.tensors import shape_of, space_of, static_shape
+from tiledialect.traversal import all_ops, enclosing_function, solve
+from tiledialect.valid_shapes import ValidShapes
+
+MOVES = (AssembleOp, ViewOp, ReshapeOp)
+
+
+def moved_from(value: SSAValue) -> Sequence[SSAValue]:
+    """The values one step up the network. A whole chain of assembles is one step."""
+    op = value.owner
+    if type(op) is AssembleOp:
+        base, chain = assemble_chain(value)
+        return [base, *[write.operands[0] for write in chain]]
+    return (op.operands[0],) if type(op) is ViewOp or type(op) is ReshapeOp else ()
+
+
+def is_plain(view: MoveOp) -> bool:
+    """Whether an op only selects elements: skipping it loses no attribute and no memory space."""
+    return not view.attributes and space_of(view.operands[0]) == space_of(view.results[0])
+
+
+class Network:
+    def __init__(self, module: Operation, valids: ValidShapes | None = None) -> None:
+        self.valids = valids or ValidShapes()
+        self.moves = [op for op in all_ops(module) if isinstance(op, MoveOp)]
+        self.values: dict[Node, SSAValue] = {}
+        self.pieces: dict[Node, list[Piece]] = {}
+        self.blind_spots: dict[Node, str] = {}
+        """Why a view, an assemble or a reshape is not seen through."""
+        self._nodes: dict[SSAValue, Node] = {}
+        self._ranges: dict[Block | FuncOp | None, Ranges] = {None: {}}
+
+    def outputs(self) -> list[SSAValue]:
+        """The values that leave the network after passing a reshape, in program order."""
+        reached: set[Operation] = {op for op in self.moves if type(op) is ReshapeOp}
+        leaving: set[Operation] = set()
+        pending = list(reached)
+        while pending:
+            op = pending.pop()
+            users = [use.operation for use in op.results[0].uses]
+            onward = [user for user in users if type(user) in MOVES]
+            if not users or len(onward) < len(users):
+                leaving.add(op)
+            pending += [user for user in onward if user not in reached]
+            reached.update(onward)
+        return [op.results[0] for op in self.moves if op in leaving]
+
+    def __getitem__(self, value: SSAValue) -> Node:
+        return solve(value, self._nodes, moved_from, self._node)
+
+    def inputs_read(self, output: SSAValue) -> set[Hashable]:
+        """The inputs that form a true pair with `output`. Raises TooIntricate."""
+        return inputs_read(self[output], len(self.moves))
+
+    def ranges(self, value: SSAValue) -> Ranges:
+        """The ranges of the symbols in the function around `value`."""
+        owner = value.owner
+        block = owner if isinstance(owner, Block) else owner.parent
+        if block not in self._ranges:
+            around = block and block.parent_op()
+            function = (
+                around if isinstance(around, FuncOp) else around and enclosing_function(around)
+            )
+            if function is not None and function not in self._ranges:
+                self._ranges[function] = symbol_ranges(fits_of(function, self.valids))
+            self._ranges[block] = self._ranges[function]
+        return self._ranges[block]
+
+    def extent(self, value: SSAValue) -> Shape | None:
+        """The largest valid shape that a value of static shape can have."""
+        shape = static_shape(value)
+        if shape is None or (valid := self.valids[value]) == shape:
+            return shape
+        ranges = self.ranges(value)
+        largest = [bounds(entry, ranges)[1] for entry in valid]
+        return tuple([int(max(most, 0)) for most in map(min, largest, shape)])
+
+    def _node(self, value: SSAValue) -> Node:
+        op, extent = value.owner, self.extent(value)
+        if not isinstance(op, MoveOp):
+            node = Node(extent, frozenset(() if type(op) is EmptyOp else (value,)))
+        elif isinstance(seen := self._seen_through(op, extent), Node):
+            node = seen
+        else:
+            node = Node(extent, union(self._nodes[source] for source in moved_from(value)))
+            self.blind_spots[node] = seen
+        self.values[node] = value
+        return node
+
+    def _seen_through(self, op: MoveOp, extent: Shape | None) -> Node | str:
+        node: Node | str
+        if extent is None or shape_of(op.operands[-1]) is None:
+            return f"a {op.name} has a `?` axis or an unknown rank"
+        if isinstance(op, ViewOp):
+            node = self._slice(op, extent)
+        elif isinstance(op, ReshapeOp):
+            node = self._reshaped(op, extent)
+        else:
+            node = self._assembled(op.results[0], extent)
+        if isinstance(node, Node) and node.depth > MAX_MOVE_DEPTH:
+            return f"views, assembles and reshapes are nested past the limit of {MAX_MOVE_DEPTH}"
+        return node
+
+    def _skippable(self, node: Node) -> bool:
+        op = self.values[node].owner
+        return isinstance(op, MoveOp) and is_plain(op)
+
+    def _slice(self, op: ViewOp, extent: Shape) -> Node | str:
+        source, offset = self._nodes[op.operands[0]], constants(op.offset.data)
+        if offset is None:
+            return "a view has a symbolic offset"
+        if isinstance(source, Slice) and source.extent is not None and self._skippable(source):
+            held = map(min, extent, map(sub, source.extent, offset))
+            extent = tuple([max(size, 0) for size in held])
+            source, offset = source.source, tuple(map(add, source.offset, offset))
+        return Slice(extent, source, offset)
+
+    def _reshaped(self, op: ReshapeOp, extent: Shape) -> Node | str:
+        source = self._nodes[op.source]
+        source_shape, shape = static_shape(op.source), static_shape(op.result)
+        if source_shape is None or shape is None:
+            return f"a {op.name} has a `?` axis or an unknown rank"
+        if 0 in shape:
+            return "a reshape has no elements"
+        if isinstance(source, Reshaped) and self._skippable(source) and _keeps_all_data(source):
+            source, source_shape = source.source, source.source_shape
+        return Reshaped(extent, source, source_shape, shape)
+
+    def _assembled(self, value: SSAValue, extent: Shape) -> Node:
+        shape, pieces = static_shape(value), pieces_of(value, self.valids)
+        assert shape is not None
+        node = Assembled(extent, list(self._writes(pieces, shape)))
+        self.pieces[node] = pieces
+        return node
+
+    def _writes(self, pieces: Iterable[Piece], shape: Shape) -> Iterable[Write]:
+        for piece in pieces:
+            static = piece.box is not None and constants(piece.written) is not None
+            ranges = None if static else self.ranges(piece.tile)
+            offset = None if piece.box is None else piece.box.offset
+            yield Write(self._nodes[piece.tile], offset, piece.footprint(shape, ranges))
+
+
+def _keeps_all_data(node: Reshaped) -> bool:
+    assert node.extent is not None and node.source.extent is not None
+    covering = constants(reshape_valid(node.source.extent, node.source_shape, node.shape))
+    return covering is not None and all(map(ge, node.extent, covering))

@@ -1,0 +1,190 @@
+"""xDSL's parser, made to locate every op and every error, keep to the limits, and read faster."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from math import prod
+from typing import Any, TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import (
+    FileLineColLoc,
+    IntAttr,
+    IntegerType,
+    ModuleOp,
+    StringAttr,
+    TensorType,
+    UnknownLoc,
+)
+from xdsl.ir import Attribute, Operation, Region, SSAValue, TypeAttribute
+from xdsl.parser import Parser
+from xdsl.parser.generic_parser import ParserState
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.lexer import Input, Span, Token
+from xdsl.utils.mlir_lexer import (
+    KIND_BY_PUNCTUATION_SPELLING,
+    MLIRLexer,
+    MLIRToken,
+    MLIRTokenKind,
+    StringLiteral,
+)
+
+from tiledialect.diagnostics import Location, TileError
+from tiledialect.limits import (
+    MAX_BIT_WIDTH,
+    MAX_CONSTANT_ELEMENTS,
+    MAX_INTEGER,
+    MAX_RANK,
+    MAX_REGION_DEPTH,
+)
+
+_T = TypeVar("_T")
+_COMMON_TOKEN = re.compile(
+    r"\s*+(?:(?P<BARE_IDENT>[a-zA-Z_][\w$.]*)|(?P<PERCENT_IDENT>%(?:\d+|[a-zA-Z$._-][\w$.-]*))"
+    r"|(?P<INTEGER_LIT>\d++(?![.x]))|(?P<punctuation>->|[:,()\[\]<>=}]))",
+    re.ASCII,
+)
+_KINDS: dict[str | None, MLIRTokenKind] = dict(MLIRTokenKind.__members__.items())
+# No strings, aliases or comments in it, so that the same text always means the same type.
+_PLAIN_TENSOR = re.compile(r"tensor<[\w?*]+(?:, #tile\.mem<\w+>)?>", re.ASCII)
+_NUMBERED = re.compile(r"(_\d+)+$")
+# The op parsers of xDSL's dialects let these escape on bad input.
+_REJECTIONS = (
+    DiagnosticException,
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+)
+
+
+class _Lexer(MLIRLexer):
+    # xDSL's own pattern takes exponential time on a string that is never closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+    def lex(self) -> MLIRToken:
+        match = _COMMON_TOKEN.match(self.input.content, self.pos)
+        if match is None:
+            return self._rare_token()
+        group = match.lastgroup or ""
+        start, self.pos = match.span(group)
+        kind = _KINDS.get(group) or KIND_BY_PUNCTUATION_SPELLING[match[group]]
+        return Token(kind, Span(start, self.pos, self.input))
+
+    def _rare_token(self) -> MLIRToken:
+        token = super().lex()
+        # xDSL escapes text that is not ASCII when it prints, then reads it back as raw bytes.
+        if token.kind is MLIRTokenKind.BYTES_LIT and isinstance(token.span, StringLiteral):
+            with suppress(UnicodeDecodeError):
+                token.span.bytes_contents.decode()
+                token.kind = MLIRTokenKind.STRING_LIT
+        return token
+
+
+class TileParser(Parser):
+    """Gives each op that has no `loc(...)` its place in the text, which starts at `first_line`."""
+
+    def __init__(
+        self, ctx: Context, text: str, name: str = "<string>", first_line: int = 1
+    ) -> None:
+        super().__init__(ctx, "", name)
+        self._text, self._name, self._first_line = text, StringAttr(name), first_line
+        self._line_starts = [0, *[match.end() for match in re.finditer("\n", text)]]
+        self._types: dict[str, TypeAttribute] = {}
+        self._depth = 0
+        lexer = _Lexer(Input(text, name))
+        self._parser_state = self._located(lambda: ParserState(lexer))
+
+    def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
+        """Raises TileError. Text without any op is an empty module."""
+        if self._current_token.kind is MLIRTokenKind.EOF:
+            return ModuleOp([])
+        module = self._located(lambda: Parser.parse_module(self, allow_implicit_module))
+        if isinstance(module.location, UnknownLoc):
+            module.location = FileLineColLoc(self._name, IntAttr(self._first_line), IntAttr(1))
+        return module
+
+    def _location(self, position: int) -> Location:
+        line = bisect_right(self._line_starts, position) - 1
+        column = position - self._line_starts[line] + 1
+        return Location(self._name.data, line + self._first_line, column)
+
+    def _located(self, parse: Callable[[], _T]) -> _T:
+        try:
+            return parse()
+        except ParseError as error:
+            position, message = error.span.start, error.msg
+            if message.startswith("values used but not defined"):
+                name = next(iter(self.forward_ssa_references))
+                use = re.search(rf"%{re.escape(name)}(?![\w$.-])", self._text)
+                position, message = use.start() if use else position, f"%{name} is never defined"
+        except RecursionError:
+            position, message = self.pos, "the text is nested past the limit of Python's stack"
+        except _REJECTIONS as error:
+            position, message = self.pos, str(error) or "malformed text"
+        raise TileError(self._location(position), " ".join(message.split()))
+
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        op = super().parse_operation()
+        if type(op.location) is UnknownLoc:
+            _, line, column = self._location(start)
+            op.location = FileLineColLoc(self._name, IntAttr(line), IntAttr(column))
+        return op
+
+    def parse_optional_region(
+        self, arguments: Sequence[Parser.Argument] | None = None
+    ) -> Region | None:
+        if self._depth >= MAX_REGION_DEPTH:
+            self.raise_error(f"regions are nested past the limit of {MAX_REGION_DEPTH} levels")
+        self._depth += 1
+        region = super().parse_optional_region(arguments)
+        self._depth -= 1
+        return region
+
+    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
+        super()._register_ssa_definition(name, values, span)
+        # xDSL strips one suffix only, so `%a_1_2, %a, %a_7` would print `%a_1` twice.
+        for value in values if "_" in name else ():
+            value.name_hint = _NUMBERED.sub("", value.name_hint or "") or None
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        if self._text.startswith("tensor<", self.pos):
+            return self.parse_optional_type()
+        return super().parse_optional_attribute()
+
+    def parse_optional_type(self) -> TypeAttribute | None:
+        start = self.pos
+        plain = _PLAIN_TENSOR.match(self._text, start)
+        if plain and (known := self._types.get(plain[0])) is not None:
+            self._resume_from(plain.end())
+            return known
+        parsed = super().parse_optional_type()
+        if isinstance(parsed, TensorType):
+            if (rank := parsed.get_num_dims()) > MAX_RANK:
+                self.raise_error(f"rank {rank} is past the limit of {MAX_RANK}", start)
+            if max(parsed.get_shape(), default=0) > MAX_INTEGER:
+                self.raise_error("the size of an axis is past the limit of 2^63 - 1", start)
+        if plain and parsed is not None:
+            self._types[plain[0]] = parsed
+        return parsed
+
+    def _parse_optional_integer_or_float_type(self) -> TypeAttribute | None:
+        start = self.pos
+        parsed = super()._parse_optional_integer_or_float_type()
+        if isinstance(parsed, IntegerType) and parsed.bitwidth > MAX_BIT_WIDTH:
+            self.raise_error(f"the width is past the limit of {MAX_BIT_WIDTH} bits", start)
+        return parsed
+
+    def _parse_dense_literal_type(self) -> Any:
+        start = self.pos
+        parsed = super()._parse_dense_literal_type()
+        # xDSL writes out every element of a splat.
+        if prod(parsed.get_shape()) > MAX_CONSTANT_ELEMENTS:
+            limit = MAX_CONSTANT_ELEMENTS
+            self.raise_error(f"the constant is past the limit of {limit} elements", start)
+        return parsed

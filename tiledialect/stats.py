@@ -1,0 +1,131 @@
+"""True and false dependencies across the reshapes of a module, counted from boxes."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from math import prod
+from typing import NamedTuple
+
+from xdsl.dialects.tensor import EmptyOp
+from xdsl.ir import Operation, SSAValue
+
+from tiledialect.diagnostics import Location, location_of, warn
+from tiledialect.expr import bounds
+from tiledialect.geometry.strided import TooIntricate
+from tiledialect.network import Network
+from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
+from tiledialect.tensors import bytes_of, element_of, space_of, static_shape
+from tiledialect.verify import check_definitions_come_first
+
+
+class TileStats(NamedTuple):
+    """Figures for one reshape, or for a connected group of them."""
+
+    location: Location
+    pieces: int
+    views: int
+    true_pairs: int
+    false_dependencies: int
+    largest_bytes: int
+    copied_bytes: int
+
+
+class Reader(NamedTuple):
+    """A view, the pieces that it waits for, and those of them that it reads."""
+
+    value: SSAValue
+    waits_for: frozenset[Hashable]
+    reads: frozenset[Hashable]
+
+
+@dataclass
+class Group:
+    """Ops that move data through some reshapes, connected by pieces, views or each other."""
+
+    moves: list[MoveOp] = field(default_factory=list)
+    pieces: dict[SSAValue, None] = field(default_factory=dict)
+    views: list[Reader] = field(default_factory=list)
+    copied_bytes: int = 0
+
+    @property
+    def reshapes(self) -> list[ReshapeOp]:
+        return [op for op in self.moves if isinstance(op, ReshapeOp)]
+
+    @property
+    def stats(self) -> TileStats:
+        true_pairs = sum(len(view.reads) for view in self.views)
+        return TileStats(
+            location_of(self.reshapes[0]),
+            len(self.pieces),
+            len(self.views),
+            true_pairs,
+            sum(len(view.waits_for) for view in self.views) - true_pairs,
+            max(_static_bytes(op.result) for op in self.moves),
+            self.copied_bytes,
+        )
+
+
+def _static_bytes(value: SSAValue) -> int:
+    shape = static_shape(value)
+    return 0 if shape is None else bytes_of(prod(shape), element_of(value))
+
+
+def _copied_bytes(op: MoveOp, network: Network) -> int:
+    if isinstance(op, AssembleOp):
+        tile, valid = op.tile, network.valids.written(op)
+    elif isinstance(op, ViewOp) and space_of(op.source) != space_of(op.result):
+        tile, valid = op.result, network.valids[op.result]
+    else:
+        return 0
+    if (shape := static_shape(tile)) is None:
+        return 0
+    most = [bounds(entry, network.ranges(op.result))[1] for entry in valid]
+    return bytes_of(prod(int(max(size, 0)) for size in map(min, most, shape)), element_of(tile))
+
+
+def _reader(value: SSAValue, network: Network) -> Reader:
+    waits_for = network[value].inputs
+    try:
+        return Reader(value, waits_for, frozenset(network.inputs_read(value)))
+    except TooIntricate as error:
+        assert isinstance(value.owner, Operation)
+        warn(value.owner, f"all its dependencies count as true: {error}")
+        return Reader(value, waits_for, waits_for)
+
+
+def dependency_groups(module: Operation) -> list[Group]:
+    check_definitions_come_first(module)
+    network = Network(module)
+    outputs = network.outputs()
+    neighbours: dict[SSAValue, list[SSAValue]] = {value: [] for value in outputs}
+    pending = list(outputs)
+    while pending:
+        value = pending.pop()
+        for operand in value.owner.operands if isinstance(value.owner, MoveOp) else ():
+            # An empty tensor holds no data, so sharing one connects nothing.
+            if type(operand.owner) is not EmptyOp:
+                pending += [] if operand in neighbours else [operand]
+                neighbours.setdefault(operand, []).append(value)
+                neighbours[value].append(operand)
+
+    groups: list[Group] = []
+    group_of: dict[SSAValue, Group] = {}
+    for output in outputs:
+        if output not in group_of:
+            groups.append(Group())
+            pending = [output]
+            while pending:
+                if (value := pending.pop()) not in group_of:
+                    group_of[value] = groups[-1]
+                    pending += neighbours[value]
+        group_of[output].views.append(_reader(output, network))
+    for op in network.moves:
+        if group := group_of.get(op.result):
+            group.moves.append(op)
+            group.copied_bytes += _copied_bytes(op, network)
+            entering = [v for v in op.operands if not isinstance(v.owner, MoveOp | EmptyOp)]
+            group.pieces.update(dict.fromkeys(entering))
+    return groups
+
+
+def tile_stats(module: Operation) -> list[TileStats]:
+    return [group.stats for group in dependency_groups(module)]
