@@ -1,0 +1,354 @@
+"""Checks that a second program is equivalent to a first."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from tiledialect import shapes
+from tiledialect.admissible import Fit, fits_of, symbol_ranges
+from tiledialect.compute_ops import MatmulOp
+from tiledialect.diagnostics import TileError, counted, location_of
+from tiledialect.expr import Binding, Symbol, evaluate
+from tiledialect.geometry import Shape
+from tiledialect.interfaces import name_of
+from tiledialect.interpreter.bindings import BindingSpace, scalar_name
+from tiledialect.interpreter.identities import (
+    COMPUTED,
+    IDENTITY,
+    Identities,
+    argument_identities,
+    origin_of,
+)
+from tiledialect.interpreter.numbers import Numbers
+from tiledialect.interpreter.run import (
+    Runner,
+    check_known,
+    check_ranked,
+    entry_function,
+    random_array,
+    reachable_ops,
+)
+from tiledialect.interpreter.sections import Section, sections
+from tiledialect.interpreter.values import Array, Inadmissible, Tensor, dtype_of, widened
+from tiledialect.limits import MAX_INTEGER
+from tiledialect.ops import AssembleOp
+from tiledialect.shapes import ShapeError
+from tiledialect.tensors import element_of, is_tensor, shape_of, space_of, static_shape
+from tiledialect.traversal import functions
+from tiledialect.valid_shapes import ValidShapes
+
+# Work is counted in elements. An op costs about as much time as this many of them.
+_WORK_PER_OP = 5_000
+_WORK_FOR_WHOLE_PROGRAM = 30_000_000
+_WORK_FOR_ALL_BINDINGS = 3_000_000_000
+_FEWEST_BINDINGS = 8
+
+
+@dataclass
+class Comparison:
+    difference: str | None = None
+    """The first difference found: the binding, the result and the index."""
+    tried: int = 0
+    skipped: int = 0
+    """Bindings that are not admissible."""
+    untried: int = 0
+    """Boundary bindings left out to bound the time."""
+    sections: int | None = None
+    """Into how many parts the programs were cut, if they were too large to run whole."""
+    by_numbers: bool = False
+    """Whether the programs compute differently, so that only random numbers could be compared."""
+
+    @property
+    def equivalent(self) -> bool:
+        return self.difference is None
+
+    def __str__(self) -> str:
+        if self.difference is not None:
+            return f"not equivalent: {self.difference}"
+        if self.sections == 0:
+            return "equivalent: the programs are the same, op for op"
+        remarks = [f"equivalent: tried {counted(self.tried, 'binding')}"]
+        remarks += [f"skipped {self.skipped} not admissible"] * bool(self.skipped)
+        remarks += [f"left out {self.untried} to bound the time"] * bool(self.untried)
+        if self.sections:
+            remarks.append(f"checked reshape by reshape in {counted(self.sections, 'section')}")
+        if self.by_numbers:
+            remarks.append("the arithmetic differs, but agrees on random inputs up to rounding")
+        return ", ".join(remarks)
+
+
+def _work(ops: Sequence[Operation]) -> int:
+    work = len(ops) * _WORK_PER_OP
+    for op in ops:
+        values = (
+            op.args
+            if isinstance(op, FuncOp)
+            else op.operands[:1]
+            if isinstance(op, AssembleOp)
+            else op.results
+        )
+        depth = (
+            (static_shape(op.operands[0]) or (1,))[-1] // 8 + 1 if isinstance(op, MatmulOp) else 1
+        )
+        work += depth * sum(prod(static_shape(value) or ()) for value in values)
+    return work
+
+
+def _may_be_same(one: Attribute, other: Attribute) -> bool:
+    """Shape inference refines types, which is no difference."""
+    first, second = (Block(arg_types=[each]).args[0] for each in (one, other))
+    try:
+        shapes.same(shape_of(first), shape_of(second))
+    except ShapeError:
+        return False
+    return all(part(first) == part(second) for part in (is_tensor, element_of, space_of))
+
+
+def _signature_difference(before: FuncOp, after: FuncOp) -> str | None:
+    one, other = before.function_type, after.function_type
+    types = (*one.inputs, *one.outputs), (*other.inputs, *other.outputs)
+    counts = [(len(each.inputs), len(each.outputs)) for each in (one, other)]
+    if counts[0] == counts[1] and all(map(_may_be_same, *types)):
+        return None
+    return f"the signatures differ: {one} and {other}"
+
+
+class _Pair:
+    """Two functions, compared binding by binding."""
+
+    def __init__(
+        self,
+        before: FuncOp,
+        after: FuncOp,
+        seed: int,
+        section: Section | None = None,
+        known: Sequence[Fit] = (),
+    ) -> None:
+        self._runners = Runner(before), Runner(after)
+        self._before, self._seed, self._section = before, seed, section
+        self._ops = reachable_ops(before) + reachable_ops(after)
+        self._space = BindingSpace(before, self._ops, known)
+        self._shapes: list[Shape] = []
+
+    def check(self, outcome: Comparison, share: int = 1) -> None:
+        """Adds to `outcome`, within a `share`th of the work budget."""
+        bindings = self._space.sample(self._seed)
+        admissible = [binding for binding in bindings if not self._space.violations(binding)]
+        outcome.skipped += len(bindings) - len(admissible)
+        budget = max(_WORK_FOR_ALL_BINDINGS // share // _work(self._ops), _FEWEST_BINDINGS)
+        tried, failure = 0, None
+        for position, binding in enumerate(admissible or bindings[:1]):
+            if tried == budget:
+                outcome.untried += len(admissible) - position
+                break
+            try:
+                difference = self._difference(binding, outcome)
+            except Inadmissible as error:
+                outcome.skipped, failure = outcome.skipped + 1, failure or (binding, error)
+                continue
+            tried += 1
+            outcome.tried += 1
+            if difference is not None:
+                at = f"at {self._space.describe(binding)}, " if binding else ""
+                outcome.difference = at + difference
+                return
+        if not tried and failure is not None:
+            binding, (_, location, message) = failure[0], failure[1].diagnostic
+            example = f"at {self._space.describe(binding)}, " if binding else ""
+            raise TileError(
+                location, f"found no admissible binding among {len(bindings)}: {example}{message}"
+            )
+
+    def _arguments(
+        self, binding: Binding, make: Callable[[int, Shape], Array]
+    ) -> Callable[[], list[Array]]:
+        def arguments() -> list[Array]:
+            check_ranked(dict(enumerate(self._before.args)))
+            self._shapes = [
+                tuple([evaluate(n, binding) for n in s]) for s in self._space.argument_shapes
+            ]
+            self._runners[0].machine.reserve(self._before, (sum(map(prod, self._shapes)),))
+            return [
+                np.array(binding[name]).astype(dtype_of(argument.type))
+                if (name := scalar_name(argument, position))
+                else make(position, self._shapes[position])
+                for position, argument in enumerate(self._before.args)
+            ]
+
+        return arguments
+
+    def _difference(self, binding: Binding, outcome: Comparison) -> str | None:
+        first = Identities()
+        second = Identities(first)
+        arguments = self._arguments(binding, argument_identities)
+        expected = self._runners[0](first, binding, arguments)
+        try:
+            found = self._runners[1](second, binding, arguments)
+        except Inadmissible as error:
+            return f"only the first program runs: {error}"
+        for position, (one, other) in enumerate(zip(expected, found, strict=True)):
+            if (difference := self._first_mismatch(position, one, other, _same_identity)) is None:
+                continue
+            # Other arithmetic may give the same numbers. Other movement of the data may not.
+            if first.arithmetic == second.arithmetic or self._first_mismatch(
+                position, one, other, _same_or_computed
+            ):
+                return difference
+            try:
+                if numeric := self._numeric_difference(binding, position):
+                    return numeric
+            except TileError:
+                return difference
+            outcome.by_numbers = True
+        for (op, given), (_, other_given) in zip(first.effects, second.effects, strict=False):
+            if len(first.effects) == len(second.effects) and given != other_given:
+                return f"'{name_of(op)}' at {location_of(op)} is given other data"
+        return None
+
+    def _numeric_difference(self, binding: Binding, position: int) -> str | None:
+        # Positive inputs too, or a logarithm would hide half of the elements behind NaN.
+        for transform in (np.asarray, np.abs):
+
+            def make(
+                argument: int, shape: Shape, transform: Callable[[Array], Array] = transform
+            ) -> Array:
+                random = np.random.default_rng([self._seed, argument])
+                return np.asarray(
+                    transform(random_array(shape, element_of(self._before.args[argument]), random))
+                )
+
+            one, other = (
+                run(Numbers(), binding, self._arguments(binding, make))[position]
+                for run in self._runners
+            )
+            if difference := self._first_mismatch(position, one, other, _close, str):
+                return difference
+        return None
+
+    def _first_mismatch(
+        self,
+        position: int,
+        one: Tensor,
+        other: Tensor,
+        same: Callable[[Tensor, Tensor], Any],
+        show: Callable[[Array], str] | None = None,
+    ) -> str | None:
+        name = (
+            f"result {position}"
+            if self._section is None
+            else _name(self._section.outputs[position])
+        )
+        if one.shape != other.shape:
+            return f"{name} has the shape {list(one.shape)}, then {list(other.shape)}"
+        wrong = one.defined & ~(other.defined & same(one, other))
+        problems = []
+        if one.valid != other.valid:
+            problems.append(f"has the valid shape {list(one.valid)}, then {list(other.valid)}")
+        if wrong.any():
+            index = np.unravel_index(np.argmax(wrong), wrong.shape)
+            show = show or self._element
+            then = show(other.data[index]) if other.defined[index] else "undefined"
+            first = show(one.data[index])
+            change = (
+                f"{first}, then {then}"
+                if first != then
+                else "it is computed from other elements or by other ops"
+            )
+            problems.append(f"differs at index {list(map(int, index))}: {change}")
+        return f"{name} {', and '.join(problems)}" if problems else None
+
+    def _element(self, identity: Array) -> str:
+        if identity.dtype != IDENTITY:
+            return str(identity)
+        if (origin := origin_of(int(identity))) is None:
+            return "a computed value"
+        position, flat = origin
+        index = list(map(int, np.unravel_index(flat, self._shapes[position])))
+        return f"element {index} of " + (
+            f"argument {position}"
+            if self._section is None
+            else _name(self._section.inputs[position])
+        )
+
+
+def _name(value: SSAValue) -> str:
+    where = f" at {location_of(value.owner)}" if isinstance(value.owner, Operation) else ""
+    return (f"%{value.name_hint}" if value.name_hint else "the value") + where
+
+
+def _same_identity(one: Tensor, other: Tensor) -> Any:
+    return one.data == other.data
+
+
+def _same_or_computed(one: Tensor, other: Tensor) -> Any:
+    return (one.data == other.data) | (one.data >= COMPUTED) | (other.data >= COMPUTED)
+
+
+def _close(one: Tensor, other: Tensor) -> Array:
+    if widened(one.data.dtype).kind != "f":
+        return np.asarray(one.data == other.data)
+    a, b = (tensor.numpy().astype(np.float64) for tensor in (one, other))
+    tolerance = 8 * float(ml_dtypes.finfo(one.data.dtype).eps) + 1e-5
+    finite = np.abs(a[np.isfinite(a)])
+    return np.isclose(
+        b, a, tolerance, tolerance * (np.median(finite) if finite.size else 0), equal_nan=True
+    )
+
+
+def compare_functions(
+    before: FuncOp, after: FuncOp, seed: int = 0, symbols: Binding = {}
+) -> Comparison:
+    """Raises TileError if there is no admissible binding, or the first function cannot run."""
+    if difference := _signature_difference(before, after):
+        return Comparison(difference)
+    ops = reachable_ops(before), reachable_ops(after)
+    check_known(ops[0] + ops[1], symbols)
+    fixed = [Fit(Symbol(name) - value, 0) for name, value in symbols.items()]
+    parts = sections(*ops) if _work(ops[0]) > _WORK_FOR_WHOLE_PROGRAM else None
+    by_sections = None
+    if parts is not None:
+        by_sections = Comparison(sections=len(parts))
+        ranges = symbol_ranges(fits_of(before, ValidShapes()) + fixed)
+        known = [
+            Fit(Symbol(n) - int(lo), int(min(hi - lo, MAX_INTEGER)))
+            for n, (lo, hi) in ranges.items()
+            if "?" not in n
+        ]
+        for part in parts:
+            if by_sections.equivalent:
+                _Pair(part.before, part.after, seed, part, known).check(by_sections, len(parts))
+        if by_sections.equivalent:
+            return by_sections
+    # A section may differ in what no result depends on, so the whole programs have the last word.
+    outcome = Comparison()
+    try:
+        _Pair(before, after, seed, known=fixed).check(outcome)
+    except TileError:
+        if by_sections is None:
+            raise
+        return by_sections
+    return by_sections if by_sections and outcome.equivalent and outcome.untried else outcome
+
+
+def compare(
+    before: ModuleOp,
+    after: ModuleOp,
+    *,
+    entry: str | None = None,
+    seed: int = 0,
+    symbols: Binding = {},
+) -> Comparison:
+    """Compares the entry functions of two verified modules. `symbols` keep their values."""
+    first = entry_function(before, entry)
+    names = [function.sym_name.data for function in functions(after)]
+    name = first.sym_name.data
+    return compare_functions(
+        first, entry_function(after, name if name in names else entry), seed, symbols
+    )

@@ -1,0 +1,58 @@
+"""Takes arrays from any DLPack producer."""
+
+import ctypes
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tiledialect.geometry import is_contiguous
+from tiledialect.interpreter.values import Array
+
+_UINT_CODE, _BFLOAT_CODE = 1, 4
+
+
+class _DLTensor(ctypes.Structure):
+    """The start of the struct in dlpack.h."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+    )
+
+
+class _Bfloat16AsBits:
+    """numpy refuses DLPack's bfloat, so relabel it as an unsigned integer on the way in."""
+
+    def __init__(self, producer: Any) -> None:
+        self.__dlpack_device__ = producer.__dlpack_device__
+        self._producer = producer
+        self.relabelled = False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._producer.__dlpack__(**options)
+        is_valid = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
+        pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        # The versioned struct has a version, two pointers and flags before its DLTensor.
+        versioned = 16 + 2 * ctypes.sizeof(ctypes.c_void_p)
+        for name, offset in ((b"dltensor", 0), (b"dltensor_versioned", versioned)):
+            if is_valid(("PyCapsule_IsValid", ctypes.pythonapi))(capsule, name):
+                address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+                tensor = _DLTensor.from_address(address + offset)
+                if tensor.code == _BFLOAT_CODE:
+                    tensor.code, self.relabelled = _UINT_CODE, True
+        return capsule
+
+
+def as_array(producer: Any) -> Array:
+    """A contiguous array, which shares the producer's memory if that is contiguous."""
+    if isinstance(producer, np.ndarray) or not hasattr(producer, "__dlpack__"):
+        array = np.asarray(producer)
+    else:
+        exporter: Any = _Bfloat16AsBits(producer)
+        array = np.from_dlpack(exporter)
+        array = array.view(ml_dtypes.bfloat16) if exporter.relabelled else array
+    dense = is_contiguous((*array.shape, array.itemsize), (*array.strides, 1))
+    return array if dense else array.copy()

@@ -1,0 +1,194 @@
+"""xDSL's interpreter, with a binding of the symbols, located errors and bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Protocol
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.interpreter import Interpreter, PythonValues
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.traits import IsTerminator
+
+from tiledialect import shapes
+from tiledialect.diagnostics import TileError
+from tiledialect.expr import Binding, Dims, ExprError, evaluate
+from tiledialect.geometry import Shape
+from tiledialect.interfaces import InferShapes, name_of
+from tiledialect.interpreter.values import (
+    Array,
+    DType,
+    Fault,
+    Inadmissible,
+    Misfit,
+    Tensor,
+    TooLarge,
+)
+from tiledialect.limits import MAX_CALL_DEPTH, MAX_REGION_DEPTH, MAX_RUN_ELEMENTS
+from tiledialect.shapes import PartialShape, ShapeError
+from tiledialect.tensors import shape_of
+from tiledialect.traversal import all_ops
+from tiledialect.valid_shapes import stated_valid
+
+if TYPE_CHECKING:
+    from tiledialect.compute_ops import ComputeOp
+
+
+class Domain(Protocol):
+    """What elements are: numbers, or the identities that equivalence is checked on."""
+
+    def dtype(self, element: Attribute) -> DType: ...
+
+    def constant(self, numbers: Array, is_tensor: bool) -> Array: ...
+
+    def integer(self, scalar: Tensor, choices: int) -> int:
+        """A scalar that steers control flow. `choices` bounds one that has to be made up."""
+
+    def combine(self, op: ComputeOp, operands: Sequence[Array], rank: int) -> Array:
+        """Operands have one axis for each loop of the op. The result has the first `rank`."""
+
+    def upstream(self, op: Operation, operands: Sequence[Array]) -> list[Array]:
+        """An op of `arith` or `math`."""
+
+    def unknown(
+        self, machine: Machine, op: Operation, operands: Sequence[Tensor]
+    ) -> list[Tensor]: ...
+
+
+@dataclass
+class _Schedule:
+    """For each op of a block, the block's values that nothing uses after it."""
+
+    ops: list[Operation]
+    dying: dict[Operation, list[SSAValue]]
+
+    @staticmethod
+    def of(block: Block) -> _Schedule:
+        ops = list(block.ops)
+        last_user: dict[SSAValue, Operation | None] = dict.fromkeys(block.args, block.first_op)
+        for op in ops:
+            for inner in all_ops(op):
+                last_user.update({value: op for value in inner.operands if value in last_user})
+            last_user.update(dict.fromkeys(op.results, op))
+        dying: dict[Operation, list[SSAValue]] = {op: [] for op in ops}
+        for value, user in last_user.items():
+            if user is not None:
+                dying[user].append(value)
+        return _Schedule(ops, dying)
+
+
+class Machine(Interpreter):
+    """Ops without a registered function go to `domain.unknown`."""
+
+    domain: Domain
+    binding: Binding
+    loop_trips = 0
+
+    def start(self, domain: Domain, binding: Binding) -> None:
+        self.domain, self.binding = domain, binding
+        self.loop_trips = self._depth = self._elements = 0
+        self.environment: dict[SSAValue, Tensor] = {}
+
+    @cached_property
+    def _schedules(self) -> dict[Block, _Schedule]:
+        return {}
+
+    def numbers(self, dims: Dims) -> Shape:
+        return tuple([evaluate(dim, self.binding) for dim in dims])
+
+    def is_last_use(self, op: Operation, value: SSAValue) -> bool:
+        return op.parent in self._schedules and value in self._schedules[op.parent].dying[op]
+
+    def reserve(self, op: Operation, shape: Shape) -> Shape:
+        """Refuses a tensor that would take the live elements past the limit."""
+        if self._elements + prod(shape) > MAX_RUN_ELEMENTS:
+            raise TooLarge.at(
+                op,
+                f"a tensor of {list(shape)} takes the interpreter past its limit of "
+                f"{MAX_RUN_ELEMENTS} live elements",
+            )
+        return shape
+
+    def result_shapes(self, op: Operation, operands: Sequence[Tensor]) -> list[PartialShape]:
+        if trait := op.get_trait(InferShapes):
+            return trait.infer(op, [operand.shape for operand in operands])
+        return [shape_of(result) for result in op.results]
+
+    def result_shape(self, op: Operation, operands: Sequence[Tensor]) -> Shape:
+        (shape,) = self.result_shapes(op, operands)
+        if shape is None or None in shape:
+            raise Fault(f"the result's shape {shapes.describe(shape)} is not determined")
+        return self.reserve(op, tuple([size or 0 for size in shape]))
+
+    def received(self, value: SSAValue, tensor: Tensor) -> Tensor:
+        """A tensor that arrives as an argument, or as the result of an op without a rule."""
+        shapes.same(shape_of(value), tensor.shape)
+        return self.restated(value, tensor.limited_to(tensor.shape))
+
+    def restated(self, value: SSAValue, tensor: Tensor) -> Tensor:
+        """Applies a `tile.valid` attribute, if there is one."""
+        stated = stated_valid(value)
+        return tensor if stated is None else tensor.limited_to(self.numbers(stated))
+
+    def run_ssacfg_region(self, region: Region, args: PythonValues, name: str = "") -> PythonValues:
+        """Returns the operands of the terminator."""
+        if not region.blocks:
+            return ()
+        if len(region.blocks) > 1:
+            raise Fault("a region with several blocks cannot run")
+        if self._depth >= MAX_CALL_DEPTH + MAX_REGION_DEPTH:
+            raise Fault(f"calls and regions are nested past the limit of {self._depth} levels")
+        block, elements = region.block, self._elements
+        if block not in self._schedules:
+            self._schedules[block] = _Schedule.of(block)
+        schedule, environment = self._schedules[block], self.environment
+        self._define(block.args, list(map(self.received, block.args, args)))
+        self._depth += 1
+        returned: PythonValues = ()
+        for op in schedule.ops:
+            try:
+                operands = tuple([environment[value] for value in op.operands])
+            except KeyError:
+                raise TileError.at(op, "a value is used before its definition") from None
+            if op is block.last_op and op.has_trait(IsTerminator):
+                returned = operands
+                break
+            self._define(op.results, self.run_op(op, operands))
+            for value in schedule.dying[op]:
+                self._elements -= environment.pop(value).data.size
+        self._depth -= 1
+        self._elements = elements
+        return returned
+
+    def _define(self, values: Sequence[SSAValue], tensors: Sequence[Tensor]) -> None:
+        for value, tensor in zip(values, tensors, strict=True):
+            self.environment[value] = tensor
+            self._elements += tensor.data.size
+
+    def run_op(self, op: Operation, inputs: PythonValues = ()) -> PythonValues:  # type: ignore[override]
+        # Not through xDSL's dispatch, which prints the whole module into every exception.
+        try:
+            if entry := self._impls._impl_dict.get(type(op)):
+                return entry[1](entry[0], self, op, inputs).values
+            return tuple(map(self.received, op.results, self.domain.unknown(self, op, inputs)))
+        except (Fault, ExprError, ShapeError) as fault:
+            raise located(op, fault) from None
+
+
+def located(op: Operation, fault: Exception) -> TileError:
+    kind = Inadmissible if isinstance(fault, Misfit | ExprError | ShapeError) else TileError
+    return kind.at(op, f"'{name_of(op)}' op: {fault}")
+
+
+def machine_of(interpreter: Interpreter) -> Machine:
+    assert isinstance(interpreter, Machine)
+    return interpreter
+
+
+def module_of(op: Operation) -> ModuleOp:
+    root = op.get_toplevel_object()
+    assert isinstance(root, ModuleOp)
+    return root

@@ -1,0 +1,178 @@
+"""Runs one function."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.interpreter import InterpreterFunctions
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tiledialect import shapes
+from tiledialect.diagnostics import TileError, counted
+from tiledialect.expr import Binding, Expr, ExprError, evaluate
+from tiledialect.geometry import Shape
+from tiledialect.interpreter.bindings import BindingSpace, stated_dims
+from tiledialect.interpreter.computes import ComputeFunctions
+from tiledialect.interpreter.control import ControlFunctions
+from tiledialect.interpreter.dlpack import as_array
+from tiledialect.interpreter.machine import Domain, Machine, located, module_of
+from tiledialect.interpreter.moves import MoveFunctions
+from tiledialect.interpreter.numbers import Numbers
+from tiledialect.interpreter.values import Array, Fault, Tensor, dtype_of, is_native, widened
+from tiledialect.shapes import ShapeError
+from tiledialect.tensors import element_of, is_tensor, shape_of, static_shape
+from tiledialect.traversal import all_ops, callees, functions
+
+
+def entry_function(module: ModuleOp, name: str | None) -> FuncOp:
+    """The named function. Without a name: `main`, else the only one that no other calls."""
+    defined = {function.sym_name.data: function for function in functions(module)}
+    called = set(callees(module).values())
+    roots = [key for key, function in defined.items() if function not in called] or list(defined)
+    if name is None and (len(roots) == 1 or "main" in defined):
+        name = "main" if "main" in defined else roots[0]
+    if name is not None and name.removeprefix("@") in defined:
+        return defined[name.removeprefix("@")]
+    if not defined:
+        raise TileError.at(module, "there is no function to run")
+    problem = "there are several functions" if name is None else f"there is no function '{name}'"
+    raise TileError.at(module, f"{problem}; choose one of {', '.join(defined)} with --entry")
+
+
+def reachable_ops(function: FuncOp) -> list[Operation]:
+    reached = [function]
+    for caller in reached:
+        reached += [f for f in dict.fromkeys(callees(caller).values()) if f not in reached]
+    return [op for each in reached for op in all_ops(each)]
+
+
+class Runner:
+    """Runs a function as often as asked."""
+
+    def __init__(self, function: FuncOp, extra: Sequence[InterpreterFunctions] = ()) -> None:
+        self.function, self.machine = function, Machine(module_of(function))
+        for each in (MoveFunctions(), ComputeFunctions(), ControlFunctions(), *extra):
+            self.machine.register_implementations(each, override=True)
+
+    def __call__(
+        self, domain: Domain, binding: Binding, arguments: Callable[[], Sequence[Array]]
+    ) -> list[Tensor]:
+        self.machine.start(domain, binding)
+        try:
+            with np.errstate(all="ignore"):
+                return list(self.machine.call_op(self.function, tuple(map(Tensor.of, arguments()))))
+        except (Fault, ExprError, ShapeError) as fault:
+            raise located(self.function, fault) from None
+
+
+def random_array(shape: Shape, element: Attribute, random: np.random.Generator) -> Array:
+    dtype = dtype_of(element)
+    if widened(dtype).kind in "fc":
+        return np.asarray(random.standard_normal(shape, np.float32)).astype(dtype, copy=False)
+    lo, hi = (0, 2) if dtype == np.bool_ else (0, 8) if dtype.name.startswith("u") else (-8, 8)
+    return np.asarray(random.integers(lo, hi, shape, np.int8)).astype(dtype, copy=False)
+
+
+def _checked(function: FuncOp, position: int, given: Any) -> Array:
+    argument = function.args[position]
+    try:
+        dtype = dtype_of(element_of(argument))
+        array = np.array(given, dtype) if type(given) in (bool, int, float) else as_array(given)
+        # A .npy file holds types that numpy lacks as raw bytes, or widened.
+        if not is_native(dtype) and array.dtype == f"V{dtype.itemsize}":
+            array = array.view(dtype)
+        elif array.dtype == dtype.newbyteorder() or (
+            not is_native(dtype) and array.dtype == widened(dtype)
+        ):
+            array = array.astype(dtype, copy=False)
+        if array.dtype != dtype:
+            raise Fault(f"its elements are {array.dtype}")
+        shapes.same(shape_of(argument) if is_tensor(argument) else (), array.shape)
+    except ShapeError:
+        problem = f"its shape is {list(array.shape)}"
+    except (Fault, BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        problem = str(error)
+    else:
+        return array
+    raise TileError.at(function, f"input {position} does not fit {argument.type}: {problem}")
+
+
+def check_known(ops: Sequence[Operation], binding: Binding) -> dict[str, Operation]:
+    """Returns the first user of each symbol."""
+    used: dict[str, Operation] = {}
+    for op in ops:
+        for dim in stated_dims(op):
+            used |= (
+                {n: op for n in sorted(dim.symbols) if n not in used}
+                if isinstance(dim, Expr)
+                else {}
+            )
+    for name, value in binding.items():
+        if name not in used:
+            known = f"; its symbols are {', '.join(used)}" if used else ""
+            raise TileError.at(ops[0], f"the program has no symbol '{name}'{known}")
+        if value < 0:
+            raise TileError.at(used[name], f"symbol '{name}' cannot be negative, but it is {value}")
+    return used
+
+
+def run(
+    module: ModuleOp,
+    inputs: Sequence[Any] = (),
+    symbols: Binding = {},
+    *,
+    entry: str | None = None,
+    seed: int = 0,
+    functions: Sequence[InterpreterFunctions] = (),
+) -> list[Tensor]:
+    """Runs a verified module. Inputs are DLPack producers; missing ones and None are random.
+
+    `functions` adds interpreter functions for ops of other dialects, which take and give `Tensor`s.
+    """
+    function = entry_function(module, entry)
+    if len(inputs) > len(function.args):
+        takes = counted(len(function.args), "input")
+        raise TileError.at(
+            function, f"@{function.sym_name.data} takes {takes}, but got {len(inputs)}"
+        )
+    ops = reachable_ops(function)
+    for name, user in check_known(ops, symbols).items():
+        if name not in symbols:
+            raise TileError.at(
+                user, f"symbol '{name}' is not bound; give it a value, as in --sym {name}=1"
+            )
+    given = {i: _checked(function, i, array) for i, array in enumerate(inputs) if array is not None}
+    runner, random = Runner(function, functions), np.random.default_rng(seed)
+
+    def arguments() -> list[Array]:
+        sizes = _shapes_to_make_up(function, ops, symbols, given)
+        runner.machine.reserve(function, (sum(map(prod, sizes.values())),))
+        made = {i: random_array(s, element_of(function.args[i]), random) for i, s in sizes.items()}
+        return [array for _, array in sorted((given | made).items())]
+
+    return runner(Numbers(), symbols, arguments)
+
+
+def _shapes_to_make_up(
+    function: FuncOp, ops: Sequence[Operation], symbols: Binding, given: Mapping[int, Array]
+) -> dict[int, Shape]:
+    """A `?` axis gets a size that holds what the program reads and writes."""
+    missing = {i: argument for i, argument in enumerate(function.args) if i not in given}
+    if all(static_shape(a) is not None or not is_tensor(a) for a in missing.values()):
+        return {i: static_shape(argument) or () for i, argument in missing.items()}
+    check_ranked(missing)
+    space, fixed = BindingSpace(function, ops), dict(symbols)
+    for position, array in given.items():
+        sizes = zip(space.argument_shapes[position], array.shape, strict=False)
+        fixed |= {str(size): n for size, n in sizes if isinstance(size, Expr)}
+    binding = space.fullest(fixed)
+    return {i: tuple([evaluate(n, binding) for n in space.argument_shapes[i]]) for i in missing}
+
+
+def check_ranked(arguments: Mapping[int, SSAValue]) -> None:
+    for position, argument in arguments.items():
+        if is_tensor(argument) and shape_of(argument) is None:
+            raise Fault(f"argument {position} is unranked, so no input can be made up for it")

@@ -1,0 +1,170 @@
+"""Cuts two programs that differ only in how they move data into small pairs of programs.
+
+If the same other ops stand in the same order, and each is given the same operands, then by
+induction the programs are equivalent. Only the moves behind operands that differ have to run.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from math import prod
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.dialects.tensor import EmptyOp
+from xdsl.ir import Operation, SSAValue
+
+from tiledialect.attributes import VALID, DimsAttr
+from tiledialect.expr import constants
+from tiledialect.interfaces import name_of
+from tiledialect.ops import AssembleOp, CopyOutOp, MoveOp, ViewOp
+from tiledialect.tensors import static_shape
+from tiledialect.traversal import defined_values, solve
+from tiledialect.valid_shapes import ValidShapes
+
+_LARGEST_TENSOR = 2**25
+
+
+class Section(NamedTuple):
+    """Two functions with the same signature. Result i stands for `outputs[i]`."""
+
+    before: FuncOp
+    after: FuncOp
+    inputs: list[SSAValue]
+    outputs: list[SSAValue]
+
+
+def _moves(op: object) -> bool:
+    return isinstance(op, MoveOp | CopyOutOp) or (isinstance(op, EmptyOp) and not op.operands)
+
+
+def _behind(value: SSAValue) -> Sequence[SSAValue]:
+    return (
+        value.owner.operands if isinstance(value.owner, Operation) and _moves(value.owner) else ()
+    )
+
+
+def _signature(op: Operation) -> Hashable:
+    details = frozenset((op.properties | op.attributes).items())
+    blocks = tuple(block.arg_types for region in op.regions for block in region.blocks)
+    return name_of(op), details, op.result_types, len(op.operands), blocks
+
+
+def _is_unwieldy(value: SSAValue) -> bool:
+    """Whether a move touches a tensor that is huge or dynamic, or at a place that is symbolic."""
+    op = value.owner
+    if isinstance(op, AssembleOp | ViewOp) and constants(op.offset.data) is None:
+        return True
+    sizes = map(static_shape, (value, *_behind(value)))
+    return any(shape is None or prod(shape) > _LARGEST_TENSOR for shape in sizes)
+
+
+class _Matcher:
+    """Numbers values so that two get the same number if the same ops make them."""
+
+    def __init__(self, pairs: Sequence[tuple[Operation, Operation]]) -> None:
+        self._numbers: dict[SSAValue, int] = {}
+        self._structures: dict[Hashable, int] = {}
+        for position, pair in enumerate(pairs):
+            for op in pair:
+                for index, value in enumerate(defined_values(op)):
+                    self._numbers[value] = self._intern((position, index))
+
+    def _intern(self, structure: Hashable) -> int:
+        return self._structures.setdefault(structure, len(self._structures))
+
+    def _number(self, value: SSAValue) -> int:
+        assert isinstance(op := value.owner, Operation)
+        return self._intern((_signature(op), tuple([self._numbers[each] for each in op.operands])))
+
+    def __getitem__(self, value: SSAValue) -> int:
+        return solve(value, self._numbers, _behind, self._number)
+
+    def by_number(self, values: Iterable[SSAValue]) -> dict[int, SSAValue]:
+        return {self[value]: value for value in values}
+
+
+def sections(before: Sequence[Operation], after: Sequence[Operation]) -> list[Section] | None:
+    """Takes all ops of each program. None if they differ in more than their moves."""
+    fixed = [[op for op in ops if not _moves(op)] for ops in (before, after)]
+    if list(map(_signature, fixed[0])) != list(map(_signature, fixed[1])):
+        return None
+    pairs = list(zip(*fixed, strict=True))
+    match = _Matcher(pairs)
+    pending = [
+        both for one, other in pairs for both in zip(one.operands, other.operands, strict=True)
+    ]
+    originals = match.by_number(value for op in before for value in (*op.operands, *op.results))
+
+    differing = []
+    for one, other in (unique := list(dict.fromkeys(pending))):
+        if match[one] == match[other]:
+            continue
+        ops = [v.owner for v in (one, other) if isinstance(v.owner, Operation) and _moves(v.owner)]
+        if ops[1:] and _is_unwieldy(one) and _signature(ops[0]) == _signature(ops[1]):
+            unique += zip(_behind(one), _behind(other), strict=True)
+        else:
+            differing.append((one, other))
+
+    valids = ValidShapes()
+    return [_section(group, match, originals, valids) for group in _connected(differing)]
+
+
+def _connected(pairs: Iterable[tuple[SSAValue, SSAValue]]) -> list[list[tuple[SSAValue, SSAValue]]]:
+    """Puts each pair with the first other one that it shares a move with."""
+    groups: list[list[tuple[SSAValue, SSAValue]]] = []
+    claimed: dict[SSAValue, int] = {}
+    for pair in dict.fromkeys(pairs):
+        cone, pending, group = set[SSAValue](), [pair[0]], len(groups)
+        while pending:
+            value = pending.pop()
+            if value in claimed:
+                group = min(group, claimed[value])
+            elif value not in cone and _behind(value) and not _is_unwieldy(value):
+                cone.add(value)
+                pending += _behind(value)
+        claimed |= dict.fromkeys(cone, group)
+        groups += [[]] if group == len(groups) else []
+        groups[group].append(pair)
+    return groups
+
+
+def _section(
+    pairs: Sequence[tuple[SSAValue, SSAValue]],
+    match: _Matcher,
+    originals: dict[int, SSAValue],
+    valids: ValidShapes,
+) -> Section:
+    def is_input(value: SSAValue) -> bool:
+        return not _moves(value.owner) or (match[value] in shared and _is_unwieldy(value))
+
+    def cone(outputs: Iterable[SSAValue], stop: Callable[[SSAValue], bool]) -> list[SSAValue]:
+        ordered: dict[SSAValue, None] = {}
+        for output in outputs:
+            solve(output, ordered, lambda v: () if stop(v) else _behind(v), lambda _: None)
+        return list(ordered)
+
+    sides = list(zip(*pairs, strict=True))
+    wide = [{match[v] for v in cone(side, lambda v: False)} for side in sides]
+    shared = wide[0] & wide[1]
+    cones = [cone(side, is_input) for side in sides]
+    inputs = [
+        originals.get(n, v)
+        for n, v in match.by_number(filter(is_input, cones[0] + cones[1])).items()
+    ]
+
+    def function(outputs: Sequence[SSAValue], values: Sequence[SSAValue]) -> FuncOp:
+        stated = [DictionaryAttr({VALID: DimsAttr(valids[value])}) for value in inputs]
+        types = [value.type for value in inputs], [value.type for value in outputs]
+        result = FuncOp("section", types, arg_attrs=ArrayAttr(stated))
+        arguments = {match[value]: arg for value, arg in zip(inputs, result.args, strict=True)}
+        mapping: dict[SSAValue, SSAValue] = {v: arguments[match[v]] for v in values if is_input(v)}
+        for value in values:
+            if value not in mapping and isinstance(op := value.owner, Operation):
+                result.body.block.add_op(op.clone(mapping))
+        result.body.block.add_op(ReturnOp(*[mapping[output] for output in outputs]))
+        result.location = getattr(pairs[0][0].owner, "location", result.location)
+        ModuleOp([result])
+        return result
+
+    before, after = map(function, sides, cones)
+    return Section(before, after, inputs, list(sides[0]))
