@@ -1,0 +1,72 @@
+"""The passes, by name. Listing them imports none, which keeps the tools quick to start."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from xdsl.passes import ModulePass
+
+
+class PassInfo(NamedTuple):
+    module: str
+    class_name: str
+    summary: str
+    options: str = ""
+
+    def load(self) -> type[ModulePass]:
+        loaded: type[ModulePass] = getattr(import_module(self.module, __name__), self.class_name)
+        return loaded
+
+
+_SPLIT_LIMITS = "partial=false max-pieces=N max-bytes=N"
+
+PASSES = {
+    "split-reshape": PassInfo(
+        ".split_reshape",
+        "SplitReshapePass",
+        "replace each reshape between tiles by small ones",
+        f"mode=exact {_SPLIT_LIMITS}",
+    ),
+    "infer-shapes": PassInfo(".infer_shapes", "InferShapesPass", "refine `*` and `?` in types"),
+    "infer-valid-shapes": PassInfo(
+        ".infer_valid_shapes",
+        "InferValidShapesPass",
+        "state the valid shape on every view, reshape and assemble",
+    ),
+    "expand-function": PassInfo(
+        ".expand_function", "ExpandFunctionPass", "cut compute ops into tiles", "tile=32,128"
+    ),
+    "tile-pipeline": PassInfo(
+        ".tile_pipeline",
+        "TilePipelinePass",
+        "infer shapes, expand, split exactly, canonicalize, cse, dce",
+        f"tile=32,128 {_SPLIT_LIMITS}",
+    ),
+    "insert-copy-out": PassInfo(
+        ".insert_copy_out", "InsertCopyOutPass", "copy each strided view before it is reshaped"
+    ),
+    "print-tile-stats": PassInfo(
+        ".print_tile_stats",
+        "PrintTileStatsPass",
+        "write true and false dependencies to stderr",
+        "json",
+    ),
+    "view-tile-graph": PassInfo(
+        ".view_tile_graph",
+        "ViewTileGraphPass",
+        "write pieces and views to stderr, for Graphviz",
+        "max-edges=N",
+    ),
+    "convert-tensor-to-tile": PassInfo(
+        ".convert_tensor_to_tile",
+        "ConvertTensorToTilePass",
+        "turn static tensor slices and reshapes into tile ops",
+    ),
+    "convert-tile-to-tensor": PassInfo(
+        ".convert_tile_to_tensor",
+        "ConvertTileToTensorPass",
+        "turn all tile ops into tensor, linalg, arith and math ops",
+    ),
+}

@@ -1,0 +1,163 @@
+"""`--convert-tile-to-tensor`: leaves the dialect for upstream tensor, linalg, arith and math ops."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import count
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DictionaryAttr,
+    FunctionType,
+    ModuleOp,
+    StringAttr,
+    TensorType,
+)
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.ir import Attribute, Operation, ParametrizedAttribute, SSAValue
+from xdsl.passes import ModulePass
+
+from tiledialect.attributes import DimsAttr, MemAttr
+from tiledialect.compute_ops import ComputeOp
+from tiledialect.diagnostics import TileError
+from tiledialect.expr import format_dims
+from tiledialect.ops import AssembleOp, OpaqueOp, ReshapeOp, TileOp, ViewOp
+from tiledialect.passes.lowering.computes import lower_compute, lower_copy
+from tiledialect.passes.lowering.emitter import INDEX, Emitter, Symbols
+from tiledialect.passes.lowering.moves import lower_assemble, lower_reshape, lower_view
+from tiledialect.traversal import (
+    all_ops,
+    callees,
+    defined_values,
+    enclosing_function,
+    functions,
+    replace_values,
+    retype,
+)
+from tiledialect.valid_shapes import ValidShapes
+from tiledialect.verify import check_definitions_come_first
+
+
+@lru_cache(maxsize=4096)
+def _upstream(attribute: Attribute) -> Attribute:
+    """Upstream parses none of our attributes. Memory spaces leave types, and the rest become text."""
+    if isinstance(attribute, TensorType) and isinstance(attribute.encoding, MemAttr):
+        return TensorType(attribute.element_type, attribute.get_shape())
+    if isinstance(attribute, DimsAttr):
+        return StringAttr(format_dims(attribute.data))
+    if isinstance(attribute, MemAttr):
+        return StringAttr(attribute.data)
+    if isinstance(attribute, ArrayAttr):
+        return ArrayAttr(map(_upstream, attribute.data))
+    if isinstance(attribute, DictionaryAttr):
+        return DictionaryAttr(_entries(attribute.data))
+    if isinstance(attribute, ParametrizedAttribute):
+        parameters = tuple(map(_upstream, attribute.parameters))
+        return attribute if parameters == attribute.parameters else attribute.new(parameters)
+    return attribute
+
+
+def _entries(entries: Mapping[str, Attribute]) -> dict[str, Attribute]:
+    return {
+        name: _upstream(value) for name, value in entries.items() if not name.startswith("tile.")
+    }
+
+
+def _lower(emit: Emitter, op: TileOp) -> SSAValue:
+    if isinstance(op, ViewOp):
+        return lower_view(emit, op)
+    if isinstance(op, AssembleOp):
+        return lower_assemble(emit, op)
+    if isinstance(op, ReshapeOp):
+        return lower_reshape(emit, op)
+    return (
+        lower_compute(emit, op) if isinstance(op, ComputeOp) else lower_copy(emit, op.operands[0])
+    )
+
+
+class _Externals:
+    """An opaque op becomes a call. Each opcode and signature gets one declaration."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._module = module
+        self._taken = {op.sym_name.data for op in all_ops(module) if isinstance(op, FuncOp)}
+        self._names: dict[object, str] = {}
+
+    def call(self, op: OpaqueOp) -> Operation:
+        key = op.opcode, op.operand_types, op.result_types
+        if key not in self._names:
+            names = (f"{op.opcode.data}_{i}" for i in count(len(self._names)))
+            self._names[key] = next(name for name in names if name not in self._taken)
+            self._taken.add(self._names[key])
+            self._module.body.block.add_op(FuncOp.external(self._names[key], *key[1:]))
+        call = CallOp(self._names[key], op.operands, op.result_types)
+        call.location = op.location
+        return call
+
+
+def _pass_symbols(module: ModuleOp, symbols: dict[FuncOp, Symbols]) -> dict[SSAValue, SSAValue]:
+    """Appends an argument for each symbol that a function or its callees need, in name order."""
+    calls = [(call, enclosing_function(call), callee) for call, callee in callees(module).items()]
+    size = -1
+    while size != (size := sum(map(len, symbols.values()))):
+        for call, caller, callee in calls:
+            if symbols[callee] and caller is None:
+                raise TileError.at(call, "a call outside a function cannot pass symbols on")
+            if caller is not None:
+                symbols[caller].need(list(symbols[callee]))
+    for call, caller, callee in calls:
+        if caller is not None:
+            call.operands = [*call.operands, *[symbols[caller][n] for n in sorted(symbols[callee])]]
+    arguments: dict[SSAValue, SSAValue] = {}
+    for function, needed in symbols.items():
+        entry = function.body.blocks[0]
+        for name in sorted(needed):
+            arguments[needed[name]] = entry.insert_arg(INDEX, len(entry.args))
+            arguments[needed[name]].name_hint = re.sub(r"_(?=\d)", ".", name)
+        function.function_type = FunctionType.from_lists(
+            entry.arg_types, function.function_type.outputs.data
+        )
+        if function.arg_attrs is not None:
+            padded = [*function.arg_attrs, *[DictionaryAttr({})] * len(needed)]
+            function.arg_attrs = ArrayAttr(padded)
+    return arguments
+
+
+@dataclass(frozen=True)
+class ConvertTileToTensorPass(ModulePass):
+    name = "convert-tile-to-tensor"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        check_definitions_come_first(op)
+        ops, valids, externals = all_ops(op), ValidShapes(), _Externals(op)
+        values = [value for each in ops for value in defined_values(each)]
+        retype({value: _upstream(value.type) for value in values})
+        symbols = {function: Symbols() for function in functions(op)}
+
+        replacements: dict[SSAValue, SSAValue] = {}
+        lowered = [each for each in ops if isinstance(each, TileOp | OpaqueOp)]
+        for each in lowered:
+            assert each.parent is not None
+            previous = each.prev_op
+            if isinstance(each, OpaqueOp):
+                each.parent.insert_op_before(call := externals.call(each), each)
+                replacements.update(zip(each.results, call.results, strict=True))
+            else:
+                function = enclosing_function(each)
+                emit = Emitter(each, valids, symbols[function] if function else None)
+                replacements[each.result] = emit.cast(_lower(emit, each), each.result.type)
+            if (last := each.prev_op) is not previous and last is not None:
+                last.attributes |= each.attributes
+
+        replace_values(replacements | _pass_symbols(op, symbols))
+        for each in lowered:
+            each.detach()
+            each.erase()
+        for each in all_ops(op):
+            each.attributes, each.properties = _entries(each.attributes), _entries(each.properties)
+            if isinstance(each, FuncOp) and not any(
+                entries.data for entries in each.arg_attrs or ()
+            ):
+                each.arg_attrs = None

@@ -1,0 +1,171 @@
+"""`--infer-shapes`: refines `*` and `?` through functions, their signatures and their callers."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import tensor
+from xdsl.dialects.builtin import FunctionType, ModuleOp, SymbolRefAttr
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from tiledialect import shapes
+from tiledialect.diagnostics import TileError
+from tiledialect.interfaces import InferShapes, is_upstream_elementwise, name_of
+from tiledialect.ops import OpaqueOp
+from tiledialect.shapes import PartialShape, ShapeError
+from tiledialect.tensors import is_tensor, resized, shape_of
+from tiledialect.traversal import all_ops, callees, functions, insert_before, returns_of, retype
+from tiledialect.verify import check_definitions_come_first, verify
+
+
+class _Inference:
+    """Finds the shapes first and retypes afterwards, so that an error leaves the IR as it was."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._ops = all_ops(module)
+        self.shapes: dict[SSAValue, PartialShape] = {}
+        pinned = _named_outside_calls(self._ops)
+        self.open = [f for f in functions(module) if f.sym_name.data not in pinned]
+        """The functions whose signature may change."""
+        self.callees = {c: f for c, f in callees(module).items() if f.sym_name.data not in pinned}
+        self._callers: dict[Operation | None, list[CallOp]] = defaultdict(list)
+        for call, callee in self.callees.items():
+            self._callers[callee].append(call)
+
+    def shape(self, value: SSAValue) -> PartialShape:
+        return self.shapes[value] if value in self.shapes else shape_of(value)
+
+    def run(self) -> None:
+        pending, queued = deque(self._ops), set(self._ops)
+        while pending:
+            op = pending.popleft()
+            queued.remove(op)
+            try:
+                affected = self._visit(op)
+            except ShapeError as error:
+                raise TileError.at(op, f"'{name_of(op)}' op: {error}") from None
+            for other in affected:
+                if other not in queued:
+                    queued.add(other)
+                    pending.append(other)
+
+    def _visit(self, op: Operation) -> list[Operation]:
+        """Refines the op's results, and returns the ops that may now learn more."""
+        operands = [self.shape(operand) for operand in op.operands]
+        if isinstance(op, ReturnOp):
+            return list(self._callers[op.parent_op()])
+        if isinstance(op, CallOp):
+            return self._visit_call(op)
+        if trait := op.get_trait(InferShapes):
+            return self._refine(op.results, trait.infer(op, operands))
+        if isinstance(op, tensor.CastOp) or is_upstream_elementwise(op):
+            return self._refine(op.results, [shapes.same(*operands)] * len(op.results))
+        return []
+
+    def _visit_call(self, call: CallOp) -> list[Operation]:
+        callee = self.callees.get(call)
+        if callee is None:
+            return []
+        affected = []
+        # Callers of a public function are not all in view.
+        if callee.sym_visibility is not None and callee.sym_visibility.data == "private":
+            given = [[self.shape(v) for v in other.operands] for other in self._callers[callee]]
+            affected = self._refine(callee.args, list(map(_common, zip(*given, strict=True))))
+        return affected + self._refine(call.results, self.returned(callee))
+
+    def returned(self, function: FuncOp) -> list[PartialShape]:
+        given = [[self.shape(value) for value in op.operands] for op in returns_of(function)]
+        return list(map(_common, zip(*given, strict=True)))
+
+    def _refine(self, values: Sequence[SSAValue], new: Sequence[PartialShape]) -> list[Operation]:
+        affected = []
+        for value, shape in zip(values, new, strict=False):
+            if is_tensor(value) and (shape := shapes.same(self.shape(value), shape)) != self.shape(
+                value
+            ):
+                self.shapes[value] = shape
+                affected += [use.operation for use in value.uses]
+        return affected
+
+
+def _named_outside_calls(ops: Sequence[Operation]) -> set[str]:
+    return {
+        attribute.root_reference.data
+        for op in ops
+        if not isinstance(op, CallOp)
+        for attribute in (*op.properties.values(), *op.attributes.values())
+        if isinstance(attribute, SymbolRefAttr)
+    }
+
+
+def _common(alternatives: Sequence[PartialShape]) -> PartialShape:
+    """What holds whichever of the shapes a tensor has."""
+    first = alternatives[0]
+    if first is None or any(shape is None or len(shape) != len(first) for shape in alternatives):
+        return None
+    axes = zip(*[shape or () for shape in alternatives], strict=True)
+    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)
+
+
+def _expected_types(
+    op: Operation, before: Sequence[Attribute], inference: _Inference
+) -> Sequence[Attribute]:
+    """The operand types that an op needs. Where no rule is known, the ones that it had."""
+    if isinstance(op, ReturnOp):
+        function = op.parent_op()
+        assert isinstance(function, FuncOp)
+        return function.function_type.outputs.data
+    if isinstance(op, CallOp) and (callee := inference.callees.get(op)):
+        return callee.function_type.inputs.data
+    if op.get_trait(InferShapes) or isinstance(op, OpaqueOp | tensor.CastOp | tensor.DimOp):
+        return op.operand_types
+    if is_upstream_elementwise(op):
+        shape = shape_of(op.results[0])
+        return [resized(v, shape) if is_tensor(v) else v.type for v in op.operands]
+    return before
+
+
+@dataclass(frozen=True)
+class InferShapesPass(ModulePass):
+    name = "infer-shapes"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        check_definitions_come_first(op)
+        inference = _Inference(op)
+        inference.run()
+        if not inference.shapes:
+            return
+        before = {user: user.operand_types for user in all_ops(op)}
+        for function in inference.open:
+            _update_signature(function, inference)
+        retype({value: resized(value, shape) for value, shape in inference.shapes.items()})
+        for user, types in before.items():
+            expected = _expected_types(user, types, inference)
+            if tuple(expected) != user.operand_types:
+                user.operands = [
+                    _cast(v, t, user) for v, t in zip(user.operands, expected, strict=True)
+                ]
+        # Offsets and valid shapes can be checked against the new shapes now.
+        verify(op)
+
+
+def _update_signature(function: FuncOp, inference: _Inference) -> None:
+    signature = function.function_type
+    inputs = [resized(v, inference.shape(v)) if is_tensor(v) else v.type for v in function.args]
+    outputs = list(signature.outputs)
+    for last in returns_of(function)[:1]:
+        for i, (value, shape) in enumerate(
+            zip(last.operands, inference.returned(function), strict=True)
+        ):
+            outputs[i] = resized(value, shape) if is_tensor(value) else outputs[i]
+    function.function_type = FunctionType.from_lists(inputs, outputs)
+
+
+def _cast(value: SSAValue, to: Attribute, user: Operation) -> SSAValue:
+    if value.type == to:
+        return value
+    cast = tensor.CastOp.create(operands=[value], result_types=[to], location=user.location)
+    return insert_before(user, cast)

@@ -1,0 +1,68 @@
+"""`--infer-valid-shapes`: states the valid shape on every view, reshape and assemble."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+
+from tiledialect.admissible import fits_of, symbol_ranges
+from tiledialect.attributes import DimsAttr
+from tiledialect.diagnostics import remark, warn
+from tiledialect.expr import Dim, Dims, can_state, constants, format_dims
+from tiledialect.geometry.valid import may_cover_padding
+from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp
+from tiledialect.tensors import shape_of, static_shape
+from tiledialect.traversal import all_ops, enclosing_function
+from tiledialect.valid_shapes import ValidShapes
+from tiledialect.verify import check_definitions_come_first
+
+
+@dataclass(frozen=True)
+class InferValidShapesPass(ModulePass):
+    name = "infer-valid-shapes"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        check_definitions_come_first(op)
+        valids = ValidShapes()
+
+        @cache
+        def simplifier(function: FuncOp | None) -> Callable[[Dim], Dim]:
+            from tiledialect.algebra import Simplifier
+
+            fits = [] if function is None else fits_of(function, valids)
+            return Simplifier(symbol_ranges(fits), fits)
+
+        def simplified(valid: Dims, move: MoveOp) -> Dims:
+            if constants(valid) is not None:
+                return valid
+            return tuple(map(simplifier(enclosing_function(move)), valid))
+
+        inferred = {}
+        for move in all_ops(op):
+            if not isinstance(move, MoveOp):
+                continue
+            valid = valids.written(move) if isinstance(move, AssembleOp) else valids[move.result]
+            valid = simplified(valid, move)
+            if shape_of(move.result) is None or not can_state(valid):
+                reason = "it follows from a `?` axis or an unknown rank, or is past the limits"
+                remark(move, f"the valid shape is not stated: {reason}")
+                continue
+            inferred[move] = DimsAttr(valid)
+            if isinstance(move, ReshapeOp) and move.stated_valid is None:
+                _warn_of_padding(move, simplified(valids[move.source], move), valid)
+        for move, attribute in inferred.items():
+            move.valid = attribute
+
+
+def _warn_of_padding(op: ReshapeOp, held: Dims, derived: Dims) -> None:
+    source, result = static_shape(op.source), static_shape(op.result)
+    if source is not None and result is not None and may_cover_padding(held, source, result):
+        warn(
+            op,
+            f"the derived valid shape {format_dims(derived)} may cover padding: "
+            f"the valid part {format_dims(held)} of {list(source)} is no box in {list(result)}",
+        )

@@ -1,0 +1,191 @@
+"""Lowers each compute op to a `linalg.generic` over its loops."""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects import arith, tensor
+from xdsl.dialects.builtin import AffineMapAttr
+from xdsl.dialects.linalg.attrs import IteratorTypeAttr
+from xdsl.dialects.linalg.ops import GenericOp, IndexOp, YieldOp
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir.affine import AffineExpr, AffineMap
+
+from tiledialect.compute_ops import (
+    BroadcastOp,
+    ComputeOp,
+    ConcatOp,
+    SelectOp,
+    TransposeOp,
+)
+from tiledialect.expr import Dim, Dims, Expr, clip, maximum, minimum
+from tiledialect.passes.lowering.emitter import Emitter
+from tiledialect.passes.lowering.moves import lower_concat
+from tiledialect.passes.lowering.scalars import COMBINERS, Scalars, neutral, working_type
+from tiledialect.tensors import element_of, shape_of
+from tiledialect.valid_shapes import valid_trips
+
+# The loop along each axis of an operand. None stands for an axis that is always at 0.
+Indexing = Sequence[int | None]
+
+
+def _generic(
+    emit: Emitter,
+    inputs: Sequence[tuple[SSAValue, Indexing]],
+    output: SSAValue,
+    loops: int,
+    body: Callable[[Block], SSAValue],
+) -> SSAValue:
+    rank = len(shape_of(output) or ())
+    operands = [*inputs, (output, range(rank))]
+    block = Block(arg_types=[element_of(value) for value, _ in operands])
+    block.add_op(YieldOp(body(block)))
+    for op in block.ops:
+        op.location = emit.op.location
+    maps = [
+        AffineMapAttr(
+            AffineMap(
+                loops,
+                0,
+                tuple(
+                    AffineExpr.constant(0) if i is None else AffineExpr.dimension(i) for i in axes
+                ),
+            )
+        )
+        for _, axes in operands
+    ]
+    kinds = [IteratorTypeAttr.parallel()] * rank + [IteratorTypeAttr.reduction()] * (loops - rank)
+    return emit(
+        GenericOp(
+            [value for value, _ in inputs], [output], Region(block), maps, kinds, [output.type]
+        )
+    )
+
+
+def _map(
+    emit: Emitter,
+    source: SSAValue,
+    shape: Dims,
+    element: Attribute,
+    body: Callable[[Block], SSAValue],
+) -> SSAValue:
+    return _generic(
+        emit, [(source, range(len(shape)))], emit.empty(shape, element), len(shape), body
+    )
+
+
+def lower_copy(emit: Emitter, source: SSAValue) -> SSAValue:
+    return _map(emit, source, emit.shape(source), element_of(source), lambda block: block.args[0])
+
+
+def _result_shape(op: ComputeOp, shapes: Sequence[Dims]) -> Dims:
+    """In terms of the operands' sizes, since the result is not there yet to be asked."""
+    stated = shape_of(op.result) or ()
+    known = op.result_shape([shape_of(operand) for operand in op.operands]) or stated
+    sizes: list[Dim] = []
+    for axis, size in enumerate(b if a is None else a for a, b in zip(stated, known, strict=True)):
+        if size is not None:
+            sizes.append(size)
+        elif isinstance(op, ConcatOp):
+            along = [shape[axis] for shape in shapes]
+            sizes.append(sum(along) if axis == op.joined_axis(len(stated)) else along[0])
+        else:
+            loops = op.loops(list(map(len, shapes)), len(stated))
+            along = [
+                s[axes.index(axis)] for s, axes in zip(shapes, loops, strict=True) if axis in axes
+            ]
+            along = [size for size in along if size != 1]
+            # Sizes that broadcast are equal or 1.
+            sizes.append(maximum(*along) * clip(minimum(*along), 0, 1) if along[1:] else along[0])
+    return tuple(sizes)
+
+
+def _indexed(
+    emit: Emitter, value: SSAValue, loops: Sequence[int], shape: Dims
+) -> tuple[SSAValue, Indexing]:
+    """Stretches `?` axes that may be 1 at run time. An indexing map can stretch only static ones."""
+    sizes = emit.shape(value)
+    wanted = tuple(
+        shape[i] if i < len(shape) and n != 1 else n for n, i in zip(sizes, loops, strict=True)
+    )
+    indexing = [
+        None if i < len(shape) and n == 1 != shape[i] else i
+        for n, i in zip(sizes, loops, strict=True)
+    ]
+    if not any(isinstance(n, Expr) and n != w for n, w in zip(sizes, wanted, strict=True)):
+        return value, indexing
+    last = [emit.index(size - 1) for size in sizes]
+
+    def body(block: Block) -> SSAValue:
+        add = Scalars(block, element_of(value))
+        indices = [add(arith.MinSIOp(add(IndexOp(axis)), end)) for axis, end in enumerate(last)]
+        return add(tensor.ExtractOp(value, indices, element_of(value)))
+
+    return _generic(emit, [], emit.empty(wanted, element_of(value)), len(wanted), body), indexing
+
+
+def lower_compute(emit: Emitter, op: ComputeOp) -> SSAValue:
+    shapes, result = list(map(emit.shape, op.operands)), element_of(op.result)
+    emit.shape(op.result)
+    shape, element = _result_shape(op, shapes), element_of(op.operands[-1])
+    if isinstance(op, ConcatOp):
+        return lower_concat(emit, op, shape)
+    loops = op.loops(list(map(len, shapes)), len(shape))
+    inputs = [
+        _indexed(emit, value, axes, shape) for value, axes in zip(op.operands, loops, strict=True)
+    ]
+    if op.name.removeprefix("tile.") in COMBINERS:
+        return _reduction(emit, op, inputs, shape)
+
+    def body(block: Block) -> SSAValue:
+        add = Scalars(block, element)
+        if isinstance(op, TransposeOp | BroadcastOp):
+            return block.args[0]
+        if isinstance(op, SelectOp):
+            signless = working_type(element) if add.kind != "float" else element
+            choices = [add.retyped(value, signless) for value in block.args[1:3]]
+            return add.retyped(add(arith.SelectOp(block.args[0], *choices)), result)
+        values = [add.retyped(value, working_type(element)) for value in block.args[:-1]]
+        return add.retyped(add.elementwise(op, result, values), result)
+
+    return _generic(emit, inputs, emit.empty(shape, result), len(shape), body)
+
+
+def _reduction(
+    emit: Emitter, op: ComputeOp, inputs: Sequence[tuple[SSAValue, Indexing]], shape: Dims
+) -> SSAValue:
+    element, result = element_of(op.operands[0]), element_of(op.result)
+    combiner, working, rank = (
+        COMBINERS[op.name.removeprefix("tile.")],
+        working_type(result),
+        len(shape),
+    )
+    shapes = list(map(emit.shape, op.operands))
+    valids = [emit.valids[operand] for operand in op.operands]
+    trips = valid_trips(op, valids, shapes, shape)
+    lengths = {
+        loop: n
+        for (_, axes), s in zip(inputs, shapes, strict=True)
+        for loop, n in zip(axes, s, strict=True)
+    }
+    ends = {loop: emit.index(n) for loop, n in trips.items() if loop >= rank and n != lengths[loop]}
+
+    def start(block: Block) -> SSAValue:
+        return Scalars(block, result).number(neutral(combiner, result))
+
+    def step(block: Block) -> SSAValue:
+        read, add = Scalars(block, element), Scalars(block, result)
+        *values, total = block.args
+        terms = [read.retyped(value, working_type(element)) for value in values]
+        terms = terms if element == result else [read.converted(term, result) for term in terms]
+        updated = add.binary(combiner, total, add.binary("mul", *terms) if terms[1:] else terms[0])
+        for loop, end in ends.items():
+            is_valid = add(arith.CmpiOp(add(IndexOp(loop)), end, "slt"))
+            updated = add(arith.SelectOp(is_valid, updated, total))
+        return updated
+
+    totals = _generic(emit, [], emit.empty(shape, working), rank, start)
+    totals = _generic(emit, inputs, totals, len(trips), step)
+    if working == result:
+        return totals
+    return _map(
+        emit, totals, shape, result, lambda b: Scalars(b, result).retyped(b.args[0], result)
+    )

@@ -1,0 +1,200 @@
+"""The arithmetic of each compute op on one element, in `arith` and `math` ops."""
+
+from collections.abc import Sequence
+from math import inf
+from typing import Any
+
+from xdsl.dialects import arith, math
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    FloatAttr,
+    IndexType,
+    IntegerAttr,
+    IntegerType,
+    UnrealizedConversionCastOp,
+    f32,
+    i64,
+)
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from tiledialect.compute_ops import AddrOp, CastOp, CompareOp, ComputeOp, ScalarOp
+from tiledialect.tensors import element_bits, element_kind
+
+# For floats, signed integers, unsigned integers and booleans.
+_BINARY: dict[str, tuple[Any, ...]] = {
+    "add": (arith.AddfOp, arith.AddiOp, arith.AddiOp, arith.OrIOp),
+    "sub": (arith.SubfOp, arith.SubiOp, arith.SubiOp),
+    "mul": (arith.MulfOp, arith.MuliOp, arith.MuliOp, arith.AndIOp),
+    "div": (arith.DivfOp, arith.DivSIOp, arith.DivUIOp),
+    "maximum": (arith.MaximumfOp, arith.MaxSIOp, arith.MaxUIOp, arith.OrIOp),
+    "minimum": (arith.MinimumfOp, arith.MinSIOp, arith.MinUIOp, arith.AndIOp),
+    "pow": (math.PowFOp,),
+}
+_UNARY: dict[str, Any] = {
+    "exp": math.ExpOp,
+    "log": math.LogOp,
+    "sqrt": math.SqrtOp,
+    "tanh": math.TanhOp,
+}
+COMBINERS = {"reduce_sum": "add", "reduce_max": "maximum", "reduce_min": "minimum", "matmul": "add"}
+
+
+def working_type(element: Attribute) -> Attribute:
+    """`arith` takes no signedness, and narrow floats are rounded once, from f32."""
+    if isinstance(element, IntegerType):
+        return IntegerType(element.bitwidth)
+    if isinstance(element, IndexType):
+        return i64
+    return f32 if isinstance(element, AnyFloat) and element.bitwidth < 32 else element
+
+
+def number_attribute(number: float, element: Attribute) -> FloatAttr | IntegerAttr:
+    working = working_type(element)
+    if isinstance(working, AnyFloat):
+        overflows = working == f32 and abs(number) > 3.4028235e38
+        return FloatAttr(number * inf if overflows else float(number), working)
+    assert isinstance(working, IntegerType)
+    return IntegerAttr(
+        int(bool(number) if working.bitwidth == 1 else number), working, truncate_bits=True
+    )
+
+
+def neutral(combiner: str, element: Attribute) -> float:
+    kind, bits = element_kind(element), element_bits(element)
+    if combiner == "add":
+        return 0
+    if kind == "float":
+        return -inf if combiner == "maximum" else inf
+    lo, hi = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if kind == "signed" else (0, 2**bits - 1)
+    return int(lo if combiner == "maximum" else hi)
+
+
+class Scalars:
+    """Appends to a block. Values have the working type of `element`."""
+
+    def __init__(self, block: Block, element: Attribute) -> None:
+        self.block, self.element, self.kind = block, element, element_kind(element)
+
+    def __call__(self, op: Operation) -> SSAValue:
+        self.block.add_op(op)
+        return op.results[0]
+
+    def number(self, number: float) -> SSAValue:
+        return self(arith.ConstantOp(number_attribute(number, self.element)))
+
+    def retyped(self, value: SSAValue, to: Attribute) -> SSAValue:
+        """Between an element type and its working type."""
+        if value.type == to:
+            return value
+        if isinstance(to, AnyFloat):
+            return self(
+                (arith.ExtFOp if to.bitwidth > element_bits(value.type) else arith.TruncFOp)(
+                    value, to
+                )
+            )
+        if IndexType() in (to, value.type):
+            return self(arith.IndexCastOp(value, to))
+        return self(UnrealizedConversionCastOp.get([value], [to]))
+
+    def converted(self, value: SSAValue, to: Attribute) -> SSAValue:
+        """To the working type of another element type."""
+        target: Any = working_type(to)
+        signed = self.kind == "signed"
+        if element_kind(to) == "bool":
+            return self.compare("ne", value, self.number(0))
+        if element_kind(to) == "float" and self.kind == "float":
+            return self.retyped(value, target)
+        if element_kind(to) == "float":
+            return self((arith.SIToFPOp if signed else arith.UIToFPOp)(value, target))
+        if self.kind == "float":
+            # Through i64, so that what a narrow type cannot hold wraps, as in numpy.
+            wide = element_kind(to) == "unsigned" and target.bitwidth >= 64
+            value = self((arith.FPToUIOp if wide else arith.FPToSIOp)(value, i64))
+            signed = True
+        if (bits := element_bits(value.type)) > target.bitwidth:
+            return self(arith.TruncIOp(value, target))
+        return (
+            value
+            if bits == target.bitwidth
+            else self((arith.ExtSIOp if signed else arith.ExtUIOp)(value, target))
+        )
+
+    def compare(self, predicate: str, a: SSAValue, b: SSAValue) -> SSAValue:
+        if self.kind == "float":
+            return self(arith.CmpfOp(a, b, "une" if predicate == "ne" else "o" + predicate))
+        sign = "" if predicate in ("eq", "ne") else "s" if self.kind == "signed" else "u"
+        return self(arith.CmpiOp(a, b, sign + predicate))
+
+    def binary(self, name: str, a: SSAValue, b: SSAValue) -> SSAValue:
+        if name == "pow" and self.kind != "float":
+            return self._integer_power(a, b)
+        kind = _BINARY[name][("float", "signed", "unsigned", "bool").index(self.kind)]
+        if name != "div" or self.kind == "float":
+            return self(kind(a, b))
+        # A division may trap, on padding too: by 0, and of the least integer by -1.
+        by_zero = self.compare("eq", b, self.number(0))
+        traps = (
+            self(arith.OrIOp(by_zero, self.compare("eq", b, self.number(-1))))
+            if self.kind == "signed"
+            else by_zero
+        )
+        quotient = self(kind(a, self(arith.SelectOp(traps, self.number(1), b))))
+        return self(arith.SelectOp(traps, self.binary("mul", a, b), quotient))
+
+    def _integer_power(self, base: SSAValue, exponent: SSAValue) -> SSAValue:
+        """By squaring, unrolled: `math.ipowi` needs a lowering of its own and traps on 0 ** -1."""
+        one, zero = self.number(1), self.number(0)
+        result, square, rest = one, base, exponent
+        for _ in range(element_bits(self.element)):
+            odd = self.compare("ne", self(arith.AndIOp(rest, one)), zero)
+            result = self(arith.SelectOp(odd, self.binary("mul", result, square), result))
+            square, rest = self.binary("mul", square, square), self(arith.ShRUIOp(rest, one))
+        if self.kind != "signed":
+            return result
+        fraction = self(
+            arith.AndIOp(
+                self.compare("lt", exponent, zero), self.compare("ne", self.unary("abs", base), one)
+            )
+        )
+        return self(arith.SelectOp(fraction, zero, result))
+
+    def unary(self, name: str, a: SSAValue) -> SSAValue:
+        if name in _UNARY:
+            return self(_UNARY[name](a))
+        if name == "neg":
+            return (
+                self(arith.NegfOp(a))
+                if self.kind == "float"
+                else self.binary("sub", self.number(0), a)
+            )
+        if name == "abs":
+            return (
+                a
+                if self.kind == "unsigned"
+                else self((math.AbsFOp if self.kind == "float" else math.AbsIOp)(a))
+            )
+        if name == "relu":
+            return self.binary("maximum", a, self.number(0))
+        if name == "rsqrt":
+            return self.binary("div", self.number(1), self.unary("sqrt", a))
+        assert name == "sigmoid"
+        one = self.number(1)
+        return self.binary(
+            "div", one, self.binary("add", one, self.unary("exp", self.unary("neg", a)))
+        )
+
+    def elementwise(self, op: ComputeOp, result: Attribute, values: Sequence[SSAValue]) -> SSAValue:
+        name = op.name.removeprefix("tile.")
+        if isinstance(op, CastOp):
+            return self.converted(values[0], result)
+        if isinstance(op, CompareOp):
+            return self.compare(op.predicate.data, *values)
+        if isinstance(op, ScalarOp):
+            return self.binary(name.removesuffix("s"), values[0], self.number(op.number("scalar")))
+        if isinstance(op, AddrOp):
+            x, u, v = values
+            outer = self.binary("mul", self.binary("mul", self.number(op.number("alpha")), u), v)
+            if op.ignores(0):
+                return outer
+            return self.binary("add", self.binary("mul", self.number(op.number("beta")), x), outer)
+        return self.binary(name, *values) if values[1:] else self.unary(name, values[0])

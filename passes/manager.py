@@ -1,0 +1,148 @@
+"""Turns text into passes, and runs them with verification in between."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import fields
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.transforms import get_all_passes
+from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
+
+from tiledialect.diagnostics import Diagnostic, TileError, collect, location_of, warn
+from tiledialect.expr import ExprError
+from tiledialect.passes import PASSES
+from tiledialect.text import make_context
+from tiledialect.traversal import callees, functions
+from tiledialect.verify import verify
+
+PassTable = Mapping[str, Callable[[], type[ModulePass]]]
+
+_READ_ONLY = ("print-tile-stats", "view-tile-graph")
+
+
+def _make_pass(spec: ArgSpec, available: PassTable) -> ModulePass:
+    if spec.name not in available:
+        raise ValueError(f"there is no pass '{spec.name}'")
+    kind = available[spec.name]()
+    options = {field.name.replace("_", "-"): field for field in fields(kind)}
+    parameters = dict(spec.parameters)
+    for name, values in spec.parameters.items():
+        if (field := options.get(name.replace("_", "-"))) is None:
+            known = f"its options are {', '.join(options)}" if options else "it has none"
+            raise ValueError(f"{spec.name} has no option '{name}'; {known}")
+        if not values and not isinstance(field.default, bool):
+            raise ValueError(f"{spec.name}: option '{name}' needs a value")
+        parameters[name] = values or (True,)
+    try:
+        return kind.from_spec(ArgSpec(spec.name, parameters))
+    except ValueError as error:
+        problem = str(error)
+        if problem.startswith("Incompatible types") and spec.name in PASSES:
+            problem = f"a value in '{spec}' has the wrong type; options look like {PASSES[spec.name].options}"
+        raise ValueError(f"{spec.name}: {problem}") from None
+
+
+def parse_passes(pipeline: str, available: PassTable | None = None) -> list[ModulePass]:
+    """Reads `a,b{x=1 y=2}`. Raises ValueError."""
+    if available is None:
+        available = get_all_passes() | {name: info.load for name, info in PASSES.items()}
+    # xDSL allows no space around a comma or a brace. Strings keep theirs.
+    pipeline = re.sub(r'("(?:\\.|[^"\\])*")|\s*([,{}])\s*', r"\1\2", pipeline.strip())
+    try:
+        specs = list(parse_pipeline(pipeline))
+    except (ArgSpecParseError, ParseError, StopIteration, RuntimeError) as error:
+        reason = str(error).strip().splitlines()[-1].strip()
+        raise ValueError(f"cannot read the passes '{pipeline}': {reason}") from None
+    return [_make_pass(spec, available) for spec in specs]
+
+
+def _stages(passes: Iterable[ModulePass]) -> Iterator[ModulePass]:
+    for each in passes:
+        yield from each.stages() if hasattr(each, "stages") else [each]
+
+
+def _path(op: Operation | None) -> tuple[object, ...]:
+    """Tells apart functions of one name in different modules."""
+    return () if op is None else (*_path(op.parent_op()), op.get_attr_or_prop("sym_name"))
+
+
+def _check_equivalence(before: ModuleOp, after: ModuleOp, name: str) -> None:
+    from tiledialect.interpreter.compare import compare_functions
+
+    called = set(callees(before).values())
+    # A private function may have been specialized for its callers, and is checked through them.
+    entries = [f for f in functions(before) if f not in called or f.sym_visibility is None]
+    counterparts = {_path(function): function for function in functions(after)}
+    if not entries:
+        warn(after, f"there is no function on which to check pass '{name}'")
+    for function in entries:
+        label = f"@{function.sym_name.data}"
+        counterpart = counterparts.get(_path(function))
+        if counterpart is None:
+            raise TileError.at(function, f"pass '{name}' removed {label}")
+        try:
+            outcome = compare_functions(function, counterpart)
+        except TileError as error:
+            _, location, message = error.diagnostic
+            raise TileError(location, f"cannot check pass '{name}' on {label}: {message}") from None
+        if not outcome.equivalent:
+            raise TileError.at(
+                function, f"pass '{name}' changed the meaning of {label}: {outcome.difference}"
+            )
+
+
+def apply_passes(
+    context: Context,
+    module: ModuleOp,
+    passes: Iterable[ModulePass],
+    *,
+    verify_equivalence: bool = False,
+    stage: Callable[[str], AbstractContextManager[object]] = nullcontext,
+) -> None:
+    """Runs passes on a verified module. `stage(name)` is entered around each part of the work."""
+    for each in _stages(passes):
+        changes = each.name not in _READ_ONLY
+        before = module.clone() if verify_equivalence and changes else None
+        with stage(each.name):
+            try:
+                each.apply(context, module)
+            except TileError:
+                raise
+            except (DiagnosticException, ExprError) as error:
+                raise TileError(
+                    location_of(module), f"pass '{each.name}' failed: {error}"
+                ) from None
+        if changes:
+            with stage("verify"):
+                try:
+                    verify(module)
+                except TileError as error:
+                    _, location, message = error.diagnostic
+                    raise TileError(location, f"after pass '{each.name}': {message}") from None
+        if before is not None and each.name == "convert-tile-to-tensor":
+            warn(module, f"pass '{each.name}' is not checked: its output has no valid shapes")
+        elif before is not None:
+            with stage("verify-equivalence"):
+                _check_equivalence(before, module, each.name)
+
+
+def run_passes(
+    module: ModuleOp,
+    passes: str | Iterable[ModulePass],
+    *,
+    verify_equivalence: bool = False,
+    context: Context | None = None,
+) -> list[Diagnostic]:
+    """Changes `module` in place, and returns the remarks and warnings. Raises TileError."""
+    passes = parse_passes(passes) if isinstance(passes, str) else passes
+    verify(module)
+    with collect() as diagnostics:
+        apply_passes(
+            context or make_context(), module, passes, verify_equivalence=verify_equivalence
+        )
+    return diagnostics

@@ -1,0 +1,38 @@
+"""`--print-tile-stats`: writes the dependencies across each reshape to stderr."""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tiledialect.stats import TileStats, tile_stats
+
+
+def as_json(stats: Sequence[TileStats]) -> str:
+    return json.dumps([row._asdict() | {"location": str(row.location)} for row in stats], indent=2)
+
+
+def as_table(stats: Sequence[TileStats]) -> str:
+    rows: list[Sequence[object]] = [TileStats._fields, *stats]
+    if stats[1:]:
+        *counts, largest, copied = list(zip(*stats, strict=True))[1:]
+        rows.append(["total", *map(sum, counts), max(largest), sum(copied)])
+    cells = [list(map(str, row)) for row in rows]
+    first, *widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells
+    )
+
+
+@dataclass(frozen=True)
+class PrintTileStatsPass(ModulePass):
+    name = "print-tile-stats"
+
+    json: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        print((as_json if self.json else as_table)(tile_stats(op)), file=sys.stderr)

@@ -1,0 +1,88 @@
+"""`--split-reshape`: replaces a reshape between tiles by small ones. See docs/algorithm.md."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from tiledialect.diagnostics import remarks_wanted
+from tiledialect.network import Network
+from tiledialect.ops import MoveOp, ReshapeOp
+from tiledialect.passes.splitting.default_rule import plan_whole_pieces
+from tiledialect.passes.splitting.exact_rule import plan_exactly
+from tiledialect.passes.splitting.report import Report, explain_exact_mode
+from tiledialect.passes.splitting.rewrites import (
+    BIG_ONE_STAYS,
+    ApplyRewrites,
+    Limits,
+    Rewrite,
+    withdraw_partial,
+)
+from tiledialect.traversal import all_ops
+from tiledialect.valid_shapes import ValidShapes
+from tiledialect.verify import check_definitions_come_first
+
+
+@dataclass(frozen=True)
+class SplitReshapePass(ModulePass):
+    name = "split-reshape"
+
+    mode: str = "default"
+    """`default` never cuts a piece. `exact` may, and leaves no false dependency."""
+    partial: bool = True
+    """Whether to split even if the big tensor stays alive beside the small ones."""
+    max_pieces: int | None = None
+    max_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.mode not in ("default", "exact"):
+            raise ValueError(f"mode must be default or exact, not {self.mode}")
+        for option, limit in (("max-pieces", self.max_pieces), ("max-bytes", self.max_bytes)):
+            if limit is not None and (isinstance(limit, bool) or limit < 0):
+                raise ValueError(f"{option} must be a number of 0 or more, not {limit}")
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        check_definitions_come_first(op)
+        valids = ValidShapes()
+        reports = [Report.of(each) for each in all_ops(op) if type(each) is ReshapeOp]
+        begun = self._split_whole_pieces(op, valids, reports)
+        if self.mode == "exact":
+            self._split_the_rest(op, valids, reports, begun)
+        for report in reports if remarks_wanted() else ():
+            report.emit()
+
+    @property
+    def _limits(self) -> Limits:
+        return Limits(self.max_pieces, self.max_bytes)
+
+    def _split_whole_pieces(
+        self, module: ModuleOp, valids: ValidShapes, reports: Sequence[Report]
+    ) -> set[Operation]:
+        """Returns the reshapes that have lost views."""
+        rewrites: dict[MoveOp, Rewrite] = {}
+        for report in reports:
+            rewrites |= plan_whole_pieces(report, valids, self._limits, self.mode == "exact")
+        if not self.partial:
+            withdrawn = set(withdraw_partial(module, rewrites))
+            for report in reports:
+                report.causes |= {view: BIG_ONE_STAYS for view in report.views if view in withdrawn}
+        ApplyRewrites(rewrites).apply(module)
+        return {rewrite.frees[0] for rewrite in rewrites.values()}
+
+    def _split_the_rest(
+        self,
+        module: ModuleOp,
+        valids: ValidShapes,
+        reports: Sequence[Report],
+        begun: set[Operation],
+    ) -> None:
+        network = Network(module, valids)
+        rewrites, refused = plan_exactly(network, self._limits, begun)
+        if not self.partial:
+            refused |= dict.fromkeys(withdraw_partial(module, rewrites), BIG_ONE_STAYS)
+        if remarks_wanted():
+            explain_exact_mode(reports, network, rewrites, refused)
+        ApplyRewrites(rewrites).apply(module)

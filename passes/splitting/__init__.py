@@ -1,0 +1,1 @@
+"""The parts of `--split-reshape`: it plans with these first, and changes the IR last."""

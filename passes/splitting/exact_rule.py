@@ -1,0 +1,311 @@
+"""Plans how an output of the network comes to wait only for the inputs that it reads.
+
+The plan follows the demanded elements up the network. It reuses any tensor whose inputs are all
+read anyway, and rebuilds the demanded part of every other. What is not demanded is undefined in
+the first program or hidden by a later write, so a rebuilt tensor may hold anything there. That is
+why the new ops need no valid shapes, except on the output and where symbolic writes overlap.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from math import prod
+
+from xdsl.ir import Operation
+
+from tiledialect.expr import Dims
+from tiledialect.geometry import Box, Shape, clamp_valid
+from tiledialect.geometry.aligned import aligned_shape, digits_of, nearest_aligned
+from tiledialect.geometry.box import Span, grid
+from tiledialect.geometry.flow import Assembled, Demand, Node, Reshaped, Slice, Write
+from tiledialect.geometry.strided import TooIntricate, restrict, shift
+from tiledialect.geometry.whole_pieces import Obstacle
+from tiledialect.geometry.windows import Cutting, WindowAxis, extraction, plain_window, window_of
+from tiledialect.geometry.writes import Footprint
+from tiledialect.network import Network, is_plain
+from tiledialect.ops import MoveOp, ViewOp
+from tiledialect.passes.splitting.rewrites import Limits, Rewrite
+from tiledialect.passes.splitting.steps import Placement, Refusal, Step, Steps, same_space, statable
+from tiledialect.pieces import Piece
+from tiledialect.tensors import static_shape
+
+OPS_PER_PAIR = 12
+
+
+def plan_exactly(
+    network: Network, limits: Limits, begun: set[Operation]
+) -> tuple[dict[MoveOp, Rewrite], dict[MoveOp, str]]:
+    """The rewrites, and for each output that keeps a false dependency, why.
+
+    An output without one is rewritten too if others leave its reshape, so that the reshape can go.
+    """
+    refused: dict[MoveOp, str] = {}
+    traced: list[tuple[MoveOp, set[Hashable], bool]] = []
+    leaving = {network[op.results[0]] for op in begun if op.parent is not None}
+    for output in network.outputs():
+        op, node = output.owner, network[output]
+        assert isinstance(op, MoveOp)
+        try:
+            reads = network.inputs_read(output)
+        except TooIntricate as error:
+            refused[op] = str(error)
+            continue
+        if node.depth:
+            traced.append((op, reads, len(reads) < len(node.inputs)))
+            if traced[-1][2]:
+                leaving.add(_behind_views(node))
+
+    rewrites: dict[MoveOp, Rewrite] = {}
+    steps, accepted = Steps(network.valids), set[Step]()
+    for op, reads, has_false in traced:
+        big = _behind_views(network[op.result])
+        if not has_false and (big not in leaving or not isinstance(op, ViewOp)):
+            continue
+        try:
+            rewrite = _finest_plan(op, reads, network, steps, accepted, limits)
+        except (Refusal, TooIntricate) as error:
+            refused |= {op: str(error)} if has_false else {}
+            continue
+        if has_false or _is_smaller(rewrite, big):
+            rewrites[op] = rewrite
+            accepted.update(rewrite.source.planned_ops(accepted))
+    return rewrites, refused
+
+
+def _behind_views(node: Node) -> Node:
+    while isinstance(node, Slice):
+        node = node.source
+    return node
+
+
+def _is_smaller(rewrite: Rewrite, big: Node) -> bool:
+    sizes = [prod(step.shape) for step in rewrite.source.planned_ops()]
+    return isinstance(big, Reshaped) and max(sizes, default=0) < prod(big.shape)
+
+
+def _finest_plan(
+    op: MoveOp,
+    reads: set[Hashable],
+    network: Network,
+    steps: Steps,
+    accepted: set[Step],
+    limits: Limits,
+) -> Rewrite:
+    """The finest cutting within the op budget. Steps of accepted plans cost nothing."""
+    limits.check_pieces(len(reads))
+    budget = OPS_PER_PAIR * (len(reads) + 1)
+    refusal = None
+    for cutting in Cutting:
+        try:
+            rewrite = _Attempt(network, steps, reads, cutting, budget).rewrite(op)
+            if cutting is Cutting.NONE or len(rewrite.source.planned_ops(accepted)) < budget:
+                limits.check_bytes(rewrite.source)
+                return rewrite
+        except _TooManyParts:
+            continue
+        except Refusal as error:
+            refusal = refusal or error
+    assert refusal is not None
+    raise refusal
+
+
+class _TooManyParts(Exception):
+    pass
+
+
+class _Attempt:
+    def __init__(
+        self, network: Network, steps: Steps, reads: set[Hashable], cutting: Cutting, budget: int
+    ) -> None:
+        self._network, self._steps, self._reads = network, steps, reads
+        self._cutting, self._budget = cutting, budget
+        self._frees: dict[Operation, None] = {}
+        self._built: dict[object, Step | None] = {}
+        self._reshapes_open = 0
+
+    def rewrite(self, op: MoveOp) -> Rewrite:
+        network, steps = self._network, self._steps
+        node, shape, valid = network[op.result], static_shape(op.result), network.valids[op.result]
+        extent = network.extent(op.result)
+        assert shape is not None and extent is not None
+        home: Operation = op
+        while isinstance(home, ViewOp) and isinstance(home.source.owner, MoveOp):
+            home = home.source.owner
+
+        if not isinstance(node, Slice):
+            whole = Box.whole(shape)
+            source = self._rebuild(node, whole, node.everything(), op)
+            source = source or steps.empty(shape, op.result, op)
+            if source.static_valid != valid:
+                source = steps.view(source, whole, op.result, op, statable(valid))
+            return Rewrite(source, None, None, home.parent, list(self._frees))
+
+        box, demand = Box(node.offset, extent), shift(node.everything(), node.offset)
+        source = self._part(node.source, box, demand, op, reuse=False)
+        source, offset = source or steps.empty(shape, op.operands[0], op), (0,) * len(shape)
+        if (
+            source.is_cut
+            and source.offset
+            and Box(source.offset, extent).inside(source.operands[0].shape)
+        ):
+            source, offset = source.operands[0], source.offset
+        held = source.static_valid and clamp_valid(source.static_valid, offset, shape)
+        stated = op.stated_valid if held == valid else statable(valid)
+        return Rewrite(source, offset, stated, home.parent, list(self._frees))
+
+    def _reusable(self, node: Node, box: Box) -> bool:
+        if isinstance(node, Reshaped) and box.size != node.shape:
+            # A new view of it would be one that the default rule splits on a second run.
+            return not isinstance(node.source, Assembled) and node.inputs <= self._reads
+        return node.inputs <= self._reads
+
+    def _part(
+        self, node: Node, box: Box, demand: Demand, origin: Operation, reuse: bool = True
+    ) -> Step | None:
+        """A tensor for `box` of `node`, right where demanded. None if no data is demanded."""
+        if not node.inputs or not (demand := node.holding(demand)):
+            return None
+        if not node.depth or (reuse and self._reusable(node, box)):
+            return self._steps.cut(self._steps.existing(self._network.values[node]), box, origin)
+        key = (node, box, tuple(demand))
+        if key not in self._built:
+            self._built[key] = self._rebuild(node, box, demand, origin, reuse)
+        return self._built[key]
+
+    def _rebuild(
+        self, node: Node, box: Box, demand: Demand, origin: Operation, reuse: bool = True
+    ) -> Step | None:
+        op = self._network.values[node].owner
+        assert isinstance(op, MoveOp)
+        if isinstance(node, Reshaped):
+            return self._reshaped(node, op, box, demand)
+        if not isinstance(node, Slice):
+            return self._gather(node, plain_window(box), demand, op)
+        moved = shift(demand, node.offset)
+        source = self._part(node.source, box.shifted(node.offset), moved, op, reuse)
+        if source is None or is_plain(op):
+            return source
+        return self._steps.view(source, Box.whole(box.size), op.result, op)
+
+    def _grid(self, spans: Sequence[Sequence[Span]]) -> Iterator[Box]:
+        if self._cutting is not Cutting.NONE and prod(map(len, spans)) > self._budget:
+            raise _TooManyParts
+        return grid(spans)
+
+    def _reshaped(self, node: Reshaped, op: MoveOp, box: Box, demand: Demand) -> Step | None:
+        assert node.extent is not None
+        if not demand or (held := box.clipped(node.extent)) is None:
+            return None
+        if not self._reshapes_open:
+            pieces = self._network.pieces.get(node.source, [])
+            self._frees.update(dict.fromkeys([op, *[p.op for p in pieces[:2] if p.op][:1]]))
+        cutting = self._cutting
+        if cutting is Cutting.FRAGMENTS and aligned_shape(node.source_shape, node.shape) is None:
+            cutting = Cutting.HALVES
+        digits = digits_of(node.shape, nearest_aligned(node.source_shape, node.shape)[1])
+        self._reshapes_open += 1
+        writes = [
+            Placement(step, part.relative_to(held.offset).offset, None, op)
+            for part in self._grid(list(map(cutting.cut, held.spans, digits)))
+            if (step := self._through_window(node, op, part, restrict(demand, part)))
+        ]
+        self._reshapes_open -= 1
+        if not writes:
+            return None
+        tensor = writes[0].tile
+        if writes[1:] or tensor.shape != held.size:
+            tensor = self._steps.assemble(writes, held.size, op.result)
+        return self._steps.cut(tensor, Box.whole(box.size), op)
+
+    def _through_window(self, node: Reshaped, op: MoveOp, box: Box, demand: Demand) -> Step | None:
+        steps, window = self._steps, window_of(box, node.source_shape, node.shape)
+        tensor = self._gather(node.source, window.axes, node.in_source(demand), op)
+        if tensor is None:
+            return None
+        if window.flat_box.size != window.flat:
+            tensor = steps.cut(steps.rearranged(tensor, window.flat, op), window.flat_box, op)
+        return steps.cut(steps.reshape(tensor, window.shape, op.result, op), window.box, op)
+
+    def _gather(
+        self, node: Node, window: Sequence[WindowAxis], demand: Demand, origin: Operation
+    ) -> Step | None:
+        """Packs the window of a tensor, from the pieces that are demanded in it."""
+        if not (demand := node.holding(demand)):
+            return None
+        writes: list[Placement] = []
+        if isinstance(node, Assembled):
+            for position, share in node.map.shares(demand).items():
+                write, piece = node.writes[position], self._network.pieces[node][position]
+                # Beyond its valid shape, such a piece has to let older data show.
+                exactly = bool(writes) and node.map.uncertain and len(set(write.footprint)) > 1
+                writes += self._take(
+                    write, window, share, piece.op or origin, piece if exactly else None
+                )
+        else:
+            assert node.extent is not None
+            whole = Box.whole(node.extent)
+            alone = Write(node, whole.offset, Footprint(whole, whole))
+            writes += self._take(alone, window, demand, origin, None)
+        if not writes:
+            return None
+        shape, value = tuple([axis.box.volume for axis in window]), self._network.values[node]
+        tile, _, valid, writer = writes[0]
+        if not writes[1:] and tile.shape == shape and valid is None and same_space(tile, value):
+            if writer is origin or not writer.attributes:
+                return tile
+        return self._steps.assemble(writes, shape, value)
+
+    def _take(
+        self,
+        write: Write,
+        window: Sequence[WindowAxis],
+        demand: Demand,
+        origin: Operation,
+        exactly: Piece | None,
+    ) -> Iterator[Placement]:
+        """The writes that put the part of a piece that lies in the window into its packed form."""
+        if write.offset is None:
+            raise Refusal(Obstacle.UNPLACED.value)
+        assert write.footprint.possible is not None
+        spans = write.footprint.possible.spans
+        # A piece that stays as it is gets reshaped whole, so that other views can share that.
+        if not write.tile.inputs <= self._reads:
+            spans = list(map(WindowAxis.tightened, window, spans))
+        cuts = [
+            [span] if axis.takes_one_span(span) else self._cutting.cut(span, axis.digits)
+            for axis, span in zip(window, spans, strict=True)
+        ]
+        for part in self._grid(cuts):
+            if not (share := restrict(demand, part)):
+                continue
+            gapless = all(map(WindowAxis.takes_one_span, window, part.spans))
+            if gapless:
+                part = Box.from_spans(list(map(WindowAxis.tightened, window, part.spans)))
+            tile = self._part(
+                write.tile, part.relative_to(write.offset), write.in_tile(share), origin
+            )
+            if tile is None:
+                continue
+            if not gapless:
+                tile = self._without_gaps(tile, part, window, origin)
+            offset = tuple(
+                [axis.run.count_below(lo) for axis, lo in zip(window, part.offset, strict=True)]
+            )
+            valid = exactly and statable(_packed_valid(exactly, window, offset, tile.shape))
+            yield Placement(tile, offset, valid, origin)
+
+    def _without_gaps(
+        self, tile: Step, box: Box, window: Sequence[WindowAxis], origin: Operation
+    ) -> Step:
+        steps, how = self._steps, extraction(box, window)
+        if how.padded != box:
+            inside = Placement(tile, box.relative_to(how.padded.offset).offset, None, origin)
+            tile = steps.assemble([inside], how.padded.size, tile.like)
+        tile = steps.cut(steps.rearranged(tile, how.digits, origin), how.taken, origin)
+        return steps.cut(steps.rearranged(tile, how.merged, origin), how.kept, origin)
+
+
+def _packed_valid(piece: Piece, window: Sequence[WindowAxis], offset: Shape, size: Shape) -> Dims:
+    ends = [
+        axis.run.symbolic_count_below(start + length)
+        for axis, start, length in zip(window, piece.offset, piece.written, strict=True)
+    ]
+    return clamp_valid(ends, offset, size)

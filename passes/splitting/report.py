@@ -1,0 +1,104 @@
+"""The remark that `--split-reshape` leaves on each reshape."""
+
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from xdsl.ir import Operation, SSAValue
+
+from tiledialect.diagnostics import counted, location_of, remark
+from tiledialect.geometry.flow import Assembled
+from tiledialect.interfaces import name_of
+from tiledialect.network import Network, moved_from
+from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
+from tiledialect.traversal import solve
+
+_NOTHING_FALSE = "no false dependency"
+
+
+@dataclass
+class Report:
+    reshape: ReshapeOp
+    views: list[ViewOp]
+    causes: dict[Operation, str] = field(default_factory=dict)
+    """For each view that is not split, why."""
+    notes: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def of(reshape: ReshapeOp) -> "Report":
+        users = [use.operation for use in reshape.result.uses]
+        return Report(reshape, [user for user in reversed(users) if type(user) is ViewOp])
+
+    def emit(self) -> None:
+        by_cause: dict[str, list[Operation]] = {}
+        for view, cause in self.causes.items():
+            by_cause.setdefault(cause, []).append(view)
+        parts = [
+            f"split {len(self.views) - len(self.causes)} of {counted(len(self.views), 'view')}"
+        ]
+        for cause, views in by_cause.items():
+            line = min(location_of(view).line for view in views)
+            where = f" (first at line {line})" if line else ""
+            parts.append(f"{counted(len(views), 'view')} left{where}: {cause}")
+        users = [use.operation for use in self.reshape.result.uses]
+        if others := sorted({name_of(user) for user in users if not isinstance(user, ViewOp)}):
+            parts.append(f"it stays for {', '.join(others)}, which is no view and reads all of it")
+        elif self.reshape.parent is None and not self.views:
+            parts.append("it was split through the ops that read it")
+        remark(self.reshape, "; ".join(parts + self.notes))
+
+
+def explain_exact_mode(
+    reports: Iterable[Report],
+    network: Network,
+    rewritten: Container[Operation],
+    refused: Mapping[MoveOp, str],
+) -> None:
+    """Replaces the default rule's causes by those that hold after exact splitting."""
+    fates: dict[SSAValue, str | None] = {}
+    caveats: dict[SSAValue, frozenset[str]] = {}
+    outputs = set(network.outputs())
+
+    def readers(value: SSAValue) -> list[SSAValue]:
+        users = [use.operation for use in value.uses]
+        return [user.result for user in users if isinstance(user, MoveOp)]
+
+    def fate(value: SSAValue) -> str | None:
+        """Why the value is still read as it is, if it is."""
+        op = value.owner
+        if op in refused or op in rewritten:
+            return refused.get(op)  # type: ignore[arg-type]
+        if isinstance(op, ViewOp) and (blind := network.blind_spots.get(network[value])):
+            return blind
+        onward = [cause for reader in readers(value) if (cause := fates[reader])]
+        serious = [cause for cause in onward if cause != _NOTHING_FALSE]
+        return serious[0] if serious else _NOTHING_FALSE if onward or value in outputs else None
+
+    def caveat(value: SSAValue) -> frozenset[str]:
+        node, found = network[value], set[str]()
+        if len(node.inputs) > 1 or isinstance(value.owner, ReshapeOp):
+            if node in network.blind_spots:
+                found.add(f"dependencies may be kept where {network.blind_spots[node]}")
+            elif isinstance(node, Assembled) and any(w.offset is None for w in node.writes):
+                found.add(
+                    "dependencies may be kept on a piece with a symbolic offset or a `?` axis"
+                )
+            elif isinstance(node, Assembled) and node.map.uncertain:
+                found.add("symbolic writes overlap, so views wait for each possible last writer")
+        return frozenset(found.union(*[caveats[source] for source in moved_from(value)]))
+
+    for report in reports:
+        result = report.reshape.result
+        report.causes = {}
+        for view in report.views:
+            cause = solve(view.result, fates, readers, fate)
+            if cause and (view.source is result or cause != _NOTHING_FALSE):
+                report.causes[view] = cause
+        # What the default rule has split away now reads small reshapes.
+        for value in {view.source for view in report.views} or {result}:
+            report.notes += solve(value, caveats, moved_from, caveat)
+        for reader in [result, *readers(result)]:
+            if not isinstance(reader.owner, ViewOp) and report.reshape.parent is not None:
+                cause = solve(reader, fates, readers, fate)
+                if cause and cause != _NOTHING_FALSE and cause not in report.causes.values():
+                    report.notes.append(cause)
+        report.notes = sorted(set(report.notes))

@@ -1,0 +1,114 @@
+"""A planned rewrite, the options that may veto it, and the pattern that carries it out."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+from xdsl.rewriter import InsertPoint
+
+from tiledialect.diagnostics import counted
+from tiledialect.expr import Dims
+from tiledialect.geometry import Shape
+from tiledialect.ops import MoveOp, ViewOp, dims_properties
+from tiledialect.passes.splitting.steps import Refusal, Step
+from tiledialect.traversal import all_ops, ancestor_in, erase_unused_moves, replace_values
+
+BIG_ONE_STAYS = "partial=false, and the big tensor would stay alive for its other users"
+
+
+class Rewrite(NamedTuple):
+    """A view then reads `source` at `offset` with `valid`. Any other op is replaced by `source`."""
+
+    source: Step
+    offset: Shape | None
+    valid: Dims | None
+    home: Block | None  # where the new ops go, so that none sinks into a loop
+    frees: Sequence[Operation]  # the big tensors that it stands in for
+
+
+class Limits(NamedTuple):
+    pieces: int | None
+    bytes: int | None
+
+    def check_pieces(self, count: int) -> None:
+        if self.pieces is not None and count > self.pieces:
+            raise Refusal(f"it needs {counted(count, 'piece')}, over max-pieces={self.pieces}")
+
+    def check_bytes(self, source: Step) -> None:
+        if self.bytes is not None:
+            largest = max((step.bytes for step in source.planned_ops()), default=0)
+            if largest > self.bytes:
+                raise Refusal(f"it needs a tensor of {largest} bytes, over max-bytes={self.bytes}")
+
+
+def withdraw_partial(module: ModuleOp, rewrites: dict[MoveOp, Rewrite]) -> list[MoveOp]:
+    """Drops the rewrites whose big tensors would outlive them, and returns their ops."""
+    moves = [op for op in reversed(all_ops(module)) if isinstance(op, MoveOp)]
+    withdrawn: list[MoveOp] = []
+    while True:
+        dying = _dying(moves, rewrites)
+        partial = [op for op, rewrite in rewrites.items() if not dying.issuperset(rewrite.frees)]
+        if not partial:
+            return withdrawn
+        for op in partial:
+            del rewrites[op]
+        withdrawn += partial
+
+
+def _dying(users_first: Iterable[MoveOp], rewrites: Mapping[MoveOp, Rewrite]) -> set[Operation]:
+    steps: set[Step] = set()
+    for rewrite in rewrites.values():
+        steps.update([rewrite.source, *rewrite.source.planned_ops(steps)])
+    reused = {s.like for step in steps for s in (step, *step.operands) if s.kind is None}
+    dying: set[Operation] = set()
+    for op in users_first:
+        users = [use.operation for use in op.result.uses]
+        if op in rewrites and not isinstance(op, ViewOp):
+            dying.add(op)
+        elif users and op.result not in reused:
+            if all(user in dying or user in rewrites for user in users):
+                dying.add(op)
+    return dying
+
+
+class ApplyRewrites(RewritePattern):
+    """Builds the new ops before their first user. The walk goes in program order."""
+
+    def __init__(self, rewrites: Mapping[MoveOp, Rewrite]) -> None:
+        self._rewrites = rewrites
+        self._built: dict[Block | None, dict[Step, SSAValue]] = defaultdict(dict)
+        self._replaced: dict[SSAValue, SSAValue] = {}
+        self._released: dict[SSAValue, None] = {}
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if op not in self._rewrites:
+            return
+        assert isinstance(op, MoveOp)
+        rewrite = self._rewrites[op]
+        source = self._build(rewrite.source, ancestor_in(rewrite.home, op) or op, rewriter)
+        if isinstance(op, ViewOp):
+            self._released[op.operands[0]] = None
+            op.operands = (source,)
+            op.properties = dims_properties(rewrite.offset, rewrite.valid)
+            rewriter.notify_op_modified(op)
+        else:
+            self._released[op.result] = None
+            self._replaced[op.result] = source
+
+    def _build(self, last: Step, anchor: Operation, rewriter: PatternRewriter) -> SSAValue:
+        built = self._built[anchor.parent]
+        new_ops = []
+        for step in last.planned_ops(built):
+            new_ops.append(step.build([built.get(each, each.like) for each in step.operands]))
+            built[step] = new_ops[-1].results[0]
+        rewriter.insert(new_ops, InsertPoint.before(anchor))
+        return built.get(last, last.like)
+
+    def apply(self, module: ModuleOp) -> None:
+        if self._rewrites:
+            PatternRewriteWalker(self, apply_recursively=False).rewrite_module(module)
+            replace_values(self._replaced)
+            erase_unused_moves(self._released)
