@@ -1,0 +1,1 @@
+"""The command-line tools, and the plugin for `xdsl-opt`."""

@@ -1,0 +1,112 @@
+"""What the tools share: reading, writing and failing well."""
+
+import gc
+import os
+import signal
+import sys
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+
+from tiledialect import __version__
+from tiledialect.diagnostics import Location, TileError
+
+STDIN = "-"
+
+
+class Arguments(ArgumentParser):
+    """Reports a mistake in one line, without the whole usage."""
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def add_version(parser: ArgumentParser) -> None:
+    text = f"{parser.prog} {__version__} (xDSL {version('xdsl')})"
+    parser.add_argument("--version", action="version", version=text)
+
+
+def display_name(path: str) -> str:
+    return "<stdin>" if path == STDIN else os.fsencode(path).decode(errors="replace")
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if path == STDIN else Path(path).read_bytes()
+    except OSError as error:
+        raise TileError(Location(display_name(path)), f"cannot read: {error.strerror}") from None
+
+
+def read_text(path: str) -> str:
+    data = read_bytes(path)
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        before = data[: error.start]
+        where = Location(
+            display_name(path), before.count(b"\n") + 1, error.start - before.rfind(b"\n")
+        )
+        raise TileError(where, "the file is not UTF-8 text") from None
+
+
+def refuse_to_overwrite(output: str | None, inputs: Iterable[str]) -> None:
+    for path in inputs if output is not None and os.path.isfile(output) else ():
+        source = os.fstat(0) if path == STDIN else os.stat(path) if os.path.exists(path) else None
+        if output is not None and source is not None and os.path.samestat(source, os.stat(output)):
+            raise TileError(
+                Location(output), "the output would overwrite an input; name another file"
+            )
+
+
+def write_output(path: str | None, data: bytes) -> None:
+    """A file appears whole or not at all."""
+    if path is None or path == STDIN:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+        return
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp") if target.name else target
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            Path(path).write_bytes(data)
+            return
+        try:
+            draft.write_bytes(data)
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise TileError(Location(display_name(path)), f"cannot write: {error.strerror}") from None
+
+
+def run_tool(name: str, tool: Callable[[], int]) -> NoReturn:
+    """Runs a tool as a process, and turns each failure into one line."""
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # Nearly all that we allocate is IR that stays, so frequent collections only cost time.
+    gc.set_threshold(1_000_000)
+    status = 1
+    try:
+        status = tool()
+    except TileError as error:
+        print(error, file=sys.stderr)
+    except KeyboardInterrupt:
+        status = 130
+    except MemoryError:
+        print(f"{name}: error: out of memory", file=sys.stderr)
+    except RecursionError:
+        print(
+            f"{name}: error: the input is nested past the limit of Python's stack", file=sys.stderr
+        )
+    except OSError as error:
+        print(f"{name}: error: {error}", file=sys.stderr)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        print(f"{name}: internal error: {error!r} (PYTHONDEVMODE=1 shows where)", file=sys.stderr)
+    gc.freeze()  # Spares the exit a walk over all the IR.
+    sys.exit(status)

@@ -1,0 +1,148 @@
+"""`tile-run`: executes a program, or checks that a rewrite of it kept its meaning."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from io import BytesIO
+from textwrap import indent
+from tokenize import TokenError
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.universe import Universe
+
+from tiledialect.diagnostics import Location, TileError
+from tiledialect.geometry import Box
+from tiledialect.interpreter import Tensor, compare, run
+from tiledialect.interpreter.values import Array, is_native, slices, widened
+from tiledialect.text import parse
+from tiledialect.tools import cli
+from tiledialect.tools.plugin import UNIVERSE
+from tiledialect.tools.stages import Stages
+
+_MOST_VALUES_SHOWN = 64
+
+
+def _natural(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise argparse.ArgumentTypeError(f"expected an integer of 0 or more, not '{text}'")
+    return int(text)
+
+
+def _symbol(text: str) -> tuple[str, int]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not '{text}'")
+    return name.strip(), _natural(value.strip())
+
+
+def _arguments(args: Sequence[str] | None) -> argparse.Namespace:
+    parser = cli.Arguments(prog="tile-run", description="Runs a program, or compares two.")
+    add = parser.add_argument
+    add("program", metavar="prog.mlir", help="- for stdin")
+    add("--entry", metavar="F", help="the function; default: main, or the only one not called")
+    add(
+        "--input",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="A.npy",
+        help="the first arguments; the rest are random",
+    )
+    add(
+        "--sym",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=_symbol,
+        metavar="N=3",
+        help="binds symbols",
+    )
+    add("--seed", type=_natural, default=0, help="for random inputs and bindings; default: 0")
+    add("-o", dest="output", metavar="out.npz", help="saves result0, result1, ...")
+    add("--compare", metavar="after.mlir", help="checks that this program is equivalent")
+    add("--allow-unregistered-dialect", action="store_true", help="always on; as in tile-opt")
+    cli.add_version(parser)
+    options = parser.parse_args(args)
+    if options.compare and (options.input or options.output):
+        parser.error("--compare makes its own inputs and writes no file")
+    if len(dict(options.sym)) < len(options.sym):
+        parser.error("--sym binds a symbol twice")
+    return options
+
+
+def _load_module(path: str) -> ModuleOp:
+    context = Context(allow_unregistered=True)
+    for name, factory in (Universe.get_multiverse().all_dialects | UNIVERSE.all_dialects).items():
+        context.register_dialect(name, factory)
+    return parse(cli.read_text(path), cli.display_name(path), context)
+
+
+def _load_array(path: str) -> Array:
+    try:
+        # Mapped, so that a header cannot claim more memory than the file holds.
+        return np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, EOFError, SyntaxError, TokenError) as error:
+        reason = (
+            error.strerror
+            if isinstance(error, OSError)
+            else f"it is no complete .npy file ({error})"
+        )
+        raise TileError(Location(path), f"cannot read: {reason}") from None
+
+
+def _portable(tensor: Tensor) -> Array:
+    data = tensor.numpy()
+    return data if is_native(data.dtype) else data.astype(widened(data.dtype))
+
+
+def _summary(position: int, tensor: Tensor) -> str:
+    inside = slices(Box.whole(tensor.valid))
+    holes = np.count_nonzero(~tensor.defined[inside])
+    head = f"result {position}: {tensor.data.dtype}, shape {list(tensor.shape)}, valid {list(tensor.valid)}"
+    head += f", {holes} undefined inside (shown as 0)" if holes else ""
+    values = _portable(tensor)[inside]
+    if values.ndim > 2 and values.size > _MOST_VALUES_SHOWN:
+        values = values.reshape(-1)
+    shown = np.array2string(
+        values, precision=4, threshold=_MOST_VALUES_SHOWN, edgeitems=3, max_line_width=96
+    )
+    return f"{head}\n{indent(shown, '  ')}"
+
+
+def tile_run(args: Sequence[str] | None = None) -> int:
+    options, stage = _arguments(args), Stages()
+    cli.refuse_to_overwrite(options.output, [options.program, *options.input])
+    with stage("parse"):
+        module = _load_module(options.program)
+        after = _load_module(options.compare) if options.compare else None
+    if after is not None:
+        with stage("compare"):
+            outcome = compare(
+                module, after, entry=options.entry, seed=options.seed, symbols=dict(options.sym)
+            )
+        print(outcome)
+        return int(not outcome.equivalent)
+    with stage("run"):
+        inputs = list(map(_load_array, options.input))
+        results = run(module, inputs, dict(options.sym), entry=options.entry, seed=options.seed)
+    if options.output is not None:
+        archive = BytesIO()
+        np.savez(
+            archive,
+            allow_pickle=False,
+            **{f"result{i}": _portable(r) for i, r in enumerate(results)},
+        )
+        cli.write_output(options.output, archive.getvalue())
+    for position, result in enumerate(results if options.output != cli.STDIN else ()):
+        print(_summary(position, result))
+    return 0
+
+
+def main() -> None:
+    cli.run_tool("tile-run", tile_run)
+
+
+if __name__ == "__main__":
+    main()

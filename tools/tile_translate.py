@@ -1,0 +1,89 @@
+"""`tile-translate`: turns the graphs of other tools into the tile dialect."""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Sequence
+from io import BytesIO
+from typing import Any
+
+from tiledialect.diagnostics import Location, TileError
+from tiledialect.limits import MAX_DUMP_BYTES
+from tiledialect.text import to_text
+from tiledialect.tools import cli
+from tiledialect.tools.pypto import import_pypto
+from tiledialect.tools.stages import Stages
+
+
+def read_json(path: str) -> Any:
+    data, name = cli.read_bytes(path), cli.display_name(path)
+    try:
+        if path.endswith(".gz"):
+            data = _gunzip(data)
+    except (OSError, EOFError, zlib.error) as error:
+        problem = "is cut off" if isinstance(error, EOFError) else f"is not valid gzip: {error}"
+        raise TileError(Location(name), f"the file {problem}") from None
+    if len(data) > MAX_DUMP_BYTES:
+        raise TileError(Location(name), f"the dump is past the limit of {MAX_DUMP_BYTES} bytes")
+    if not data.strip():
+        raise TileError(Location(name), "the file is empty")
+    try:
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        # A cut inside a word or a number leaves the error a few characters before the end.
+        rest = error.doc[error.pos :].strip()
+        cut_off = error.msg.startswith("Unterminated") or (
+            error.pos and re.fullmatch(r"[\w.+-]{0,5}", rest)
+        )
+        problem = "the JSON is cut off" if cut_off else "the file is not JSON"
+        raise TileError(
+            Location(name, error.lineno, error.colno), f"{problem}: {error.msg}"
+        ) from None
+    except UnicodeDecodeError:
+        raise TileError(
+            Location(name), "the file is not JSON text; if it is gzipped, end its name in .gz"
+        ) from None
+    except (RecursionError, ValueError):
+        raise TileError(
+            Location(name), "the JSON is past Python's limit of nesting or of digits"
+        ) from None
+
+
+def _gunzip(data: bytes) -> bytes:
+    """Stops just past the limit. `read(limit)` would allocate all of it up front."""
+    chunks, size = [], 0
+    with gzip.open(BytesIO(data)) as stream:
+        while size <= MAX_DUMP_BYTES and (chunk := stream.read(1 << 24)):
+            chunks.append(chunk)
+            size += len(chunk)
+    return b"".join(chunks)
+
+
+def tile_translate(args: Sequence[str] | None = None) -> int:
+    parser = cli.Arguments(
+        prog="tile-translate", description="Imports graphs into the tile dialect."
+    )
+    parser.add_argument(
+        "--import-pypto", action="store_true", required=True, help="reads a PyPTO dump"
+    )
+    parser.add_argument(
+        "graph", nargs="?", default=cli.STDIN, help="a .json or .json.gz file; default: stdin"
+    )
+    parser.add_argument("-o", dest="output", metavar="FILE", help="default: stdout")
+    cli.add_version(parser)
+    options = parser.parse_args(args)
+    cli.refuse_to_overwrite(options.output, [options.graph])
+    with Stages()("import"):
+        module = import_pypto(read_json(options.graph), cli.display_name(options.graph))
+        text = to_text(module, locations=True)
+    cli.write_output(options.output, text.encode())
+    return 0
+
+
+def main() -> None:
+    cli.run_tool("tile-translate", tile_translate)
+
+
+if __name__ == "__main__":
+    main()
