@@ -1,0 +1,212 @@
+"""The design's definitions by brute force over elements. It shares no geometry with the product."""
+
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from tiledialect.expr import Expr, evaluate
+from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
+
+MOVES = (AssembleOp, ViewOp, ReshapeOp)
+UNDEFINED = -1
+ELEMENTS_PER_INPUT = 1 << 20
+
+
+class NotAdmissible(Exception):
+    pass
+
+
+class Traced(NamedTuple):
+    """Each element is its input's number * ELEMENTS_PER_INPUT + its index there."""
+
+    elements: np.ndarray
+    valid: tuple
+
+
+def _limited(elements, valid):
+    if not all(0 <= v <= n for v, n in zip(valid, elements.shape, strict=True)):
+        raise NotAdmissible
+    kept = np.full(elements.shape, UNDEFINED)
+    box = tuple(slice(v) for v in valid)
+    kept[box] = elements[box]
+    return Traced(kept, tuple(valid))
+
+
+def _check_inside(offset, valid, shape):
+    if any(o < 0 or (v and o + v > n) for o, v, n in zip(offset, valid, shape, strict=True)):
+        raise NotAdmissible
+
+
+def derived_valid(valid, source, result):
+    valid, source, result, derived, present = list(valid), list(source), list(result), [], 1
+    while source or result:
+        if source[:1] == [1] or result[:1] == [1]:
+            own = valid.pop(0) * source.pop(0) if source[:1] == [1] else 1
+            if result[:1] == [1]:
+                derived.append(own * result.pop(0))
+            else:
+                present *= own
+            continue
+        i, j = min(
+            (i, j)
+            for i in range(1, len(source) + 1)
+            for j in range(1, len(result) + 1)
+            if prod(source[:i]) == prod(result[:j])
+        )
+        count = (
+            0
+            if 0 in valid[:i]
+            else np.ravel_multi_index([v - 1 for v in valid[:i]], source[:i]) + 1
+        )
+        derived += [int(-(-count // prod(result[1:j]))), *result[1:j]]
+        valid, source, result = valid[i:], source[i:], result[j:]
+    return tuple(v * present if axis == 0 else v for axis, v in enumerate(derived))
+
+
+def trace(function, binding):
+    """Follows the elements of each value that enters the moves. Knows moves and unary ops."""
+    values, inputs = {}, []
+
+    def numbers(attribute):
+        return tuple(evaluate(entry, binding) for entry in attribute.data)
+
+    def enter(value, valid):
+        shape = value.type.get_shape()
+        elements = len(inputs) * ELEMENTS_PER_INPUT + np.arange(prod(shape)).reshape(shape)
+        values[value] = _limited(elements, valid or shape)
+        inputs.append(value)
+
+    for i, argument in enumerate(function.args):
+        stated = function.arg_attrs.data[i].data.get("tile.valid") if function.arg_attrs else None
+        enter(argument, stated and numbers(stated))
+    for op in list(function.body.block.ops)[:-1]:
+        result, shape = op.results[0], op.results[0].type.get_shape()
+        operands = [values[operand] for operand in op.operands]
+        stated = numbers(op.valid) if isinstance(op, MOVES) and op.valid else None
+        if isinstance(op, ViewOp):
+            source, offset = operands[0], numbers(op.offset)
+            valid = stated or [
+                min(max(v - o, 0), n) for v, o, n in zip(source.valid, offset, shape, strict=True)
+            ]
+            _check_inside(offset, valid, source.elements.shape)
+            padded = np.pad(
+                source.elements,
+                [(0, o + n) for o, n in zip(offset, shape, strict=True)],
+                constant_values=UNDEFINED,
+            )
+            values[result] = _limited(
+                padded[tuple(slice(o, o + n) for o, n in zip(offset, shape, strict=True))], valid
+            )
+        elif isinstance(op, AssembleOp):
+            (tile, destination), offset = operands, numbers(op.offset)
+            tile = _limited(tile.elements, stated or tile.valid)
+            _check_inside(offset, tile.valid, shape)
+            elements = destination.elements.copy()
+            for index in np.ndindex(tile.valid):
+                elements[tuple(np.add(index, offset))] = tile.elements[index]
+            reach = [(v + o) * min(v, 1) for v, o in zip(tile.valid, offset, strict=True)]
+            values[result] = Traced(elements, tuple(map(max, destination.valid, reach)))
+        elif isinstance(op, ReshapeOp):
+            source = operands[0]
+            valid = stated or derived_valid(source.valid, source.elements.shape, shape)
+            values[result] = _limited(source.elements.reshape(shape), valid)
+        elif op.name == "tensor.empty":
+            values[result] = _limited(np.zeros(shape, int), [0] * len(shape))
+        else:
+            enter(result, operands[0].valid)
+    return values, inputs
+
+
+def bindings_of(function):
+    """Every binding that matters to the generator's programs, whose lengths only grow with them."""
+    attributes = [a for op in function.walk() for a in op.properties.values()]
+    attributes += [a for entries in function.arg_attrs or () for a in entries.data.values()]
+    entries = [
+        e for a in attributes if a.name == "tile.dims" for e in a.data if isinstance(e, Expr)
+    ]
+    names = sorted({name for entry in entries for name in entry.symbols})
+
+    def largest(name):
+        for value in range(310):
+            try:
+                trace(function, dict.fromkeys(names, 0) | {name: value if value < 12 else 309})
+            except NotAdmissible:
+                if value < 12:
+                    return value - 1
+                break
+            if value == 12:
+                return 309
+        lo, hi = 11, 309
+        while hi - lo > 1:
+            try:
+                trace(function, dict.fromkeys(names, 0) | {name: (middle := (lo + hi) // 2)})
+                lo = middle
+            except NotAdmissible:
+                hi = middle
+        return lo
+
+    tops = list(map(largest, names))
+    choices = [sorted({0, min(1, top), min(2, top), min(3, top), top}) for top in tops]
+    return [dict(zip(names, chosen, strict=True)) for chosen in product(*choices)]
+
+
+class Dependencies(NamedTuple):
+    views: int
+    true_pairs: int
+    false: int
+
+
+def dependencies(function, bindings):
+    behind, past_reshape = {}, set()
+    outputs = []
+    for op in function.body.block.ops:
+        if isinstance(op, MOVES):
+            behind[op.result] = set().union(
+                *[
+                    behind.get(v, set() if getattr(v.owner, "name", "") == "tensor.empty" else {v})
+                    for v in op.operands
+                ]
+            )
+            if isinstance(op, ReshapeOp) or past_reshape.intersection(op.operands):
+                past_reshape.add(op.result)
+                if not op.result.uses or any(
+                    not isinstance(u.operation, MOVES) for u in op.result.uses
+                ):
+                    outputs.append(op.result)
+    read = {output: set() for output in outputs}
+    for binding in bindings:
+        values, inputs = trace(function, binding)
+        for output in outputs:
+            elements = values[output].elements
+            read[output] |= {
+                inputs[i] for i in np.unique(elements[elements >= 0] // ELEMENTS_PER_INPUT)
+            }
+    true_pairs = sum(map(len, read.values()))
+    return Dependencies(len(outputs), true_pairs, sum(len(behind[o]) for o in outputs) - true_pairs)
+
+
+def assert_equivalent(before, after, bindings):
+    """For programs whose other ops are the same: each of those gets what it got before."""
+    pairs = list(
+        zip(
+            *[
+                [
+                    op
+                    for op in f.body.block.ops
+                    if not isinstance(op, MOVES) and op.name != "tensor.empty"
+                ]
+                for f in (before, after)
+            ],
+            strict=True,
+        )
+    )
+    for binding in bindings:
+        (first, _), (second, _) = trace(before, binding), trace(after, binding)
+        for one, other in pairs:
+            for a, b in zip(one.operands, other.operands, strict=True):
+                assert a.type == b.type
+                assert first[a].valid == second[b].valid, binding
+                defined = first[a].elements != UNDEFINED
+                assert (first[a].elements[defined] == second[b].elements[defined]).all(), binding
