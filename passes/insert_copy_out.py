@@ -38,7 +38,7 @@ def is_dense(view: ViewOp) -> bool | None:
     if None in shape[first + 1 :] or None in buffer[first + 1 :]:
         return True if 0 in shape else None
     sizes = [2 if size is None else size for size in shape]
-    dense = is_contiguous(sizes, strides_of([1 if size is None else size for size in buffer]))
+    dense = is_contiguous(sizes, strides_of(tuple(1 if size is None else size for size in buffer)))
     return dense or (None if None in shape else False)
 
 

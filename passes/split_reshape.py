@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+from tiledialect.admissible import Extents
 from tiledialect.diagnostics import remarks_wanted
 from tiledialect.network import Network
 from tiledialect.ops import MoveOp, ReshapeOp
 from tiledialect.passes.splitting.default_rule import plan_whole_pieces
-from tiledialect.passes.splitting.exact_rule import plan_exactly
+from tiledialect.passes.splitting.exact_rule import plan_exactly, reads_all_its_pieces
 from tiledialect.passes.splitting.report import Report, explain_exact_mode
 from tiledialect.passes.splitting.rewrites import (
     BIG_ONE_STAYS,
@@ -48,9 +48,11 @@ class SplitReshapePass(ModulePass):
         check_definitions_come_first(op)
         valids = ValidShapes()
         reports = [Report.of(each) for each in all_ops(op) if type(each) is ReshapeOp]
-        begun = self._split_whole_pieces(op, valids, reports)
+        rewrites = self._plan_whole_pieces(op, valids, reports)
         if self.mode == "exact":
-            self._split_the_rest(op, valids, reports, begun)
+            self._split_exactly(op, Extents(valids), reports, rewrites)
+        else:
+            ApplyRewrites(rewrites).apply(op)
         for report in reports if remarks_wanted() else ():
             report.emit()
 
@@ -58,10 +60,9 @@ class SplitReshapePass(ModulePass):
     def _limits(self) -> Limits:
         return Limits(self.max_pieces, self.max_bytes)
 
-    def _split_whole_pieces(
+    def _plan_whole_pieces(
         self, module: ModuleOp, valids: ValidShapes, reports: Sequence[Report]
-    ) -> set[Operation]:
-        """Returns the reshapes that have lost views."""
+    ) -> dict[MoveOp, Rewrite]:
         rewrites: dict[MoveOp, Rewrite] = {}
         for report in reports:
             rewrites |= plan_whole_pieces(report, valids, self._limits, self.mode == "exact")
@@ -69,18 +70,25 @@ class SplitReshapePass(ModulePass):
             withdrawn = set(withdraw_partial(module, rewrites))
             for report in reports:
                 report.causes |= {view: BIG_ONE_STAYS for view in report.views if view in withdrawn}
-        ApplyRewrites(rewrites).apply(module)
-        return {rewrite.frees[0] for rewrite in rewrites.values()}
+        return rewrites
 
-    def _split_the_rest(
+    def _split_exactly(
         self,
         module: ModuleOp,
-        valids: ValidShapes,
+        extents: Extents,
         reports: Sequence[Report],
-        begun: set[Operation],
+        by_default: dict[MoveOp, Rewrite],
     ) -> None:
-        network = Network(module, valids)
-        rewrites, refused = plan_exactly(network, self._limits, begun)
+        """Applies the default rule's rewrites, then removes the false dependencies that remain."""
+        begun = {rewrite.frees[0] for rewrite in by_default.values()}
+        settled = {
+            v
+            for v, rewrite in by_default.items()
+            if reads_all_its_pieces(v, rewrite.pieces, extents)
+        }
+        ApplyRewrites(by_default).apply(module)
+        network = Network(module, extents)
+        rewrites, refused = plan_exactly(network, self._limits, begun, settled)
         if not self.partial:
             refused |= dict.fromkeys(withdraw_partial(module, rewrites), BIG_ONE_STAYS)
         if remarks_wanted():

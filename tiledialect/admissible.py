@@ -5,12 +5,14 @@ from math import inf
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
-from tiledialect.expr import Dim, Dims, Expr, Interval, Ranges, bounds, clip
+from tiledialect.expr import Dim, Dims, Expr, Interval, Ranges, bounds, clip, constants
+from tiledialect.geometry import Shape
 from tiledialect.limits import MAX_INTEGER
 from tiledialect.ops import AssembleOp, ViewOp
-from tiledialect.tensors import shape_of
+from tiledialect.tensors import shape_of, static_shape
+from tiledialect.traversal import enclosing_function
 from tiledialect.valid_shapes import ValidShapes, stated_valid
 
 
@@ -107,3 +109,39 @@ def symbol_ranges(fits: Iterable[Fit]) -> Ranges:
         for name in sorted(fit.entry.symbols if isinstance(fit.entry, Expr) else ()):
             ranges[name] = _narrowed(name, fit, ranges)
     return ranges
+
+
+class Extents:
+    """The largest valid shape that each value of static shape has at any admissible binding."""
+
+    def __init__(self, valids: ValidShapes) -> None:
+        self.valids = valids
+        self._ranges: dict[Block | FuncOp | None, Ranges] = {None: {}}
+        self._largest: dict[tuple[Dims, Shape, int], Shape] = {}
+
+    def __getitem__(self, value: SSAValue) -> Shape | None:
+        shape = static_shape(value)
+        return None if shape is None else self.largest(self.valids[value], shape, value)
+
+    def largest(self, valid: Dims, shape: Shape, near: SSAValue) -> Shape:
+        if valid == shape:
+            return shape
+        ranges = self.ranges(near) if constants(valid) is None else self._ranges[None]
+        if (key := (valid, shape, id(ranges))) not in self._largest:
+            most = [bounds(entry, ranges)[1] for entry in valid]
+            self._largest[key] = tuple([int(max(size, 0)) for size in map(min, most, shape)])
+        return self._largest[key]
+
+    def ranges(self, value: SSAValue) -> Ranges:
+        """The ranges of the symbols in the function around `value`."""
+        block = value.owner if isinstance(value.owner, Block) else value.owner.parent
+        if block not in self._ranges:
+            function = (
+                None
+                if block is None or block.first_op is None
+                else enclosing_function(block.first_op)
+            )
+            if function is not None and function not in self._ranges:
+                self._ranges[function] = symbol_ranges(fits_of(function, self.valids))
+            self._ranges[block] = self._ranges[function]
+        return self._ranges[block]

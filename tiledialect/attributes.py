@@ -46,7 +46,7 @@ class DimsAttr(Data[Dims]):
     name = "tile.dims"
 
     def __init__(self, entries: DimsLike) -> None:
-        super().__init__(tuple(map(_as_dim, entries)))
+        super().__init__(tuple([e if type(e) is int else _as_dim(e) for e in entries]))
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Dims:

@@ -7,19 +7,18 @@ of the ops in between keeps both, so dependencies can be compared before and aft
 from collections.abc import Hashable, Iterable, Sequence
 from operator import add, ge, sub
 
-from xdsl.dialects.func import FuncOp
 from xdsl.dialects.tensor import EmptyOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
-from tiledialect.admissible import fits_of, symbol_ranges
-from tiledialect.expr import Ranges, bounds, constants
+from tiledialect.admissible import Extents
+from tiledialect.expr import constants
 from tiledialect.geometry import Shape, reshape_valid
 from tiledialect.geometry.flow import Assembled, Node, Reshaped, Slice, Write, inputs_read, union
 from tiledialect.limits import MAX_MOVE_DEPTH
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp, assemble_chain
 from tiledialect.pieces import Piece, pieces_of
 from tiledialect.tensors import shape_of, space_of, static_shape
-from tiledialect.traversal import all_ops, enclosing_function, solve
+from tiledialect.traversal import all_ops, solve
 from tiledialect.valid_shapes import ValidShapes
 
 MOVES = (AssembleOp, ViewOp, ReshapeOp)
@@ -40,18 +39,18 @@ def is_plain(view: MoveOp) -> bool:
 
 
 class Network:
-    def __init__(self, module: Operation, valids: ValidShapes | None = None) -> None:
-        self.valids = valids or ValidShapes()
+    def __init__(self, module: Operation, extents: Extents | None = None) -> None:
+        self.extents = extents or Extents(ValidShapes())
+        self.valids = self.extents.valids
         self.moves = [op for op in all_ops(module) if isinstance(op, MoveOp)]
         self.values: dict[Node, SSAValue] = {}
         self.pieces: dict[Node, list[Piece]] = {}
         self.blind_spots: dict[Node, str] = {}
         """Why a view, an assemble or a reshape is not seen through."""
         self._nodes: dict[SSAValue, Node] = {}
-        self._ranges: dict[Block | FuncOp | None, Ranges] = {None: {}}
 
-    def outputs(self) -> list[SSAValue]:
-        """The values that leave the network after passing a reshape, in program order."""
+    def outputs(self) -> list[MoveOp]:
+        """The ops whose results leave the network after passing a reshape, in program order."""
         reached: set[Operation] = {op for op in self.moves if type(op) is ReshapeOp}
         leaving: set[Operation] = set()
         pending = list(reached)
@@ -63,7 +62,7 @@ class Network:
                 leaving.add(op)
             pending += [user for user in onward if user not in reached]
             reached.update(onward)
-        return [op.results[0] for op in self.moves if op in leaving]
+        return [op for op in self.moves if op in leaving]
 
     def __getitem__(self, value: SSAValue) -> Node:
         return solve(value, self._nodes, moved_from, self._node)
@@ -72,31 +71,8 @@ class Network:
         """The inputs that form a true pair with `output`. Raises TooIntricate."""
         return inputs_read(self[output], len(self.moves))
 
-    def ranges(self, value: SSAValue) -> Ranges:
-        """The ranges of the symbols in the function around `value`."""
-        owner = value.owner
-        block = owner if isinstance(owner, Block) else owner.parent
-        if block not in self._ranges:
-            around = block and block.parent_op()
-            function = (
-                around if isinstance(around, FuncOp) else around and enclosing_function(around)
-            )
-            if function is not None and function not in self._ranges:
-                self._ranges[function] = symbol_ranges(fits_of(function, self.valids))
-            self._ranges[block] = self._ranges[function]
-        return self._ranges[block]
-
-    def extent(self, value: SSAValue) -> Shape | None:
-        """The largest valid shape that a value of static shape can have."""
-        shape = static_shape(value)
-        if shape is None or (valid := self.valids[value]) == shape:
-            return shape
-        ranges = self.ranges(value)
-        largest = [bounds(entry, ranges)[1] for entry in valid]
-        return tuple([int(max(most, 0)) for most in map(min, largest, shape)])
-
     def _node(self, value: SSAValue) -> Node:
-        op, extent = value.owner, self.extent(value)
+        op, extent = value.owner, self.extents[value]
         if not isinstance(op, MoveOp):
             node = Node(extent, frozenset(() if type(op) is EmptyOp else (value,)))
         elif isinstance(seen := self._seen_through(op, extent), Node):
@@ -156,7 +132,7 @@ class Network:
     def _writes(self, pieces: Iterable[Piece], shape: Shape) -> Iterable[Write]:
         for piece in pieces:
             static = piece.box is not None and constants(piece.written) is not None
-            ranges = None if static else self.ranges(piece.tile)
+            ranges = None if static else self.extents.ranges(piece.tile)
             offset = None if piece.box is None else piece.box.offset
             yield Write(self._nodes[piece.tile], offset, piece.footprint(shape, ranges))
 

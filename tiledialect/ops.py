@@ -132,7 +132,7 @@ class MoveOp(TileOp):
     @property
     def stated_valid(self) -> Dims | None:
         valid = self.properties.get("valid")
-        return valid.data if isinstance(valid, DimsAttr) else None
+        return valid.data if type(valid) is DimsAttr else None
 
     def verify_(self) -> None:
         for name in ("offset", "valid", VALID):
@@ -187,6 +187,9 @@ class AssembleOp(MoveOp):
 
     def verify_(self) -> None:
         super().verify_()
+        self.check_box()
+
+    def check_box(self) -> None:
         _check_box(self, self.tile, self.destination)
 
 
@@ -232,6 +235,9 @@ class ViewOp(MoveOp):
 
     def verify_(self) -> None:
         super().verify_()
+        self.check_box()
+
+    def check_box(self) -> None:
         _check_box(self, self.result, self.source)
 
 

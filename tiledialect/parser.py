@@ -30,7 +30,10 @@ from xdsl.utils.mlir_lexer import (
     StringLiteral,
 )
 
+from tiledialect.attributes import DimsAttr
 from tiledialect.diagnostics import Location, TileError
+from tiledialect.expr import Dims
+from tiledialect.expr_parser import parse_dims
 from tiledialect.limits import (
     MAX_BIT_WIDTH,
     MAX_CONSTANT_ELEMENTS,
@@ -38,6 +41,7 @@ from tiledialect.limits import (
     MAX_RANK,
     MAX_REGION_DEPTH,
 )
+from tiledialect.ops import AssembleOp, ViewOp
 
 _T = TypeVar("_T")
 _COMMON_TOKEN = re.compile(
@@ -48,6 +52,15 @@ _COMMON_TOKEN = re.compile(
 _KINDS: dict[str | None, MLIRTokenKind] = dict(MLIRTokenKind.__members__.items())
 # No strings, aliases or comments in it, so that the same text always means the same type.
 _PLAIN_TENSOR = re.compile(r"tensor<[\w?*]+(?:, #tile\.mem<\w+>)?>", re.ASCII)
+_NAME, _DIMS = r"(?:\d+|[a-zA-Z_]\w*)", r"\[[\w$.,()*+ -]*\]"
+_PLAIN_MOVE = re.compile(
+    rf"%(?P<result>{_NAME}) = tile\.(?:view %(?P<viewed>{_NAME})"
+    rf"|assemble %(?P<tile>{_NAME}) into %(?P<destination>{_NAME}))"
+    rf" at (?P<offset>{_DIMS})(?: valid (?P<valid>{_DIMS}))?"
+    rf" : (?P<first>{_PLAIN_TENSOR.pattern}) (?P<link>->|into) (?P<second>{_PLAIN_TENSOR.pattern})",
+    re.ASCII,
+)
+_SMALL_INTEGERS = re.compile(rf"\[\d{{1,18}}(?:, \d{{1,18}}){{,{MAX_RANK - 1}}}\]")
 _NUMBERED = re.compile(r"(_\d+)+$")
 # The op parsers of xDSL's dialects let these escape on bad input.
 _REJECTIONS = (
@@ -95,6 +108,7 @@ class TileParser(Parser):
         self._text, self._name, self._first_line = text, StringAttr(name), first_line
         self._line_starts = [0, *[match.end() for match in re.finditer("\n", text)]]
         self._types: dict[str, TypeAttribute] = {}
+        self._dims: dict[str, DimsAttr] = {}
         self._depth = 0
         lexer = _Lexer(Input(text, name))
         self._parser_state = self._located(lambda: ParserState(lexer))
@@ -130,11 +144,47 @@ class TileParser(Parser):
 
     def parse_operation(self) -> Operation:
         start = self.pos
-        op = super().parse_operation()
+        op = self._plain_move(start) or super().parse_operation()
         if type(op.location) is UnknownLoc:
             _, line, column = self._location(start)
             op.location = FileLineColLoc(self._name, IntAttr(line), IntAttr(column))
         return op
+
+    def _plain_move(self, start: int) -> Operation | None:
+        """Reads a view or an assemble in one step, if it is as we print it and all is known.
+
+        Whatever is unusual, or wrong, is left to the op's own parser.
+        """
+        match = _PLAIN_MOVE.match(self._text, start)
+        if match is None or (match["viewed"] is None) != (match["link"] == "into"):
+            return None
+        types = [self._types.get(match[name]) for name in ("first", "second")]
+        names = [match["viewed"]] if match["viewed"] else [match["tile"], match["destination"]]
+        operands = [value for name in names for value in self.ssa_values.get(name, ())[:1]]
+        if len(operands) < len(names) or types[1] is None:
+            return None
+        if any(value.type is not known for value, known in zip(operands, types, strict=False)):
+            return None
+        properties: dict[str, Attribute] = {}
+        for name in ("offset", "valid"):
+            if (text := match[name]) is not None:
+                properties[name] = self._dims.get(text) or self._new_dims(text, match.start(name))
+        kind = ViewOp if match["viewed"] else AssembleOp
+        op = kind.create(operands=operands, result_types=(types[1],), properties=properties)
+        self._register_ssa_definition(
+            match["result"], op.results, Span(start, match.end("result"), self.lexer.input)
+        )
+        self._resume_from(match.end())
+        op.location = self.parse_optional_location() or op.location
+        return op
+
+    def _new_dims(self, text: str, position: int) -> DimsAttr:
+        if _SMALL_INTEGERS.fullmatch(text):
+            dims: Dims = tuple(map(int, text[1:-1].split(",")))
+        else:
+            self._resume_from(position)
+            dims = parse_dims(self)
+        return self._dims.setdefault(text, DimsAttr(dims))
 
     def parse_optional_region(
         self, arguments: Sequence[Parser.Argument] | None = None

@@ -9,7 +9,6 @@ from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.diagnostics import Location, location_of, warn
-from tiledialect.expr import bounds
 from tiledialect.geometry.strided import TooIntricate
 from tiledialect.network import Network
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
@@ -78,8 +77,7 @@ def _copied_bytes(op: MoveOp, network: Network) -> int:
         return 0
     if (shape := static_shape(tile)) is None:
         return 0
-    most = [bounds(entry, network.ranges(op.result))[1] for entry in valid]
-    return bytes_of(prod(int(max(size, 0)) for size in map(min, most, shape)), element_of(tile))
+    return bytes_of(prod(network.extents.largest(valid, shape, op.result)), element_of(tile))
 
 
 def _reader(value: SSAValue, network: Network) -> Reader:
@@ -95,7 +93,7 @@ def _reader(value: SSAValue, network: Network) -> Reader:
 def dependency_groups(module: Operation) -> list[Group]:
     check_definitions_come_first(module)
     network = Network(module)
-    outputs = network.outputs()
+    outputs: list[SSAValue] = [op.result for op in network.outputs()]
     neighbours: dict[SSAValue, list[SSAValue]] = {value: [] for value in outputs}
     pending = list(outputs)
     while pending:

@@ -34,16 +34,19 @@ def is_tensor(value: SSAValue) -> bool:
 
 def shape_of(value: SSAValue) -> PartialShape:
     """None for an unranked tensor or a value that is no tensor. A `?` axis is None."""
-    if not isinstance(tensor := value.type, TensorType):
+    if type(tensor := value.type) is not TensorType:
         return None
-    return tuple([None if size.data == DYNAMIC_INDEX else size.data for size in tensor.shape.data])
+    # Kept on the type, as `cached_property` would: hashing a type costs more than this work.
+    shape: PartialShape = tensor.__dict__.get("tile_shape")
+    if shape is None:
+        shape = tuple([None if size == DYNAMIC_INDEX else size for size in tensor.get_shape()])
+        tensor.__dict__["tile_shape"] = shape
+    return shape
 
 
 def static_shape(value: SSAValue) -> Shape | None:
-    if not isinstance(tensor := value.type, TensorType):
-        return None
-    shape = tuple([size.data for size in tensor.shape.data])
-    return None if DYNAMIC_INDEX in shape else shape
+    shape = shape_of(value)
+    return None if shape is None or None in shape else shape  # type: ignore[return-value]
 
 
 def element_of(value: SSAValue) -> Attribute:
@@ -54,7 +57,7 @@ def element_of(value: SSAValue) -> Attribute:
 
 
 def space_of(value: SSAValue) -> Attribute:
-    return value.type.encoding if isinstance(value.type, TensorType) else UNDECIDED
+    return value.type.encoding if type(value.type) is TensorType else UNDECIDED
 
 
 @lru_cache(maxsize=4096)

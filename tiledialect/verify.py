@@ -1,6 +1,8 @@
 """Verifies a whole module, with the checks that no single op can make, and locates the fault."""
 
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache, partial
+from typing import Any
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
@@ -11,47 +13,75 @@ from tiledialect.admissible import may_overhang
 from tiledialect.attributes import VALID, DimsAttr
 from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import name_of
-from tiledialect.ops import AssembleOp, check_placement, check_valid
+from tiledialect.ops import AssembleOp, ViewOp, check_placement, check_valid
 from tiledialect.tensors import is_tensor, shape_of
 from tiledialect.traversal import all_ops, ancestor_in
 from tiledialect.valid_shapes import ValidShapes, valid_attribute
 
 # Ops of other dialects also reject what they do not expect with these.
-_REJECTIONS = (DiagnosticException, AssertionError, IndexError, TypeError, ValueError)
+_REJECTIONS = (
+    DiagnosticException,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
 
 
 def verify(module: Operation) -> None:
     """Raises a TileError at the first op that is at fault."""
-    try:
-        module.verify()
-    except _REJECTIONS as error:
-        raise _located(module, error) from None
+    ops, accepted, valids = all_ops(module), set[Hashable](), ValidShapes()
+    # Ops with regions go last and innermost first: they may assume that their contents verify.
+    holders = [op for op in reversed(ops) if op.regions]
+    _check_each([op for op in ops if not op.regions] + holders, partial(_check_op, accepted))
     check_definitions_come_first(module)
-    valids = ValidShapes()
-    for check in (_check_stated_valid, _check_overhang):
-        for op in all_ops(module):
-            try:
-                check(op, valids)
-            except VerifyException as error:
-                raise _error(op, error) from None
+    _check_each([op for op in ops if op.attributes or op.regions], _check_stated_valid)
+    _check_each([op for op in ops if type(op) is AssembleOp], partial(_check_overhang, valids))
 
 
-def _error(op: Operation, error: Exception) -> TileError:
-    return TileError.at(op, f"'{name_of(op)}' op: {' '.join(str(error).split()) or 'malformed'}")
-
-
-def _located(module: Operation, error: Exception) -> TileError:
-    for op in module.walk(region_first=True):
+def _check_each(ops: Iterable[Operation], check: Callable[[Any], None]) -> None:
+    for op in ops:
         try:
-            op.verify(verify_nested_ops=False)
-            if any(block.is_empty for region in op.regions for block in region.blocks):
-                op.verify()
-        except _REJECTIONS as own:
-            return _error(op, own)
-    return _error(module, error)
+            check(op)
+        except TileError:
+            raise
+        except _REJECTIONS as error:
+            raise _error(op, str(error) or "malformed") from None
 
 
-def _check_stated_valid(op: Operation, valids: ValidShapes) -> None:
+def _error(op: Operation, message: str) -> TileError:
+    return TileError.at(op, f"'{name_of(op)}' op: {' '.join(message.split())}")
+
+
+def _check_op(accepted: set[Hashable], op: Operation) -> None:
+    likeness = _likeness(op)
+    if likeness is None or likeness not in accepted:
+        op.verify(verify_nested_ops=any(b.is_empty for region in op.regions for b in region.blocks))
+        accepted.add(likeness)
+    elif type(op) is ViewOp or type(op) is AssembleOp:
+        op.check_box()
+
+
+def _likeness(op: Operation) -> Hashable:
+    """What the op's verifier looks at, apart from the entries of its box. None if we cannot tell.
+
+    A tiled program has many ops that agree in this, and xDSL's verifier is slow.
+    """
+    if op.next_op is None or op.regions or op.successors:
+        return None
+    if not op.name.startswith(("tile.", "math.", "arith.", "tensor.empty")):
+        return None
+    boxed = type(op) is ViewOp or type(op) is AssembleOp
+    properties = [
+        (name, len(value.data) if boxed and type(value) is DimsAttr else value)
+        for name, value in op.properties.items()
+    ]
+    types = [id(value.type) for value in (*op.operands, *op.results)]
+    return type(op), len(op.results), tuple(types), tuple(properties), tuple(op.attributes)
+
+
+def _check_stated_valid(op: Operation) -> None:
     values: list[SSAValue] = list(op.results) if VALID in op.attributes else []
     if type(op) is FuncOp and not op.is_declaration:
         values += op.args
@@ -65,8 +95,8 @@ def _check_stated_valid(op: Operation, valids: ValidShapes) -> None:
         check_valid(stated.data, shape_of(value))
 
 
-def _check_overhang(op: Operation, valids: ValidShapes) -> None:
-    if type(op) is AssembleOp and op.stated_valid is None and may_overhang(op):
+def _check_overhang(valids: ValidShapes, op: AssembleOp) -> None:
+    if op.stated_valid is None and may_overhang(op):
         check_placement(op.offset.data, valids.written(op), shape_of(op.result))
 
 
@@ -95,7 +125,7 @@ def check_definitions_come_first(root: Operation) -> None:
                     and not from_dominating_block(value, op)
                 ):
                     name = f"%{value.name_hint}" if value.name_hint else "a value"
-                    raise _error(op, ValueError(f"{name} is used before its definition"))
+                    raise _error(op, f"{name} is used before its definition")
             check_regions(op)
             defined += op.results
             visible.update(op.results)

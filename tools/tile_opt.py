@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from textwrap import wrap
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import PassPipeline
 from xdsl.universe import Universe
 from xdsl.xdsl_opt_main import xDSLOptMain
@@ -14,6 +15,7 @@ from tiledialect.diagnostics import Diagnostic, TileError, collect
 from tiledialect.parser import TileParser
 from tiledialect.passes import PASSES
 from tiledialect.passes.manager import apply_passes, parse_passes
+from tiledialect.text import to_text
 from tiledialect.tools import cli
 from tiledialect.tools.expected import expectations, mismatches
 from tiledialect.tools.plugin import UNIVERSE
@@ -110,7 +112,6 @@ class TileOpt(xDSLOptMain):
             frontend=None,
             disable_verify=False,
             syntax_highlight=False,
-            print_no_properties=False,
         )
 
     def setup_pipeline(self) -> None:
@@ -134,6 +135,10 @@ class TileOpt(xDSLOptMain):
         )
         with self._stages("print"):
             return self.output_resulting_program(module)
+
+    def output_resulting_program(self, prog: ModuleOp) -> str:
+        generic, locations = self.args.print_op_generic, self.args.print_debuginfo
+        return to_text(prog, generic=generic, locations=locations, context=self.ctx)
 
     def run(self) -> int:
         """Returns the exit status. After an error it writes no output at all."""

@@ -111,9 +111,9 @@ class _DefaultSplit:
             self._small[split] = small
         self.drops_pieces |= len(split.pieces) < len(self._pieces)
         offset = box.relative_to(split.result.offset).offset
-        return Rewrite(
-            self._small[split], offset, view.stated_valid, self._reshape.parent, self._frees
-        )
+        pieces = [self._pieces[position] for position in split.pieces]
+        home = self._reshape.parent
+        return Rewrite(self._small[split], offset, view.stated_valid, home, self._frees, pieces)
 
     def _small_reshape(self, split: Split) -> Step:
         reshape, steps, shape = self._reshape, self._steps, split.source.size

@@ -7,10 +7,12 @@ why the new ops need no valid shapes, except on the output and where symbolic wr
 """
 
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from math import prod
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
+from tiledialect.admissible import Extents
 from tiledialect.expr import Dims
 from tiledialect.geometry import Box, Shape, clamp_valid
 from tiledialect.geometry.aligned import aligned_shape, digits_of, nearest_aligned
@@ -20,7 +22,7 @@ from tiledialect.geometry.strided import TooIntricate, restrict, shift
 from tiledialect.geometry.whole_pieces import Obstacle
 from tiledialect.geometry.windows import Cutting, WindowAxis, extraction, plain_window, window_of
 from tiledialect.geometry.writes import Footprint
-from tiledialect.network import Network, is_plain
+from tiledialect.network import MOVES, Network, is_plain
 from tiledialect.ops import MoveOp, ViewOp
 from tiledialect.passes.splitting.rewrites import Limits, Rewrite
 from tiledialect.passes.splitting.steps import Placement, Refusal, Step, Steps, same_space, statable
@@ -31,43 +33,60 @@ OPS_PER_PAIR = 12
 
 
 def plan_exactly(
-    network: Network, limits: Limits, begun: set[Operation]
+    network: Network, limits: Limits, begun: set[Operation], settled: set[MoveOp]
 ) -> tuple[dict[MoveOp, Rewrite], dict[MoveOp, str]]:
     """The rewrites, and for each output that keeps a false dependency, why.
 
     An output without one is rewritten too if others leave its reshape, so that the reshape can go.
+    `begun` are the reshapes that have lost views already, and `settled` the views known to be done.
     """
-    refused: dict[MoveOp, str] = {}
-    traced: list[tuple[MoveOp, set[Hashable], bool]] = []
-    leaving = {network[op.results[0]] for op in begun if op.parent is not None}
-    for output in network.outputs():
-        op, node = output.owner, network[output]
-        assert isinstance(op, MoveOp)
-        try:
-            reads = network.inputs_read(output)
-        except TooIntricate as error:
-            refused[op] = str(error)
-            continue
-        if node.depth:
-            traced.append((op, reads, len(reads) < len(node.inputs)))
-            if traced[-1][2]:
-                leaving.add(_behind_views(node))
-
     rewrites: dict[MoveOp, Rewrite] = {}
+    refused: dict[MoveOp, str] = {}
     steps, accepted = Steps(network.valids), set[Step]()
-    for op, reads, has_false in traced:
-        big = _behind_views(network[op.result])
-        if not has_false and (big not in leaving or not isinstance(op, ViewOp)):
+    leaving = {network[op.results[0]] for op in begun if op.parent is not None}
+    without_false: list[tuple[MoveOp, set[Hashable]]] = []
+
+    def accept(op: MoveOp, rewrite: Rewrite) -> None:
+        rewrites[op] = rewrite
+        accepted.update(rewrite.source.planned_ops(accepted))
+
+    for op in network.outputs():
+        if op in settled or not (node := network[op.result]).depth:
             continue
         try:
-            rewrite = _finest_plan(op, reads, network, steps, accepted, limits)
+            reads = network.inputs_read(op.result)
+            if len(reads) == len(node.inputs):
+                without_false.append((op, reads))
+                continue
+            leaving.add(_behind_views(node))
+            accept(op, _finest_plan(op, reads, network, steps, accepted, limits))
         except (Refusal, TooIntricate) as error:
-            refused |= {op: str(error)} if has_false else {}
-            continue
-        if has_false or _is_smaller(rewrite, big):
-            rewrites[op] = rewrite
-            accepted.update(rewrite.source.planned_ops(accepted))
+            refused[op] = str(error)
+
+    for op, reads in without_false:
+        if isinstance(op, ViewOp) and (big := _behind_views(network[op.result])) in leaving:
+            with suppress(Refusal, TooIntricate):
+                rewrite = _finest_plan(op, reads, network, steps, accepted, limits)
+                if _is_smaller(rewrite, big):
+                    accept(op, rewrite)
     return rewrites, refused
+
+
+def reads_all_its_pieces(view: MoveOp, pieces: Sequence[Piece], extents: Extents) -> bool:
+    """A quick proof, for a view that the default rule splits, that nothing false will remain."""
+    if view.stated_valid is not None and not _can_be_full(view.operands[0], extents):
+        return False
+    return _can_be_full(view.result, extents) and all(
+        type(piece.tile.owner) not in MOVES
+        and _can_be_full(piece.tile, extents)
+        and piece.box is not None
+        and extents.largest(piece.written, piece.box.size, piece.tile) == piece.box.size
+        for piece in pieces
+    )
+
+
+def _can_be_full(value: SSAValue, extents: Extents) -> bool:
+    return extents[value] == static_shape(value)
 
 
 def _behind_views(node: Node) -> Node:
@@ -124,7 +143,7 @@ class _Attempt:
     def rewrite(self, op: MoveOp) -> Rewrite:
         network, steps = self._network, self._steps
         node, shape, valid = network[op.result], static_shape(op.result), network.valids[op.result]
-        extent = network.extent(op.result)
+        extent = network.extents[op.result]
         assert shape is not None and extent is not None
         home: Operation = op
         while isinstance(home, ViewOp) and isinstance(home.source.owner, MoveOp):

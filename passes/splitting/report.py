@@ -19,6 +19,7 @@ _NOTHING_FALSE = "no false dependency"
 class Report:
     reshape: ReshapeOp
     views: list[ViewOp]
+    is_used: bool
     causes: dict[Operation, str] = field(default_factory=dict)
     """For each view that is not split, why."""
     notes: list[str] = field(default_factory=list)
@@ -26,7 +27,9 @@ class Report:
     @staticmethod
     def of(reshape: ReshapeOp) -> "Report":
         users = [use.operation for use in reshape.result.uses]
-        return Report(reshape, [user for user in reversed(users) if type(user) is ViewOp])
+        return Report(
+            reshape, [user for user in reversed(users) if type(user) is ViewOp], bool(users)
+        )
 
     def emit(self) -> None:
         by_cause: dict[str, list[Operation]] = {}
@@ -41,9 +44,9 @@ class Report:
             parts.append(f"{counted(len(views), 'view')} left{where}: {cause}")
         users = [use.operation for use in self.reshape.result.uses]
         if others := sorted({name_of(user) for user in users if not isinstance(user, ViewOp)}):
-            parts.append(f"it stays for {', '.join(others)}, which is no view and reads all of it")
-        elif self.reshape.parent is None and not self.views:
-            parts.append("it was split through the ops that read it")
+            parts.append(f"it stays for {', '.join(others)}, which reads all of it")
+        elif self.is_used and not self.views:
+            parts = ["split through the ops that read it"]
         remark(self.reshape, "; ".join(parts + self.notes))
 
 
@@ -71,7 +74,7 @@ def explain_exact_mode(
             return blind
         onward = [cause for reader in readers(value) if (cause := fates[reader])]
         serious = [cause for cause in onward if cause != _NOTHING_FALSE]
-        return serious[0] if serious else _NOTHING_FALSE if onward or value in outputs else None
+        return serious[0] if serious else _NOTHING_FALSE if onward or op in outputs else None
 
     def caveat(value: SSAValue) -> frozenset[str]:
         node, found = network[value], set[str]()

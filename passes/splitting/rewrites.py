@@ -14,6 +14,7 @@ from tiledialect.expr import Dims
 from tiledialect.geometry import Shape
 from tiledialect.ops import MoveOp, ViewOp, dims_properties
 from tiledialect.passes.splitting.steps import Refusal, Step
+from tiledialect.pieces import Piece
 from tiledialect.traversal import all_ops, ancestor_in, erase_unused_moves, replace_values
 
 BIG_ONE_STAYS = "partial=false, and the big tensor would stay alive for its other users"
@@ -27,6 +28,7 @@ class Rewrite(NamedTuple):
     valid: Dims | None
     home: Block | None  # where the new ops go, so that none sinks into a loop
     frees: Sequence[Operation]  # the big tensors that it stands in for
+    pieces: Sequence[Piece] = ()  # under the default rule, those that the view then waits for
 
 
 class Limits(NamedTuple):

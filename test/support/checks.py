@@ -1,12 +1,9 @@
 """The properties of `--split-reshape`, on one program."""
 
-from math import prod
 from typing import NamedTuple
 
 from support import oracle
-from tiledialect.geometry import aligned_shape
 from tiledialect.interpreter import compare
-from tiledialect.ops import ReshapeOp
 from tiledialect.passes.manager import run_passes
 from tiledialect.stats import tile_stats
 from tiledialect.text import make_context, parse, to_text

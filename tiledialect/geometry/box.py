@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import product
 from math import prod
 from operator import add, le, lt, sub
@@ -64,7 +65,8 @@ class Box(NamedTuple):
         return f"{list(self.offset)} + {list(self.size)}"
 
 
-def strides_of(shape: Sequence[int]) -> Shape:
+@lru_cache(maxsize=4096)
+def strides_of(shape: Shape) -> Shape:
     """Row-major strides, in elements."""
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

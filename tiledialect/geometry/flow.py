@@ -1,7 +1,7 @@
 """A network of views, assembles and reshapes, and which inputs an output really reads."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tiledialect.geometry.box import Box, Shape
@@ -62,12 +62,18 @@ class Reshaped(Node):
         self.depth = source.depth + 1
 
     def in_source(self, demand: Demand) -> Demand:
-        parts: Demand = []
-        for region in demand:
-            parts += reshape_region(region, self.shape, self.source_shape)
-            if len(parts) > MAX_TRACE_STEPS:
-                raise TooIntricate
-        return parts
+        return _reshaped(tuple(demand), self.shape, self.source_shape)
+
+
+# A view is traced and then planned, which asks the same twice in a row.
+@lru_cache(maxsize=4)
+def _reshaped(demand: tuple[Region, ...], shape: Shape, new_shape: Shape) -> Demand:
+    parts: Demand = []
+    for region in demand:
+        parts += reshape_region(region, shape, new_shape)
+        if len(parts) > MAX_TRACE_STEPS:
+            raise TooIntricate
+    return parts
 
 
 class Write(NamedTuple):

@@ -13,5 +13,5 @@ def is_contiguous(shape: Sequence[int], strides: Sequence[int] | None = None) ->
         raise ValueError(f"{len(strides)} strides for a shape of rank {len(shape)}")
     return 0 in shape or all(
         size == 1 or stride == dense
-        for size, stride, dense in zip(shape, strides, strides_of(shape), strict=True)
+        for size, stride, dense in zip(shape, strides, strides_of(tuple(shape)), strict=True)
     )

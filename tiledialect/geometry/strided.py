@@ -52,7 +52,10 @@ class Run(NamedTuple):
 
     @property
     def end(self) -> int:
-        return self.start + _reach(self.loops) + 1
+        end = self.start + 1
+        for count, stride in self.loops:
+            end += (count - 1) * stride
+        return end
 
     @property
     def length(self) -> int:
@@ -63,6 +66,8 @@ class Run(NamedTuple):
         return not self.loops or self.loops[0][1] == 1
 
     def count_below(self, index: int) -> int:
+        if self.dense:
+            return min(max(index, self.start), self.end) - self.start
         count = self.symbolic_count_below(index)
         assert isinstance(count, int)
         return count
@@ -170,7 +175,15 @@ def region_of(box: Box) -> Region:
 def restrict(regions: Iterable[Region], box: Box) -> list[Region]:
     """The parts of the regions inside a box."""
     start, end = box.offset, box.end
-    return [part for region in regions for part in product(*map(Run.within, region, start, end))]
+    parts: list[Region] = []
+    for region in regions:
+        for run, lo, hi in zip(region, start, end, strict=True):
+            if run.start < lo or run.end > hi:
+                parts += product(*map(Run.within, region, start, end))
+                break
+        else:
+            parts.append(region)
+    return parts
 
 
 def shift(regions: Iterable[Region], by: Iterable[int]) -> list[Region]:

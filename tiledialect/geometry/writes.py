@@ -1,6 +1,6 @@
 """Which of a sequence of writes may be the last one to each element."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tiledialect.geometry.box import Box, subtract
@@ -24,6 +24,7 @@ class WriteMap:
         self.disjoint = True
         # Whether the last writer of some element depends on the symbols.
         self.uncertain = False
+        self._last_query: tuple[list[Region], dict[int, list[Region]]] = [], {}
         self._index = BoxIndex([write.possible or _NOWHERE for write in writes])
         self._visible = [
             (position, part)
@@ -54,11 +55,14 @@ class WriteMap:
         """The positions of the writes that may show in `region`, in program order."""
         return list(dict.fromkeys([self._visible[i][0] for i in self._index.meeting(region)]))
 
-    def shares(self, regions: Iterable[Region]) -> dict[int, list[Region]]:
+    def shares(self, regions: list[Region]) -> dict[int, list[Region]]:
         """For each write that may show in the regions, where it may, in program order."""
-        shares: dict[int, list[Region]] = {}
-        for region in regions:
-            for i in self._index.meeting(region):
-                position, part = self._visible[i]
-                shares.setdefault(position, []).extend(restrict([region], part))
-        return dict(sorted(shares.items()))
+        # A view is traced and then planned, which asks the same twice in a row.
+        if regions != self._last_query[0]:
+            shares: dict[int, list[Region]] = {}
+            for region in regions:
+                for i in self._index.meeting(region):
+                    position, part = self._visible[i]
+                    shares.setdefault(position, []).extend(restrict([region], part))
+            self._last_query = regions, dict(sorted(shares.items()))
+        return self._last_query[1]

@@ -1,6 +1,6 @@
 """Chooses the bindings of the symbols at which two programs are compared."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from math import inf, prod
 from random import Random
@@ -150,7 +150,7 @@ class BindingSpace:
             {0, 1} | {v for edge in edges for v in (edge - 1, edge, edge + 1) if 0 <= v <= hi}
         )
 
-    def fullest(self, fixed: Binding = {}) -> dict[str, int]:
+    def fullest(self, fixed: Mapping[str, int] = {}) -> dict[str, int]:
         """Climbs toward an admissible binding at which as much as possible is valid."""
 
         def merit(binding: Binding) -> tuple[int, float]:

@@ -1,6 +1,6 @@
 """Checks that a second program is equivalent to a first."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -303,7 +303,7 @@ def _close(one: Tensor, other: Tensor) -> Array:
 
 
 def compare_functions(
-    before: FuncOp, after: FuncOp, seed: int = 0, symbols: Binding = {}
+    before: FuncOp, after: FuncOp, seed: int = 0, symbols: Mapping[str, int] = {}
 ) -> Comparison:
     """Raises TileError if there is no admissible binding, or the first function cannot run."""
     if difference := _signature_difference(before, after):
@@ -343,7 +343,7 @@ def compare(
     *,
     entry: str | None = None,
     seed: int = 0,
-    symbols: Binding = {},
+    symbols: Mapping[str, int] = {},
 ) -> Comparison:
     """Compares the entry functions of two verified modules. `symbols` keep their values."""
     first = entry_function(before, entry)

@@ -122,7 +122,7 @@ def check_known(ops: Sequence[Operation], binding: Binding) -> dict[str, Operati
 def run(
     module: ModuleOp,
     inputs: Sequence[Any] = (),
-    symbols: Binding = {},
+    symbols: Mapping[str, int] = {},
     *,
     entry: str | None = None,
     seed: int = 0,

@@ -73,7 +73,8 @@ class _Matcher:
         return self._structures.setdefault(structure, len(self._structures))
 
     def _number(self, value: SSAValue) -> int:
-        assert isinstance(op := value.owner, Operation)
+        op = value.owner
+        assert isinstance(op, Operation)
         return self._intern((_signature(op), tuple([self._numbers[each] for each in op.operands])))
 
     def __getitem__(self, value: SSAValue) -> int:

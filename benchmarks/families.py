@@ -1,0 +1,65 @@
+"""Programs of a given number of tiles: `exp` on tiles, a reshape, and views that are returned."""
+
+from collections.abc import Callable, Iterable, Sequence
+from math import isqrt
+
+from tiledialect.geometry import Box, Shape, tiling
+
+
+def _type(shape: Sequence[int]) -> str:
+    return "tensor<" + "x".join(map(str, shape)) + "xf32>"
+
+
+def program(
+    source: Shape, pieces: Iterable[Box], result: Shape, views: Iterable[Box], valid: str = ""
+) -> str:
+    big, reshaped = _type(source), _type(result)
+    lines = [f"  %a0 = tensor.empty() : {big}"]
+    count = 0
+    for count, box in enumerate(pieces, 1):
+        tile, at = _type(box.size), list(box.offset)
+        lines += [
+            f"  %x{count} = tile.view %x at {at} : {big} -> {tile}",
+            f"  %p{count} = math.exp %x{count} : {tile}",
+            f"  %a{count} = tile.assemble %p{count} into %a{count - 1} at {at} : {tile} into {big}",
+        ]
+    lines.append(f"  %r = tile.reshape %a{count} : {big} -> {reshaped}")
+    types = []
+    for i, box in enumerate(views):
+        types.append(_type(box.size))
+        lines.append(f"  %v{i} = tile.view %r at {list(box.offset)} : {reshaped} -> {types[-1]}")
+    names, listed = ", ".join(f"%v{i}" for i in range(len(types))), ", ".join(types)
+    attribute = f" {{tile.valid = #tile.dims<{valid}>}}" if valid else ""
+    head = f"func.func @main(%x: {big}{attribute}) -> ({listed}) {{"
+    return "\n".join([head, *lines, f"  func.return {names} : {listed}", "}", ""])
+
+
+def _heads(tiles: int, piece: Shape, view: Shape, valid: bool = False) -> str:
+    """Splits the columns into heads of 64. Tiles of 16 x 64 would make a square grid."""
+    side = isqrt(tiles)
+    source, result = (16 * side, 64 * side), (16 * side, side, 64)
+    stated = f"[n, {source[1]}]" if valid else ""
+    return program(source, tiling(source, piece), result, tiling(result, view), stated)
+
+
+def _no_aligned_shape(tiles: int) -> str:
+    source, result = (32 * tiles // 3 // 2 * 2, 6), (32 * tiles // 3 // 2 * 3, 4)
+    return program(source, tiling(source, (32, 2)), result, tiling(result, (32, 2)))
+
+
+def _diagonal(tiles: int) -> str:
+    pieces = [Box((16 * i, 64 * i), (16, 64)) for i in range(tiles)]
+    views = [Box((16 * i, i, 0), (16, 1, 64)) for i in range(tiles)]
+    return program((16 * tiles, 64 * tiles), pieces, (16 * tiles, tiles, 64), views)
+
+
+# In the uneven families, the finer side has the given number of tiles and the other a quarter.
+FAMILIES: dict[str, Callable[[int], str]] = {
+    "one-to-one": lambda tiles: _heads(tiles, (16, 64), (16, 1, 64)),
+    "one-to-many": lambda tiles: _heads(tiles, (32, 128), (16, 1, 64)),
+    "many-to-one": lambda tiles: _heads(tiles, (16, 64), (32, 2, 64)),
+    "ragged": lambda tiles: _heads(tiles, (21, 48), (16, 1, 64)),
+    "no-aligned-shape": _no_aligned_shape,
+    "symbolic": lambda tiles: _heads(tiles, (16, 64), (16, 1, 64), valid=True),
+    "diagonal": _diagonal,
+}
