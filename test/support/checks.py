@@ -1,12 +1,25 @@
 """The properties of `--split-reshape`, on one program."""
 
+import json
+import re
+from math import prod
+from random import Random
 from typing import NamedTuple
 
+import numpy as np
+
 from support import oracle
+from support.generator import random_reshape, random_tile, tiled_program
+from tiledialect.geometry import Box, axis_groups
+from tiledialect.geometry.aligned import nearest_aligned
 from tiledialect.interpreter import compare
+from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
 from tiledialect.passes.manager import run_passes
+from tiledialect.pieces import pieces_of, view_box
 from tiledialect.stats import tile_stats
+from tiledialect.tensors import static_shape
 from tiledialect.text import make_context, parse, to_text
+from tiledialect.valid_shapes import ValidShapes
 
 CONTEXT = make_context(allow_unregistered=True)
 EXACT = "split-reshape{mode=exact}"
@@ -49,6 +62,31 @@ class Measured(NamedTuple):
     symbolic_overlap: bool
 
 
+def _window_size(box, shape, other):
+    """By the design's words: the bounding box, widened to whole rows where a group is unaligned."""
+    fine, other_fine = nearest_aligned(shape, other)
+    indices = np.arange(prod(shape)).reshape(shape)[tuple(slice(*span) for span in box.spans)]
+    digits, size = np.unravel_index(indices.ravel(), fine) if fine else (), 1
+    for own, theirs in axis_groups(fine, other_fine):
+        lo, hi = digits[own[0]].min(), digits[own[0]].max() + 1
+        row, other_row = prod(fine[axis] for axis in own[1:]), prod(other_fine[axis] for axis in theirs[1:])
+        size *= (-(-hi * row // other_row) - lo * row // other_row) * other_row
+    return size
+
+
+def largest_window(function):
+    """Of any piece or view, or None unless all of them lie directly at one reshape."""
+    reshapes = [op for op in function.walk() if isinstance(op, ReshapeOp)]
+    source, result = static_shape(reshapes[0].source), static_shape(reshapes[0].result)
+    pieces = pieces_of(reshapes[0].source, ValidShapes())
+    users = [use.operation for use in reshapes[0].result.uses]
+    if reshapes[1:] or any(isinstance(piece.tile.owner, AssembleOp) for piece in pieces):
+        return None
+    views = [view_box(user) if isinstance(user, ViewOp) else Box.whole(result) for user in users]
+    sides = [(piece.box, source, result) for piece in pieces] + [(box, result, source) for box in views]
+    return max(max(box.volume, _window_size(box, *shapes)) for box, *shapes in sides)
+
+
 def check_exact(text):
     before, module = load(text), load(text)
     old_ops = set(module.walk())
@@ -73,4 +111,21 @@ def check_exact(text):
     new_ops = [op for op in module.walk() if op not in old_ops]
     ops_per_pair = len(new_ops) / (counted.true_pairs + counted.views)
     assert ops_per_pair <= 12
+    largest = max((prod(static_shape(op.results[0])) for op in new_ops), default=0)
+    assert largest <= (largest_window(first) or max(prod(static_shape(v)) for op in first.walk() for v in op.operands))
     return Measured(counted.false, left, ops_per_pair, overlap)
+
+
+def check_advice(seed):
+    """Following the advice splits every view. Returns whether there was any."""
+    random = Random(seed)
+    source, result = random_reshape(random, aligned=True)
+    tiles = {"producer": random_tile(random, source), "consumer": random_tile(random, result)}
+
+    def remarks():
+        return optimized(tiled_program(source, tiles["producer"], result, tiles["consumer"]), "split-reshape")[1]
+
+    if advice := re.search(r"it would split with (\w+) tiles of (\[.*\])", remarks()):
+        tiles[advice[1]] = json.loads(advice[2])
+        assert re.fullmatch(r"split (\d+) of \1 views?", remarks())
+    return bool(advice)
