@@ -59,6 +59,16 @@ def _as_identities(array: Array) -> Array:
     return np.asarray(_mixed(array.view(f"u{array.itemsize}"), 0) | COMPUTED)
 
 
+def _dot_products(lhs: Array, rhs: Array) -> list[Array]:
+    """Of two short slices of the hashes. They are exact in f64, which has a fast matmul."""
+    bits = (53 - lhs.shape[-1].bit_length()) // 2
+    products = []
+    for shift in (0, 32):
+        parts = [((a >> shift) & (2**bits - 1) | 1).astype(np.float64) for a in (lhs, rhs)]
+        products.append(_mixed(contract(*parts), shift))
+    return products
+
+
 class _Call(NamedTuple):
     digest: int
     # Kept only if they have holes: a rewrite may fill those, and the call is still the same.
@@ -128,7 +138,7 @@ class Identities:
             if not op.ignores(position)
         ]
         if isinstance(op, MatmulOp):
-            return self._hashed(signature, [contract(*terms)])
+            return self._hashed(signature, _dot_products(*terms))
         return self._hashed(signature, [t.sum(axis=tuple(range(rank, t.ndim))) for t in terms])
 
     def upstream(self, op: Operation, operands: Sequence[Array]) -> list[Array]:
