@@ -56,7 +56,7 @@ def _box(op: tensor.ExtractSliceOp | tensor.InsertSliceOp, small: SSAValue, big:
 
 
 class _Converter:
-    """Upstream, all of a tensor is valid. The new ops state that wherever ours would derive less."""
+    """Upstream, all of a tensor is valid. The new ops state so where they would derive less."""
 
     def __init__(self) -> None:
         self.replacements: dict[SSAValue, SSAValue] = {}

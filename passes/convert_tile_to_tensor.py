@@ -1,4 +1,4 @@
-"""`--convert-tile-to-tensor`: leaves the dialect for upstream tensor, linalg, arith and math ops."""
+"""`--convert-tile-to-tensor`: gives upstream tensor, linalg, arith and math ops."""
 
 import re
 from collections.abc import Mapping
@@ -42,7 +42,7 @@ from tiledialect.verify import check_definitions_come_first
 
 @lru_cache(maxsize=4096)
 def _upstream(attribute: Attribute) -> Attribute:
-    """Upstream parses none of our attributes. Memory spaces leave types, and the rest become text."""
+    """Upstream parses none of our attributes. They leave types, and elsewhere become text."""
     if isinstance(attribute, TensorType) and isinstance(attribute.encoding, MemAttr):
         return TensorType(attribute.element_type, attribute.get_shape())
     if isinstance(attribute, DimsAttr):

@@ -43,7 +43,7 @@ def _make_pass(spec: ArgSpec, available: PassTable) -> ModulePass:
     except ValueError as error:
         problem = str(error)
         if problem.startswith("Incompatible types") and spec.name in PASSES:
-            problem = f"a value in '{spec}' has the wrong type; options look like {PASSES[spec.name].options}"
+            problem = f"a value has the wrong type; options look like {PASSES[spec.name].options}"
         raise ValueError(f"{spec.name}: {problem}") from None
 
 

@@ -81,7 +81,9 @@ def test_leaving_the_dialect_and_coming_back_keeps_the_data():
         back, _ = check_pass(upstream, f"convert-tensor-to-tile,{EXACT}")
         assert "_slice" not in to_text(back)
         for expected, found in zip(run(load(text)), run(back), strict=True):
-            np.testing.assert_array_equal(expected.numpy(), np.where(expected.defined, found.data, 0))
+            np.testing.assert_array_equal(
+                expected.numpy(), np.where(expected.defined, found.data, 0)
+            )
 
 
 def test_the_interpreter_moves_elements_as_the_definitions_say():
@@ -91,7 +93,9 @@ def test_the_interpreter_moves_elements_as_the_definitions_say():
         binding = oracle.bindings_of(function)[-1]
         values, _ = oracle.trace(function, binding)
         inputs = [values[argument].elements.astype(np.float32) for argument in function.args]
-        for value, result in zip(function.get_return_op().operands, run(module, inputs, binding), strict=True):
+        for value, result in zip(
+            function.get_return_op().operands, run(module, inputs, binding), strict=True
+        ):
             elements = values[value].elements
             assert result.valid == values[value].valid
             np.testing.assert_array_equal(result.defined, elements != oracle.UNDEFINED)
@@ -103,7 +107,9 @@ def test_layers_give_numpys_result_before_and_after_tiling():
     for seed in range(80):
         layer = Layer(seed)
         for module in (load(layer.text), optimized(layer.text, "tile-pipeline{tile=2,3}")[0]):
-            np.testing.assert_allclose(run(module, layer.inputs)[0].data, layer.expected, rtol=1e-4, atol=1e-4)
+            np.testing.assert_allclose(
+                run(module, layer.inputs)[0].data, layer.expected, rtol=1e-4, atol=1e-4
+            )
 
 
 @pytest.mark.parametrize("passes", ["expand-function{tile=1,4,2}", "tile-pipeline{tile=2,2}"])

@@ -54,7 +54,7 @@ def _fits_of_op(op: Operation, valids: ValidShapes) -> Iterator[Fit]:
     if type(op) is not ViewOp and type(op) is not AssembleOp:
         return
     offset, stated = op.offset.data, op.stated_valid
-    yield from [Fit(start, MAX_INTEGER) for start in offset if isinstance(start, Expr)]
+    yield from [Fit(start, start) for start in offset if isinstance(start, Expr)]
     if isinstance(op, ViewOp):
         if stated is not None:
             yield from _fits_of_box(offset, stated, valids.shape(op.source))

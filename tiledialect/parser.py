@@ -18,7 +18,7 @@ from xdsl.dialects.builtin import (
     UnknownLoc,
 )
 from xdsl.ir import Attribute, Operation, Region, SSAValue, TypeAttribute
-from xdsl.parser import Parser
+from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.parser.generic_parser import ParserState
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Input, Span, Token
@@ -44,6 +44,7 @@ from tiledialect.limits import (
 from tiledialect.ops import AssembleOp, ViewOp
 
 _T = TypeVar("_T")
+_A = TypeVar("_A", bound=Attribute)
 _COMMON_TOKEN = re.compile(
     r"\s*+(?:(?P<BARE_IDENT>[a-zA-Z_][\w$.]*)|(?P<PERCENT_IDENT>%(?:\d+|[a-zA-Z$._-][\w$.-]*))"
     r"|(?P<INTEGER_LIT>\d++(?![.x]))|(?P<punctuation>->|[:,()\[\]<>=}]))",
@@ -109,6 +110,8 @@ class TileParser(Parser):
         self._line_starts = [0, *[match.end() for match in re.finditer("\n", text)]]
         self._types: dict[str, TypeAttribute] = {}
         self._dims: dict[str, DimsAttr] = {}
+        self._early_uses: dict[str, int] = {}
+        self._op_start: int | None = None
         self._depth = 0
         lexer = _Lexer(Input(text, name))
         self._parser_state = self._located(lambda: ParserState(lexer))
@@ -134,17 +137,33 @@ class TileParser(Parser):
             position, message = error.span.start, error.msg
             if message.startswith("values used but not defined"):
                 name = next(iter(self.forward_ssa_references))
-                use = re.search(rf"%{re.escape(name)}(?![\w$.-])", self._text)
-                position, message = use.start() if use else position, f"%{name} is never defined"
+                position, message = self._early_uses[name], f"%{name} is never defined"
+            elif self._op_start is not None and position == self.pos:
+                position = self._in_this_op(position)
         except RecursionError:
             position, message = self.pos, "the text is nested past the limit of Python's stack"
         except _REJECTIONS as error:
-            position, message = self.pos, str(error) or "malformed text"
+            position = self.pos if self._op_start is None else self._op_start
+            message = str(error) or "malformed text"
         raise TileError(self._location(position), " ".join(message.split()))
 
+    def _in_this_op(self, position: int) -> int:
+        """What an op lacks at its end is noticed on the next line. Report it on the op's own."""
+        before = self._text[self._op_start : position]
+        code = re.sub(r"(?m)^\s*//.*", lambda comment: " " * len(comment[0]), before).rstrip()
+        return position - len(before) + len(code) if "\n" in before[len(code) :] else position
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        try:
+            return super()._get_op_by_name(name)
+        except ParseError:
+            hint = "" if name.startswith("tile.") else " (see --allow-unregistered-dialect)"
+            self.raise_error(f"op '{name}' is not registered{hint}", self._op_start)
+
     def parse_operation(self) -> Operation:
-        start = self.pos
+        start = self._op_start = self.pos
         op = self._plain_move(start) or super().parse_operation()
+        self._op_start = None
         if type(op.location) is UnknownLoc:
             _, line, column = self._location(start)
             op.location = FileLineColLoc(self._name, IntAttr(line), IntAttr(column))
@@ -191,10 +210,16 @@ class TileParser(Parser):
     ) -> Region | None:
         if self._depth >= MAX_REGION_DEPTH:
             self.raise_error(f"regions are nested past the limit of {MAX_REGION_DEPTH} levels")
-        self._depth += 1
+        self._depth, self._op_start = self._depth + 1, None
         region = super().parse_optional_region(arguments)
         self._depth -= 1
         return region
+
+    def resolve_operand(self, operand: UnresolvedOperand, type: _A) -> SSAValue[_A]:
+        name = operand.operand_name
+        if name not in self.ssa_values and name not in self.forward_ssa_references:
+            self._early_uses[name] = operand.span.start
+        return super().resolve_operand(operand, type)
 
     def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
         super()._register_ssa_definition(name, values, span)

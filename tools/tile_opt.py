@@ -31,7 +31,7 @@ _SEPARATOR = "// -----"
 
 
 def _as_pipelines(arguments: Sequence[str]) -> Iterator[str]:
-    """Rewrites `--name=options` as `-p name{options}`, which keeps the passes in the order given."""
+    """Rewrites `--name=options` as `-p name{options}`, which keeps the order of the passes."""
     for position, argument in enumerate(arguments):
         if argument == "--":
             yield from arguments[position:]

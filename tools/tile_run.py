@@ -100,7 +100,8 @@ def _portable(tensor: Tensor) -> Array:
 def _summary(position: int, tensor: Tensor) -> str:
     inside = slices(Box.whole(tensor.valid))
     holes = np.count_nonzero(~tensor.defined[inside])
-    head = f"result {position}: {tensor.data.dtype}, shape {list(tensor.shape)}, valid {list(tensor.valid)}"
+    head = f"result {position}: {tensor.data.dtype}, "
+    head += f"shape {list(tensor.shape)}, valid {list(tensor.valid)}"
     head += f", {holes} undefined inside (shown as 0)" if holes else ""
     values = _portable(tensor)[inside]
     if values.ndim > 2 and values.size > _MOST_VALUES_SHOWN:

@@ -101,7 +101,7 @@ def _result_shape(op: ComputeOp, shapes: Sequence[Dims]) -> Dims:
 def _indexed(
     emit: Emitter, value: SSAValue, loops: Sequence[int], shape: Dims
 ) -> tuple[SSAValue, Indexing]:
-    """Stretches `?` axes that may be 1 at run time. An indexing map can stretch only static ones."""
+    """Stretches `?` axes that may be 1 at run time. Indexing maps stretch static ones only."""
     sizes = emit.shape(value)
     wanted = tuple(
         shape[i] if i < len(shape) and n != 1 else n for n, i in zip(sizes, loops, strict=True)

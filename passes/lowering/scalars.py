@@ -167,12 +167,11 @@ class Scalars:
                 if self.kind == "float"
                 else self.binary("sub", self.number(0), a)
             )
+        if name == "abs" and self.kind == "float":
+            return self(math.AbsFOp(a))
         if name == "abs":
-            return (
-                a
-                if self.kind == "unsigned"
-                else self((math.AbsFOp if self.kind == "float" else math.AbsIOp)(a))
-            )
+            # Not `math.absi`, which `convert-math-to-libm` refuses.
+            return a if self.kind == "unsigned" else self.binary("maximum", a, self.unary("neg", a))
         if name == "relu":
             return self.binary("maximum", a, self.number(0))
         if name == "rsqrt":

@@ -69,7 +69,10 @@ def _window_size(box, shape, other):
     digits, size = np.unravel_index(indices.ravel(), fine) if fine else (), 1
     for own, theirs in axis_groups(fine, other_fine):
         lo, hi = digits[own[0]].min(), digits[own[0]].max() + 1
-        row, other_row = prod(fine[axis] for axis in own[1:]), prod(other_fine[axis] for axis in theirs[1:])
+        row, other_row = (
+            prod(fine[axis] for axis in own[1:]),
+            prod(other_fine[axis] for axis in theirs[1:]),
+        )
         size *= (-(-hi * row // other_row) - lo * row // other_row) * other_row
     return size
 
@@ -83,7 +86,9 @@ def largest_window(function):
     if reshapes[1:] or any(isinstance(piece.tile.owner, AssembleOp) for piece in pieces):
         return None
     views = [view_box(user) if isinstance(user, ViewOp) else Box.whole(result) for user in users]
-    sides = [(piece.box, source, result) for piece in pieces] + [(box, result, source) for box in views]
+    sides = [(piece.box, source, result) for piece in pieces] + [
+        (box, result, source) for box in views
+    ]
     return max(max(box.volume, _window_size(box, *shapes)) for box, *shapes in sides)
 
 
@@ -112,7 +117,10 @@ def check_exact(text):
     ops_per_pair = len(new_ops) / (counted.true_pairs + counted.views)
     assert ops_per_pair <= 12
     largest = max((prod(static_shape(op.results[0])) for op in new_ops), default=0)
-    assert largest <= (largest_window(first) or max(prod(static_shape(v)) for op in first.walk() for v in op.operands))
+    assert largest <= (
+        largest_window(first)
+        or max(prod(static_shape(v)) for op in first.walk() for v in op.operands)
+    )
     return Measured(counted.false, left, ops_per_pair, overlap)
 
 
@@ -123,7 +131,9 @@ def check_advice(seed):
     tiles = {"producer": random_tile(random, source), "consumer": random_tile(random, result)}
 
     def remarks():
-        return optimized(tiled_program(source, tiles["producer"], result, tiles["consumer"]), "split-reshape")[1]
+        return optimized(
+            tiled_program(source, tiles["producer"], result, tiles["consumer"]), "split-reshape"
+        )[1]
 
     if advice := re.search(r"it would split with (\w+) tiles of (\[.*\])", remarks()):
         tiles[advice[1]] = json.loads(advice[2])

@@ -26,14 +26,21 @@ class Layer:
         self.block.add_op(ReturnOp(value))
         self.expected = array
         signature = self.block.arg_types, [value.type]
-        self.text = to_text(ModuleOp([FuncOp("layer", signature, Region(self.block), arg_attrs=ArrayAttr(self.valids))]))
+        self.text = to_text(
+            ModuleOp(
+                [FuncOp("layer", signature, Region(self.block), arg_attrs=ArrayAttr(self.valids))]
+            )
+        )
 
     def shape(self, rank):
         return [self.random.choice([1, 2, 3, 4, 6]) for _ in range(rank)]
 
     def argument(self, shape):
         self.inputs.append(self.numbers.standard_normal(shape).astype(np.float32))
-        valid = [f"min(n, {size})" if self.symbolic and self.random.random() < 0.3 else size for size in shape]
+        valid = [
+            f"min(n, {size})" if self.symbolic and self.random.random() < 0.3 else size
+            for size in shape
+        ]
         self.valids.append(DictionaryAttr({"tile.valid": DimsAttr(valid)}))
         return self.block.insert_arg(tensor_type(shape, f32), len(self.block.args)), self.inputs[-1]
 
@@ -43,10 +50,15 @@ class Layer:
 
     def step(self, x, a):
         random, rank = self.random, a.ndim
-        kind = random.choice(["unary", "binary", "select", "broadcast"] + ["reduce", "transpose", "concat", "matmul", "reshape", "addr"] * bool(rank))
+        kind = random.choice(
+            ["unary", "binary", "select", "broadcast"]
+            + ["reduce", "transpose", "concat", "matmul", "reshape", "addr"] * bool(rank)
+        )
         if kind == "binary":
             y, b = self.argument(self.stretchable(a.shape))
-            op, function = random.choice([(tile.SubOp, np.subtract), (tile.MulOp, np.multiply), (tile.MaximumOp, np.maximum)])
+            op, function = random.choice(
+                [(tile.SubOp, np.subtract), (tile.MulOp, np.multiply), (tile.MaximumOp, np.maximum)]
+            )
             return op(y, x), function(b, a)
         if kind == "select":
             y, b = self.argument(self.stretchable(a.shape))
@@ -56,7 +68,10 @@ class Layer:
             shape = [2, *[3 if size == 1 else size for size in a.shape]]
             return tile.BroadcastOp(x, shape=shape), np.broadcast_to(a, shape)
         if kind == "reduce":
-            axes, keep = random.sample(range(-rank, 0), random.randint(0, rank)), random.random() < 0.5
+            axes, keep = (
+                random.sample(range(-rank, 0), random.randint(0, rank)),
+                random.random() < 0.5,
+            )
             op, function = random.choice([(tile.ReduceSumOp, np.sum), (tile.ReduceMinOp, np.min)])
             return op(x, axes=axes, keepdims=keep), function(a, tuple(axes), keepdims=keep)
         if kind == "transpose":
@@ -74,9 +89,13 @@ class Layer:
             return tile.MatmulOp(x, y), a @ b
         if kind == "reshape":
             shape = random.sample(a.shape, rank)
-            shape = [shape[0] * shape[1], *shape[2:]] if rank > 1 and random.random() < 0.5 else shape
+            shape = (
+                [shape[0] * shape[1], *shape[2:]] if rank > 1 and random.random() < 0.5 else shape
+            )
             return ReshapeOp(x, shape), a.reshape(shape)
         if kind == "addr" and rank <= 2:
-            (u, b), (v, c) = (self.argument([3 if size == 1 else size]) for size in (1, *a.shape)[-2:])
+            (u, b), (v, c) = (
+                self.argument([3 if size == 1 else size]) for size in (1, *a.shape)[-2:]
+            )
             return tile.AddrOp(x, u, v, beta=0.5, alpha=2), 0.5 * a + 2 * np.outer(b, c)
         return tile.TanhOp(x), np.tanh(a)

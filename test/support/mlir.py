@@ -35,19 +35,37 @@ def _constant(name, array, argument):
     static = _tensor(array.shape, element_of(argument))
     data = str(array.tolist()).lower() if array.dtype == bool else f'"0x{array.tobytes().hex()}"'
     data = data if array.size else ""
-    return [f"%c{name} = arith.constant dense<{data}> : {static}", f"%{name} = tensor.cast %c{name} : {static} to {argument.type}"]
+    return [
+        f"%c{name} = arith.constant dense<{data}> : {static}",
+        f"%{name} = tensor.cast %c{name} : {static} to {argument.type}",
+    ]
 
 
 def _printed(name, shape, result):
     """Prints each element as an i64. A float goes as the bits of its f32."""
     element, kind = element_of(result), element_kind(element_of(result))
     if kind == "float":
-        widen = f"arith.extf %e : {element} to f32" if str(element) != "f32" else "arith.select %true, %e, %e : f32"
-        steps = [f"%w = {widen}", "%b = arith.bitcast %w : f32 to i32", "%v = arith.extsi %b : i32 to i64"]
+        widen = (
+            f"arith.extf %e : {element} to f32"
+            if str(element) != "f32"
+            else "arith.select %true, %e, %e : f32"
+        )
+        steps = [
+            f"%w = {widen}",
+            "%b = arith.bitcast %w : f32 to i32",
+            "%v = arith.extsi %b : i32 to i64",
+        ]
     else:
         bits = f"i{element.bitwidth}"
-        steps = [f"%b = builtin.unrealized_conversion_cast %e : {element} to {bits}", f"%v = arith.ext{'s' if kind == 'signed' else 'u'}i %b : {bits} to i64"]
-    static, wide, axes = _tensor(shape, element), _tensor(shape, "i64"), ", ".join(f"d{i}" for i in range(len(shape)))
+        steps = [
+            f"%b = builtin.unrealized_conversion_cast %e : {element} to {bits}",
+            f"%v = arith.ext{'s' if kind == 'signed' else 'u'}i %b : {bits} to i64",
+        ]
+    static, wide, axes = (
+        _tensor(shape, element),
+        _tensor(shape, "i64"),
+        ", ".join(f"d{i}" for i in range(len(shape))),
+    )
     same, kinds = f"affine_map<({axes}) -> ({axes})>", ", ".join(['"parallel"'] * len(shape))
     return [
         f"%s{name} = tensor.cast %{name} : {result.type} to {static}",
@@ -73,20 +91,44 @@ def run_lowered(module, inputs, symbols, expected):
             lines.append(f"%in{i} = arith.constant {symbols[argument.name_hint]} : index")
     results = function.get_return_op().operands
     outputs = ", ".join(f"%out{i}" for i in range(len(results)))
-    lines.append(f"{outputs} = func.call @{function.sym_name.data}({', '.join(names)}) : {function.function_type}")
+    lines.append(
+        f"{outputs} = func.call @{function.sym_name.data}({', '.join(names)}) : {function.function_type}"
+    )
     for i, result in enumerate(results):
         lines += _printed(f"out{i}", expected[i].shape, result)
     body = to_text(module).rstrip().removesuffix("}")
-    text = "\n".join([body, "func.func private @printMemrefI64(tensor<*xi64>)", "func.func @harness() {", *lines, "func.return } }"])
+    text = "\n".join(
+        [
+            body,
+            "func.func private @printMemrefI64(tensor<*xi64>)",
+            "func.func @harness() {",
+            *lines,
+            "func.return } }",
+        ]
+    )
     folder = Path(RUNNER).resolve().parent.parent / "lib"
-    libraries = [str(next(folder.glob(f"libmlir_{name}_utils.so*"))) for name in ("runner", "c_runner")]
-    command = [RUNNER, "-O2", "-e", "harness", "--entry-point-result=void", f"--shared-libs={','.join(libraries)}"]
+    libraries = [
+        str(next(folder.glob(f"libmlir_{name}_utils.so*"))) for name in ("runner", "c_runner")
+    ]
+    command = [
+        RUNNER,
+        "-O2",
+        "-e",
+        "harness",
+        "--entry-point-result=void",
+        f"--shared-libs={','.join(libraries)}",
+    ]
     printed = call(command, call([OPT, *TO_LLVM.split()], text))
     arrays = []
-    for block, result, like in zip(printed.split("Unranked Memref")[1:], results, expected, strict=True):
+    for block, result, like in zip(
+        printed.split("Unranked Memref")[1:], results, expected, strict=True
+    ):
         numbers = np.array(re.findall(r"-?\d+", block.partition("data =")[2]), np.int64)
+        numbers = numbers if like.data.size else numbers[:0]
         is_float = element_kind(element_of(result)) == "float"
-        arrays.append((numbers.astype(np.int32).view(np.float32) if is_float else numbers).reshape(like.shape))
+        arrays.append(
+            (numbers.astype(np.int32).view(np.float32) if is_float else numbers).reshape(like.shape)
+        )
     return arrays
 
 
@@ -94,14 +136,20 @@ def assert_same_numbers(text, passes="", symbols=None, inputs=None, tolerance=1e
     """Upstream gives tile-run's numbers, wherever those are defined."""
     module, random, symbols = load(text), np.random.default_rng(0), symbols or {}
     if inputs is None:
-        inputs = [random_array(shape_of(a), element_of(a), random) for a in function_of(module).args]
+        inputs = [
+            random_array(shape_of(a), element_of(a), random) for a in function_of(module).args
+        ]
     expected = run(module, inputs, symbols)
     lowered, _ = optimized(text, f"{passes},convert-tile-to-tensor".lstrip(","))
     assert "tile." not in to_text(lowered)
-    for found, wanted in zip(run_lowered(lowered, inputs, symbols, expected), expected, strict=True):
+    for found, wanted in zip(
+        run_lowered(lowered, inputs, symbols, expected), expected, strict=True
+    ):
         found, numbers = found[wanted.defined], wanted.data[wanted.defined].astype(found.dtype)
         if found.dtype.kind == "f":
-            scale = np.abs(numbers[np.isfinite(numbers)]).mean() if np.isfinite(numbers).any() else 0
+            scale = (
+                np.abs(numbers[np.isfinite(numbers)]).mean() if np.isfinite(numbers).any() else 0
+            )
             np.testing.assert_allclose(found, numbers, rtol=tolerance, atol=tolerance * scale)
         else:
             np.testing.assert_array_equal(found, numbers)

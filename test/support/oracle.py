@@ -116,6 +116,7 @@ def trace(function, binding):
             values[result] = _limited(np.zeros(shape, int), [0] * len(shape))
         else:
             enter(result, operands[0].valid)
+            values[result].elements[operands[0].elements == UNDEFINED] = UNDEFINED
     return values, inputs
 
 

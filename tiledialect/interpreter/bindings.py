@@ -59,12 +59,12 @@ def _value(dim: Dim, binding: Binding) -> float:
 
 
 class BindingSpace:
-    """The symbols of some programs, the sizes of their `?` argument axes and their integer arguments."""
+    """What may vary: symbols, the sizes of `?` argument axes, and integer arguments."""
 
     def __init__(
         self, function: FuncOp, ops: Iterable[Operation], known: Sequence[Fit] = ()
     ) -> None:
-        """`function` decides what is admissible, together with `known`. `ops` are all that may run."""
+        """`function` and `known` decide what is admissible. `ops` are all that may run."""
         valids = ValidShapes()
         self.argument_shapes = [valids.shape(argument) for argument in function.args]
         self.labels = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import ml_dtypes
@@ -37,7 +37,6 @@ from tiledialect.interpreter.run import (
 )
 from tiledialect.interpreter.sections import Section, sections
 from tiledialect.interpreter.values import Array, Inadmissible, Tensor, dtype_of, widened
-from tiledialect.limits import MAX_INTEGER
 from tiledialect.ops import AssembleOp
 from tiledialect.shapes import ShapeError
 from tiledialect.tensors import element_of, is_tensor, shape_of, space_of, static_shape
@@ -317,7 +316,7 @@ def compare_functions(
         by_sections = Comparison(sections=len(parts))
         ranges = symbol_ranges(fits_of(before, ValidShapes()) + fixed)
         known = [
-            Fit(Symbol(n) - int(lo), int(min(hi - lo, MAX_INTEGER)))
+            Fit(Symbol(n) - int(lo), Symbol(n) if hi == inf else int(hi - lo))
             for n, (lo, hi) in ranges.items()
             if "?" not in n
         ]

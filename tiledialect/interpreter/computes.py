@@ -1,4 +1,4 @@
-"""Interpreter functions for the ops that compute: which elements they read, and which they define."""
+"""Interpreter functions for the ops that compute: which elements they read and define."""
 
 from collections.abc import Sequence
 from functools import reduce

@@ -75,7 +75,10 @@ _TILE_KERNELS: dict[str, Kernel] = {
     "reduce_min": np.minimum,
 }
 
-_AS_IN_NUMPY = "exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh floor ceil trunc copysign"  # fmt: skip
+_AS_IN_NUMPY = (
+    "exp exp2 expm1 log log2 log10 log1p sqrt cbrt floor ceil trunc copysign "
+    "sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh"
+)
 
 _UPSTREAM_KERNELS: dict[str, Kernel] = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},

@@ -136,7 +136,11 @@ def _section(
     valids: ValidShapes,
 ) -> Section:
     def is_input(value: SSAValue) -> bool:
-        return not _moves(value.owner) or (match[value] in shared and _is_unwieldy(value))
+        if not _moves(value.owner) or not _is_unwieldy(value):
+            return not _moves(value.owner)
+        # A tile of a huge tensor may have been dropped, if it was not needed.
+        is_tile = isinstance(value.owner, ViewOp) and not _moves(value.owner.source.owner)
+        return match[value] in shared or (is_tile and not cuts_anew)
 
     def cone(outputs: Iterable[SSAValue], stop: Callable[[SSAValue], bool]) -> list[SSAValue]:
         ordered: dict[SSAValue, None] = {}
@@ -145,8 +149,11 @@ def _section(
         return list(ordered)
 
     sides = list(zip(*pairs, strict=True))
-    wide = [{match[v] for v in cone(side, lambda v: False)} for side in sides]
-    shared = wide[0] & wide[1]
+    old, new = (match.by_number(cone(side, lambda _: False)) for side in sides)
+    shared = old.keys() & new.keys()
+    cuts_anew = any(
+        n not in originals and _moves(v.owner) and _is_unwieldy(v) for n, v in new.items()
+    )
     cones = [cone(side, is_input) for side in sides]
     inputs = [
         originals.get(n, v)

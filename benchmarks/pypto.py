@@ -1,0 +1,41 @@
+"""Counts false dependencies in a folder of PyPTO dumps, NAME.before.json.gz and NAME.after.json.gz,
+and checks each of our rewrites."""
+
+import sys
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tiledialect.interpreter import compare
+from tiledialect.passes.manager import run_passes
+from tiledialect.stats import tile_stats
+from tiledialect.tools.pypto import import_pypto
+from tiledialect.tools.tile_translate import read_json
+
+
+def false_dependencies(module: ModuleOp) -> str:
+    return f"{sum(row.false_dependencies for row in tile_stats(module)):,}"
+
+
+def main() -> None:
+    print("| graph | before | after PyPTO's pass | default | exact | both equivalent |")
+    print("| --- " * 6 + "|")
+    for path in sorted(Path(sys.argv[1]).glob("*.before.json.gz")):
+        name = path.name.removesuffix(".before.json.gz")
+        before, after = (
+            import_pypto(read_json(str(p))) for p in (path, path.with_name(f"{name}.after.json.gz"))
+        )
+        ours = [before.clone(), before.clone()]
+        for module, mode in zip(ours, ("default", "exact"), strict=True):
+            run_passes(module, f"split-reshape{{mode={mode}}}")
+        equivalent = "yes" if all(compare(before, module).equivalent for module in ours) else "NO"
+        print(
+            "|",
+            " | ".join([name, *map(false_dependencies, [before, after, *ours]), equivalent]),
+            "|",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""Each example against plain numpy, and against upstream MLIR, before and after the pipeline."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from support.checks import false_dependencies, function_of, load, optimized
+from support.mlir import assert_same_numbers, needs_mlir
+from support.tools import EXAMPLES, tool
+from tiledialect.interpreter import run
+from tiledialect.interpreter.run import random_array
+from tiledialect.tensors import element_of, shape_of
+
+
+def attention(x, wq, wk, wv, wo):
+    q, k, v = ((x[:100] @ w).reshape(100, 8, 64).transpose(1, 0, 2) for w in (wq, wk, wv))
+    scores = q @ k.transpose(0, 2, 1) / 4096
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    mixed = weights / weights.sum(-1, keepdims=True) @ v
+    return [mixed.transpose(1, 0, 2).reshape(100, 512) @ wo]
+
+
+def rotary(x, cos, sin):
+    even, odd = np.split(x.astype(np.float32).reshape(128, 32, 64, 2), 2, -1)
+    turned = np.concatenate([even * cos - odd * sin, even * sin + odd * cos], -1)
+    return [turned.reshape(128, 4096).astype(x.dtype)]
+
+
+def quantise(w):
+    groups = w.astype(np.float32).reshape(-1, 128)
+    scale = abs(groups).max(-1, keepdims=True)
+    return [(groups / scale * 127).astype(np.int8).reshape(w.shape), scale]
+
+
+def upstream(a, b):
+    return [a.reshape(2, 2, 4), b[1].reshape(2, 4)]
+
+
+CASES = {
+    "attention": (attention, {"n": 100}),
+    "rotary": (rotary, {}),
+    "quantise": (quantise, {}),
+    "heads": (lambda a, b: [a[:3].reshape(3, 2, 8), b[:3].reshape(3, 2, 8)], {"n": 3}),
+    "ragged": (lambda *rows: np.split(np.concatenate(rows).reshape(8, 2, 4), 4), {}),
+    "upstream": (upstream, {}),
+}
+PIPELINE = "convert-tensor-to-tile,tile-pipeline"
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.mlir")))
+def test_example_gives_numpys_result(name):
+    text, (reference, symbols) = (EXAMPLES / f"{name}.mlir").read_text(), CASES[name]
+    before, (after, _) = load(text), optimized(text, PIPELINE)
+    random = np.random.default_rng(0)
+    inputs = [random_array(shape_of(a), element_of(a), random) for a in function_of(before).args]
+    for module in (before, after):
+        for result, expected in zip(run(module, inputs, symbols), reference(*inputs), strict=True):
+            inside = tuple(map(slice, expected.shape))
+            assert (result.valid, result.data.dtype) == (expected.shape, expected.dtype)
+            assert result.defined[inside].all()
+            found, expected = result.data[inside].astype(float), expected.astype(float)
+            np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5 * abs(expected).max())
+    tiled, _ = optimized(text, "convert-tensor-to-tile,infer-shapes,expand-function")
+    assert false_dependencies(tiled) > 0 == false_dependencies(after)
+
+
+@needs_mlir
+@pytest.mark.parametrize("passes", ["infer-shapes", PIPELINE])
+@pytest.mark.parametrize("name", CASES)
+def test_example_runs_in_upstream_mlir(name, passes):
+    assert_same_numbers((EXAMPLES / f"{name}.mlir").read_text(), passes, CASES[name][1])
+
+
+def test_an_op_of_ones_own():
+    assert tool(sys.executable, EXAMPLES / "custom_op.py").stdout.splitlines() == [
+        "(tensor<8x64xf32>) -> tensor<8x4x8xf32>",
+        "12 false dependencies",
+        "layer.mlir:5:3: remark: split 4 of 4 views",
+        "0 false dependencies",
+    ]

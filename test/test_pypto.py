@@ -1,0 +1,123 @@
+import gzip
+import json
+
+import pytest
+
+from support.checks import EXACT, check_pass, false_dependencies, load
+from support.tools import EXAMPLES, tool
+from tiledialect.diagnostics import TileError
+from tiledialect.expr import evaluate
+from tiledialect.text import to_text
+from tiledialect.tools.pypto import import_pypto
+from tiledialect.tools.pypto_expr import Expressions
+
+DUMP = (EXAMPLES / "pypto-graph.json").read_text()
+
+
+def imported(edit=lambda function: None):
+    dump = json.loads(DUMP)
+    edit(dump["functions"][0])
+    return to_text(import_pypto(dump, "graph.json"), locations=True)
+
+
+def test_a_dump_imports_and_splits():
+    text = imported()
+    assert (
+        "valid [min(GetInputShapeDim.ARG_x.0, 4), 8] : tensor<?x16xf32> -> tensor<4x8xf32, #tile.mem<ub>>"
+        in text
+    )
+    assert "SCALAR = {data_type = 7 : i64, value = 5.000000e-01 : f64}" in text
+    assert (false_dependencies(load(text)), false_dependencies(check_pass(text, EXACT)[0])) == (
+        2,
+        0,
+    )
+
+
+def test_remarks_point_into_the_kernel(tmp_path):
+    (tmp_path / "g.json.gz").write_bytes(gzip.compress(DUMP.replace("kernel.py", "核.py").encode()))
+    text = tool("tile-translate", "--import-pypto", tmp_path / "g.json.gz").stdout
+    assert (
+        tool("tile-opt", "--split-reshape", "--remarks", stdin=text).stderr
+        == "核.py:12:1: remark: split 2 of 2 views\n"
+    )
+
+
+def test_newer_opcode_names():
+    dump = json.loads(DUMP.replace("VIEW", "SLICE").replace("ASSEMBLE", "CONTRACT"))
+    assert to_text(import_pypto(dump, "graph.json"), locations=True) == imported()
+
+
+def test_offsets_count_from_the_raw_tensor_and_expressions_win():
+    def edit(function):
+        function["tensors"][6]["offset"] = [0, 6, 0]
+        function["operations"][7]["attr"] = [23, 3, 0, 6, 0, 0, 0]
+        function["operations"][8]["attr"] = [
+            15,
+            3,
+            0,
+            0,
+            0,
+            3,
+            [0, 0],
+            [2, 3, 1, "i", 0, 6],
+            [0, 0],
+            0,
+        ]
+
+    text = imported(edit)
+    assert "at [0, 0, 0] valid" in text and "at [0, i, 0] valid" in text
+
+
+@pytest.mark.parametrize(
+    ("code", "value"), list(enumerate([10, 4, 21, 2, 1, 0, 1, 0, 0, 1, 1, 3, 7], 3))
+)
+def test_expression_opcodes(code, value):
+    assert evaluate(Expressions().read([2, code, 1, "a", 1, "b"]), {"a": 7, "b": 3}) == value
+
+
+def test_distinct_calls_are_distinct_symbols():
+    read = Expressions().read
+    first, second, again = (read([2, 16, 2, 1, "f", 2, code, 1, "a", 0, 1]) for code in (3, 4, 3))
+    assert first == again != second
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda f: f["operations"][0].pop("attr"), "operation 0 has no field 'attr'"),
+        (
+            lambda f: f["operations"].pop(0),
+            "operation 0: tensor 2 is read before anything writes it",
+        ),
+        (lambda f: f["rawtensors"][0].update(datatype=99), "tensor 0: data type 99 is not known"),
+        (
+            lambda f: f["tensors"][6].update(shape=[4, 2, 9]),
+            r"number of elements \(from kernel.py:12:1\)",
+        ),
+    ],
+)
+def test_malformed_graphs(edit, message):
+    with pytest.raises(TileError, match=f"graph.json: error: .*{message}"):
+        imported(edit)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("g.json", b"", "the file is empty"),
+        ("g.json", DUMP[:500].encode(), "the JSON is cut off"),
+        ("g.json", b"<html>", "the file is not JSON"),
+        ("g.json", b'{"nodes": []}', "this is no PyPTO dump"),
+        ("g.json", b'{"version": "3.0", "functions": []}', "only '2.0' is known"),
+        ("g.json", b"[" * 100_000, "limit of nesting"),
+        ("g.json", gzip.compress(b"{}", mtime=0), "end its name in .gz"),
+        ("g.json.gz", gzip.compress(DUMP.encode(), mtime=0)[:-20], "the file is cut off"),
+        ("g.json.gz", b"{}", "not valid gzip"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_files_that_are_no_dump(name, data, message, tmp_path):
+    (tmp_path / name).write_bytes(data)
+    done = tool("tile-translate", "--import-pypto", name, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith(name) and message in done.stderr

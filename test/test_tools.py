@@ -1,0 +1,167 @@
+"""How the tools behave as processes."""
+
+import os
+import pty
+import resource
+import subprocess
+import sys
+
+import pytest
+
+from support.generator import tiled_program
+from support.tools import EXAMPLES, tool
+from tiledialect import __version__
+
+HEADS = (EXAMPLES / "heads.mlir").read_text()
+
+
+@pytest.mark.parametrize("name", ["tile-opt", "tile-run", "tile-translate"])
+def test_version_and_help(name):
+    assert tool(name, "--version").stdout.startswith(f"{name} {__version__} (xDSL ")
+    assert 5 < len(tool(name, "--help").stdout.splitlines()) < 70
+
+
+def test_files_as_editors_save_them(tmp_path):
+    saved = "\ufeff// é\n" + HEADS.replace(", ", " ,\t").replace(" : ", ":").replace(
+        "\n", " // note\n"
+    )
+    (tmp_path / "in.txt").write_bytes(saved.replace("\n", "\r\n").encode())
+    assert (
+        tool("tile-opt", tmp_path / "in.txt").stdout == tool("tile-opt", stdin=HEADS).stdout != ""
+    )
+    (tmp_path / "in.txt").write_bytes(HEADS.encode("utf-16"))
+    assert (
+        tool("tile-opt", "in.txt", cwd=tmp_path).stderr
+        == "in.txt:1:1: error: the file is not UTF-8 text\n"
+    )
+
+
+def test_errors_in_split_files_count_lines_from_the_top():
+    done = tool("tile-opt", "--split-input-file", stdin=f"{HEADS}// -----\n\n  nonsense\n")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("<stdin>:16:3: error: op 'nonsense' is not registered")
+
+
+def test_the_output_is_whole_or_untouched(tmp_path):
+    (source := tmp_path / "in.mlir").write_text(HEADS)
+    (output := tmp_path / "out.mlir").write_text("earlier")
+    (tmp_path / "link.mlir").symlink_to(source)
+
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    assert tool("tile-opt", "-o", output, stdin="nonsense").returncode == 1
+    assert "cannot write" in tool("tile-opt", source, "-o", output, preexec_fn=small_disk).stderr
+    assert (
+        "would overwrite an input" in tool("tile-opt", source, "-o", tmp_path / "link.mlir").stderr
+    )
+    assert (source.read_text(), output.read_text(), len(os.listdir(tmp_path))) == (
+        HEADS,
+        "earlier",
+        3,
+    )
+    assert tool("tile-opt", source, "-o", output).returncode == 0
+    assert "tile.reshape" in output.read_text()
+
+
+def test_a_closed_pipe_is_silent():
+    done = tool(
+        "sh", "-c", "tile-opt | head -c 1", stdin=tiled_program([2000], [1], [2000, 1], [1, 1])
+    )
+    assert (done.stdout, done.stderr) == ("b", "")
+
+
+def test_a_static_split_imports_neither_numpy_nor_sympy():
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    imports = tool(
+        "tile-opt",
+        "--split-reshape=mode=exact",
+        "--remarks",
+        EXAMPLES / "ragged.mlir",
+        env=environment,
+    ).stderr
+    assert "tiledialect.ops" in imports
+    assert "numpy" not in imports and "sympy" not in imports
+
+
+def test_progress_shows_on_a_terminal():
+    script = """
+import threading
+from tiledialect.tools import stages
+stages._QUIET_SECONDS, drawn = 0, threading.Semaphore(0)
+with stages.Stages()("parse", lambda: drawn.release() or 0.5):
+    drawn.acquire()
+"""
+    reader, terminal = pty.openpty()
+    subprocess.run([sys.executable, "-c", script], stderr=terminal, check=True, timeout=60)
+    assert b"parse 50%" in os.read(reader, 1000)
+    os.close(reader)
+    os.close(terminal)
+
+
+def view_at(offset):
+    return f"func.func @f(%a: tensor<4xf32>) {{\n%0 = tile.view %a at [{offset}] : tensor<4xf32> -> tensor<1xf32>\nfunc.return }}"
+
+
+def exp_of(shape):
+    t = f"tensor<{shape}xf32>"
+    return (
+        f"func.func @f(%a: {t}) -> {t} {{\n%0 = tile.exp %a : ({t}) -> {t}\nfunc.return %0 : {t} }}"
+    )
+
+
+PAST_LIMITS = {
+    "rank": (["tile-opt"], exp_of("x".join("1" * 33)), "limit of 32"),
+    "axis": (["tile-opt"], exp_of("9" * 30), "limit of 2^63 - 1"),
+    "parentheses": (["tile-opt"], view_at("(" * 5000 + "n" + ")" * 5000), "limit of 64 levels"),
+    "operators": (["tile-opt"], view_at("n" + " floordiv m" * 500), "limit of 64 levels"),
+    "terms": (
+        ["tile-opt"],
+        view_at(" + ".join(f"n{i}" for i in range(50000))),
+        "limit of 2000 terms",
+    ),
+    "digits": (["tile-opt"], view_at("9" * 5000), "limit"),
+    "regions": (["tile-opt"], "builtin.module {" * 1000 + "}" * 1000, "limit of 64 levels"),
+    "attributes": (["tile-opt"], "builtin.module attributes {a = " + "[" * 5000, "limit"),
+    "constant": (
+        ["tile-opt"],
+        "%0 = arith.constant dense<0.0> : tensor<1099511627776xf32>",
+        "limit of 67108864",
+    ),
+    "bits": (["tile-opt"], "%0 = arith.constant 1 : i99999999999", "limit of 65536 bits"),
+    "expansion": (
+        ["tile-opt", "--expand-function=tile=1"],
+        exp_of(2**40),
+        "limit of 2000000 new ops",
+    ),
+    "elements": (["tile-run", "-"], exp_of(2**40), "limit of 268435456 live elements"),
+    "compare": (
+        ["tile-opt", "--expand-function=tile=549755813888", "--verify-equivalence"],
+        exp_of(2**40),
+        "limit of 268435456",
+    ),
+    "recursion": (
+        ["tile-run", "-"],
+        "func.func @f() {\nfunc.call @f() : () -> ()\nfunc.return }",
+        "limit of 96 levels",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PAST_LIMITS)
+def test_past_a_limit_comes_a_refusal_that_names_it(name):
+    command, text, message = PAST_LIMITS[name]
+
+    def little_memory_and_time():
+        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    done = tool(*command, stdin=text, preexec_fn=little_memory_and_time, env=environment)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("<stdin>:") and message in done.stderr
+
+
+def test_an_op_that_ends_early_is_reported_on_its_own_line():
+    text = HEADS.replace(" -> tensor<4x4x8xf32>\n", "\n  // a comment\n", 1)
+    assert tool("tile-opt", stdin=text).stderr.startswith("<stdin>:9:42: error: ")
