@@ -11,10 +11,9 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
-from tiledialect.attributes import VALID
 from tiledialect.diagnostics import remark
 from tiledialect.geometry import Box, Shape
-from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp, dims_properties
+from tiledialect.ops import NOT_ON_MOVES, AssembleOp, MoveOp, ReshapeOp, ViewOp, dims_properties
 from tiledialect.tensors import element_of, resized, shape_of, space_of, static_shape
 from tiledialect.traversal import all_ops, insert_before, replace_values
 from tiledialect.upstream import RESHAPES, SLICES, slice_parameters
@@ -79,7 +78,7 @@ class _Converter:
         source, result = op.operands[0], op.results[0]
         if element_of(source) != element_of(result):
             raise _Stays("its element types differ")
-        if {VALID, "valid", "offset"} & op.attributes.keys():
+        if op.attributes.keys() & NOT_ON_MOVES:
             raise _Stays("it has an attribute that a tile op cannot carry")
         if isinstance(op, tensor.ExtractSliceOp):
             box = _box(op, result, source)
@@ -101,9 +100,12 @@ class _Converter:
 
     def keep_all_valid(self) -> None:
         valids, created = ValidShapes(), set(self.created)
+        tile: SSAValue
         for op in self.created:
-            tile = op.tile if isinstance(op, AssembleOp) else op.result
-            held = valids[tile] if isinstance(op, AssembleOp) else valids.derived(op)
+            if isinstance(op, ViewOp | ReshapeOp):
+                tile, held = op.results[0], valids.derived(op)
+            else:
+                tile, held = op.operands[0], valids[op.operands[0]]
             if held != valids.shape(tile):
                 op.properties |= dims_properties(None, valids.shape(tile))
         for op in self.created:

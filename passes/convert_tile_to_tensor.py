@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import (
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Operation, ParametrizedAttribute, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
 
 from tiledialect.attributes import DimsAttr, MemAttr
 from tiledialect.compute_ops import ComputeOp
@@ -81,17 +82,20 @@ class _Externals:
     """An opaque op becomes a call. Each opcode and signature gets one declaration."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self._module = module
         self._taken = {op.sym_name.data for op in all_ops(module) if isinstance(op, FuncOp)}
         self._names: dict[object, str] = {}
 
     def call(self, op: OpaqueOp) -> Operation:
-        key = op.opcode, op.operand_types, op.result_types
+        home = op.parent_op()
+        while home is not None and not isinstance(home, ModuleOp):
+            home = home.parent_op()
+        assert home is not None
+        key = home, op.opcode, op.operand_types, op.result_types
         if key not in self._names:
             names = (f"{op.opcode.data}_{i}" for i in count(len(self._names)))
             self._names[key] = next(name for name in names if name not in self._taken)
             self._taken.add(self._names[key])
-            self._module.body.block.add_op(FuncOp.external(self._names[key], *key[1:]))
+            home.body.block.add_op(FuncOp.external(self._names[key], *key[2:]))
         call = CallOp(self._names[key], op.operands, op.result_types)
         call.location = op.location
         return call
@@ -153,11 +157,12 @@ class ConvertTileToTensorPass(ModulePass):
 
         replace_values(replacements | _pass_symbols(op, symbols))
         for each in lowered:
-            each.detach()
-            each.erase()
-        for each in all_ops(op):
-            each.attributes, each.properties = _entries(each.attributes), _entries(each.properties)
-            if isinstance(each, FuncOp) and not any(
-                entries.data for entries in each.arg_attrs or ()
-            ):
-                each.arg_attrs = None
+            Rewriter.erase_op(each)
+        _strip_attributes(op)
+
+
+def _strip_attributes(module: ModuleOp) -> None:
+    for op in all_ops(module):
+        op.attributes, op.properties = _entries(op.attributes), _entries(op.properties)
+        if isinstance(op, FuncOp) and not any(entries.data for entries in op.arg_attrs or ()):
+            op.arg_attrs = None

@@ -9,13 +9,14 @@ from xdsl.dialects.builtin import DenseArrayBase, IntegerType, ModuleOp, i64
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
 
 from tiledialect.attributes import TILE_SHAPE, VALID, DimsAttr
 from tiledialect.compute_ops import BroadcastOp, ComputeOp, ConcatOp
 from tiledialect.diagnostics import TileError, remark
 from tiledialect.geometry import Box, Shape, clamp_valid, tiling
 from tiledialect.limits import MAX_EXPANDED_OPS
-from tiledialect.ops import AssembleOp, ViewOp, dims_properties
+from tiledialect.ops import NOT_ON_MOVES, AssembleOp, ViewOp, dims_properties
 from tiledialect.tensors import resized, static_shape
 from tiledialect.traversal import all_ops, insert_before, replace_values
 from tiledialect.valid_shapes import stated_valid
@@ -53,7 +54,9 @@ def _boxes_read(
 
 def _expand(op: ComputeOp, operands: Sequence[Shape], shape: Shape, tile: Shape) -> SSAValue:
     inherited = {
-        name: value for name, value in op.attributes.items() if name not in (VALID, TILE_SHAPE)
+        name: value
+        for name, value in op.attributes.items()
+        if name not in (*NOT_ON_MOVES, TILE_SHAPE)
     }
     stated = stated_valid(op.result)
     views: dict[tuple[SSAValue, Box], SSAValue] = {}
@@ -139,5 +142,4 @@ class ExpandFunctionPass(ModulePass):
 
         replace_values({plan[0].result: _expand(*plan) for plan in planned})
         for each, *_ in planned:
-            assert each.parent is not None
-            each.parent.erase_op(each)
+            Rewriter.erase_op(each)

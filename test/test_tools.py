@@ -29,6 +29,7 @@ def test_files_as_editors_save_them(tmp_path):
     assert (
         tool("tile-opt", tmp_path / "in.txt").stdout == tool("tile-opt", stdin=HEADS).stdout != ""
     )
+    assert tool("tile-opt", stdin=HEADS.replace("\n", "\r")).stdout.count("tile.view") == 2
     (tmp_path / "in.txt").write_bytes(HEADS.encode("utf-16"))
     assert (
         tool("tile-opt", "in.txt", cwd=tmp_path).stderr

@@ -140,6 +140,8 @@ class ComputeOp(TileOp):
         return tuple(map(int, attribute.get_values()))
 
     def verify_(self) -> None:
+        for name in self.attributes.keys() & self.get_irdl_definition().properties.keys():
+            raise VerifyException(f"'{name}' must be a property, not an attribute")
         element, *others = map(element_of, self.data_operands)
         for other in others:
             if other != element:

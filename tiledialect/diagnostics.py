@@ -52,7 +52,9 @@ class Diagnostic(NamedTuple):
     message: str
 
     def __str__(self) -> str:
-        return f"{self.location}: {self.severity}: {self.message}"
+        line = f"{self.location}: {self.severity}: {self.message}"
+        # It may quote the user's text, which must not break the line or steer the terminal.
+        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 class TileError(DiagnosticException):

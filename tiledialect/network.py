@@ -108,7 +108,7 @@ class Network:
         if isinstance(source, Slice) and source.extent is not None and self._skippable(source):
             held = map(min, extent, map(sub, source.extent, offset))
             extent = tuple([max(size, 0) for size in held])
-            source, offset = source.source, tuple(map(add, source.offset, offset))
+            return Slice(extent, source.source, tuple(map(add, source.offset, offset)))
         return Slice(extent, source, offset)
 
     def _reshaped(self, op: ReshapeOp, extent: Shape) -> Node | str:
@@ -119,7 +119,7 @@ class Network:
         if 0 in shape:
             return "a reshape has no elements"
         if isinstance(source, Reshaped) and self._skippable(source) and _keeps_all_data(source):
-            source, source_shape = source.source, source.source_shape
+            return Reshaped(extent, source.source, source.source_shape, shape)
         return Reshaped(extent, source, source_shape, shape)
 
     def _assembled(self, value: SSAValue, extent: Shape) -> Node:

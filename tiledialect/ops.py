@@ -31,6 +31,9 @@ from tiledialect.interfaces import InferShapes
 from tiledialect.shapes import PartialShape, ShapeError, ShapeLike, describe
 from tiledialect.tensors import AnyTensor, element_of, shape_of, space_of, tensor_type
 
+# Attribute names that would clash with what a view, an assemble or a reshape states itself.
+NOT_ON_MOVES = ("offset", "valid", VALID)
+
 
 def check_valid(valid: Dims, shape: PartialShape) -> None:
     """Refuses a valid shape that fits its tensor at no binding."""
@@ -135,7 +138,7 @@ class MoveOp(TileOp):
         return valid.data if type(valid) is DimsAttr else None
 
     def verify_(self) -> None:
-        for name in ("offset", "valid", VALID):
+        for name in NOT_ON_MOVES:
             if name in self.attributes:
                 raise VerifyException(f"'{name}' cannot be an attribute of this op")
         _check_elements(self.operands[0], self.result)

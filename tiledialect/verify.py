@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.irdl.dominance import DominanceInfo
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
@@ -107,8 +107,9 @@ def check_definitions_come_first(root: Operation) -> None:
 
     def from_dominating_block(value: SSAValue, user: Operation) -> bool:
         home = value.owner if isinstance(value.owner, Block) else value.owner.parent
-        region: Region | None = None if home is None else home.parent
-        return region is not None and any(
+        if home is None or (region := home.parent) is None:
+            return False
+        return any(
             ancestor_in(block, user)
             and dominance(region.first_block).strictly_dominates(home, block)
             for block in region.blocks

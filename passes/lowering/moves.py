@@ -155,12 +155,12 @@ def _dynamic_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
     known = prod(size for size in stated if size is not None)
     if stated.count(None) > 1 or not known:
         raise TileError.at(op, "the result's shape is not determined: only one axis may be `?`")
-    count: Dim = prod(source)  # type: ignore[type-var]
+    count: Dim = prod(source)
     shape = tuple(count // known if size is None else size for size in stated)
     flat: SSAValue = op.source
     if len(source) != 1:
         flat = _regroup(emit, flat, (count,), [range(len(source))] if source else [])
-    flat = emit.cast(flat, type_of((prod(shape),), element_of(flat)))  # type: ignore[type-var]
+    flat = emit.cast(flat, type_of((prod(shape),), element_of(flat)))
     return (
         flat
         if len(shape) == 1

@@ -17,7 +17,7 @@ from tiledialect.expr import Dims
 from tiledialect.geometry import Box, Shape, clamp_valid
 from tiledialect.geometry.aligned import aligned_shape, digits_of, nearest_aligned
 from tiledialect.geometry.box import Span, grid
-from tiledialect.geometry.flow import Assembled, Demand, Node, Reshaped, Slice, Write
+from tiledialect.geometry.flow import Assembled, Demand, Node, Reshaped, Slice, Write, behind_views
 from tiledialect.geometry.strided import TooIntricate, restrict, shift
 from tiledialect.geometry.whole_pieces import Obstacle
 from tiledialect.geometry.windows import Cutting, WindowAxis, extraction, plain_window, window_of
@@ -58,13 +58,13 @@ def plan_exactly(
             if len(reads) == len(node.inputs):
                 without_false.append((op, reads))
                 continue
-            leaving.add(_behind_views(node))
+            leaving.add(behind_views(node))
             accept(op, _finest_plan(op, reads, network, steps, accepted, limits))
         except (Refusal, TooIntricate) as error:
             refused[op] = str(error)
 
     for op, reads in without_false:
-        if isinstance(op, ViewOp) and (big := _behind_views(network[op.result])) in leaving:
+        if isinstance(op, ViewOp) and (big := behind_views(network[op.result])) in leaving:
             with suppress(Refusal, TooIntricate):
                 rewrite = _finest_plan(op, reads, network, steps, accepted, limits)
                 if _is_smaller(rewrite, big):
@@ -87,12 +87,6 @@ def reads_all_its_pieces(view: MoveOp, pieces: Sequence[Piece], extents: Extents
 
 def _can_be_full(value: SSAValue, extents: Extents) -> bool:
     return extents[value] == static_shape(value)
-
-
-def _behind_views(node: Node) -> Node:
-    while isinstance(node, Slice):
-        node = node.source
-    return node
 
 
 def _is_smaller(rewrite: Rewrite, big: Node) -> bool:
@@ -165,7 +159,7 @@ class _Attempt:
             and source.offset
             and Box(source.offset, extent).inside(source.operands[0].shape)
         ):
-            source, offset = source.operands[0], source.offset
+            offset, source = source.offset, source.operands[0]
         held = source.static_valid and clamp_valid(source.static_valid, offset, shape)
         stated = op.stated_valid if held == valid else statable(valid)
         return Rewrite(source, offset, stated, home.parent, list(self._frees))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.diagnostics import counted, location_of, remark
-from tiledialect.geometry.flow import Assembled
+from tiledialect.geometry.flow import Assembled, behind_views
 from tiledialect.interfaces import name_of
 from tiledialect.network import Network, moved_from
 from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
@@ -68,9 +68,11 @@ def explain_exact_mode(
     def fate(value: SSAValue) -> str | None:
         """Why the value is still read as it is, if it is."""
         op = value.owner
-        if op in refused or op in rewritten:
-            return refused.get(op)  # type: ignore[arg-type]
-        if isinstance(op, ViewOp) and (blind := network.blind_spots.get(network[value])):
+        if isinstance(op, MoveOp) and (op in refused or op in rewritten):
+            return refused.get(op)
+        if isinstance(op, ViewOp) and (
+            blind := network.blind_spots.get(behind_views(network[value]))
+        ):
             return blind
         onward = [cause for reader in readers(value) if (cause := fates[reader])]
         serious = [cause for cause in onward if cause != _NOTHING_FALSE]

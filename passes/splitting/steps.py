@@ -109,7 +109,7 @@ class Steps:
     ) -> Step:
         offset = box.offset
         if source.is_cut and source.offset is not None and valid is None:
-            source, offset = source.operands[0], tuple(map(add, source.offset, offset))
+            offset, source = tuple(map(add, source.offset, offset)), source.operands[0]
         key = (source, offset, box.size, like, origin, valid, is_cut)
         if key not in self._made:
             held = source.static_valid and clamp_valid(source.static_valid, offset, box.size)

@@ -55,6 +55,12 @@ class Slice(Node):
         self.depth = source.depth + 1
 
 
+def behind_views(node: Node) -> Node:
+    while isinstance(node, Slice):
+        node = node.source
+    return node
+
+
 class Reshaped(Node):
     def __init__(self, extent: Shape, source: Node, source_shape: Shape, shape: Shape) -> None:
         super().__init__(extent, source.inputs)

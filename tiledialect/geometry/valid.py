@@ -138,9 +138,9 @@ def may_cover_padding(valid: Dims, source: Shape, result: Shape) -> bool:
         if group.unchanged or not group.source or not group.result:
             continue
         axes = slice(group.source.start, group.source.stop)
-        count = prod(valid[axes])  # type: ignore[type-var]
+        count = prod(valid[axes])
         rows = reshape_valid(valid[axes], source[axes], result[group.result[0] : group.result.stop])
-        if not same_valid((prod(rows),), (count,), (prod(source[axes]),)):  # type: ignore[type-var]
+        if not same_valid((prod(rows),), (count,), (prod(source[axes]),)):
             return True
     return False
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from math import inf, prod
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -294,7 +293,7 @@ def _close(one: Tensor, other: Tensor) -> Array:
     if widened(one.data.dtype).kind != "f":
         return np.asarray(one.data == other.data)
     a, b = (tensor.numpy().astype(np.float64) for tensor in (one, other))
-    tolerance = 8 * float(ml_dtypes.finfo(one.data.dtype).eps) + 1e-5
+    tolerance = 8 * float(np.spacing(np.ones((), one.data.dtype))) + 1e-5
     finite = np.abs(a[np.isfinite(a)])
     return np.isclose(
         b, a, tolerance, tolerance * (np.median(finite) if finite.size else 0), equal_nan=True

@@ -12,11 +12,11 @@ from xdsl.ir import Operation
 
 from tiledialect import shapes
 from tiledialect.compute_ops import COMPUTE_OPS, BroadcastOp, ComputeOp, ConcatOp, TransposeOp
-from tiledialect.geometry import Shape
+from tiledialect.geometry import Box, Shape
 from tiledialect.geometry.valid import concat_offsets
 from tiledialect.interpreter.machine import Machine, machine_of
 from tiledialect.interpreter.moves import assemble, undefined
-from tiledialect.interpreter.values import Array, Fault, Tensor, dtype_of
+from tiledialect.interpreter.values import Array, Fault, Tensor, dtype_of, slices
 from tiledialect.tensors import element_of, is_tensor, static_shape
 from tiledialect.valid_shapes import valid_trips
 
@@ -27,7 +27,7 @@ def _along_loops(array: Array, loops: Sequence[int], trips: Shape, rank: int) ->
     arranged = array.reshape(array.shape + (1,) * len(missing)).transpose(
         np.argsort([*loops, *missing])
     )
-    return arranged[(..., *[slice(count) for count in trips[rank:]])]
+    return np.asarray(arranged[slices(Box.whole(arranged.shape[:rank] + trips[rank:]))])
 
 
 def _all_defined(masks: Sequence[Array], shape: Shape) -> Array | None:
@@ -53,7 +53,7 @@ def _compute(machine: Machine, op: ComputeOp, operands: Sequence[Tensor], shape:
         arrays.append(_along_loops(operand.data, loops, trips, rank))
         if operand.mask is not None and not op.ignores(i):
             mask = _along_loops(operand.mask, loops, trips, rank)
-            masks.append(mask.all(axis=tuple(range(rank, len(trips)))))
+            masks.append(np.asarray(mask.all(axis=tuple(range(rank, len(trips))))))
         operand.owned = False
     data = (
         arrays[0]
@@ -114,7 +114,7 @@ _UPSTREAM_OPS = [
 ]
 
 # One function serves a whole family, but xDSL looks functions up by the op's own class.
-ComputeFunctions = register_impls(
+ComputeFunctions: type[InterpreterFunctions] = register_impls(
     type(
         "ComputeFunctions",
         (_ComputeFunctions,),

@@ -80,6 +80,15 @@ _AS_IN_NUMPY = (
     "sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh"
 )
 
+_BY_SIGNEDNESS: dict[str, Kernel] = {
+    "div": _divide,
+    "ceildiv": lambda a, b: a // b + (a % b != 0),
+    "rem": np.fmod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "shr": np.right_shift,
+}
+
 _UPSTREAM_KERNELS: dict[str, Kernel] = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
     **{
@@ -91,18 +100,8 @@ _UPSTREAM_KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(("extf", "truncf", "fptosi", "fptoui", "index_cast", "trunci"), _same),
     **dict.fromkeys(("extsi", "sitofp"), _signed(_same)),
     **dict.fromkeys(("extui", "uitofp"), _unsigned(_same)),
-    **{
-        name + suffix: reading(kernel)
-        for suffix, reading in (("si", _signed), ("ui", _unsigned))
-        for name, kernel in {
-            "div": _divide,
-            "ceildiv": lambda a, b: a // b + (a % b != 0),
-            "rem": np.fmod,
-            "min": np.minimum,
-            "max": np.maximum,
-            "shr": np.right_shift,
-        }.items()
-    },
+    **{name + "si": _signed(kernel) for name, kernel in _BY_SIGNEDNESS.items()},
+    **{name + "ui": _unsigned(kernel) for name, kernel in _BY_SIGNEDNESS.items()},
     "floordivsi": np.floor_divide,
     "andi": np.bitwise_and,
     "ori": np.bitwise_or,
@@ -122,7 +121,7 @@ _UPSTREAM_KERNELS: dict[str, Kernel] = {
 
 # In the order of MLIR's predicate numbers.
 _ORDERS = [_COMPARISONS[name] for name in ("lt", "le", "gt", "ge")]
-_CMPI = [np.equal, np.not_equal, *map(_signed, _ORDERS), *map(_unsigned, _ORDERS)]
+_CMPI: list[Kernel] = [np.equal, np.not_equal, *map(_signed, _ORDERS), *map(_unsigned, _ORDERS)]
 _CMPF = [_COMPARISONS[name] for name in ("eq", "gt", "ge", "lt", "le", "ne")]
 
 
@@ -159,7 +158,8 @@ def _neutral(kernel: Kernel, element: DType) -> Any:
         return kernel is np.minimum
     if widened(element).kind == "f":
         return np.inf if kernel is np.minimum else -np.inf
-    return ml_dtypes.iinfo(element).max if kernel is np.minimum else ml_dtypes.iinfo(element).min
+    info = ml_dtypes.iinfo(element)  # type: ignore[no-untyped-call]
+    return info.max if kernel is np.minimum else info.min
 
 
 def contract(lhs: Array, rhs: Array) -> Any:
