@@ -53,11 +53,8 @@ def _boxes_read(
 
 
 def _expand(op: ComputeOp, operands: Sequence[Shape], shape: Shape, tile: Shape) -> SSAValue:
-    inherited = {
-        name: value
-        for name, value in op.attributes.items()
-        if name not in (*NOT_ON_MOVES, TILE_SHAPE)
-    }
+    dropped = (*NOT_ON_MOVES, TILE_SHAPE)
+    inherited = {name: value for name, value in op.attributes.items() if name not in dropped}
     stated = stated_valid(op.result)
     views: dict[tuple[SSAValue, Box], SSAValue] = {}
 

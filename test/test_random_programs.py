@@ -48,6 +48,10 @@ def test_exact_mode_leaves_no_false_dependency_and_stays_small():
     assert mean(costs) < 3
 
 
+def test_a_nested_assemble_behind_a_gapped_window_is_split_once():
+    assert check_exact(random_program(8306)).false_after == 0
+
+
 def test_following_the_advice_splits():
     assert sum(map(check_advice, range(200))) > 50
 

@@ -165,9 +165,13 @@ class _Attempt:
         return Rewrite(source, offset, stated, home.parent, list(self._frees))
 
     def _reusable(self, node: Node, box: Box) -> bool:
-        if isinstance(node, Reshaped) and box.size != node.shape:
-            # A new view of it would be one that the default rule splits on a second run.
-            return not isinstance(node.source, Assembled) and node.inputs <= self._reads
+        # No new view may read a reshape of old pieces, or a second run would split that again.
+        if isinstance(node, Reshaped | Assembled):
+            is_whole = box == Box.whole(static_shape(self._network.values[node]) or ())
+            if isinstance(node, Assembled) and is_whole and self._reshapes_open:
+                return False
+            if isinstance(node, Reshaped) and not is_whole and isinstance(node.source, Assembled):
+                return False
         return node.inputs <= self._reads
 
     def _part(

@@ -70,10 +70,9 @@ def explain_exact_mode(
         op = value.owner
         if isinstance(op, MoveOp) and (op in refused or op in rewritten):
             return refused.get(op)
-        if isinstance(op, ViewOp) and (
-            blind := network.blind_spots.get(behind_views(network[value]))
-        ):
-            return blind
+        if isinstance(op, ViewOp):
+            if blind := network.blind_spots.get(behind_views(network[value])):
+                return blind
         onward = [cause for reader in readers(value) if (cause := fates[reader])]
         serious = [cause for cause in onward if cause != _NOTHING_FALSE]
         return serious[0] if serious else _NOTHING_FALSE if onward or op in outputs else None
