@@ -1,0 +1,90 @@
+"""Runs every command and snippet of the README and docs/."""
+
+import re
+import shutil
+
+import pytest
+
+from support.checks import load
+from support.mlir import OPT
+from support.tools import ROOT, tool
+from tiledialect.dialect import Tile
+from tiledialect.passes import PASSES
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+
+
+def blocks(*languages):
+    """For each page that has such blocks, a parameter with all of them."""
+    found = {
+        name: re.findall(rf"(?ms)^```(?:{'|'.join(languages)})\n(.*?)^```", path.read_text())
+        for name, path in PAGES.items()
+    }
+    return [pytest.param(texts, id=name) for name, texts in found.items() if texts]
+
+
+@pytest.fixture(autouse=True)
+def clone(tmp_path, monkeypatch):
+    for folder in ("examples", "benchmarks", "test"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("texts", blocks("console"))
+def test_sessions_print_what_is_shown(texts):
+    for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", "".join(texts)):
+        if "mlir-opt" in command and not OPT:
+            pytest.skip("mlir-opt-22 is absent (Debian: mlir-22-tools)")
+        done = tool("bash", "-o", "pipefail", "-c", f"exec 2>&1; {command}")
+        assert done.returncode == 0, done.stdout
+        assert re.fullmatch(re.escape(shown).replace(r"\.\.\.", ".*"), done.stdout, re.DOTALL), (
+            done.stdout
+        )
+
+
+# Long runs go at a tiny size. Installing and the whole test suite are what .ci/run does.
+SHORTENED = {"--full": "--smoke", "=20000": "=20", "DUMPS": "dumps"}
+
+
+@pytest.mark.parametrize("texts", blocks("sh"))
+def test_commands_succeed(texts, tmp_path):
+    (tmp_path / "dumps").mkdir()
+    for stage in ("before", "after"):
+        shutil.copy(ROOT / "examples" / "pypto-graph.json", f"dumps/g.{stage}.json")
+    tool("gzip", "-r", "dumps")
+    for command in re.split(r" && |\n", "".join(texts).strip()):
+        if not command.startswith("pip install") and command != "pytest":
+            for long, short in SHORTENED.items():
+                command = command.replace(long, short)
+            done = tool("bash", "-c", command)
+            assert done.returncode == 0 and done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("texts", blocks("python"))
+def test_python_snippets_hold(texts, tmp_path):
+    for text in texts:
+        (tmp_path / "snippet.py").write_text(text)
+        assert tool("python", "snippet.py").returncode == 0
+
+
+@pytest.mark.parametrize("texts", blocks("mlir"))
+def test_programs_verify(texts):
+    assert all(load(text).body.block.first_op for text in texts)
+
+
+def test_links_lead_somewhere():
+    for path in PAGES.values():
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
+            page = path.parent / target if target else path
+            assert page.exists(), target
+            headings = re.findall(r"(?m)^#+ (.*)", page.read_text() if anchor else "")
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+            ]
+
+
+def test_every_op_and_pass_is_documented():
+    words = set(re.findall(r"\w+", PAGES["dialect.md"].read_text()))
+    assert {op.name.removeprefix("tile.") for op in Tile.operations} <= words
+    assert all(f"`--{name}`" in PAGES["passes.md"].read_text() for name in PASSES)
