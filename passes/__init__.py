@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -70,3 +71,12 @@ PASSES = {
         "turn all tile ops into tensor, linalg, arith and math ops",
     ),
 }
+
+# Stands in for xDSL's pass of this name in our own tools. A plugin cannot replace one.
+CANONICALIZE = PassInfo(
+    ".canonicalize", "SafeCanonicalizePass", "drop and fuse moves that do nothing"
+)
+
+
+def loaders() -> dict[str, Callable[[], type[ModulePass]]]:
+    return {name: info.load for name, info in (PASSES | {"canonicalize": CANONICALIZE}).items()}

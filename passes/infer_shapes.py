@@ -17,7 +17,15 @@ from tiledialect.interfaces import InferShapes, is_upstream_elementwise, name_of
 from tiledialect.ops import OpaqueOp
 from tiledialect.shapes import PartialShape, ShapeError
 from tiledialect.tensors import is_tensor, resized, shape_of
-from tiledialect.traversal import all_ops, callees, functions, insert_before, returns_of, retype
+from tiledialect.traversal import (
+    all_ops,
+    callees,
+    functions,
+    insert_before,
+    is_private,
+    returns_of,
+    retype,
+)
 from tiledialect.verify import check_definitions_come_first, verify
 
 
@@ -71,7 +79,7 @@ class _Inference:
             return []
         affected = []
         # Callers of a public function are not all in view.
-        if callee.sym_visibility is not None and callee.sym_visibility.data == "private":
+        if is_private(callee):
             given = [[self.shape(v) for v in other.operands] for other in self._callers[callee]]
             affected = self._refine(callee.args, list(map(_common, zip(*given, strict=True))))
         return affected + self._refine(call.results, self.returned(callee))

@@ -7,7 +7,6 @@ from dataclasses import fields
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.transforms import get_all_passes
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
@@ -15,9 +14,9 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseE
 
 from tiledialect.diagnostics import Diagnostic, TileError, collect, location_of, warn
 from tiledialect.expr import ExprError
-from tiledialect.passes import PASSES
+from tiledialect.passes import PASSES, loaders
 from tiledialect.text import make_context
-from tiledialect.traversal import callees, functions
+from tiledialect.traversal import entry_points, functions, symbol_path
 from tiledialect.verify import verify
 
 PassTable = Mapping[str, Callable[[], type[ModulePass]]]
@@ -50,7 +49,7 @@ def _make_pass(spec: ArgSpec, available: PassTable) -> ModulePass:
 def parse_passes(pipeline: str, available: PassTable | None = None) -> list[ModulePass]:
     """Reads `a,b{x=1 y=2}`. Raises ValueError."""
     if available is None:
-        available = get_all_passes() | {name: info.load for name, info in PASSES.items()}
+        available = get_all_passes() | loaders()
     # xDSL allows no space around a comma or a brace. Strings keep theirs.
     pipeline = re.sub(r'("(?:\\.|[^"\\])*")|\s*([,{}])\s*', r"\1\2", pipeline.strip())
     try:
@@ -66,23 +65,16 @@ def _stages(passes: Iterable[ModulePass]) -> Iterator[ModulePass]:
         yield from each.stages() if hasattr(each, "stages") else [each]
 
 
-def _path(op: Operation | None) -> tuple[object, ...]:
-    """Tells apart functions of one name in different modules."""
-    return () if op is None else (*_path(op.parent_op()), op.get_attr_or_prop("sym_name"))
-
-
 def _check_equivalence(before: ModuleOp, after: ModuleOp, name: str) -> None:
     from tiledialect.interpreter.compare import compare_functions
 
-    called = set(callees(before).values())
-    # A private function may have been specialized for its callers, and is checked through them.
-    entries = [f for f in functions(before) if f not in called or f.sym_visibility is None]
-    counterparts = {_path(function): function for function in functions(after)}
+    entries = entry_points(before)
+    counterparts = {symbol_path(function): function for function in functions(after)}
     if not entries:
         warn(after, f"there is no function on which to check pass '{name}'")
     for function in entries:
         label = f"@{function.sym_name.data}"
-        counterpart = counterparts.get(_path(function))
+        counterpart = counterparts.get(symbol_path(function))
         if counterpart is None:
             raise TileError.at(function, f"pass '{name}' removed {label}")
         try:

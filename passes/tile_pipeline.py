@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.transforms.canonicalize import CanonicalizePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 
+from tiledialect.passes.canonicalize import SafeCanonicalizePass
 from tiledialect.passes.expand_function import ExpandFunctionPass
 from tiledialect.passes.infer_shapes import InferShapesPass
 from tiledialect.passes.split_reshape import SplitReshapePass
@@ -31,7 +31,7 @@ class TilePipelinePass(ModulePass):
             InferShapesPass(),
             ExpandFunctionPass(self.tile),
             SplitReshapePass("exact", self.partial, self.max_pieces, self.max_bytes),
-            CanonicalizePass(),
+            SafeCanonicalizePass(),
             CommonSubexpressionElimination(),
             DeadCodeElimination(),
         ]

@@ -145,6 +145,17 @@ def test_verify_equivalence_names_the_pass_at_fault():
         run_passes(load(HEADS), [Sabotage()], verify_equivalence=True)
 
 
+def test_every_function_is_compared():
+    second = HEADS.replace("@heads", "@second")
+    wrong = changed(second, ("at [0, 2, 0]", "at [0, 1, 0]"))
+    assert compare(load(HEADS + second), load(second + HEADS)).tried == 10
+    assert compare(load(HEADS + second), load(HEADS + wrong)).difference.startswith(
+        "in @second, at n=4"
+    )
+    assert compare(load(HEADS + second), load(HEADS + wrong), entry="heads").equivalent
+    assert "has no @second" in compare(load(HEADS + second), load(HEADS)).difference
+
+
 def test_exit_status(tmp_path):
     (tmp_path / "wrong.mlir").write_text(changed(HEADS, ("at [0, 2, 0]", "at [0, 1, 0]")))
     same = tool("tile-run", EXAMPLES / "heads.mlir", "--compare", EXAMPLES / "heads.mlir")

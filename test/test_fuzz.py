@@ -76,8 +76,6 @@ def test_ops_and_expressions(capsys):
         text = random.choice(SAMPLES)
         text = mutated(to_text(load(text), generic=True) if "@moves" in text else text, random)
         passes = random.choice([*PASSES, "canonicalize", "split-reshape{mode=exact}"])
-        if "scf.for" in text and passes in ("canonicalize", "tile-pipeline"):
-            continue  # xDSL hoists unregistered ops out of loops: see docs/limits.md.
         try:
             outcomes.append(outcome_of(text, passes))
         except Exception as error:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support import oracle
 from support.generator import random_box, random_reshape
 from tiledialect.expr import Symbol, evaluate
+from tiledialect.expr_parser import parse_dim
 from tiledialect.geometry import (
     Box,
     BoxIndex,
@@ -222,6 +223,24 @@ def test_a_join_does_not_grow_with_the_tiles_in_any_order():
     starts = Random(0).sample(range(0, 16000, 16), 1000)
     writes = [(clamp_valid([A], [start], [16]), (start,)) for start in starts]
     assert str(join_valid([0], writes)[0]) == "min(a, 16000)"
+
+
+@pytest.mark.parametrize(
+    "valid", ["a", "min(a, 4)", "min(a, b)", "max(a, 1)", "min(max(a - 2, 0), 4)", "3"]
+)
+@pytest.mark.parametrize("base", ["0", "i"])
+def test_a_join_of_equal_tiles_is_the_farthest_one(valid, base):
+    writes = [
+        ((parse_dim(valid),), (parse_dim(base) + 4 * k,)) for k in Random(0).sample(range(500), 500)
+    ]
+    (joined,) = join_valid([0], writes)
+    assert len(str(joined)) < 100
+    for a in range(5):
+        binding = {"a": a, "b": 3, "i": 2}
+        length = evaluate(parse_dim(valid), binding)
+        assert evaluate(joined, binding) == (
+            length + evaluate(parse_dim(base), binding) + 1996
+        ) * min(length, 1)
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from tiledialect.expr import (
     bounds,
     clip,
     linear,
+    split_constant,
 )
 
 # Multiplying out can be exponential in the size, and ordering a minimum is quadratic.
@@ -70,12 +71,6 @@ def _has_product(expr: Expr) -> bool:
     )
 
 
-def _split_constant(expr: Expr) -> tuple[Expr, int]:
-    if isinstance(expr, Sum) and isinstance(rest := expr - expr.constant, Expr):
-        return rest, expr.constant
-    return expr, 0
-
-
 class Simplifier:
     """Rewrites an expression to a simpler one that is equal at every admissible binding."""
 
@@ -86,14 +81,14 @@ class Simplifier:
         self._simplified: dict[Expr, Dim] = {}
         for entry, room in known:
             if isinstance(entry, Expr):
-                rest, constant = _split_constant(entry)
+                rest, constant = split_constant(entry)
                 lo, hi = self._known.get(rest, (-inf, inf))
                 self._known[rest] = max(lo, -constant), min(hi, bounds(room)[1] - constant)
 
     def _bounds(self, dim: Dim) -> Interval:
         lo, hi = bounds(dim, self._ranges)
         if isinstance(dim, Expr):
-            rest, constant = _split_constant(dim)
+            rest, constant = split_constant(dim)
             least, most = self._known.get(rest, (-inf, inf))
             lo, hi = max(lo, least + constant), min(hi, most + constant)
         return lo, hi
@@ -134,6 +129,6 @@ class Simplifier:
                     kept.remove(operand)
             return dim.rebuild(kept)
         if _has_product(dim):
-            rest, constant = _split_constant(dim)
+            rest, constant = split_constant(dim)
             return _expanded(rest) + constant
         return dim

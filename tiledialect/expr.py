@@ -291,6 +291,12 @@ def linear(terms: Iterable[tuple[Dim, int]], constant: int = 0) -> Dim:
     return Sum(merged, constant)
 
 
+def split_constant(expr: Expr) -> tuple[Expr, int]:
+    if isinstance(expr, Sum) and isinstance(rest := expr - expr.constant, Expr):
+        return rest, expr.constant
+    return expr, 0
+
+
 def _times(factor: int) -> Callable[[Dim], Dim]:
     return lambda dim: dim * factor
 

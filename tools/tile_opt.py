@@ -13,7 +13,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from tiledialect.diagnostics import Diagnostic, TileError, collect
 from tiledialect.parser import TileParser
-from tiledialect.passes import PASSES
+from tiledialect.passes import CANONICALIZE, PASSES, loaders
 from tiledialect.passes.manager import apply_passes, parse_passes
 from tiledialect.text import to_text
 from tiledialect.tools import cli
@@ -23,7 +23,7 @@ from tiledialect.tools.stages import Stages
 from tiledialect.verify import verify
 
 _XDSL_FLAGS = {
-    "canonicalize": "drop and fuse moves that do nothing",
+    "canonicalize": CANONICALIZE.summary,
     "cse": "merge equal ops",
     "dce": "remove unused ops",
 }
@@ -36,9 +36,9 @@ def _as_pipelines(arguments: Sequence[str]) -> Iterator[str]:
         if argument == "--":
             yield from arguments[position:]
             return
-        name, _, options = argument.removeprefix("--").partition("=")
-        if argument.startswith("--") and (name in PASSES or name in _XDSL_FLAGS):
-            spaced = re.sub(r",\s*(?=[A-Za-z][\w-]*=)", " ", options)
+        name, _, options = argument.lstrip("-").partition("=")
+        if argument.startswith("-") and (name in PASSES or name in _XDSL_FLAGS):
+            spaced = re.sub(r",\s*(?=[A-Za-z][\w-]*=)", " ", options.strip("{}"))
             yield f"--passes={name}{{{spaced}}}"
         else:
             yield argument
@@ -71,7 +71,7 @@ class TileOpt(xDSLOptMain):
             self.ctx.register_dialect(name, factory)
 
     def register_all_passes(self) -> None:
-        self.available_passes |= self._multiverse.all_passes | UNIVERSE.all_passes
+        self.available_passes |= self._multiverse.all_passes | loaders()
 
     def register_all_frontends(self) -> None:
         """The input is MLIR text, whatever its name."""

@@ -1,10 +1,21 @@
 """How valid shapes pass through views, assembles and reshapes. Entries may be symbolic."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from math import inf, prod
 
-from tiledialect.expr import Clip, Dim, Dims, Expr, bounds, ceildiv, clip, maximum, minimum
+from tiledialect.expr import (
+    Clip,
+    Dim,
+    Dims,
+    Expr,
+    bounds,
+    ceildiv,
+    clip,
+    maximum,
+    minimum,
+    split_constant,
+)
 from tiledialect.geometry.aligned import axis_groups
 from tiledialect.geometry.box import Shape, strides_of
 
@@ -29,10 +40,8 @@ def same_valid(one: Dims, other: Dims, shape: Dims) -> bool:
 
 
 @lru_cache(maxsize=1 << 16)
-def _ramp(valid: Expr, offset: Dim) -> tuple[int, Dim, int, float]:
+def _ramp(valid: Expr, offset: int) -> tuple[int, Dim, int, float]:
     """`(valid + offset) * min(valid, 1)` as `max(floor, min(length, end) if length > start)`."""
-    if not isinstance(offset, int):
-        return 0, (valid + offset) * minimum(valid, 1), 0, inf
     length = valid.operand if isinstance(valid, Clip) else valid
     if valid.lo > 0:
         return int(valid.lo) + offset, length + offset, 0, valid.hi + offset
@@ -49,15 +58,21 @@ class Reach:
     def __init__(self) -> None:
         self._floor = 0
         self._spans: dict[Dim, set[tuple[int, float]]] = {}
+        # For a symbolic length at a symbolic offset, the largest constant in that offset.
+        self._shifts: dict[tuple[Expr, Expr], int] = {}
 
     def copy(self) -> "Reach":
         copy = Reach()
-        copy._floor = self._floor
+        copy._floor, copy._shifts = self._floor, dict(self._shifts)
         copy._spans = {length: set(spans) for length, spans in self._spans.items()}
         return copy
 
     def add(self, valid: Dim, offset: Dim) -> None:
-        if not isinstance(valid, int):
+        if not isinstance(valid, int) and not isinstance(offset, int):
+            base, shift = split_constant(offset)
+            self._shifts[valid, base] = max(shift, self._shifts.get((valid, base), shift))
+        elif not isinstance(valid, int):
+            assert isinstance(offset, int)
             floor, length, start, end = _ramp(valid, offset)
             self._spans.setdefault(length, set()).add((start, end))
             self._floor = max(self._floor, floor)
@@ -66,8 +81,7 @@ class Reach:
         elif valid > 0:
             self._spans.setdefault(valid + offset, set()).add((0, inf))
 
-    def total(self) -> Dim:
-        terms: list[Dim] = []
+    def _merged_spans(self) -> Iterator[tuple[Dim, int, float]]:
         for length, spans in self._spans.items():
             merged: list[tuple[int, float]] = [(0, self._floor)]
             for start, end in sorted(spans):
@@ -75,11 +89,20 @@ class Reach:
                     merged[-1] = merged[-1][0], max(merged[-1][1], end)
                 else:
                     merged.append((start, end))
-            self._spans[length] = set(merged)
-            for start, end in merged:
-                term = clip(length, None, None if end == inf else int(end))
-                if end > self._floor:
-                    terms.append(term * clip(length - start, 0, 1) if start else term)
+            yield from [(length, start, end) for start, end in merged if end > self._floor]
+
+    def total(self) -> Dim:
+        # Of writes that differ only in their offset, the farthest decides.
+        farthest: dict[tuple[Dim, float], int] = {}
+        for length, start, end in self._merged_spans():
+            written = length - start, end - start
+            farthest[written] = max(start, farthest.get(written, 0))
+        self._spans = {}
+        terms = [(v + base + shift) * clip(v, 0, 1) for (v, base), shift in self._shifts.items()]
+        for (count, most), start in farthest.items():
+            self._spans.setdefault(count + start, set()).add((start, most + start))
+            term = clip(count + start, None, None if most == inf else int(most) + start)
+            terms.append(term * clip(count, 0, 1) if start else term)
         return maximum(self._floor, *terms) if terms else self._floor
 
 

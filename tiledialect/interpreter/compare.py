@@ -1,7 +1,7 @@
 """Checks that a second program is equivalent to a first."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, prod
 from typing import Any
 
@@ -39,7 +39,7 @@ from tiledialect.interpreter.values import Array, Inadmissible, Tensor, dtype_of
 from tiledialect.ops import AssembleOp
 from tiledialect.shapes import ShapeError
 from tiledialect.tensors import element_of, is_tensor, shape_of, space_of, static_shape
-from tiledialect.traversal import functions
+from tiledialect.traversal import all_ops, entry_points, functions, symbol_path
 from tiledialect.valid_shapes import ValidShapes
 
 # Work is counted in elements. An op costs about as much time as this many of them.
@@ -307,7 +307,6 @@ def compare_functions(
     if difference := _signature_difference(before, after):
         return Comparison(difference)
     ops = reachable_ops(before), reachable_ops(after)
-    check_known(ops[0] + ops[1], symbols)
     fixed = [Fit(Symbol(name) - value, 0) for name, value in symbols.items()]
     parts = sections(*ops) if _work(ops[0]) > _WORK_FOR_WHOLE_PROGRAM else None
     by_sections = None
@@ -343,10 +342,28 @@ def compare(
     seed: int = 0,
     symbols: Mapping[str, int] = {},
 ) -> Comparison:
-    """Compares the entry functions of two verified modules. `symbols` keep their values."""
-    first = entry_function(before, entry)
-    names = [function.sym_name.data for function in functions(after)]
-    name = first.sym_name.data
-    return compare_functions(
-        first, entry_function(after, name if name in names else entry), seed, symbols
+    """Compares `entry`, or else every entry point, of verified modules. `symbols` stay fixed."""
+    check_known(all_ops(before) + all_ops(after), symbols)
+    firsts = entry_points(before) if entry is None else []
+    firsts = firsts or [entry_function(before, entry)]
+    seconds = {symbol_path(function): function for function in functions(after)}
+    outcomes = []
+    for first in firsts:
+        label = f"in @{first.sym_name.data}, " if firsts[1:] else ""
+        second = seconds.get(symbol_path(first))
+        if second is None and firsts[1:]:
+            return Comparison(f"the second program has no @{first.sym_name.data}")
+        outcomes.append(
+            compare_functions(first, second or entry_function(after, entry), seed, symbols)
+        )
+        if (difference := outcomes[-1].difference) is not None:
+            return replace(outcomes[-1], difference=label + difference)
+    if not outcomes[1:]:
+        return outcomes[0]
+    return Comparison(
+        tried=sum(outcome.tried for outcome in outcomes),
+        skipped=sum(outcome.skipped for outcome in outcomes),
+        untried=sum(outcome.untried for outcome in outcomes),
+        sections=sum(outcome.sections or 0 for outcome in outcomes) or None,
+        by_numbers=any(outcome.by_numbers for outcome in outcomes),
     )
