@@ -116,3 +116,18 @@ def test_mlir_opt_on_both_sides(form):
     passes = ["--convert-tensor-to-tile", "--split-reshape=mode=exact", "--convert-tile-to-tensor"]
     result = call([OPT, "--canonicalize"], tool("tile-opt", *passes, stdin=upstream).stdout)
     assert "tensor<4x8xf32>" in upstream and "tensor<4x8xf32>" not in result
+
+
+def test_rank_0_and_an_axis_left_open():
+    text = function(
+        "%a: tensor<f32>",
+        [
+            ("tile.reshape %a : tensor<f32> ->", "tensor<1x?xf32>"),
+            ("tile.reshape %a : tensor<f32> ->", "tensor<1x1xf32>"),
+            ("tile.reshape %r0 : tensor<1x?xf32> ->", "tensor<f32>"),
+            ("tile.reshape %r1 : tensor<1x1xf32> ->", "tensor<f32>"),
+            ("tile.view %r2 at [] : tensor<f32> ->", "tensor<f32>"),
+            ("tile.assemble %r4 into %a at [] : tensor<f32> into", "tensor<f32>"),
+        ],
+    )
+    assert_same_numbers(text)

@@ -133,6 +133,8 @@ def _regroup(emit: Emitter, source: SSAValue, shape: Dims, groups: Sequence[rang
 
 def lower_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
     source, result = constants(emit.shape(op.source)), constants(emit.shape(op.result))
+    if source is not None:
+        result = tuple([size or 0 for size in op.result_shape([source]) or ()])
     if source is None or result is None:
         return _dynamic_reshape(emit, op)
     if source == result:
@@ -140,7 +142,8 @@ def lower_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
     if 0 in result:
         return emit.empty(result, element_of(op.result))
     coarse, fine = sorted((source, result), key=len)
-    if len(coarse) < len(fine) and (groups := _reassociation(coarse, fine)) is not None:
+    # xDSL's verifier refuses an `expand_shape` from rank 0.
+    if source and len(coarse) < len(fine) and (groups := _reassociation(coarse, fine)) is not None:
         return _regroup(emit, op.source, result, groups)
     sizes = DenseIntOrFPElementsAttr.from_list(TensorType(i64, [len(result)]), result)
     return emit(
@@ -159,7 +162,7 @@ def _dynamic_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
     shape = tuple(count // known if size is None else size for size in stated)
     flat: SSAValue = op.source
     if len(source) != 1:
-        flat = _regroup(emit, flat, (count,), [range(len(source))] if source else [])
+        flat = _regroup(emit, flat, (count,), [range(len(source))])
     flat = emit.cast(flat, type_of((prod(shape),), element_of(flat)))
     return (
         flat
