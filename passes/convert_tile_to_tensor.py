@@ -152,7 +152,7 @@ class ConvertTileToTensorPass(ModulePass):
                 function = enclosing_function(each)
                 emit = Emitter(each, valids, symbols[function] if function else None)
                 replacements[each.result] = emit.cast(_lower(emit, each), each.result.type)
-            if (last := each.prev_op) is not previous and last is not None:
+            if (last := each.prev_op) is not previous and last and last.name != "tensor.reshape":
                 last.attributes |= each.attributes
 
         replace_values(replacements | _pass_symbols(op, symbols))

@@ -131,3 +131,20 @@ def test_rank_0_and_an_axis_left_open():
         ],
     )
     assert_same_numbers(text)
+
+
+def test_attributes_reach_upstream():
+    t = "tensor<4x6xf32>"
+    text = function(
+        f"%a: {t}",
+        [
+            (f"tile.reshape %a {{k = 0}} : {t} ->", "tensor<6x4xf32>"),
+            (f"tile.reshape %a {{k = 1}} : {t} ->", "tensor<24xf32>"),
+            (f"tile.view %a at [3, 0] {{k = 2}} : {t} ->", "tensor<2x6xf32>"),
+            (f"tile.exp %a {{k = 3}} : ({t}) ->", t),
+            (f"tile.copy_out %a {{k = 4}} : {t} ->", "tensor<?x6xf32>"),
+        ],
+    )
+    upstream = call([OPT], tool("tile-opt", "--convert-tile-to-tensor", stdin=text).stdout)
+    assert all(f"k = {k} : i64" in upstream for k in range(5))
+    assert_same_numbers(text)

@@ -136,7 +136,7 @@ def lower_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
     if source is not None:
         result = tuple([size or 0 for size in op.result_shape([source]) or ()])
     if source is None or result is None:
-        return _dynamic_reshape(emit, op)
+        return _through_one_axis(emit, op)
     if source == result:
         return op.source
     if 0 in result:
@@ -145,6 +145,9 @@ def lower_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
     # xDSL's verifier refuses an `expand_shape` from rank 0.
     if source and len(coarse) < len(fine) and (groups := _reassociation(coarse, fine)) is not None:
         return _regroup(emit, op.source, result, groups)
+    # xDSL prints the attributes of a `tensor.reshape` where upstream does not read them.
+    if op.attributes and source:
+        return _through_one_axis(emit, op)
     sizes = DenseIntOrFPElementsAttr.from_list(TensorType(i64, [len(result)]), result)
     return emit(
         tensor.ReshapeOp(
@@ -153,7 +156,7 @@ def lower_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
     )
 
 
-def _dynamic_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
+def _through_one_axis(emit: Emitter, op: ReshapeOp) -> SSAValue:
     source, stated = emit.shape(op.source), shape_of(op.result) or ()
     known = prod(size for size in stated if size is not None)
     if stated.count(None) > 1 or not known:
