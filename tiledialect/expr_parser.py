@@ -1,5 +1,7 @@
 """Reads the entries of `#tile.dims`, at the precedence of MLIR's affine expressions."""
 
+import re
+
 from xdsl.context import Context
 from xdsl.parser import AttrParser, Parser
 from xdsl.utils.exceptions import ParseError
@@ -17,6 +19,12 @@ from tiledialect.expr import (
     minimum,
 )
 from tiledialect.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE, MAX_RANK
+
+# Without comments in it, so that the first `]` ends it.
+PLAIN_DIMS = re.compile(r"\[[\w$.,()*+ -]*\]", re.ASCII)
+# Real kernels repeat a few long expressions on thousands of ops.
+_RECENT: dict[str, Dims] = {}
+_MOST_RECENT = 4096
 
 
 class _DimParser:
@@ -78,11 +86,19 @@ class _DimParser:
 def parse_dims(parser: AttrParser) -> Dims:
     """Reads `[entry, ...]`."""
     start = parser.pos
+    plain = PLAIN_DIMS.match(parser.lexer.input.content, start)
+    if plain and plain[0] in _RECENT:
+        parser._resume_from(plain.end())
+        return _RECENT[plain[0]]
     dims = parser.parse_comma_separated_list(
         parser.Delimiter.SQUARE, lambda: _DimParser(parser).entry()
     )
     if len(dims) > MAX_RANK:
         parser.raise_error(f"rank {len(dims)} is past the limit of {MAX_RANK}", start)
+    if plain:
+        if len(_RECENT) >= _MOST_RECENT:
+            _RECENT.clear()
+        _RECENT[plain[0]] = tuple(dims)
     return tuple(dims)
 
 

@@ -33,7 +33,7 @@ from xdsl.utils.mlir_lexer import (
 from tiledialect.attributes import DimsAttr
 from tiledialect.diagnostics import Location, TileError
 from tiledialect.expr import Dims
-from tiledialect.expr_parser import parse_dims
+from tiledialect.expr_parser import PLAIN_DIMS, parse_dims
 from tiledialect.limits import (
     MAX_BIT_WIDTH,
     MAX_CONSTANT_ELEMENTS,
@@ -53,7 +53,7 @@ _COMMON_TOKEN = re.compile(
 _KINDS: dict[str | None, MLIRTokenKind] = dict(MLIRTokenKind.__members__.items())
 # No strings, aliases or comments in it, so that the same text always means the same type.
 _PLAIN_TENSOR = re.compile(r"tensor<[\w?*]+(?:, #tile\.mem<\w+>)?>", re.ASCII)
-_NAME, _DIMS = r"(?:\d+|[a-zA-Z_]\w*)", r"\[[\w$.,()*+ -]*\]"
+_NAME, _DIMS = r"(?:\d+|[a-zA-Z_]\w*)", PLAIN_DIMS.pattern
 _PLAIN_MOVE = re.compile(
     rf"%(?P<result>{_NAME}) = tile\.(?:view %(?P<viewed>{_NAME})"
     rf"|assemble %(?P<tile>{_NAME}) into %(?P<destination>{_NAME}))"
