@@ -2,8 +2,6 @@
 
 from functools import cached_property
 
-from xdsl.ir import Operation
-
 from tiledialect.diagnostics import remarks_wanted
 from tiledialect.expr import Dims, format_dims
 from tiledialect.geometry import (
@@ -20,7 +18,7 @@ from tiledialect.geometry.valid import same_valid
 from tiledialect.geometry.whole_pieces import Obstacle, Split, WholePieceRule
 from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
 from tiledialect.passes.splitting.report import Report
-from tiledialect.passes.splitting.rewrites import Limits, Rewrite
+from tiledialect.passes.splitting.rewrites import Limits, Rewrite, big_tensors
 from tiledialect.passes.splitting.steps import Placement, Refusal, Step, Steps, statable
 from tiledialect.pieces import pieces_of, view_box
 from tiledialect.tensors import static_shape
@@ -80,7 +78,7 @@ class _DefaultSplit:
         self._source, self._result, self._aligned = source, result, aligned
         self._pieces = pieces_of(reshape.source, valids)
         self._small: dict[Split, Step] = {}
-        self._frees: list[Operation] = [reshape, *[p.op for p in self._pieces[:2] if p.op][:1]]
+        self._frees = big_tensors(reshape, self._pieces)
         self.drops_pieces = False
         """Whether some view that was planned waits for fewer pieces now."""
         self.is_obstructed = False

@@ -24,7 +24,7 @@ from tiledialect.geometry.windows import Cutting, WindowAxis, extraction, plain_
 from tiledialect.geometry.writes import Footprint
 from tiledialect.network import MOVES, Network, is_plain
 from tiledialect.ops import MoveOp, ViewOp
-from tiledialect.passes.splitting.rewrites import Limits, Rewrite
+from tiledialect.passes.splitting.rewrites import Limits, Rewrite, big_tensors
 from tiledialect.passes.splitting.steps import Placement, Refusal, Step, Steps, same_space, statable
 from tiledialect.pieces import Piece
 from tiledialect.tensors import static_shape
@@ -213,7 +213,7 @@ class _Attempt:
             return None
         if not self._reshapes_open:
             pieces = self._network.pieces.get(node.source, [])
-            self._frees.update(dict.fromkeys([op, *[p.op for p in pieces[:2] if p.op][:1]]))
+            self._frees.update(dict.fromkeys(big_tensors(op, pieces)))
         cutting = self._cutting
         if cutting is Cutting.FRAGMENTS and aligned_shape(node.source_shape, node.shape) is None:
             cutting = Cutting.HALVES

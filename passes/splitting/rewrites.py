@@ -31,6 +31,12 @@ class Rewrite(NamedTuple):
     pieces: Sequence[Piece] = ()  # under the default rule, those that the view then waits for
 
 
+def big_tensors(reshape: Operation, pieces: Sequence[Piece]) -> list[Operation]:
+    """The reshape, then its first assemble, which goes only once all the later ones have gone."""
+    first = next((piece.op for piece in pieces if piece.op is not None), None)
+    return [reshape] if first is None else [reshape, first]
+
+
 class Limits(NamedTuple):
     pieces: int | None
     bytes: int | None
