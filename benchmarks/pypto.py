@@ -6,9 +6,9 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tiledialect.interpreter import compare
+from tiledialect.analysis.stats import tile_stats
+from tiledialect.checker import compare
 from tiledialect.passes.manager import run_passes
-from tiledialect.stats import tile_stats
 from tiledialect.tools.pypto import import_pypto
 from tiledialect.tools.tile_translate import read_json
 

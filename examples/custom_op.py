@@ -4,10 +4,10 @@ from xdsl.ir import Dialect
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, result_def, traits_def
 from xdsl.traits import Pure
 
+from tiledialect.analysis.stats import tile_stats
 from tiledialect.interfaces import InferShapes
 from tiledialect.passes.manager import run_passes
 from tiledialect.shapes import ShapeError, describe
-from tiledialect.stats import tile_stats
 from tiledialect.tensors import AnyTensor
 from tiledialect.text import make_context, parse
 

@@ -11,14 +11,15 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
+from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import remark
 from tiledialect.geometry import Box, Shape
 from tiledialect.ops import NOT_ON_MOVES, AssembleOp, MoveOp, ReshapeOp, ViewOp, dims_properties
+from tiledialect.passes.mutation import insert_before, replace_values
 from tiledialect.tensors import element_of, resized, shape_of, space_of, static_shape
-from tiledialect.traversal import all_ops, insert_before, replace_values
-from tiledialect.upstream import RESHAPES, SLICES, slice_parameters
-from tiledialect.valid_shapes import ValidShapes
-from tiledialect.verify import check_definitions_come_first
+from tiledialect.upstream.slices import RESHAPES, SLICES, slice_parameters
 
 
 class _Stays(Exception):

@@ -20,25 +20,19 @@ from xdsl.ir import Attribute, Operation, ParametrizedAttribute, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from tiledialect.analysis.calls import callees, enclosing_function, functions
+from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import DimsAttr, MemAttr
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.diagnostics import TileError
-from tiledialect.expr import format_dims
 from tiledialect.ops import AssembleOp, OpaqueOp, ReshapeOp, TileOp, ViewOp
 from tiledialect.passes.lowering.computes import lower_compute, lower_copy
 from tiledialect.passes.lowering.emitter import INDEX, Emitter, Symbols
 from tiledialect.passes.lowering.moves import lower_assemble, lower_reshape, lower_view
-from tiledialect.traversal import (
-    all_ops,
-    callees,
-    defined_values,
-    enclosing_function,
-    functions,
-    replace_values,
-    retype,
-)
-from tiledialect.valid_shapes import ValidShapes
-from tiledialect.verify import check_definitions_come_first
+from tiledialect.passes.mutation import replace_values, retype
+from tiledialect.symbolic.expr import format_dims
 
 
 @lru_cache(maxsize=4096)

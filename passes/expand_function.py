@@ -11,15 +11,16 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from tiledialect.analysis.valid_shapes import stated_valid
+from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID, DimsAttr
 from tiledialect.compute_ops import BroadcastOp, ComputeOp, ConcatOp
 from tiledialect.diagnostics import TileError, remark
 from tiledialect.geometry import Box, Shape, clamp_valid, tiling
 from tiledialect.limits import MAX_EXPANDED_OPS
 from tiledialect.ops import NOT_ON_MOVES, AssembleOp, ViewOp, dims_properties
+from tiledialect.passes.mutation import insert_before, replace_values
 from tiledialect.tensors import resized, static_shape
-from tiledialect.traversal import all_ops, insert_before, replace_values
-from tiledialect.valid_shapes import stated_valid
 
 
 def fitted(tile: Sequence[int], shape: Shape) -> Shape:

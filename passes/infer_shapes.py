@@ -12,21 +12,16 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tiledialect import shapes
+from tiledialect.analysis.calls import callees, functions, is_private, returns_of
+from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import InferShapes, is_upstream_elementwise, name_of
 from tiledialect.ops import OpaqueOp
+from tiledialect.passes.mutation import insert_before, retype
 from tiledialect.shapes import PartialShape, ShapeError
 from tiledialect.tensors import is_tensor, resized, shape_of
-from tiledialect.traversal import (
-    all_ops,
-    callees,
-    functions,
-    insert_before,
-    is_private,
-    returns_of,
-    retype,
-)
-from tiledialect.verify import check_definitions_come_first, verify
+from tiledialect.text.verifier import verify
 
 
 class _Inference:

@@ -9,16 +9,17 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
-from tiledialect.admissible import fits_of, symbol_ranges
+from tiledialect.analysis.admissible import fits_of, symbol_ranges
+from tiledialect.analysis.calls import enclosing_function
+from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import DimsAttr
 from tiledialect.diagnostics import remark, warn
-from tiledialect.expr import Dim, Dims, can_state, constants, format_dims
 from tiledialect.geometry.valid import may_cover_padding
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp
+from tiledialect.symbolic.expr import Dim, Dims, can_state, constants, format_dims
 from tiledialect.tensors import shape_of, static_shape
-from tiledialect.traversal import all_ops, enclosing_function
-from tiledialect.valid_shapes import ValidShapes
-from tiledialect.verify import check_definitions_come_first
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class InferValidShapesPass(ModulePass):
 
         @cache
         def simplifier(function: FuncOp | None) -> Callable[[Dim], Dim]:
-            from tiledialect.algebra import Simplifier
+            from tiledialect.symbolic.algebra import Simplifier
 
             fits = [] if function is None else fits_of(function, valids)
             return Simplifier(symbol_ranges(fits), fits)

@@ -13,12 +13,12 @@ from xdsl.pattern_rewriter import (
     op_type_rewrite_pattern,
 )
 
+from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.diagnostics import remark
 from tiledialect.geometry import is_contiguous
 from tiledialect.geometry.box import strides_of
 from tiledialect.ops import CopyOutOp, ReshapeOp, ViewOp
 from tiledialect.tensors import shape_of
-from tiledialect.verify import check_definitions_come_first
 
 
 def _buffer_of(view: ViewOp) -> SSAValue:

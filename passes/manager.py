@@ -12,12 +12,12 @@ from xdsl.transforms import get_all_passes
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 
+from tiledialect.analysis.calls import entry_points, functions, symbol_path
 from tiledialect.diagnostics import Diagnostic, TileError, collect, location_of, warn
-from tiledialect.expr import ExprError
 from tiledialect.passes import PASSES, loaders
+from tiledialect.symbolic.expr import ExprError
 from tiledialect.text import make_context
-from tiledialect.traversal import entry_points, functions, symbol_path
-from tiledialect.verify import verify
+from tiledialect.text.verifier import verify
 
 PassTable = Mapping[str, Callable[[], type[ModulePass]]]
 
@@ -66,7 +66,7 @@ def _stages(passes: Iterable[ModulePass]) -> Iterator[ModulePass]:
 
 
 def _check_equivalence(before: ModuleOp, after: ModuleOp, name: str) -> None:
-    from tiledialect.interpreter.compare import compare_functions
+    from tiledialect.checker.comparison import compare_functions
 
     entries = entry_points(before)
     counterparts = {symbol_path(function): function for function in functions(after)}

@@ -9,7 +9,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tiledialect.stats import TileStats, tile_stats
+from tiledialect.analysis.stats import TileStats, tile_stats
 
 
 def as_json(stats: Sequence[TileStats]) -> str:

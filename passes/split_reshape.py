@@ -7,9 +7,12 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tiledialect.admissible import Extents
+from tiledialect.analysis.admissible import Extents
+from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.network import Network
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import remarks_wanted
-from tiledialect.network import Network
 from tiledialect.ops import MoveOp, ReshapeOp
 from tiledialect.passes.splitting.default_rule import plan_whole_pieces
 from tiledialect.passes.splitting.exact_rule import plan_exactly, reads_all_its_pieces
@@ -21,9 +24,6 @@ from tiledialect.passes.splitting.rewrites import (
     Rewrite,
     withdraw_partial,
 )
-from tiledialect.traversal import all_ops
-from tiledialect.valid_shapes import ValidShapes
-from tiledialect.verify import check_definitions_come_first
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
+from tiledialect.analysis.stats import Group, dependency_groups
 from tiledialect.diagnostics import counted
 from tiledialect.shapes import describe
-from tiledialect.stats import Group, dependency_groups
 from tiledialect.tensors import shape_of
 
 _TRUE = 'color="#1a7f37", penwidth=1.5'

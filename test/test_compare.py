@@ -8,8 +8,8 @@ from xdsl.passes import ModulePass
 from support.checks import EXACT, load, optimized
 from support.tools import EXAMPLES, tool
 from tiledialect.attributes import DimsAttr
+from tiledialect.checker import compare
 from tiledialect.diagnostics import TileError
-from tiledialect.interpreter import compare
 from tiledialect.ops import ViewOp
 from tiledialect.passes.manager import run_passes
 from tiledialect.text import to_text

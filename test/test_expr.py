@@ -2,9 +2,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from tiledialect.algebra import Simplifier
-from tiledialect.expr import ExprError, bounds, evaluate
-from tiledialect.expr_parser import parse_dim
+from tiledialect.symbolic.algebra import Simplifier
+from tiledialect.symbolic.expr import ExprError, bounds, evaluate
+from tiledialect.symbolic.parser import parse_dim
 
 MEANINGS = {
     "({} + {})": lambda a, b: a + b,

@@ -9,8 +9,8 @@ import pytest
 
 from support.checks import CONTEXT, load
 from support.tools import EXAMPLES, ROOT
+from tiledialect.checker import compare
 from tiledialect.diagnostics import TileError
-from tiledialect.interpreter import compare
 from tiledialect.passes import PASSES
 from tiledialect.passes.manager import parse_passes, run_passes
 from tiledialect.text import to_text

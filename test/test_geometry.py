@@ -9,8 +9,6 @@ from hypothesis import strategies as st
 
 from support import oracle
 from support.generator import random_box, random_reshape
-from tiledialect.expr import Symbol, evaluate
-from tiledialect.expr_parser import parse_dim
 from tiledialect.geometry import (
     Box,
     BoxIndex,
@@ -27,6 +25,8 @@ from tiledialect.geometry import (
 from tiledialect.geometry.box import subtract
 from tiledialect.geometry.strided import region_of, reshape_region, restrict
 from tiledialect.geometry.valid import may_cover_padding
+from tiledialect.symbolic.expr import Symbol, evaluate
+from tiledialect.symbolic.parser import parse_dim
 
 A = Symbol("a")
 randoms = st.integers(0, 10**9).map(Random)

@@ -6,7 +6,7 @@ import pytest
 from support.checks import EXACT, check_pass, false_dependencies, load
 from support.tools import EXAMPLES, tool
 from tiledialect.diagnostics import TileError
-from tiledialect.expr import evaluate
+from tiledialect.symbolic.expr import evaluate
 from tiledialect.text import to_text
 from tiledialect.tools.pypto import import_pypto
 from tiledialect.tools.pypto_expr import Expressions

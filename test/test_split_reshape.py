@@ -11,10 +11,10 @@ from xdsl.ir import Block
 from support.checks import EXACT, check_exact, check_pass, false_dependencies, load, optimized
 from support.generator import Builder, tiled_program
 from support.tools import EXAMPLES, tool
+from tiledialect.analysis.pieces import are_views_of_one_tensor
+from tiledialect.analysis.stats import tile_stats
 from tiledialect.geometry import Box, tiling
 from tiledialect.ops import AssembleOp, CopyOutOp, ReshapeOp, ViewOp
-from tiledialect.pieces import are_views_of_one_tensor
-from tiledialect.stats import tile_stats
 from tiledialect.tensors import tensor_type
 from tiledialect.text import to_text
 

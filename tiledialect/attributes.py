@@ -18,8 +18,8 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.mlir_lexer import MLIRLexer
 
-from tiledialect.expr import Dim, Dims, Expr, format_dims
-from tiledialect.expr_parser import parse_dim, parse_dims
+from tiledialect.symbolic.expr import Dim, Dims, Expr, format_dims
+from tiledialect.symbolic.parser import parse_dim, parse_dims
 
 # Text is a symbol's name, or a whole expression.
 DimsLike: TypeAlias = Iterable[int | str | Expr]

@@ -8,16 +8,16 @@ from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from tiledialect.expr import Dims, can_state
+from tiledialect.analysis.pieces import Piece, are_views_of_one_tensor, pieces_of, view_box
+from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape, clamp_valid, reshape_valid
 from tiledialect.geometry.box import subtract
 from tiledialect.geometry.strided import region_of
 from tiledialect.geometry.valid import same_valid
 from tiledialect.geometry.writes import WriteMap
 from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp, dims_properties
-from tiledialect.pieces import Piece, are_views_of_one_tensor, pieces_of, view_box
+from tiledialect.symbolic.expr import Dims, can_state
 from tiledialect.tensors import space_of, static_shape
-from tiledialect.valid_shapes import ValidShapes
 
 
 class _Assembled:

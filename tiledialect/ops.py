@@ -26,9 +26,9 @@ from xdsl.utils.exceptions import VerifyException
 from tiledialect import shapes
 from tiledialect.attributes import VALID, BareDims, DimsAttr, DimsLike, MemAttr
 from tiledialect.diagnostics import TileError
-from tiledialect.expr import Dims, bounds, format_dims
 from tiledialect.interfaces import InferShapes
 from tiledialect.shapes import PartialShape, ShapeError, ShapeLike, describe
+from tiledialect.symbolic.expr import Dims, bounds, format_dims
 from tiledialect.tensors import AnyTensor, element_of, shape_of, space_of, tensor_type
 
 # Attribute names that would clash with what a view, an assemble or a reshape states itself.

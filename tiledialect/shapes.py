@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import TypeAlias
 
-from tiledialect.expr import format_dims
+from tiledialect.symbolic.expr import format_dims
 
 Size: TypeAlias = int | None
 PartialShape: TypeAlias = tuple[Size, ...] | None

@@ -27,12 +27,12 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tiledialect.attributes import VALID, DimsAttr
 from tiledialect.diagnostics import Location, TileError
-from tiledialect.expr import Dims, check_limits
 from tiledialect.limits import MAX_RANK, MAX_REGION_DEPTH
 from tiledialect.ops import AssembleOp, OpaqueOp, ReshapeOp, ViewOp
+from tiledialect.symbolic.expr import Dims, check_limits
 from tiledialect.tensors import UNDECIDED, tensor_type
+from tiledialect.text.verifier import verify
 from tiledialect.tools.pypto_expr import Expressions, integer
-from tiledialect.verify import verify
 
 _ELEMENTS: dict[int, Attribute] = {
     **{code: IntegerType(bits) for code, bits in enumerate((4, 8, 16, 32, 64))},

@@ -5,7 +5,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tiledialect.expr import (
+from tiledialect.geometry.valid import clamp
+from tiledialect.limits import MAX_EXPRESSION_DEPTH
+from tiledialect.symbolic.expr import (
     KEYWORDS,
     Dim,
     Symbol,
@@ -16,8 +18,6 @@ from tiledialect.expr import (
     minimum,
     mod,
 )
-from tiledialect.geometry.valid import clamp
-from tiledialect.limits import MAX_EXPRESSION_DEPTH
 
 _INTEGER, _SYMBOL, _OPERATION = range(3)
 _CALL, _MIN, _MAX = 16, 17, 18

@@ -12,15 +12,15 @@ from xdsl.universe import Universe
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from tiledialect.diagnostics import Diagnostic, TileError, collect
-from tiledialect.parser import TileParser
 from tiledialect.passes import CANONICALIZE, PASSES, loaders
 from tiledialect.passes.manager import apply_passes, parse_passes
 from tiledialect.text import to_text
+from tiledialect.text.parser import TileParser
+from tiledialect.text.verifier import verify
 from tiledialect.tools import cli
 from tiledialect.tools.expected import expectations, mismatches
 from tiledialect.tools.plugin import UNIVERSE
 from tiledialect.tools.stages import Stages
-from tiledialect.verify import verify
 
 _XDSL_FLAGS = {
     "canonicalize": CANONICALIZE.summary,

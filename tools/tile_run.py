@@ -12,9 +12,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.universe import Universe
 
+from tiledialect.checker import compare
 from tiledialect.diagnostics import Location, TileError
 from tiledialect.geometry import Box
-from tiledialect.interpreter import Tensor, compare, run
+from tiledialect.interpreter import Tensor, run
 from tiledialect.interpreter.values import Array, is_native, slices, widened
 from tiledialect.text import parse
 from tiledialect.tools import cli

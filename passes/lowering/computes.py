@@ -9,6 +9,7 @@ from xdsl.dialects.linalg.ops import GenericOp, IndexOp, YieldOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
+from tiledialect.analysis.valid_shapes import valid_trips
 from tiledialect.compute_ops import (
     BroadcastOp,
     ComputeOp,
@@ -16,12 +17,11 @@ from tiledialect.compute_ops import (
     SelectOp,
     TransposeOp,
 )
-from tiledialect.expr import Dim, Dims, Expr, clip, maximum, minimum
 from tiledialect.passes.lowering.emitter import Emitter
 from tiledialect.passes.lowering.moves import lower_concat
 from tiledialect.passes.lowering.scalars import COMBINERS, Scalars, neutral, working_type
+from tiledialect.symbolic.expr import Dim, Dims, Expr, clip, maximum, minimum
 from tiledialect.tensors import element_of, shape_of
-from tiledialect.valid_shapes import valid_trips
 
 # The loop along each axis of an operand. None stands for an axis that is always at 0.
 Indexing = Sequence[int | None]

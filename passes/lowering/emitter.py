@@ -7,11 +7,11 @@ from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import IndexType, IntegerAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.diagnostics import TileError
-from tiledialect.expr import Binary, Clip, Dim, Dims, Expr, Extreme, Sum, Symbol, Unnamed
+from tiledialect.passes.mutation import insert_before
+from tiledialect.symbolic.expr import Binary, Clip, Dim, Dims, Expr, Extreme, Sum, Symbol, Unnamed
 from tiledialect.tensors import shape_of, tensor_type
-from tiledialect.traversal import insert_before
-from tiledialect.valid_shapes import ValidShapes
 
 INDEX = IndexType()
 

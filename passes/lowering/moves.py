@@ -19,11 +19,11 @@ from xdsl.ir import Attribute, SSAValue
 
 from tiledialect.compute_ops import ConcatOp
 from tiledialect.diagnostics import TileError
-from tiledialect.expr import Dim, Dims, bounds, constants, maximum, minimum
 from tiledialect.geometry import Shape, clamp_valid
 from tiledialect.geometry.valid import concat_offsets
 from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
 from tiledialect.passes.lowering.emitter import Emitter, type_of
+from tiledialect.symbolic.expr import Dim, Dims, bounds, constants, maximum, minimum
 from tiledialect.tensors import element_of, shape_of
 
 

@@ -2,8 +2,9 @@
 
 from functools import cached_property
 
+from tiledialect.analysis.pieces import pieces_of, view_box
+from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.diagnostics import remarks_wanted
-from tiledialect.expr import Dims, format_dims
 from tiledialect.geometry import (
     Box,
     Shape,
@@ -20,9 +21,8 @@ from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
 from tiledialect.passes.splitting.report import Report
 from tiledialect.passes.splitting.rewrites import Limits, Rewrite, big_tensors
 from tiledialect.passes.splitting.steps import Placement, Refusal, Step, Steps, statable
-from tiledialect.pieces import pieces_of, view_box
+from tiledialect.symbolic.expr import Dims, format_dims
 from tiledialect.tensors import static_shape
-from tiledialect.valid_shapes import ValidShapes
 
 
 def plan_whole_pieces(

@@ -12,8 +12,9 @@ from math import prod
 
 from xdsl.ir import Operation, SSAValue
 
-from tiledialect.admissible import Extents
-from tiledialect.expr import Dims
+from tiledialect.analysis.admissible import Extents
+from tiledialect.analysis.network import MOVES, Network, is_plain
+from tiledialect.analysis.pieces import Piece
 from tiledialect.geometry import Box, Shape, clamp_valid
 from tiledialect.geometry.aligned import aligned_shape, digits_of, nearest_aligned
 from tiledialect.geometry.box import Span, grid
@@ -22,11 +23,10 @@ from tiledialect.geometry.strided import TooIntricate, restrict, shift
 from tiledialect.geometry.whole_pieces import Obstacle
 from tiledialect.geometry.windows import Cutting, WindowAxis, extraction, plain_window, window_of
 from tiledialect.geometry.writes import Footprint
-from tiledialect.network import MOVES, Network, is_plain
 from tiledialect.ops import MoveOp, ViewOp
 from tiledialect.passes.splitting.rewrites import Limits, Rewrite, big_tensors
 from tiledialect.passes.splitting.steps import Placement, Refusal, Step, Steps, same_space, statable
-from tiledialect.pieces import Piece
+from tiledialect.symbolic.expr import Dims
 from tiledialect.tensors import static_shape
 
 OPS_PER_PAIR = 12

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Operation, SSAValue
 
+from tiledialect.analysis.network import Network, moved_from
+from tiledialect.analysis.walks import solve
 from tiledialect.diagnostics import counted, location_of, remark
 from tiledialect.geometry.flow import Assembled, behind_views
 from tiledialect.interfaces import name_of
-from tiledialect.network import Network, moved_from
 from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
-from tiledialect.traversal import solve
 
 _NOTHING_FALSE = "no false dependency"
 

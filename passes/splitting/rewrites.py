@@ -9,13 +9,14 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 from xdsl.rewriter import InsertPoint
 
+from tiledialect.analysis.pieces import Piece
+from tiledialect.analysis.walks import all_ops, ancestor_in
 from tiledialect.diagnostics import counted
-from tiledialect.expr import Dims
 from tiledialect.geometry import Shape
 from tiledialect.ops import MoveOp, ViewOp, dims_properties
+from tiledialect.passes.mutation import erase_unused_moves, replace_values
 from tiledialect.passes.splitting.steps import Refusal, Step
-from tiledialect.pieces import Piece
-from tiledialect.traversal import all_ops, ancestor_in, erase_unused_moves, replace_values
+from tiledialect.symbolic.expr import Dims
 
 BIG_ONE_STAYS = "partial=false, and the big tensor would stay alive for its other users"
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 
-from tiledialect.expr import Dims, can_state, constants
+from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape, clamp_valid, join_valid, reshape_valid
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp, dims_properties
+from tiledialect.symbolic.expr import Dims, can_state, constants
 from tiledialect.tensors import bytes_of, element_of, resized, space_of, static_shape
-from tiledialect.valid_shapes import ValidShapes
 
 
 class Refusal(Exception):

@@ -10,16 +10,16 @@ import numpy as np
 
 from support import oracle
 from support.generator import random_reshape, random_tile, tiled_program
+from tiledialect.analysis.pieces import pieces_of, view_box
+from tiledialect.analysis.stats import tile_stats
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.checker import compare
 from tiledialect.geometry import Box, axis_groups
 from tiledialect.geometry.aligned import nearest_aligned
-from tiledialect.interpreter import compare
 from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
 from tiledialect.passes.manager import run_passes
-from tiledialect.pieces import pieces_of, view_box
-from tiledialect.stats import tile_stats
 from tiledialect.tensors import static_shape
 from tiledialect.text import make_context, parse, to_text
-from tiledialect.valid_shapes import ValidShapes
 
 CONTEXT = make_context(allow_unregistered=True)
 EXACT = "split-reshape{mode=exact}"

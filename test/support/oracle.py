@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiledialect.expr import Expr, evaluate
 from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
+from tiledialect.symbolic.expr import Expr, evaluate
 
 MOVES = (AssembleOp, ViewOp, ReshapeOp)
 UNDEFINED = -1

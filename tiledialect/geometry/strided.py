@@ -7,10 +7,10 @@ from itertools import product
 from math import gcd, prod
 from typing import NamedTuple, TypeAlias
 
-from tiledialect.expr import Dim, clip
 from tiledialect.geometry.aligned import axis_groups
 from tiledialect.geometry.box import Box, Shape, strides_of
 from tiledialect.limits import MAX_TRACE_STEPS
+from tiledialect.symbolic.expr import Dim, clip
 
 # (count, stride) pairs, outermost first. A stride is longer than all the loops inside it reach.
 Loops: TypeAlias = tuple[tuple[int, int], ...]

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from math import inf, prod
 
-from tiledialect.expr import (
+from tiledialect.geometry.aligned import axis_groups
+from tiledialect.geometry.box import Shape, strides_of
+from tiledialect.symbolic.expr import (
     Clip,
     Dim,
     Dims,
@@ -16,8 +18,6 @@ from tiledialect.expr import (
     minimum,
     split_constant,
 )
-from tiledialect.geometry.aligned import axis_groups
-from tiledialect.geometry.box import Shape, strides_of
 
 
 @lru_cache(maxsize=1 << 16)

@@ -1,7 +1,6 @@
-"""Runs programs on numpy, and checks that two of them are equivalent."""
+"""Runs programs on numpy."""
 
-from tiledialect.interpreter.compare import Comparison, compare
 from tiledialect.interpreter.run import run
 from tiledialect.interpreter.values import Tensor
 
-__all__ = ["Comparison", "Tensor", "compare", "run"]
+__all__ = ["Tensor", "run"]

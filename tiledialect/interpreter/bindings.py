@@ -8,12 +8,12 @@ from random import Random
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from tiledialect.admissible import Fit, fits_of, symbol_ranges
-from tiledialect.expr import Binding, Clip, Dim, Expr, ExprError, Extreme, evaluate
+from tiledialect.analysis.admissible import Fit, fits_of, symbol_ranges
+from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
+from tiledialect.analysis.walks import defined_values
 from tiledialect.ops import AssembleOp, ViewOp
+from tiledialect.symbolic.expr import Binding, Clip, Dim, Expr, ExprError, Extreme, evaluate
 from tiledialect.tensors import element_kind, is_tensor
-from tiledialect.traversal import defined_values
-from tiledialect.valid_shapes import ValidShapes, stated_valid
 
 _EVERY_VALUE_UP_TO = 16
 _EVERY_COMBINATION_UP_TO = 512

@@ -11,6 +11,7 @@ from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, im
 from xdsl.ir import Operation
 
 from tiledialect import shapes
+from tiledialect.analysis.valid_shapes import valid_trips
 from tiledialect.compute_ops import COMPUTE_OPS, BroadcastOp, ComputeOp, ConcatOp, TransposeOp
 from tiledialect.geometry import Box, Shape
 from tiledialect.geometry.valid import concat_offsets
@@ -18,7 +19,6 @@ from tiledialect.interpreter.machine import Machine, machine_of
 from tiledialect.interpreter.moves import assemble, undefined
 from tiledialect.interpreter.values import Array, Fault, Tensor, dtype_of, slices
 from tiledialect.tensors import element_of, is_tensor, static_shape
-from tiledialect.valid_shapes import valid_trips
 
 
 def _along_loops(array: Array, loops: Sequence[int], trips: Shape, rank: int) -> Array:

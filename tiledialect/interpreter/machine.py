@@ -14,8 +14,9 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.traits import IsTerminator
 
 from tiledialect import shapes
+from tiledialect.analysis.valid_shapes import stated_valid
+from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import TileError
-from tiledialect.expr import Binding, Dims, ExprError, evaluate
 from tiledialect.geometry import Shape
 from tiledialect.interfaces import InferShapes, name_of
 from tiledialect.interpreter.values import (
@@ -29,9 +30,8 @@ from tiledialect.interpreter.values import (
 )
 from tiledialect.limits import MAX_CALL_DEPTH, MAX_REGION_DEPTH, MAX_RUN_ELEMENTS
 from tiledialect.shapes import PartialShape, ShapeError
+from tiledialect.symbolic.expr import Binding, Dims, ExprError, evaluate
 from tiledialect.tensors import shape_of
-from tiledialect.traversal import all_ops
-from tiledialect.valid_shapes import stated_valid
 
 if TYPE_CHECKING:
     from tiledialect.compute_ops import ComputeOp

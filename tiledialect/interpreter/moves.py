@@ -10,13 +10,13 @@ from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, im
 from xdsl.ir import Operation
 
 from tiledialect import shapes
-from tiledialect.expr import constants
 from tiledialect.geometry import Box, Shape, reshape_valid
 from tiledialect.interpreter.machine import Machine, machine_of
 from tiledialect.interpreter.values import DType, Misfit, Tensor, slices
 from tiledialect.ops import AssembleOp, CopyOutOp, ReshapeOp, ViewOp
+from tiledialect.symbolic.expr import constants
 from tiledialect.tensors import element_of, shape_of
-from tiledialect.upstream import slice_parameters
+from tiledialect.upstream.slices import slice_parameters
 
 
 def undefined(shape: Shape, dtype: DType) -> Tensor:

@@ -11,8 +11,9 @@ from xdsl.interpreter import InterpreterFunctions
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tiledialect import shapes
+from tiledialect.analysis.calls import callees, functions
+from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import TileError, counted
-from tiledialect.expr import Binding, Expr, ExprError, evaluate
 from tiledialect.geometry import Shape
 from tiledialect.interpreter.bindings import BindingSpace, stated_dims
 from tiledialect.interpreter.computes import ComputeFunctions
@@ -23,8 +24,8 @@ from tiledialect.interpreter.moves import MoveFunctions
 from tiledialect.interpreter.numbers import Numbers
 from tiledialect.interpreter.values import Array, Fault, Tensor, dtype_of, is_native, widened
 from tiledialect.shapes import ShapeError
+from tiledialect.symbolic.expr import Binding, Expr, ExprError, evaluate
 from tiledialect.tensors import element_of, is_tensor, shape_of, static_shape
-from tiledialect.traversal import all_ops, callees, functions
 
 
 def entry_function(module: ModuleOp, name: str | None) -> FuncOp:

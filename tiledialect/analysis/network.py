@@ -10,16 +10,16 @@ from operator import add, ge, sub
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 
-from tiledialect.admissible import Extents
-from tiledialect.expr import constants
+from tiledialect.analysis.admissible import Extents
+from tiledialect.analysis.pieces import Piece, pieces_of
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops, solve
 from tiledialect.geometry import Shape, reshape_valid
 from tiledialect.geometry.flow import Assembled, Node, Reshaped, Slice, Write, inputs_read, union
 from tiledialect.limits import MAX_MOVE_DEPTH
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp, assemble_chain
-from tiledialect.pieces import Piece, pieces_of
+from tiledialect.symbolic.expr import constants
 from tiledialect.tensors import shape_of, space_of, static_shape
-from tiledialect.traversal import all_ops, solve
-from tiledialect.valid_shapes import ValidShapes
 
 MOVES = (AssembleOp, ViewOp, ReshapeOp)
 

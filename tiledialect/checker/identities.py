@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.attributes import VALID
 from tiledialect.compute_ops import AddOp, ComputeOp, MatmulOp, MaximumOp, MinimumOp, MulOp
 from tiledialect.geometry import Box, Shape
@@ -22,7 +23,6 @@ from tiledialect.interpreter.numbers import Numbers, contract, upstream_kernel
 from tiledialect.interpreter.values import Array, DType, Fault, Tensor, slices
 from tiledialect.shapes import PartialShape
 from tiledialect.tensors import element_of, is_tensor, shape_of
-from tiledialect.valid_shapes import stated_valid
 
 IDENTITY = np.dtype(np.uint64)
 COMPUTED = np.uint64(1 << 63)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import SSAValue
 
-from tiledialect.expr import Dims, Ranges, bounds, constants
+from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape
 from tiledialect.geometry.writes import Footprint
 from tiledialect.ops import AssembleOp, ViewOp, assemble_chain
+from tiledialect.symbolic.expr import Dims, Ranges, bounds, constants
 from tiledialect.tensors import static_shape
-from tiledialect.valid_shapes import ValidShapes
 
 
 class Piece(NamedTuple):

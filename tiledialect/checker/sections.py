@@ -13,13 +13,13 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import defined_values, solve
 from tiledialect.attributes import VALID, DimsAttr
-from tiledialect.expr import constants
 from tiledialect.interfaces import name_of
 from tiledialect.ops import AssembleOp, CopyOutOp, MoveOp, ViewOp
+from tiledialect.symbolic.expr import constants
 from tiledialect.tensors import static_shape
-from tiledialect.traversal import defined_values, solve
-from tiledialect.valid_shapes import ValidShapes
 
 _LARGEST_TENSOR = 2**25
 

@@ -1,22 +1,22 @@
 """Verifies a whole module, with the checks that no single op can make, and locates the fault."""
 
 from collections.abc import Callable, Hashable, Iterable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
-from xdsl.irdl.dominance import DominanceInfo
+from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
-from tiledialect.admissible import may_overhang
+from tiledialect.analysis.admissible import may_overhang
+from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.valid_shapes import ValidShapes, valid_attribute
+from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import VALID, DimsAttr
 from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import name_of
 from tiledialect.ops import AssembleOp, ViewOp, check_placement, check_valid
 from tiledialect.tensors import is_tensor, shape_of
-from tiledialect.traversal import all_ops, ancestor_in
-from tiledialect.valid_shapes import ValidShapes, valid_attribute
 
 # Ops of other dialects also reject what they do not expect with these.
 _REJECTIONS = (
@@ -98,43 +98,3 @@ def _check_stated_valid(op: Operation) -> None:
 def _check_overhang(valids: ValidShapes, op: AssembleOp) -> None:
     if op.stated_valid is None and may_overhang(op):
         check_placement(op.offset.data, valids.written(op), shape_of(op.result))
-
-
-def check_definitions_come_first(root: Operation) -> None:
-    """xDSL does not check that a definition dominates its uses. We rely on it for tensors."""
-    visible: set[SSAValue] = set()
-    dominance = lru_cache(maxsize=None)(lambda block: DominanceInfo(block.parent))
-
-    def from_dominating_block(value: SSAValue, user: Operation) -> bool:
-        home = value.owner if isinstance(value.owner, Block) else value.owner.parent
-        if home is None or (region := home.parent) is None:
-            return False
-        return any(
-            ancestor_in(block, user)
-            and dominance(region.first_block).strictly_dominates(home, block)
-            for block in region.blocks
-        )
-
-    def check(block: Block) -> None:
-        defined: list[SSAValue] = list(block.args)
-        visible.update(defined)
-        for op in block.ops:
-            for value in op.operands:
-                if (
-                    value not in visible
-                    and is_tensor(value)
-                    and not from_dominating_block(value, op)
-                ):
-                    name = f"%{value.name_hint}" if value.name_hint else "a value"
-                    raise _error(op, f"{name} is used before its definition")
-            check_regions(op)
-            defined += op.results
-            visible.update(op.results)
-        visible.difference_update(defined)
-
-    def check_regions(op: Operation) -> None:
-        for region in op.regions:
-            for block in region.blocks:
-                check(block)
-
-    check_regions(root)

@@ -10,8 +10,8 @@ from xdsl.ir import Attribute
 from xdsl.printer import Printer
 
 from tiledialect.dialect import Tile
-from tiledialect.parser import TileParser
-from tiledialect.verify import verify
+from tiledialect.text.parser import TileParser
+from tiledialect.text.verifier import verify
 
 
 def make_context(*, allow_unregistered: bool = False) -> Context:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tiledialect.expr import Dim, Dims, Expr, Interval, Ranges, bounds, clip, constants
+from tiledialect.analysis.calls import enclosing_function
+from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.geometry import Shape
 from tiledialect.limits import MAX_INTEGER
 from tiledialect.ops import AssembleOp, ViewOp
+from tiledialect.symbolic.expr import Dim, Dims, Expr, Interval, Ranges, bounds, clip, constants
 from tiledialect.tensors import shape_of, static_shape
-from tiledialect.traversal import enclosing_function
-from tiledialect.valid_shapes import ValidShapes, stated_valid
 
 
 class Fit(NamedTuple):

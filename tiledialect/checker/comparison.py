@@ -11,20 +11,23 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tiledialect import shapes
-from tiledialect.admissible import Fit, fits_of, symbol_ranges
-from tiledialect.compute_ops import MatmulOp
-from tiledialect.diagnostics import TileError, counted, location_of
-from tiledialect.expr import Binding, Symbol, evaluate
-from tiledialect.geometry import Shape
-from tiledialect.interfaces import name_of
-from tiledialect.interpreter.bindings import BindingSpace, scalar_name
-from tiledialect.interpreter.identities import (
+from tiledialect.analysis.admissible import Fit, fits_of, symbol_ranges
+from tiledialect.analysis.calls import entry_points, functions, symbol_path
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops
+from tiledialect.checker.identities import (
     COMPUTED,
     IDENTITY,
     Identities,
     argument_identities,
     origin_of,
 )
+from tiledialect.checker.sections import Section, sections
+from tiledialect.compute_ops import MatmulOp
+from tiledialect.diagnostics import TileError, counted, location_of
+from tiledialect.geometry import Shape
+from tiledialect.interfaces import name_of
+from tiledialect.interpreter.bindings import BindingSpace, scalar_name
 from tiledialect.interpreter.numbers import Numbers
 from tiledialect.interpreter.run import (
     Runner,
@@ -34,13 +37,11 @@ from tiledialect.interpreter.run import (
     random_array,
     reachable_ops,
 )
-from tiledialect.interpreter.sections import Section, sections
 from tiledialect.interpreter.values import Array, Inadmissible, Tensor, dtype_of, widened
 from tiledialect.ops import AssembleOp
 from tiledialect.shapes import ShapeError
+from tiledialect.symbolic.expr import Binding, Symbol, evaluate
 from tiledialect.tensors import element_of, is_tensor, shape_of, space_of, static_shape
-from tiledialect.traversal import all_ops, entry_points, functions, symbol_path
-from tiledialect.valid_shapes import ValidShapes
 
 # Work is counted in elements. An op costs about as much time as this many of them.
 _WORK_PER_OP = 5_000

@@ -8,9 +8,9 @@ from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue
 
+from tiledialect.analysis.walks import solve
 from tiledialect.attributes import VALID, DimsAttr
 from tiledialect.compute_ops import ComputeOp, ConcatOp
-from tiledialect.expr import Dim, Dims, Unnamed, constants, minimum, within_limits
 from tiledialect.geometry.valid import (
     Reach,
     clamp_valid,
@@ -21,8 +21,8 @@ from tiledialect.geometry.valid import (
 )
 from tiledialect.interfaces import is_upstream_elementwise
 from tiledialect.ops import AssembleOp, CopyOutOp, MoveOp, ReshapeOp, ViewOp, assemble_chain
+from tiledialect.symbolic.expr import Dim, Dims, Unnamed, constants, minimum, within_limits
 from tiledialect.tensors import is_tensor, shape_of
-from tiledialect.traversal import solve
 
 _LABELS = count()
 

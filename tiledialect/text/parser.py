@@ -32,8 +32,6 @@ from xdsl.utils.mlir_lexer import (
 
 from tiledialect.attributes import DimsAttr
 from tiledialect.diagnostics import Location, TileError
-from tiledialect.expr import Dims
-from tiledialect.expr_parser import PLAIN_DIMS, parse_dims
 from tiledialect.limits import (
     MAX_BIT_WIDTH,
     MAX_CONSTANT_ELEMENTS,
@@ -42,6 +40,8 @@ from tiledialect.limits import (
     MAX_REGION_DEPTH,
 )
 from tiledialect.ops import AssembleOp, ViewOp
+from tiledialect.symbolic.expr import Dims
+from tiledialect.symbolic.parser import PLAIN_DIMS, parse_dims
 
 _T = TypeVar("_T")
 _A = TypeVar("_A", bound=Attribute)

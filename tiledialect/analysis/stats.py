@@ -8,12 +8,12 @@ from typing import NamedTuple
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 
+from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.network import Network
 from tiledialect.diagnostics import Location, location_of, warn
 from tiledialect.geometry.strided import TooIntricate
-from tiledialect.network import Network
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.tensors import bytes_of, element_of, space_of, static_shape
-from tiledialect.verify import check_definitions_come_first
 
 
 class TileStats(NamedTuple):

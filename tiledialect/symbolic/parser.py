@@ -6,7 +6,8 @@ from xdsl.context import Context
 from xdsl.parser import AttrParser, Parser
 from xdsl.utils.exceptions import ParseError
 
-from tiledialect.expr import (
+from tiledialect.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE, MAX_RANK
+from tiledialect.symbolic.expr import (
     BINARY_OPERATORS,
     KEYWORDS,
     Dim,
@@ -18,7 +19,6 @@ from tiledialect.expr import (
     maximum,
     minimum,
 )
-from tiledialect.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE, MAX_RANK
 
 # Without comments in it, so that the first `]` ends it.
 PLAIN_DIMS = re.compile(r"\[[\w$.,()*+ -]*\]", re.ASCII)

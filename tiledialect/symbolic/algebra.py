@@ -11,7 +11,7 @@ from typing import Any
 
 import sympy
 
-from tiledialect.expr import (
+from tiledialect.symbolic.expr import (
     Binary,
     Clip,
     Dim,

@@ -1,0 +1,47 @@
+"""Changes to the IR that stay linear where xDSL's own would not."""
+
+from collections.abc import Iterable, Mapping
+
+from xdsl.dialects.tensor import EmptyOp
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tiledialect.ops import MoveOp
+
+
+def insert_before(anchor: Operation, op: Operation) -> SSAValue:
+    """Inserts an op with one result, and returns that."""
+    assert anchor.parent is not None
+    anchor.parent.insert_op_before(op, anchor)
+    return op.results[0]
+
+
+def replace_values(replacements: Mapping[SSAValue, SSAValue]) -> None:
+    """Sets the operands of each user once: xDSL copies them all for each one that is set."""
+    users = {use.operation: None for old in replacements for use in old.uses}
+    for user in users:
+        user.operands = [_final(operand, replacements) for operand in user.operands]
+    for old, new in replacements.items():
+        new.name_hint = new.name_hint or old.name_hint
+
+
+def _final(value: SSAValue, replacements: Mapping[SSAValue, SSAValue]) -> SSAValue:
+    while value in replacements:
+        value = replacements[value]
+    return value
+
+
+def retype(types: Mapping[SSAValue, Attribute]) -> None:
+    for value, new_type in types.items():
+        # In place: `Rewriter.replace_value_with_new_type` is quadratic under a wide `func.return`.
+        value._type = new_type
+
+
+def erase_unused_moves(values: Iterable[SSAValue]) -> None:
+    """Erases the moves and empty tensors among and behind `values` that nothing uses."""
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        op = value.owner
+        if value.first_use is None and isinstance(op, MoveOp | EmptyOp) and op.parent is not None:
+            pending += op.operands
+            op.parent.erase_op(op)

@@ -1,0 +1,1 @@
+"""What can be learned from a module without changing it."""

@@ -1,0 +1,46 @@
+"""The functions of a module, and which call which."""
+
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
+from xdsl.ir import Attribute, Operation
+from xdsl.traits import SymbolTable
+
+from tiledialect.analysis.walks import all_ops
+
+
+def functions(root: Operation) -> list[FuncOp]:
+    """The functions that have a body."""
+    return [op for op in all_ops(root) if type(op) is FuncOp and not op.is_declaration]
+
+
+def callees(root: Operation) -> dict[CallOp, FuncOp]:
+    """The function behind each call, if it has a body."""
+    found = {
+        op: SymbolTable.lookup_symbol(op, op.callee) for op in all_ops(root) if type(op) is CallOp
+    }
+    return {call: f for call, f in found.items() if isinstance(f, FuncOp) and not f.is_declaration}
+
+
+def entry_points(root: Operation) -> list[FuncOp]:
+    """All but the private functions that are called: those may be specialized for callers."""
+    called = set(callees(root).values())
+    return [f for f in functions(root) if f not in called or not is_private(f)]
+
+
+def is_private(function: FuncOp) -> bool:
+    return function.sym_visibility is not None and function.sym_visibility.data == "private"
+
+
+def symbol_path(op: Operation | None) -> tuple[Attribute | None, ...]:
+    """Tells apart functions of one name in different modules."""
+    return () if op is None else (*symbol_path(op.parent_op()), op.get_attr_or_prop("sym_name"))
+
+
+def returns_of(function: FuncOp) -> list[ReturnOp]:
+    return [block.last_op for block in function.body.blocks if isinstance(block.last_op, ReturnOp)]
+
+
+def enclosing_function(op: Operation) -> FuncOp | None:
+    around = op.parent_op()
+    while around is not None and not isinstance(around, FuncOp):
+        around = around.parent_op()
+    return around

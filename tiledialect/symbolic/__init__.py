@@ -1,0 +1,1 @@
+"""Integer expressions over run-time symbols, their parser and their algebra."""

@@ -1,0 +1,1 @@
+"""MLIR's own ops: what xDSL lacks or has wrong, and their rules for our interfaces."""
