@@ -6,6 +6,7 @@ from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tiledialect.ops import MoveOp
+from tiledialect.upstream.private import set_type
 
 
 def insert_before(anchor: Operation, op: Operation) -> SSAValue:
@@ -32,8 +33,7 @@ def _final(value: SSAValue, replacements: Mapping[SSAValue, SSAValue]) -> SSAVal
 
 def retype(types: Mapping[SSAValue, Attribute]) -> None:
     for value, new_type in types.items():
-        # In place: `Rewriter.replace_value_with_new_type` is quadratic under a wide `func.return`.
-        value._type = new_type
+        set_type(value, new_type)
 
 
 def erase_unused_moves(values: Iterable[SSAValue]) -> None:

@@ -100,3 +100,11 @@ def element_bits(element: Attribute) -> int:
 def bytes_of(count: int, element: Attribute) -> int:
     """The size of some elements in memory, where each takes whole bytes."""
     return count * -(-element_bits(element) // 8)
+
+
+def type_text(of: Attribute) -> str:
+    """Kept on the type: spelling and hashing types would be most of printing and verifying."""
+    text: str | None = of.__dict__.get("tile_text")
+    if text is None:
+        text = of.__dict__["tile_text"] = str(of)
+    return text

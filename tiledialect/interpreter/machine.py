@@ -32,6 +32,7 @@ from tiledialect.limits import MAX_CALL_DEPTH, MAX_REGION_DEPTH, MAX_RUN_ELEMENT
 from tiledialect.shapes import PartialShape, ShapeError
 from tiledialect.symbolic.expr import Binding, Dims, ExprError, evaluate
 from tiledialect.tensors import shape_of
+from tiledialect.upstream.private import function_for
 
 if TYPE_CHECKING:
     from tiledialect.compute_ops import ComputeOp
@@ -171,7 +172,7 @@ class Machine(Interpreter):
     def run_op(self, op: Operation, inputs: PythonValues = ()) -> PythonValues:  # type: ignore[override]
         # Not through xDSL's dispatch, which prints the whole module into every exception.
         try:
-            if entry := self._impls._impl_dict.get(type(op)):
+            if entry := function_for(self, op):
                 return entry[1](entry[0], self, op, inputs).values
             return tuple(map(self.received, op.results, self.domain.unknown(self, op, inputs)))
         except (Fault, ExprError, ShapeError) as fault:

@@ -19,6 +19,7 @@ from tiledialect.symbolic.expr import (
     maximum,
     minimum,
 )
+from tiledialect.upstream.private import resume
 
 # Without comments in it, so that the first `]` ends it.
 PLAIN_DIMS = re.compile(r"\[[\w$.,()*+ -]*\]", re.ASCII)
@@ -88,7 +89,7 @@ def parse_dims(parser: AttrParser) -> Dims:
     start = parser.pos
     plain = PLAIN_DIMS.match(parser.lexer.input.content, start)
     if plain and plain[0] in _RECENT:
-        parser._resume_from(plain.end())
+        resume(parser, plain.end())
         return _RECENT[plain[0]]
     dims = parser.parse_comma_separated_list(
         parser.Delimiter.SQUARE, lambda: _DimParser(parser).entry()

@@ -1,16 +1,14 @@
 """Modules from text and back."""
 
-from functools import cached_property
 from io import StringIO
 
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
-from xdsl.dialects.builtin import ModuleOp, TensorType
-from xdsl.ir import Attribute
-from xdsl.printer import Printer
+from xdsl.dialects.builtin import ModuleOp
 
 from tiledialect.dialect import Tile
 from tiledialect.text.parser import TileParser
+from tiledialect.text.printer import TilePrinter
 from tiledialect.text.verifier import verify
 
 
@@ -30,22 +28,6 @@ def parse(text: str, name: str = "<string>", context: Context | None = None) -> 
     return module
 
 
-class _Printer(Printer):
-    """Spells each tensor type once, since types are most of the text."""
-
-    @cached_property
-    def _spellings(self) -> dict[int, tuple[Attribute, str]]:
-        return {}
-
-    def print_attribute(self, attribute: Attribute) -> None:
-        if type(attribute) is not TensorType:
-            return super().print_attribute(attribute)
-        if id(attribute) not in self._spellings:
-            # Holding the type keeps its id from being used again.
-            self._spellings[id(attribute)] = attribute, str(attribute)
-        self.print_string(self._spellings[id(attribute)][1])
-
-
 def to_text(
     module: ModuleOp,
     *,
@@ -53,10 +35,11 @@ def to_text(
     locations: bool = False,
     context: Context | None = None,
 ) -> str:
-    """`context` is needed only to print the resources of `dense_resource` attributes."""
+    """`context` is needed only for resources of a dialect of your own."""
     stream = StringIO()
-    printer = _Printer(stream, print_generic_format=generic, print_debuginfo=locations)
+    printer = TilePrinter(stream, print_generic_format=generic, print_debuginfo=locations)
     printer.print_op(module)
+    printer.print_resources()
     if context is not None:
         printer.print_metadata(context.loaded_dialects)
     return stream.getvalue() + "\n"

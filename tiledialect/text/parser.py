@@ -4,27 +4,24 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from math import prod
-from typing import Any, TypeVar
+from functools import cache
+from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
     FileLineColLoc,
     IntAttr,
-    IntegerType,
     ModuleOp,
     StringAttr,
-    TensorType,
     UnknownLoc,
+    UnregisteredOp,
 )
-from xdsl.ir import Attribute, Operation, Region, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.parser import Parser, UnresolvedOperand
-from xdsl.parser.generic_parser import ParserState
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Input, Span, Token
 from xdsl.utils.mlir_lexer import (
     KIND_BY_PUNCTUATION_SPELLING,
-    MLIRLexer,
     MLIRToken,
     MLIRTokenKind,
     StringLiteral,
@@ -33,15 +30,17 @@ from xdsl.utils.mlir_lexer import (
 from tiledialect.attributes import DimsAttr
 from tiledialect.diagnostics import Location, TileError
 from tiledialect.limits import (
-    MAX_BIT_WIDTH,
-    MAX_CONSTANT_ELEMENTS,
-    MAX_INTEGER,
     MAX_RANK,
     MAX_REGION_DEPTH,
 )
 from tiledialect.ops import AssembleOp, ViewOp
 from tiledialect.symbolic.expr import Dims
 from tiledialect.symbolic.parser import PLAIN_DIMS, parse_dims
+from tiledialect.text.attribute_parser import PLAIN_TENSOR, AttributeParser
+from tiledialect.upstream.ops import MLIR_DIALECTS, class_of, is_foreign
+from tiledialect.upstream.private import LinearLexer, resume, token_of
+from tiledialect.upstream.syntax import DEFINITIONS
+from tiledialect.upstream.syntax.definition import DefinedOp
 
 _T = TypeVar("_T")
 _A = TypeVar("_A", bound=Attribute)
@@ -51,17 +50,17 @@ _COMMON_TOKEN = re.compile(
     re.ASCII,
 )
 _KINDS: dict[str | None, MLIRTokenKind] = dict(MLIRTokenKind.__members__.items())
-# No strings, aliases or comments in it, so that the same text always means the same type.
-_PLAIN_TENSOR = re.compile(r"tensor<[\w?*]+(?:, #tile\.mem<\w+>)?>", re.ASCII)
 _NAME, _DIMS = r"(?:\d+|[a-zA-Z_]\w*)", PLAIN_DIMS.pattern
 _PLAIN_MOVE = re.compile(
     rf"%(?P<result>{_NAME}) = tile\.(?:view %(?P<viewed>{_NAME})"
     rf"|assemble %(?P<tile>{_NAME}) into %(?P<destination>{_NAME}))"
     rf" at (?P<offset>{_DIMS})(?: valid (?P<valid>{_DIMS}))?"
-    rf" : (?P<first>{_PLAIN_TENSOR.pattern}) (?P<link>->|into) (?P<second>{_PLAIN_TENSOR.pattern})",
+    rf" : (?P<first>{PLAIN_TENSOR.pattern}) (?P<link>->|into) (?P<second>{PLAIN_TENSOR.pattern})",
     re.ASCII,
 )
 _SMALL_INTEGERS = re.compile(rf"\[\d{{1,18}}(?:, \d{{1,18}}){{,{MAX_RANK - 1}}}\]")
+_GENERIC_FORM = "give it in generic form, as `mlir-opt --mlir-print-op-generic` prints it"
+_unregistered_op = cache(UnregisteredOp.with_name)
 _NUMBERED = re.compile(r"(_\d+)+$")
 # The op parsers of xDSL's dialects let these escape on bad input.
 _REJECTIONS = (
@@ -76,10 +75,7 @@ _REJECTIONS = (
 )
 
 
-class _Lexer(MLIRLexer):
-    # xDSL's own pattern takes exponential time on a string that is never closed.
-    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
-
+class _Lexer(LinearLexer):
     def lex(self) -> MLIRToken:
         match = _COMMON_TOKEN.match(self.input.content, self.pos)
         if match is None:
@@ -99,33 +95,63 @@ class _Lexer(MLIRLexer):
         return token
 
 
-class TileParser(Parser):
+class _Scopes(dict[str, tuple[SSAValue, ...]]):
+    """xDSL copies all names for each region, which is quadratic. We drop a region's own instead."""
+
+    def copy(self) -> "_Scopes":
+        return self
+
+    def keep_first(self, count: int) -> None:
+        while len(self) > count:
+            self.popitem()
+
+
+class _OpError(ParseError):
+    """An error in an op's text that no other way of reading it mends."""
+
+
+class TileParser(AttributeParser):
     """Gives each op that has no `loc(...)` its place in the text, which starts at `first_line`."""
 
     def __init__(
         self, ctx: Context, text: str, name: str = "<string>", first_line: int = 1
     ) -> None:
-        super().__init__(ctx, "", name)
-        self._text, self._name, self._first_line = text, StringAttr(name), first_line
+        super().__init__(ctx, text, name)
+        self._name, self._first_line = StringAttr(name), first_line
+        self.ssa_values = self._scopes = _Scopes()
         self._line_starts = [0, *[match.end() for match in re.finditer("\n", text)]]
-        self._types: dict[str, TypeAttribute] = {}
         self._dims: dict[str, DimsAttr] = {}
         self._early_uses: dict[str, int] = {}
         self._op_start: int | None = None
         self._depth = 0
         lexer = _Lexer(Input(text, name))
-        self._parser_state = self._located(lambda: ParserState(lexer))
+        self._located(lambda: self.use_lexer(lexer))
 
     def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
         """Raises TileError. Text without any op is an empty module."""
-        if self._current_token.kind is MLIRTokenKind.EOF:
-            return ModuleOp([])
-        module = self._located(lambda: Parser.parse_module(self, allow_implicit_module))
+        module = self._located(lambda: self._module(allow_implicit_module))
         if isinstance(module.location, UnknownLoc):
             module.location = FileLineColLoc(self._name, IntAttr(self._first_line), IntAttr(1))
         return module
 
-    def _location(self, position: int) -> Location:
+    def _module(self, allow_implicit_module: bool) -> ModuleOp:
+        ops = []
+        while (kind := token_of(self).kind) is not MLIRTokenKind.EOF:
+            if kind in (MLIRTokenKind.HASH_IDENT, MLIRTokenKind.EXCLAMATION_IDENT):
+                self.parse_alias()
+            elif kind is MLIRTokenKind.FILE_METADATA_BEGIN:
+                self.parse_metadata()
+            else:
+                ops.append(self.expect(self.parse_optional_operation, "expected an op"))
+        for name in self.forward_ssa_references:
+            self.raise_error(f"%{name} is never defined", self._early_uses[name])
+        if len(ops) == 1 and isinstance(ops[0], ModuleOp):
+            return ops[0]
+        if not allow_implicit_module:
+            self.raise_error("expected one builtin.module", 0)
+        return ModuleOp(ops)
+
+    def _place(self, position: int) -> Location:
         line = bisect_right(self._line_starts, position) - 1
         column = position - self._line_starts[line] + 1
         return Location(self._name.data, line + self._first_line, column)
@@ -135,37 +161,84 @@ class TileParser(Parser):
             return parse()
         except ParseError as error:
             position, message = error.span.start, error.msg
-            if message.startswith("values used but not defined"):
-                name = next(iter(self.forward_ssa_references))
-                position, message = self._early_uses[name], f"%{name} is never defined"
-            elif self._op_start is not None and position == self.pos:
+            if self._op_start is not None and position == self.pos:
                 position = self._in_this_op(position)
         except RecursionError:
             position, message = self.pos, "the text is nested past the limit of Python's stack"
         except _REJECTIONS as error:
             position = self.pos if self._op_start is None else self._op_start
             message = str(error) or "malformed text"
-        raise TileError(self._location(position), " ".join(message.split()))
+        raise TileError(self._place(position), " ".join(message.split()))
 
     def _in_this_op(self, position: int) -> int:
         """What an op lacks at its end is noticed on the next line. Report it on the op's own."""
-        before = self._text[self._op_start : position]
+        before = self.text[self._op_start : position]
         code = re.sub(r"(?m)^\s*//.*", lambda comment: " " * len(comment[0]), before).rstrip()
         return position - len(before) + len(code) if "\n" in before[len(code) :] else position
 
-    def _get_op_by_name(self, name: str) -> type[Operation]:
+    def op_class(self, name: str) -> type[Operation]:
+        """Also of ops that only MLIR knows. A bare name is looked up in the dialects around it."""
+        for full in (name, *[f"{dialect}.{name}" for dialect in reversed(self.dialect_stack)]):
+            if full in DEFINITIONS:
+                return class_of(full)
+        kind = self.ctx.get_optional_op(name, dialect_stack=self.dialect_stack)
+        return _unregistered_op(name) if kind is None else kind
+
+    def _any_op(self) -> Operation:
+        start, names = self.pos, self.parse_result_names()
+        custom = self.parse_optional_identifier()
+        name = custom or self.expect(self.parse_optional_str_literal, "expected the name of an op")
+        kind, dialect = self.op_class(name), name.partition(".")[0]
+        if issubclass(kind, UnregisteredOp):
+            if custom or not (self.ctx.allow_unregistered or dialect in MLIR_DIALECTS):
+                advice = [_GENERIC_FORM] * bool(custom)
+                advice += ["see --allow-unregistered-dialect"] * (dialect not in MLIR_DIALECTS)
+                hint = "" if dialect == "tile" else f": {', and '.join(advice)}"
+                raise _OpError(self._span(start), f"op '{name}' is not registered{hint}")
+        self.dialect_stack.append(kind.dialect_name())
         try:
-            return super()._get_op_by_name(name)
-        except ParseError:
-            hint = "" if name.startswith("tile.") else " (see --allow-unregistered-dialect)"
-            self.raise_error(f"op '{name}' is not registered{hint}", self._op_start)
+            op = self._custom(kind) if custom else self.parse_generic(kind)
+        finally:
+            self.dialect_stack.pop()
+        if kind.name in DEFINITIONS:
+            DEFINITIONS[kind.name].sort_attributes(op)
+        op.location = (custom and self.parse_optional_location()) or op.location
+        if (count := sum(size for _, size in names)) not in (0, len(op.results)):
+            self.raise_error(f"the op has {len(op.results)} results, but {count} are named", start)
+        end = 0
+        for span, size in names:
+            self.define(span.text[1:], op.results[end : (end := end + size)], span)
+        return op
+
+    def _span(self, position: int) -> Span:
+        return Span(position, position, self.lexer.input)
+
+    def _custom(self, kind: type[Operation]) -> Operation:
+        start, op_start = self.pos, self._op_start
+        definition = DEFINITIONS.get(kind.name)
+        try:
+            return kind.parse(self) if definition is None else definition.parse(self, kind)
+        except _OpError:
+            raise
+        except ParseError as error:
+            failure, end, failed_in = error, self.pos, self._op_start
+        # Earlier releases printed xDSL's forms, which are not all MLIR's.
+        if definition is not None and not issubclass(kind, DefinedOp):
+            with suppress(ParseError, *_REJECTIONS):
+                resume(self, start)
+                self._op_start = op_start
+                return kind.parse(self)
+            resume(self, end)
+            self._op_start = failed_in
+        hint = f"; for '{kind.name}', {_GENERIC_FORM}" if is_foreign(kind) else ""
+        raise _OpError(failure.span, failure.msg + hint)
 
     def parse_operation(self) -> Operation:
         start = self._op_start = self.pos
-        op = self._plain_move(start) or super().parse_operation()
+        op = self._plain_move(start) or self._any_op()
         self._op_start = None
         if type(op.location) is UnknownLoc:
-            _, line, column = self._location(start)
+            _, line, column = self._place(start)
             op.location = FileLineColLoc(self._name, IntAttr(line), IntAttr(column))
         return op
 
@@ -174,10 +247,10 @@ class TileParser(Parser):
 
         Whatever is unusual, or wrong, is left to the op's own parser.
         """
-        match = _PLAIN_MOVE.match(self._text, start)
+        match = _PLAIN_MOVE.match(self.text, start)
         if match is None or (match["viewed"] is None) != (match["link"] == "into"):
             return None
-        types = [self._types.get(match[name]) for name in ("first", "second")]
+        types = [self.known_types.get(match[name]) for name in ("first", "second")]
         names = [match["viewed"]] if match["viewed"] else [match["tile"], match["destination"]]
         operands = [value for name in names for value in self.ssa_values.get(name, ())[:1]]
         if len(operands) < len(names) or types[1] is None:
@@ -190,10 +263,8 @@ class TileParser(Parser):
                 properties[name] = self._dims.get(text) or self._new_dims(text, match.start(name))
         kind = ViewOp if match["viewed"] else AssembleOp
         op = kind.create(operands=operands, result_types=(types[1],), properties=properties)
-        self._register_ssa_definition(
-            match["result"], op.results, Span(start, match.end("result"), self.lexer.input)
-        )
-        self._resume_from(match.end())
+        self.define(match["result"], op.results, Span(start, match.end("result"), self.lexer.input))
+        resume(self, match.end())
         op.location = self.parse_optional_location() or op.location
         return op
 
@@ -201,7 +272,7 @@ class TileParser(Parser):
         if _SMALL_INTEGERS.fullmatch(text):
             dims: Dims = tuple(map(int, text[1:-1].split(",")))
         else:
-            self._resume_from(position)
+            resume(self, position)
             dims = parse_dims(self)
         return self._dims.setdefault(text, DimsAttr(dims))
 
@@ -211,9 +282,12 @@ class TileParser(Parser):
         if self._depth >= MAX_REGION_DEPTH:
             self.raise_error(f"regions are nested past the limit of {MAX_REGION_DEPTH} levels")
         self._depth, self._op_start = self._depth + 1, None
-        region = super().parse_optional_region(arguments)
-        self._depth -= 1
-        return region
+        outside = len(self._scopes)
+        try:
+            return super().parse_optional_region(arguments)
+        finally:
+            self._depth -= 1
+            self._scopes.keep_first(outside)
 
     def resolve_operand(self, operand: UnresolvedOperand, type: _A) -> SSAValue[_A]:
         name = operand.operand_name
@@ -221,45 +295,8 @@ class TileParser(Parser):
             self._early_uses[name] = operand.span.start
         return super().resolve_operand(operand, type)
 
-    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
-        super()._register_ssa_definition(name, values, span)
+    def define(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
+        super().define(name, values, span)
         # xDSL strips one suffix only, so `%a_1_2, %a, %a_7` would print `%a_1` twice.
         for value in values if "_" in name else ():
             value.name_hint = _NUMBERED.sub("", value.name_hint or "") or None
-
-    def parse_optional_attribute(self) -> Attribute | None:
-        if self._text.startswith("tensor<", self.pos):
-            return self.parse_optional_type()
-        return super().parse_optional_attribute()
-
-    def parse_optional_type(self) -> TypeAttribute | None:
-        start = self.pos
-        plain = _PLAIN_TENSOR.match(self._text, start)
-        if plain and (known := self._types.get(plain[0])) is not None:
-            self._resume_from(plain.end())
-            return known
-        parsed = super().parse_optional_type()
-        if isinstance(parsed, TensorType):
-            if (rank := parsed.get_num_dims()) > MAX_RANK:
-                self.raise_error(f"rank {rank} is past the limit of {MAX_RANK}", start)
-            if max(parsed.get_shape(), default=0) > MAX_INTEGER:
-                self.raise_error("the size of an axis is past the limit of 2^63 - 1", start)
-        if plain and parsed is not None:
-            self._types[plain[0]] = parsed
-        return parsed
-
-    def _parse_optional_integer_or_float_type(self) -> TypeAttribute | None:
-        start = self.pos
-        parsed = super()._parse_optional_integer_or_float_type()
-        if isinstance(parsed, IntegerType) and parsed.bitwidth > MAX_BIT_WIDTH:
-            self.raise_error(f"the width is past the limit of {MAX_BIT_WIDTH} bits", start)
-        return parsed
-
-    def _parse_dense_literal_type(self) -> Any:
-        start = self.pos
-        parsed = super()._parse_dense_literal_type()
-        # xDSL writes out every element of a splat.
-        if prod(parsed.get_shape()) > MAX_CONSTANT_ELEMENTS:
-            limit = MAX_CONSTANT_ELEMENTS
-            self.raise_error(f"the constant is past the limit of {limit} elements", start)
-        return parsed

@@ -4,8 +4,10 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any
 
+from xdsl.dialects.builtin import UnregisteredOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import ErasedSSAValue, Operation, SSAValue
+from xdsl.traits import IsTerminator, NoTerminator
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
 from tiledialect.analysis.admissible import may_overhang
@@ -16,7 +18,9 @@ from tiledialect.attributes import VALID, DimsAttr
 from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import name_of
 from tiledialect.ops import AssembleOp, ViewOp, check_placement, check_valid
-from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.tensors import is_tensor, shape_of, type_text
+from tiledialect.upstream.ops import definition_of, is_foreign
+from tiledialect.upstream.syntax.definition import require
 
 # Ops of other dialects also reject what they do not expect with these.
 _REJECTIONS = (
@@ -56,11 +60,36 @@ def _error(op: Operation, message: str) -> TileError:
 
 def _check_op(accepted: set[Hashable], op: Operation) -> None:
     likeness = _likeness(op)
-    if likeness is None or likeness not in accepted:
-        op.verify(verify_nested_ops=any(b.is_empty for region in op.regions for b in region.blocks))
-        accepted.add(likeness)
-    elif type(op) is ViewOp or type(op) is AssembleOp:
-        op.check_box()
+    if likeness is not None and likeness in accepted:
+        if type(op) is ViewOp or type(op) is AssembleOp:
+            op.check_box()
+    elif definition := definition_of(op):
+        _check_place(op)
+        definition.verify(op)
+    elif not is_foreign(type(op)):
+        if op.regions:
+            _check_place(op)
+        op.verify(verify_nested_ops=False)
+    accepted.add(likeness)
+
+
+def _is_known(op: Operation) -> bool:
+    return not isinstance(op, UnregisteredOp) and not is_foreign(type(op))
+
+
+def _check_place(op: Operation) -> None:
+    """Of the op in its block, and of the terminators in its regions."""
+    require(not any(isinstance(v, ErasedSSAValue) for v in op.operands), "it uses an erased value")
+    if op.successors:
+        region = op.parent_region()
+        require(all(block.parent is region for block in op.successors), "it leaves its region")
+    if op.get_trait(IsTerminator) and op.name != "tensor.parallel_insert_slice":
+        require(op.next_op is None, "it must be the last op of its block")
+    for block in (block for region in op.regions for block in region.blocks):
+        if _is_known(op) and not op.get_trait(NoTerminator):
+            last = block.last_op
+            ends = last is not None and (not _is_known(last) or last.get_trait(IsTerminator))
+            require(ends, "a block of it does not end in a terminator")
 
 
 def _likeness(op: Operation) -> Hashable:
@@ -77,7 +106,7 @@ def _likeness(op: Operation) -> Hashable:
         (name, len(value.data) if boxed and type(value) is DimsAttr else value)
         for name, value in op.properties.items()
     ]
-    types = [id(value.type) for value in (*op.operands, *op.results)]
+    types = [type_text(value.type) for value in (*op.operands, *op.results)]
     return type(op), len(op.results), tuple(types), tuple(properties), tuple(op.attributes)
 
 
