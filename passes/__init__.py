@@ -37,13 +37,22 @@ PASSES = {
         "state the valid shape on every view, reshape and assemble",
     ),
     "expand-function": PassInfo(
-        ".expand_function", "ExpandFunctionPass", "cut compute ops into tiles", "tile=32,128"
+        ".expand_function",
+        "ExpandFunctionPass",
+        "cut compute ops into tiles",
+        "tile=32,128 loops=true",
+    ),
+    "choose-tiles": PassInfo(
+        ".choose_tiles",
+        "ChooseTilesPass",
+        "give each op a tile shape that fits",
+        "budget=BYTES loops=true",
     ),
     "tile-pipeline": PassInfo(
         ".tile_pipeline",
         "TilePipelinePass",
         "infer shapes, expand, split exactly, canonicalize, cse, dce",
-        f"tile=32,128 {_SPLIT_LIMITS}",
+        f"budget=BYTES tile=32,128 loops=true {_SPLIT_LIMITS}",
     ),
     "insert-copy-out": PassInfo(
         ".insert_copy_out", "InsertCopyOutPass", "copy each strided view before it is reshaped"
@@ -63,7 +72,7 @@ PASSES = {
     "convert-tensor-to-tile": PassInfo(
         ".convert_tensor_to_tile",
         "ConvertTensorToTilePass",
-        "turn static tensor slices and reshapes into tile ops",
+        "turn tensor slices, reshapes, concats and pads into tile ops",
     ),
     "convert-tile-to-tensor": PassInfo(
         ".convert_tile_to_tensor",
@@ -72,11 +81,15 @@ PASSES = {
     ),
 }
 
-# Stands in for xDSL's pass of this name in our own tools. A plugin cannot replace one.
+# These stand in for xDSL's passes of these names in our own tools. A plugin cannot replace one.
 CANONICALIZE = PassInfo(
     ".canonicalize", "SafeCanonicalizePass", "drop and fuse moves that do nothing"
 )
+CSE = PassInfo(".cse", "LinearCSEPass", "merge equal ops")
 
 
 def loaders() -> dict[str, Callable[[], type[ModulePass]]]:
-    return {name: info.load for name, info in (PASSES | {"canonicalize": CANONICALIZE}).items()}
+    return {
+        name: info.load
+        for name, info in (PASSES | {"canonicalize": CANONICALIZE, "cse": CSE}).items()
+    }

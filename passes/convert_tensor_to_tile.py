@@ -1,128 +1,263 @@
-"""`--convert-tensor-to-tile`: turns static slices and reshapes of the tensor dialect into ours."""
+"""`--convert-tensor-to-tile`: turns the tensor dialect's slices, reshapes and joins into ours."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from math import prod
+from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects import scf, tensor
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.linalg.ops import FillOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue, Use
 from xdsl.passes import ModulePass
-from xdsl.transforms.dead_code_elimination import is_trivially_dead
+from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.valid_shapes import ValidShapes
-from tiledialect.analysis.walks import all_ops
+from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.diagnostics import remark
-from tiledialect.geometry import Box, Shape
-from tiledialect.ops import NOT_ON_MOVES, AssembleOp, MoveOp, ReshapeOp, ViewOp, dims_properties
-from tiledialect.passes.mutation import insert_before, replace_values
-from tiledialect.tensors import element_of, resized, shape_of, space_of, static_shape
-from tiledialect.upstream.slices import RESHAPES, SLICES, slice_parameters
+from tiledialect.geometry.valid import concat_offsets
+from tiledialect.indices import readable
+from tiledialect.ops import (
+    NOT_ON_MOVES,
+    AssembleOp,
+    ParallelAssembleOp,
+    PlacedOp,
+    ReshapeOp,
+    ViewOp,
+)
+from tiledialect.passes.emitter import Emitter, Indices
+from tiledialect.passes.mutation import erase_unused_indices, replace_values
+from tiledialect.symbolic.expr import Dims, bounds, leaves
+from tiledialect.tensors import is_tensor, resized, shape_of, space_of
+from tiledialect.upstream.attributes import integer, integers
+from tiledialect.upstream.ops import groups_of
+from tiledialect.upstream.syntax.parts import mixed
 
 
 class _Stays(Exception):
     """The message says why."""
 
 
-def _static(value: SSAValue) -> Shape:
-    if (shape := static_shape(value)) is None:
-        raise _Stays("it has a `?` axis")
-    return shape
-
-
-def _constant(value: SSAValue) -> int:
-    if isinstance(op := value.owner, arith.ConstantOp) and isinstance(op.value, IntegerAttr):
-        return int(op.value.value.data)
-    raise _Stays("an offset, a size or a stride is known only at run time")
-
-
-def _box(op: tensor.ExtractSliceOp | tensor.InsertSliceOp, small: SSAValue, big: SSAValue) -> Box:
-    offset, size, strides = slice_parameters(
-        op, map(_constant, [*op.offsets, *op.sizes, *op.strides])
-    )
-    box, shape = Box(offset, size), shape_of(big) or ()
-    if not len(offset) == len(size) == len(strides) == len(shape):
-        raise _Stays("its offsets, sizes and strides do not match the rank")
-    if any(stride != 1 for stride in strides):
-        raise _Stays(f"its strides {list(strides)} are not 1")
-    room = tuple(end if n is None else n for n, end in zip(shape, box.end, strict=True))
-    if not box.inside(room) or min(size, default=0) < 0:
-        raise _Stays(f"its box {box} leaves the tensor")
-    if [n for n in size if n != 1] != [n for n in _static(small) if n != 1]:
-        raise _Stays(f"its sizes {list(size)} are not those of the slice's type")
-    return box
-
-
 class _Converter:
-    """Upstream, all of a tensor is valid. The new ops state so where they would derive less."""
+    """Upstream, all of a tensor is valid. Each new op says so, until that proves needless."""
 
     def __init__(self) -> None:
         self.replacements: dict[SSAValue, SSAValue] = {}
-        self.created: list[MoveOp] = []
+        self.converted: list[Operation] = []
+        self.created: list[PlacedOp] = []
+        self._valids, self._indices = ValidShapes(), Indices()
+
+    def convert(self, op: Operation) -> None:
+        if op.attributes.keys() & NOT_ON_MOVES:
+            raise _Stays("it has an attribute that a tile op cannot carry")
+        tensors = list(filter(is_tensor, (*op.operands, *op.results)))
+        if any(shape_of(value) is None for value in tensors):
+            raise _Stays("it has a tensor of unknown rank")
+        # The terminator of an scf.forall holds writes alone.
+        anchor = op if op.results else op.parent_op()
+        assert anchor is not None
+        self._emit = Emitter(anchor, self._valids, None, self._indices)
+        self._emit.location, self._origin = op.location, op
+        new = _CONVERSIONS[op.name](self, op)
+        self.replacements.update(zip(op.results, new, strict=True))
+        self.converted.append(op)
 
     def _new(
         self,
-        kind: type[MoveOp],
-        origin: Operation,
-        operands: Sequence[SSAValue],
-        result: Attribute,
-        offset: Shape | None = None,
-    ) -> SSAValue:
-        self.created.append(
-            kind.derived_from(origin, operands, result, dims_properties(offset, None))
+        kind: type[PlacedOp],
+        tensors: Sequence[SSAValue],
+        result: Attribute | None,
+        offset: Dims | None,
+        shape: Dims,
+        states_size: bool = False,
+    ) -> Sequence[SSAValue]:
+        named, origin = self._emit.named, self._origin
+        size = named(shape) if states_size else None
+        op = kind.derived_move(
+            origin, tensors, result, offset and named(offset), named(shape), size
         )
-        return insert_before(origin, self.created[-1])
+        self.created.append(op)
+        (self._emit if result else self._emit.at(origin)).add(op)
+        return op.results
 
-    def convert(self, op: Operation) -> None:
+    def _reshape(self, source: SSAValue, result: Attribute, shape: Dims) -> SSAValue:
+        stated = shape_of(Block(arg_types=[result]).args[0]) or ()
+        is_open = stated.count(None) > 1 or (None in stated and 0 in stated)
+        return self._new(ReshapeOp, [source], result, None, shape, is_open)[0]
+
+    def _box(self, op: Operation) -> tuple[Dims, Dims, list[int | None]]:
+        """The offset and the size of a slice, and that size as its type would have it."""
+        groups = groups_of(op)
+        offset, size, strides = (
+            tuple(map(self._valids.index, mixed(op, f"static_{name}", groups[name])))
+            for name in ("offsets", "sizes", "strides")
+        )
+        if any(
+            stride != 1 and length not in (0, 1)
+            for stride, length in zip(strides, size, strict=True)
+        ):
+            raise _Stays(f"its strides {readable(strides)} are not 1")
+        for start, length, room in zip(
+            offset, size, shape_of(groups["tensor"][0]) or (), strict=True
+        ):
+            is_past = room is not None and bounds(start + length)[0] > room
+            if is_past or min(bounds(start)[1], bounds(length)[1]) < 0:
+                raise _Stays(f"its box {readable(offset)} + {readable(size)} leaves the tensor")
+        return offset, size, [None if n < 0 else n for n in integers(op, "static_sizes")]
+
+    def extract_slice(self, op: Operation) -> Sequence[SSAValue]:
+        (offset, size, stated), result = self._box(op), op.results[0]
+        (view,) = self._new(
+            ViewOp, op.operands[:1], resized(result, stated), offset, size, None in stated
+        )
+        if view.type == result.type:
+            return [view]
+        return [self._reshape(view, result.type, self._valids.shape(result))]
+
+    def insert_slice(self, op: Operation) -> Sequence[SSAValue]:
+        (offset, size, stated), (tile, into) = self._box(op), op.operands[:2]
+        if (whole := resized(tile, stated)) != tile.type:
+            tile = self._reshape(tile, whole, size)
+        if not op.results:
+            return self._new(ParallelAssembleOp, [tile, into], None, offset, size)
+        return self._new(AssembleOp, [tile, into], into.type, offset, size)
+
+    def reshape(self, op: Operation) -> Sequence[SSAValue]:
         source, result = op.operands[0], op.results[0]
-        if element_of(source) != element_of(result):
-            raise _Stays("its element types differ")
-        if op.attributes.keys() & NOT_ON_MOVES:
-            raise _Stays("it has an attribute that a tile op cannot carry")
-        if isinstance(op, tensor.ExtractSliceOp):
-            box = _box(op, result, source)
-            new = self._new(ViewOp, op, [source], resized(result, box.size), box.offset)
-            if new.type != result.type:
-                new = self._new(ReshapeOp, op, [new], result.type)
-        elif isinstance(op, tensor.InsertSliceOp):
-            box = _box(op, source, op.dest)
-            if static_shape(source) != box.size:
-                source = self._new(ReshapeOp, op, [source], resized(source, box.size))
-            new = self._new(AssembleOp, op, [source, op.dest], result.type, box.offset)
-        else:
-            if prod(_static(source)) != prod(_static(result)):
-                raise _Stays("its element counts differ")
-            if space_of(source) != space_of(result):
-                raise _Stays("it changes the encoding")
-            new = self._new(ReshapeOp, op, [source], result.type)
-        self.replacements[result] = new
+        if space_of(source) != space_of(result):
+            raise _Stays("it changes the encoding")
+        shape = self._valids.shape(result)
+        if self._is_own(shape, result):
+            raise _Stays("its result has several `?` axes, whose sizes are data")
+        return [self._reshape(source, result.type, shape)]
 
-    def keep_all_valid(self) -> None:
-        valids, created = ValidShapes(), set(self.created)
-        tile: SSAValue
-        for op in self.created:
-            if isinstance(op, ViewOp | ReshapeOp):
-                tile, held = op.results[0], valids.derived(op)
-            else:
-                tile, held = op.operands[0], valids[op.operands[0]]
-            if held != valids.shape(tile):
-                op.properties |= dims_properties(None, valids.shape(tile))
-        for op in self.created:
-            outside = [use for use in op.result.uses if use.operation not in created]
-            if (
-                isinstance(op, AssembleOp)
-                and outside
-                and (shape := static_shape(op.result)) is not None
-            ):
-                if valids[op.result] != shape:
-                    whole = ViewOp(op.result, (0,) * len(shape), shape, valid=shape)
-                    whole.location = op.location
-                    assert op.parent is not None
-                    op.parent.insert_op_after(whole, op)
-                    for use in outside:
-                        use.operation.operands[use.index] = whole.result
+    def _is_own(self, shape: Dims, result: SSAValue) -> bool:
+        """Whether a size is known only from the result, which is yet to be made."""
+        axes = [self._valids.axes.get(leaf.text) for size in shape for leaf in leaves(size)]
+        return any(axis is not None and axis[0] is result for axis in axes)
+
+    def _joined(
+        self, into: SSAValue, tiles: Sequence[SSAValue], offsets: Iterable[Dims]
+    ) -> Sequence[SSAValue]:
+        for tile, offset in zip(tiles, offsets, strict=True):
+            (into,) = self._new(
+                AssembleOp, [tile, into], into.type, offset, self._valids.shape(tile)
+            )
+        return [into]
+
+    def concat(self, op: Operation) -> Sequence[SSAValue]:
+        shapes, result = list(map(self._valids.shape, op.operands)), op.results[0]
+        if self._is_own(shape := self._valids.shape(result), result):
+            raise _Stays("its size is past the expression limits")
+        empty = self._emit.empty_as(result.type, shape)
+        return self._joined(empty, op.operands, concat_offsets(shapes, integer(op, "dim")))
+
+    def pad(self, op: Operation) -> Sequence[SSAValue]:
+        low, body, result = integers(op, "static_low"), op.regions[0].block, op.results[0]
+        if min((*low, *integers(op, "static_high")), default=0) < 0:
+            raise _Stays("its padding is known only at run time, or is negative")
+        assert body.last_op is not None
+        value, *_ = body.last_op.operands
+        others = [each for each in body.ops if each is not body.last_op]
+        if value.owner is body or any(each.get_trait(ConstantLike) is None for each in others):
+            raise _Stays("its padding is not one value")
+        if isinstance(constant := value.owner, Operation) and constant.parent is body:
+            value = self._emit(constant.clone())
+        empty = self._emit.empty_as(result.type, self._valids.shape(result))
+        filled = self._emit(FillOp([value], [empty], [result.type]))
+        return self._joined(filled, op.operands[:1], [low])
+
+
+_CONVERSIONS: dict[str, Callable[[_Converter, Any], Sequence[SSAValue]]] = {
+    "tensor.extract_slice": _Converter.extract_slice,
+    "tensor.insert_slice": _Converter.insert_slice,
+    "tensor.parallel_insert_slice": _Converter.insert_slice,
+    "tensor.reshape": _Converter.reshape,
+    "tensor.collapse_shape": _Converter.reshape,
+    "tensor.expand_shape": _Converter.reshape,
+    "tensor.concat": _Converter.concat,
+    "tensor.pad": _Converter.pad,
+}
+
+
+def _hands_on(use: Use) -> bool:
+    user = use.operation
+    is_yield = isinstance(user, scf.YieldOp) and isinstance(user.parent_op(), scf.ForOp)
+    return is_yield or Loop.of(user) is not None
+
+
+def _restate_assembled(module: ModuleOp, created: Sequence[PlacedOp]) -> None:
+    """An `insert_slice` gives a tensor that is all valid. Says so where another op could tell."""
+    valids, ours = ValidShapes(), set[Operation](created)
+    written: dict[SSAValue, None] = {}
+    for op in created:
+        if isinstance(op, AssembleOp):
+            written[op.result] = None
+        elif isinstance(op, ParallelAssembleOp) and (carrier := carrier_of(op.destination)):
+            written[carrier[0].op.results[carrier[1]]] = None
+
+    def notices(use: Use) -> bool:
+        return use.operation not in ours and not isinstance(use.operation, tensor.DimOp)
+
+    uses = {
+        use: None for value in written for use in value.uses if notices(use) and not _hands_on(use)
+    }
+    # A loop's own values are right if they come out full. If not, what they are made from has to be.
+    carried = [
+        v for op in all_ops(module) if Loop.of(op) for v in defined_values(op) if is_tensor(v)
+    ]
+    pending = [
+        v
+        for v in carried
+        if any(notices(u) and not _hands_on(u) for u in v.uses) and not valids.is_full(v)
+    ]
+    seen = set(pending)
+    while pending:
+        value = pending.pop()
+        if (value in written) or (carrier := carrier_of(value)) is None:
+            continue
+        loop, position = carrier
+        sources = [(loop.op, len(loop.op.operands) - len(loop.inits) + position)]
+        sources += [] if loop.is_parallel else [(loop.terminator, position)]
+        for user, index in sources:
+            source = user.operands[index]
+            if source in written:
+                uses |= {
+                    use: None for use in source.uses if (use.operation, use.index) == (user, index)
+                }
+            elif source not in seen:
+                seen.add(source)
+                pending.append(source)
+
+    partial: dict[SSAValue, list[Use]] = {}
+    for use in uses:
+        if not valids.is_full(value := use.operation.operands[use.index]):
+            partial.setdefault(value, []).append(use)
+    for value, users in partial.items():
+        maker = value.owner
+        assert isinstance(maker, Operation) and maker.next_op is not None
+        emit, shape = Emitter(maker.next_op, valids, None), valids.shape(value)
+        origin = (0,) * len(shape)
+        whole = ViewOp.derived_move(maker, [value], value.type, origin, emit.named(shape))
+        whole.attributes.clear()
+        emit.add(whole)
+        for use in users:
+            use.operation.operands[use.index] = whole.result
+
+
+def _drop_needless_valid(created: Sequence[PlacedOp]) -> list[SSAValue]:
+    """Returns the `index` values that may have lost their users."""
+    valids, released = ValidShapes(), list[SSAValue]()
+    for op in created:
+        held = valids.derived(op) if isinstance(op, ViewOp | ReshapeOp) else valids[op.operands[0]]
+        if held == valids.stated(op):
+            released += op.indices
+            op.restate(
+                op.tensors, None if isinstance(op, ReshapeOp) else op.offsets, None, op.stated_size
+            )
+    return released
 
 
 @dataclass(frozen=True)
@@ -133,17 +268,20 @@ class ConvertTensorToTilePass(ModulePass):
         check_definitions_come_first(op)
         converter = _Converter()
         for each in all_ops(op):
-            if isinstance(each, SLICES + RESHAPES):
+            if each.name in _CONVERSIONS:
                 try:
                     converter.convert(each)
                 except _Stays as cause:
                     remark(each, f"{each.name} is not converted: {cause}")
         replace_values(converter.replacements)
-        # The ops themselves, then the constants that only gave them their shapes and offsets.
-        pending = list(converter.replacements)
-        while pending:
-            old = pending.pop().owner
-            if isinstance(old, Operation) and old.parent is not None and is_trivially_dead(old):
-                pending += old.operands[2 if isinstance(old, tensor.InsertSliceOp) else 1 :]
-                old.parent.erase_op(old)
-        converter.keep_all_valid()
+        released: list[SSAValue] = []
+        for old in reversed(converter.converted):
+            assert old.parent is not None
+            released += (
+                old.operands[1:]
+                if old.name == "tensor.reshape"
+                else [v for v in old.operands if not is_tensor(v)]
+            )
+            old.parent.erase_op(old)
+        _restate_assembled(op, converter.created)
+        erase_unused_indices(released + _drop_needless_valid(converter.created))

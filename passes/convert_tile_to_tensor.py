@@ -1,12 +1,13 @@
 """`--convert-tile-to-tensor`: gives upstream tensor, linalg, arith and math ops."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
+from typing import Any
 
 from xdsl.context import Context
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import (
     ArrayAttr,
     DictionaryAttr,
@@ -16,23 +17,42 @@ from xdsl.dialects.builtin import (
     TensorType,
 )
 from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.dialects.linalg.ops import CopyOp, GenericOp
 from xdsl.ir import Attribute, Operation, ParametrizedAttribute, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from tiledialect.analysis.calls import callees, enclosing_function, functions
 from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.loops import Loop, updates_of
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import DimsAttr, MemAttr
-from tiledialect.compute_ops import ComputeOp
+from tiledialect.compute_ops import ConcatOp
 from tiledialect.diagnostics import TileError
-from tiledialect.ops import AssembleOp, OpaqueOp, ReshapeOp, TileOp, ViewOp
+from tiledialect.indices import argument_name
+from tiledialect.ops import (
+    AssembleOp,
+    CopyOutOp,
+    OpaqueOp,
+    ParallelAssembleOp,
+    PlacedOp,
+    ReshapeOp,
+    TileOp,
+    ViewOp,
+)
+from tiledialect.passes.emitter import INDEX, Emitter, Indices, Symbols
+from tiledialect.passes.kinds import Lowering
 from tiledialect.passes.lowering.computes import lower_compute, lower_copy
-from tiledialect.passes.lowering.emitter import INDEX, Emitter, Symbols
-from tiledialect.passes.lowering.moves import lower_assemble, lower_reshape, lower_view
-from tiledialect.passes.mutation import replace_values, retype
+from tiledialect.passes.lowering.moves import (
+    lower_assemble,
+    lower_concat,
+    lower_parallel_assemble,
+    lower_reshape,
+    lower_view,
+)
+from tiledialect.passes.mutation import erase_unused_indices, replace_values, retype
 from tiledialect.symbolic.expr import format_dims
+from tiledialect.tensors import static_shape
 
 
 @lru_cache(maxsize=4096)
@@ -60,16 +80,30 @@ def _entries(entries: Mapping[str, Attribute]) -> dict[str, Attribute]:
     }
 
 
-def _lower(emit: Emitter, op: TileOp) -> SSAValue:
-    if isinstance(op, ViewOp):
-        return lower_view(emit, op)
-    if isinstance(op, AssembleOp):
-        return lower_assemble(emit, op)
-    if isinstance(op, ReshapeOp):
-        return lower_reshape(emit, op)
-    return (
-        lower_compute(emit, op) if isinstance(op, ComputeOp) else lower_copy(emit, op.operands[0])
-    )
+_LOWERINGS: dict[type[Operation], Callable[[Emitter, Any], SSAValue]] = {
+    ViewOp: lower_view,
+    AssembleOp: lower_assemble,
+    ReshapeOp: lower_reshape,
+    ConcatOp: lower_concat,
+    CopyOutOp: lambda emit, op: lower_copy(emit, op.source),
+}
+
+
+def _yield_in_place(loop: Loop, valids: ValidShapes) -> None:
+    """MLIR bufferizes a loop only if each trip leaves a tensor in the memory that it came in."""
+    end, emit = loop.terminator, Emitter(loop.terminator, valids, None)
+    moved = {
+        position: value
+        for position, value in enumerate(end.operands)
+        if static_shape(value) is not None and updates_of(loop, position) is None
+    }
+    # All are read before any is overwritten.
+    fresh = {
+        i: v if isinstance(v.owner, GenericOp) and v.has_one_use() else lower_copy(emit, v)
+        for i, v in moved.items()
+    }
+    for position, value in fresh.items():
+        end.operands[position] = emit(CopyOp([value], [loop.arguments[position]], [value.type]))
 
 
 class _Externals:
@@ -113,7 +147,7 @@ def _pass_symbols(module: ModuleOp, symbols: dict[FuncOp, Symbols]) -> dict[SSAV
         entry = function.body.blocks[0]
         for name in sorted(needed):
             arguments[needed[name]] = entry.insert_arg(INDEX, len(entry.args))
-            arguments[needed[name]].name_hint = re.sub(r"_(?=\d)", ".", name)
+            arguments[needed[name]].name_hint = argument_name(name)
         function.function_type = FunctionType.from_lists(
             entry.arg_types, function.function_type.outputs.data
         )
@@ -124,7 +158,7 @@ def _pass_symbols(module: ModuleOp, symbols: dict[FuncOp, Symbols]) -> dict[SSAV
 
 
 @dataclass(frozen=True)
-class ConvertTileToTensorPass(ModulePass):
+class ConvertTileToTensorPass(Lowering):
     name = "convert-tile-to-tensor"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
@@ -135,7 +169,8 @@ class ConvertTileToTensorPass(ModulePass):
         symbols = {function: Symbols() for function in functions(op)}
 
         replacements: dict[SSAValue, SSAValue] = {}
-        lowered = [each for each in ops if isinstance(each, TileOp | OpaqueOp)]
+        lowered = [each for each in ops if isinstance(each, TileOp | PlacedOp | OpaqueOp)]
+        indices, loops = Indices(), {loop for each in lowered for loop in _loops_around(each)}
         for each in lowered:
             assert each.parent is not None
             previous = each.prev_op
@@ -144,15 +179,33 @@ class ConvertTileToTensorPass(ModulePass):
                 replacements.update(zip(each.results, call.results, strict=True))
             else:
                 function = enclosing_function(each)
-                emit = Emitter(each, valids, symbols[function] if function else None)
-                replacements[each.result] = emit.cast(_lower(emit, each), each.result.type)
-            if (last := each.prev_op) is not previous and last and last.name != "tensor.reshape":
+                emit = Emitter(each, valids, symbols[function] if function else None, indices)
+                if isinstance(each, ParallelAssembleOp):
+                    lower_parallel_assemble(emit.at(each.parent_op() or each), each)
+                    continue
+                new = _LOWERINGS.get(type(each), lower_compute)(emit, each)
+                replacements[each.results[0]] = emit.cast(new, each.results[0].type)
+            if (last := each.prev_op) is not previous and last:
                 last.attributes |= each.attributes
 
         replace_values(replacements | _pass_symbols(op, symbols))
+        released = [
+            value for each in lowered if isinstance(each, PlacedOp) for value in each.indices
+        ]
         for each in lowered:
             Rewriter.erase_op(each)
+        for around in reversed(ops):
+            if around in loops and (loop := Loop.of(around)):
+                _yield_in_place(loop, ValidShapes())
+        erase_unused_indices(released)
         _strip_attributes(op)
+
+
+def _loops_around(op: Operation) -> Iterator[Operation]:
+    around = op.parent_op()
+    while around is not None:
+        yield from [around] * isinstance(around, scf.ForOp)
+        around = around.parent_op()
 
 
 def _strip_attributes(module: ModuleOp) -> None:

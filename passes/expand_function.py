@@ -1,26 +1,39 @@
-"""`--expand-function`: cuts each compute op into view, op on a tile, assemble."""
+"""`--expand-function`: cuts each op into views, the op on a tile, and assembles."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import DenseArrayBase, IntegerType, ModuleOp, i64
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
-from tiledialect.analysis.valid_shapes import stated_valid
+from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID, DimsAttr
-from tiledialect.compute_ops import BroadcastOp, ComputeOp, ConcatOp
-from tiledialect.diagnostics import TileError, remark
-from tiledialect.geometry import Box, Shape, clamp_valid, tiling
+from tiledialect.diagnostics import TileError, remark, remarks_wanted
+from tiledialect.geometry import Shape, clamp_valid
+from tiledialect.interfaces import Tiling, Untileable, name_of
 from tiledialect.limits import MAX_EXPANDED_OPS
-from tiledialect.ops import NOT_ON_MOVES, AssembleOp, ViewOp, dims_properties
-from tiledialect.passes.mutation import insert_before, replace_values
-from tiledialect.tensors import resized, static_shape
+from tiledialect.ops import NOT_ON_MOVES, PlacedOp
+from tiledialect.passes.emitter import Emitter, Indices
+from tiledialect.passes.mutation import erase_unused_moves, replace_values
+from tiledialect.passes.tiling.tileable import (
+    Cut,
+    Tileable,
+    computing_ops,
+    constant_maker,
+    hint,
+    is_used,
+    made_anew,
+    stated_tile,
+)
+from tiledialect.symbolic.expr import Dims, Expr, can_state, leaves, minimum
+from tiledialect.tensors import is_tensor
 
 
 def fitted(tile: Sequence[int], shape: Shape) -> Shape:
@@ -28,65 +41,185 @@ def fitted(tile: Sequence[int], shape: Shape) -> Shape:
     return tuple(map(min, [*tile, *shape[len(tile) :]], shape))
 
 
-def _boxes_read(
-    op: ComputeOp, operands: Sequence[Shape], shape: Shape, tile: Box
-) -> list[Box | None]:
-    """What one tile of the result reads of each operand."""
-    if isinstance(op, ConcatOp):
-        axis, start, boxes = op.joined_axis(len(shape)), 0, []
-        for operand in operands:
-            origin = tuple(start if i == axis else 0 for i in range(len(shape)))
-            boxes.append(tile.relative_to(origin).clipped(operand))
-            start += operand[axis]
-        return boxes
-    spans = tile.spans
-    return [
-        Box.from_spans(
-            [
-                spans[loop] if loop < len(shape) and size == shape[loop] else (0, size)
-                for size, loop in zip(operand, loops, strict=True)
-            ]
+def _steps(tileable: Tileable, wanted: Sequence[int], loops: bool) -> dict[int, int]:
+    """The size of a tile along each loop that is cut. Says what it cannot do as wanted."""
+    steps, op = dict[int, int](), tileable.op
+    rank, clipped = len(tileable.space.results[0]), _clipped_loops(tileable)
+    for position, (loop, step) in enumerate(zip(tileable.listed_loops, wanted, strict=False)):
+        size = tileable.shapes[len(op.operands)][position] if loop is None else tileable.sizes[loop]
+        if isinstance(size, int) and step >= size:
+            continue
+        axis = f"axis {position}" if position < rank else f"reduced axis {position - rank}"
+        if loop is None or not tileable.may_cut(loop) or (loops and loop in clipped):
+            why = (
+                "its tiling rule keeps it whole"
+                if position < rank
+                else "the op has no destination to go on from"
+            )
+            remark(op, f"{axis} is not cut: {why}")
+        elif isinstance(size, Expr) and not loops:
+            remark(op, f"{axis} is not cut: it is a `?` axis, which only loops=true can tile")
+        elif not tileable.keeps_order(steps | {loop: step}):
+            remark(op, f"{axis} is not cut: that would change the order of the reduction")
+        else:
+            steps[loop] = step
+    return steps
+
+
+def _clipped_loops(tileable: Tileable) -> set[int]:
+    indices = [index for access in tileable.space.operands for index in access if index]
+    return {loop for index in indices if index.clipped for loop, _ in index.terms}
+
+
+class _Expansion:
+    """Of one op."""
+
+    def __init__(self, tileable: Tileable, steps: dict[int, int], emit: Emitter) -> None:
+        self._tileable, self._steps, self._valids = tileable, steps, emit.valids
+        self._op, self._emit = tileable.op, emit
+        kinds = tileable.space.kinds
+        self._parallel = [loop for loop in steps if kinds[loop] == "parallel"]
+        self._reducing = [loop for loop in steps if kinds[loop] == "reducing"]
+        self._views: dict[tuple[SSAValue, Dims, Dims], SSAValue] = {}
+
+    def _inheriting(self, value: SSAValue) -> SSAValue:
+        assert isinstance(value.owner, PlacedOp)
+        dropped = (*NOT_ON_MOVES, TILE_SHAPE)
+        value.owner.attributes = {n: a for n, a in self._op.attributes.items() if n not in dropped}
+        return value
+
+    def _tile(self, emit: Emitter, cut: Cut, totals: Sequence[SSAValue] = ()) -> Operation:
+        return self._tileable.make(emit, cut, lambda *part: self._read(emit, *part), totals)
+
+    def _read(self, emit: Emitter, value: SSAValue, offset: Dims, size: Dims) -> SSAValue:
+        shape = self._valids.shape(value)
+        if size == shape and not any(offset):
+            return value
+        if (made := made_anew(emit, value, offset, size)) is not None:
+            return made
+        if (key := (value, offset, size)) not in self._views:
+            # In a loop, it may not be plain to see that the tile lies inside the tensor.
+            is_hidden = self._valids[value] == shape and clamp_valid(shape, offset, size) != size
+            view = emit.view(value, offset, size, size if is_hidden else None)
+            self._views[key] = hint(self._inheriting(view), value, "_view")
+        return self._views[key]
+
+    def _empties(self, first: Operation | None) -> list[SSAValue]:
+        empties = []
+        for result in self._op.results:
+            shape = list(self._valids.shape(result))
+            for axis, size in enumerate(shape):
+                if _is_own(size, result, self._valids):
+                    assert first is not None
+                    shape[axis] = self._valids.shape(first.results[result.index])[axis]
+            empties.append(hint(self._emit.empty_as(result.type, tuple(shape)), result, "_part"))
+        return empties
+
+    def _written(
+        self, emit: Emitter, cut: Cut, tiles: Sequence[SSAValue], into: Sequence[SSAValue]
+    ) -> list[SSAValue]:
+        return [
+            hint(
+                self._inheriting(
+                    emit.assemble(tile, tensor, self._tileable.result_part(i, cut)[0])
+                ),
+                tensor,
+                "_part",
+            )
+            for i, (tile, tensor) in enumerate(zip(tiles, into, strict=True))
+        ]
+
+    def _cuts(self, loops: Sequence[int]) -> list[Cut]:
+        spans = []
+        for loop in loops:
+            size, step = self._tileable.sizes[loop], self._steps[loop]
+            assert isinstance(size, int)
+            spans.append([(start, min(step, size - start)) for start in range(0, size, step)])
+        return [dict(zip(loops, chosen, strict=True)) for chosen in product(*spans)]
+
+    def unrolled(self) -> Sequence[SSAValue]:
+        results = self._op.results
+        is_late = any(_is_own(n, r, self._valids) for r in results for n in self._valids.shape(r))
+        tensors = [] if is_late or not self._parallel else self._empties(None)
+        stated = list(map(stated_valid, results))
+        for cut in self._cuts(self._parallel):
+            totals: Sequence[SSAValue] = ()
+            for inner in self._cuts(self._reducing):
+                small = self._tile(self._emit, cut | inner, totals)
+                totals = small.results
+            if stated[0] is not None and not stated[1:]:
+                offset, size = self._tileable.result_part(0, cut)
+                if can_state(valid := clamp_valid(stated[0], offset, size)):
+                    small.attributes[VALID] = DimsAttr(valid)
+            if not cut:
+                return self._restated(totals, unless=VALID in small.attributes)
+            tensors = self._written(self._emit, cut, totals, tensors or self._empties(small))
+        return self._restated(tensors, unless=VALID in small.attributes)
+
+    def _restated(self, tensors: Sequence[SSAValue], unless: bool = False) -> list[SSAValue]:
+        found = []
+        for result, tensor in zip(self._op.results, tensors, strict=True):
+            tensor = self._emit.cast(tensor, result.type)
+            if (valid := stated_valid(result)) is not None and not unless:
+                tensor = self._whole(tensor, valid)
+            tensor.name_hint = None
+            found.append(tensor)
+        return found
+
+    def _whole(self, tensor: SSAValue, valid: Dims) -> SSAValue:
+        shape = self._valids.shape(tensor)
+        return self._emit.cast(
+            self._emit.view(tensor, (0,) * len(shape), shape, valid), tensor.type
         )
-        for operand, loops in zip(
-            operands, op.loops(list(map(len, operands)), len(shape)), strict=True
-        )
-    ]
+
+    def _nest(
+        self, emit: Emitter, loops: Sequence[int], cut: Cut, carried: Sequence[SSAValue]
+    ) -> Sequence[SSAValue]:
+        """The parallel loops carry the whole results, and the reducing ones inside them a tile."""
+        if not loops:
+            return self._tile(emit, cut, carried).results
+        loop, size, step = loops[0], self._tileable.sizes[loops[0]], self._steps[loops[0]]
+        op, inside = emit.loop(0, size, step, carried)
+        counter, *arguments = op.regions[0].block.args
+        counter.name_hint = "k" if loop in self._reducing else "ijlmn"[min(len(cut), 4)]
+        for argument, value in zip(arguments, carried, strict=True):
+            argument.name_hint = value.name_hint
+        start = self._valids.index(counter)
+        cut = cut | {loop: (start, step if size % step == 0 else minimum(size - start, step))}
+        if [loop] != self._parallel[-1:]:
+            inside.op.operands = self._nest(inside, loops[1:], cut, arguments)
+        else:
+            inside.op.operands = self._written(inside, cut, self._reduced(inside, cut), arguments)
+        return op.results
+
+    def _reduced(self, emit: Emitter, cut: Cut) -> Sequence[SSAValue]:
+        tileable, totals = self._tileable, list[SSAValue]()
+        for position in tileable.space.destinations if self._reducing else ():
+            totals.append(
+                self._read(emit, self._op.operands[position], *tileable.part(position, cut))
+            )
+        return self._nest(emit, self._reducing, cut, totals)
+
+    def looped(self) -> Sequence[SSAValue]:
+        if self._parallel:
+            tensors = self._nest(self._emit, self._parallel, {}, self._empties(None))
+        else:
+            tensors = self._reduced(self._emit, {})
+        found = self._restated(tensors)
+        for i, result in enumerate(self._op.results):
+            # What a loop leaves valid is known at run time. Later passes want an expression.
+            valid = self._valids[result]
+            is_known = all(
+                n.text in self._valids.axes or "?" not in n.text for v in valid for n in leaves(v)
+            )
+            if is_known and self._valids[found[i]] != valid:
+                found[i] = self._whole(found[i], valid)
+        return found
 
 
-def _expand(op: ComputeOp, operands: Sequence[Shape], shape: Shape, tile: Shape) -> SSAValue:
-    dropped = (*NOT_ON_MOVES, TILE_SHAPE)
-    inherited = {name: value for name, value in op.attributes.items() if name not in dropped}
-    stated = stated_valid(op.result)
-    views: dict[tuple[SSAValue, Box], SSAValue] = {}
-
-    def move(
-        kind: type[Operation], inputs: list[SSAValue], like: SSAValue, box: Box, size: Shape
-    ) -> SSAValue:
-        new = kind.create(
-            operands=inputs,
-            result_types=[resized(like, size)],
-            properties=dims_properties(box.offset, None),
-            attributes=inherited,
-            location=op.location,
-        )
-        return insert_before(op, new)
-
-    def view(value: SSAValue, whole: Shape, box: Box) -> SSAValue:
-        if box.size != whole and (value, box) not in views:
-            views[value, box] = move(ViewOp, [value], value, box, box.size)
-        return views.get((value, box), value)
-
-    result = insert_before(op, EmptyOp.create(result_types=[op.result.type], location=op.location))
-    for box in tiling(shape, tile):
-        reads = zip(op.operands, operands, _boxes_read(op, operands, shape, box), strict=True)
-        inputs = [view(value, whole, read) for value, whole, read in reads if read is not None]
-        small = op.derived_from(op, inputs, resized(op.result, box.size), op.properties)
-        if isinstance(small, BroadcastOp):
-            small.properties["shape"] = DenseArrayBase.from_list(i64, box.size)
-        if stated is not None:
-            small.attributes[VALID] = DimsAttr(clamp_valid(stated, *box))
-        result = move(AssembleOp, [insert_before(op, small), result], op.result, box, shape)
-    return result
+def _is_own(size: object, result: SSAValue, valids: ValidShapes) -> bool:
+    """Whether only the result itself tells this size."""
+    return isinstance(size, Expr) and valids.axes.get(size.text, (None,))[0] is result
 
 
 @dataclass(frozen=True)
@@ -95,49 +228,92 @@ class ExpandFunctionPass(ModulePass):
 
     tile: tuple[int, ...] = ()
     """The tile shape of ops that have no `tile.shape` attribute."""
+    loops: bool = False
+    """Whether to write a nest of loops for each op, in place of each of its tiles."""
 
     def __post_init__(self) -> None:
         if any(isinstance(size, bool) or size < 1 for size in self.tile):
             raise ValueError(f"tile sizes must be 1 or more, not {list(self.tile)}")
 
-    def _tile_of(self, op: ComputeOp) -> Sequence[int]:
-        if (stated := op.attributes.get(TILE_SHAPE)) is None:
-            return self.tile
-        if isinstance(stated, DenseArrayBase) and isinstance(stated.elt_type, IntegerType):
-            if min(sizes := list(map(int, stated.get_values())), default=1) >= 1:
-                return sizes
-        raise TileError.at(
-            op, f"'{TILE_SHAPE}' must be an array<i64: ...> of sizes of 1 or more, not {stated}"
-        )
+    def _plan(self, op: Operation, valids: ValidShapes) -> tuple[Tileable, dict[int, int]]:
+        stated, tileable = stated_tile(op), Tileable.of(op, valids)
+        wanted = self.tile[: len(tileable.space.results[0])] if stated is None else stated
+        if stated is None and not self.tile:
+            raise Untileable(f"it has no '{TILE_SHAPE}', and the pass has no tile option")
+        steps = _steps(tileable, wanted, self.loops)
+        if self.loops and steps:
+            if any(_is_own(n, r, valids) for r in op.results for n in valids.shape(r)):
+                raise Untileable("the size of its result is known only once it has run")
+            tiling = op.get_trait(Tiling)
+            if (
+                tiling
+                and tiling.static_tiles(op)
+                and any(tileable.sizes[i] % n != 0 for i, n in steps.items())
+            ):
+                raise Untileable("its last tile would be short, and it has to state its shape")
+        return tileable, steps
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        planned, new_ops = [], 0
-        for each in all_ops(op):
-            if not isinstance(each, ComputeOp):
+        check_definitions_come_first(op)
+        valids, planned, new_ops = ValidShapes(), [], 0
+        for each in computing_ops(op):
+            try:
+                tileable, steps = self._plan(each, valids)
+            except Untileable as cause:
+                remark(each, f"not tiled: {cause}")
                 continue
-            wanted = self._tile_of(each)
-            shapes = [
-                s for v in (each.result, *each.operands) if (s := static_shape(v)) is not None
-            ]
-            if not wanted:
-                remark(
-                    each, f"not tiled: it has no '{TILE_SHAPE}', and the pass has no tile option"
+            planned.append((tileable, steps))
+            tiles = 1 if self.loops else prod(-(-tileable.sizes[i] // n) for i, n in steps.items())
+            assert isinstance(tiles, int)
+            new_ops += tiles * (len(each.operands) + len(all_ops(each)) + 1) if steps else 0
+            if new_ops > MAX_EXPANDED_OPS:
+                raise TileError.at(
+                    each,
+                    f"{tiles} tiles take expand-function past its limit of {MAX_EXPANDED_OPS} "
+                    "new ops; use larger tiles, or loops=true",
                 )
-            elif len(shapes) <= len(each.operands):
-                remark(each, "not tiled: it has a `?` axis or an unknown rank; try --infer-shapes")
-            elif any(0 in shape for shape in shapes):
-                remark(each, "not tiled: one of its tensors has no elements")
-            elif (tile := fitted(wanted, shapes[0])) != shapes[0]:
-                tiles = prod(-(-size // step) for size, step in zip(shapes[0], tile, strict=True))
-                new_ops += tiles * (len(each.operands) + 2)
-                if new_ops > MAX_EXPANDED_OPS:
-                    raise TileError.at(
-                        each,
-                        f"{tiles} tiles of {list(tile)} take expand-function past its limit of "
-                        f"{MAX_EXPANDED_OPS} new ops; use larger tiles",
-                    )
-                planned.append((each, shapes[1:], shapes[0], tile))
+        _remark_on_others(op)
 
-        replace_values({plan[0].result: _expand(*plan) for plan in planned})
-        for each, *_ in planned:
-            Rewriter.erase_op(each)
+        # Users first, so that a fill whose users all make their own need not be tiled.
+        replacements: dict[SSAValue, SSAValue] = {}
+        expanded: list[Operation] = []
+        used = {tileable.op for tileable, _ in planned if is_used(tileable.op.results)}
+        released: list[SSAValue] = []
+        for tileable, steps in reversed(planned):
+            each = tileable.op
+            each.attributes.pop(TILE_SHAPE, None)
+            if (
+                each in used
+                and not is_used(each.results)
+                and constant_maker(each.results[0], valids)
+            ):
+                steps = {}
+            elif not steps:
+                continue
+            if steps:
+                expansion = _Expansion(tileable, steps, Emitter(each, valids, None, Indices()))
+                new = expansion.looped() if self.loops else expansion.unrolled()
+                replacements.update(zip(each.results, new, strict=True))
+            expanded.append(each)
+            released += each.operands
+            each.operands = ()
+        replace_values(replacements)
+        for each in expanded:
+            assert each.parent is not None
+            each.parent.erase_op(each)
+        erase_unused_moves([value for value in released if isinstance(value.owner, EmptyOp)])
+
+
+def _remark_on_others(module: ModuleOp) -> None:
+    """On the ops that compute on tensors, but have no tiling rule."""
+    for op in all_ops(module) if remarks_wanted() else ():
+        dialect = name_of(op).partition(".")[0]
+        moves = dialect in ("tensor", "scf", "func", "builtin") or isinstance(op, PlacedOp)
+        computes = any(map(is_tensor, op.operands)) and any(map(is_tensor, op.results))
+        if (
+            computes
+            and not moves
+            and op.get_trait(Tiling) is None
+            and TILE_SHAPE not in op.attributes
+        ):
+            remark(op, "not tiled: it has no tiling rule")

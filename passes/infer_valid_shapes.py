@@ -14,7 +14,6 @@ from tiledialect.analysis.calls import enclosing_function
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
-from tiledialect.attributes import DimsAttr
 from tiledialect.diagnostics import remark, warn
 from tiledialect.geometry.valid import may_cover_padding
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp
@@ -48,15 +47,18 @@ class InferValidShapesPass(ModulePass):
                 continue
             valid = valids.written(move) if isinstance(move, AssembleOp) else valids[move.result]
             valid = simplified(valid, move)
+            if not can_state(valid) and move.stated_valid is not None:
+                continue
             if shape_of(move.result) is None or not can_state(valid):
                 reason = "it follows from a `?` axis or an unknown rank, or is past the limits"
                 remark(move, f"the valid shape is not stated: {reason}")
                 continue
-            inferred[move] = DimsAttr(valid)
+            inferred[move] = valid
             if isinstance(move, ReshapeOp) and move.stated_valid is None:
                 _warn_of_padding(move, simplified(valids[move.source], move), valid)
-        for move, attribute in inferred.items():
-            move.valid = attribute
+        for move, valid in inferred.items():
+            offset = None if isinstance(move, ReshapeOp) else move.offsets
+            move.restate(move.tensors, offset, valid, move.stated_size)
 
 
 def _warn_of_padding(op: ReshapeOp, held: Dims, derived: Dims) -> None:

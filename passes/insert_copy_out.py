@@ -51,7 +51,7 @@ class CopyStridedView(RewritePattern):
         if dense is None:
             remark(op, "its source is copied, since a `?` axis may make the view strided")
         copy = rewriter.insert(CopyOutOp.derived_from(op, [op.source], op.source.type))
-        op.operands = [copy.result]
+        op.operands[0] = copy.result
         rewriter.notify_op_modified(op)
 
 

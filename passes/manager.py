@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import fields
+from dataclasses import MISSING, fields
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -15,13 +15,12 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseE
 from tiledialect.analysis.calls import entry_points, functions, symbol_path
 from tiledialect.diagnostics import Diagnostic, TileError, collect, location_of, warn
 from tiledialect.passes import PASSES, loaders
+from tiledialect.passes.kinds import Lowering, Pipeline, Report
 from tiledialect.symbolic.expr import ExprError
 from tiledialect.text import make_context
 from tiledialect.text.verifier import verify
 
 PassTable = Mapping[str, Callable[[], type[ModulePass]]]
-
-_READ_ONLY = ("print-tile-stats", "view-tile-graph")
 
 
 def _make_pass(spec: ArgSpec, available: PassTable) -> ModulePass:
@@ -37,6 +36,16 @@ def _make_pass(spec: ArgSpec, available: PassTable) -> ModulePass:
         if not values and not isinstance(field.default, bool):
             raise ValueError(f"{spec.name}: option '{name}' needs a value")
         parameters[name] = values or (True,)
+    given = {name.replace("_", "-") for name in parameters}
+    for name, field in options.items():
+        if (
+            field.default is MISSING
+            and field.default_factory is MISSING
+            and field.init
+            and name not in given
+            and "None" not in str(field.type)
+        ):
+            raise ValueError(f"{spec.name} needs the option '{name}'")
     try:
         return kind.from_spec(ArgSpec(spec.name, parameters))
     except ValueError as error:
@@ -62,13 +71,13 @@ def parse_passes(pipeline: str, available: PassTable | None = None) -> list[Modu
 
 def _stages(passes: Iterable[ModulePass]) -> Iterator[ModulePass]:
     for each in passes:
-        yield from each.stages() if hasattr(each, "stages") else [each]
+        yield from each.stages() if isinstance(each, Pipeline) else [each]
 
 
-def _check_equivalence(before: ModuleOp, after: ModuleOp, name: str) -> None:
+def _check_equivalence(before: ModuleOp, after: ModuleOp, checked: ModulePass) -> None:
     from tiledialect.checker.comparison import compare_functions
 
-    entries = entry_points(before)
+    entries, name, lowered = entry_points(before), checked.name, isinstance(checked, Lowering)
     counterparts = {symbol_path(function): function for function in functions(after)}
     if not entries:
         warn(after, f"there is no function on which to check pass '{name}'")
@@ -78,9 +87,13 @@ def _check_equivalence(before: ModuleOp, after: ModuleOp, name: str) -> None:
         if counterpart is None:
             raise TileError.at(function, f"pass '{name}' removed {label}")
         try:
-            outcome = compare_functions(function, counterpart)
+            outcome = compare_functions(function, counterpart, lowered=lowered)
         except TileError as error:
             _, location, message = error.diagnostic
+            # Lowering spells out all arithmetic anew, so only what can run can be compared.
+            if lowered:
+                warn(function, f"pass '{name}' is not checked on {label}: {message}")
+                continue
             raise TileError(location, f"cannot check pass '{name}' on {label}: {message}") from None
         if not outcome.equivalent:
             raise TileError.at(
@@ -98,7 +111,7 @@ def apply_passes(
 ) -> None:
     """Runs passes on a verified module. `stage(name)` is entered around each part of the work."""
     for each in _stages(passes):
-        changes = each.name not in _READ_ONLY
+        changes = not isinstance(each, Report)
         before = module.clone() if verify_equivalence and changes else None
         with stage(each.name):
             try:
@@ -116,11 +129,9 @@ def apply_passes(
                 except TileError as error:
                     _, location, message = error.diagnostic
                     raise TileError(location, f"after pass '{each.name}': {message}") from None
-        if before is not None and each.name == "convert-tile-to-tensor":
-            warn(module, f"pass '{each.name}' is not checked: its output has no valid shapes")
-        elif before is not None:
+        if before is not None:
             with stage("verify-equivalence"):
-                _check_equivalence(before, module, each.name)
+                _check_equivalence(before, module, each)
 
 
 def run_passes(

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from tiledialect.ops import MoveOp
+from tiledialect.tensors import is_tensor
 from tiledialect.upstream.private import set_type
 
 
@@ -44,4 +46,14 @@ def erase_unused_moves(values: Iterable[SSAValue]) -> None:
         op = value.owner
         if value.first_use is None and isinstance(op, MoveOp | EmptyOp) and op.parent is not None:
             pending += op.operands
+            op.parent.erase_op(op)
+
+
+def erase_unused_indices(values: Iterable[SSAValue]) -> None:
+    """Erases the arithmetic among and behind `values` that nothing uses."""
+    pending = list(values)
+    while pending:
+        op = pending.pop().owner
+        if isinstance(op, Operation) and op.parent is not None and is_trivially_dead(op):
+            pending += [value for value in op.operands if not is_tensor(value)]
             op.parent.erase_op(op)

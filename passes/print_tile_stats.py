@@ -1,4 +1,4 @@
-"""`--print-tile-stats`: writes the dependencies across each reshape to stderr."""
+"""`--print-tile-stats`: writes the dependencies across each barrier to stderr."""
 
 import json
 import sys
@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from tiledialect.analysis.stats import TileStats, tile_stats
+from tiledialect.passes.kinds import Report
+
+_MOST_ROWS = 12
 
 
 def as_json(stats: Sequence[TileStats]) -> str:
@@ -18,18 +20,21 @@ def as_json(stats: Sequence[TileStats]) -> str:
 
 def as_table(stats: Sequence[TileStats]) -> str:
     rows: list[Sequence[object]] = [TileStats._fields, *stats]
+    if len(stats) > _MOST_ROWS:
+        worst = sorted(stats, key=lambda row: (-row.false_dependencies, -row.largest_bytes))
+        rows[1:] = [*worst[:_MOST_ROWS], [f"({len(stats) - _MOST_ROWS} more)", *[""] * 6]]
     if stats[1:]:
         *counts, largest, copied = list(zip(*stats, strict=True))[1:]
         rows.append(["total", *map(sum, counts), max(largest), sum(copied)])
     cells = [list(map(str, row)) for row in rows]
     first, *widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
-        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in cells
     )
 
 
 @dataclass(frozen=True)
-class PrintTileStatsPass(ModulePass):
+class PrintTileStatsPass(Report):
     name = "print-tile-stats"
 
     json: bool = False

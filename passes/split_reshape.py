@@ -14,6 +14,7 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import remarks_wanted
 from tiledialect.ops import MoveOp, ReshapeOp
+from tiledialect.passes.kinds import check_counts
 from tiledialect.passes.splitting.default_rule import plan_whole_pieces
 from tiledialect.passes.splitting.exact_rule import plan_exactly, reads_all_its_pieces
 from tiledialect.passes.splitting.report import Report, explain_exact_mode
@@ -40,9 +41,7 @@ class SplitReshapePass(ModulePass):
     def __post_init__(self) -> None:
         if self.mode not in ("default", "exact"):
             raise ValueError(f"mode must be default or exact, not {self.mode}")
-        for option, limit in (("max-pieces", self.max_pieces), ("max-bytes", self.max_bytes)):
-            if limit is not None and (isinstance(limit, bool) or limit < 0):
-                raise ValueError(f"{option} must be a number of 0 or more, not {limit}")
+        check_counts(0, max_pieces=self.max_pieces, max_bytes=self.max_bytes)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)

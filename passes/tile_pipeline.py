@@ -1,41 +1,42 @@
-"""`--tile-pipeline`: from a layer on whole tensors to tiles with no barrier at a reshape."""
+"""`--tile-pipeline`: from a layer on whole tensors to tiles with no barrier between them."""
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 
 from tiledialect.passes.canonicalize import SafeCanonicalizePass
+from tiledialect.passes.choose_tiles import ChooseTilesPass
+from tiledialect.passes.cse import LinearCSEPass
 from tiledialect.passes.expand_function import ExpandFunctionPass
 from tiledialect.passes.infer_shapes import InferShapesPass
+from tiledialect.passes.kinds import Pipeline
 from tiledialect.passes.split_reshape import SplitReshapePass
 
 
 @dataclass(frozen=True)
-class TilePipelinePass(ModulePass):
+class TilePipelinePass(Pipeline):
     name = "tile-pipeline"
 
     tile: tuple[int, ...] = ()
     partial: bool = True
     max_pieces: int | None = None
     max_bytes: int | None = None
+    budget: int | None = None
+    loops: bool = False
 
     def __post_init__(self) -> None:
+        if self.tile and self.budget is not None:
+            raise ValueError("give either tile or budget, since a budget chooses every tile")
         self.stages()  # Each checks its own options.
 
     def stages(self) -> list[ModulePass]:
         return [
             InferShapesPass(),
-            ExpandFunctionPass(self.tile),
+            *([] if self.budget is None else [ChooseTilesPass(self.budget, self.loops)]),
+            ExpandFunctionPass(self.tile, self.loops),
             SplitReshapePass("exact", self.partial, self.max_pieces, self.max_bytes),
             SafeCanonicalizePass(),
-            CommonSubexpressionElimination(),
+            LinearCSEPass(),
             DeadCodeElimination(),
         ]
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for stage in self.stages():
-            stage.apply(ctx, op)

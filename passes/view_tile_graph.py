@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 
 from tiledialect.analysis.stats import Group, dependency_groups
 from tiledialect.diagnostics import counted
+from tiledialect.passes.kinds import Report
 from tiledialect.shapes import describe
 from tiledialect.tensors import shape_of
 
@@ -32,6 +32,8 @@ def _tile_label(value: SSAValue, fallback: str) -> str:
 
 
 def _shapes(group: Group) -> str:
+    if not group.reshapes:
+        return f"views of {describe(shape_of(group.barrier.operands[0]))}"
     reshape, *others = group.reshapes
     shapes = f"{describe(shape_of(reshape.source))} -> {describe(shape_of(reshape.result))}"
     return shapes + (f" and {len(others)} more" if others else "")
@@ -91,7 +93,7 @@ def tile_graph(groups: Sequence[Group], max_edges: int) -> str:
 
 
 @dataclass(frozen=True)
-class ViewTileGraphPass(ModulePass):
+class ViewTileGraphPass(Report):
     name = "view-tile-graph"
 
     max_edges: int = 128

@@ -9,7 +9,7 @@ from support.mlir import OPT, call, needs_mlir
 from support.tools import ROOT
 from tiledialect.diagnostics import TileError
 from tiledialect.text import parse, to_text
-from tiledialect.upstream.named_ops import NAMED, count_inputs, count_windows, maps_of
+from tiledialect.upstream.named_ops import NAMED, count_inputs, count_windows, maps_of, takes_steps
 from tiledialect.upstream.structured import structure_of
 from tiledialect.upstream.syntax import DEFINITIONS
 
@@ -36,6 +36,8 @@ def named_op(name, element):
     named = NAMED[name]
     count = count_windows(named)
     steps = {"strides": [2, 3, 4][:count], "dilations": [3, 1, 2][:count]}
+    if not takes_steps(named):
+        steps, count = {key: [1] * count for key in steps}, 0
     if named.axes:
         maps = maps_of(named, *steps.values())
         last = range(1, maps[0].num_dims + 1)

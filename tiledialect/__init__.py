@@ -25,6 +25,7 @@ _MOVED = {
     "interpreter.sections": ["checker.sections"],
     "network": ["analysis.network"],
     "parser": ["text.parser"],
+    "passes.lowering.emitter": ["passes.emitter"],
     "pieces": ["analysis.pieces"],
     "stats": ["analysis.stats"],
     "traversal": ["analysis.walks", "analysis.calls", "passes.mutation"],
@@ -88,7 +89,7 @@ class _OldNames:
             self._loader.exec_module(module)
         module.__class__ = _WithOldNames
         if "__all__" in vars(module):
-            module.__all__ += module._renamed()
+            vars(module)["__all__"] += module._renamed()
 
 
 sys.meta_path.insert(0, _OldNames())

@@ -2,9 +2,10 @@
 
 import operator
 from collections.abc import Iterable
+from functools import cached_property
 from typing import TypeAlias
 
-from xdsl.ir import Data
+from xdsl.ir import Data, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_attr_definition
 from xdsl.irdl.declarative_assembly_format import (
     AttributeVariable,
@@ -22,7 +23,7 @@ from tiledialect.symbolic.expr import Dim, Dims, Expr, format_dims
 from tiledialect.symbolic.parser import parse_dim, parse_dims
 
 # Text is a symbol's name, or a whole expression.
-DimsLike: TypeAlias = Iterable[int | str | Expr]
+DimsLike: TypeAlias = Iterable[int | str | Expr | SSAValue]
 
 # States the valid shape of a function's argument, or of an op's results.
 VALID = "tile.valid"
@@ -30,7 +31,8 @@ VALID = "tile.valid"
 TILE_SHAPE = "tile.shape"
 
 
-def _as_dim(entry: int | str | Expr) -> Dim:
+def _as_dim(entry: int | str | Expr | SSAValue) -> Dim:
+    assert not isinstance(entry, SSAValue), "only an op can name a value"
     if isinstance(entry, str):
         return parse_dim(entry)
     return entry if isinstance(entry, Expr) else operator.index(entry)
@@ -47,6 +49,10 @@ class DimsAttr(Data[Dims]):
 
     def __init__(self, entries: DimsLike) -> None:
         super().__init__(tuple([e if type(e) is int else _as_dim(e) for e in entries]))
+
+    @cached_property
+    def names_operands(self) -> bool:
+        return any(isinstance(dim, Expr) and "operand(" in dim.text for dim in self.data)
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Dims:

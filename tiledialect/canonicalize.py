@@ -2,7 +2,6 @@
 
 from functools import cached_property
 from operator import add
-from weakref import finalize
 
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
@@ -15,7 +14,8 @@ from tiledialect.geometry.box import subtract
 from tiledialect.geometry.strided import region_of
 from tiledialect.geometry.valid import same_valid
 from tiledialect.geometry.writes import WriteMap
-from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp, dims_properties
+from tiledialect.indices import are_alive
+from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Dims, can_state
 from tiledialect.tensors import space_of, static_shape
 
@@ -45,15 +45,12 @@ class _Facts:
         return same_valid(self.valids[value], valid, self.valids.shape(value))
 
 
-# xDSL makes one rewriter for each walk, and gives a pattern no other place to keep things.
-_FACTS: dict[int, _Facts] = {}
-
-
 def _facts(rewriter: PatternRewriter) -> _Facts:
-    if id(rewriter) not in _FACTS:
-        _FACTS[id(rewriter)] = _Facts()
-        finalize(rewriter, _FACTS.pop, id(rewriter))
-    return _FACTS[id(rewriter)]
+    """xDSL makes one rewriter for each walk, and gives a pattern no other place to keep things."""
+    facts: _Facts | None = vars(rewriter).get("tile_facts")
+    if facts is None:
+        facts = vars(rewriter)["tile_facts"] = _Facts()
+    return facts
 
 
 def _reroute(
@@ -67,9 +64,9 @@ def _reroute(
     facts, valid = _facts(rewriter), op.stated_valid
     if valid is None and not facts.is_valid_shape_of(op.result, derived):
         valid = facts.valids[op.result]
-    if source is not op.result and can_state((*(offset or ()), *(valid or ()))):
-        op.operands = [source]
-        op.properties = dims_properties(offset, valid)
+    entries = (*(offset or ()), *(valid or ()))
+    if source is not op.result and can_state(entries) and are_alive(entries):
+        op.restate([source], offset, valid, op.stated_size)
         rewriter.notify_op_modified(op)
 
 
@@ -84,7 +81,9 @@ class DropWholeView(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ViewOp, rewriter: PatternRewriter, /) -> None:
         if op.source.type == op.result.type and all(start == 0 for start in op.offset.data):
-            _keep_source(op, rewriter)
+            valids = _facts(rewriter).valids
+            if op.stated_size is None or valids.shape(op.source) == valids.shape(op.result):
+                _keep_source(op, rewriter)
 
 
 class DropReshapeToSameShape(RewritePattern):
@@ -133,7 +132,7 @@ class ComposeReshapes(RewritePattern):
 
 def _read_directly(op: ViewOp, source: SSAValue, offset: Dims, rewriter: PatternRewriter) -> None:
     valids = _facts(rewriter).valids
-    derived = clamp_valid(valids[source], offset, valids.shape(op.result))
+    derived = clamp_valid(valids[source], valids.resolve(offset), valids.shape(op.result))
     _reroute(op, source, offset, derived, rewriter)
 
 
@@ -153,7 +152,7 @@ class ComposeViews(RewritePattern):
         inside = box is not None and shape is not None and box.inside(shape)
         # A stated valid shape may cover padding of the first view that x does not have.
         if inside or op.stated_valid is None:
-            offset = tuple(map(add, first.offset.data, op.offset.data))
+            offset = tuple(map(add, first.offsets, op.offsets))
             _read_directly(op, first.source, offset, rewriter)
 
 

@@ -5,6 +5,7 @@ operand axis. Valid shapes, tiling and lowering all follow from those loops.
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import ClassVar, TypeAlias, TypeVar
 
 from xdsl.dialects.builtin import (
@@ -24,14 +25,19 @@ from xdsl.irdl import (
     irdl_op_definition,
     opt_prop_def,
     prop_def,
+    traits_def,
     var_operand_def,
 )
 from xdsl.utils.exceptions import VerifyException
 
 from tiledialect import shapes
 from tiledialect.diagnostics import counted
+from tiledialect.geometry.iteration import Access, Index, IterationSpace, LoopKind, along
+from tiledialect.geometry.valid import concat_offsets, join_valid, loop_valid
+from tiledialect.interfaces import Tile, Tiling, ValidShape, same_op
 from tiledialect.ops import TileOp
 from tiledialect.shapes import PartialShape, ShapeError, normalize_axes
+from tiledialect.symbolic.expr import Dim, Dims
 from tiledialect.tensors import (
     AnyTensor,
     ElementKind,
@@ -39,6 +45,7 @@ from tiledialect.tensors import (
     element_kind,
     element_of,
     shape_of,
+    static_shape,
     tensor_type,
 )
 
@@ -81,10 +88,24 @@ class ComputeOp(TileOp):
 
     ARITY: ClassVar[int | None] = 1
     KINDS: ClassVar[tuple[ElementKind, ...]] = NUMBERS_AND_BOOL
+    ONLY_MOVES: ClassVar[bool] = False
+    LAYOUT: ClassVar[tuple[str, ...]] = ()
+    """The parameters that say where elements go, and not what is computed from them."""
 
     inputs = var_operand_def(AnyTensor)
 
     irdl_options = (ParsePropInAttrDict(),)
+    traits = traits_def(
+        Tiling(
+            lambda op: op.iteration_space(),
+            lambda op, tile: op.on_tile(tile),
+            lambda op: False,
+            lambda op: "shape" in op.LAYOUT,
+        ),
+        ValidShape(
+            lambda op, valids, shapes, results: [op.valid_shape(valids, shapes, results[0])]
+        ),
+    )
     assembly_format = "$inputs attr-dict `:` functional-type($inputs, $result)"
 
     def __init__(
@@ -110,6 +131,49 @@ class ComputeOp(TileOp):
 
     def loops(self, ranks: Sequence[int], rank: int) -> Loops:
         return [_trailing(count, rank) for count in ranks]
+
+    def iteration_space(self) -> IterationSpace:
+        operands, result = (
+            [shape_of(value) or () for value in self.inputs],
+            shape_of(self.result) or (),
+        )
+        loops = self.loops(list(map(len, operands)), len(result))
+        count = max([len(result), *[loop + 1 for axes in loops for loop in axes]])
+        kinds: list[LoopKind] = [
+            "parallel" if i < len(result) else "reducing" for i in range(count)
+        ]
+        accesses: list[Access] = []
+        for shape, axes in zip(operands, loops, strict=True):
+            stretched = [
+                i < len(result) and n == 1 != result[i] for n, i in zip(shape, axes, strict=True)
+            ]
+            accesses.append(
+                tuple(
+                    [Index() if s else Index.along(i) for s, i in zip(stretched, axes, strict=True)]
+                )
+            )
+            # A `?` may turn out to be 1, and stretch.
+            for size, loop in zip(shape, axes, strict=True):
+                if size is None and loop < len(result):
+                    if result[loop] is not None or sum(loop in each for each in loops) > 1:
+                        kinds[loop] = "whole"
+        unread = frozenset(filter(self.ignores, range(len(operands))))
+        results = (along(*range(len(result))),)
+        return IterationSpace(tuple(kinds), tuple(accesses), results, unread, (), self.ONLY_MOVES)
+
+    def on_tile(self, tile: Tile) -> Operation:
+        return same_op(self, tile)
+
+    def valid_trips(
+        self, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims
+    ) -> dict[int, Dim]:
+        """For each loop, how many trips are valid. The first loops are the result's axes."""
+        valids = [shapes[i] if self.ignores(i) else valid for i, valid in enumerate(valids)]
+        return loop_valid(valids, shapes, self.loops(list(map(len, shapes)), len(result)), result)
+
+    def valid_shape(self, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims) -> Dims:
+        trips = self.valid_trips(valids, shapes, result)
+        return tuple([trips[axis] for axis in range(len(result))])
 
     def ignores(self, operand: int) -> bool:
         """Whether the result depends on the operand's shape alone."""
@@ -177,6 +241,8 @@ class ReduceOp(ComputeOp):
         : (tensor<4x3xf32>) -> tensor<4x1xf32>
     """
 
+    LAYOUT: ClassVar = ("axes", "keepdims")
+
     axes = prop_def(_Integers)
     keepdims = opt_prop_def(BoolAttr)
 
@@ -215,6 +281,10 @@ SqrtOp = _member(UnaryOp, "sqrt", FLOATS)
 RsqrtOp = _member(UnaryOp, "rsqrt", FLOATS)
 SigmoidOp = _member(UnaryOp, "sigmoid", FLOATS)
 TanhOp = _member(UnaryOp, "tanh", FLOATS)
+ErfOp = _member(UnaryOp, "erf", FLOATS)
+GeluOp = _member(UnaryOp, "gelu", FLOATS)
+SinOp = _member(UnaryOp, "sin", FLOATS)
+CosOp = _member(UnaryOp, "cos", FLOATS)
 NegOp = _member(UnaryOp, "neg", NUMBERS)
 AbsOp = _member(UnaryOp, "abs", NUMBERS)
 ReluOp = _member(UnaryOp, "relu", NUMBERS)
@@ -309,6 +379,8 @@ class TransposeOp(ComputeOp):
 
     name = "tile.transpose"
     KINDS: ClassVar = ANYTHING
+    ONLY_MOVES: ClassVar = True
+    LAYOUT: ClassVar = ("perm",)
 
     perm = prop_def(_Integers)
 
@@ -326,11 +398,18 @@ class BroadcastOp(ComputeOp):
 
     name = "tile.broadcast"
     KINDS: ClassVar = ANYTHING
+    ONLY_MOVES: ClassVar = True
+    LAYOUT: ClassVar = ("shape",)
 
     shape = prop_def(_Integers)
 
     def rule(self, *operands: PartialShape) -> PartialShape:
         return shapes.broadcast(operands[0], self.integers("shape"))
+
+    def on_tile(self, tile: Tile) -> Operation:
+        small = same_op(self, tile)
+        small.properties["shape"] = _as_attribute(static_shape(small.results[0]) or ())
+        return small
 
 
 @irdl_op_definition
@@ -340,6 +419,8 @@ class ConcatOp(ComputeOp):
     name = "tile.concat"
     ARITY: ClassVar = None
     KINDS: ClassVar = ANYTHING
+    ONLY_MOVES: ClassVar = True
+    LAYOUT: ClassVar = ("axis",)
 
     axis = prop_def(IntegerAttr)
 
@@ -348,6 +429,32 @@ class ConcatOp(ComputeOp):
 
     def joined_axis(self, rank: int) -> int:
         return int(self.number("axis")) % rank
+
+    def offsets(self, shapes: Sequence[Dims]) -> list[Dims]:
+        """Where each operand lies in the result."""
+        return concat_offsets(shapes, self.joined_axis(len(shapes[0])))
+
+    def iteration_space(self) -> IterationSpace:
+        operands = [shape_of(value) or () for value in self.inputs]
+        rank = len(operands[0])
+        axis, every = self.joined_axis(rank), along(*range(rank))
+        lengths = [shape[axis] for shape in operands]
+        kinds: list[LoopKind] = ["parallel"] * rank
+        if None in lengths:
+            kinds[axis] = "whole"
+        starts = accumulate([length or 0 for length in lengths[:-1]], initial=0)
+        joined = [
+            None if None in lengths else Index(((axis, 1),), -start, clipped=True)
+            for start in starts
+        ]
+        accesses = tuple([(*every[:axis], index, *every[axis + 1 :]) for index in joined])
+        return IterationSpace(tuple(kinds), accesses, (every,), only_moves=True)
+
+    def valid_trips(
+        self, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims
+    ) -> dict[int, Dim]:
+        writes = zip(valids, self.offsets(shapes), strict=True)
+        return dict(enumerate(join_valid((0,) * len(result), writes)))
 
 
 @irdl_op_definition
@@ -376,6 +483,7 @@ class MatmulOp(ComputeOp):
 
 COMPUTE_OPS: tuple[type[ComputeOp], ...] = (
     *(ExpOp, LogOp, SqrtOp, RsqrtOp, SigmoidOp, TanhOp, NegOp, AbsOp, ReluOp, CastOp),
+    *(ErfOp, GeluOp, SinOp, CosOp),
     *(AddOp, SubOp, MulOp, DivOp, MaximumOp, MinimumOp, PowOp, AddsOp, MulsOp),
     *(CompareOp, SelectOp, AddrOp, ReduceSumOp, ReduceMaxOp, ReduceMinOp),
     *(TransposeOp, BroadcastOp, ConcatOp, MatmulOp),

@@ -4,10 +4,10 @@ from xdsl.ir import Dialect
 
 from tiledialect.attributes import DimsAttr, MemAttr
 from tiledialect.compute_ops import COMPUTE_OPS
-from tiledialect.ops import AssembleOp, CopyOutOp, OpaqueOp, ReshapeOp, ViewOp
+from tiledialect.ops import AssembleOp, CopyOutOp, OpaqueOp, ParallelAssembleOp, ReshapeOp, ViewOp
 
 Tile = Dialect(
     "tile",
-    [AssembleOp, ViewOp, ReshapeOp, CopyOutOp, OpaqueOp, *COMPUTE_OPS],
+    [AssembleOp, ParallelAssembleOp, ViewOp, ReshapeOp, CopyOutOp, OpaqueOp, *COMPUTE_OPS],
     [DimsAttr, MemAttr],
 )

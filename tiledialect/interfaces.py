@@ -1,15 +1,19 @@
 """What ops of any dialect can tell our passes."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import UnregisteredOp
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.traits import OpTrait
 from xdsl.utils.exceptions import VerifyException
 
 from tiledialect import shapes
+from tiledialect.geometry.iteration import IterationSpace
 from tiledialect.shapes import PartialShape, ShapeError, ShapeLike, describe
+from tiledialect.symbolic.expr import Dims, minimum
 from tiledialect.tensors import is_tensor, shape_of
 
 
@@ -42,10 +46,88 @@ class InferShapes(OpTrait):
             raise VerifyException(str(error)) from None
 
 
+class Untileable(Exception):
+    """A tiling rule does not cover this op. The message says why, in words for the user."""
+
+
+class Tile(NamedTuple):
+    """One box of an op's loops."""
+
+    offsets: Sequence[int | SSAValue]
+    """Where it starts along each loop."""
+    operands: Sequence[SSAValue]
+    """The part of each operand that it touches. One of which it touches nothing is left out."""
+    result_types: Sequence[Attribute]
+
+
+def same_op(op: Operation, tile: Tile) -> Operation:
+    """A copy of the op, on the operands of the tile."""
+    return op.create(
+        operands=tile.operands,
+        result_types=tile.result_types,
+        properties=op.properties,
+        attributes=op.attributes,
+        location=op.location,
+        regions=[region.clone() for region in op.regions],
+    )
+
+
+@dataclass(frozen=True)
+class Tiling(OpTrait):
+    """Lets the passes cut an op on ranked tensors into tiles.
+
+    `loops(op)` gives its iteration space, or raises Untileable. `make(op, tile)` builds one tile.
+    """
+
+    loops: Callable[[Any], IterationSpace]
+    make: Callable[[Any, Tile], Operation] = same_op
+    needs_offsets: Callable[[Any], bool] = lambda op: True
+    """If not, `make` is given offsets of 0, and no op is spent on computing them."""
+    static_tiles: Callable[[Any], bool] = lambda op: False
+    """Whether a tile has to state its shape, so that it cannot have a `?` axis."""
+
+
+@dataclass(frozen=True)
+class ValidShape(OpTrait):
+    """Gives an op a rule for its results' valid shapes, in place of the one that its loops give.
+
+    `rule(op, valid shapes of the operands, their shapes, the results' shapes)` is called with
+    expressions by the analyses, and with integers by the interpreter.
+    """
+
+    rule: Callable[[Any, Sequence[Dims], Sequence[Dims], Sequence[Dims]], Sequence[Dims]]
+
+
+@dataclass(frozen=True)
+class Elementwise(OpTrait):
+    """All tensors of the op have one shape, and each element stands alone."""
+
+
+def carries_valid(op: Operation) -> bool:
+    """Whether the valid shapes of the op's results depend on those of its operands."""
+    return op.get_trait(ValidShape) is not None or op.get_trait(Tiling) is not None
+
+
+def valid_results(
+    op: Operation, valids: Sequence[Dims], shapes: Sequence[Dims], results: Sequence[Dims]
+) -> Sequence[Dims]:
+    if list(valids) == list(shapes):
+        return results
+    if (own := op.get_trait(ValidShape)) is not None:
+        return own.rule(op, valids, shapes, results)
+    if op.get_trait(Elementwise) is not None:
+        least = tuple(map(minimum, *[valid for valid in valids if len(valid) == len(results[0])]))
+        return [least] * len(results)
+    if (tiling := op.get_trait(Tiling)) is not None:
+        with suppress(Untileable):
+            return tiling.loops(op).valid(valids, shapes, results)
+    return results
+
+
 def name_of(op: Operation) -> str:
     return op.op_name.data if isinstance(op, UnregisteredOp) else op.name
 
 
 def is_upstream_elementwise(op: Operation) -> bool:
     """Whether this is an `arith` or `math` op that works on tensors element by element."""
-    return name_of(op).startswith(("arith.", "math.")) and any(map(is_tensor, op.operands))
+    return op.get_trait(Elementwise) is not None and any(map(is_tensor, op.operands))

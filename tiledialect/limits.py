@@ -15,3 +15,5 @@ MAX_LOOP_TRIPS = 1_000_000
 MAX_CALL_DEPTH = 32
 MAX_DUMP_BYTES = 2**30
 MAX_AFFINE_TERMS = 256
+# What a budget takes a `?` axis for.
+ASSUMED_AXIS = 256

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
-from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.builtin import IndexType, StringAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -19,16 +19,20 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
+from xdsl.parser import Parser
 from xdsl.pattern_rewriter import RewritePattern
-from xdsl.traits import HasCanonicalizationPatternsTrait, Pure
+from xdsl.printer import Printer
+from xdsl.traits import HasCanonicalizationPatternsTrait, IsTerminator, NoMemoryEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tiledialect import shapes
-from tiledialect.attributes import VALID, BareDims, DimsAttr, DimsLike, MemAttr
+from tiledialect.attributes import VALID, DimsAttr, DimsLike, MemAttr
 from tiledialect.diagnostics import TileError
-from tiledialect.interfaces import InferShapes
+from tiledialect.indices import OPERAND, SIZE, IndexValue, Placed, bound, readable
+from tiledialect.interfaces import InferShapes, ValidShape
 from tiledialect.shapes import PartialShape, ShapeError, ShapeLike, describe
-from tiledialect.symbolic.expr import Dims, bounds, format_dims
+from tiledialect.symbolic.expr import Dim, Dims, bounds, format_dims
+from tiledialect.symbolic.parser import parse_dims
 from tiledialect.tensors import AnyTensor, element_of, shape_of, space_of, tensor_type
 
 # Attribute names that would clash with what a view, an assemble or a reshape states itself.
@@ -39,7 +43,7 @@ def check_valid(valid: Dims, shape: PartialShape) -> None:
     """Refuses a valid shape that fits its tensor at no binding."""
     if shape is not None and len(valid) != len(shape):
         raise VerifyException(
-            f"valid shape {format_dims(valid)} and shape {describe(shape)} differ in rank"
+            f"valid shape {readable(valid)} and shape {describe(shape)} differ in rank"
         )
     for axis, entry in enumerate(valid):
         lo, hi = bounds(entry)
@@ -58,7 +62,7 @@ def check_placement(offset: Dims, valid: Dims | None, tensor: PartialShape) -> N
             continue
         if bounds(valid[axis])[0] > 0 and bounds(start + valid[axis])[0] > size:
             raise VerifyException(
-                f"the valid part {format_dims(offset)} + {format_dims(valid)} "
+                f"the valid part {readable(offset)} + {readable(valid)} "
                 f"leaves the tensor {describe(tensor)} on axis {axis}"
             )
 
@@ -104,8 +108,21 @@ class TileOp(IRDLOperation):
 
 
 def dims_properties(offset: DimsLike | None, valid: DimsLike | None) -> dict[str, Attribute]:
-    entries = (("offset", offset), ("valid", valid))
-    return {name: DimsAttr(dims) for name, dims in entries if dims is not None}
+    """For entries that name no value. `MoveOp.derived_move` takes any."""
+    properties, values = _entries(offset, valid)
+    assert not values
+    return properties
+
+
+def _entries(
+    offset: DimsLike | None, valid: DimsLike | None, size: DimsLike | None = None
+) -> tuple[dict[str, Attribute], list[SSAValue]]:
+    def dims(entries: DimsLike | None) -> Dims | None:
+        if entries is None:
+            return None
+        return DimsAttr([IndexValue(e) if isinstance(e, SSAValue) else e for e in entries]).data
+
+    return bound({"offset": dims(offset), SIZE: dims(size), "valid": dims(valid)})
 
 
 def _result_type(source: SSAValue, result: Attribute | Iterable[int | None]) -> Attribute:
@@ -124,24 +141,153 @@ def _crosses_spaces(source: SSAValue, result: SSAValue) -> bool:
     return isinstance(old, MemAttr) and isinstance(new, MemAttr) and old != new
 
 
-class MoveOp(TileOp):
-    """An assemble, a view or a reshape: a path of these is a dependency between tiles."""
+class PlacedOp(IRDLOperation, Placed):
+    """Its tensors come first, then the `index` values that its entries name."""
+
+    TENSORS: ClassVar[int] = 1
 
     valid = opt_prop_def(DimsAttr)
 
-    custom_directives = (BareDims,)
-    traits = traits_def(Canonicalized())
+    @property
+    def indices(self) -> Sequence[SSAValue]:
+        return self.operands[self.TENSORS :] if len(self.operands) > self.TENSORS else ()
 
     @property
-    def stated_valid(self) -> Dims | None:
-        valid = self.properties.get("valid")
-        return valid.data if type(valid) is DimsAttr else None
+    def tensors(self) -> Sequence[SSAValue]:
+        return self.operands[: self.TENSORS]
+
+    @classmethod
+    def build(cls, **fields: Any) -> Self:
+        """As xDSL's, but the list of `index` values may be left out."""
+        if len(operands := fields.get("operands") or ()) == cls.TENSORS:
+            fields["operands"] = [*operands, ()]
+        return super().build(**fields)
+
+    def restate(
+        self,
+        tensors: Sequence[SSAValue],
+        offset: Dims | None,
+        valid: Dims | None,
+        size: Dims | None = None,
+    ) -> None:
+        """The one way to change what the op reads, or any of its entries."""
+        self.properties, values = _entries(offset, valid, size)
+        self.operands = [*tensors, *values]
+
+    @classmethod
+    def derived_move(
+        cls,
+        origin: Operation,
+        tensors: Sequence[SSAValue],
+        result_type: Attribute | None,
+        offset: Dims | None = None,
+        valid: Dims | None = None,
+        size: Dims | None = None,
+    ) -> Self:
+        """A new op that inherits the attributes and the location of `origin`."""
+        properties, values = _entries(offset, valid, size)
+        return cls.create(
+            operands=[*tensors, *values],
+            result_types=() if result_type is None else (result_type,),
+            properties=properties,
+            attributes=origin.attributes,
+            location=origin.location,
+        )
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        start, tensors = parser.pos, [parser.parse_unresolved_operand()]
+        if cls.TENSORS == 2:
+            parser.parse_keyword("into")
+            tensors.append(parser.parse_unresolved_operand())
+
+        def value() -> Dim:
+            return IndexValue(
+                parser.resolve_operand(parser.parse_unresolved_operand(), IndexType())
+            )
+
+        entries: dict[str, Dims] = {}
+        known = cls.get_irdl_definition().properties
+        if "offset" in known:
+            parser.parse_keyword("at")
+            entries["at"] = parse_dims(parser, value)
+        for word in ("valid", "size", "valid") if SIZE in known else ("valid",):
+            if word not in entries and parser.parse_optional_keyword(word):
+                entries[word] = parse_dims(parser, value)
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        types = [parser.parse_type()]
+        parser.parse_characters("into" if cls.TENSORS == 2 else "->")
+        types.append(parser.parse_type())
+        properties, values = _entries(*map(entries.get, ("at", "valid", "size")))
+        return cls.create(
+            operands=[*parser.resolve_operands(tensors, types[: cls.TENSORS], start), *values],
+            result_types=types[1:] if cls.get_irdl_definition().results else (),
+            properties=properties,
+            attributes=attributes,
+        )
+
+    def print(self, printer: Printer) -> None:
+        for word, tensor in zip((" ", " into "), self.tensors, strict=False):
+            printer.print_string(word)
+            printer.print_operand(tensor)
+        for word, name in ((" at ", "offset"), (" size ", SIZE), (" valid ", "valid")):
+            if isinstance(entries := self.properties.get(name), DimsAttr):
+                for position, part in enumerate(OPERAND.split(word + format_dims(entries.data))):
+                    if position % 2:
+                        printer.print_operand(self.indices[int(part)])
+                    else:
+                        printer.print_string(part)
+        printer.print_op_attributes(self.attributes)
+        printer.print_string(" : ")
+        printer.print_attribute(self.operands[0].type)
+        printer.print_string(" into " if self.TENSORS == 2 else " -> ")
+        printer.print_attribute((self.operands[1] if self.TENSORS == 2 else self.results[0]).type)
+
+    def check_box(self) -> None:
+        """The part of verifying that depends on the entries."""
 
     def verify_(self) -> None:
         for name in NOT_ON_MOVES:
             if name in self.attributes:
                 raise VerifyException(f"'{name}' cannot be an attribute of this op")
-        _check_elements(self.operands[0], self.result)
+        _check_elements(self.operands[0], self.results[0] if self.results else self.operands[1])
+        self.check_box()
+
+
+class MoveOp(PlacedOp, TileOp):
+    """An assemble, a view or a reshape: a path of these is a dependency between tiles."""
+
+    traits = traits_def(Canonicalized())
+
+
+def _check_ranks(offset: Dims, tile: PartialShape, destination: PartialShape) -> None:
+    if any(shape is not None and len(shape) != len(offset) for shape in (tile, destination)):
+        raise ShapeError(
+            f"tile {describe(tile)}, destination {describe(destination)} and an offset "
+            f"of {len(offset)} entries differ in rank"
+        )
+
+
+def _sized(op: ViewOp | ReshapeOp) -> PartialShape:
+    """The result's stated shape, with what `size` says of its `?` axes."""
+    shape, size = shape_of(op.result), op.stated_size
+    return (
+        shape
+        if size is None
+        else shapes.same(shape, [n if isinstance(n, int) else None for n in size])
+    )
+
+
+def _check_size(op: ViewOp | ReshapeOp) -> None:
+    shape, size = shape_of(op.result), op.stated_size
+    if size is not None and (shape is None or len(size) != len(shape)):
+        raise VerifyException(f"size {readable(size)} and shape {describe(shape)} differ in rank")
+    for entry, length in zip(size or (), shape or (), strict=False):
+        if bounds(entry)[1] < 0 or length not in (None, entry):
+            raise VerifyException(
+                f"size {readable(size or ())} does not fit the shape {describe(shape)}"
+            )
 
 
 @irdl_op_definition
@@ -155,15 +301,14 @@ class AssembleOp(MoveOp):
     """
 
     name = "tile.assemble"
+    TENSORS: ClassVar = 2
 
     T: ClassVar = VarConstraint("T", AnyTensor)
     tile = operand_def(AnyTensor)
     destination = operand_def(T)
+    index_operands = var_operand_def(IndexType)
     offset = prop_def(DimsAttr)
     result = result_def(T)
-
-    assembly_format = """$tile `into` $destination `at` custom<BareDims>($offset)
-        (`valid` custom<BareDims>($valid)^)? attr-dict `:` type($tile) `into` type($destination)"""
 
     def __init__(
         self,
@@ -172,27 +317,46 @@ class AssembleOp(MoveOp):
         offset: DimsLike,
         valid: DimsLike | None = None,
     ) -> None:
+        properties, values = _entries(offset, valid)
         super().__init__(
-            operands=[tile, destination],
+            operands=[tile, destination, values],
             result_types=[SSAValue.get(destination).type],
-            properties=dims_properties(offset, valid),
+            properties=properties,
         )
 
     def result_shape(self, operands: Sequence[PartialShape]) -> PartialShape:
-        tile, destination = operands
-        rank = len(self.offset.data)
-        if any(shape is not None and len(shape) != rank for shape in operands):
-            raise ShapeError(
-                f"tile {describe(tile)}, destination {describe(destination)} and an offset "
-                f"of {rank} entries differ in rank"
-            )
-        return destination
-
-    def verify_(self) -> None:
-        super().verify_()
-        self.check_box()
+        _check_ranks(self.offset.data, operands[0], operands[1])
+        return operands[1]
 
     def check_box(self) -> None:
+        _check_box(self, self.tile, self.destination)
+
+
+@irdl_op_definition
+class ParallelAssembleOp(PlacedOp):
+    """The assemble of one trip of an `scf.forall`, into an output of that loop.
+
+    scf.forall.in_parallel {
+      tile.parallel_assemble %t into %out at [%i * 2, 0] : tensor<2x4xf32> into tensor<8x4xf32>
+    }
+    """
+
+    name = "tile.parallel_assemble"
+    TENSORS: ClassVar = 2
+
+    tile = operand_def(AnyTensor)
+    destination = operand_def(AnyTensor)
+    index_operands = var_operand_def(IndexType)
+    offset = prop_def(DimsAttr)
+
+    # As a terminator it is never taken for unused. What it writes is its loop's result.
+    traits = traits_def(NoMemoryEffect(), IsTerminator())
+
+    def check_box(self) -> None:
+        parent = self.parent_op()
+        if parent is None or parent.name != "scf.forall.in_parallel":
+            raise VerifyException("expected it inside an scf.forall.in_parallel")
+        _check_ranks(self.offset.data, shape_of(self.tile), shape_of(self.destination))
         _check_box(self, self.tile, self.destination)
 
 
@@ -200,7 +364,8 @@ class AssembleOp(MoveOp):
 class ViewOp(MoveOp):
     """Reads the box of the result's shape at `offset`. Data outside `valid` is undefined.
 
-    Only the valid part has to lie inside the source. A `?` axis runs to the source's end.
+    Only the valid part has to lie inside the source. A `?` axis is as long as `size` says,
+    and without that runs to the source's end.
 
     %row = tile.view %t at [2, 0] valid [1, n] : tensor<4x8xf32> -> tensor<1x8xf32>
     """
@@ -208,10 +373,9 @@ class ViewOp(MoveOp):
     name = "tile.view"
 
     source = operand_def(AnyTensor)
+    index_operands = var_operand_def(IndexType)
     offset = prop_def(DimsAttr)
-
-    assembly_format = """$source `at` custom<BareDims>($offset)
-        (`valid` custom<BareDims>($valid)^)? attr-dict `:` type($source) `->` type($result)"""
+    size = opt_prop_def(DimsAttr, prop_name=SIZE)
 
     def __init__(
         self,
@@ -219,12 +383,14 @@ class ViewOp(MoveOp):
         offset: DimsLike,
         result: Attribute | Iterable[int | None],
         valid: DimsLike | None = None,
+        size: DimsLike | None = None,
     ) -> None:
         """`result` is a type, or a shape in the source's memory space."""
+        properties, values = _entries(offset, valid, size)
         super().__init__(
-            operands=[source],
+            operands=[source, values],
             result_types=[_result_type(SSAValue.get(source), result)],
-            properties=dims_properties(offset, valid),
+            properties=properties,
         )
 
     @property
@@ -233,19 +399,17 @@ class ViewOp(MoveOp):
         return _crosses_spaces(self.source, self.result)
 
     def result_shape(self, operands: Sequence[PartialShape]) -> PartialShape:
-        offset = [start if isinstance(start, int) else None for start in self.offset.data]
-        return shapes.view(operands[0], offset, shape_of(self.result))
-
-    def verify_(self) -> None:
-        super().verify_()
-        self.check_box()
+        runs_to_end = SIZE not in self.properties
+        offset = [n if isinstance(n, int) and runs_to_end else None for n in self.offset.data]
+        return shapes.view(operands[0], offset, _sized(self))
 
     def check_box(self) -> None:
+        _check_size(self)
         _check_box(self, self.result, self.source)
 
 
-def _check_box(op: AssembleOp | ViewOp, tile: SSAValue, tensor: SSAValue) -> None:
-    offset, valid = op.offset.data, op.stated_valid
+def _check_box(op: PlacedOp, tile: SSAValue, tensor: SSAValue) -> None:
+    offset, valid = op.offsets, op.stated_valid
     if valid is not None:
         check_valid(valid, shape_of(tile) or (None,) * len(offset))
     check_placement(offset, valid, shape_of(tensor))
@@ -261,28 +425,31 @@ class ReshapeOp(MoveOp):
     name = "tile.reshape"
 
     source = operand_def(AnyTensor)
-
-    assembly_format = """$source (`valid` custom<BareDims>($valid)^)? attr-dict
-        `:` type($source) `->` type($result)"""
+    index_operands = var_operand_def(IndexType)
+    size = opt_prop_def(DimsAttr, prop_name=SIZE)
 
     def __init__(
         self,
         source: SSAValue | Operation,
         result: Attribute | Iterable[int | None],
         valid: DimsLike | None = None,
+        size: DimsLike | None = None,
     ) -> None:
         """`result` is a type, or a shape in the source's memory space."""
+        properties, values = _entries(None, valid, size)
         super().__init__(
-            operands=[source],
+            operands=[source, values],
             result_types=[_result_type(SSAValue.get(source), result)],
-            properties=dims_properties(None, valid),
+            properties=properties,
         )
 
     def result_shape(self, operands: Sequence[PartialShape]) -> PartialShape:
-        return shapes.reshape(operands[0], shape_of(self.result))
+        if SIZE in self.properties and None in (_sized(self) or ()):
+            return _sized(self)
+        return shapes.reshape(operands[0], _sized(self))
 
-    def verify_(self) -> None:
-        super().verify_()
+    def check_box(self) -> None:
+        _check_size(self)
         if _crosses_spaces(self.source, self.result):
             old, new = space_of(self.source), space_of(self.result)
             raise VerifyException(f"a reshape cannot change the memory space from {old} to {new}")
@@ -302,6 +469,7 @@ class CopyOutOp(TileOp):
     source = operand_def(AnyTensor)
 
     assembly_format = "$source attr-dict `:` type($source) `->` type($result)"
+    traits = traits_def(ValidShape(lambda op, valids, shapes, results: valids))
 
     def __init__(self, source: SSAValue | Operation, space: Attribute | str | None = None) -> None:
         source = SSAValue.get(source)

@@ -8,20 +8,20 @@ from time import perf_counter
 
 _QUIET_SECONDS = 2.0
 _REFRESH_SECONDS = 0.2
-# These write to stderr themselves.
-_SILENT_STAGES = ("print-tile-stats", "view-tile-graph")
 
 
 class Stages:
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
+        self.silent: set[str] = set()
+        """The stages that write to stderr themselves."""
         self._start = perf_counter()
 
     @contextmanager
     def __call__(self, name: str, fraction: Callable[[], float] | None = None) -> Iterator[None]:
         start, done = perf_counter(), threading.Event()
         progress = threading.Thread(target=self._show, args=(name, fraction, done), daemon=True)
-        if shown := sys.stderr.isatty() and name not in _SILENT_STAGES:
+        if shown := sys.stderr.isatty() and name not in self.silent:
             progress.start()
         try:
             yield

@@ -12,7 +12,8 @@ from xdsl.universe import Universe
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from tiledialect.diagnostics import Diagnostic, TileError, collect
-from tiledialect.passes import CANONICALIZE, PASSES, loaders
+from tiledialect.passes import CANONICALIZE, CSE, PASSES, loaders
+from tiledialect.passes.kinds import Report
 from tiledialect.passes.manager import apply_passes, parse_passes
 from tiledialect.text import to_text
 from tiledialect.text.parser import TileParser
@@ -24,7 +25,7 @@ from tiledialect.tools.stages import Stages
 
 _XDSL_FLAGS = {
     "canonicalize": CANONICALIZE.summary,
-    "cse": "merge equal ops",
+    "cse": CSE.summary,
     "dce": "remove unused ops",
 }
 _SEPARATOR = "// -----"
@@ -121,6 +122,7 @@ class TileOpt(xDSLOptMain):
             ]
         except ValueError as error:
             self._parser.exit(1, f"tile-opt: error: {error}\n")
+        self._stages.silent = {each.name for each in passes if isinstance(each, Report)}
         self.pipeline = PassPipeline(tuple(passes))
 
     def _process(self, text: str, name: str, first_line: int) -> str:

@@ -9,17 +9,16 @@ from xdsl.dialects.linalg.ops import GenericOp, IndexOp, YieldOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
-from tiledialect.analysis.valid_shapes import valid_trips
 from tiledialect.compute_ops import (
-    BroadcastOp,
     ComputeOp,
-    ConcatOp,
-    SelectOp,
-    TransposeOp,
 )
-from tiledialect.passes.lowering.emitter import Emitter
-from tiledialect.passes.lowering.moves import lower_concat
-from tiledialect.passes.lowering.scalars import COMBINERS, Scalars, neutral, working_type
+from tiledialect.passes.emitter import Emitter
+from tiledialect.passes.lowering.scalars import (
+    COMBINERS,
+    Scalars,
+    neutral,
+    working_type,
+)
 from tiledialect.symbolic.expr import Dim, Dims, Expr, clip, maximum, minimum
 from tiledialect.tensors import element_of, shape_of
 
@@ -84,9 +83,6 @@ def _result_shape(op: ComputeOp, shapes: Sequence[Dims]) -> Dims:
     for axis, size in enumerate(b if a is None else a for a, b in zip(stated, known, strict=True)):
         if size is not None:
             sizes.append(size)
-        elif isinstance(op, ConcatOp):
-            along = [shape[axis] for shape in shapes]
-            sizes.append(sum(along) if axis == op.joined_axis(len(stated)) else along[0])
         else:
             loops = op.loops(list(map(len, shapes)), len(stated))
             along = [
@@ -94,6 +90,7 @@ def _result_shape(op: ComputeOp, shapes: Sequence[Dims]) -> Dims:
             ]
             along = [size for size in along if size != 1]
             # Sizes that broadcast are equal or 1.
+            along = list(dict.fromkeys(along)) or [1]
             sizes.append(maximum(*along) * clip(minimum(*along), 0, 1) if along[1:] else along[0])
     return tuple(sizes)
 
@@ -126,24 +123,18 @@ def lower_compute(emit: Emitter, op: ComputeOp) -> SSAValue:
     shapes, result = list(map(emit.shape, op.operands)), element_of(op.result)
     emit.shape(op.result)
     shape, element = _result_shape(op, shapes), element_of(op.operands[-1])
-    if isinstance(op, ConcatOp):
-        return lower_concat(emit, op, shape)
     loops = op.loops(list(map(len, shapes)), len(shape))
     inputs = [
         _indexed(emit, value, axes, shape) for value, axes in zip(op.operands, loops, strict=True)
     ]
-    if op.name.removeprefix("tile.") in COMBINERS:
+    if type(op) in COMBINERS:
         return _reduction(emit, op, inputs, shape)
 
     def body(block: Block) -> SSAValue:
         add = Scalars(block, element)
-        if isinstance(op, TransposeOp | BroadcastOp):
+        if op.ONLY_MOVES:
             return block.args[0]
-        if isinstance(op, SelectOp):
-            signless = working_type(element) if add.kind != "float" else element
-            choices = [add.retyped(value, signless) for value in block.args[1:3]]
-            return add.retyped(add(arith.SelectOp(block.args[0], *choices)), result)
-        values = [add.retyped(value, working_type(element)) for value in block.args[:-1]]
+        values = [add.retyped(value, working_type(value.type)) for value in block.args[:-1]]
         return add.retyped(add.elementwise(op, result, values), result)
 
     return _generic(emit, inputs, emit.empty(shape, result), len(shape), body)
@@ -154,13 +145,13 @@ def _reduction(
 ) -> SSAValue:
     element, result = element_of(op.operands[0]), element_of(op.result)
     combiner, working, rank = (
-        COMBINERS[op.name.removeprefix("tile.")],
+        COMBINERS[type(op)],
         working_type(result),
         len(shape),
     )
     shapes = list(map(emit.shape, op.operands))
     valids = [emit.valids[operand] for operand in op.operands]
-    trips = valid_trips(op, valids, shapes, shape)
+    trips = op.valid_trips(valids, shapes, shape)
     lengths = {
         loop: n
         for (_, axes), s in zip(inputs, shapes, strict=True)

@@ -4,56 +4,54 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from xdsl.dialects import arith, tensor
+from xdsl.dialects import tensor
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
     ArrayAttr,
-    DenseArrayBase,
-    DenseIntOrFPElementsAttr,
     IntegerAttr,
-    TensorType,
     i64,
 )
 from xdsl.dialects.utils import split_dynamic_index_list
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tiledialect.compute_ops import ConcatOp
 from tiledialect.diagnostics import TileError
-from tiledialect.geometry import Shape, clamp_valid
-from tiledialect.geometry.valid import concat_offsets
-from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
-from tiledialect.passes.lowering.emitter import Emitter, type_of
-from tiledialect.symbolic.expr import Dim, Dims, bounds, constants, maximum, minimum
+from tiledialect.geometry import Shape, axis_groups, clamp_valid
+from tiledialect.indices import names_values
+from tiledialect.ops import AssembleOp, ParallelAssembleOp, ReshapeOp, ViewOp
+from tiledialect.passes.emitter import Emitter, type_of
+from tiledialect.symbolic.expr import Dims, bounds, constants, minimum
 from tiledialect.tensors import element_of, shape_of
+from tiledialect.upstream.attributes import integer_array
+from tiledialect.upstream.ops import make
 
 
 def _slice(
-    emit: Emitter, tensors: Sequence[SSAValue], offset: Dims, size: Dims, result: Attribute
-) -> SSAValue:
-    lists = [
-        split_dynamic_index_list(emit.mixed(dims), DYNAMIC_INDEX)
-        for dims in (offset, size, (1,) * len(size))
-    ]
-    names = ("static_offsets", "static_sizes", "static_strides")
-    kind = tensor.InsertSliceOp if tensors[1:] else tensor.ExtractSliceOp
+    emit: Emitter,
+    name: str,
+    offset: Dims,
+    size: Dims,
+    results: Sequence[Attribute],
+    **tensors: SSAValue,
+) -> Operation:
+    groups, properties = {group: [value] for group, value in tensors.items()}, {}
+    for group, dims in (("offsets", offset), ("sizes", size), ("strides", (1,) * len(size))):
+        static, groups[group] = split_dynamic_index_list(emit.mixed(dims), DYNAMIC_INDEX)
+        properties[f"static_{group}"] = integer_array(static)
+    return make(f"tensor.{name}", groups, results, properties)
+
+
+def _extract(emit: Emitter, source: SSAValue, offset: Dims, size: Dims) -> SSAValue:
     return emit(
-        kind.build(
-            operands=[*tensors, *[dynamic for _, dynamic in lists]],
-            result_types=[result],
-            properties={
-                n: DenseArrayBase.from_list(i64, static)
-                for n, (static, _) in zip(names, lists, strict=True)
-            },
+        _slice(
+            emit, "extract_slice", offset, size, [type_of(size, element_of(source))], tensor=source
         )
     )
 
 
-def _extract(emit: Emitter, source: SSAValue, offset: Dims, size: Dims) -> SSAValue:
-    return _slice(emit, [source], offset, size, type_of(size, element_of(source)))
-
-
 def _insert(emit: Emitter, tile: SSAValue, target: SSAValue, offset: Dims, size: Dims) -> SSAValue:
-    return _slice(emit, [tile, target], offset, size, target.type)
+    tile = emit.cast(tile, type_of(size, element_of(tile)))
+    return emit(_slice(emit, "insert_slice", offset, size, [target.type], tile=tile, tensor=target))
 
 
 def _inside(offset: Dims, shape: Dims) -> Dims:
@@ -66,51 +64,88 @@ def _inside(offset: Dims, shape: Dims) -> Dims:
     )
 
 
-def lower_view(emit: Emitter, op: ViewOp) -> SSAValue:
-    source, offset = emit.shape(op.source), op.offset.data
-    emit.shape(op.result)
-    shape = tuple(
-        maximum(length - start, 0) if size is None else size
-        for length, start, size in zip(source, offset, shape_of(op.result) or (), strict=True)
+def _holds_nothing(offset: Dims, size: Dims, shape: Dims) -> bool:
+    """MLIR refuses a slice that starts at the end of its tensor, even without elements."""
+    return 0 in size or any(
+        bounds(o)[0] >= bounds(n)[1] for o, n in zip(offset, shape, strict=True)
     )
+
+
+def lower_view(emit: Emitter, op: ViewOp) -> SSAValue:
+    source, offset, shape = emit.shape(op.source), emit.valids.offset(op), emit.shape(op.result)
+    # What is valid lies inside the source.
+    if op.indices and emit.valids.stated(op) == shape and not _holds_nothing(offset, shape, source):
+        return _extract(emit, op.source, offset, shape)
     held = clamp_valid(source, offset, shape)
-    if held == shape and 0 not in held:
+    if held == shape and not _holds_nothing(offset, held, source):
         return _extract(emit, op.source, _inside(offset, source), shape)
     padded = emit.empty(shape, element_of(op.result))
-    if 0 in held:
+    if _holds_nothing(offset, held, source):
         return padded
     part = _extract(emit, op.source, _inside(offset, source), held)
     return _insert(emit, part, padded, (0,) * len(shape), held)
 
 
-def lower_assemble(emit: Emitter, op: AssembleOp) -> SSAValue:
+def _written(
+    emit: Emitter, op: AssembleOp | ParallelAssembleOp
+) -> tuple[SSAValue, Dims, Dims] | None:
+    """The part of its tile that an assemble writes, where, and its size."""
     tile, size, shape = op.operands[0], emit.valids.written(op), emit.shape(op.destination)
-    if 0 in size:
-        return op.destination
-    if size != emit.shape(tile):
+    offset = emit.valids.offset(op)
+    if _holds_nothing(offset, size, shape):
+        return None
+    is_whole = size == emit.shape(tile)
+    if not is_whole:
         tile = _extract(emit, tile, (0,) * len(size), size)
-    offset = op.offset.data if constants(size) is not None else _inside(op.offset.data, shape)
+    is_inside = constants(size) is not None or (is_whole and names_values(offset))
+    return (
+        emit.cast(tile, type_of(size, element_of(tile))),
+        offset if is_inside else _inside(offset, shape),
+        size,
+    )
+
+
+def lower_assemble(emit: Emitter, op: AssembleOp) -> SSAValue:
+    if (written := _written(emit, op)) is None:
+        return op.destination
+    tile, offset, size = written
     return _insert(emit, tile, op.destination, offset, size)
 
 
-def lower_concat(emit: Emitter, op: ConcatOp, shape: Dims) -> SSAValue:
-    result, sizes = emit.empty(shape, element_of(op.result)), list(map(emit.shape, op.inputs))
-    offsets = concat_offsets(sizes, op.joined_axis(len(shape)))
+def lower_parallel_assemble(emit: Emitter, op: ParallelAssembleOp) -> None:
+    """`emit` stands at the terminator that holds the op."""
+    if (written := _written(emit, op)) is not None:
+        tile, offset, size = written
+        write = _slice(
+            emit, "parallel_insert_slice", offset, size, [], tile=tile, tensor=op.destination
+        )
+        write.location, write.attributes = op.location, dict(op.attributes)
+        emit.at(op).add(write)
+
+
+def lower_concat(emit: Emitter, op: ConcatOp, shape: Dims | None = None) -> SSAValue:
+    sizes = list(map(emit.shape, op.inputs))
+    if shape is None:
+        axis = op.joined_axis(len(emit.shape(op.result)))
+        shape = (*sizes[0][:axis], sum(size[axis] for size in sizes), *sizes[0][axis + 1 :])
+    result = emit.empty(shape, element_of(op.result))
+    offsets = op.offsets(sizes)
     for operand, offset, size in zip(op.inputs, offsets, sizes, strict=True):
         result = result if 0 in size else _insert(emit, operand, result, offset, size)
     return result
 
 
-def _reassociation(coarse: Shape, fine: Shape) -> list[range] | None:
+def _reassociation(coarse: Dims, fine: Dims) -> list[range] | None:
     """Which axes of `fine` make each axis of `coarse`, if they do."""
     groups, end = [], 0
     for size in coarse:
-        start, end = end, end + 1
-        while end < len(fine) and prod(fine[start:end]) < size:
-            end += 1
-        if end > len(fine) or prod(fine[start:end]) != size:
+        start = end
+        end = next((i for i in range(start + 1, len(fine) + 1) if prod(fine[start:i]) == size), 0)
+        if not end:
             return None
         groups.append(range(start, end))
+    if any(size != 1 for size in fine[end:]):
+        return None
     return [*groups[:-1], range(groups[-1].start, len(fine))] if groups else []
 
 
@@ -132,43 +167,40 @@ def _regroup(emit: Emitter, source: SSAValue, shape: Dims, groups: Sequence[rang
 
 
 def lower_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
-    source, result = constants(emit.shape(op.source)), constants(emit.shape(op.result))
-    if source is not None:
-        result = tuple([size or 0 for size in op.result_shape([source]) or ()])
-    if source is None or result is None:
-        return _through_one_axis(emit, op)
-    if source == result:
-        return op.source
-    if 0 in result:
-        return emit.empty(result, element_of(op.result))
-    coarse, fine = sorted((source, result), key=len)
-    # xDSL's verifier refuses an `expand_shape` from rank 0.
-    if source and len(coarse) < len(fine) and (groups := _reassociation(coarse, fine)) is not None:
-        return _regroup(emit, op.source, result, groups)
-    # xDSL prints the attributes of a `tensor.reshape` where upstream does not read them.
-    if op.attributes and source:
-        return _through_one_axis(emit, op)
-    sizes = DenseIntOrFPElementsAttr.from_list(TensorType(i64, [len(result)]), result)
-    return emit(
-        tensor.ReshapeOp(
-            op.source, emit(arith.ConstantOp(sizes)), type_of(result, element_of(op.result))
+    source, shape, element = emit.shape(op.source), emit.shape(op.result), element_of(op.result)
+    if any(emit.valids.axes.get(str(size), (None,))[0] is op.result for size in shape):
+        raise TileError.at(
+            op, "the result's shape is not determined: without `size`, only one axis may be `?`"
         )
+    if source == shape:
+        return op.source
+    if 0 in shape:
+        return emit.empty(shape, element)
+    value, (coarse, fine) = (
+        emit.cast(op.source, type_of(source, element)),
+        sorted((source, shape), key=len),
     )
-
-
-def _through_one_axis(emit: Emitter, op: ReshapeOp) -> SSAValue:
-    source, stated = emit.shape(op.source), shape_of(op.result) or ()
-    known = prod(size for size in stated if size is not None)
-    if stated.count(None) > 1 or not known:
-        raise TileError.at(op, "the result's shape is not determined: only one axis may be `?`")
-    count: Dim = prod(source)
-    shape = tuple(count // known if size is None else size for size in stated)
-    flat: SSAValue = op.source
+    if len(coarse) < len(fine) and (groups := _reassociation(coarse, fine)) is not None:
+        return _regroup(emit, value, shape, groups)
+    if (result := constants(shape)) is not None and constants(source) is not None:
+        return _in_two_steps(emit, value, constants(source) or (), result)
     if len(source) != 1:
-        flat = _regroup(emit, flat, (count,), [range(len(source))])
-    flat = emit.cast(flat, type_of((prod(shape),), element_of(flat)))
+        value = _regroup(emit, value, (prod(source),), [range(len(source))] if source else [])
+    value = emit.cast(value, type_of((prod(shape),), element))
     return (
-        flat
+        value
         if len(shape) == 1
-        else _regroup(emit, flat, shape, [range(len(shape))] if shape else [])
+        else _regroup(emit, value, shape, [range(len(shape))] if shape else [])
     )
+
+
+def _in_two_steps(emit: Emitter, value: SSAValue, source: Shape, result: Shape) -> SSAValue:
+    """Merges each group of axes, then cuts it anew. Unlike `tensor.reshape`, that works on strided memory."""
+    groups = [
+        group for group in axis_groups(source, result) if prod(source[i] for i in group.source) > 1
+    ]
+    merged = tuple([prod(source[axis] for axis in group.source) for group in groups])
+    for shape, other in ((merged, source), (result, result)):
+        if shape_of(value) != shape:
+            value = _regroup(emit, value, shape, _reassociation(merged, other) or [])
+    return value

@@ -1,6 +1,6 @@
 """The arithmetic of each compute op on one element, in `arith` and `math` ops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any
 
@@ -17,8 +17,10 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from tiledialect.compute_ops import AddrOp, CastOp, CompareOp, ComputeOp, ScalarOp
-from tiledialect.tensors import element_bits, element_kind
+from tiledialect import compute_ops as tile
+from tiledialect.compute_ops import ComputeOp
+from tiledialect.diagnostics import TileError
+from tiledialect.tensors import element_bits, element_kind, element_of
 
 # For floats, signed integers, unsigned integers and booleans.
 _BINARY: dict[str, tuple[Any, ...]] = {
@@ -30,13 +32,12 @@ _BINARY: dict[str, tuple[Any, ...]] = {
     "minimum": (arith.MinimumfOp, arith.MinSIOp, arith.MinUIOp, arith.AndIOp),
     "pow": (math.PowFOp,),
 }
-_UNARY: dict[str, Any] = {
-    "exp": math.ExpOp,
-    "log": math.LogOp,
-    "sqrt": math.SqrtOp,
-    "tanh": math.TanhOp,
+COMBINERS: dict[type[ComputeOp], str] = {
+    tile.ReduceSumOp: "add",
+    tile.ReduceMaxOp: "maximum",
+    tile.ReduceMinOp: "minimum",
+    tile.MatmulOp: "add",
 }
-COMBINERS = {"reduce_sum": "add", "reduce_max": "maximum", "reduce_min": "minimum", "matmul": "add"}
 
 
 def working_type(element: Attribute) -> Attribute:
@@ -153,47 +154,95 @@ class Scalars:
             return result
         fraction = self(
             arith.AndIOp(
-                self.compare("lt", exponent, zero), self.compare("ne", self.unary("abs", base), one)
+                self.compare("lt", exponent, zero), self.compare("ne", self.magnitude(base), one)
             )
         )
         return self(arith.SelectOp(fraction, zero, result))
 
-    def unary(self, name: str, a: SSAValue) -> SSAValue:
-        if name in _UNARY:
-            return self(_UNARY[name](a))
-        if name == "neg":
-            return (
-                self(arith.NegfOp(a))
-                if self.kind == "float"
-                else self.binary("sub", self.number(0), a)
-            )
-        if name == "abs" and self.kind == "float":
+    def negated(self, a: SSAValue) -> SSAValue:
+        return (
+            self(arith.NegfOp(a)) if self.kind == "float" else self.binary("sub", self.number(0), a)
+        )
+
+    def magnitude(self, a: SSAValue) -> SSAValue:
+        if self.kind == "float":
             return self(math.AbsFOp(a))
-        if name == "abs":
-            # Not `math.absi`, which `convert-math-to-libm` refuses.
-            return a if self.kind == "unsigned" else self.binary("maximum", a, self.unary("neg", a))
-        if name == "relu":
-            return self.binary("maximum", a, self.number(0))
-        if name == "rsqrt":
-            return self.binary("div", self.number(1), self.unary("sqrt", a))
-        assert name == "sigmoid"
-        one = self.number(1)
-        return self.binary(
-            "div", one, self.binary("add", one, self.unary("exp", self.unary("neg", a)))
+        # Not `math.absi`, which `convert-math-to-libm` refuses.
+        return a if self.kind == "unsigned" else self.binary("maximum", a, self.negated(a))
+
+    def unary(self, name: str, a: SSAValue) -> SSAValue:
+        """The arithmetic of the op `tile.NAME`."""
+        return next(rule for kind, rule in ELEMENTWISE.items() if kind.name == f"tile.{name}")(
+            self, None, a
         )
 
     def elementwise(self, op: ComputeOp, result: Attribute, values: Sequence[SSAValue]) -> SSAValue:
-        name = op.name.removeprefix("tile.")
-        if isinstance(op, CastOp):
-            return self.converted(values[0], result)
-        if isinstance(op, CompareOp):
-            return self.compare(op.predicate.data, *values)
-        if isinstance(op, ScalarOp):
-            return self.binary(name.removesuffix("s"), values[0], self.number(op.number("scalar")))
-        if isinstance(op, AddrOp):
-            x, u, v = values
-            outer = self.binary("mul", self.binary("mul", self.number(op.number("alpha")), u), v)
-            if op.ignores(0):
-                return outer
-            return self.binary("add", self.binary("mul", self.number(op.number("beta")), x), outer)
-        return self.binary(name, *values) if values[1:] else self.unary(name, values[0])
+        if type(op) not in ELEMENTWISE:
+            raise TileError.at(op, f"'{op.name}' op: it has no lowering")
+        return ELEMENTWISE[type(op)](self, op, *values)
+
+
+# Takes the builder, the op, and an element of each operand.
+_Rule = Callable[..., SSAValue]
+
+
+def _math(kind: Any) -> _Rule:
+    return lambda add, op, a: add(kind(a))
+
+
+def _binary(name: str) -> _Rule:
+    return lambda add, op, a, b: add.binary(name, a, b)
+
+
+def _with_scalar(name: str) -> _Rule:
+    return lambda add, op, a: add.binary(name, a, add.number(op.number("scalar")))
+
+
+def _sigmoid(add: Scalars, op: ComputeOp, a: SSAValue) -> SSAValue:
+    one = add.number(1)
+    return add.binary("div", one, add.binary("add", one, add(math.ExpOp(add.negated(a)))))
+
+
+def _gelu(add: Scalars, op: ComputeOp, a: SSAValue) -> SSAValue:
+    erf = add(math.ErfOp(add.binary("mul", a, add.number(0.5**0.5))))
+    return add.binary(
+        "mul", add.binary("mul", a, add.number(0.5)), add.binary("add", add.number(1), erf)
+    )
+
+
+def _addr(add: Scalars, op: ComputeOp, x: SSAValue, u: SSAValue, v: SSAValue) -> SSAValue:
+    outer = add.binary("mul", add.binary("mul", add.number(op.number("alpha")), u), v)
+    if op.ignores(0):
+        return outer
+    return add.binary("add", add.binary("mul", add.number(op.number("beta")), x), outer)
+
+
+# An op that only moves elements needs no entry, and one that reduces has its in COMBINERS.
+ELEMENTWISE: dict[type[ComputeOp], _Rule] = {
+    tile.ExpOp: _math(math.ExpOp),
+    tile.LogOp: _math(math.LogOp),
+    tile.SqrtOp: _math(math.SqrtOp),
+    tile.RsqrtOp: lambda add, op, a: add.binary("div", add.number(1), add(math.SqrtOp(a))),
+    tile.SigmoidOp: _sigmoid,
+    tile.TanhOp: _math(math.TanhOp),
+    tile.ErfOp: _math(math.ErfOp),
+    tile.GeluOp: _gelu,
+    tile.SinOp: _math(math.SinOp),
+    tile.CosOp: _math(math.CosOp),
+    tile.NegOp: lambda add, op, a: add.negated(a),
+    tile.AbsOp: lambda add, op, a: add.magnitude(a),
+    tile.ReluOp: lambda add, op, a: add.binary("maximum", a, add.number(0)),
+    tile.CastOp: lambda add, op, a: add.converted(a, element_of(op.result)),
+    tile.AddOp: _binary("add"),
+    tile.SubOp: _binary("sub"),
+    tile.MulOp: _binary("mul"),
+    tile.DivOp: _binary("div"),
+    tile.MaximumOp: _binary("maximum"),
+    tile.MinimumOp: _binary("minimum"),
+    tile.PowOp: _binary("pow"),
+    tile.AddsOp: _with_scalar("add"),
+    tile.MulsOp: _with_scalar("mul"),
+    tile.CompareOp: lambda add, op, a, b: add.compare(op.predicate.data, a, b),
+    tile.SelectOp: lambda add, op, *values: add(arith.SelectOp(*values)),
+    tile.AddrOp: _addr,
+}

@@ -91,7 +91,14 @@ def _can_be_full(value: SSAValue, extents: Extents) -> bool:
 
 def _is_smaller(rewrite: Rewrite, big: Node) -> bool:
     sizes = [prod(step.shape) for step in rewrite.source.planned_ops()]
-    return isinstance(big, Reshaped) and max(sizes, default=0) < prod(big.shape)
+    shape = (
+        big.shape
+        if isinstance(big, Reshaped)
+        else big.extent
+        if isinstance(big, Assembled)
+        else None
+    )
+    return shape is not None and max(sizes, default=0) < prod(shape)
 
 
 def _finest_plan(
@@ -195,6 +202,8 @@ class _Attempt:
         if isinstance(node, Reshaped):
             return self._reshaped(node, op, box, demand)
         if not isinstance(node, Slice):
+            if not self._frees and isinstance(node, Assembled):
+                self._frees.update(dict.fromkeys(big_tensors(op, self._network.pieces[node])))
             return self._gather(node, plain_window(box), demand, op)
         moved = shift(demand, node.offset)
         source = self._part(node.source, box.shifted(node.offset), moved, op, reuse)

@@ -13,7 +13,7 @@ from tiledialect.analysis.pieces import Piece
 from tiledialect.analysis.walks import all_ops, ancestor_in
 from tiledialect.diagnostics import counted
 from tiledialect.geometry import Shape
-from tiledialect.ops import MoveOp, ViewOp, dims_properties
+from tiledialect.ops import MoveOp, ViewOp
 from tiledialect.passes.mutation import erase_unused_moves, replace_values
 from tiledialect.passes.splitting.steps import Refusal, Step
 from tiledialect.symbolic.expr import Dims
@@ -100,8 +100,7 @@ class ApplyRewrites(RewritePattern):
         source = self._build(rewrite.source, ancestor_in(rewrite.home, op) or op, rewriter)
         if isinstance(op, ViewOp):
             self._released[op.operands[0]] = None
-            op.operands = (source,)
-            op.properties = dims_properties(rewrite.offset, rewrite.valid)
+            op.restate((source,), rewrite.offset, rewrite.valid, op.stated_size)
             rewriter.notify_op_modified(op)
         else:
             self._released[op.result] = None

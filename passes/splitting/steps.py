@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape, clamp_valid, join_valid, reshape_valid
-from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp, dims_properties
+from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Dims, can_state, constants
 from tiledialect.tensors import bytes_of, element_of, resized, space_of, static_shape
 
@@ -54,8 +54,7 @@ class Step:
         result = operands[1].type if operands[1:] else resized(self.like, self.shape)
         if issubclass(self.kind, EmptyOp):
             return EmptyOp.create(result_types=(result,), location=self.origin.location)
-        properties = dims_properties(self.offset, self.stated_valid)
-        return self.kind.derived_from(self.origin, operands, result, properties)
+        return self.kind.derived_move(self.origin, operands, result, self.offset, self.stated_valid)
 
     def planned_ops(self, done: Container[Step] = ()) -> list[Step]:
         """The steps behind this one and itself, operands first, without those that are done."""

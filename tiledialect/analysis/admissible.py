@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tiledialect.analysis.calls import enclosing_function
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.geometry import Shape
+from tiledialect.indices import names_values
 from tiledialect.limits import MAX_INTEGER
 from tiledialect.ops import AssembleOp, ViewOp
 from tiledialect.symbolic.expr import Dim, Dims, Expr, Interval, Ranges, bounds, clip, constants
@@ -53,6 +54,8 @@ def _fits_of_op(op: Operation, valids: ValidShapes) -> Iterator[Fit]:
             yield from _fits_of_value(result, valids)
     if type(op) is not ViewOp and type(op) is not AssembleOp:
         return
+    if op.indices:
+        return
     offset, stated = op.offset.data, op.stated_valid
     yield from [Fit(start, start) for start in offset if isinstance(start, Expr)]
     if isinstance(op, ViewOp):
@@ -74,7 +77,8 @@ def fits_of(function: FuncOp, valids: ValidShapes) -> list[Fit]:
     return [
         fit
         for fit in dict.fromkeys(fits)
-        if bounds(fit.entry)[0] < 0 or bounds(fit.entry)[1] > bounds(fit.room)[0]
+        if not names_values(fit)
+        and (bounds(fit.entry)[0] < 0 or bounds(fit.entry)[1] > bounds(fit.room)[0])
     ]
 
 
@@ -116,8 +120,8 @@ class Extents:
 
     def __init__(self, valids: ValidShapes) -> None:
         self.valids = valids
-        self._ranges: dict[Block | FuncOp | None, Ranges] = {None: {}}
-        self._largest: dict[tuple[Dims, Shape, int], Shape] = {}
+        self._ranges: dict[FuncOp | None, Ranges] = {None: {}}
+        self._largest: dict[tuple[Dims, Shape, FuncOp | None], Shape] = {}
 
     def __getitem__(self, value: SSAValue) -> Shape | None:
         shape = static_shape(value)
@@ -126,22 +130,22 @@ class Extents:
     def largest(self, valid: Dims, shape: Shape, near: SSAValue) -> Shape:
         if valid == shape:
             return shape
-        ranges = self.ranges(near) if constants(valid) is None else self._ranges[None]
-        if (key := (valid, shape, id(ranges))) not in self._largest:
+        function = self._function(near) if constants(valid) is None else None
+        if (key := (valid, shape, function)) not in self._largest:
+            ranges = self._ranges_in(function)
             most = [bounds(entry, ranges)[1] for entry in valid]
             self._largest[key] = tuple([int(max(size, 0)) for size in map(min, most, shape)])
         return self._largest[key]
 
     def ranges(self, value: SSAValue) -> Ranges:
         """The ranges of the symbols in the function around `value`."""
-        block = value.owner if isinstance(value.owner, Block) else value.owner.parent
-        if block not in self._ranges:
-            function = (
-                None
-                if block is None or block.first_op is None
-                else enclosing_function(block.first_op)
-            )
-            if function is not None and function not in self._ranges:
-                self._ranges[function] = symbol_ranges(fits_of(function, self.valids))
-            self._ranges[block] = self._ranges[function]
-        return self._ranges[block]
+        return self._ranges_in(self._function(value))
+
+    def _function(self, value: SSAValue) -> FuncOp | None:
+        op = value.owner.first_op if isinstance(value.owner, Block) else value.owner
+        return None if op is None else enclosing_function(op)
+
+    def _ranges_in(self, function: FuncOp | None) -> Ranges:
+        if function is not None and function not in self._ranges:
+            self._ranges[function] = symbol_ranges(fits_of(function, self.valids))
+        return self._ranges[function]

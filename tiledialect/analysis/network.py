@@ -38,6 +38,11 @@ def is_plain(view: MoveOp) -> bool:
     return not view.attributes and space_of(view.operands[0]) == space_of(view.results[0])
 
 
+def is_barrier(op: Operation) -> bool:
+    """Whether its result waits for all of a tensor: a reshape, or a view of an assembled one."""
+    return type(op) is ReshapeOp or (type(op) is ViewOp and type(op.source.owner) is AssembleOp)
+
+
 class Network:
     def __init__(self, module: Operation, extents: Extents | None = None) -> None:
         self.extents = extents or Extents(ValidShapes())
@@ -50,8 +55,8 @@ class Network:
         self._nodes: dict[SSAValue, Node] = {}
 
     def outputs(self) -> list[MoveOp]:
-        """The ops whose results leave the network after passing a reshape, in program order."""
-        reached: set[Operation] = {op for op in self.moves if type(op) is ReshapeOp}
+        """The ops whose results leave the network after passing a barrier, in program order."""
+        reached: set[Operation] = set(filter(is_barrier, self.moves))
         leaving: set[Operation] = set()
         pending = list(reached)
         while pending:
@@ -85,7 +90,7 @@ class Network:
 
     def _seen_through(self, op: MoveOp, extent: Shape | None) -> Node | str:
         node: Node | str
-        if extent is None or shape_of(op.operands[-1]) is None:
+        if extent is None or shape_of(op.tensors[-1]) is None:
             return f"a {op.name} has a `?` axis or an unknown rank"
         if isinstance(op, ViewOp):
             node = self._slice(op, extent)

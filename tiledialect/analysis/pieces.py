@@ -57,7 +57,7 @@ def pieces_of(value: SSAValue, valids: ValidShapes) -> list[Piece]:
         box = None if shape is None else Box.whole(shape)
         pieces.append(Piece(base, None, origin, valids[base], box))
     for op in chain:
-        tile, offset = op.operands[0], op.offset.data
+        tile, offset = op.operands[0], valids.offset(op)
         start, shape = constants(offset), static_shape(tile)
         box = None if start is None or shape is None else Box(start, shape)
         pieces.append(Piece(tile, op, offset, valids.written(op), box))

@@ -1,4 +1,4 @@
-"""True and false dependencies across the reshapes of a module, counted from boxes."""
+"""True and false dependencies across the barriers of a module, counted from boxes."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.dominance import check_definitions_come_first
-from tiledialect.analysis.network import Network
+from tiledialect.analysis.network import Network, is_barrier
 from tiledialect.diagnostics import Location, location_of, warn
 from tiledialect.geometry.strided import TooIntricate
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
@@ -17,7 +17,7 @@ from tiledialect.tensors import bytes_of, element_of, space_of, static_shape
 
 
 class TileStats(NamedTuple):
-    """Figures for one reshape, or for a connected group of them."""
+    """Figures for one barrier, or for a connected group of them."""
 
     location: Location
     pieces: int
@@ -38,7 +38,7 @@ class Reader(NamedTuple):
 
 @dataclass
 class Group:
-    """Ops that move data through some reshapes, connected by pieces, views or each other."""
+    """Ops that move data through some barriers, connected by pieces, views or each other."""
 
     moves: list[MoveOp] = field(default_factory=list)
     pieces: dict[SSAValue, None] = field(default_factory=dict)
@@ -50,10 +50,15 @@ class Group:
         return [op for op in self.moves if isinstance(op, ReshapeOp)]
 
     @property
+    def barrier(self) -> MoveOp:
+        """The first reshape, or else the first view of an assembled tensor."""
+        return next(iter(self.reshapes), None) or next(filter(is_barrier, self.moves))
+
+    @property
     def stats(self) -> TileStats:
         true_pairs = sum(len(view.reads) for view in self.views)
         return TileStats(
-            location_of(self.reshapes[0]),
+            location_of(self.barrier),
             len(self.pieces),
             len(self.views),
             true_pairs,
@@ -98,7 +103,7 @@ def dependency_groups(module: Operation) -> list[Group]:
     pending = list(outputs)
     while pending:
         value = pending.pop()
-        for operand in value.owner.operands if isinstance(value.owner, MoveOp) else ():
+        for operand in value.owner.tensors if isinstance(value.owner, MoveOp) else ():
             # An empty tensor holds no data, so sharing one connects nothing.
             if type(operand.owner) is not EmptyOp:
                 pending += [] if operand in neighbours else [operand]
@@ -120,7 +125,7 @@ def dependency_groups(module: Operation) -> list[Group]:
         if group := group_of.get(op.result):
             group.moves.append(op)
             group.copied_bytes += _copied_bytes(op, network)
-            entering = [v for v in op.operands if not isinstance(v.owner, MoveOp | EmptyOp)]
+            entering = [v for v in op.tensors if not isinstance(v.owner, MoveOp | EmptyOp)]
             group.pieces.update(dict.fromkeys(entering))
     return groups
 

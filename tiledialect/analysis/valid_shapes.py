@@ -1,30 +1,48 @@
 """The valid shape of each value, as expressions over the symbols."""
 
 from collections.abc import Iterable, Sequence
-from itertools import count
+from operator import or_
 
-from xdsl.dialects import tensor
+from xdsl.dialects import scf, tensor
 from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue
 
-from tiledialect.analysis.walks import solve
+from tiledialect.analysis.loops import Loop, Update, carrier_of, updates_of
+from tiledialect.analysis.sizes import Sizes
+from tiledialect.analysis.walks import solve, tensors_from_outside
 from tiledialect.attributes import VALID, DimsAttr
-from tiledialect.compute_ops import ComputeOp, ConcatOp
+from tiledialect.compute_ops import ComputeOp
+from tiledialect.geometry.trips import tiles_axis
 from tiledialect.geometry.valid import (
     Reach,
     clamp_valid,
-    concat_offsets,
-    join_valid,
-    loop_valid,
     reshape_valid,
+    same_valid,
 )
-from tiledialect.interfaces import is_upstream_elementwise
-from tiledialect.ops import AssembleOp, CopyOutOp, MoveOp, ReshapeOp, ViewOp, assemble_chain
-from tiledialect.symbolic.expr import Dim, Dims, Unnamed, constants, minimum, within_limits
+from tiledialect.indices import Placed, names_values
+from tiledialect.interfaces import carries_valid, valid_results
+from tiledialect.ops import (
+    AssembleOp,
+    MoveOp,
+    ParallelAssembleOp,
+    ReshapeOp,
+    ViewOp,
+    assemble_chain,
+)
+from tiledialect.symbolic.expr import (
+    Dim,
+    Dims,
+    bounds,
+    constants,
+    minimum,
+    substitute,
+    within_limits,
+)
 from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.upstream.syntax.control import PARALLEL_WRITES
 
-_LABELS = count()
+_WRITES = ("tile.assemble", "tensor.insert_slice", *PARALLEL_WRITES)
 
 
 def valid_attribute(value: SSAValue) -> Attribute | None:
@@ -54,50 +72,41 @@ def stated_valid(value: SSAValue) -> Dims | None:
 def valid_trips(
     op: ComputeOp, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims
 ) -> dict[int, Dim]:
-    """For each loop of the op, how many trips are valid. The first ones are the result's axes."""
-    if isinstance(op, ConcatOp):
-        offsets = concat_offsets(shapes, op.joined_axis(len(result)))
-        return dict(enumerate(join_valid((0,) * len(result), zip(valids, offsets, strict=True))))
-    valids = [shapes[i] if op.ignores(i) else valid for i, valid in enumerate(valids)]
-    return loop_valid(valids, shapes, op.loops(list(map(len, shapes)), len(result)), result)
+    return op.valid_trips(valids, shapes, result)
 
 
-def _carries_valid(op: object) -> bool:
-    return isinstance(op, MoveOp | ComputeOp | CopyOutOp | tensor.CastOp) or (
-        isinstance(op, Operation) and is_upstream_elementwise(op)
-    )
-
-
-class ValidShapes:
+class ValidShapes(Sizes):
     """Computes on demand and remembers. It stays right across rewrites that keep valid shapes.
 
-    What the IR cannot spell (the size of a `?` axis, an expression past the limits) becomes an
-    `Unnamed` symbol. An unranked tensor has the valid shape `()` unless one is stated.
+    What the IR cannot spell (the size of a `?` axis, an expression past the limits, what differs
+    from trip to trip) becomes an `Unnamed` symbol. An unranked tensor has the valid shape `()`
+    unless one is stated.
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self._valid: dict[SSAValue, Dims] = {}
         self._reaches: dict[SSAValue, list[Reach]] = {}
-        self._shapes: dict[SSAValue, Dims] = {}
-        self.axes: dict[str, tuple[SSAValue, int]] = {}
-        """For each unnamed symbol that is the size of a `?` axis, that axis."""
+        self._varying: set[SSAValue] = set()
+        self.carried: dict[str, tuple[SSAValue, int]] = {}
+        """For each unnamed symbol that is a valid entry which a loop or a branch hands on, that."""
 
     def __getitem__(self, value: SSAValue) -> Dims:
         if (known := self._valid.get(value)) is not None:
             return known
         return solve(value, self._valid, self._needs, self._compute)
 
-    def shape(self, value: SSAValue) -> Dims:
-        """The shape, with a symbol for each `?` axis."""
-        if (known := self._shapes.get(value)) is None:
-            sizes = enumerate(shape_of(value) or ())
-            known = tuple([self._unnamed((value, i)) if n is None else n for i, n in sizes])
-            self._shapes[value] = known
-        return known
+    def is_full(self, value: SSAValue) -> bool:
+        shape = self.shape(value)
+        return same_valid(self[value], shape, shape)
 
-    def written(self, op: AssembleOp) -> Dims:
+    def stated(self, op: Placed) -> Dims | None:
+        stated = op.stated_valid
+        return self.resolve(stated) if stated is not None and op.indices else stated
+
+    def written(self, op: AssembleOp | ParallelAssembleOp) -> Dims:
         """The part of its tile that an assemble writes."""
-        if (stated := op.stated_valid) is not None:
+        if (stated := self.stated(op)) is not None:
             return stated
         valid, rank = self[op.operands[0]], len(op.offset.data)
         return valid if len(valid) == rank else tuple([self._unnamed() for _ in range(rank)])
@@ -109,17 +118,13 @@ class ValidShapes:
         if shape_of(source) is None:
             return self._unknown(shape)
         if isinstance(op, ViewOp):
-            return clamp_valid(valid, op.offset.data, shape)
+            return clamp_valid(valid, self.offset(op), shape)
+        if valid == source_shape:
+            return shape
         old, new = constants(source_shape), constants(shape)
         if old is not None and new is not None and shape_of(op.result) is not None:
             return reshape_valid(valid, old, new)
-        return shape if valid == source_shape else self._unknown(shape)
-
-    def _unnamed(self, axis: tuple[SSAValue, int] | None = None) -> Dim:
-        symbol = Unnamed(str(next(_LABELS)))
-        if axis is not None:
-            self.axes[symbol.text] = axis
-        return symbol
+        return self._unknown(shape)
 
     def _unknown(self, shape: Dims) -> Dims:
         return tuple([minimum(self._unnamed(), size) for size in shape])
@@ -128,15 +133,23 @@ class ValidShapes:
         op = value.owner
         if type(op) is AssembleOp:
             base, chain = assemble_chain(value, self._reaches)
-            return [base, *[write.operands[0] for write in chain if write.stated_valid is None]]
-        if stated_valid(value) is None and _carries_valid(op):
-            assert isinstance(op, Operation)
+            return [
+                base,
+                *[write.operands[0] for write in chain if "valid" not in write.properties],
+            ]
+        if stated_valid(value) is not None:
+            return ()
+        if (carrier := carrier_of(value)) is not None:
+            return [*filter(is_tensor, carrier[0].inits), *tensors_from_outside(carrier[0].op)]
+        if isinstance(op, scf.IfOp):
+            return _yielded(op, value)
+        if isinstance(op, Operation) and (isinstance(op, MoveOp) or carries_valid(op)):
             return filter(is_tensor, op.operands)
         return ()
 
     def _compute(self, value: SSAValue) -> Dims:
         if (stated := stated_valid(value)) is not None:
-            return stated
+            return self.resolve(stated) if names_values(stated) else stated
         if shape_of(value) is None:
             return ()
         valid = self._by_rule(value)
@@ -153,21 +166,21 @@ class ValidShapes:
             return self.derived(op)
         if type(op) is tensor.EmptyOp:
             return (0,) * len(shape)
-        if not _carries_valid(op):
+        if (carrier := carrier_of(value)) is not None:
+            return self._through_loop(value, *carrier)
+        if isinstance(op, scf.IfOp):
+            return self._either(value, _yielded(op, value))
+        if (
+            not isinstance(value, OpResult)
+            or not isinstance(op, Operation)
+            or not carries_valid(op)
+        ):
             return shape
-        assert isinstance(op, Operation)
-        operands = [operand for operand in op.operands if is_tensor(operand)]
-        if any(shape_of(operand) is None for operand in operands):
+        if any(is_tensor(each) and shape_of(each) is None for each in (*op.operands, *op.results)):
             return self._unknown(shape)
-        valids, shapes = [self[operand] for operand in operands], list(map(self.shape, operands))
-        if valids == shapes:
-            return shape
-        if isinstance(op, ComputeOp):
-            trips = valid_trips(op, valids, shapes, shape)
-            return tuple([trips[axis] for axis in range(len(shape))])
-        if any(len(valid) != len(shape) for valid in valids):
-            return self._unknown(shape)
-        return tuple(map(minimum, *valids)) if valids[1:] else valids[0]
+        valids = [self[operand] if is_tensor(operand) else () for operand in op.operands]
+        shapes, results = list(map(self.shape, op.operands)), list(map(self.shape, op.results))
+        return valid_results(op, valids, shapes, results)[value.index]
 
     def _joined(self, value: SSAValue) -> Dims:
         base, chain = assemble_chain(value, self._reaches)
@@ -177,8 +190,133 @@ class ValidShapes:
             reaches = [Reach() for _ in self[base]]
             for reach, entry in zip(reaches, self[base], strict=True):
                 reach.add(entry, 0)
+        shape = self.shape(value)
+        full = [entry == size for entry, size in zip(self[base], shape, strict=True)]
         for op in chain:
-            for reach, entry, start in zip(reaches, self.written(op), op.offset.data, strict=True):
-                reach.add(entry, start)
+            for axis, (entry, start) in enumerate(
+                zip(self.written(op), self.offset(op), strict=True)
+            ):
+                reaches[axis].add(entry, start)
+                full[axis] = full[axis] or (start, entry) == (0, shape[axis])
         self._reaches[value] = reaches
-        return tuple([reach.total() for reach in reaches])
+        # No write may leave the tensor, so an axis that is full stays so.
+        entries = zip(full, shape, reaches, strict=True)
+        return tuple([size if is_full else reach.total() for is_full, size, reach in entries])
+
+    def _handed_on(self, value: SSAValue, axis: int) -> Dim:
+        symbol = self._unnamed()
+        self.carried[str(symbol)] = value, axis
+        return minimum(symbol, self.shape(value)[axis])
+
+    def _either(self, value: SSAValue, sources: Sequence[SSAValue]) -> Dims:
+        """For a value that is one of the sources."""
+        valid = []
+        for axis, size in enumerate(self.shape(value)):
+            entries = {self[source][axis] for source in sources}
+            if all(self[source][axis] == self.shape(source)[axis] for source in sources):
+                entries = {size}
+            valid.append(entries.pop() if len(entries) == 1 else self._handed_on(value, axis))
+        return tuple(valid)
+
+    def _through_loop(self, value: SSAValue, loop: Loop, position: int) -> Dims:
+        init, argument, shape = loop.inits[position], loop.arguments[position], self.shape(value)
+        updates = updates_of(loop, position)
+        only_writes = updates is not None and all(update.op.name in _WRITES for update in updates)
+        if (only_writes and self[init] == shape) or (loop.is_parallel and value is argument):
+            return self[init]
+        if loop.has_upstream_writes(position):
+            return shape
+        if only_writes and value is not argument:
+            assert updates is not None
+            full = [entry == size for entry, size in zip(self[init], shape, strict=True)]
+            for update in updates:
+                full = list(map(or_, full, self._reaches_the_end(update, shape)))
+            if all(full) or loop.is_parallel:
+                unknown = self._unknown(shape)
+                return tuple([shape[i] if f else unknown[i] for i, f in enumerate(full)])
+        if loop.is_parallel:
+            return self._unknown(shape)
+        if value is not argument:
+            if self[argument] == self._like(self[init], init, argument) and self._keeps_empty_ones(
+                loop, value
+            ):
+                return self._like(self[init], init, value)
+        elif argument not in self._varying and self._is_kept(loop, position):
+            return self._like(self[init], init, value)
+        return tuple([self._handed_on(value, axis) for axis in range(len(shape))])
+
+    def _keeps_empty_ones(self, loop: Loop, result: SSAValue) -> bool:
+        """A loop without trips makes a tensor without elements full. Whether that cannot happen."""
+        ranges = [constants(self.range_of(counter)) for counter in loop.counters]
+        runs = all(ends is not None and ends[0] < ends[1] for ends in ranges)
+        assert isinstance(result, OpResult)
+        init = loop.inits[result.index]
+        return (
+            runs
+            or self[init] == self.shape(init)
+            or all(bounds(n)[0] > 0 for n in self.shape(result))
+        )
+
+    def _like(self, valid: Dims, source: SSAValue, value: SSAValue) -> Dims:
+        """`valid`, except that an axis that is full in `source` is full in `value`."""
+        sizes = zip(valid, self.shape(source), self.shape(value), strict=True)
+        return tuple([new if entry == old else entry for entry, old, new in sizes])
+
+    def _is_kept(self, loop: Loop, position: int) -> bool:
+        """Whether a trip that is given the first valid shape hands on the same."""
+        init, argument = loop.inits[position], loop.arguments[position]
+        yielded, known, joined = (
+            loop.terminator.operands[position],
+            len(self._valid),
+            len(self._reaches),
+        )
+        self._valid[argument] = self._like(self[init], init, argument)
+        if self._like(self[yielded], yielded, argument) == self._valid[argument]:
+            return True
+        # What was worked out on that assumption is void.
+        for cache, count in ((self._valid, known), (self._reaches, joined)):
+            while len(cache) > count:
+                cache.popitem()
+        self._varying.add(argument)
+        return False
+
+    def _reaches_the_end(self, update: Update, shape: Dims) -> list[bool]:
+        """For each axis, whether a write in loops surely leaves it full."""
+        op, nothing = update.op, [False] * len(shape)
+        offset: Dims = (0,) * len(shape)
+        written = shape
+        if isinstance(op, AssembleOp | ParallelAssembleOp):
+            offset, written = self.offset(op), self.written(op)
+        boxes, last, tiled = list(zip(offset, written, strict=True)), dict[Dim, Dim](), set[int]()
+
+        def at_last(dim: Dim) -> Dim:
+            return substitute(dim, lambda symbol: last.get(symbol, symbol))
+
+        for counter in (counter for loop in update.loops for counter in loop.counters):
+            symbol, (lower, upper, step) = self.index(counter.value), self.range_of(counter)
+            known = constants(tuple(map(at_last, (lower, upper, step))))
+            if known is not None and known[2] > 0 and (trips := range(*known)):
+                last[symbol] = trips[-1]
+                continue
+            # A loop of run-time length must run over a whole axis: no trip then means no element.
+            axes = [
+                i
+                for i, box in enumerate(boxes)
+                if tiles_axis(*box, shape[i], symbol, lower, upper, step)
+            ]
+            if known is not None or not axes:
+                return nothing
+            tiled.update(axes)
+        return [
+            axis in tiled
+            or (
+                at_last(start + length) == size
+                and (length == size or bounds(at_last(length))[0] > 0)
+            )
+            for axis, ((start, length), size) in enumerate(zip(boxes, shape, strict=True))
+        ]
+
+
+def _yielded(op: scf.IfOp, value: SSAValue) -> list[SSAValue]:
+    assert isinstance(value, OpResult)
+    return [last.operands[value.index] for region in op.regions if (last := region.block.last_op)]

@@ -6,6 +6,7 @@ from typing import TypeVar
 from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.diagnostics import TileError
+from tiledialect.tensors import is_tensor
 
 _T = TypeVar("_T")
 
@@ -61,3 +62,14 @@ def ancestor_in(block: Block | None, op: Operation) -> Operation | None:
     while around is not None and around.parent is not block:
         around = around.parent_op()
     return around
+
+
+def values_from_outside(op: Operation) -> list[SSAValue]:
+    """What the op's regions use that is defined outside of the op."""
+    ops = all_ops(op)
+    inside = {value for each in ops for value in defined_values(each)}
+    return list(dict.fromkeys([v for each in ops[1:] for v in each.operands if v not in inside]))
+
+
+def tensors_from_outside(op: Operation) -> list[SSAValue]:
+    return list(filter(is_tensor, values_from_outside(op))) if op.regions else []

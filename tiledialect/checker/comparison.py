@@ -26,6 +26,7 @@ from tiledialect.checker.sections import Section, sections
 from tiledialect.compute_ops import MatmulOp
 from tiledialect.diagnostics import TileError, counted, location_of
 from tiledialect.geometry import Shape
+from tiledialect.indices import argument_name
 from tiledialect.interfaces import name_of
 from tiledialect.interpreter.bindings import BindingSpace, scalar_name
 from tiledialect.interpreter.numbers import Numbers
@@ -100,21 +101,23 @@ def _work(ops: Sequence[Operation]) -> int:
     return work
 
 
-def _may_be_same(one: Attribute, other: Attribute) -> bool:
+def _may_be_same(one: Attribute, other: Attribute, lowered: bool) -> bool:
     """Shape inference refines types, which is no difference."""
     first, second = (Block(arg_types=[each]).args[0] for each in (one, other))
     try:
         shapes.same(shape_of(first), shape_of(second))
     except ShapeError:
         return False
-    return all(part(first) == part(second) for part in (is_tensor, element_of, space_of))
+    parts = (is_tensor, element_of) if lowered else (is_tensor, element_of, space_of)
+    return all(part(first) == part(second) for part in parts)
 
 
-def _signature_difference(before: FuncOp, after: FuncOp) -> str | None:
+def _signature_difference(before: FuncOp, after: FuncOp, lowered: bool) -> str | None:
     one, other = before.function_type, after.function_type
-    types = (*one.inputs, *one.outputs), (*other.inputs, *other.outputs)
-    counts = [(len(each.inputs), len(each.outputs)) for each in (one, other)]
-    if counts[0] == counts[1] and all(map(_may_be_same, *types)):
+    inputs = other.inputs.data[: len(one.inputs) if lowered else None]
+    pairs = zip((*one.inputs, *one.outputs), (*inputs, *other.outputs), strict=False)
+    same_counts = (len(one.inputs), len(one.outputs)) == (len(inputs), len(other.outputs))
+    if same_counts and all(_may_be_same(a, b, lowered) for a, b in pairs):
         return None
     return f"the signatures differ: {one} and {other}"
 
@@ -129,7 +132,9 @@ class _Pair:
         seed: int,
         section: Section | None = None,
         known: Sequence[Fit] = (),
+        lowered: bool = False,
     ) -> None:
+        self._lowered, self._after = lowered, after
         self._runners = Runner(before), Runner(after)
         self._before, self._seed, self._section = before, seed, section
         self._ops = reachable_ops(before) + reachable_ops(after)
@@ -183,18 +188,28 @@ class _Pair:
 
         return arguments
 
+    def _with_symbols(
+        self, binding: Binding, arguments: Callable[[], list[Array]]
+    ) -> Callable[[], list[Array]]:
+        """A lowered function takes the symbols that it needs as further arguments."""
+        values = {argument_name(name): np.array(value, np.int64) for name, value in binding.items()}
+        further = self._after.args[len(self._before.args) :]
+        return lambda: arguments() + [values[argument.name_hint or ""] for argument in further]
+
     def _difference(self, binding: Binding, outcome: Comparison) -> str | None:
         first = Identities()
         second = Identities(first)
         arguments = self._arguments(binding, argument_identities)
         expected = self._runners[0](first, binding, arguments)
         try:
-            found = self._runners[1](second, binding, arguments)
+            found = self._runners[1](second, binding, self._with_symbols(binding, arguments))
         except Inadmissible as error:
             return f"only the first program runs: {error}"
         for position, (one, other) in enumerate(zip(expected, found, strict=True)):
             if (difference := self._first_mismatch(position, one, other, _same_identity)) is None:
                 continue
+            if self._lowered and first.met_unknown:
+                raise TileError.at(self._before, "it has ops whose meaning is not known")
             # Other arithmetic may give the same numbers. Other movement of the data may not.
             if first.arithmetic == second.arithmetic or self._first_mismatch(
                 position, one, other, _same_or_computed
@@ -204,10 +219,18 @@ class _Pair:
                 if numeric := self._numeric_difference(binding, position):
                     return numeric
             except TileError:
+                if self._lowered:
+                    raise
                 return difference
             outcome.by_numbers = True
+        if first.assertions != second.assertions and first.arithmetic == second.arithmetic:
+            return "other conditions are asserted"
         for (op, given), (_, other_given) in zip(first.effects, second.effects, strict=False):
-            if len(first.effects) == len(second.effects) and given != other_given:
+            if (
+                not self._lowered
+                and len(first.effects) == len(second.effects)
+                and given != other_given
+            ):
                 return f"'{name_of(op)}' at {location_of(op)} is given other data"
         return None
 
@@ -223,10 +246,11 @@ class _Pair:
                     transform(random_array(shape, element_of(self._before.args[argument]), random))
                 )
 
-            one, other = (
-                run(Numbers(), binding, self._arguments(binding, make))[position]
-                for run in self._runners
-            )
+            arguments = self._arguments(binding, make)
+            one = self._runners[0](Numbers(), binding, arguments)[position]
+            other = self._runners[1](Numbers(), binding, self._with_symbols(binding, arguments))[
+                position
+            ]
             if difference := self._first_mismatch(position, one, other, _close, str):
                 return difference
         return None
@@ -248,7 +272,7 @@ class _Pair:
             return f"{name} has the shape {list(one.shape)}, then {list(other.shape)}"
         wrong = one.defined & ~(other.defined & same(one, other))
         problems = []
-        if one.valid != other.valid:
+        if one.valid != other.valid and not self._lowered:
             problems.append(f"has the valid shape {list(one.valid)}, then {list(other.valid)}")
         if wrong.any():
             index = np.unravel_index(np.argmax(wrong), wrong.shape)
@@ -302,14 +326,22 @@ def _close(one: Tensor, other: Tensor) -> Array:
 
 
 def compare_functions(
-    before: FuncOp, after: FuncOp, seed: int = 0, symbols: Mapping[str, int] = {}
+    before: FuncOp,
+    after: FuncOp,
+    seed: int = 0,
+    symbols: Mapping[str, int] = {},
+    *,
+    lowered: bool = False,
 ) -> Comparison:
-    """Raises TileError if there is no admissible binding, or the first function cannot run."""
-    if difference := _signature_difference(before, after):
+    """Raises TileError if there is no admissible binding, or the first function cannot run.
+
+    A `lowered` function has no valid shapes and no memory spaces, and takes symbols as arguments.
+    """
+    if difference := _signature_difference(before, after, lowered):
         return Comparison(difference)
     ops = reachable_ops(before), reachable_ops(after)
     fixed = [Fit(Symbol(name) - value, 0) for name, value in symbols.items()]
-    parts = sections(*ops) if _work(ops[0]) > _WORK_FOR_WHOLE_PROGRAM else None
+    parts = sections(*ops) if _work(ops[0]) > _WORK_FOR_WHOLE_PROGRAM and not lowered else None
     by_sections = None
     if parts is not None:
         by_sections = Comparison(sections=len(parts))
@@ -327,7 +359,7 @@ def compare_functions(
     # A section may differ in what no result depends on, so the whole programs have the last word.
     outcome = Comparison()
     try:
-        _Pair(before, after, seed, known=fixed).check(outcome)
+        _Pair(before, after, seed, known=fixed, lowered=lowered).check(outcome)
     except TileError:
         if by_sections is None:
             raise

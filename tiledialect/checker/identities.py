@@ -11,23 +11,32 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from xdsl.dialects.builtin import DenseResourceAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tiledialect.analysis.valid_shapes import stated_valid
-from tiledialect.attributes import VALID
+from tiledialect.attributes import TILE_SHAPE, VALID
 from tiledialect.compute_ops import AddOp, ComputeOp, MatmulOp, MaximumOp, MinimumOp, MulOp
 from tiledialect.geometry import Box, Shape
 from tiledialect.interfaces import name_of
 from tiledialect.interpreter.machine import Machine
-from tiledialect.interpreter.numbers import Numbers, contract, upstream_kernel
+from tiledialect.interpreter.numbers import (
+    Numbers,
+    stretched,
+    sum_of_products,
+)
 from tiledialect.interpreter.values import Array, DType, Fault, Tensor, slices
 from tiledialect.shapes import PartialShape
 from tiledialect.tensors import element_of, is_tensor, shape_of
+from tiledialect.upstream.attributes import blob_of
 
 IDENTITY = np.dtype(np.uint64)
 COMPUTED = np.uint64(1 << 63)
 _ELEMENT_BITS = 40
 _SIZE_OF_UNKNOWN_AXIS = 4
+# A small natural number in a tensor stays legible, since it may be a size or an index.
+_LITERAL = np.uint64(2**64 - 2**_ELEMENT_BITS)
+_SLICE_BITS = 16
 _COMMUTATIVE = (AddOp, MulOp, MaximumOp, MinimumOp)
 
 
@@ -56,17 +65,39 @@ def _mixed(array: Any, salt: int) -> Array:
 def _as_identities(array: Array) -> Array:
     if array.dtype == IDENTITY:
         return array
-    return np.asarray(_mixed(array.view(f"u{array.itemsize}"), 0) | COMPUTED)
+    if array.dtype.kind == "c":
+        return np.asarray(
+            _mixed(_as_identities(array.real), 1) + _as_identities(array.imag) | COMPUTED
+        )
+    bits = np.asarray(array).view(f"u{array.itemsize}")
+    hashed = _mixed(bits, 0) | COMPUTED
+    if array.dtype.kind not in "ib":
+        return np.asarray(hashed)
+    return np.where(
+        (array >= 0) & (bits.astype(IDENTITY) < 2**_ELEMENT_BITS), bits | _LITERAL, hashed
+    )
 
 
-def _dot_products(lhs: Array, rhs: Array) -> list[Array]:
-    """Of two short slices of the hashes. They are exact in f64, which has a fast matmul."""
-    bits = (53 - lhs.shape[-1].bit_length()) // 2
-    products = []
-    for shift in (0, 32):
-        parts = [((a >> shift) & (2**bits - 1) | 1).astype(np.float64) for a in (lhs, rhs)]
-        products.append(_mixed(contract(*parts), shift))
-    return products
+def _dot_products(lhs: Array, rhs: Array, lengths: dict[int, int]) -> Array:
+    """Of three short slices of the hashes. They are exact in f64, which has a fast matmul."""
+    total: Any = np.uint64(0)
+    fits_f64 = prod(lengths.values()) < 2 ** (53 - 2 * _SLICE_BITS)
+    for shift in (0, 24, 48):
+        short = [(a >> shift) & (2**_SLICE_BITS - 1) | 1 for a in (lhs, rhs)]
+        parts = [each.astype(np.float64 if fits_f64 else IDENTITY) for each in short]
+        product = sum_of_products(parts[0], parts[1], lengths).astype(IDENTITY)
+        total = total + product * (_mixed(shift, 0) | 1)
+    return np.asarray(total)
+
+
+def _details(op: Operation) -> Hashable:
+    """All that the op states, with the data of its resources."""
+    stated = [
+        item
+        for item in (op.properties | op.attributes).items()
+        if item[0] not in (VALID, TILE_SHAPE)
+    ]
+    return frozenset([(n, a, isinstance(a, DenseResourceAttr) and blob_of(a)) for n, a in stated])
 
 
 class _Call(NamedTuple):
@@ -106,6 +137,10 @@ class Identities:
         self._signatures: dict[Hashable, int] = first._signatures if first else {}
         self._calls: dict[int, list[_Call]] = defaultdict(list)
         self._digests: set[int] = set()
+        self._numbers = Numbers()
+        self.met_unknown = False
+        self.assertions: set[int] = set()
+        """The conditions on data that were asserted."""
         self.arithmetic: set[int] = set()
         """The kinds of computation that ran."""
         self.effects: list[tuple[Operation, int]] = []
@@ -119,38 +154,92 @@ class Identities:
         return IDENTITY
 
     def constant(self, numbers: Array, is_tensor: bool) -> Array:
-        bits = _mixed(numbers.view(f"u{numbers.itemsize}"), 0) | COMPUTED
-        return np.asarray(bits) if is_tensor else numbers
+        return _as_identities(numbers) if is_tensor else numbers
+
+    def known(self, elements: Array) -> Array | None:
+        if elements.dtype != IDENTITY:
+            return elements
+        return (
+            np.asarray(elements - _LITERAL).astype(np.int64)
+            if (elements >= _LITERAL).all()
+            else None
+        )
 
     def integer(self, scalar: Tensor, choices: int) -> int:
-        return int(scalar.data) % choices if scalar.data.dtype == IDENTITY else int(scalar.data)
+        known = self.known(scalar.data)
+        return int(scalar.data) % choices if known is None else int(known)
 
     def _hashed(self, signature: int, terms: Sequence[Array]) -> Array:
         self.arithmetic.add(signature)
         return np.asarray(_mixed(sum(terms, np.uint64(0)), signature) | COMPUTED)
 
     def combine(self, op: ComputeOp, operands: Sequence[Array], rank: int) -> Array:
-        parameters = [op.number(name) for name in ("scalar", "alpha", "beta")]
-        signature = self._signature(op, *parameters, op.properties.get("predicate"))
+        parameters = [item for item in op.properties.items() if item[0] not in op.LAYOUT]
+        signature = self._signature(op, frozenset(parameters))
         terms = [
             _mixed(array, 0 if isinstance(op, _COMMUTATIVE) else position)
             for position, array in enumerate(operands)
             if not op.ignores(position)
         ]
         if isinstance(op, MatmulOp):
-            return self._hashed(signature, _dot_products(*terms))
+            products = _dot_products(terms[0], terms[1], {rank: terms[0].shape[-1]})
+            return self._hashed(signature, [products[..., 0]])
         return self._hashed(signature, [t.sum(axis=tuple(range(rank, t.ndim))) for t in terms])
 
     def upstream(self, op: Operation, operands: Sequence[Array]) -> list[Array]:
-        if all(array.dtype != IDENTITY for array in operands) and upstream_kernel(op):
-            return Numbers().upstream(op, operands)
-        if op.name == "arith.select" and operands[0].dtype != IDENTITY:
-            return [operands[1] if operands[0] else operands[2]]
+        if op.name == "arith.select":
+            return [self.select(*operands)]
+        if all(array.dtype != IDENTITY for array in operands) and self._numbers.kernel(op):
+            found = self._numbers.upstream(op, operands)
+            # A number of this type would pass for an identity.
+            return [_as_identities(a.view(np.int64)) if a.dtype == IDENTITY else a for a in found]
         terms = [_mixed(_as_identities(array), i) for i, array in enumerate(operands)]
-        properties = frozenset(op.properties.items())
+        properties = _details(op)
         return [
             self._hashed(self._signature(op, properties, i), terms) for i in range(len(op.results))
         ]
+
+    def select(self, condition: Array, then: Array, otherwise: Array) -> Array:
+        chosen = self.known(condition)
+        if chosen is not None and IDENTITY not in (then.dtype, otherwise.dtype):
+            return np.where(chosen, then, otherwise)
+        choices = _as_identities(then), _as_identities(otherwise)
+        if chosen is not None:
+            return np.where(chosen, *choices)
+        terms = [_mixed(array, i) for i, array in enumerate((condition, *choices))]
+        hashed = self._hashed(self._signatures.setdefault("select", len(self._signatures)), terms)
+        # Element by element, so that a tile whose conditions are all known agrees with the whole.
+        return np.where(condition >= _LITERAL, np.where(condition > _LITERAL, *choices), hashed)
+
+    def fold(
+        self,
+        ops: Sequence[Operation],
+        total: Array,
+        terms: Sequence[Array],
+        lengths: dict[int, int],
+    ) -> Array:
+        """The terms' hashes are summed, so a reduction that is cut into tiles gives the same."""
+        signature = self._signature(ops[0], *[(op.name, _details(op)) for op in ops])
+        self.arithmetic.add(signature)
+        hashes = [_mixed(_as_identities(term), signature) for term in terms]
+        if hashes[1:]:
+            added = _dot_products(hashes[0], hashes[1], lengths)
+        else:
+            added = stretched(hashes[0], lengths).sum(tuple(lengths), keepdims=True)
+        # The key keeps two reductions of different kinds from commuting.
+        key = _mixed(0, signature)
+        return np.asarray(((total ^ key) + added) ^ key | COMPUTED)
+
+    def gather(self, op: Operation, source: Tensor, indices: Sequence[Array]) -> Array:
+        signature = self._signature(op)
+        terms = [_mixed(_as_identities(index), i) for i, index in enumerate(indices)]
+        whole = np.array(self._call(signature, [source.limited_to(source.shape)]), IDENTITY)
+        return self._hashed(signature, [*terms, whole])
+
+    def require(self, op: Operation, condition: Array) -> None:
+        if (known := self.known(condition)) is not None:
+            return self._numbers.require(op, known)
+        self.assertions.update(np.unique(condition[condition < _LITERAL]).tolist())
 
     def unknown(self, machine: Machine, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
         # What its regions yield for made-up arguments stands for what they do.
@@ -159,10 +248,8 @@ class Identities:
             arguments = region.first_block.args if region.first_block else ()
             made_up = [_made_up(machine, op, v, shape_of(v), v.index) for v in arguments]
             given += machine.run_ssacfg_region(region, tuple(made_up))
-        details = frozenset(
-            item for item in (op.properties | op.attributes).items() if item[0] != VALID
-        )
-        digest = self._call(self._signature(op, details, len(given)), given)
+        self.met_unknown = True
+        digest = self._call(self._signature(op, _details(op), len(given)), given)
         if not op.results:
             self.effects.append((op, digest))
         shapes = zip(op.results, machine.result_shapes(op, operands), strict=True)

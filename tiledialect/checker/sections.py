@@ -13,6 +13,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 
+from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import defined_values, solve
 from tiledialect.attributes import VALID, DimsAttr
@@ -86,6 +87,8 @@ class _Matcher:
 
 def sections(before: Sequence[Operation], after: Sequence[Operation]) -> list[Section] | None:
     """Takes all ops of each program. None if they differ in more than their moves."""
+    if any(Loop.of(op) or (isinstance(op, MoveOp) and op.indices) for op in (*before, *after)):
+        return None
     fixed = [[op for op in ops if not _moves(op)] for ops in (before, after)]
     if list(map(_signature, fixed[0])) != list(map(_signature, fixed[1])):
         return None

@@ -44,7 +44,7 @@ class Node:
 
 def union(nodes: Iterable[Node]) -> frozenset[Hashable]:
     # Many views share the inputs of one tensor, so take each set once.
-    first, *others = {id(node.inputs): node.inputs for node in nodes}.values()
+    first, *others = dict.fromkeys([node.inputs for node in nodes])
     return first.union(*others) if others else first
 
 

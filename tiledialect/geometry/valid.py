@@ -23,6 +23,8 @@ from tiledialect.symbolic.expr import (
 @lru_cache(maxsize=1 << 16)
 def clamp(length: Dim, offset: Dim, size: Dim) -> Dim:
     """How much of the first `length` indices lies in `size` indices from `offset`."""
+    if length - offset == size:
+        return size
     if isinstance(size, int):
         return clip(length - offset, 0, size)
     return minimum(clip(length - offset, 0, None), size)

@@ -11,8 +11,18 @@ from xdsl.ir import Operation, SSAValue
 from tiledialect.analysis.admissible import Fit, fits_of, symbol_ranges
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.analysis.walks import defined_values
-from tiledialect.ops import AssembleOp, ViewOp
-from tiledialect.symbolic.expr import Binding, Clip, Dim, Expr, ExprError, Extreme, evaluate
+from tiledialect.ops import AssembleOp, PlacedOp, ViewOp
+from tiledialect.symbolic.expr import (
+    Binding,
+    Clip,
+    Dim,
+    Expr,
+    ExprError,
+    Extreme,
+    Symbol,
+    evaluate,
+    leaves,
+)
 from tiledialect.tensors import element_kind, is_tensor
 
 _EVERY_VALUE_UP_TO = 16
@@ -24,11 +34,15 @@ _USUAL_SIZE = 4
 
 
 def stated_dims(op: Operation) -> list[Dim]:
-    """Each offset and valid entry that the op spells out."""
-    dims = [dim for value in defined_values(op) for dim in stated_valid(value) or ()]
-    if isinstance(op, AssembleOp):
-        dims += op.stated_valid or ()
-    return dims + list(op.offset.data) if isinstance(op, AssembleOp | ViewOp) else dims
+    """Each offset, size and valid entry that the op spells out."""
+    if isinstance(op, PlacedOp):
+        return [*(op.stated_valid or ()), *op.offsets, *(op.stated_size or ())]
+    return [dim for value in defined_values(op) for dim in stated_valid(value) or ()]
+
+
+def named_symbols(dim: Dim) -> set[str]:
+    """Those that a run has to be given."""
+    return {leaf.text for leaf in leaves(dim) if type(leaf) is Symbol}
 
 
 def scalar_name(argument: SSAValue, position: int) -> str | None:
@@ -79,11 +93,11 @@ class BindingSpace:
             set[tuple[int, int]](),
         )
         for op in ops:
-            names.update(n for dim in stated_dims(op) if isinstance(dim, Expr) for n in dim.symbols)
+            names.update(n for dim in stated_dims(op) for n in named_symbols(dim))
             if isinstance(op, AssembleOp | ViewOp):
                 tile = op.tile if isinstance(op, AssembleOp) else op.result
                 valid = valids.written(op) if isinstance(op, AssembleOp) else valids[tile]
-                boxes = zip(op.offset.data, valid, valids.shape(tile), strict=False)
+                boxes = zip(valids.offset(op), valid, valids.shape(tile), strict=False)
                 for axis, (start, entry, size) in enumerate(boxes):
                     entries.add((axis, start, entry))
                     edges.update((axis, e) for e in (start, start + size) if isinstance(e, int))

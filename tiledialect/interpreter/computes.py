@@ -2,23 +2,31 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from math import prod
 
 import numpy as np
-from xdsl.dialects import arith, math
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr
-from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
-from xdsl.ir import Operation
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import (
+    DenseIntOrFPElementsAttr,
+    DenseResourceAttr,
+    FloatAttr,
+    IntegerAttr,
+)
+from xdsl.interpreter import Interpreter, PythonValues
+from xdsl.ir import Attribute, Operation
 
 from tiledialect import shapes
-from tiledialect.analysis.valid_shapes import valid_trips
-from tiledialect.compute_ops import COMPUTE_OPS, BroadcastOp, ComputeOp, ConcatOp, TransposeOp
+from tiledialect.compute_ops import COMPUTE_OPS, ComputeOp, ConcatOp
 from tiledialect.geometry import Box, Shape
-from tiledialect.geometry.valid import concat_offsets
-from tiledialect.interpreter.machine import Machine, machine_of
+from tiledialect.interpreter.bodies import AFFINE, affine
+from tiledialect.interpreter.machine import Machine, functions_for, machine_of
 from tiledialect.interpreter.moves import assemble, undefined
-from tiledialect.interpreter.values import Array, Fault, Tensor, dtype_of, slices
+from tiledialect.interpreter.scalars import converted
+from tiledialect.interpreter.values import Array, DType, Fault, Tensor, dtype_of, slices
 from tiledialect.tensors import element_of, is_tensor, static_shape
+from tiledialect.upstream.attributes import blob_of
+from tiledialect.upstream.ops import class_of
+from tiledialect.upstream.syntax.scalar import ELEMENTWISE
 
 
 def _along_loops(array: Array, loops: Sequence[int], trips: Shape, rank: int) -> Array:
@@ -34,17 +42,9 @@ def _all_defined(masks: Sequence[Array], shape: Shape) -> Array | None:
     return np.broadcast_to(reduce(np.logical_and, masks), shape) if masks else None
 
 
-def _concat(machine: Machine, op: ConcatOp, operands: Sequence[Tensor], shape: Shape) -> Tensor:
-    result = undefined(shape, operands[0].data.dtype)
-    offsets = concat_offsets([operand.shape for operand in operands], op.joined_axis(len(shape)))
-    for operand, offset in zip(operands, offsets, strict=True):
-        result = assemble(operand, result, machine.numbers(offset), operand.valid, in_place=True)
-    return result
-
-
 def _compute(machine: Machine, op: ComputeOp, operands: Sequence[Tensor], shape: Shape) -> Tensor:
     rank, sizes = len(shape), [operand.shape for operand in operands]
-    counts = valid_trips(op, [operand.valid for operand in operands], sizes, shape)
+    counts = op.valid_trips([operand.valid for operand in operands], sizes, shape)
     trips = machine.numbers(tuple([counts[loop] for loop in range(len(counts))]))
     arrays, masks = [], []
     for i, (operand, loops) in enumerate(
@@ -55,70 +55,88 @@ def _compute(machine: Machine, op: ComputeOp, operands: Sequence[Tensor], shape:
             mask = _along_loops(operand.mask, loops, trips, rank)
             masks.append(np.asarray(mask.all(axis=tuple(range(rank, len(trips))))))
         operand.owned = False
-    data = (
-        arrays[0]
-        if isinstance(op, TransposeOp | BroadcastOp)
-        else machine.domain.combine(op, arrays, rank)
-    )
+    data = arrays[0] if op.ONLY_MOVES else machine.domain.combine(op, arrays, rank)
     return Tensor(np.broadcast_to(data, shape), shape, _all_defined(masks, shape)).limited_to(
         trips[:rank]
     )
 
 
-class _ComputeFunctions(InterpreterFunctions):
-    def compute(self, interpreter: Interpreter, op: ComputeOp, args: PythonValues) -> PythonValues:
-        machine = machine_of(interpreter)
-        shape = machine.result_shape(op, args)
-        if isinstance(op, ConcatOp):
-            return (machine.restated(op.result, _concat(machine, op, args, shape)),)
-        return (machine.restated(op.result, _compute(machine, op, args, shape)),)
-
-    def upstream(self, interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
-        machine = machine_of(interpreter)
-        tensors = [arg for arg, value in zip(args, op.operands, strict=True) if is_tensor(value)]
-        shapes.same(*[tensor.shape for tensor in tensors])
-        shape = machine.reserve(op, tensors[0].shape if tensors else ())
-        valid = tuple(map(min, zip(*[tensor.valid for tensor in tensors], strict=True)))
-        mask = _all_defined([arg.mask for arg in args if arg.mask is not None], shape)
-        for tensor in tensors:
-            tensor.owned = False
-        return tuple(
-            machine.restated(result, Tensor(np.asarray(data), shape, mask).limited_to(valid))
-            for result, data in zip(
-                op.results, machine.domain.upstream(op, [a.data for a in args]), strict=True
-            )
-        )
-
-    @impl(arith.ConstantOp)
-    def constant(
-        self, interpreter: Interpreter, op: arith.ConstantOp, args: PythonValues
-    ) -> PythonValues:
-        machine, attribute = machine_of(interpreter), op.value
-        shape = machine.reserve(op, static_shape(op.result) or ())
-        values: Any
-        if isinstance(attribute, DenseIntOrFPElementsAttr):
-            values = np.array(attribute.get_values())
-        elif isinstance(attribute, IntegerAttr | FloatAttr):
-            values = np.array(attribute.value.data)
-        else:
-            raise Fault("only numbers and dense elements can be constants")
-        if values.size != np.prod(shape):
-            raise Fault("only real numbers can be constants")
-        numbers = values.astype(dtype_of(element_of(op.result))).reshape(shape)
-        data = machine.domain.constant(numbers, is_tensor(op.result))
-        return (machine.received(op.result, Tensor.of(data)),)
-
-
-_UPSTREAM_OPS = [
-    op for op in (*arith.Arith.operations, *math.Math.operations) if op is not arith.ConstantOp
-]
-
-# One function serves a whole family, but xDSL looks functions up by the op's own class.
-ComputeFunctions: type[InterpreterFunctions] = register_impls(
-    type(
-        "ComputeFunctions",
-        (_ComputeFunctions,),
-        {op.name: impl(op)(_ComputeFunctions.compute) for op in COMPUTE_OPS}
-        | {op.name: impl(op)(_ComputeFunctions.upstream) for op in _UPSTREAM_OPS},
+def _tile_op(interpreter: Interpreter, op: ComputeOp, args: PythonValues) -> PythonValues:
+    machine = machine_of(interpreter)
+    return (
+        machine.restated(op.result, _compute(machine, op, args, machine.result_shape(op, args))),
     )
+
+
+def _concat(interpreter: Interpreter, op: ConcatOp, args: PythonValues) -> PythonValues:
+    machine = machine_of(interpreter)
+    result = undefined(machine.result_shape(op, args), args[0].data.dtype)
+    for operand, offset in zip(args, op.offsets([each.shape for each in args]), strict=True):
+        result = assemble(operand, result, machine.numbers(offset), operand.valid, in_place=True)
+    return (machine.restated(op.result, result),)
+
+
+def _elementwise(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
+    machine = machine_of(interpreter)
+    if any(value.type.name == "vector" for value in op.results):
+        return machine.run_unknown(op, args)
+    tensors = [arg for arg, value in zip(args, op.operands, strict=True) if is_tensor(value)]
+    shapes.same(*[tensor.shape for tensor in tensors])
+    shape = machine.reserve(op, tensors[0].shape if tensors else ())
+    valid = tuple(map(min, zip(*[tensor.valid for tensor in tensors], strict=True)))
+    mask = _all_defined([arg.mask for arg in args if arg.mask is not None], shape)
+    for tensor in tensors:
+        tensor.owned = False
+    arrays = [arg.data for arg in args]
+    found = (
+        [affine(machine, op, arrays)] if op.name in AFFINE else machine.domain.upstream(op, arrays)
+    )
+    return tuple(
+        machine.restated(result, Tensor(np.asarray(data), shape, mask).limited_to(valid))
+        for result, data in zip(op.results, found, strict=True)
+    )
+
+
+def _stored(attribute: Attribute, dtype: DType) -> Array:
+    """The elements of a constant: all of them, or the one of a splat."""
+    if isinstance(attribute, IntegerAttr):
+        return converted(np.uint64(attribute.value.data % 2**64), dtype)
+    if isinstance(attribute, FloatAttr):
+        return np.frombuffer(attribute.type.pack([attribute.value.data]), dtype)
+    if isinstance(attribute, DenseIntOrFPElementsAttr):
+        raw = attribute.data.data
+    elif (
+        blob := blob_of(attribute) if isinstance(attribute, DenseResourceAttr) else None
+    ) is not None:
+        raw = bytes.fromhex(blob[10:])
+    else:
+        raise _Unreadable
+    if len(raw) % dtype.itemsize:
+        raise _Unreadable
+    is_narrow = dtype == np.bool_ or dtype.name in ("int4", "uint4")
+    return converted(np.frombuffer(raw, np.int8), dtype) if is_narrow else np.frombuffer(raw, dtype)
+
+
+class _Unreadable(Exception):
+    """The file leaves the data out, or holds it in a form that we only pass on."""
+
+
+def _constant(interpreter: Interpreter, op: arith.ConstantOp, args: PythonValues) -> PythonValues:
+    machine = machine_of(interpreter)
+    shape = machine.reserve(op, static_shape(op.result) or ())
+    try:
+        numbers = _stored(op.value, dtype_of(element_of(op.result)))
+    except (_Unreadable, Fault):
+        return machine.run_unknown(op, args)
+    if numbers.size not in (1, prod(shape)):
+        raise Fault(f"its data has {numbers.size} elements, but its type has {prod(shape)}")
+    numbers = numbers.reshape(shape if numbers.size != 1 else ())
+    data = np.broadcast_to(machine.domain.constant(numbers, is_tensor(op.result)), shape)
+    return (machine.received(op.result, Tensor.of(data)),)
+
+
+ComputeFunctions = functions_for(
+    dict.fromkeys(COMPUTE_OPS, _tile_op)
+    | dict.fromkeys(map(class_of, (*ELEMENTWISE, *AFFINE)), _elementwise)
+    | {ConcatOp: _concat, arith.ConstantOp: _constant}
 )

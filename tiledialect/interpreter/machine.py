@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.interpreter import Interpreter, PythonValues
+from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.traits import IsTerminator
 
 from tiledialect import shapes
 from tiledialect.analysis.valid_shapes import stated_valid
-from tiledialect.analysis.walks import all_ops
+from tiledialect.analysis.walks import all_ops, values_from_outside
 from tiledialect.diagnostics import TileError
 from tiledialect.geometry import Shape
+from tiledialect.indices import IndexValue
 from tiledialect.interfaces import InferShapes, name_of
 from tiledialect.interpreter.values import (
     Array,
@@ -28,9 +29,9 @@ from tiledialect.interpreter.values import (
     Tensor,
     TooLarge,
 )
-from tiledialect.limits import MAX_CALL_DEPTH, MAX_REGION_DEPTH, MAX_RUN_ELEMENTS
+from tiledialect.limits import MAX_CALL_DEPTH, MAX_LOOP_TRIPS, MAX_REGION_DEPTH, MAX_RUN_ELEMENTS
 from tiledialect.shapes import PartialShape, ShapeError
-from tiledialect.symbolic.expr import Binding, Dims, ExprError, evaluate
+from tiledialect.symbolic.expr import Binding, Dim, Dims, ExprError, evaluate, leaves
 from tiledialect.tensors import shape_of
 from tiledialect.upstream.private import function_for
 
@@ -43,7 +44,11 @@ class Domain(Protocol):
 
     def dtype(self, element: Attribute) -> DType: ...
 
-    def constant(self, numbers: Array, is_tensor: bool) -> Array: ...
+    def constant(self, numbers: Array, is_tensor: bool) -> Array:
+        """Numbers as a scalar, or as the elements of a tensor. Elements stay as they are."""
+
+    def known(self, elements: Array) -> Array | None:
+        """The elements as numbers, unless they depend on the program's data."""
 
     def integer(self, scalar: Tensor, choices: int) -> int:
         """A scalar that steers control flow. `choices` bounds one that has to be made up."""
@@ -53,6 +58,26 @@ class Domain(Protocol):
 
     def upstream(self, op: Operation, operands: Sequence[Array]) -> list[Array]:
         """An op of `arith` or `math`."""
+
+    def select(self, condition: Array, then: Array, otherwise: Array) -> Array: ...
+
+    def fold(
+        self,
+        ops: Sequence[Operation],
+        total: Array,
+        terms: Sequence[Array],
+        lengths: dict[int, int],
+    ) -> Array:
+        """Folds a term into `total` by the first op, along the axes that have these lengths.
+
+        With a second op, the term is its product of two.
+        """
+
+    def gather(self, op: Operation, source: Tensor, indices: Sequence[Array]) -> Array:
+        """The elements at indices that are not `known`."""
+
+    def require(self, op: Operation, condition: Array) -> None:
+        """A `cf.assert`."""
 
     def unknown(
         self, machine: Machine, op: Operation, operands: Sequence[Tensor]
@@ -98,7 +123,29 @@ class Machine(Interpreter):
         return {}
 
     def numbers(self, dims: Dims) -> Shape:
-        return tuple([evaluate(dim, self.binding) for dim in dims])
+        return tuple([dim if isinstance(dim, int) else self._number(dim) for dim in dims])
+
+    def _number(self, dim: Dim) -> int:
+        values = {
+            leaf.text: self.domain.integer(self.environment[leaf.value], 4)
+            for leaf in leaves(dim)
+            if isinstance(leaf, IndexValue)
+        }
+        return evaluate(dim, {**self.binding, **values} if values else self.binding)
+
+    def count_trips(self, trips: int) -> None:
+        self.loop_trips += trips
+        if self.loop_trips > MAX_LOOP_TRIPS:
+            raise Fault(f"loops are past the limit of {MAX_LOOP_TRIPS} trips")
+
+    def captured(self, op: Operation) -> list[SSAValue]:
+        if op not in self._captured:
+            self._captured[op] = values_from_outside(op)
+        return self._captured[op]
+
+    @cached_property
+    def _captured(self) -> dict[Operation, list[SSAValue]]:
+        return {}
 
     def is_last_use(self, op: Operation, value: SSAValue) -> bool:
         return op.parent in self._schedules and value in self._schedules[op.parent].dying[op]
@@ -134,8 +181,18 @@ class Machine(Interpreter):
         stated = stated_valid(value)
         return tensor if stated is None else tensor.limited_to(self.numbers(stated))
 
+    def handed_on(self, value: SSAValue, tensor: Tensor) -> Tensor:
+        """A tensor that a loop or a branch passes, which keeps its valid shape."""
+        shapes.same(shape_of(value), tensor.shape)
+        return self.restated(value, tensor)
+
     def run_ssacfg_region(self, region: Region, args: PythonValues, name: str = "") -> PythonValues:
         """Returns the operands of the terminator."""
+        return self.run_region(region, args, self.received)
+
+    def run_region(
+        self, region: Region, args: PythonValues, receive: Callable[[SSAValue, Tensor], Tensor]
+    ) -> PythonValues:
         if not region.blocks:
             return ()
         if len(region.blocks) > 1:
@@ -146,7 +203,7 @@ class Machine(Interpreter):
         if block not in self._schedules:
             self._schedules[block] = _Schedule.of(block)
         schedule, environment = self._schedules[block], self.environment
-        self._define(block.args, list(map(self.received, block.args, args)))
+        self._define(block.args, list(map(receive, block.args, args)))
         self._depth += 1
         returned: PythonValues = ()
         for op in schedule.ops:
@@ -173,10 +230,26 @@ class Machine(Interpreter):
         # Not through xDSL's dispatch, which prints the whole module into every exception.
         try:
             if entry := function_for(self, op):
-                return entry[1](entry[0], self, op, inputs).values
-            return tuple(map(self.received, op.results, self.domain.unknown(self, op, inputs)))
+                results: PythonValues = entry[1](entry[0], self, op, inputs).values
+                return results
+            return self.run_unknown(op, inputs)
         except (Fault, ExprError, ShapeError) as fault:
             raise located(op, fault) from None
+
+    def run_unknown(self, op: Operation, inputs: PythonValues) -> PythonValues:
+        return tuple(map(self.received, op.results, self.domain.unknown(self, op, inputs)))
+
+
+def functions_for(
+    table: Mapping[type[Operation], Callable[[Interpreter, Any, PythonValues], PythonValues]],
+) -> type[InterpreterFunctions]:
+    """xDSL looks functions up by the op's own class, and wants each as a method."""
+
+    def method(function: Callable[..., PythonValues]) -> Callable[..., PythonValues]:
+        return lambda self, interpreter, op, args: function(interpreter, op, args)
+
+    methods = {kind.name: impl(kind)(method(function)) for kind, function in table.items()}
+    return register_impls(type("Functions", (InterpreterFunctions,), methods))
 
 
 def located(op: Operation, fault: Exception) -> TileError:

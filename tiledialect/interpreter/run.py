@@ -15,13 +15,15 @@ from tiledialect.analysis.calls import callees, functions
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import TileError, counted
 from tiledialect.geometry import Shape
-from tiledialect.interpreter.bindings import BindingSpace, stated_dims
+from tiledialect.interpreter.bindings import BindingSpace, named_symbols, stated_dims
 from tiledialect.interpreter.computes import ComputeFunctions
 from tiledialect.interpreter.control import ControlFunctions
 from tiledialect.interpreter.dlpack import as_array
 from tiledialect.interpreter.machine import Domain, Machine, located, module_of
 from tiledialect.interpreter.moves import MoveFunctions
 from tiledialect.interpreter.numbers import Numbers
+from tiledialect.interpreter.structured import StructuredFunctions
+from tiledialect.interpreter.tensor_ops import TensorFunctions
 from tiledialect.interpreter.values import Array, Fault, Tensor, dtype_of, is_native, widened
 from tiledialect.shapes import ShapeError
 from tiledialect.symbolic.expr import Binding, Expr, ExprError, evaluate
@@ -55,7 +57,14 @@ class Runner:
 
     def __init__(self, function: FuncOp, extra: Sequence[InterpreterFunctions] = ()) -> None:
         self.function, self.machine = function, Machine(module_of(function))
-        for each in (MoveFunctions(), ComputeFunctions(), ControlFunctions(), *extra):
+        own = (
+            MoveFunctions,
+            TensorFunctions,
+            ComputeFunctions,
+            StructuredFunctions,
+            ControlFunctions,
+        )
+        for each in (*[kind() for kind in own], *extra):
             self.machine.register_implementations(each, override=True)
 
     def __call__(
@@ -106,11 +115,7 @@ def check_known(ops: Sequence[Operation], binding: Binding) -> dict[str, Operati
     used: dict[str, Operation] = {}
     for op in ops:
         for dim in stated_dims(op):
-            used |= (
-                {n: op for n in sorted(dim.symbols) if n not in used}
-                if isinstance(dim, Expr)
-                else {}
-            )
+            used |= {name: op for name in sorted(named_symbols(dim)) if name not in used}
     for name, value in binding.items():
         if name not in used:
             known = f"; its symbols are {', '.join(used)}" if used else ""

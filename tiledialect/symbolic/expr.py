@@ -110,7 +110,7 @@ class Symbol(Expr):
     __slots__ = ()
 
     def __init__(self, name: str) -> None:
-        if not isinstance(self, Unnamed) and (name in KEYWORDS or not _NAME.fullmatch(name)):
+        if type(self) is Symbol and (name in KEYWORDS or not _NAME.fullmatch(name)):
             raise ExprError(f"'{name}' cannot be the name of a symbol")
         super().__init__(name, ())
         self.symbols = frozenset((name,))
@@ -129,6 +129,29 @@ class Unnamed(Symbol):
 
     def __init__(self, label: str) -> None:
         super().__init__("?" + label)
+
+
+class Signed(Symbol):
+    """A run-time number that may be negative, unless its bounds say otherwise."""
+
+    __slots__ = ("_bounds",)
+
+    def __init__(self, text: str, lo: float = -inf, hi: float = inf) -> None:
+        self._bounds = lo, hi
+        super().__init__(text)
+
+    def interval(self, operands: Sequence[Interval]) -> Interval:
+        return self._bounds
+
+
+class Operand(Signed):
+    """The `index` operand at this position, among those of the op that states the expression."""
+
+    __slots__ = ("position",)
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+        super().__init__(f"operand({position})")
 
 
 class Sum(Expr):
@@ -380,7 +403,7 @@ def clip(dim: Dim, floor: int | None, cap: int | None) -> Dim:
 
 
 def minimum(*dims: Dim) -> Dim:
-    return _extreme(False, dims)
+    return _extreme(False, dims) if dims[1:] else dims[0]
 
 
 def maximum(*dims: Dim) -> Dim:
@@ -440,7 +463,7 @@ def bounds(dim: Dim, ranges: Ranges | None = None) -> Interval:
     if not ranges:
         return dim.lo, dim.hi
     if isinstance(dim, Symbol):
-        return ranges.get(dim.text, (0, inf))
+        return ranges.get(dim.text, (dim.lo, dim.hi))
     return dim.interval([bounds(operand, ranges) for operand in dim.operands])
 
 
@@ -454,6 +477,23 @@ def evaluate(dim: Dim, binding: Binding) -> int:
     result = dim.rebuild([evaluate(operand, binding) for operand in dim.operands])
     assert isinstance(result, int)
     return result
+
+
+def substitute(dim: Dim, replace: Callable[[Dim], Dim]) -> Dim:
+    """`dim` with what `replace` gives for each symbol."""
+    if isinstance(dim, int):
+        return dim
+    if isinstance(dim, Symbol):
+        return replace(dim)
+    operands = tuple([substitute(operand, replace) for operand in dim.operands])
+    return dim if operands == dim.operands else dim.rebuild(operands)
+
+
+def leaves(dim: Dim) -> list[Symbol]:
+    """Each occurrence of a symbol."""
+    if isinstance(dim, int):
+        return []
+    return [dim] if isinstance(dim, Symbol) else [s for each in dim.operands for s in leaves(each)]
 
 
 def check_limits(dim: Dim) -> Dim:

@@ -1,6 +1,7 @@
 """Reads the entries of `#tile.dims`, at the precedence of MLIR's affine expressions."""
 
 import re
+from collections.abc import Callable
 
 from xdsl.context import Context
 from xdsl.parser import AttrParser, Parser
@@ -13,13 +14,14 @@ from tiledialect.symbolic.expr import (
     Dim,
     Dims,
     ExprError,
+    Operand,
     Symbol,
     check_limits,
     linear,
     maximum,
     minimum,
 )
-from tiledialect.upstream.private import resume
+from tiledialect.upstream.private import resume, token_of
 
 # Without comments in it, so that the first `]` ends it.
 PLAIN_DIMS = re.compile(r"\[[\w$.,()*+ -]*\]", re.ASCII)
@@ -29,8 +31,8 @@ _MOST_RECENT = 4096
 
 
 class _DimParser:
-    def __init__(self, parser: AttrParser) -> None:
-        self._parser = parser
+    def __init__(self, parser: AttrParser, value: Callable[[], Dim] | None = None) -> None:
+        self._parser, self._value = parser, value
         self._symbols = 0
 
     def entry(self) -> Dim:
@@ -69,7 +71,14 @@ class _DimParser:
             parser.parse_punctuation(")")
             return inner
         start = parser.pos
+        self._count_term()
+        if self._value is not None and token_of(parser).text.startswith("%"):
+            return self._value()
         name = parser.parse_optional_identifier()
+        if name == "operand" and self._value is None and parser.parse_optional_characters("("):
+            position = parser.parse_integer(allow_boolean=False, allow_negative=False)
+            parser.parse_punctuation(")")
+            return Operand(position)
         if name in ("min", "max"):
             with parser.in_parens():
                 lhs = self._sum(depth + 1)
@@ -78,25 +87,27 @@ class _DimParser:
             return check_limits((minimum if name == "min" else maximum)(lhs, rhs))
         if name is None or name in KEYWORDS:
             parser.raise_error("expected an integer, a symbol, min, max or '('", start)
-        self._symbols += 1
-        if self._symbols > MAX_EXPRESSION_SIZE:
-            raise ExprError(f"the expression is past the limit of {MAX_EXPRESSION_SIZE} terms")
         return Symbol(name)
 
+    def _count_term(self) -> None:
+        self._symbols += token_of(self._parser).text not in ("min", "max")
+        if self._symbols > MAX_EXPRESSION_SIZE:
+            raise ExprError(f"the expression is past the limit of {MAX_EXPRESSION_SIZE} terms")
 
-def parse_dims(parser: AttrParser) -> Dims:
-    """Reads `[entry, ...]`."""
+
+def parse_dims(parser: AttrParser, value: Callable[[], Dim] | None = None) -> Dims:
+    """Reads `[entry, ...]`. In an op's own syntax, `value` reads a `%name`."""
     start = parser.pos
     plain = PLAIN_DIMS.match(parser.lexer.input.content, start)
     if plain and plain[0] in _RECENT:
         resume(parser, plain.end())
         return _RECENT[plain[0]]
     dims = parser.parse_comma_separated_list(
-        parser.Delimiter.SQUARE, lambda: _DimParser(parser).entry()
+        parser.Delimiter.SQUARE, lambda: _DimParser(parser, value).entry()
     )
     if len(dims) > MAX_RANK:
         parser.raise_error(f"rank {len(dims)} is past the limit of {MAX_RANK}", start)
-    if plain:
+    if plain and "operand(" not in plain[0].replace(" ", ""):
         if len(_RECENT) >= _MOST_RECENT:
             _RECENT.clear()
         _RECENT[plain[0]] = tuple(dims)

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import (
     AffineMapAttr,
     AffineSetAttr,
     AnyFloat,
+    ArrayAttr,
     CallSiteLoc,
     DenseResourceAttr,
     FileLineColLoc,
@@ -265,7 +266,8 @@ class AttributeParser(OpenParser):
                 with self.in_angle_brackets():
                     metadata = self.parse_attribute()
             return FusedLoc(
-                self.parse_comma_separated_list(self.Delimiter.SQUARE, self._location), metadata
+                ArrayAttr(self.parse_comma_separated_list(self.Delimiter.SQUARE, self._location)),
+                metadata,
             )
         name = StringAttr(self.parse_str_literal(" as a location"))
         if self.parse_optional_punctuation(":"):
@@ -284,7 +286,7 @@ class AttributeParser(OpenParser):
         last = self.parse_optional_integer(False, False)
         self.parse_punctuation(":")
         end = f" to {'' if last is None else last}:{self.parse_integer(False, False)}"
-        return FusedLoc([place], SourceRange(StringAttr(end)))
+        return FusedLoc(ArrayAttr([place]), SourceRange(StringAttr(end)))
 
     def _aliased_location(self) -> LocationAttr:
         """MLIR defines these at the end of the file."""

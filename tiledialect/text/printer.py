@@ -54,8 +54,9 @@ class TilePrinter(Printer):
 
     def print_float(self, value: float, type: Any) -> None:
         if not constants.is_storable(type):
-            return super().print_float(value, type)
-        self.print_string(constants.spelled(type.pack([value]), type))
+            super().print_float(value, type)
+        else:
+            self.print_string(constants.spelled(type.pack([value]), type))
 
     def print_attribute(self, attribute: Attribute) -> None:
         if type(attribute) is TensorType:

@@ -17,9 +17,10 @@ from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import VALID, DimsAttr
 from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import name_of
-from tiledialect.ops import AssembleOp, ViewOp, check_placement, check_valid
+from tiledialect.ops import AssembleOp, PlacedOp, ViewOp, check_placement, check_valid
 from tiledialect.tensors import is_tensor, shape_of, type_text
 from tiledialect.upstream.ops import definition_of, is_foreign
+from tiledialect.upstream.syntax.control import PARALLEL_WRITES
 from tiledialect.upstream.syntax.definition import require
 
 # Ops of other dialects also reject what they do not expect with these.
@@ -61,7 +62,7 @@ def _error(op: Operation, message: str) -> TileError:
 def _check_op(accepted: set[Hashable], op: Operation) -> None:
     likeness = _likeness(op)
     if likeness is not None and likeness in accepted:
-        if type(op) is ViewOp or type(op) is AssembleOp:
+        if isinstance(op, PlacedOp):
             op.check_box()
     elif definition := definition_of(op):
         _check_place(op)
@@ -83,7 +84,7 @@ def _check_place(op: Operation) -> None:
     if op.successors:
         region = op.parent_region()
         require(all(block.parent is region for block in op.successors), "it leaves its region")
-    if op.get_trait(IsTerminator) and op.name != "tensor.parallel_insert_slice":
+    if op.get_trait(IsTerminator) and op.name not in PARALLEL_WRITES:
         require(op.next_op is None, "it must be the last op of its block")
     for block in (block for region in op.regions for block in region.blocks):
         if _is_known(op) and not op.get_trait(NoTerminator):
@@ -121,9 +122,10 @@ def _check_stated_valid(op: Operation) -> None:
             raise VerifyException(f"'{VALID}' must be a #tile.dims, but it is {stated}")
         if not is_tensor(value):
             raise VerifyException(f"'{VALID}' is stated for {value.type}, which is no tensor")
+        require(not stated.names_operands, f"'{VALID}' cannot name an operand")
         check_valid(stated.data, shape_of(value))
 
 
 def _check_overhang(valids: ValidShapes, op: AssembleOp) -> None:
     if op.stated_valid is None and may_overhang(op):
-        check_placement(op.offset.data, valids.written(op), shape_of(op.result))
+        check_placement(op.offsets, valids.written(op), shape_of(op.result))

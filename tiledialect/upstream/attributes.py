@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
 from xdsl.dialects.builtin import (
     Builtin,
-    BuiltinAttribute,
     DenseArrayBase,
     DenseResourceAttr,
     IntegerAttr,
     StringAttr,
     i64,
 )
-from xdsl.ir import Attribute, Operation, ParametrizedAttribute, TypedAttribute
+from xdsl.ir import Attribute, BuiltinAttribute, Operation, ParametrizedAttribute, TypedAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.printer import Printer
 

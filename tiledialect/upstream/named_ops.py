@@ -102,6 +102,11 @@ NAMED["fill_rng_2d"] = Named("random", "mn - - - mn")
 _WINDOWS = {"D": "dz", "H": "hy", "W": "wx"}
 
 
+def takes_steps(named: Named) -> bool:
+    """Whether it has `strides` and `dilations`. `conv_1d` and its kin, which have no batch, do not."""
+    return bool(count_windows(named)) and "n" in named.axes
+
+
 def count_windows(named: Named) -> int:
     return len(re.findall("[DHW]", named.axes))
 
@@ -248,7 +253,7 @@ class Body:
         *inputs, output = self.block.args
         kind, _, combiner = body.removesuffix("_signed").partition(" ")
         if kind in ("copy", "fill"):
-            return self._cast(*inputs, to=output.type)
+            return self._cast(inputs[0], output.type)
         if kind == "random":
             return self._cast(self._random(*inputs), output.type)
         if kind == "select":

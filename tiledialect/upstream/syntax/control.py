@@ -39,6 +39,7 @@ from tiledialect.upstream.syntax.parts import INDEX
 
 FORALL_BOUNDS = {"lower": "staticLowerBound", "upper": "staticUpperBound", "step": "staticStep"}
 IN_PARALLEL = "scf.forall.in_parallel"
+PARALLEL_WRITES = ("tensor.parallel_insert_slice", "tile.parallel_assemble")
 
 
 def _counters(parser: Parser) -> list[Parser.UnresolvedArgument]:
@@ -95,7 +96,7 @@ def _check_for(op: Operation, groups: Groups) -> None:
     counter = op.operands[0].type
     require(isinstance(counter, IndexType | IntegerType), "expected bounds that are integers")
     require(
-        op.operand_types == (counter,) * 3 + op.result_types,
+        op.operand_types == (counter, counter, counter, *op.result_types),
         "its operands and results differ in type",
     )
     require(
@@ -159,7 +160,7 @@ def _check_forall(op: Operation, groups: Groups) -> None:
         )
     require(_types(groups["carried"]) == op.result_types, "its outputs and results differ in type")
     require(
-        block.arg_types == (INDEX,) * rank + op.result_types, "its region has the wrong arguments"
+        block.arg_types == (*[INDEX] * rank, *op.result_types), "its region has the wrong arguments"
     )
     last = block.last_op
     require(last and last.name == IN_PARALLEL, f"expected its region to end in {IN_PARALLEL}")
@@ -183,7 +184,7 @@ def _check_in_parallel(op: Operation, groups: Groups) -> None:
     )
     assert op.parent is not None
     for write in op.regions[0].block.ops:
-        if write.name == "tensor.parallel_insert_slice":
+        if write.name in PARALLEL_WRITES:
             require(write.operands[1] in op.parent.args, "it may write only to its loop's outputs")
 
 
@@ -341,7 +342,7 @@ def _read_switch(parser: Parser, draft: Draft) -> None:
     for word in (",", "[", "default", ":"):
         parser.parse_characters(word)
     _read_successor(parser, draft, "default")
-    values, counts = [], []
+    values, counts = [], list[int]()
     while parser.parse_optional_punctuation(","):
         values.append(parser.parse_integer())
         parser.parse_punctuation(":")
@@ -371,7 +372,8 @@ def _read_function(parser: Parser, draft: Draft) -> None:
             arguments.append(Parser.Argument(argument.name, found, location))
         return found, attributes
 
-    inputs, outputs = parts.listed(parser, lambda: entry(True)), []
+    inputs = parts.listed(parser, lambda: entry(True))
+    outputs: list[tuple[Attribute, DictionaryAttr]] = []
     if arguments and len(arguments) < len(inputs):
         parser.raise_error("expected all arguments to be named, or none")
     if parser.parse_optional_punctuation("->"):

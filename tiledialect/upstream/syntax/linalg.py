@@ -24,7 +24,14 @@ from xdsl.traits import MemoryEffect, RecursiveMemoryEffect
 from tiledialect.diagnostics import counted
 from tiledialect.tensors import shape_of
 from tiledialect.upstream.attributes import integer
-from tiledialect.upstream.named_ops import NAMED, Body, Named, count_inputs, count_windows, maps_of
+from tiledialect.upstream.named_ops import (
+    NAMED,
+    Body,
+    Named,
+    count_inputs,
+    maps_of,
+    takes_steps,
+)
 from tiledialect.upstream.structured import STRUCTURED, count_outputs, rank_of, structure_of
 from tiledialect.upstream.syntax import parts
 from tiledialect.upstream.syntax.definition import Definition, Draft, Groups, Handwritten, require
@@ -282,7 +289,7 @@ def _structured(operands: str, form: Handwritten, properties: str) -> Definition
 
 
 def _named(name: str) -> Definition:
-    properties = "strides dilations" if count_windows(NAMED[name]) else "cast"
+    properties = "strides dilations" if takes_steps(NAMED[name]) else "cast"
     properties += " indexing_maps" * (name in _WITH_MAPS) + " kind" * (name == "elementwise")
     form = Handwritten(partial(_read_named, name), partial(_write_named, name))
     return _structured("ins* outs*", form, properties)

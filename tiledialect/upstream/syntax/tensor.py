@@ -87,7 +87,7 @@ def _check_regrouping(op: Operation, groups: Groups) -> None:
         f"{axes} does not group the axes of {describe(fine)} into those of {describe(coarse)}",
     )
     for size, parts in zip(
-        coarse or (1,), [[fine[i] for i in g] for g in axes] or [fine], strict=True
+        coarse or (1,), [[fine[i] for i in g] for g in axes] or [list(fine)], strict=True
     ):
         if None not in parts:
             shapes.reshape([size], parts)

@@ -1,0 +1,1 @@
+"""The parts of `--choose-tiles` and `--expand-function`."""

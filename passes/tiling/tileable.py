@@ -1,0 +1,164 @@
+"""An op as the tiling passes see it, and how one tile of it is made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from xdsl.dialects.builtin import DenseArrayBase, IntegerType
+from xdsl.dialects.tensor import EmptyOp
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from tiledialect.analysis.sizes import Sizes
+from tiledialect.analysis.walks import all_ops
+from tiledialect.attributes import TILE_SHAPE, VALID
+from tiledialect.diagnostics import TileError
+from tiledialect.geometry.iteration import IterationSpace, part_of
+from tiledialect.interfaces import Tile, Tiling, Untileable
+from tiledialect.passes.emitter import Emitter, type_like
+from tiledialect.symbolic.expr import Dim, Dims
+from tiledialect.tensors import is_tensor, shape_of
+
+# The offset and the size of a tile, along each loop that is cut.
+Cut: TypeAlias = dict[int, tuple[Dim, Dim]]
+# Gives the part of a tensor at an offset, of a size.
+Reader: TypeAlias = Callable[[SSAValue, Dims, Dims], SSAValue]
+
+
+def has_tiling(op: Operation) -> bool:
+    return any(map(is_tensor, op.results)) and op.get_trait(Tiling) is not None
+
+
+def computing_ops(root: Operation) -> list[Operation]:
+    """The ops on tensors that have a tiling rule, or that someone has asked tiles of."""
+    return [op for op in all_ops(root) if has_tiling(op) or TILE_SHAPE in op.attributes]
+
+
+def stated_tile(op: Operation) -> list[int] | None:
+    if (stated := op.attributes.get(TILE_SHAPE)) is None:
+        return None
+    if isinstance(stated, DenseArrayBase) and isinstance(stated.elt_type, IntegerType):
+        if min(sizes := list(map(int, stated.get_values())), default=1) >= 1:
+            return sizes
+    raise TileError.at(
+        op, f"'{TILE_SHAPE}' must be an array<i64: ...> of sizes of 1 or more, not {stated}"
+    )
+
+
+class Tileable(NamedTuple):
+    op: Operation
+    space: IterationSpace
+    shapes: Sequence[Dims]
+    """Of the operands, then the results."""
+    sizes: Dims
+    """Of the loops."""
+
+    @staticmethod
+    def of(op: Operation, sizes: Sizes) -> Tileable:
+        """Raises Untileable."""
+        values = (*op.operands, *op.results)
+        if (tiling := op.get_trait(Tiling)) is None or not has_tiling(op):
+            raise Untileable("it has no tiling rule")
+        if any(is_tensor(value) and shape_of(value) is None for value in values):
+            raise Untileable("it has a tensor of unknown rank, which no shape rule determines")
+        space, shapes = tiling.loops(op), list(map(sizes.shape, values))
+        if any(0 in shape for shape in shapes):
+            raise Untileable("one of its tensors has no elements")
+        return Tileable(op, space, shapes, space.sizes(shapes))
+
+    @property
+    def listed_loops(self) -> list[int | None]:
+        """What the entries of a tile shape stand for: the first result's axes, then the others."""
+        loops = [index and index.loop for index in self.space.results[0]]
+        return loops + [loop for loop in range(len(self.sizes)) if loop not in loops]
+
+    def may_cut(self, loop: int) -> bool:
+        kind = self.space.kinds[loop]
+        return kind == "parallel" or (kind == "reducing" and bool(self.space.destinations))
+
+    def keeps_order(self, tile: dict[int, int]) -> bool:
+        """Whether each element is still reduced in the same order, if the loops are cut so."""
+        written = {index.loop for index in self.space.results[0] if index is not None}
+        inner = [loop for loop, size in enumerate(self.sizes) if loop not in written and size != 1]
+        cut = [position for position, loop in enumerate(inner) if loop in tile]
+        return not cut or all(tile.get(loop) == 1 for loop in inner[: cut[-1]])
+
+    def part(self, position: int, cut: Cut) -> tuple[Dims, Dims]:
+        """The offset and the size of what a tile touches, of an operand or else of a result."""
+        access = (self.space.operands + self.space.results)[position]
+        return part_of(access, self.shapes[position], cut, self.sizes)
+
+    def result_part(self, index: int, cut: Cut) -> tuple[Dims, Dims]:
+        return self.part(len(self.op.operands) + index, cut)
+
+    def make(
+        self, emit: Emitter, cut: Cut, read: Reader, totals: Sequence[SSAValue] = ()
+    ) -> Operation:
+        """One tile. `totals` stand in for the destinations, where an earlier tile has begun."""
+        op, operands = self.op, list[SSAValue]()
+        going_on = dict(zip(self.space.destinations, totals, strict=False))
+        for position, value in enumerate(op.operands):
+            offset, size = self.part(position, cut)
+            if position in going_on or not is_tensor(value):
+                operands.append(going_on.get(position, value))
+            elif position in self.space.unread and position in self.space.destinations:
+                operands.append(emit.empty_like(value, size))
+            elif 0 not in size:
+                operands.append(read(value, offset, size))
+        types = [operands[position].type for position in self.space.destinations]
+        types = types or [type_like(v, self.result_part(v.index, cut)[1]) for v in op.results]
+        moved = [
+            cut[loop][0] if loop in cut and self._counts_trips else 0
+            for loop in range(len(self.sizes))
+        ]
+        tiling = op.get_trait(Tiling)
+        assert tiling is not None
+        small = tiling.make(op, Tile(emit.mixed(moved), operands, types))
+        for name in (TILE_SHAPE, VALID):
+            small.attributes.pop(name, None)
+        for old, new in zip(op.results, small.results, strict=True):
+            new.name_hint = old.name_hint and f"{old.name_hint}_tile"
+        return emit.add(small)
+
+    @property
+    def _counts_trips(self) -> bool:
+        tiling = self.op.get_trait(Tiling)
+        return tiling is not None and tiling.needs_offsets(self.op)
+
+
+def constant_maker(value: SSAValue, sizes: Sizes) -> Tileable | None:
+    """The op behind `value` if it only spreads a scalar, so that any part can be made anew."""
+    if not isinstance(value, OpResult) or len(value.op.results) > 1 or not has_tiling(value.op):
+        return None
+    try:
+        maker = Tileable.of(value.op, sizes)
+    except Untileable:
+        return None
+    read = [v for i, v in enumerate(value.op.operands) if i not in maker.space.unread]
+    is_plain = maker.space.only_moves and VALID not in value.op.attributes
+    return maker if is_plain and not any(map(is_tensor, read)) else None
+
+
+def cut_for(maker: Tileable, index: int, offset: Dims, size: Dims) -> Cut:
+    """The tile of an op that gives this part of a result."""
+    axes = zip(maker.space.results[index], offset, size, strict=True)
+    found = {i.loop: (start, n) for i, start, n in axes if i is not None and i.loop is not None}
+    return {loop: span for loop, span in found.items() if span != (0, maker.sizes[loop])}
+
+
+def made_anew(emit: Emitter, value: SSAValue, offset: Dims, size: Dims) -> SSAValue | None:
+    """A part of an empty or a filled tensor, as a small one of its own."""
+    if isinstance(value.owner, EmptyOp) and VALID not in value.owner.attributes:
+        return emit.empty_like(value, size)
+    if (maker := constant_maker(value, emit.valids)) is None:
+        return None
+    return maker.make(emit, cut_for(maker, 0, offset, size), lambda v, *_: v).results[0]
+
+
+def hint(value: SSAValue, like: SSAValue, suffix: str) -> SSAValue:
+    value.name_hint = like.name_hint and f"{like.name_hint.removesuffix(suffix)}{suffix}"
+    return value
+
+
+def is_used(values: Iterable[SSAValue]) -> bool:
+    return any(value.first_use is not None for value in values)

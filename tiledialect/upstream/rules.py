@@ -1,0 +1,169 @@
+"""Gives MLIR's ops our traits. Importing this module attaches them."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from xdsl.dialects import arith, cf
+from xdsl.dialects.builtin import IndexType, IntegerAttr
+from xdsl.ir import Operation, SSAValue
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineBinaryOpKind,
+    AffineConstantExpr,
+    AffineDimExpr,
+    AffineExpr,
+)
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import is_side_effect_free
+
+from tiledialect.geometry.iteration import Access, Index, IterationSpace, LoopKind, along
+from tiledialect.interfaces import Elementwise, Tile, Tiling, Untileable, ValidShape, same_op
+from tiledialect.symbolic.expr import Dims
+from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.upstream.attributes import integer
+from tiledialect.upstream.ops import class_of
+from tiledialect.upstream.structured import STRUCTURED, Structure, count_outputs, structure_of
+from tiledialect.upstream.syntax.scalar import ELEMENTWISE
+
+
+def _elementwise_loops(op: Operation) -> IterationSpace:
+    rank = len(shape_of(op.results[0]) or ())
+    every = along(*range(rank))
+    operands = tuple([every if is_tensor(value) else () for value in op.operands])
+    kinds: tuple[LoopKind, ...] = ("parallel",)
+    return IterationSpace(kinds * rank, operands, (every,) * len(op.results))
+
+
+def _terms(expr: AffineExpr) -> dict[int | None, int] | None:
+    """The factor of each loop, and under None the constant. None if the sum is not linear."""
+    if isinstance(expr, AffineConstantExpr):
+        return {None: expr.value}
+    if isinstance(expr, AffineDimExpr):
+        return {expr.position: 1}
+    assert isinstance(expr, AffineBinaryOpExpr)
+    lhs, rhs = _terms(expr.lhs), _terms(expr.rhs)
+    if lhs is None or rhs is None:
+        return None
+    if expr.kind is AffineBinaryOpKind.Add:
+        return {key: lhs.get(key, 0) + rhs.get(key, 0) for key in lhs | rhs}
+    for scaled, scale in ((lhs, rhs), (rhs, lhs)) if expr.kind is AffineBinaryOpKind.Mul else ():
+        if list(scale) == [None]:
+            return {key: factor * scale[None] for key, factor in scaled.items()}
+    return None
+
+
+def index_of(expr: AffineExpr) -> Index | None:
+    terms = _terms(expr)
+    if terms is None or min(terms.values()) < 0:
+        return None
+    loops = sorted(
+        [(loop, factor) for loop, factor in terms.items() if loop is not None and factor]
+    )
+    return Index(tuple(loops), terms.get(None, 0))
+
+
+@lru_cache(maxsize=4096)
+def _accesses(
+    structure: Structure, outputs: int
+) -> tuple[tuple[LoopKind, ...], tuple[Access, ...]]:
+    accesses = tuple([tuple(map(index_of, each.results)) for each in structure.maps])
+    written = [
+        [i.loop for i in access if i is not None] for access in accesses[len(accesses) - outputs :]
+    ]
+    tangled = {
+        dim.position
+        for each, access in zip(structure.maps, accesses, strict=True)
+        for expr, index in zip(each.results, access, strict=True)
+        for dim in (expr.dfs() if index is None else ())
+        if isinstance(dim, AffineDimExpr)
+    }
+
+    def kind(loop: int) -> LoopKind:
+        counts = {loops.count(loop) for loops in written}
+        if loop in tangled or counts not in ({0}, {1}):
+            return "whole"
+        return "parallel" if counts == {1} else "reducing"
+
+    return tuple(map(kind, range(len(structure.reducing)))), accesses
+
+
+def _structured_loops(op: Operation) -> IterationSpace:
+    outputs, block = count_outputs(op), op.regions[0].block
+    if len(op.results) != outputs or any(v.type.name in ("memref", "vector") for v in op.operands):
+        raise Untileable("it does not work on tensors alone")
+    kinds, accesses = _accesses(structure_of(op), outputs)
+    first = len(op.operands) - outputs
+    for access, result in zip(accesses[first:], op.results, strict=True):
+        loops = [index.loop for index in access if index is not None and index.loop is not None]
+        units = [n for i, n in zip(access, shape_of(result) or (), strict=True) if i == Index()]
+        if len(set(loops)) + units.count(1) < len(access):
+            raise Untileable("its indexing map may leave elements of an output unwritten")
+    # A loop that reduces may make no trip, and then the output stays as it was.
+    sizes = [shape_of(value) or () for value in op.operands]
+    may_skip = set(kinds) - {"parallel"} and any(None in shape or 0 in shape for shape in sizes)
+    arguments = block.args[:first] if may_skip else block.args
+    unread = frozenset([argument.index for argument in arguments if argument.first_use is None])
+    only_moves = block.first_op is block.last_op and set(kinds) <= {"parallel"}
+    destinations = tuple(range(first, len(op.operands)))
+    return IterationSpace(kinds, accesses, accesses[first:], unread, destinations, only_moves)
+
+
+def _loops_to_tile(op: Operation) -> IterationSpace:
+    space = _structured_loops(op)
+    if op.name == "linalg.fill_rng_2d":
+        raise Untileable(
+            "its numbers depend on their place, and its name has no room for an offset"
+        )
+    for inner in op.regions[0].block.ops:
+        if not isinstance(inner, cf.AssertOp) and not is_side_effect_free(inner):
+            raise Untileable("its body may have side effects, whose order would change")
+    return space
+
+
+def _indices(op: Operation) -> list[Operation]:
+    return [each for each in op.regions[0].block.ops if each.name == "linalg.index"]
+
+
+def _structured_tile(op: Operation, tile: Tile) -> Operation:
+    small = same_op(op, tile)
+    for index in _indices(small):
+        offset, uses = tile.offsets[integer(index, "dim")], list(index.results[0].uses)
+        new: list[Operation] = []
+        if offset == 0:
+            continue
+        if not isinstance(offset, SSAValue):
+            new.append(arith.ConstantOp(IntegerAttr(offset, IndexType())))
+            offset = new[0].results[0]
+        new.append(shifted := arith.AddiOp(index.results[0], offset))
+        for each in new:
+            each.location = index.location
+        Rewriter.insert_op(new, InsertPoint.after(index))
+        for use in uses:
+            use.operation.operands[use.index] = shifted.result
+    return small
+
+
+def _structured_valid(
+    op: Operation, valids: Sequence[Dims], shapes: Sequence[Dims], results: Sequence[Dims]
+) -> Sequence[Dims]:
+    try:
+        return _structured_loops(op).valid(valids, shapes, results)
+    except Untileable:
+        return results
+
+
+def _cast_valid(
+    op: Operation, valids: Sequence[Dims], shapes: Sequence[Dims], results: Sequence[Dims]
+) -> Sequence[Dims]:
+    return valids
+
+
+for _name in ELEMENTWISE:
+    class_of(_name).traits.add_trait(Elementwise())
+    class_of(_name).traits.add_trait(Tiling(_elementwise_loops, needs_offsets=lambda op: False))
+for _name in STRUCTURED:
+    class_of(_name).traits.add_trait(
+        Tiling(_loops_to_tile, _structured_tile, lambda op: bool(_indices(op)))
+    )
+    class_of(_name).traits.add_trait(ValidShape(_structured_valid))
+class_of("tensor.cast").traits.add_trait(ValidShape(_cast_valid))
