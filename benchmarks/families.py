@@ -53,6 +53,21 @@ def _diagonal(tiles: int) -> str:
     return program((16 * tiles, 64 * tiles), pieces, (16 * tiles, tiles, 64), views)
 
 
+def _growing_cache(tiles: int) -> str:
+    """Each step appends a row, and reads it back through a reshape."""
+    cache, heads, row, head = map(_type, ((tiles, 16), (tiles, 4, 4), (1, 16), (1, 4, 4)))
+    lines = [f"func.func @main(%p0: {row}) -> {row} {{", f"  %w0 = tensor.empty() : {cache}"]
+    for i in range(tiles):
+        lines += [
+            f"  %w{i + 1} = tile.assemble %p{i} into %w{i} at [{i}, 0] : {row} into {cache}",
+            f"  %r{i} = tile.reshape %w{i + 1} : {cache} -> {heads}",
+            f"  %v{i} = tile.view %r{i} at [{i}, 0, 0] : {heads} -> {head}",
+            f"  %e{i} = math.exp %v{i} : {head}",
+            f"  %p{i + 1} = tile.reshape %e{i} : {head} -> {row}",
+        ]
+    return "\n".join([*lines, f"  func.return %p{tiles} : {row}", "}", ""])
+
+
 # In the uneven families, the finer side has the given number of tiles and the other a quarter.
 FAMILIES: dict[str, Callable[[int], str]] = {
     "one-to-one": lambda tiles: _heads(tiles, (16, 64), (16, 1, 64)),
@@ -62,4 +77,5 @@ FAMILIES: dict[str, Callable[[int], str]] = {
     "no-aligned-shape": _no_aligned_shape,
     "symbolic": lambda tiles: _heads(tiles, (16, 64), (16, 1, 64), valid=True),
     "diagonal": _diagonal,
+    "growing-cache": _growing_cache,
 }

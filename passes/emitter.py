@@ -90,7 +90,8 @@ class Emitter:
     def shape(self, value: SSAValue) -> Dims:
         if shape_of(value) is None:
             raise TileError.at(
-                self.op, "an unranked tensor cannot be converted; try --infer-shapes"
+                self.op,
+                "an unranked tensor cannot be converted; it needs a rank, stated or inferred",
             )
         return self.valids.shape(value)
 

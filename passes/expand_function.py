@@ -21,6 +21,7 @@ from tiledialect.interfaces import Tiling, Untileable, name_of
 from tiledialect.limits import MAX_EXPANDED_OPS
 from tiledialect.ops import NOT_ON_MOVES, PlacedOp
 from tiledialect.passes.emitter import Emitter, Indices
+from tiledialect.passes.infer_shapes import ShapeAdvice
 from tiledialect.passes.mutation import erase_unused_moves, replace_values
 from tiledialect.passes.tiling.tileable import (
     Cut,
@@ -256,11 +257,12 @@ class ExpandFunctionPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
         valids, planned, new_ops = ValidShapes(), [], 0
+        advice = ShapeAdvice(op)
         for each in computing_ops(op):
             try:
                 tileable, steps = self._plan(each, valids)
             except Untileable as cause:
-                remark(each, f"not tiled: {cause}")
+                remark(each, "; ".join([f"not tiled: {cause}", *advice(each)]))
                 continue
             planned.append((tileable, steps))
             tiles = 1 if self.loops else prod(-(-tileable.sizes[i] // n) for i, n in steps.items())

@@ -1,7 +1,8 @@
 """`--infer-shapes`: refines `*` and `?` through functions, their signatures and their callers."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -15,7 +16,7 @@ from tiledialect import shapes
 from tiledialect.analysis.calls import callees, functions, is_private, returns_of
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.walks import all_ops
-from tiledialect.diagnostics import TileError
+from tiledialect.diagnostics import TileError, remarks_wanted
 from tiledialect.interfaces import InferShapes, is_upstream_elementwise, name_of
 from tiledialect.ops import OpaqueOp
 from tiledialect.passes.mutation import insert_before, retype
@@ -35,6 +36,8 @@ class _Inference:
         """The functions whose signature may change."""
         self.callees = {c: f for c, f in callees(module).items() if f.sym_name.data not in pinned}
         self._callers: dict[Operation | None, list[CallOp]] = defaultdict(list)
+        self._given: dict[CallOp, tuple[PartialShape, ...]] = {}
+        self._called: dict[Operation, None] = {}
         for call, callee in self.callees.items():
             self._callers[callee].append(call)
 
@@ -43,9 +46,10 @@ class _Inference:
 
     def run(self) -> None:
         pending, queued = deque(self._ops), set(self._ops)
-        while pending:
-            op = pending.popleft()
-            queued.remove(op)
+        while pending or self._called:
+            # A function looks at all its callers, so it waits until they have settled.
+            op = pending.popleft() if pending else self._called.popitem()[0]
+            queued.discard(op)
             try:
                 affected = self._visit(op)
             except ShapeError as error:
@@ -62,6 +66,8 @@ class _Inference:
             return list(self._callers[op.parent_op()])
         if isinstance(op, CallOp):
             return self._visit_call(op)
+        if isinstance(op, FuncOp):
+            return self._visit_function(op)
         if trait := op.get_trait(InferShapes):
             return self._refine(op.results, trait.infer(op, operands))
         if isinstance(op, tensor.CastOp) or is_upstream_elementwise(op):
@@ -69,15 +75,18 @@ class _Inference:
         return []
 
     def _visit_call(self, call: CallOp) -> list[Operation]:
-        callee = self.callees.get(call)
-        if callee is None:
+        if (callee := self.callees.get(call)) is None:
             return []
-        affected = []
+        if (given := tuple(map(self.shape, call.operands))) != self._given.get(call):
+            self._given[call], self._called[callee] = given, None
+        return self._refine(call.results, self.returned(callee))
+
+    def _visit_function(self, function: FuncOp) -> list[Operation]:
         # Callers of a public function are not all in view.
-        if is_private(callee):
-            given = [[self.shape(v) for v in other.operands] for other in self._callers[callee]]
-            affected = self._refine(callee.args, list(map(_common, zip(*given, strict=True))))
-        return affected + self._refine(call.results, self.returned(callee))
+        if not is_private(function) or not self._callers[function]:
+            return []
+        given = [[self.shape(v) for v in call.operands] for call in self._callers[function]]
+        return self._refine(function.args, list(map(_common, zip(*given, strict=True))))
 
     def returned(self, function: FuncOp) -> list[PartialShape]:
         given = [[self.shape(value) for value in op.operands] for op in returns_of(function)]
@@ -92,6 +101,20 @@ class _Inference:
                 self.shapes[value] = shape
                 affected += [use.operation for use in value.uses]
         return affected
+
+
+class ShapeAdvice:
+    """Advises --infer-shapes only for ops that it would help."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._refined: Container[SSAValue] = ()
+        if remarks_wanted():
+            with suppress(TileError):
+                (inference := _Inference(module)).run()
+                self._refined = inference.shapes
+
+    def __call__(self, op: Operation) -> list[str]:
+        return ["try --infer-shapes"] * any(v in self._refined for v in (*op.operands, *op.results))
 
 
 def _named_outside_calls(ops: Sequence[Operation]) -> set[str]:

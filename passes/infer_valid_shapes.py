@@ -3,22 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from math import prod
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
-from tiledialect.analysis.admissible import fits_of, symbol_ranges
+from tiledialect.analysis.admissible import Extents, fits_of, symbol_ranges
 from tiledialect.analysis.calls import enclosing_function
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import remark, warn
+from tiledialect.geometry import Box, Shape
+from tiledialect.geometry.strided import TooIntricate, region_of, reshape_region, restrict
 from tiledialect.geometry.valid import may_cover_padding
+from tiledialect.limits import MAX_VALID_SYMBOLS
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp
 from tiledialect.symbolic.expr import Dim, Dims, can_state, constants, format_dims
-from tiledialect.tensors import shape_of, static_shape
+from tiledialect.tensors import resized, shape_of, static_shape
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,8 @@ class InferValidShapesPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
-        valids = ValidShapes()
+        valids = ValidShapes(MAX_VALID_SYMBOLS)
+        extents = Extents(valids)
 
         @cache
         def simplifier(function: FuncOp | None) -> Callable[[Dim], Dim]:
@@ -56,6 +61,8 @@ class InferValidShapesPass(ModulePass):
             inferred[move] = valid
             if isinstance(move, ReshapeOp) and move.stated_valid is None:
                 _warn_of_padding(move, simplified(valids[move.source], move), valid)
+            elif isinstance(move, ReshapeOp):
+                _warn_of_lost_data(move, extents[move.source], extents[move.result])
         for move, valid in inferred.items():
             offset = None if isinstance(move, ReshapeOp) else move.offsets
             move.restate(move.tensors, offset, valid, move.stated_size)
@@ -68,4 +75,24 @@ def _warn_of_padding(op: ReshapeOp, held: Dims, derived: Dims) -> None:
             op,
             f"the derived valid shape {format_dims(derived)} may cover padding: "
             f"the valid part {format_dims(held)} of {list(source)} is no box in {list(result)}",
+        )
+
+
+def _warn_of_lost_data(op: ReshapeOp, held: Shape | None, stated: Shape | None) -> None:
+    """A reshape moves padding as it does data, so a stated valid shape does not compact anything."""
+    source, result = static_shape(op.source), static_shape(op.result)
+    if not (source and result and held and stated) or 0 in held + stated:
+        return
+    try:
+        data = reshape_region(region_of(Box.whole(held)), source, result)
+    except TooIntricate:
+        return
+    kept = sum(prod(run.length for run in part) for part in restrict(data, Box.whole(stated)))
+    if kept < min(prod(held), prod(stated)):
+        warn(
+            op,
+            f"valid {format_dims(op.stated_valid or ())} covers no data in part ({prod(stated) - kept} of "
+            f"{prod(stated)} elements), and drops data ({prod(held) - kept} of {prod(held)}); to "
+            f"compact the data, first take a tile.view at {[0] * len(source)} of "
+            f"{resized(op.source, held)}, and reshape that",
         )

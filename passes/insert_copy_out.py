@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
+from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
     PatternRewriter,
@@ -13,40 +14,62 @@ from xdsl.pattern_rewriter import (
     op_type_rewrite_pattern,
 )
 
+from tiledialect.analysis.aliasing import RESHAPING, aliased
 from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.sizes import Sizes
 from tiledialect.diagnostics import remark
-from tiledialect.geometry import is_contiguous
-from tiledialect.geometry.box import strides_of
 from tiledialect.ops import CopyOutOp, ReshapeOp, ViewOp
+from tiledialect.symbolic.expr import Dims, bounds
 from tiledialect.tensors import shape_of
+from tiledialect.upstream.attributes import integers
 
 
-def _buffer_of(view: ViewOp) -> SSAValue:
-    """The tensor whose memory a view aliases. A view into another memory space is a dense copy."""
-    while isinstance(outer := view.source.owner, ViewOp) and not outer.moves_data:
-        view = outer
-    return view.source
+def _fills_rows(shape: Dims, buffer: Dims) -> bool | None:
+    """Only the outermost axis that is longer than 1 may differ from the buffer's."""
+    first = next((axis for axis, size in enumerate(shape) if size != 1), len(shape))
+    differing = [
+        (a, b) for a, b in zip(shape[first + 1 :], buffer[first + 1 :], strict=True) if a != b
+    ]
+    if 0 in shape or not differing:
+        return True
+    is_sure = all(bounds(size)[0] > 0 for size in shape) and bounds(shape[first])[0] > 1
+    return False if is_sure and any(isinstance(a - b, int) for a, b in differing) else None
+
+
+def _is_contiguous(value: SSAValue, sizes: Sizes) -> bool | None:
+    """None if that depends on unknown sizes."""
+    slices: list[Operation] = []
+    # What a reshape gives is contiguous, once this pass has run.
+    while (source := aliased(value)) is not None and not isinstance(value.owner, RESHAPING):
+        assert isinstance(value.owner, Operation)
+        slices += [] if isinstance(value.owner, tensor.CastOp) else [value.owner]
+        value = source
+    if not slices:
+        return True
+    shape, buffer = sizes.shape(slices[0].results[0]), sizes.shape(value)
+    for op in (op for op in slices if isinstance(op, tensor.ExtractSliceOp)):
+        steps = zip(integers(op, "static_strides"), integers(op, "static_sizes"), strict=True)
+        if any(stride != 1 and size != 1 for stride, size in steps):
+            return False
+    if isinstance(slices[0], tensor.ExtractSliceOp) and len(shape) < len(buffer):
+        shape = tuple([size if size >= 0 else -1 for size in integers(slices[0], "static_sizes")])
+    if shape_of(value) is None or len(shape) != len(buffer) or -1 in shape:
+        return True if len(shape) == 1 == len(slices) and isinstance(slices[0], ViewOp) else None
+    return _fills_rows(shape, buffer)
 
 
 def is_dense(view: ViewOp) -> bool | None:
-    """Whether the view is contiguous in its source. None if that depends on unknown sizes."""
-    shape, buffer = shape_of(view.result), shape_of(_buffer_of(view))
-    if shape is None or buffer is None:
-        return True if shape is not None and len(shape) <= 1 else None
-    # Only the outermost axis that is longer than 1 may differ from the source's.
-    first = next((axis for axis, size in enumerate(shape) if size != 1), len(shape))
-    if None in shape[first + 1 :] or None in buffer[first + 1 :]:
-        return True if 0 in shape else None
-    sizes = [2 if size is None else size for size in shape]
-    dense = is_contiguous(sizes, strides_of(tuple(1 if size is None else size for size in buffer)))
-    return dense or (None if None in shape else False)
+    """Whether the view is contiguous in memory. None if that depends on unknown sizes."""
+    return _is_contiguous(view.result, Sizes())
 
 
 class CopyStridedView(RewritePattern):
+    def __init__(self) -> None:
+        self._sizes = Sizes()
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ReshapeOp, rewriter: PatternRewriter, /) -> None:
-        view = op.source.owner
-        if not isinstance(view, ViewOp) or (dense := is_dense(view)):
+        if dense := _is_contiguous(op.source, self._sizes):
             return
         if dense is None:
             remark(op, "its source is copied, since a `?` axis may make the view strided")

@@ -10,10 +10,13 @@ from xdsl.passes import ModulePass
 from tiledialect.analysis.admissible import Extents
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.network import Network
+from tiledialect.analysis.pieces import Chains
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import remarks_wanted
+from tiledialect.limits import MAX_VALID_SYMBOLS
 from tiledialect.ops import MoveOp, ReshapeOp
+from tiledialect.passes.infer_shapes import ShapeAdvice
 from tiledialect.passes.kinds import check_counts
 from tiledialect.passes.splitting.default_rule import plan_whole_pieces
 from tiledialect.passes.splitting.exact_rule import plan_exactly, reads_all_its_pieces
@@ -45,14 +48,16 @@ class SplitReshapePass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
-        valids = ValidShapes()
+        valids = ValidShapes(MAX_VALID_SYMBOLS)
         reports = [Report.of(each) for each in all_ops(op) if type(each) is ReshapeOp]
+        advice = ShapeAdvice(op)
         rewrites = self._plan_whole_pieces(op, valids, reports)
         if self.mode == "exact":
             self._split_exactly(op, Extents(valids), reports, rewrites)
         else:
             ApplyRewrites(rewrites).apply(op)
         for report in reports if remarks_wanted() else ():
+            report.notes += advice(report.reshape)
             report.emit()
 
     @property
@@ -63,8 +68,11 @@ class SplitReshapePass(ModulePass):
         self, module: ModuleOp, valids: ValidShapes, reports: Sequence[Report]
     ) -> dict[MoveOp, Rewrite]:
         rewrites: dict[MoveOp, Rewrite] = {}
+        chains = Chains(valids)
         for report in reports:
-            rewrites |= plan_whole_pieces(report, valids, self._limits, self.mode == "exact")
+            rewrites |= plan_whole_pieces(
+                report, valids, self._limits, self.mode == "exact", chains
+            )
         if not self.partial:
             withdrawn = set(withdraw_partial(module, rewrites))
             for report in reports:

@@ -58,15 +58,18 @@ def outcome_of(text, passes):
             "infer-shapes",
             "tile-pipeline",
             "expand-function",
+            "choose-tiles{budget=64}",
             "convert-tile-to-tensor",
         ) and "after pass" not in str(error)
         return "failed"
     load(to_text(module))
+    if passes == "convert-tile-to-tensor":
+        return "lowered"
     try:
-        outcome = passes == "convert-tile-to-tensor" or compare(load(text), module)
+        outcome = compare(load(text), module)
     except TileError:
         return "not compared"
-    assert outcome is True or outcome.equivalent, outcome
+    assert outcome.equivalent, outcome
     return "passed"
 
 
@@ -76,12 +79,14 @@ def test_ops_and_expressions(capsys):
         text = random.choice(SAMPLES)
         text = mutated(to_text(load(text), generic=True) if "@moves" in text else text, random)
         passes = random.choice([*PASSES, "canonicalize", "split-reshape{mode=exact}"])
+        passes += "{budget=64}" * (passes == "choose-tiles")
         try:
             outcomes.append(outcome_of(text, passes))
         except Exception as error:
             error.add_note(f"{passes} on\n{text}")
             raise
-    assert {"refused", "passed"} <= set(outcomes)
+    assert outcomes.count("refused") > ROUNDS / 4 and outcomes.count("passed") > ROUNDS / 8
+    assert outcomes.count("not compared") < outcomes.count("passed") / 4
 
 
 def test_an_unclosed_string_does_not_hang():

@@ -46,6 +46,7 @@ def test_exact_mode_leaves_no_false_dependency_and_stays_small():
     )
     assert had_false > PROGRAMS / 2
     assert mean(costs) < 3
+    assert sum(result.symbolic_overlap for result in results) < PROGRAMS / 6
 
 
 def test_a_nested_assemble_behind_a_gapped_window_is_split_once():
@@ -121,3 +122,22 @@ def test_tiling_keeps_symbolic_valid_shapes(passes):
     for seed in range(40):
         module, _ = check_pass(Layer(seed, symbolic=True).text, passes)
         assert passes.startswith("expand") or false_dependencies(module) == 0
+
+
+@pytest.mark.parametrize(
+    "passes", ["cse", "expand-function{tile=2,2,2}", "expand-function{tile=2,2,2 loops=true}"]
+)
+def test_what_is_defined_is_what_numpy_computes_from_the_valid_parts_alone(passes):
+    """NaN in the padding marks what depends on it, by no rule of ours."""
+    checked = 0
+    for seed in range(120):
+        layer = Layer(seed, symbolic=True, poisoned=2)
+        if layer.ignores_padding:
+            continue
+        module = optimized(layer.text, passes)[0]
+        (result,) = run(module, layer.inputs, {"n": 2} if "min(n" in layer.text else {})
+        np.testing.assert_array_equal(result.defined, ~np.isnan(layer.expected))
+        if not layer.rearranges and result.defined.any():
+            assert result.valid == tuple(np.argwhere(result.defined).max(0) + 1)
+        checked += not result.defined.all()
+    assert checked > 10

@@ -124,11 +124,7 @@ PAST_LIMITS = {
     "digits": (["tile-opt"], view_at("9" * 5000), "limit"),
     "regions": (["tile-opt"], "builtin.module {" * 1000 + "}" * 1000, "limit of 64 levels"),
     "attributes": (["tile-opt"], "builtin.module attributes {a = " + "[" * 5000, "limit"),
-    "constant": (
-        ["tile-opt"],
-        "%0 = arith.constant dense<0.0> : tensor<1099511627776xf32>",
-        "limit of 67108864",
-    ),
+    "affine": (["tile-opt"], f"#map = affine_map<(i) -> ({'i + ' * 999}i)>", "limit of 256 terms"),
     "bits": (["tile-opt"], "%0 = arith.constant 1 : i99999999999", "limit of 65536 bits"),
     "expansion": (
         ["tile-opt", "--expand-function=tile=1"],

@@ -1,45 +1,31 @@
 """The `--canonicalize` patterns. None changes a valid shape or loses a change of memory space."""
 
-from functools import cached_property
+from math import prod
 from operator import add
 
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from tiledialect.analysis.pieces import Piece, are_views_of_one_tensor, pieces_of, view_box
+from tiledialect.analysis.pieces import Chains, Piece, are_views_of_one_tensor, pieces_of, view_box
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape, clamp_valid, reshape_valid
 from tiledialect.geometry.box import subtract
 from tiledialect.geometry.strided import region_of
 from tiledialect.geometry.valid import same_valid
-from tiledialect.geometry.writes import WriteMap
 from tiledialect.indices import are_alive
+from tiledialect.limits import MAX_VALID_SYMBOLS
 from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Dims, can_state
 from tiledialect.tensors import space_of, static_shape
-
-
-class _Assembled:
-    def __init__(self, value: SSAValue, shape: Shape, valids: ValidShapes) -> None:
-        self.pieces, self._shape = pieces_of(value, valids), shape
-
-    @cached_property
-    def writes(self) -> WriteMap:
-        return WriteMap([piece.footprint(self._shape) for piece in self.pieces])
 
 
 class _Facts:
     """What the patterns learn during one walk, so that many views of a tensor stay linear."""
 
     def __init__(self) -> None:
-        self.valids = ValidShapes()
-        self._assembled: dict[SSAValue, _Assembled] = {}
-
-    def assembled(self, value: SSAValue, shape: Shape) -> _Assembled:
-        if value not in self._assembled:
-            self._assembled[value] = _Assembled(value, shape, self.valids)
-        return self._assembled[value]
+        self.valids = ValidShapes(MAX_VALID_SYMBOLS)
+        self.chains = Chains(self.valids)
 
     def is_valid_shape_of(self, value: SSAValue, valid: Dims) -> bool:
         return same_valid(self.valids[value], valid, self.valids.shape(value))
@@ -51,6 +37,10 @@ def _facts(rewriter: PatternRewriter) -> _Facts:
     if facts is None:
         facts = vars(rewriter)["tile_facts"] = _Facts()
     return facts
+
+
+def valid_shapes_of(rewriter: PatternRewriter) -> ValidShapes:
+    return _facts(rewriter).valids
 
 
 def _reroute(
@@ -166,11 +156,11 @@ class ViewInsideOnePiece(RewritePattern):
             return
         if (read := box.clipped(shape)) is None:
             return
-        assembled = _facts(rewriter).assembled(op.source, shape)
-        writers = assembled.writes.last_writers(region_of(read))
+        chain, count = _facts(rewriter).chains[op.source]
+        writers = chain.map(count, Piece.footprint).last_writers(region_of(read))
         if len(writers) != 1:
             return
-        piece = assembled.pieces[writers[0]]
+        piece = chain.pieces[writers[0]]
         if piece.box is None or not piece.box.contains(read) or not _is_current(piece):
             return
         if space_of(piece.tile) == space_of(op.source):
@@ -181,6 +171,12 @@ def _is_current(piece: Piece) -> bool:
     """A piece that this walk has since replaced waits for the next walk."""
     owner = piece.tile.owner
     return not isinstance(owner, Operation) or owner.parent is not None
+
+
+def _adds_up(op: AssembleOp, shape: Shape, rewriter: PatternRewriter) -> bool:
+    """Whether the pieces are large enough to cover the tensor, which is quick to tell."""
+    chain, count = _facts(rewriter).chains[op.result]
+    return chain.volumes[count] >= prod(shape)
 
 
 class DropReassembly(RewritePattern):
@@ -195,9 +191,12 @@ class DropReassembly(RewritePattern):
         if not isinstance(last, ViewOp) or last.offset != op.offset or shape is None:
             return
         valids, source = _facts(rewriter).valids, last.source
+        if source.type != op.result.type or not _adds_up(op, shape, rewriter):
+            return
         pieces = pieces_of(op.result, valids)
-        views = [piece.tile for piece in pieces if piece.tile is not source]
-        if source.type != op.result.type or not are_views_of_one_tensor(views):
+        if not are_views_of_one_tensor(
+            [piece.tile for piece in pieces if piece.tile is not source]
+        ):
             return
         boxes = []
         for piece in pieces:

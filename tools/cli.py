@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import sys
 from argparse import ArgumentParser
@@ -66,6 +67,15 @@ def write_output(path: str | None, data: bytes) -> None:
     if path is None or path == STDIN:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
+        return
+    if path.endswith(("/", "/.")):
+        raise TileError(Location(display_name(path)), "cannot write: it names a folder")
+    # These name a file that the shell has opened, maybe to append to it.
+    if opened := re.fullmatch(
+        r"/dev/(stdout|stderr)|/(?:dev|proc/self)/fd/(\d+)", os.path.normpath(path)
+    ):
+        with open(int(opened[2] or 1 + (opened[1] == "stderr")), "wb", closefd=False) as stream:
+            stream.write(data)
         return
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name}.{os.getpid()}.tmp") if target.name else target

@@ -112,7 +112,7 @@ def _c_type(value_type: Attribute) -> str:
     dtype = dtype_of(element_of(value))
     if is_tensor(value):
         if (shape := shape_of(value)) is None:
-            raise Fault("a tensor of unknown rank cannot be passed; try --infer-shapes")
+            raise Fault("a tensor of unknown rank cannot be passed")
         return f"MEMREF({len(shape)})"
     if dtype.kind in "iu":
         return f"{dtype.name}_t"

@@ -26,13 +26,15 @@ from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tiledialect.attributes import VALID, DimsAttr
-from tiledialect.diagnostics import Location, TileError
+from tiledialect.compute_ops import TransposeOp
+from tiledialect.diagnostics import Location, TileError, warn
 from tiledialect.limits import MAX_RANK, MAX_REGION_DEPTH
 from tiledialect.ops import AssembleOp, OpaqueOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Dims, check_limits
-from tiledialect.tensors import UNDECIDED, tensor_type
+from tiledialect.tensors import UNDECIDED, shape_of, tensor_type
 from tiledialect.text.verifier import verify
 from tiledialect.tools.pypto_expr import Expressions, integer
+from tiledialect.upstream.attributes import integer_array
 
 _ELEMENTS: dict[int, Attribute] = {
     **{code: IntegerType(bits) for code, bits in enumerate((4, 8, 16, 32, 64))},
@@ -46,18 +48,30 @@ _ELEMENTS: dict[int, Attribute] = {
     15: builtin.i1,
     16: builtin.f64,
     17: builtin.Float8E5M2Type(),
-    18: builtin.Float8E4M3Type(),
+    18: builtin.f8E4M3FN,
+    19: builtin.f8E8M0FNU,
+    22: builtin.f4E2M1FN,
+    # MLIR has no type for these, so they are their bits: FP8, HF8 and the two packed pairs of FP4.
+    **dict.fromkeys((5, 10, 20, 21), IntegerType(8, Signedness.UNSIGNED)),
+    # HF4 and FP4_E1M2.
+    **dict.fromkeys((9, 23), IntegerType(4, Signedness.UNSIGNED)),
 }
-_SPACES: dict[int, Attribute | str] = {
-    0: "ub",
-    1: "l1",
-    2: "l0a",
-    3: "l0b",
-    4: "l0c",
-    15: "ddr",
-    23: UNDECIDED,
+_SWAPPED_LATER = {17, 18}
+_SPACE_NAMES = (
+    "ub l1 l0a l0b l0c fix fix_quant_pre fix_relu_pre fix_relu_post fix_quant_post fix_elt_antiq "
+    "fix_mte2_antiq bt l2 l3 ddr host1 far1 far2 workspace vector_reg l0amx l0bmx"
+)
+_SPACES: dict[int, Attribute | str] = {**dict(enumerate(_SPACE_NAMES.split())), 23: UNDECIDED}
+_VIEWS, _ASSEMBLES = ("VIEW", "SLICE"), ("ASSEMBLE", "CONTRACT", "ASSEMBLE_SSA")
+_TRANSPOSES = "op_attr_l1_to_l0_transpose"
+# The attributes of a move that we know not to change what it moves, or the values at which they do not.
+_HARMLESS: dict[str, tuple[object, ...] | None] = {
+    **dict.fromkeys(("op_attr_l1_to_l0_offset", "op_attr_l1_to_l0_tile", "op_attr_validShape")),
+    **dict.fromkeys(("op_attr_remain_redundant_op_flag", "op_attr_isInplace", "INPLACE_IDX")),
+    **dict.fromkeys(("dassemble", "reshape")),
+    "op_attr_copy_in_l1_padding_mode": (0,),
+    _TRANSPOSES: (False,),
 }
-_VIEWS, _ASSEMBLES = ("VIEW", "SLICE"), ("ASSEMBLE", "CONTRACT")
 _RESERVED = ("offset", "valid", "opcode")
 
 
@@ -123,6 +137,7 @@ class _Function:
         self._values: dict[int, SSAValue] = {}
         self._argument_attributes: list[DictionaryAttr] = []
         self._tensors: dict[int, _Tensor] = {}
+        self.warnings: dict[str, None] = {}
         with _reading("the function"):
             raws = {raw["rawmagic"]: raw for raw in dump["rawtensors"]}
             for position, entry in enumerate(dump["tensors"]):
@@ -148,6 +163,11 @@ class _Function:
         raw, shape = raws[entry["rawtensor"]], list(map(integer, entry["shape"]))
         if raw["datatype"] not in _ELEMENTS:
             raise ValueError(f"data type {raw['datatype']} is not known")
+        if raw["datatype"] in _SWAPPED_LATER:
+            self.warnings[
+                "data types 17 and 18 are read as PyPTO 0.2.0 means them, E5M2 and E4M3; "
+                "later versions swap the two, and a dump does not say which wrote it"
+            ] = None
         if len(shape) > MAX_RANK:
             raise ValueError(f"rank {len(shape)} is past the limit of {MAX_RANK}")
         if min(shape, default=0) < -1:
@@ -200,41 +220,102 @@ class _Function:
         return space, offset, tuple(map(self._expressions.read, lists[2])) or None
 
     def _add_operation(self, entry: Any) -> None:
-        opcode, inputs, outputs = (
-            _text(entry["opcode"]).data,
-            entry["ioperands"],
-            entry["ooperands"],
-        )
-        operands, results = list(map(self._value, inputs)), list(map(self._tensor, outputs))
+        opcode, outputs = _text(entry["opcode"]).data, entry["ooperands"]
         extras = dict(entry.get("op_attr") or {})
-        extras |= {key: entry[key] for key in ("semantic_label",) if entry.get(key)}
-        op: Operation
-        if opcode in (*_VIEWS, *_ASSEMBLES, "RESHAPE") and (len(inputs), len(outputs)) != (1, 1):
-            raise ValueError(f"a {opcode} must have one operand and one result")
-        if opcode in _VIEWS:
-            space, offset, valid = self._placement(entry["attr"], self._tensor(inputs[0]))
-            op = ViewOp(operands[0], offset, results[0].type(space), valid or results[0].valid)
-        elif opcode in _ASSEMBLES:
-            space, offset, valid = self._placement(entry["attr"], results[0])
-            op = AssembleOp(operands[0], self._destination(outputs[0]), offset, valid)
-            extras |= {"memory": space} if isinstance(space, str) else {}
-        elif opcode == "RESHAPE":
-            op = ReshapeOp(operands[0], results[0].shape, results[0].valid)
-        else:
-            op = OpaqueOp(opcode, operands, [result.type() for result in results])
-            extras |= {"attr": entry["attr"]} if entry.get("attr") else {}
-            op.attributes |= _valid_attribute(results)
-        for magic, result in zip(outputs, op.results, strict=True):
+        is_move = opcode in (*_VIEWS, *_ASSEMBLES, "RESHAPE")
+        if is_move and (len(entry["ioperands"]), len(outputs)) != (1 + opcode.endswith("SSA"), 1):
+            raise ValueError(
+                f"a {opcode} must have {'two operands' if 'SSA' in opcode else 'one operand'} and one result"
+            )
+        if is_move and (obstacle := self._unmodelled(entry, extras)):
+            self.warnings[f"a {opcode} is imported as tile.opaque, since {obstacle}"] = None
+            is_move = False
+        ops = self._moves(entry, extras) if is_move else [self._opaque(entry, extras)]
+        for magic, result in zip(outputs, ops[-1].results, strict=True):
             if magic in self._values and opcode not in _ASSEMBLES:
                 raise ValueError(f"tensor {magic} is written twice")
             self._values[magic] = result
+        extras |= {key: entry[key] for key in ("semantic_label",) if entry.get(key)}
         for key, value in extras.items():
             clashes = key in _RESERVED or key.startswith("tile.") or not key
-            op.attributes[_text(f"pypto.{key}" if clashes else key).data] = _attribute(value)
-        if entry.get("file"):
+            ops[0].attributes[_text(f"pypto.{key}" if clashes else key).data] = _attribute(value)
+        for op in ops if entry.get("file") else ():
             line = max(integer(entry.get("line", 0)), 0)
             op.location = FileLineColLoc(_text(entry["file"]), IntAttr(line), IntAttr(1))
-        self._block.add_op(op)
+        self._block.add_ops(ops)
+
+    def _unmodelled(self, entry: Any, extras: dict[str, Any]) -> str | None:
+        """What keeps a view, an assemble or a reshape from being one of ours."""
+        source, result = self._tensor(entry["ioperands"][0]), self._tensor(entry["ooperands"][0])
+        for key, value in extras.items():
+            is_transpose = (
+                key == _TRANSPOSES and entry["opcode"] in _VIEWS and len(result.shape) == 2
+            )
+            if not is_transpose and (
+                key not in _HARMLESS or value not in (_HARMLESS[key] or (value,))
+            ):
+                return f"{key!r:.60} may change what it moves"
+        if source.element != result.element:
+            return "it changes the element type"
+        if entry["opcode"] == "ASSEMBLE_SSA" and self._updated(entry) is None:
+            return "the tensor that it updates is not in the graph"
+        return None
+
+    def _moves(self, entry: Any, extras: dict[str, Any]) -> list[Operation]:
+        source, (magic,) = entry["ioperands"][0], entry["ooperands"]
+        operand, result = self._value(source), self._tensor(magic)
+        if entry["opcode"] == "RESHAPE":
+            return [ReshapeOp(operand, result.shape, result.valid)]
+        if entry["opcode"] in _ASSEMBLES:
+            space, offset, valid = self._placement(entry["attr"], result)
+            extras |= {"memory": space} if isinstance(space, str) else {}
+            return [
+                AssembleOp(operand, self._updated(entry) or self._destination(magic), offset, valid)
+            ]
+        space, offset, valid = self._placement(entry["attr"], self._tensor(source))
+        valid = valid or result.valid
+        if not extras.get(_TRANSPOSES):
+            return [ViewOp(operand, offset, result.type(space), valid)]
+        # The offset is on the source's axes, but the shape and the valid shape are the result's.
+        del extras[_TRANSPOSES]
+        view = ViewOp(
+            operand,
+            offset,
+            tensor_type(result.shape[::-1], result.element, space),
+            valid and valid[::-1],
+        )
+        properties = {"perm": integer_array([1, 0])}
+        return [
+            view,
+            TransposeOp.create(
+                operands=view.results, result_types=[result.type(space)], properties=properties
+            ),
+        ]
+
+    def _updated(self, entry: Any) -> SSAValue | None:
+        """What an ASSEMBLE_SSA writes into. Its second operand is a view of the place in that."""
+        (magic,), shape = entry["ooperands"], self._tensor(entry["ooperands"][0]).shape
+        if entry["opcode"] != "ASSEMBLE_SSA" or magic in self._values:
+            return self._values.get(magic)
+        value = self._value(entry["ioperands"][1])
+        while isinstance(view := value.owner, ViewOp):
+            value = view.source
+            if shape_of(value) == shape:
+                break
+        return value if shape_of(value) == shape else None
+
+    def _opaque(self, entry: Any, extras: dict[str, Any]) -> Operation:
+        opcode, outputs = _text(entry["opcode"]).data, entry["ooperands"]
+        operands, results = (
+            list(map(self._value, entry["ioperands"])),
+            list(map(self._tensor, outputs)),
+        )
+        if opcode in _ASSEMBLES:
+            operands.append(self._updated(entry) or self._destination(outputs[0]))
+        op = OpaqueOp(opcode, operands, [result.type() for result in results])
+        extras |= {"attr": entry["attr"]} if entry.get("attr") else {}
+        op.attributes |= _valid_attribute(results)
+        return op
 
     def _destination(self, magic: int) -> SSAValue:
         """What is assembled so far. A tensor of run-time size is the caller's memory."""
@@ -280,9 +361,10 @@ def import_pypto(dump: Any, name: str = "<dump>") -> ModuleOp:
     if not dump["functions"]:
         raise TileError(Location(name), "the dump holds no function")
     try:
-        module = ModuleOp([_Function(function).op for function in dump["functions"]])
+        functions = list(map(_Function, dump["functions"]))
     except _Malformed as error:
         raise TileError(Location(name), str(error)) from None
+    module = ModuleOp([function.op for function in functions])
     module.location = FileLineColLoc(StringAttr(name), IntAttr(1), IntAttr(1))
     try:
         verify(module)
@@ -290,4 +372,6 @@ def import_pypto(dump: Any, name: str = "<dump>") -> ModuleOp:
         _, location, message = error.diagnostic
         source = "" if location.file == name else f" (from {location})"
         raise TileError(Location(name), f"the graph is not valid: {message}{source}") from None
+    for message in dict.fromkeys(message for f in functions for message in f.warnings):
+        warn(module, message)
     return module

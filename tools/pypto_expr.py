@@ -11,6 +11,7 @@ from tiledialect.symbolic.expr import (
     KEYWORDS,
     Dim,
     Symbol,
+    bounds,
     check_limits,
     clip,
     floordiv,
@@ -20,7 +21,7 @@ from tiledialect.symbolic.expr import (
 )
 
 _INTEGER, _SYMBOL, _OPERATION = range(3)
-_CALL, _MIN, _MAX = 16, 17, 18
+_CALL = 16
 _LONGEST_NAME = 64
 
 
@@ -32,12 +33,36 @@ def _unequal(a: Dim, b: Dim) -> Dim:
     return _less(a, b) + _less(b, a)
 
 
+def _truncated(a: Dim, b: Dim) -> Dim:
+    """As C divides: toward 0."""
+    if bounds(b)[0] < 0:
+        return _truncated(a, maximum(b, -b, 1)) * clip(b, -1, 1)
+    return floordiv(clip(a, 0, None), b) - floordiv(clip(-a, 0, None), b)
+
+
+def _remainder(a: Dim, b: Dim) -> Dim:
+    """With the sign of `a`."""
+    size = maximum(b, -b, 1) if bounds(b)[0] < 0 else b
+    return mod(clip(a, 0, None), size) - mod(clip(-a, 0, None), size)
+
+
+_UNARY: dict[int, Callable[[Dim], Dim]] = {
+    0: lambda a: a,
+    1: lambda a: -a,
+    2: lambda a: 1 - _unequal(a, 0),
+}
+_VARIADIC: dict[int, Callable[..., Dim]] = {
+    17: minimum,
+    18: maximum,
+    19: lambda *operands: minimum(*[_unequal(each, 0) for each in operands]),
+    20: lambda *operands: maximum(*[_unequal(each, 0) for each in operands]),
+}
 _BINARY: dict[int, Callable[[Dim, Dim], Dim]] = {
     3: operator.add,
     4: operator.sub,
     5: operator.mul,
-    6: floordiv,
-    7: mod,
+    6: _truncated,
+    7: _remainder,
     8: lambda a, b: 1 - _unequal(a, b),
     9: _unequal,
     10: _less,
@@ -92,17 +117,20 @@ class Expressions:
             )
         tag, value = integer(next(items)), next(items)
         if tag == _INTEGER:
-            return integer(value)
+            # A constant is dumped as the 64 bits of its two's complement.
+            return integer(
+                value - 2**64 if type(value) is int and 2**63 <= value < 2**64 else value
+            )
         if tag == _SYMBOL and isinstance(value, str):
             return self._symbol(value)
-        if tag != _OPERATION or integer(value) not in (*_BINARY, _CALL, _MIN, _MAX):
+        if tag != _OPERATION or integer(value) not in (*_UNARY, *_BINARY, _CALL, *_VARIADIC):
             raise ValueError(f"an expression has the unknown item {tag}, {value!r:.40}")
-        count = 2 if value in _BINARY else integer(next(items))
+        count = 1 if value in _UNARY else 2 if value in _BINARY else integer(next(items))
         if count < 1:
             raise ValueError("an expression has an operation without operands")
         if value != _CALL:
             operands = [self._next(items, depth + 1) for _ in range(count)]
-            function = _BINARY.get(value) or (minimum if value == _MIN else maximum)
+            function: Callable[..., Dim] = {**_UNARY, **_BINARY, **_VARIADIC}[value]
             return check_limits(function(*operands))
         if next(items) != _SYMBOL or not isinstance(name := next(items), str):
             raise ValueError("a call does not start with its name")

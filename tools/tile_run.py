@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from io import BytesIO
 from textwrap import indent
 from tokenize import TokenError
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -80,8 +82,20 @@ def _load_module(path: str) -> ModuleOp:
     return parse(cli.read_text(path), cli.display_name(path), context)
 
 
+def _float8_e5m2(path: str) -> Array | None:
+    """numpy saves this one type of ml_dtypes as `<f1`, which it then cannot read."""
+    with open(path, "rb") as file:
+        if b"'descr': '<f1'" not in (head := file.read(32)):
+            return None
+        data = head.replace(b"'<f1'", b"'|u1'") + file.read()
+    array: Array = np.load(BytesIO(data))
+    return array.view(ml_dtypes.float8_e5m2)
+
+
 def _load_array(path: str) -> Array:
     try:
+        if (raw := _float8_e5m2(path)) is not None:
+            return raw
         # Mapped, so that a header cannot claim more memory than the file holds.
         return np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError, EOFError, SyntaxError, TokenError) as error:
@@ -131,11 +145,8 @@ def tile_run(args: Sequence[str] | None = None) -> int:
         results = run(module, inputs, dict(options.sym), entry=options.entry, seed=options.seed)
     if options.output is not None:
         archive = BytesIO()
-        np.savez(
-            archive,
-            allow_pickle=False,
-            **{f"result{i}": _portable(r) for i, r in enumerate(results)},
-        )
+        arrays: dict[str, Any] = {f"result{i}": _portable(r) for i, r in enumerate(results)}
+        np.savez(archive, **arrays)
         cli.write_output(options.output, archive.getvalue())
     for position, result in enumerate(results if options.output != cli.STDIN else ()):
         print(_summary(position, result))

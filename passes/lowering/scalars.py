@@ -20,6 +20,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from tiledialect import compute_ops as tile
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.diagnostics import TileError
+from tiledialect.passes.lowering import small_floats
 from tiledialect.tensors import element_bits, element_kind, element_of
 
 # For floats, signed integers, unsigned integers and booleans.
@@ -87,6 +88,10 @@ class Scalars:
         """Between an element type and its working type."""
         if value.type == to:
             return value
+        if value.type.name in small_floats.FORMATS:
+            return self.retyped(small_floats.widened(self, value), to)
+        if to.name in small_floats.FORMATS:
+            return small_floats.narrowed(self, self.retyped(value, f32), to)
         if isinstance(to, AnyFloat):
             return self(
                 (arith.ExtFOp if to.bitwidth > element_bits(value.type) else arith.TruncFOp)(

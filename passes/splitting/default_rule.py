@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from tiledialect.analysis.pieces import pieces_of, view_box
+from tiledialect.analysis.pieces import Chains, Piece, view_box
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.diagnostics import remarks_wanted
 from tiledialect.geometry import (
@@ -15,10 +15,11 @@ from tiledialect.geometry import (
     symbol_on_changed_axis,
 )
 from tiledialect.geometry.advice import nearest_tile
+from tiledialect.geometry.history import Prefix
 from tiledialect.geometry.valid import same_valid
 from tiledialect.geometry.whole_pieces import Obstacle, Split, WholePieceRule
 from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
-from tiledialect.passes.splitting.report import Report
+from tiledialect.passes.splitting.report import NOTHING_FALSE, Report
 from tiledialect.passes.splitting.rewrites import Limits, Rewrite, big_tensors
 from tiledialect.passes.splitting.steps import Placement, Refusal, Step, Steps, statable
 from tiledialect.symbolic.expr import Dims, format_dims
@@ -26,14 +27,18 @@ from tiledialect.tensors import static_shape
 
 
 def plan_whole_pieces(
-    report: Report, valids: ValidShapes, limits: Limits, only_to_drop_pieces: bool
+    report: Report,
+    valids: ValidShapes,
+    limits: Limits,
+    only_to_drop_pieces: bool,
+    chains: Chains | None = None,
 ) -> dict[MoveOp, Rewrite]:
     """Plans each view of a reshape, and tells `report` about those that stay."""
     rewrites: dict[MoveOp, Rewrite] = {}
     if not report.views:
         return rewrites
     try:
-        split = _DefaultSplit(report.reshape, valids)
+        split = _DefaultSplit(report.reshape, valids, chains or Chains(valids))
     except Refusal as refusal:
         report.causes = dict.fromkeys(report.views, str(refusal))
         return rewrites
@@ -41,6 +46,8 @@ def plan_whole_pieces(
         try:
             if rewrite := split.plan(view, limits):
                 rewrites[view] = rewrite
+            else:
+                report.causes[view] = NOTHING_FALSE
         except Refusal as refusal:
             report.causes[view] = str(refusal)
     if only_to_drop_pieces:
@@ -58,11 +65,11 @@ def plan_whole_pieces(
 class _DefaultSplit:
     """Raises Refusal if no view of the reshape can be split."""
 
-    def __init__(self, reshape: ReshapeOp, valids: ValidShapes) -> None:
+    def __init__(self, reshape: ReshapeOp, valids: ValidShapes, chains: Chains) -> None:
         self._reshape, self._valids, self._steps = reshape, valids, Steps(valids)
         source, result = static_shape(reshape.source), static_shape(reshape.result)
         if source is None or result is None:
-            raise Refusal("the reshape has a `?` axis or an unknown rank; try --infer-shapes")
+            raise Refusal("the reshape has a `?` axis or an unknown rank")
         if 0 in source:
             raise Refusal("the reshape has no elements")
         if (aligned := aligned_shape(source, result)) is None:
@@ -76,7 +83,8 @@ class _DefaultSplit:
                 "try mode=exact"
             )
         self._source, self._result, self._aligned = source, result, aligned
-        self._pieces = pieces_of(reshape.source, valids)
+        self._chain, count = chains[reshape.source]
+        self._pieces = Prefix(self._chain.pieces).cut(count)
         self._small: dict[Split, Step] = {}
         self._frees = big_tensors(reshape, self._pieces)
         self.drops_pieces = False
@@ -86,9 +94,9 @@ class _DefaultSplit:
 
     @cached_property
     def _rule(self) -> WholePieceRule:
-        footprints = [piece.whole_footprint(self._source) for piece in self._pieces]
-        unplaced = frozenset(i for i, piece in enumerate(self._pieces) if piece.box is None)
-        return WholePieceRule(self._source, self._result, self._aligned, footprints, unplaced)
+        history = self._chain.history(len(self._pieces), Piece.whole_footprint)
+        shapes, writes = (self._source, self._result, self._aligned), history.map(len(self._pieces))
+        return WholePieceRule(*shapes, history.writes, self._chain.unplaced, writes)
 
     def plan(self, view: ViewOp, limits: Limits) -> Rewrite | None:
         """None if the reshape is as small as its split would be. Raises Refusal."""

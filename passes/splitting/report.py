@@ -1,18 +1,31 @@
 """The remark that `--split-reshape` leaves on each reshape."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from xdsl.dialects import tensor
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.network import Network, moved_from
+from tiledialect.analysis.pieces import Chain
 from tiledialect.analysis.walks import solve
 from tiledialect.diagnostics import counted, location_of, remark
 from tiledialect.geometry.flow import Assembled, behind_views
-from tiledialect.interfaces import name_of
+from tiledialect.interfaces import Tiling, name_of
 from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
 
-_NOTHING_FALSE = "no false dependency"
+NOTHING_FALSE = "no false dependency"
+_READING_PART = (
+    tensor.ExtractSliceOp,
+    tensor.ExtractOp,
+    tensor.DimOp,
+    tensor.CastOp,
+    tensor.InsertSliceOp,
+    tensor.ReshapeOp,
+    tensor.ExpandShapeOp,
+    tensor.CollapseShapeOp,
+    MoveOp,
+)
 
 
 @dataclass
@@ -43,8 +56,16 @@ class Report:
             where = f" (first at line {line})" if line else ""
             parts.append(f"{counted(len(views), 'view')} left{where}: {cause}")
         users = [use.operation for use in self.reshape.result.uses]
-        if others := sorted({name_of(user) for user in users if not isinstance(user, ViewOp)}):
-            parts.append(f"it stays for {', '.join(others)}, which reads all of it")
+        if others := [user for user in users if not isinstance(user, ViewOp)]:
+            reads_part = any(
+                isinstance(user, _READING_PART) or user.regions
+                for user in others
+                if not user.get_trait(Tiling)
+            )
+            names = ", ".join(sorted(set(map(name_of, others))))
+            parts.append(
+                f"it stays for {names}, which {'is no tile.view' if reads_part else 'reads all of it'}"
+            )
         elif self.is_used and not self.views:
             parts = ["split through the ops that read it"]
         remark(self.reshape, "; ".join(parts + self.notes))
@@ -74,35 +95,38 @@ def explain_exact_mode(
             if blind := network.blind_spots.get(behind_views(network[value])):
                 return blind
         onward = [cause for reader in readers(value) if (cause := fates[reader])]
-        serious = [cause for cause in onward if cause != _NOTHING_FALSE]
-        return serious[0] if serious else _NOTHING_FALSE if onward or op in outputs else None
+        serious = [cause for cause in onward if cause != NOTHING_FALSE]
+        return serious[0] if serious else NOTHING_FALSE if onward or op in outputs else None
+
+    def sources(value: SSAValue) -> Sequence[SSAValue]:
+        return moved_from(value, caveats)
 
     def caveat(value: SSAValue) -> frozenset[str]:
         node, found = network[value], set[str]()
         if len(node.inputs) > 1 or isinstance(value.owner, ReshapeOp):
             if node in network.blind_spots:
                 found.add(f"dependencies may be kept where {network.blind_spots[node]}")
-            elif isinstance(node, Assembled) and any(w.offset is None for w in node.writes):
+            elif isinstance(node, Assembled) and Chain.has_unplaced(*network.chains[value]):
                 found.add(
                     "dependencies may be kept on a piece with a symbolic offset or a `?` axis"
                 )
             elif isinstance(node, Assembled) and node.map.uncertain:
                 found.add("symbolic writes overlap, so views wait for each possible last writer")
-        return frozenset(found.union(*[caveats[source] for source in moved_from(value)]))
+        return frozenset(found.union(*[caveats[source] for source in sources(value)]))
 
     for report in reports:
         result = report.reshape.result
         report.causes = {}
         for view in report.views:
             cause = solve(view.result, fates, readers, fate)
-            if cause and (view.source is result or cause != _NOTHING_FALSE):
+            if cause and (view.source is result or cause != NOTHING_FALSE):
                 report.causes[view] = cause
         # What the default rule has split away now reads small reshapes.
         for value in {view.source for view in report.views} or {result}:
-            report.notes += solve(value, caveats, moved_from, caveat)
+            report.notes += solve(value, caveats, sources, caveat)
         for reader in [result, *readers(result)]:
             if not isinstance(reader.owner, ViewOp) and report.reshape.parent is not None:
                 cause = solve(reader, fates, readers, fate)
-                if cause and cause != _NOTHING_FALSE and cause not in report.causes.values():
+                if cause and cause != NOTHING_FALSE and cause not in report.causes.values():
                     report.notes.append(cause)
         report.notes = sorted(set(report.notes))

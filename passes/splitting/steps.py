@@ -13,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape, clamp_valid, join_valid, reshape_valid
+from tiledialect.limits import MAX_VALID_SYMBOLS
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Dims, can_state, constants
 from tiledialect.tensors import bytes_of, element_of, resized, space_of, static_shape
@@ -26,7 +27,8 @@ def statable(valid: Dims) -> Dims:
     if not can_state(valid):
         raise Refusal(
             "a valid shape cannot be written down, since it follows from a `?` axis or is "
-            "past the expression limits; state `valid` where the tiles are read"
+            f"past the limits of an expression or of {MAX_VALID_SYMBOLS} symbols; state `valid` "
+            "where the tiles are read"
         )
     return valid
 

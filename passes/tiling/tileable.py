@@ -60,7 +60,7 @@ class Tileable(NamedTuple):
         if (tiling := op.get_trait(Tiling)) is None or not has_tiling(op):
             raise Untileable("it has no tiling rule")
         if any(is_tensor(value) and shape_of(value) is None for value in values):
-            raise Untileable("it has a tensor of unknown rank, which no shape rule determines")
+            raise Untileable("it has a tensor of unknown rank")
         space, shapes = tiling.loops(op), list(map(sizes.shape, values))
         if any(0 in shape for shape in shapes):
             raise Untileable("one of its tensors has no elements")

@@ -106,7 +106,8 @@ def check_exact(text):
         oracle.dependencies(first, bindings),
         oracle.dependencies(second, bindings).false,
     )
-    overlap = "symbolic writes overlap" in remarks
+    overlap = oracle.has_uncertain_overlap(first, bindings)
+    assert left == 0 or "symbolic writes overlap" in remarks
     if not overlap:
         assert left == 0
         assert false_dependencies(before) == counted.false
@@ -137,5 +138,7 @@ def check_advice(seed):
 
     if advice := re.search(r"it would split with (\w+) tiles of (\[.*\])", remarks()):
         tiles[advice[1]] = json.loads(advice[2])
-        assert re.fullmatch(r"split (\d+) of \1 views?", remarks())
+        assert re.fullmatch(
+            r"split (\d+) of \1 views?|[^;]*; [^;]*: no false dependency", remarks()
+        )
     return bool(advice)

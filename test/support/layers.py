@@ -15,7 +15,9 @@ from tiledialect.text import to_text
 
 
 class Layer:
-    def __init__(self, seed, symbolic=False):
+    def __init__(self, seed, symbolic=False, poisoned=None):
+        """With `poisoned`, the inputs are NaN outside of their valid shapes at that value of n."""
+        self.poisoned, self.ignores_padding, self.rearranges = poisoned, False, False
         self.random, self.numbers = Random(seed), np.random.default_rng(seed)
         self.block, self.inputs, self.valids, self.symbolic = Block(), [], [], symbolic
         value, array = self.argument(self.shape(self.random.randint(1, 3)))
@@ -41,6 +43,9 @@ class Layer:
             f"min(n, {size})" if self.symbolic and self.random.random() < 0.3 else size
             for size in shape
         ]
+        for axis, entry in enumerate(valid if self.poisoned is not None else ()):
+            if isinstance(entry, str):
+                np.moveaxis(self.inputs[-1], axis, 0)[self.poisoned :] = np.nan
         self.valids.append(DictionaryAttr({"tile.valid": DimsAttr(valid)}))
         return self.block.insert_arg(tensor_type(shape, f32), len(self.block.args)), self.inputs[-1]
 
@@ -54,6 +59,8 @@ class Layer:
             ["unary", "binary", "select", "broadcast"]
             + ["reduce", "transpose", "concat", "matmul", "reshape", "addr"] * bool(rank)
         )
+        self.ignores_padding |= kind in ("reduce", "matmul", "select")
+        self.rearranges |= kind in ("reshape", "concat")
         if kind == "binary":
             y, b = self.argument(self.stretchable(a.shape))
             op, function = random.choice(

@@ -18,7 +18,11 @@ OPT, RUNNER = shutil.which("mlir-opt-22"), shutil.which("mlir-runner-22")
 needs_mlir = pytest.mark.skipif(
     not (OPT and RUNNER), reason="mlir-opt-22 and mlir-runner-22 are absent (Debian: mlir-22-tools)"
 )
-TO_LLVM = "--convert-elementwise-to-linalg --one-shot-bufferize=bufferize-function-boundaries --convert-linalg-to-loops --expand-strided-metadata --lower-affine --convert-scf-to-cf --convert-math-to-libm --convert-to-llvm --reconcile-unrealized-casts"
+needs_clang = pytest.mark.skipif(
+    not (OPT and shutil.which("clang-22")),
+    reason="mlir-opt-22 or clang-22 is absent (Debian: mlir-22-tools, clang-22)",
+)
+TO_LLVM = "--convert-elementwise-to-linalg --one-shot-bufferize=bufferize-function-boundaries --scf-forall-to-for --convert-bufferization-to-memref --convert-linalg-to-loops --expand-strided-metadata --lower-affine --convert-scf-to-cf --convert-math-to-libm --convert-to-llvm --reconcile-unrealized-casts"
 
 
 def call(command, text):

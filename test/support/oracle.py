@@ -170,7 +170,8 @@ def dependencies(function, bindings):
                     for v in op.operands
                 ]
             )
-            if isinstance(op, ReshapeOp) or past_reshape.intersection(op.operands):
+            of_assembled = isinstance(op, ViewOp) and isinstance(op.source.owner, AssembleOp)
+            if isinstance(op, ReshapeOp) or of_assembled or past_reshape.intersection(op.operands):
                 past_reshape.add(op.result)
                 if not op.result.uses or any(
                     not isinstance(u.operation, MOVES) for u in op.result.uses
@@ -211,3 +212,32 @@ def assert_equivalent(before, after, bindings):
                 assert first[a].valid == second[b].valid, binding
                 defined = first[a].elements != UNDEFINED
                 assert (first[a].elements[defined] == second[b].elements[defined]).all(), binding
+
+
+def has_uncertain_overlap(function, bindings):
+    """Whether some write of symbolic length may land where the tensor may hold data already."""
+    runs = [trace(function, binding)[0] for binding in bindings]
+    touched = {}
+    for op in (op for op in function.body.block.ops if isinstance(op, AssembleOp)):
+        shape, regions = op.result.type.get_shape(), []
+        for binding, values in zip(bindings, runs, strict=True):
+            valid = (
+                [evaluate(entry, binding) for entry in op.valid.data]
+                if op.valid
+                else values[op.tile].valid
+            )
+            regions.append(np.zeros(shape, bool))
+            regions[-1][
+                tuple(slice(o, o + v) for o, v in zip(op.offset.data, valid, strict=True))
+            ] = True
+        if op.destination not in touched:
+            touched[op.destination] = np.zeros(shape, bool)
+            for values in runs:
+                touched[op.destination][tuple(map(slice, values[op.destination].valid))] = True
+        possible = np.any(regions, axis=0)
+        if (possible != np.all(regions, axis=0)).any() and (
+            possible & touched[op.destination]
+        ).any():
+            return True
+        touched[op.result] = touched[op.destination] | possible
+    return False

@@ -11,7 +11,7 @@ from tiledialect.analysis.calls import enclosing_function
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.geometry import Shape
 from tiledialect.indices import names_values
-from tiledialect.limits import MAX_INTEGER
+from tiledialect.limits import MAX_INTEGER, MAX_NARROWING_WORK
 from tiledialect.ops import AssembleOp, ViewOp
 from tiledialect.symbolic.expr import Dim, Dims, Expr, Interval, Ranges, bounds, clip, constants
 from tiledialect.tensors import shape_of, static_shape
@@ -83,8 +83,11 @@ def fits_of(function: FuncOp, valids: ValidShapes) -> list[Fit]:
 
 
 def _narrowed(name: str, fit: Fit, ranges: Ranges) -> Interval:
+    names = [n for dim in fit if isinstance(dim, Expr) for n in dim.symbols]
+    near = {other: ranges[other] for other in names if other in ranges}
+
     def possible(lo: float, hi: float) -> bool:
-        trial = {**ranges, name: (lo, hi)}
+        trial = near | {name: (lo, hi)}
         least, most = bounds(fit.entry, trial)
         return most >= 0 and least <= bounds(fit.room, trial)[1]
 
@@ -110,8 +113,13 @@ def symbol_ranges(fits: Iterable[Fit]) -> Ranges:
     """For each symbol, a range outside of which no binding is admissible."""
     ranges: dict[str, Interval] = {}
     for fit in fits:
-        for name in sorted(fit.entry.symbols if isinstance(fit.entry, Expr) else ()):
-            ranges[name] = _narrowed(name, fit, ranges)
+        # Leaving a long entry out only makes the ranges wider.
+        if (
+            isinstance(entry := fit.entry, Expr)
+            and entry.size * len(entry.symbols) <= MAX_NARROWING_WORK
+        ):
+            for name in sorted(entry.symbols):
+                ranges[name] = _narrowed(name, fit, ranges)
     return ranges
 
 

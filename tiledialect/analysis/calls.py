@@ -1,5 +1,6 @@
 """The functions of a module, and which call which."""
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation
 from xdsl.traits import SymbolTable
@@ -12,11 +13,27 @@ def functions(root: Operation) -> list[FuncOp]:
     return [op for op in all_ops(root) if type(op) is FuncOp and not op.is_declaration]
 
 
+class SymbolTables:
+    """Looks functions up by name. xDSL searches the whole module for each call."""
+
+    def __init__(self) -> None:
+        self._tables: dict[Operation, dict[Attribute | None, Operation]] = {}
+
+    def callee(self, call: CallOp) -> Operation | None:
+        module = call.parent_op()
+        while module is not None and not isinstance(module, ModuleOp):
+            module = module.parent_op()
+        if module is None or call.callee.nested_references.data:
+            return SymbolTable.lookup_symbol(call, call.callee)
+        if module not in self._tables:
+            self._tables[module] = {op.get_attr_or_prop("sym_name"): op for op in module.ops}
+        return self._tables[module].get(call.callee.root_reference)
+
+
 def callees(root: Operation) -> dict[CallOp, FuncOp]:
     """The function behind each call, if it has a body."""
-    found = {
-        op: SymbolTable.lookup_symbol(op, op.callee) for op in all_ops(root) if type(op) is CallOp
-    }
+    tables = SymbolTables()
+    found = {op: tables.callee(op) for op in all_ops(root) if type(op) is CallOp}
     return {call: f for call, f in found.items() if isinstance(f, FuncOp) and not f.is_declaration}
 
 

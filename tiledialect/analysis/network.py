@@ -4,19 +4,29 @@ Its inputs are the values that enter such ops, and its outputs those that leave 
 of the ops in between keeps both, so dependencies can be compared before and after it.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from operator import add, ge, sub
 
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.admissible import Extents
-from tiledialect.analysis.pieces import Piece, pieces_of
+from tiledialect.analysis.pieces import Chain, Chains, Piece
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, solve
 from tiledialect.geometry import Shape, reshape_valid
-from tiledialect.geometry.flow import Assembled, Node, Reshaped, Slice, Write, inputs_read, union
-from tiledialect.limits import MAX_MOVE_DEPTH
+from tiledialect.geometry.flow import (
+    Assembled,
+    Node,
+    Reshaped,
+    Slice,
+    Write,
+    Writes,
+    inputs_read,
+    union,
+)
+from tiledialect.geometry.history import Prefix
+from tiledialect.limits import MAX_MOVE_DEPTH, MAX_VALID_SYMBOLS
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp, assemble_chain
 from tiledialect.symbolic.expr import constants
 from tiledialect.tensors import shape_of, space_of, static_shape
@@ -24,12 +34,12 @@ from tiledialect.tensors import shape_of, space_of, static_shape
 MOVES = (AssembleOp, ViewOp, ReshapeOp)
 
 
-def moved_from(value: SSAValue) -> Sequence[SSAValue]:
-    """The values one step up the network. A whole chain of assembles is one step."""
+def moved_from(value: SSAValue, stop: Mapping[SSAValue, object] = {}) -> Sequence[SSAValue]:
+    """The values one step up the network. A chain of assembles is one step, back to any of `stop`."""
     op = value.owner
     if type(op) is AssembleOp:
-        base, chain = assemble_chain(value)
-        return [base, *[write.operands[0] for write in chain]]
+        base, chain = assemble_chain(op.operands[1], stop)
+        return [base, *[write.operands[0] for write in (*chain, op)]]
     return (op.operands[0],) if type(op) is ViewOp or type(op) is ReshapeOp else ()
 
 
@@ -45,11 +55,13 @@ def is_barrier(op: Operation) -> bool:
 
 class Network:
     def __init__(self, module: Operation, extents: Extents | None = None) -> None:
-        self.extents = extents or Extents(ValidShapes())
+        self.extents = extents or Extents(ValidShapes(MAX_VALID_SYMBOLS))
         self.valids = self.extents.valids
         self.moves = [op for op in all_ops(module) if isinstance(op, MoveOp)]
         self.values: dict[Node, SSAValue] = {}
-        self.pieces: dict[Node, list[Piece]] = {}
+        self.pieces: dict[Node, Sequence[Piece]] = {}
+        self.chains = Chains(self.valids)
+        self._writes: dict[Chain, Writes] = {}
         self.blind_spots: dict[Node, str] = {}
         """Why a view, an assemble or a reshape is not seen through."""
         self._nodes: dict[SSAValue, Node] = {}
@@ -70,11 +82,18 @@ class Network:
         return [op for op in self.moves if op in leaving]
 
     def __getitem__(self, value: SSAValue) -> Node:
-        return solve(value, self._nodes, moved_from, self._node)
+        return solve(value, self._nodes, self._needs, self._node)
 
     def inputs_read(self, output: SSAValue) -> set[Hashable]:
         """The inputs that form a true pair with `output`. Raises TooIntricate."""
         return inputs_read(self[output], len(self.moves))
+
+    def _needs(self, value: SSAValue) -> Sequence[SSAValue]:
+        if type(value.owner) is not AssembleOp or static_shape(value) is None:
+            return moved_from(value, self._nodes)
+        chain, count = self.chains[value]
+        done = len(self._writes.setdefault(chain, Writes()).writes)
+        return [piece.tile for piece in chain.pieces[done:count]]
 
     def _node(self, value: SSAValue) -> Node:
         op, extent = value.owner, self.extents[value]
@@ -83,10 +102,15 @@ class Network:
         elif isinstance(seen := self._seen_through(op, extent), Node):
             node = seen
         else:
-            node = Node(extent, union(self._nodes[source] for source in moved_from(value)))
+            node = Node(extent, self._all_inputs(value))
             self.blind_spots[node] = seen
         self.values[node] = value
         return node
+
+    def _all_inputs(self, value: SSAValue) -> Set[Hashable]:
+        if type(value.owner) is AssembleOp and static_shape(value) is not None:
+            return self._assembled(value, ()).inputs
+        return union(self._nodes[source] for source in moved_from(value, self._nodes))
 
     def _seen_through(self, op: MoveOp, extent: Shape | None) -> Node | str:
         node: Node | str
@@ -128,18 +152,17 @@ class Network:
         return Reshaped(extent, source, source_shape, shape)
 
     def _assembled(self, value: SSAValue, extent: Shape) -> Node:
-        shape, pieces = static_shape(value), pieces_of(value, self.valids)
+        shape, (chain, count) = static_shape(value), self.chains[value]
         assert shape is not None
-        node = Assembled(extent, list(self._writes(pieces, shape)))
-        self.pieces[node] = pieces
-        return node
-
-    def _writes(self, pieces: Iterable[Piece], shape: Shape) -> Iterable[Write]:
-        for piece in pieces:
+        writes = self._writes[chain]
+        for piece in chain.pieces[len(writes.writes) : count]:
             static = piece.box is not None and constants(piece.written) is not None
             ranges = None if static else self.extents.ranges(piece.tile)
             offset = None if piece.box is None else piece.box.offset
-            yield Write(self._nodes[piece.tile], offset, piece.footprint(shape, ranges))
+            writes.add(Write(self._nodes[piece.tile], offset, piece.footprint(shape, ranges)))
+        node = Assembled(extent, writes, count)
+        self.pieces[node] = Prefix(chain.pieces).cut(count)
+        return node
 
 
 def _keeps_all_data(node: Reshaped) -> bool:

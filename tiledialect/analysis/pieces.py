@@ -1,6 +1,6 @@
 """The pieces of an assembled tensor."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from xdsl.ir import SSAValue
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape
-from tiledialect.geometry.writes import Footprint
+from tiledialect.geometry.history import History, LocalMap
+from tiledialect.geometry.writes import Footprint, WriteMap
 from tiledialect.ops import AssembleOp, ViewOp, assemble_chain
 from tiledialect.symbolic.expr import Dims, Ranges, bounds, constants
 from tiledialect.tensors import static_shape
@@ -49,19 +50,74 @@ class Piece(NamedTuple):
 
 def pieces_of(value: SSAValue, valids: ValidShapes) -> list[Piece]:
     """The pieces of a ranked tensor, in program order. One that no assemble wrote is its own."""
-    base, chain = assemble_chain(value)
-    pieces = []
-    if type(base.owner) is not EmptyOp:
+    return Chains(valids)[value][0].pieces
+
+
+class Chain:
+    """The pieces of a chain of assembles. Each tensor along it has the first so many."""
+
+    def __init__(self, shape: Shape | None) -> None:
+        self._shape = shape
+        self.pieces: list[Piece] = []
+        self.volumes = [0]
+        """Of the boxes of the first so many pieces."""
+        self.unplaced: dict[int, None] = {}
+        """The positions of the pieces that have no box."""
+        self._histories: dict[object, History] = {}
+
+    def add(self, piece: Piece) -> None:
+        if piece.box is None:
+            self.unplaced[len(self.pieces)] = None
+        self.pieces.append(piece)
+        self.volumes.append(self.volumes[-1] + (piece.box.volume if piece.box else 0))
+
+    def has_unplaced(self, count: int) -> bool:
+        return next(iter(self.unplaced), count) < count
+
+    def history(self, count: int, footprint: Callable[[Piece, Shape], Footprint]) -> History:
+        assert self._shape is not None
+        history = self._histories.setdefault(footprint, History())
+        history.writes += [
+            footprint(p, self._shape) for p in self.pieces[len(history.writes) : count]
+        ]
+        return history
+
+    def map(
+        self, count: int, footprint: Callable[[Piece, Shape], Footprint]
+    ) -> WriteMap | LocalMap:
+        return self.history(count, footprint).map(count)
+
+
+class Chains:
+    """For a tensor, its chain and how many pieces it has. A cache that grows shares one chain."""
+
+    def __init__(self, valids: ValidShapes) -> None:
+        self._valids = valids
+        self._places: dict[SSAValue, tuple[Chain, int]] = {}
+
+    def __getitem__(self, value: SSAValue) -> tuple[Chain, int]:
+        base, writes = assemble_chain(value, self._places)
+        chain, count = self._places.get(base) or self._start(base)
+        if writes and (count < len(chain.pieces) or type(base.owner) is not AssembleOp):
+            earlier, chain = chain.pieces[:count], Chain(static_shape(value))
+            for piece in earlier:
+                chain.add(piece)
+        for op in writes:
+            tile, offset = op.operands[0], self._valids.offset(op)
+            start, shape = constants(offset), static_shape(tile)
+            box = None if start is None or shape is None else Box(start, shape)
+            chain.add(Piece(tile, op, offset, self._valids.written(op), box))
+            self._places[op.result] = chain, len(chain.pieces)
+        return self._places[value]
+
+    def _start(self, base: SSAValue) -> tuple[Chain, int]:
         shape = static_shape(base)
-        origin = (0,) * len(valids.shape(base))
-        box = None if shape is None else Box.whole(shape)
-        pieces.append(Piece(base, None, origin, valids[base], box))
-    for op in chain:
-        tile, offset = op.operands[0], valids.offset(op)
-        start, shape = constants(offset), static_shape(tile)
-        box = None if start is None or shape is None else Box(start, shape)
-        pieces.append(Piece(tile, op, offset, valids.written(op), box))
-    return pieces
+        chain = Chain(shape)
+        if type(base.owner) is not EmptyOp:
+            origin = (0,) * len(self._valids.shape(base))
+            box = None if shape is None else Box.whole(shape)
+            chain.add(Piece(base, None, origin, self._valids[base], box))
+        return self._places.setdefault(base, (chain, len(chain.pieces)))
 
 
 def view_box(op: ViewOp) -> Box | None:

@@ -1,6 +1,6 @@
 """True and false dependencies across the barriers of a module, counted from boxes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
@@ -8,12 +8,13 @@ from typing import NamedTuple
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 
+from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.network import Network, is_barrier
 from tiledialect.diagnostics import Location, location_of, warn
 from tiledialect.geometry.strided import TooIntricate
-from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
-from tiledialect.tensors import bytes_of, element_of, space_of, static_shape
+from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp
+from tiledialect.tensors import bytes_of, element_of, static_shape
 
 
 class TileStats(NamedTuple):
@@ -32,8 +33,8 @@ class Reader(NamedTuple):
     """A view, the pieces that it waits for, and those of them that it reads."""
 
     value: SSAValue
-    waits_for: frozenset[Hashable]
-    reads: frozenset[Hashable]
+    waits_for: Set[Hashable]
+    reads: Set[Hashable]
 
 
 @dataclass
@@ -76,7 +77,7 @@ def _static_bytes(value: SSAValue) -> int:
 def _copied_bytes(op: MoveOp, network: Network) -> int:
     if isinstance(op, AssembleOp):
         tile, valid = op.tile, network.valids.written(op)
-    elif isinstance(op, ViewOp) and space_of(op.source) != space_of(op.result):
+    elif aliased(op.result) is None:
         tile, valid = op.result, network.valids[op.result]
     else:
         return 0

@@ -1,6 +1,7 @@
 """The valid shape of each value, as expressions over the symbols."""
 
 from collections.abc import Iterable, Sequence
+from math import inf
 from operator import or_
 
 from xdsl.dialects import scf, tensor
@@ -33,6 +34,7 @@ from tiledialect.ops import (
 from tiledialect.symbolic.expr import (
     Dim,
     Dims,
+    Expr,
     bounds,
     constants,
     minimum,
@@ -83,8 +85,10 @@ class ValidShapes(Sizes):
     unless one is stated.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most_symbols: float = inf) -> None:
+        """What joins the lengths of more symbols is unknown too, since each view would repeat them."""
         super().__init__()
+        self._most_symbols = most_symbols
         self._valid: dict[SSAValue, Dims] = {}
         self._reaches: dict[SSAValue, list[Reach]] = {}
         self._varying: set[SSAValue] = set()
@@ -200,8 +204,12 @@ class ValidShapes(Sizes):
                 full[axis] = full[axis] or (start, entry) == (0, shape[axis])
         self._reaches[value] = reaches
         # No write may leave the tensor, so an axis that is full stays so.
-        entries = zip(full, shape, reaches, strict=True)
-        return tuple([size if is_full else reach.total() for is_full, size, reach in entries])
+        valid = [shape[axis] if full[axis] else reach.total() for axis, reach in enumerate(reaches)]
+        for axis, entry in enumerate(valid):
+            if isinstance(entry, Expr) and len(entry.symbols) > self._most_symbols:
+                valid[axis], reaches[axis] = self._unknown(shape)[axis], Reach()
+                reaches[axis].add(valid[axis], 0)
+        return tuple(valid)
 
     def _handed_on(self, value: SSAValue, axis: int) -> Dim:
         symbol = self._unnamed()

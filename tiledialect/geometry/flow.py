@@ -1,10 +1,11 @@
 """A network of views, assembles and reshapes, and which inputs an output really reads."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Set
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tiledialect.geometry.box import Box, Shape
+from tiledialect.geometry.history import History, LocalMap, Prefix, PrefixSet
 from tiledialect.geometry.strided import (
     Region,
     TooIntricate,
@@ -28,7 +29,7 @@ class Node:
 
     depth = 0
 
-    def __init__(self, extent: Shape | None, inputs: frozenset[Hashable]) -> None:
+    def __init__(self, extent: Shape | None, inputs: Set[Hashable]) -> None:
         self.extent = extent
         self.inputs = inputs
 
@@ -42,10 +43,10 @@ class Node:
         return [] if 0 in self.extent else [region_of(Box.whole(self.extent))]
 
 
-def union(nodes: Iterable[Node]) -> frozenset[Hashable]:
+def union(nodes: Iterable[Node]) -> Set[Hashable]:
     # Many views share the inputs of one tensor, so take each set once.
     first, *others = dict.fromkeys([node.inputs for node in nodes])
-    return first.union(*others) if others else first
+    return frozenset(first).union(*others) if others else first
 
 
 class Slice(Node):
@@ -93,16 +94,46 @@ class Write(NamedTuple):
         return shift(demand, [-start for start in self.offset])
 
 
+class Writes:
+    """Of a chain of assembles. The tensors along it share these lists, so each costs the same."""
+
+    def __init__(self, writes: Iterable[Write] = ()) -> None:
+        self.writes: list[Write] = []
+        self.history = History()
+        self.inputs: dict[Hashable, int] = {}
+        # After each write: how many inputs there are, and the depth.
+        self.states: list[tuple[int, int]] = [(0, 0)]
+        self._seen: set[Set[Hashable]] = set()
+        for write in writes:
+            self.add(write)
+
+    def add(self, write: Write) -> None:
+        self.writes.append(write)
+        self.history.writes.append(write.footprint)
+        # Many views share the inputs of one tensor, so take each set once.
+        if (inputs := write.tile.inputs) not in self._seen:
+            self._seen.add(inputs)
+            if not (isinstance(inputs, PrefixSet) and inputs.is_of(self.inputs)):
+                for each in inputs:
+                    self.inputs.setdefault(each, len(self.inputs))
+        self.states.append((len(self.inputs), max(self.states[-1][1], write.tile.depth + 1)))
+
+
 class Assembled(Node):
-    def __init__(self, extent: Shape, writes: Sequence[Write]) -> None:
-        tiles = [write.tile for write in writes]
-        super().__init__(extent, union(tiles))
-        self.writes = writes
-        self.depth = max(tile.depth for tile in tiles) + 1
+    def __init__(
+        self, extent: Shape, writes: Sequence[Write] | Writes, count: int | None = None
+    ) -> None:
+        """Of the first `count` writes, by default all."""
+        self._all = writes if isinstance(writes, Writes) else Writes(writes)
+        self.writes = Prefix(self._all.writes).cut(
+            len(self._all.writes) if count is None else count
+        )
+        inputs, self.depth = self._all.states[len(self.writes)]
+        super().__init__(extent, PrefixSet(self._all.inputs, inputs))
 
     @cached_property
-    def map(self) -> WriteMap:
-        return WriteMap([write.footprint for write in self.writes])
+    def map(self) -> WriteMap | LocalMap:
+        return self._all.history.map(len(self.writes))
 
 
 def inputs_read(output: Node, network_size: int) -> set[Hashable]:
@@ -131,5 +162,5 @@ def inputs_read(output: Node, network_size: int) -> set[Hashable]:
                 write = node.writes[position]
                 pending.append((write.tile, write.in_tile(share)))
         else:
-            found |= node.inputs
+            found.update(node.inputs)
     return found

@@ -133,10 +133,8 @@ def _prefix_length(valid: Dims, shape: Shape) -> Dim:
 def reshape_valid(valid: Dims, source: Shape, result: Shape) -> Dims:
     """The derived valid shape of a reshape: a box that covers the data, and maybe padding."""
     groups = axis_groups(source, result)
-    if valid == source:
+    if valid == source or 0 in source:
         return result
-    if 0 in source:
-        return (0,) * len(result)
     derived: list[Dim] = list(result)
     present: Dim = 1
     for group in groups:

@@ -1,11 +1,12 @@
 """The default rule for splitting a reshape, which never cuts a piece."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from tiledialect.geometry.aligned import by_axis, digits_of, from_aligned, to_aligned
 from tiledialect.geometry.box import Box, Shape, subtract
+from tiledialect.geometry.history import LocalMap
 from tiledialect.geometry.strided import Run
 from tiledialect.geometry.writes import Footprint, WriteMap
 
@@ -40,17 +41,18 @@ class WholePieceRule:
         result: Shape,
         aligned: Shape,
         pieces: Sequence[Footprint],
-        unplaced: frozenset[int] = frozenset(),
+        unplaced: Container[int] = frozenset(),
+        writes: WriteMap | LocalMap | None = None,
     ) -> None:
         self._source, self._result, self._aligned = source, result, aligned
-        self._pieces = [piece.possible for piece in pieces]
+        self._pieces = pieces
         self._unplaced = unplaced
         self._digits = digits_of(source, aligned)
         self._aligned_pieces: dict[int, Box | None] = {}
-        self.writes = WriteMap(pieces)
+        self.writes = writes or WriteMap(pieces)
 
     def _piece(self, position: int) -> Box:
-        box = self._pieces[position]
+        box = self._pieces[position].possible
         assert box is not None
         return box
 
@@ -68,7 +70,7 @@ class WholePieceRule:
         writers = tuple(self.writes.last_writers(region))
         if not writers:
             return Obstacle.HOLE
-        if not self._unplaced.isdisjoint(writers):
+        if any(writer in self._unplaced for writer in writers):
             return Obstacle.UNPLACED
         pieces = [box for box in map(self._aligned_piece, writers) if box]
         if len(pieces) < len(writers):

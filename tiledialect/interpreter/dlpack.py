@@ -9,7 +9,19 @@ import numpy as np
 from tiledialect.geometry import is_contiguous
 from tiledialect.interpreter.values import Array
 
-_UINT_CODE, _BFLOAT_CODE = 1, 4
+_UINT_CODE = 1
+# The types of dlpack.h that numpy refuses.
+_FOREIGN: dict[int, Any] = {
+    4: ml_dtypes.bfloat16,
+    7: ml_dtypes.float8_e3m4,
+    8: ml_dtypes.float8_e4m3,
+    9: ml_dtypes.float8_e4m3b11fnuz,
+    10: ml_dtypes.float8_e4m3fn,
+    11: ml_dtypes.float8_e4m3fnuz,
+    12: ml_dtypes.float8_e5m2,
+    13: ml_dtypes.float8_e5m2fnuz,
+    14: ml_dtypes.float8_e8m0fnu,
+}
 
 
 class _DLTensor(ctypes.Structure):
@@ -23,13 +35,13 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-class _Bfloat16AsBits:
-    """numpy refuses DLPack's bfloat, so relabel it as an unsigned integer on the way in."""
+class _AsBits:
+    """Relabels a type that numpy refuses as an unsigned integer on the way in."""
 
     def __init__(self, producer: Any) -> None:
         self.__dlpack_device__ = producer.__dlpack_device__
         self._producer = producer
-        self.relabelled = False
+        self.relabelled: Any = None
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._producer.__dlpack__(**options)
@@ -41,8 +53,8 @@ class _Bfloat16AsBits:
             if is_valid(("PyCapsule_IsValid", ctypes.pythonapi))(capsule, name):
                 address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
                 tensor = _DLTensor.from_address(address + offset)
-                if tensor.code == _BFLOAT_CODE:
-                    tensor.code, self.relabelled = _UINT_CODE, True
+                if tensor.code in _FOREIGN:
+                    tensor.code, self.relabelled = _UINT_CODE, _FOREIGN[tensor.code]
         return capsule
 
 
@@ -51,8 +63,11 @@ def as_array(producer: Any) -> Array:
     if isinstance(producer, np.ndarray) or not hasattr(producer, "__dlpack__"):
         array = np.asarray(producer)
     else:
-        exporter: Any = _Bfloat16AsBits(producer)
+        # DLPack has no flag for a sign that torch has only noted, and not yet applied.
+        for pending in ("resolve_neg", "resolve_conj"):
+            producer = getattr(producer, pending)() if hasattr(producer, pending) else producer
+        exporter: Any = _AsBits(producer)
         array = np.from_dlpack(exporter)
-        array = array.view(ml_dtypes.bfloat16) if exporter.relabelled else array
+        array = array.view(exporter.relabelled) if exporter.relabelled else array
     dense = is_contiguous((*array.shape, array.itemsize), (*array.strides, 1))
     return array if dense else array.copy()

@@ -38,12 +38,12 @@ class Expr:
         self.operands = operands
         self.size: int = 1
         self.depth: int = nesting
-        self.symbols: frozenset[str] = frozenset()
+        inner = [operand.symbols for operand in operands if isinstance(operand, Expr)]
+        self.symbols: frozenset[str] = inner[0] if len(inner) == 1 else frozenset().union(*inner)
         for operand in operands:
             if isinstance(operand, Expr):
                 self.size += operand.size
                 self.depth = max(self.depth, operand.depth + nesting)
-                self.symbols = self.symbols | operand.symbols if self.symbols else operand.symbols
         lo, hi = self.interval([bounds(operand) for operand in operands])
         # Python cannot mix infinity with integers of any size, so widen long before that.
         self.lo: float = min(lo, 2**126) if lo > -(2**126) else -inf

@@ -4,19 +4,21 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any
 
-from xdsl.dialects.builtin import UnregisteredOp
-from xdsl.dialects.func import FuncOp
+from xdsl.dialects.builtin import FunctionType, UnregisteredOp
+from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import ErasedSSAValue, Operation, SSAValue
 from xdsl.traits import IsTerminator, NoTerminator
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
 from tiledialect.analysis.admissible import may_overhang
+from tiledialect.analysis.calls import SymbolTables
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.valid_shapes import ValidShapes, valid_attribute
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import VALID, DimsAttr
 from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import name_of
+from tiledialect.limits import MAX_VALID_SYMBOLS
 from tiledialect.ops import AssembleOp, PlacedOp, ViewOp, check_placement, check_valid
 from tiledialect.tensors import is_tensor, shape_of, type_text
 from tiledialect.upstream.ops import definition_of, is_foreign
@@ -36,10 +38,11 @@ _REJECTIONS = (
 
 def verify(module: Operation) -> None:
     """Raises a TileError at the first op that is at fault."""
-    ops, accepted, valids = all_ops(module), set[Hashable](), ValidShapes()
+    ops, accepted, valids = all_ops(module), set[Hashable](), ValidShapes(MAX_VALID_SYMBOLS)
     # Ops with regions go last and innermost first: they may assume that their contents verify.
     holders = [op for op in reversed(ops) if op.regions]
     _check_each([op for op in ops if not op.regions] + holders, partial(_check_op, accepted))
+    _check_each([op for op in ops if type(op) is CallOp], partial(_check_call, SymbolTables()))
     check_definitions_come_first(module)
     _check_each([op for op in ops if op.attributes or op.regions], _check_stated_valid)
     _check_each([op for op in ops if type(op) is AssembleOp], partial(_check_overhang, valids))
@@ -109,6 +112,16 @@ def _likeness(op: Operation) -> Hashable:
     ]
     types = [type_text(value.type) for value in (*op.operands, *op.results)]
     return type(op), len(op.results), tuple(types), tuple(properties), tuple(op.attributes)
+
+
+def _check_call(tables: SymbolTables, op: CallOp) -> None:
+    callee = tables.callee(op)
+    assert isinstance(callee, FuncOp), f"there is no function {op.callee}"
+    given = FunctionType.from_lists(op.operand_types, op.result_types)
+    require(
+        given == callee.function_type,
+        f"it calls {op.callee} as {given}, but that is {callee.function_type}",
+    )
 
 
 def _check_stated_valid(op: Operation) -> None:

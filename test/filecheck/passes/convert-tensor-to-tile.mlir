@@ -31,7 +31,7 @@ func.func @stays_all_valid(%a: tensor<4xf32>) -> tensor<8xf32> {
 func.func @left_alone(%a: tensor<8xf32>, %i: index) -> (tensor<4xf32>, tensor<4xf32>) {
   // expected-remark @+1 {{its strides [2] are not 1}}
   %0 = tensor.extract_slice %a[0] [4] [2] : tensor<8xf32> to tensor<4xf32>
-  // expected-remark @+1 {{known only at run time}}
-  %1 = tensor.extract_slice %a[%i] [4] [1] : tensor<8xf32> to tensor<4xf32>
+  // expected-remark @+1 {{its strides [%i] are not 1}}
+  %1 = tensor.extract_slice %a[0] [4] [%i] : tensor<8xf32> to tensor<4xf32>
   func.return %0, %1 : tensor<4xf32>, tensor<4xf32>
 }

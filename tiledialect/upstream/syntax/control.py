@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xdsl.dialects import scf
+from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
     ArrayAttr,
@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import (
     IndexType,
     IntegerType,
     StringAttr,
+    SymbolRefAttr,
     UnitAttr,
     VectorType,
     i1,
@@ -446,14 +447,14 @@ def _check_function(op: Operation, groups: Groups) -> None:
             require(kinds == [DictionaryAttr] * len(types), f"'{name}' is malformed")
 
 
-def _check_as_xdsl_does(op: Operation, groups: Groups) -> None:
-    """Without the properties that xDSL does not know."""
-    properties = op.properties
-    op.properties = {name: value for name, value in properties.items() if name == "callee"}
-    try:
-        op.verify_()
-    finally:
-        op.properties = properties
+def _check_return(op: Operation, groups: Groups) -> None:
+    function = op.parent_op()
+    assert isinstance(function, func.FuncOp), "expected it directly inside a func.func"
+    op.verify_()
+
+
+def _check_call(op: Operation, groups: Groups) -> None:
+    require(isinstance(op.properties["callee"], SymbolRefAttr), "expected a function's name")
 
 
 def _read_call_indirect(parser: Parser, draft: Draft) -> None:
@@ -527,12 +528,12 @@ DEFINITIONS = {
         _check_function,
         regions=1,
     ),
-    "func.return": Definition("values*", _YIELD, "", _check_as_xdsl_does),
+    "func.return": Definition("values*", _YIELD, "", _check_return),
     "func.call": Definition(
         "values*",
         Format("$callee:attribute ~( %values ) attrs : signature", None),
         _CALL_PROPERTIES,
-        _check_as_xdsl_does,
+        _check_call,
     ),
     "func.call_indirect": Definition(
         "callee values*", Handwritten(_read_call_indirect), "arg_attrs res_attrs", traits=()

@@ -1,0 +1,21 @@
+"""Which tensors share their memory. Every pass and figure that cares asks here."""
+
+from xdsl.dialects import tensor
+from xdsl.ir import SSAValue
+
+from tiledialect.ops import ReshapeOp, ViewOp
+
+SLICING = (ViewOp, tensor.ExtractSliceOp)
+RESHAPING = (ReshapeOp, tensor.ReshapeOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp)
+
+
+def aliased(value: SSAValue) -> SSAValue | None:
+    """The tensor whose memory `value` looks at, unless it has its own.
+
+    A view copies only from one stated memory space to another. A space that is not decided yet
+    may still become the same.
+    """
+    op = value.owner
+    if isinstance(op, ViewOp) and op.moves_data:
+        return None
+    return op.operands[0] if isinstance(op, (*SLICING, *RESHAPING, tensor.CastOp)) else None
