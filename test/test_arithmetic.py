@@ -116,6 +116,9 @@ def is_poison(text, name):
     numbers = [edges(name)[int(each[2:])] for each in operands if each.startswith("%c")]
     if name in INTEGERS and ("div" in op or "rem" in op):
         return numbers[1] == 0 or ("si" in op and numbers == [-(2 ** (INTEGERS[name] - 1)), -1])
+    if op == "math.atan2":
+        # Its folder gives NaN at the origin, where compiled code follows C.
+        return all(int(n, 16) << 1 & 256 ** dtype(name).itemsize - 1 == 0 for n in numbers)
     return "arith.sh" in op and not 0 <= numbers[1] % 2 ** INTEGERS[name] < INTEGERS[name]
 
 

@@ -73,8 +73,9 @@ class Tileable(NamedTuple):
         return loops + [loop for loop in range(len(self.sizes)) if loop not in loops]
 
     def may_cut(self, loop: int) -> bool:
-        kind = self.space.kinds[loop]
-        return kind == "parallel" or (kind == "reducing" and bool(self.space.destinations))
+        kind, totals = self.space.kinds[loop], self.space.destinations
+        goes_on = bool(totals) and self.space.unread.isdisjoint(totals)
+        return kind == "parallel" or (kind == "reducing" and goes_on)
 
     def keeps_order(self, tile: dict[int, int]) -> bool:
         """Whether each element is still reduced in the same order, if the loops are cut so."""

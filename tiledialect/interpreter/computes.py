@@ -24,7 +24,7 @@ from tiledialect.interpreter.moves import assemble, undefined
 from tiledialect.interpreter.scalars import converted
 from tiledialect.interpreter.values import Array, DType, Fault, Tensor, dtype_of, slices
 from tiledialect.tensors import element_of, is_tensor, static_shape
-from tiledialect.upstream.attributes import blob_of
+from tiledialect.upstream.attributes import Verbatim, blob_of
 from tiledialect.upstream.ops import class_of
 from tiledialect.upstream.syntax.scalar import ELEMENTWISE
 
@@ -103,7 +103,9 @@ def _stored(attribute: Attribute, dtype: DType) -> Array:
         return converted(np.uint64(attribute.value.data % 2**64), dtype)
     if isinstance(attribute, FloatAttr):
         return np.frombuffer(attribute.type.pack([attribute.value.data]), dtype)
-    if isinstance(attribute, DenseIntOrFPElementsAttr):
+    if isinstance(attribute, Verbatim) and attribute.text.data.startswith("0x"):
+        raw = int(attribute.text.data, 16).to_bytes(dtype.itemsize, "little")
+    elif isinstance(attribute, DenseIntOrFPElementsAttr):
         raw = attribute.data.data
     elif (
         blob := blob_of(attribute) if isinstance(attribute, DenseResourceAttr) else None

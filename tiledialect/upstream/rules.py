@@ -99,8 +99,16 @@ def _structured_loops(op: Operation) -> IterationSpace:
         if len(set(loops)) + units.count(1) < len(access):
             raise Untileable("its indexing map may leave elements of an output unwritten")
     # A loop that reduces may make no trip, and then the output stays as it was.
-    sizes = [shape_of(value) or () for value in op.operands]
-    may_skip = set(kinds) - {"parallel"} and any(None in shape or 0 in shape for shape in sizes)
+    running = {
+        index.loop
+        for access, value in zip(accesses, op.operands, strict=True)
+        for index, size in zip(access, shape_of(value) or (), strict=False)
+        if index is not None and size
+    }
+    may_skip = any(
+        set(range(len(kinds))) - running - {index.loop for index in access if index is not None}
+        for access in accesses[first:]
+    )
     arguments = block.args[:first] if may_skip else block.args
     unread = frozenset([argument.index for argument in arguments if argument.first_use is None])
     only_moves = block.first_op is block.last_op and set(kinds) <= {"parallel"}
