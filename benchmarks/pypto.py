@@ -1,5 +1,8 @@
-"""Counts false dependencies in a folder of PyPTO dumps, NAME.before.json.gz and NAME.after.json.gz,
-and checks each of our rewrites."""
+"""Counts false dependencies in a folder of PyPTO dumps, and checks each of our rewrites.
+
+NAME.before.json.gz and NAME.after.json.gz are from around SplitReshape. NAME.fanout.json.gz, if
+there is one, is from after SplitLargeFanoutTensor.
+"""
 
 import sys
 from pathlib import Path
@@ -18,20 +21,21 @@ def false_dependencies(module: ModuleOp) -> str:
 
 
 def main() -> None:
-    print("| graph | before | after PyPTO's pass | default | exact | both equivalent |")
-    print("| --- " * 6 + "|")
+    print("| graph | before | SplitReshape | and fanout | default | exact | both equivalent |")
+    print("| --- " * 7 + "|")
     for path in sorted(Path(sys.argv[1]).glob("*.before.json.gz")):
         name = path.name.removesuffix(".before.json.gz")
-        before, after = (
-            import_pypto(read_json(str(p))) for p in (path, path.with_name(f"{name}.after.json.gz"))
-        )
+        stages = [path.with_name(f"{name}.{s}.json.gz") for s in ("before", "after", "fanout")]
+        before, *theirs = (import_pypto(read_json(str(p))) for p in stages if p.exists())
         ours = [before.clone(), before.clone()]
         for module, mode in zip(ours, ("default", "exact"), strict=True):
             run_passes(module, f"split-reshape{{mode={mode}}}")
         equivalent = "yes" if all(compare(before, module).equivalent for module in ours) else "NO"
         print(
             "|",
-            " | ".join([name, *map(false_dependencies, [before, after, *ours]), equivalent]),
+            " | ".join(
+                [name, *map(false_dependencies, [before, theirs[0], theirs[-1], *ours]), equivalent]
+            ),
             "|",
             flush=True,
         )

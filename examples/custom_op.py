@@ -1,11 +1,12 @@
-"""Adds an op of your own, with a shape rule, and splits a reshape behind it."""
+"""Adds an op of your own, with a shape rule and a tiling rule, and splits a reshape behind it."""
 
 from xdsl.ir import Dialect
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, result_def, traits_def
 from xdsl.traits import Pure
 
 from tiledialect.analysis.stats import tile_stats
-from tiledialect.interfaces import InferShapes
+from tiledialect.geometry.iteration import IterationSpace, along
+from tiledialect.interfaces import InferShapes, Tiling
 from tiledialect.passes.manager import run_passes
 from tiledialect.shapes import ShapeError, describe
 from tiledialect.tensors import AnyTensor
@@ -21,6 +22,16 @@ def swiglu_shape(op, operands):
     return [(*shape[:-1], shape[-1] // 2)]
 
 
+def swiglu_loops(op):
+    """One loop for each axis but the last, which every trip reads and writes whole.
+
+    The valid shape of the result follows from this too.
+    """
+    outer = range(len(op.source.type.get_shape()) - 1)
+    rows = along(*outer, None)
+    return IterationSpace(("parallel",) * len(outer), operands=(rows,), results=(rows,))
+
+
 @irdl_op_definition
 class SwiGluOp(IRDLOperation):
     """Gates one half of the last axis by the other."""
@@ -28,7 +39,7 @@ class SwiGluOp(IRDLOperation):
     name = "my.swiglu"
     source = operand_def(AnyTensor)
     result = result_def(AnyTensor)
-    traits = traits_def(Pure(), InferShapes(swiglu_shape))
+    traits = traits_def(Pure(), InferShapes(swiglu_shape), Tiling(swiglu_loops))
     assembly_format = "$source attr-dict `:` type($source) `->` type($result)"
 
 
@@ -48,7 +59,8 @@ module = parse(PROGRAM, "layer.mlir", context)
 
 run_passes(module, "infer-shapes, expand-function{tile=2}")
 print(module.body.block.first_op.function_type)
+print(sum(isinstance(op, SwiGluOp) for op in module.walk()), "tiles of my.swiglu")
 print(sum(row.false_dependencies for row in tile_stats(module)), "false dependencies")
-for remark in run_passes(module, "split-reshape", verify_equivalence=True):
+for remark in run_passes(module, "split-reshape{mode=exact}", verify_equivalence=True):
     print(remark)
 print(sum(row.false_dependencies for row in tile_stats(module)), "false dependencies")

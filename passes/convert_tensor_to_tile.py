@@ -76,7 +76,7 @@ class _Converter:
         named, origin = self._emit.named, self._origin
         size = named(shape) if states_size else None
         op = kind.derived_move(
-            origin, tensors, result, offset and named(offset), named(shape), size
+            origin, tensors, result, None if offset is None else named(offset), named(shape), size
         )
         self.created.append(op)
         (self._emit if result else self._emit.at(origin)).add(op)

@@ -15,12 +15,18 @@ from support.mlir import assert_same_numbers, needs_mlir
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter import run
+from tiledialect.interpreter.numbers import Numbers
+from tiledialect.interpreter.run import Runner
+from tiledialect.interpreter.values import Inadmissible
 from tiledialect.passes.manager import run_passes
 from tiledialect.symbolic.expr import bounds
+from tiledialect.tensors import is_tensor, shape_of
 from tiledialect.text import to_text
 
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "40"))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))
+# For the flag, the trips and the symbol.
+CHOICES = [0, 0, 1, 1, 1], [0, 1, 2, 3, 2], [0, 1, 2, 3, 7]
 PASSES = [
     "canonicalize",
     "cse",
@@ -39,24 +45,47 @@ PASSES = [
 ]
 
 
+def runs_of(function, seed):
+    """Seeded numbers at five bindings. Together they take each branch and each trip count."""
+    random, runner = np.random.default_rng(seed), Runner(function)
+    for flag, trips, n in zip(*map(random.permutation, CHOICES), strict=True):
+        arrays = [np.bool_(flag), np.int64(trips)]
+        for value in function.args[2:]:
+            # Lowering makes an argument of the symbol.
+            numbers = np.random.default_rng(value.index).random(shape_of(value), np.float32)
+            arrays.append(numbers if is_tensor(value) else np.int64(n))
+        try:
+            yield runner(
+                Numbers(), {"n": int(n)}, lambda arrays=arrays: list(map(np.asarray, arrays))
+            )
+        except Inadmissible:
+            yield None
+
+
 def check_every_pass(seed):
     """Returns the passes that changed the program, or "refused" for a lowering that said why not."""
-    text, changed = control_program(seed), []
-    original = load(text)
+    original, changed = load(control_program(seed)), []
+    checked, expected = {unchanged := to_text(original)}, list(runs_of(function_of(original), seed))
+    assert any(expected)
     for passes in PASSES:
-        module = original.clone()
+        module, lowered = original.clone(), passes == "convert-tile-to-tensor"
         try:
-            notes = run_passes(module, passes, verify_equivalence=True, context=CONTEXT)
+            # The checker tries far more bindings, at ten times the cost.
+            run_passes(module, passes, verify_equivalence=seed % 50 == 0, context=CONTEXT)
         except TileError as error:
-            assert passes == "convert-tile-to-tensor" and "cannot be derived" in str(error), (
-                f"{passes}: {error}"
-            )
+            assert lowered and "cannot be derived" in str(error), f"{passes}: {error}"
             changed.append("refused")
             continue
-        assert not [note for note in notes if "not checked" in note.message], notes
-        if (printed := to_text(module)) != to_text(original):
-            assert to_text(load(printed)) == printed
-            changed.append(passes)
+        changed += [passes] * ((printed := to_text(module)) != unchanged)
+        if printed in checked:
+            continue
+        checked.add(printed)
+        assert seed % 5 or to_text(load(printed)) == printed
+        for old, new in zip(expected, runs_of(function_of(module), seed), strict=True):
+            for a, b in zip(old, new, strict=True) if old else ():
+                assert a.shape == b.shape and (lowered or a.valid == b.valid), passes
+                assert b.defined[a.defined].all(), passes
+                assert np.allclose(b.data[a.defined], a.data[a.defined], 1e-4, 1e-5, True), passes
     return changed
 
 

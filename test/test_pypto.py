@@ -1,11 +1,15 @@
 import gzip
 import json
+import math
+from itertools import product
 
+import numpy as np
 import pytest
 
 from support.checks import EXACT, check_pass, false_dependencies, load
 from support.tools import EXAMPLES, tool
-from tiledialect.diagnostics import TileError
+from tiledialect.diagnostics import TileError, collect
+from tiledialect.interpreter import run
 from tiledialect.symbolic.expr import evaluate
 from tiledialect.text import to_text
 from tiledialect.tools.pypto import import_pypto
@@ -121,3 +125,72 @@ def test_files_that_are_no_dump(name, data, message, tmp_path):
     done = tool("tile-translate", "--import-pypto", name, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith(name) and message in done.stderr
+
+
+def small(operations, shapes, outputs, datatype=7):
+    """Tensor 0 is the argument. An operation is (opcode, inputs, output, attr, op_attr)."""
+    function = {
+        "func_magicname": "f",
+        "incasts": [[0, []]],
+        "outcasts": [[magic, []] for magic in outputs],
+        "operations": [
+            {"opcode": code, "ioperands": inputs, "ooperands": [out], "attr": attr, "op_attr": more}
+            for code, inputs, out, attr, more in operations
+        ],
+        "tensors": [{"magic": i, "shape": s, "rawtensor": 0} for i, s in enumerate(shapes)],
+        "rawtensors": [{"rawmagic": 0, "datatype": datatype}],
+    }
+    with collect() as notes:
+        module = import_pypto({"version": "2.0", "functions": [function]})
+    return module, "\n".join(note.message for note in notes)
+
+
+def at(*offsets, valid=()):
+    return [23, len(offsets), *offsets, 0, len(valid), *[[0, n] for n in valid]]
+
+
+def test_a_transposing_view_reads_on_the_sources_axes():
+    transposes = {"op_attr_l1_to_l0_transpose": True}
+    module, _ = small([("VIEW", [0], 1, at(4, 0, valid=(2, 3)), transposes)], [[8, 2], [2, 4]], [1])
+    numbers = np.arange(16, dtype=np.float32).reshape(8, 2)
+    (result,) = run(module, [numbers])
+    assert result.valid == (2, 3) and (result.data[:, :3] == numbers[4:7].T).all()
+
+
+@pytest.mark.parametrize("more", [{"op_attr_new": 1}, {"op_attr_copy_in_l1_padding_mode": 2}])
+@pytest.mark.parametrize("opcode", ["VIEW", "ASSEMBLE", "RESHAPE"])
+def test_an_attribute_that_we_do_not_model_makes_a_move_opaque(opcode, more):
+    module, warnings = small([(opcode, [0], 1, at(0), more)], [[4], [4]], [1])
+    assert f'tile.opaque "{opcode}"' in to_text(module) and "may change what it moves" in warnings
+
+
+def test_an_assemble_in_ssa_form_updates_the_tensor_behind_its_second_operand():
+    operations = [
+        ("VIEW", [0], 1, at(0), {}),
+        ("VIEW", [0], 2, at(2), {}),
+        ("ASSEMBLE_SSA", [1, 2], 3, at(2), {}),
+    ]
+    module, _ = small(operations, [[6], [2], [2], [6]], [3])
+    assert run(module, [np.arange(6, dtype=np.float32)])[0].data.tolist() == [0, 1, 0, 1, 4, 5]
+
+
+def test_every_data_type_imports():
+    found = [small([], [[2]], [0], code) for code in range(24)]
+    assert "f8E4M3FN" in to_text(found[18][0]) and "f8E8M0FNU" in to_text(found[19][0])
+    assert [code for code, (_, warnings) in enumerate(found) if "swap" in warnings] == [17, 18]
+
+
+def test_division_truncates_as_in_c():
+    read = Expressions().read
+    quotient, remainder = (
+        read([2, code, 2, 4, 1, "a", 0, 7, 2, 4, 1, "b", 0, 3]) for code in (6, 7)
+    )
+    for a, b in product(range(-7, 8), (-3, -2, 1, 2)):
+        found = [evaluate(each, {"a": a + 7, "b": b + 3}) for each in (quotient, remainder)]
+        assert found == [int(a / b), math.fmod(a, b)]
+
+
+def test_negative_constants_and_unary_operators():
+    read = Expressions().read
+    assert read([0, 2**64 - 5]) == -5
+    assert [evaluate(read([2, code, 1, "a"]), {"a": 3}) for code in range(3)] == [3, -3, 0]

@@ -6,6 +6,8 @@ import resource
 import subprocess
 import sys
 
+import ml_dtypes
+import numpy as np
 import pytest
 
 from support.generator import tiled_program
@@ -162,3 +164,23 @@ def test_past_a_limit_comes_a_refusal_that_names_it(name):
 def test_an_op_that_ends_early_is_reported_on_its_own_line():
     text = HEADS.replace(" -> tensor<4x4x8xf32>\n", "\n  // a comment\n", 1)
     assert tool("tile-opt", stdin=text).stderr.startswith("<stdin>:9:42: error: ")
+
+
+def test_the_output_may_be_a_stream_but_no_folder(tmp_path):
+    heads = EXAMPLES / "heads.mlir"
+    (tmp_path / "log").write_text("first\n")
+    tool("bash", "-c", f"tile-opt {heads} -o /dev/stdout >> log", cwd=tmp_path)
+    assert (tmp_path / "log").read_text().startswith("first\nbuiltin.module")
+    assert tool("tile-opt", heads, "-o", "new/", cwd=tmp_path).returncode == 1
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("name", ["e5m2", "e4m3fn"])
+def test_floats_of_8_bits_come_in_and_only_results_go_out(name, tmp_path):
+    kind = f"tensor<2xf8{name.upper()}>"
+    np.save(tmp_path / "a.npy", np.array([1.5, -2], getattr(ml_dtypes, f"float8_{name}")))
+    text = f"func.func @f(%a: {kind}) -> {kind} {{ return %a : {kind} }}"
+    tool("tile-run", "-", "--input", "a.npy", "-o", "out.npz", stdin=text, cwd=tmp_path)
+    assert {k: v.tolist() for k, v in np.load(tmp_path / "out.npz").items()} == {
+        "result0": [1.5, -2]
+    }

@@ -51,7 +51,7 @@ from tiledialect.tensors import (
 
 # For each operand, the loop along each of its axes. Loop i < rank is axis i of the result, and
 # the others are reduced. An operand axis of size 1 stretches along a longer loop.
-Loops: TypeAlias = list[tuple[int, ...]]
+LoopsOfAxes: TypeAlias = list[tuple[int, ...]]
 Parameter: TypeAlias = bool | int | float | str | Sequence[int] | Attribute
 
 FLOATS: tuple[ElementKind, ...] = ("float",)
@@ -129,7 +129,7 @@ class ComputeOp(TileOp):
     def rule(self, *operands: PartialShape) -> PartialShape:
         return shapes.elementwise(*operands)
 
-    def loops(self, ranks: Sequence[int], rank: int) -> Loops:
+    def loops(self, ranks: Sequence[int], rank: int) -> LoopsOfAxes:
         return [_trailing(count, rank) for count in ranks]
 
     def iteration_space(self) -> IterationSpace:
@@ -253,7 +253,7 @@ class ReduceOp(ComputeOp):
     def rule(self, *operands: PartialShape) -> PartialShape:
         return shapes.reduce(operands[0], self.integers("axes"), self.keeps_axes)
 
-    def loops(self, ranks: Sequence[int], rank: int) -> Loops:
+    def loops(self, ranks: Sequence[int], rank: int) -> LoopsOfAxes:
         reduced = normalize_axes(self.integers("axes"), ranks[0])
         kept = [axis for axis in range(ranks[0]) if self.keeps_axes or axis not in reduced]
         return [
@@ -366,7 +366,7 @@ class AddrOp(ComputeOp):
     def rule(self, *operands: PartialShape) -> PartialShape:
         return shapes.addr(*operands)
 
-    def loops(self, ranks: Sequence[int], rank: int) -> Loops:
+    def loops(self, ranks: Sequence[int], rank: int) -> LoopsOfAxes:
         return [_trailing(ranks[0], 2), (0,), (1,)]
 
     def ignores(self, operand: int) -> bool:
@@ -387,7 +387,7 @@ class TransposeOp(ComputeOp):
     def rule(self, *operands: PartialShape) -> PartialShape:
         return shapes.transpose(operands[0], self.integers("perm"))
 
-    def loops(self, ranks: Sequence[int], rank: int) -> Loops:
+    def loops(self, ranks: Sequence[int], rank: int) -> LoopsOfAxes:
         perm = normalize_axes(self.integers("perm"), rank)
         return [tuple(map(perm.index, range(rank)))]
 
@@ -467,7 +467,7 @@ class MatmulOp(ComputeOp):
     def rule(self, *operands: PartialShape) -> PartialShape:
         return shapes.matmul(*operands)
 
-    def loops(self, ranks: Sequence[int], rank: int) -> Loops:
+    def loops(self, ranks: Sequence[int], rank: int) -> LoopsOfAxes:
         lhs, rhs = ranks
         batch = rank - (lhs > 1) - (rhs > 1)
         return [

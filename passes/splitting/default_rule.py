@@ -21,7 +21,7 @@ from tiledialect.geometry.whole_pieces import Obstacle, Split, WholePieceRule
 from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
 from tiledialect.passes.splitting.report import NOTHING_FALSE, Report
 from tiledialect.passes.splitting.rewrites import Limits, Rewrite, big_tensors
-from tiledialect.passes.splitting.steps import Placement, Refusal, Step, Steps, statable
+from tiledialect.passes.splitting.steps import PlannedPiece, Refusal, Step, Steps, statable
 from tiledialect.symbolic.expr import Dims, format_dims
 from tiledialect.tensors import static_shape
 
@@ -132,7 +132,7 @@ class _DefaultSplit:
             written.append((piece.written, offset))
             if piece.op is not None:
                 tile = steps.existing(piece.tile)
-                writes.append(Placement(tile, offset, piece.op.stated_valid, piece.op))
+                writes.append(PlannedPiece(tile, offset, piece.op.stated_valid, piece.op))
         if pieces[0].op is None:
             source = steps.assemble_into(steps.existing(pieces[0].tile), writes)
         else:
@@ -140,12 +140,12 @@ class _DefaultSplit:
 
         valid: Dims | None = clamp_valid(self._valid, *split.result)
         if reshape.stated_valid is None and valid is not None:
-            held = source.static_valid or join_valid((0,) * len(shape), written)
+            held: Dims | None = source.static_valid
+            held = join_valid((0,) * len(shape), written) if held is None else held
             if same_valid(reshape_valid(held, shape, split.result.size), valid, split.result.size):
                 valid = None
-        return steps.reshape(
-            source, split.result.size, reshape.result, reshape, valid and statable(valid)
-        )
+        stated = None if valid is None else statable(valid)
+        return steps.reshape(source, split.result.size, reshape.result, reshape, stated)
 
     def advice(self, readers: list[ViewOp]) -> str | None:
         """Names the nearest tile shape with which every view would split."""

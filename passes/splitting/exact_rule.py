@@ -18,14 +18,29 @@ from tiledialect.analysis.pieces import Piece
 from tiledialect.geometry import Box, Shape, clamp_valid
 from tiledialect.geometry.aligned import aligned_shape, digits_of, nearest_aligned
 from tiledialect.geometry.box import Span, grid
-from tiledialect.geometry.flow import Assembled, Demand, Node, Reshaped, Slice, Write, behind_views
+from tiledialect.geometry.flow import (
+    Assembled,
+    Demand,
+    Node,
+    Reshaped,
+    Slice,
+    TracedPiece,
+    behind_views,
+)
 from tiledialect.geometry.strided import TooIntricate, restrict, shift
 from tiledialect.geometry.whole_pieces import Obstacle
 from tiledialect.geometry.windows import Cutting, WindowAxis, extraction, plain_window, window_of
 from tiledialect.geometry.writes import Footprint
 from tiledialect.ops import MoveOp, ViewOp
 from tiledialect.passes.splitting.rewrites import Limits, Rewrite, big_tensors
-from tiledialect.passes.splitting.steps import Placement, Refusal, Step, Steps, same_space, statable
+from tiledialect.passes.splitting.steps import (
+    PlannedPiece,
+    Refusal,
+    Step,
+    Steps,
+    same_space,
+    statable,
+)
 from tiledialect.symbolic.expr import Dims
 from tiledialect.tensors import static_shape
 
@@ -163,11 +178,11 @@ class _Attempt:
         source, offset = source or steps.empty(shape, op.operands[0], op), (0,) * len(shape)
         if (
             source.is_cut
-            and source.offset
+            and source.offset is not None
             and Box(source.offset, extent).inside(source.operands[0].shape)
         ):
             offset, source = source.offset, source.operands[0]
-        held = source.static_valid and clamp_valid(source.static_valid, offset, shape)
+        held = source.valid_in(Box(offset, shape))
         stated = op.stated_valid if held == valid else statable(valid)
         return Rewrite(source, offset, stated, home.parent, list(self._frees))
 
@@ -229,7 +244,7 @@ class _Attempt:
         digits = digits_of(node.shape, nearest_aligned(node.source_shape, node.shape)[1])
         self._reshapes_open += 1
         writes = [
-            Placement(step, part.relative_to(held.offset).offset, None, op)
+            PlannedPiece(step, part.relative_to(held.offset).offset, None, op)
             for part in self._grid(list(map(cutting.cut, held.spans, digits)))
             if (step := self._through_window(node, op, part, restrict(demand, part)))
         ]
@@ -253,22 +268,27 @@ class _Attempt:
     def _gather(
         self, node: Node, window: Sequence[WindowAxis], demand: Demand, origin: Operation
     ) -> Step | None:
-        """Packs the window of a tensor, from the pieces that are demanded in it."""
+        """Packs the window of a tensor, from the pieces that are demanded in it.
+
+        Let [4, 16] be assembled from four pieces of [2, 8], and reshaped to [4, 4, 4]. The view
+        [0:2, 0:4, 0:2] has the window rows 0:2, columns {0, 1, 4, 5, 8, 9, 12, 13}. Only the two
+        upper pieces are demanded, and `_take` puts four columns of each into a new [2, 8].
+        """
         if not (demand := node.holding(demand)):
             return None
-        writes: list[Placement] = []
+        writes: list[PlannedPiece] = []
         if isinstance(node, Assembled):
             for position, share in node.map.shares(demand).items():
                 write, piece = node.writes[position], self._network.pieces[node][position]
                 # Beyond its valid shape, such a piece has to let older data show.
-                exactly = bool(writes) and node.map.uncertain and len(set(write.footprint)) > 1
+                exactly = bool(writes) and node.map.uncertain and write.footprint.depends_on_symbols
                 writes += self._take(
                     write, window, share, piece.op or origin, piece if exactly else None
                 )
         else:
             assert node.extent is not None
             whole = Box.whole(node.extent)
-            alone = Write(node, whole.offset, Footprint(whole, whole))
+            alone = TracedPiece(node, whole.offset, Footprint(whole, whole))
             writes += self._take(alone, window, demand, origin, None)
         if not writes:
             return None
@@ -281,13 +301,19 @@ class _Attempt:
 
     def _take(
         self,
-        write: Write,
+        write: TracedPiece,
         window: Sequence[WindowAxis],
         demand: Demand,
         origin: Operation,
         exactly: Piece | None,
-    ) -> Iterator[Placement]:
-        """The writes that put the part of a piece that lies in the window into its packed form."""
+    ) -> Iterator[PlannedPiece]:
+        """The writes that put the part of a piece that lies in the window into its packed form.
+
+        In the example of `_gather`, the right piece has the columns 8:16, and {8, 9, 12, 13} are
+        wanted. Cut finely, that is two views of [2, 2]. Uncut, the part has gaps: the piece is
+        reshaped to [2, 2, 4], viewed as [2, 2, 2] and merged to [2, 4]. Four of the window's
+        columns lie below 8, so either way it is written from column 4 on.
+        """
         if write.offset is None:
             raise Refusal(Obstacle.UNPLACED.value)
         assert write.footprint.possible is not None
@@ -315,15 +341,15 @@ class _Attempt:
             offset = tuple(
                 [axis.run.count_below(lo) for axis, lo in zip(window, part.offset, strict=True)]
             )
-            valid = exactly and statable(_packed_valid(exactly, window, offset, tile.shape))
-            yield Placement(tile, offset, valid, origin)
+            valid = None if exactly is None else _packed_valid(exactly, window, offset, tile.shape)
+            yield PlannedPiece(tile, offset, valid, origin)
 
     def _without_gaps(
         self, tile: Step, box: Box, window: Sequence[WindowAxis], origin: Operation
     ) -> Step:
         steps, how = self._steps, extraction(box, window)
         if how.padded != box:
-            inside = Placement(tile, box.relative_to(how.padded.offset).offset, None, origin)
+            inside = PlannedPiece(tile, box.relative_to(how.padded.offset).offset, None, origin)
             tile = steps.assemble([inside], how.padded.size, tile.like)
         tile = steps.cut(steps.rearranged(tile, how.digits, origin), how.taken, origin)
         return steps.cut(steps.rearranged(tile, how.merged, origin), how.kept, origin)
@@ -334,4 +360,4 @@ def _packed_valid(piece: Piece, window: Sequence[WindowAxis], offset: Shape, siz
         axis.run.symbolic_count_below(start + length)
         for axis, start, length in zip(window, piece.offset, piece.written, strict=True)
     ]
-    return clamp_valid(ends, offset, size)
+    return statable(clamp_valid(ends, offset, size))

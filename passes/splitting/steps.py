@@ -51,6 +51,10 @@ class Step:
     def bytes(self) -> int:
         return bytes_of(prod(self.shape), element_of(self.like))
 
+    def valid_in(self, box: Box) -> Dims | None:
+        """The valid shape of a view of this step, if no symbol is involved."""
+        return None if self.static_valid is None else clamp_valid(self.static_valid, *box)
+
     def build(self, operands: Sequence[SSAValue]) -> Operation:
         assert self.kind is not None and self.origin is not None
         result = operands[1].type if operands[1:] else resized(self.like, self.shape)
@@ -72,8 +76,8 @@ class Step:
         return list(ordered)
 
 
-class Placement(NamedTuple):
-    """One write into a new tensor."""
+class PlannedPiece(NamedTuple):
+    """A piece of a tensor that is yet to be built."""
 
     tile: Step
     offset: Shape
@@ -113,7 +117,7 @@ class Steps:
             offset, source = tuple(map(add, source.offset, offset)), source.operands[0]
         key = (source, offset, box.size, like, origin, valid, is_cut)
         if key not in self._made:
-            held = source.static_valid and clamp_valid(source.static_valid, offset, box.size)
+            held = source.valid_in(Box(offset, box.size))
             self._made[key] = Step(
                 ViewOp,
                 (source,),
@@ -137,8 +141,10 @@ class Steps:
     ) -> Step:
         key = (source, shape, like, origin, valid)
         if key not in self._made:
-            held = source.static_valid and reshape_valid(source.static_valid, source.shape, shape)
-            held = held if source.shape else shape
+            valid_before = source.static_valid if source.shape else ()
+            held = (
+                None if valid_before is None else reshape_valid(valid_before, source.shape, shape)
+            )
             self._made[key] = Step(
                 ReshapeOp, (source,), shape, like, origin, None, valid, _known(valid, held)
             )
@@ -151,13 +157,13 @@ class Steps:
     def empty(self, shape: Shape, like: SSAValue, origin: Operation) -> Step:
         return Step(EmptyOp, (), shape, like, origin, static_valid=(0,) * len(shape))
 
-    def assemble(self, writes: Sequence[Placement], shape: Shape, like: SSAValue) -> Step:
+    def assemble(self, writes: Sequence[PlannedPiece], shape: Shape, like: SSAValue) -> Step:
         key = (tuple(writes), shape, like)
         if key not in self._made:
             self._made[key] = self.assemble_into(self.empty(shape, like, writes[0].origin), writes)
         return self._made[key]
 
-    def assemble_into(self, tensor: Step, writes: Sequence[Placement]) -> Step:
+    def assemble_into(self, tensor: Step, writes: Sequence[PlannedPiece]) -> Step:
         first = tensor.static_valid
         parts = [(_known(w.valid, w.tile.static_valid), w.offset) for w in writes]
         for tile, offset, valid, origin in writes:

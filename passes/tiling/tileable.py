@@ -69,7 +69,7 @@ class Tileable(NamedTuple):
     @property
     def listed_loops(self) -> list[int | None]:
         """What the entries of a tile shape stand for: the first result's axes, then the others."""
-        loops = [index and index.loop for index in self.space.results[0]]
+        loops = [None if index is None else index.loop for index in self.space.results[0]]
         return loops + [loop for loop in range(len(self.sizes)) if loop not in loops]
 
     def may_cut(self, loop: int) -> bool:

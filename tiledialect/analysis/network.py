@@ -20,7 +20,7 @@ from tiledialect.geometry.flow import (
     Node,
     Reshaped,
     Slice,
-    Write,
+    TracedPiece,
     Writes,
     inputs_read,
     union,
@@ -159,7 +159,7 @@ class Network:
             static = piece.box is not None and constants(piece.written) is not None
             ranges = None if static else self.extents.ranges(piece.tile)
             offset = None if piece.box is None else piece.box.offset
-            writes.add(Write(self._nodes[piece.tile], offset, piece.footprint(shape, ranges)))
+            writes.add(TracedPiece(self._nodes[piece.tile], offset, piece.footprint(shape, ranges)))
         node = Assembled(extent, writes, count)
         self.pieces[node] = Prefix(chain.pieces).cut(count)
         return node

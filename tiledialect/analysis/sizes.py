@@ -216,7 +216,7 @@ class Sizes:
         along: dict[Dim | None, set[Dim]] = {}
         for access, operand in zip(space.operands, value.op.operands, strict=True):
             for index, size in zip(access, self.shape(operand), strict=True):
-                along.setdefault(index and index.loop, set()).add(size)
+                along.setdefault(None if index is None else index.loop, set()).add(size)
         loops = [None if index is None else index.loop for index in space.results[value.index]]
         # Where several sizes meet, any of them may be 1 and stretch.
         options = [() if loop is None else along.get(loop, ()) for loop in loops]

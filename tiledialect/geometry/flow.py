@@ -83,7 +83,9 @@ def _reshaped(demand: tuple[Region, ...], shape: Shape, new_shape: Shape) -> Dem
     return parts
 
 
-class Write(NamedTuple):
+class TracedPiece(NamedTuple):
+    """A piece as the flow network sees it, which knows no IR."""
+
     tile: Node
     offset: Shape | None  # None if it is known only at run time
     footprint: Footprint
@@ -97,8 +99,8 @@ class Write(NamedTuple):
 class Writes:
     """Of a chain of assembles. The tensors along it share these lists, so each costs the same."""
 
-    def __init__(self, writes: Iterable[Write] = ()) -> None:
-        self.writes: list[Write] = []
+    def __init__(self, writes: Iterable[TracedPiece] = ()) -> None:
+        self.writes: list[TracedPiece] = []
         self.history = History()
         self.inputs: dict[Hashable, int] = {}
         # After each write: how many inputs there are, and the depth.
@@ -107,7 +109,7 @@ class Writes:
         for write in writes:
             self.add(write)
 
-    def add(self, write: Write) -> None:
+    def add(self, write: TracedPiece) -> None:
         self.writes.append(write)
         self.history.writes.append(write.footprint)
         # Many views share the inputs of one tensor, so take each set once.
@@ -121,7 +123,7 @@ class Writes:
 
 class Assembled(Node):
     def __init__(
-        self, extent: Shape, writes: Sequence[Write] | Writes, count: int | None = None
+        self, extent: Shape, writes: Sequence[TracedPiece] | Writes, count: int | None = None
     ) -> None:
         """Of the first `count` writes, by default all."""
         self._all = writes if isinstance(writes, Writes) else Writes(writes)

@@ -13,7 +13,7 @@ from tiledialect.limits import MAX_TRACE_STEPS
 from tiledialect.symbolic.expr import Dim, clip
 
 # (count, stride) pairs, outermost first. A stride is longer than all the loops inside it reach.
-Loops: TypeAlias = tuple[tuple[int, int], ...]
+Strides: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class TooIntricate(Exception):
@@ -23,7 +23,7 @@ class TooIntricate(Exception):
         super().__init__(f"following its elements is past the limit of {MAX_TRACE_STEPS} steps")
 
 
-def _reach(loops: Loops) -> int:
+def _reach(loops: Strides) -> int:
     return sum([(count - 1) * stride for count, stride in loops])
 
 
@@ -31,7 +31,7 @@ class Run(NamedTuple):
     """The indices that nested loops visit along one axis, in rising order. It is never empty."""
 
     start: int
-    loops: Loops
+    loops: Strides
 
     @staticmethod
     def of(start: int, loops: Iterable[tuple[int, int]]) -> Run:
@@ -131,7 +131,7 @@ class Run(NamedTuple):
         for part in self._straightened(crooked, width):
             yield from part.by_rows(width)
 
-    def _straightened(self, crooked: Loops, width: int) -> Iterator[Run]:
+    def _straightened(self, crooked: Strides, width: int) -> Iterator[Run]:
         """Cuts the outermost loop that crosses rows into loops that do not, or skip whole rows."""
         count, stride = crooked[0]
         at = self.loops.index(crooked[0])

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from math import inf, prod
+from typing import NamedTuple
 
 from tiledialect.geometry.aligned import axis_groups
 from tiledialect.geometry.box import Shape, strides_of
@@ -41,13 +42,22 @@ def same_valid(one: Dims, other: Dims, shape: Dims) -> bool:
     return one == other or clamp_valid(one, origin, shape) == clamp_valid(other, origin, shape)
 
 
+class _Ramp(NamedTuple):
+    """`max(floor, min(length, end) if length > start)`."""
+
+    floor: int
+    length: Dim
+    start: int
+    end: float
+
+
 @lru_cache(maxsize=1 << 16)
-def _ramp(valid: Expr, offset: int) -> tuple[int, Dim, int, float]:
-    """`(valid + offset) * min(valid, 1)` as `max(floor, min(length, end) if length > start)`."""
-    length = valid.operand if isinstance(valid, Clip) else valid
+def _ramp(valid: Expr, offset: int) -> _Ramp:
+    """How far a write reaches: `(valid + offset) * min(valid, 1)`."""
+    length, end = (valid.operand if isinstance(valid, Clip) else valid) + offset, valid.hi + offset
     if valid.lo > 0:
-        return int(valid.lo) + offset, length + offset, 0, valid.hi + offset
-    return 0, length + offset, offset, valid.hi + offset
+        return _Ramp(int(valid.lo) + offset, length, 0, end)
+    return _Ramp(0, length, offset, end)
 
 
 class Reach:
@@ -75,9 +85,9 @@ class Reach:
             self._shifts[valid, base] = max(shift, self._shifts.get((valid, base), shift))
         elif not isinstance(valid, int):
             assert isinstance(offset, int)
-            floor, length, start, end = _ramp(valid, offset)
-            self._spans.setdefault(length, set()).add((start, end))
-            self._floor = max(self._floor, floor)
+            ramp = _ramp(valid, offset)
+            self._spans.setdefault(ramp.length, set()).add((ramp.start, ramp.end))
+            self._floor = max(self._floor, ramp.floor)
         elif valid > 0 and isinstance(offset, int):
             self._floor = max(self._floor, valid + offset)
         elif valid > 0:

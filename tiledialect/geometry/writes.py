@@ -16,6 +16,10 @@ class Footprint(NamedTuple):
     possible: Box | None
     certain: Box | None
 
+    @property
+    def depends_on_symbols(self) -> bool:
+        return self.possible != self.certain
+
 
 class WriteMap:
     """Indexes the parts of each write that no later one is certain to hide."""

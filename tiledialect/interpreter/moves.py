@@ -89,7 +89,7 @@ def assembled(
 
 
 @register_impls
-class MoveFunctions(InterpreterFunctions):
+class TileMoveFunctions(InterpreterFunctions):
     @impl(ViewOp)
     def view(self, interpreter: Interpreter, op: ViewOp, args: PythonValues) -> PythonValues:
         machine, source = machine_of(interpreter), args[0]

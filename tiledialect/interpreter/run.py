@@ -20,7 +20,7 @@ from tiledialect.interpreter.computes import ComputeFunctions
 from tiledialect.interpreter.control import ControlFunctions
 from tiledialect.interpreter.dlpack import as_array
 from tiledialect.interpreter.machine import Domain, Machine, located, module_of
-from tiledialect.interpreter.moves import MoveFunctions
+from tiledialect.interpreter.moves import TileMoveFunctions
 from tiledialect.interpreter.numbers import Numbers
 from tiledialect.interpreter.structured import StructuredFunctions
 from tiledialect.interpreter.tensor_ops import TensorFunctions
@@ -58,7 +58,7 @@ class Runner:
     def __init__(self, function: FuncOp, extra: Sequence[InterpreterFunctions] = ()) -> None:
         self.function, self.machine = function, Machine(module_of(function))
         own = (
-            MoveFunctions,
+            TileMoveFunctions,
             TensorFunctions,
             ComputeFunctions,
             StructuredFunctions,

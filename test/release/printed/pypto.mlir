@@ -1,0 +1,15 @@
+builtin.module {
+  func.func @kernel(%x: tensor<?x16xf32> {tile.valid = #tile.dims<[GetInputShapeDim.ARG_x.0, 16]>} loc(unknown)) -> (tensor<4x1x8xf32>, tensor<4x1x8xf32>) {
+    %0 = tile.view %x at [0, 0] valid [min(GetInputShapeDim.ARG_x.0, 4), 8] : tensor<?x16xf32> -> tensor<4x8xf32, #tile.mem<ub>> loc("kernel.py":11:1)
+    %1 = tile.opaque "MULS"(%0) {tile.valid = #tile.dims<[min(GetInputShapeDim.ARG_x.0, 4), 8]>, SCALAR = {data_type = 7 : i64, value = 5.000000e-01 : f64}} : (tensor<4x8xf32, #tile.mem<ub>>) -> tensor<4x8xf32> loc("kernel.py":11:1)
+    %2 = tensor.empty() : tensor<4x16xf32> loc("kernel.py":11:1)
+    %3 = tile.assemble %1 into %2 at [0, 0] : tensor<4x8xf32> into tensor<4x16xf32> loc("kernel.py":11:1)
+    %4 = tile.view %x at [0, 8] valid [min(GetInputShapeDim.ARG_x.0, 4), 8] : tensor<?x16xf32> -> tensor<4x8xf32, #tile.mem<ub>> loc("kernel.py":11:1)
+    %5 = tile.opaque "MULS"(%4) {tile.valid = #tile.dims<[min(GetInputShapeDim.ARG_x.0, 4), 8]>, SCALAR = {data_type = 7 : i64, value = 5.000000e-01 : f64}} : (tensor<4x8xf32, #tile.mem<ub>>) -> tensor<4x8xf32> loc("kernel.py":11:1)
+    %6 = tile.assemble %5 into %3 at [0, 8] : tensor<4x8xf32> into tensor<4x16xf32> loc("kernel.py":11:1)
+    %7 = tile.reshape %6 valid [min(GetInputShapeDim.ARG_x.0, 4), 2, 8] {semantic_label = "heads"} : tensor<4x16xf32> -> tensor<4x2x8xf32> loc("kernel.py":12:1)
+    %8 = tile.view %7 at [0, 0, 0] valid [min(GetInputShapeDim.ARG_x.0, 4), 1, 8] : tensor<4x2x8xf32> -> tensor<4x1x8xf32> loc("kernel.py":13:1)
+    %9 = tile.view %7 at [0, 1, 0] valid [min(GetInputShapeDim.ARG_x.0, 4), 1, 8] : tensor<4x2x8xf32> -> tensor<4x1x8xf32> loc("kernel.py":13:1)
+    func.return %8, %9 : tensor<4x1x8xf32>, tensor<4x1x8xf32> loc("kernel.py":13:1)
+  } loc(unknown)
+} loc("examples/pypto-graph.json":1:1)
