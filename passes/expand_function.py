@@ -110,7 +110,10 @@ class _Expansion:
         for result in self._op.results:
             shape = list(self._valids.shape(result))
             for axis, size in enumerate(shape):
-                if _is_own(size, result, self._valids):
+                index = self._tileable.space.results[result.index][axis]
+                if index is not None and index.loop in self._steps:
+                    shape[axis] = self._tileable.sizes[index.loop]
+                elif _is_own(size, result, self._valids):
                     assert first is not None
                     shape[axis] = self._valids.shape(first.results[result.index])[axis]
             empties.append(hint(self._emit.empty_as(result.type, tuple(shape)), result, "_part"))

@@ -101,6 +101,11 @@ def test_every_pass_keeps_the_meaning():
     assert changed["canonicalize"] > PROGRAMS / 2 and changed["refused"] < PROGRAMS / 5
 
 
+@pytest.mark.parametrize("seed", [164, 404])
+def test_rare_programs(seed):
+    assert check_every_pass(seed)
+
+
 def test_the_analysis_bounds_the_valid_shapes_of_a_run():
     exact = total = 0
     for seed in range(150):

@@ -154,6 +154,11 @@ def _structured_tile(op: Operation, tile: Tile) -> Operation:
 def _structured_valid(
     op: Operation, valids: Sequence[Dims], shapes: Sequence[Dims], results: Sequence[Dims]
 ) -> Sequence[Dims]:
+    # Of a tensor without elements nothing is read, so it limits nothing.
+    valids = [
+        shape if 0 in (shape_of(value) or ()) else valid
+        for value, valid, shape in zip(op.operands, valids, shapes, strict=True)
+    ]
     try:
         return _structured_loops(op).valid(valids, shapes, results)
     except Untileable:

@@ -1,0 +1,68 @@
+"""Tiles linalg programs, counts false dependencies, and checks the numbers in compiled code.
+
+python benchmarks/models.py FILE... [--no-run]
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from tiledialect.analysis.stats import tile_stats
+from tiledialect.interpreter.run import entry_function, random_array
+from tiledialect.passes.manager import run_passes
+from tiledialect.tensors import element_of, shape_of
+from tiledialect.text import parse
+from tiledialect.tools.native import run_native
+
+BUDGET = 2**20
+RUN_TIME_LENGTH = 300
+
+
+def false_dependencies(module: ModuleOp) -> str:
+    counts = [row.false_dependencies for row in tile_stats(module)]
+    return "unknown" if None in counts else f"{sum(counts):,}"
+
+
+def inputs_for(module: ModuleOp) -> list[np.ndarray]:
+    random, arrays = np.random.default_rng(0), []
+    for value in entry_function(module, None).args:
+        shape = tuple(RUN_TIME_LENGTH if n is None else n for n in shape_of(value))
+        array = random_array(shape, element_of(value), random)
+        arrays.append(array * array.dtype.type(0.05) if array.dtype.kind == "f" else array)
+    return arrays
+
+
+def row(path: Path, runs: bool) -> list[str]:
+    original = parse(path.read_text(), path.name)
+    module = original.clone()
+    start = time.perf_counter()
+    run_passes(module, f"convert-tensor-to-tile,choose-tiles{{budget={BUDGET}}},expand-function")
+    seconds, before = time.perf_counter() - start, false_dependencies(module)
+    start = time.perf_counter()
+    run_passes(module, "tile-pipeline")
+    seconds += time.perf_counter() - start
+    cells = [path.stem, before, false_dependencies(module), f"{seconds:.1f}"]
+    if not runs:
+        return [*cells, "not run", "not run"]
+    old, new = (run_native(each, inputs_for(original), runs=1) for each in (original, module))
+    is_same = all(a.tobytes() == b.tobytes() for a, b in zip(old.results, new.results, strict=True))
+    heap = " to ".join(f"{each.intermediate_bytes / 2**20:.1f}" for each in (old, new))
+    return [*cells, "yes" if is_same else "NO", heap]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--no-run", action="store_true", help="do not compile the programs")
+    options = parser.parse_args()
+    print("| model | false before | after | passes, s | same bits | heap, MiB |")
+    print("| --- " * 6 + "|")
+    for path in options.files:
+        print("|", " | ".join(row(path, not options.no_run)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
