@@ -4,11 +4,12 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from tiledialect.analysis.stats import TileStats, tile_stats
+from tiledialect.analysis.stats import TileStats, tile_stats, total
 from tiledialect.passes.kinds import Report
 
 _MOST_ROWS = 12
@@ -18,15 +19,21 @@ def as_json(stats: Sequence[TileStats]) -> str:
     return json.dumps([row._asdict() | {"location": str(row.location)} for row in stats], indent=2)
 
 
+def _or_endless(count: int | None) -> float:
+    return inf if count is None else count
+
+
 def as_table(stats: Sequence[TileStats]) -> str:
     rows: list[Sequence[object]] = [TileStats._fields, *stats]
     if len(stats) > _MOST_ROWS:
-        worst = sorted(stats, key=lambda row: (-row.false_dependencies, -row.largest_bytes))
+        worst = sorted(
+            stats, key=lambda row: (-_or_endless(row.false_dependencies), -row.largest_bytes)
+        )
         rows[1:] = [*worst[:_MOST_ROWS], [f"({len(stats) - _MOST_ROWS} more)", *[""] * 6]]
     if stats[1:]:
         *counts, largest, copied = list(zip(*stats, strict=True))[1:]
-        rows.append(["total", *map(sum, counts), max(largest), sum(copied)])
-    cells = [list(map(str, row)) for row in rows]
+        rows.append(["total", *map(total, counts), max(largest), total(copied)])
+    cells = [["unknown" if cell is None else str(cell) for cell in row] for row in rows]
     first, *widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in cells

@@ -13,13 +13,14 @@ from tiledialect.analysis.network import Network
 from tiledialect.analysis.pieces import Chains
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
-from tiledialect.diagnostics import remarks_wanted
+from tiledialect.diagnostics import remark, remarks_wanted
 from tiledialect.limits import MAX_VALID_SYMBOLS
 from tiledialect.ops import MoveOp, ReshapeOp
 from tiledialect.passes.infer_shapes import ShapeAdvice
 from tiledialect.passes.kinds import check_counts
 from tiledialect.passes.splitting.default_rule import plan_whole_pieces
 from tiledialect.passes.splitting.exact_rule import plan_exactly, reads_all_its_pieces
+from tiledialect.passes.splitting.nest_rule import NestRule
 from tiledialect.passes.splitting.report import Report, explain_exact_mode
 from tiledialect.passes.splitting.rewrites import (
     BIG_ONE_STAYS,
@@ -48,6 +49,8 @@ class SplitReshapePass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
+        nests = NestRule(self._limits, self.mode == "exact", self.partial)
+        between_nests = nests.apply(op)
         valids = ValidShapes(MAX_VALID_SYMBOLS)
         reports = [Report.of(each) for each in all_ops(op) if type(each) is ReshapeOp]
         advice = ShapeAdvice(op)
@@ -56,9 +59,16 @@ class SplitReshapePass(ModulePass):
             self._split_exactly(op, Extents(valids), reports, rewrites)
         else:
             ApplyRewrites(rewrites).apply(op)
+        for each, message in between_nests.items():
+            remark(each, message)
         for report in reports if remarks_wanted() else ():
-            report.notes += advice(report.reshape)
-            report.emit()
+            is_spoken_for = report.reshape in between_nests and all(
+                view.parent is not None and view.parent is not report.reshape.parent
+                for view in report.views
+            )
+            if not is_spoken_for and report.reshape not in nests.new_reshapes:
+                report.notes += advice(report.reshape)
+                report.emit()
 
     @property
     def _limits(self) -> Limits:

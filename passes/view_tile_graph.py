@@ -8,8 +8,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.stats import Group, dependency_groups
-from tiledialect.diagnostics import counted
+from tiledialect.diagnostics import counted, warn
 from tiledialect.passes.kinds import Report
 from tiledialect.shapes import describe
 from tiledialect.tensors import shape_of
@@ -50,8 +51,8 @@ def _in_full(name: str, group: Group) -> Iterator[str]:
 
 
 def _collapsed(name: str, groups: Sequence[Group]) -> Iterator[str]:
-    columns = list(zip(*[group.stats for group in groups], strict=True))
-    pieces, views, true, false = map(sum, columns[1:5])
+    rows = [(len(g.pieces), len(g.views), g.true_pairs, g.false_dependencies) for g in groups]
+    pieces, views, true, false = map(sum, zip(*rows, strict=True))
     yield f"{name}_p [{_label(counted(pieces, 'piece'))}, {_PIECE}];"
     yield f"{name}_v [{_label(counted(views, 'view'))}, {_VIEW}];"
     for count, kind, style in ((true, "true", _TRUE), (false, "false", _FALSE)):
@@ -66,7 +67,7 @@ def _clusters(groups: Sequence[Group]) -> list[list[Group]]:
     alike: dict[str, list[Group]] = {}
     for group in groups:
         alike.setdefault(_shapes(group), []).append(group)
-    clusters = sorted(alike.values(), key=lambda c: -sum(g.stats.false_dependencies for g in c))
+    clusters = sorted(alike.values(), key=lambda c: -sum(g.false_dependencies for g in c))
     rest = [group for cluster in clusters[_MAX_CLUSTERS:] for group in cluster]
     return clusters[:_MAX_CLUSTERS] + ([rest] if rest else [])
 
@@ -80,7 +81,7 @@ def tile_graph(groups: Sequence[Group], max_edges: int) -> str:
     ]
     for position, cluster in enumerate(_clusters(groups)):
         name, group, stats = f"g{position}", cluster[0], cluster[0].stats
-        size = max(stats.true_pairs + stats.false_dependencies, stats.views)
+        size = max(group.true_pairs + group.false_dependencies, len(group.views))
         more = [f"and {counted(len(cluster) - 1, 'other group')}"] if cluster[1:] else []
         body = _collapsed(name, cluster) if more or size > max_edges else _in_full(name, group)
         lines += [
@@ -100,4 +101,8 @@ class ViewTileGraphPass(Report):
     """A cluster with more edges is drawn as two nodes."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        print(tile_graph(dependency_groups(op), self.max_edges), file=sys.stderr)
+        groups = dependency_groups(op)
+        looped = [move for group in groups for move in group.moves if loops_around(move)]
+        for move in looped[:1]:
+            warn(move, "the graph shows an op in a loop once; --print-tile-stats counts its trips")
+        print(tile_graph(groups, self.max_edges), file=sys.stderr)

@@ -14,7 +14,7 @@ from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID
 from tiledialect.diagnostics import TileError
 from tiledialect.geometry.iteration import IterationSpace, part_of
-from tiledialect.interfaces import Tile, Tiling, Untileable
+from tiledialect.interfaces import Elementwise, Tile, Tiling, Untileable
 from tiledialect.passes.emitter import Emitter, type_like
 from tiledialect.symbolic.expr import Dim, Dims
 from tiledialect.tensors import is_tensor, shape_of
@@ -106,6 +106,10 @@ class Tileable(NamedTuple):
                 operands.append(emit.empty_like(value, size))
             elif 0 not in size:
                 operands.append(read(value, offset, size))
+        if op.get_trait(Elementwise) is not None:
+            # Their types must agree, but some may have a `?` for what others know.
+            size = self.result_part(0, cut)[1]
+            operands = [emit.cast(v, type_like(v, size)) if is_tensor(v) else v for v in operands]
         types = [operands[position].type for position in self.space.destinations]
         types = types or [type_like(v, self.result_part(v.index, cut)[1]) for v in op.results]
         moved = [

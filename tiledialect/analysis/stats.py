@@ -1,32 +1,48 @@
 """True and false dependencies across the barriers of a module, counted from boxes."""
 
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Iterable, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from xdsl.dialects.tensor import EmptyOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.loops import Loop, carrier_of
+from tiledialect.analysis.nest_stats import NestCounter, is_written_in_tiles, runs_of
+from tiledialect.analysis.nests import Irregular, loops_around, rearranged
 from tiledialect.analysis.network import Network, is_barrier
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import Location, location_of, warn
 from tiledialect.geometry.strided import TooIntricate
-from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp
+from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
+from tiledialect.symbolic.expr import bounds
 from tiledialect.tensors import bytes_of, element_of, static_shape
 
 
 class TileStats(NamedTuple):
-    """Figures for one barrier, or for a connected group of them."""
+    """Figures for one barrier, or for a connected group of them. None is a count that is unknown."""
 
     location: Location
-    pieces: int
-    views: int
-    true_pairs: int
-    false_dependencies: int
+    pieces: int | None
+    views: int | None
+    true_pairs: int | None
+    false_dependencies: int | None
     largest_bytes: int
-    copied_bytes: int
+    copied_bytes: int | None
+
+    @staticmethod
+    def unknown(op: Operation, largest_bytes: int) -> "TileStats":
+        return TileStats(location_of(op), None, None, None, None, largest_bytes, None)
+
+
+def total(counts: Iterable[int | None]) -> int | None:
+    counts = list(counts)
+    return None if None in counts else sum(count or 0 for count in counts)
 
 
 class Reader(NamedTuple):
@@ -56,14 +72,21 @@ class Group:
         return next(iter(self.reshapes), None) or next(filter(is_barrier, self.moves))
 
     @property
+    def true_pairs(self) -> int:
+        return sum(len(view.reads) for view in self.views)
+
+    @property
+    def false_dependencies(self) -> int:
+        return sum(len(view.waits_for) for view in self.views) - self.true_pairs
+
+    @property
     def stats(self) -> TileStats:
-        true_pairs = sum(len(view.reads) for view in self.views)
         return TileStats(
             location_of(self.barrier),
             len(self.pieces),
             len(self.views),
-            true_pairs,
-            sum(len(view.waits_for) for view in self.views) - true_pairs,
+            self.true_pairs,
+            self.false_dependencies,
             max(_static_bytes(op.result) for op in self.moves),
             self.copied_bytes,
         )
@@ -131,5 +154,67 @@ def dependency_groups(module: Operation) -> list[Group]:
     return groups
 
 
+def _largest_bytes(value: SSAValue, valids: ValidShapes) -> int:
+    count = prod(bounds(size)[1] for size in valids.shape(value))
+    return bytes_of(int(count), element_of(value)) if count < inf else 0
+
+
+def _nest_row(result: OpResult, valids: ValidShapes) -> TileStats | None:
+    """None if nothing waits for the tensor."""
+    ways = list(rearranged(result, valids))
+    barrier = next((reshapes[0] for _, reshapes in ways if reshapes), result.op)
+    largest = _largest_bytes(result, valids)
+    try:
+        pieces, views, true_pairs, waits, copied = NestCounter(result, valids).counts()
+    except (Irregular, TooIntricate):
+        return TileStats.unknown(barrier, largest)
+    row = TileStats(
+        location_of(barrier), pieces, views, true_pairs, waits - true_pairs, largest, copied
+    )
+    return row if views else None
+
+
+def _is_part_of_another(result: OpResult) -> bool:
+    """Whether a loop around it carries it on, or takes it as a part of what that carries."""
+    init = result.op.operands[result.index - len(result.op.results)]
+    while isinstance(init.owner, ViewOp | AssembleOp):
+        init = init.owner.tensors[-1]
+    return not isinstance(init, OpResult) and carrier_of(init) is not None
+
+
+def _plain_row(group: Group, valids: ValidShapes) -> TileStats:
+    """In a loop, a group counts once for each trip, if each trip has its own."""
+    stats, block = group.stats, group.barrier.parent
+    if not any(map(loops_around, group.moves)):
+        return stats
+    is_own = all(isinstance(v, OpResult) and v.op.parent is block for v in group.pieces)
+    if is_own and all(op.parent is block and not op.indices for op in group.moves):
+        with suppress(Irregular):
+            trips = sum(count for count, _ in runs_of(group.barrier, valids))
+            pieces, views, true_pairs, false = [
+                None if n is None else n * trips for n in stats[1:5]
+            ]
+            copied = group.copied_bytes * trips
+            return TileStats(
+                stats.location, pieces, views, true_pairs, false, stats.largest_bytes, copied
+            )
+    return TileStats.unknown(group.barrier, stats.largest_bytes)
+
+
+def _is_nests(value: SSAValue) -> bool:
+    """Whether a loop carries the value, and writes it in tiles."""
+    carrier = carrier_of(value)
+    return carrier is not None and is_written_in_tiles(carrier[0].op.results[carrier[1]])
+
+
 def tile_stats(module: Operation) -> list[TileStats]:
-    return [group.stats for group in dependency_groups(module)]
+    valids, rows = ValidShapes(), list[TileStats | None]()
+    for group in dependency_groups(module):
+        if not all(map(_is_nests, group.pieces)) or not group.pieces:
+            is_mixed = any(map(_is_nests, group.pieces))
+            unknown = TileStats.unknown(group.barrier, group.stats.largest_bytes)
+            rows.append(unknown if is_mixed else _plain_row(group, valids))
+    for op in filter(Loop.of, all_ops(module)):
+        for result in filter(is_written_in_tiles, op.results):
+            rows += [] if _is_part_of_another(result) else [_nest_row(result, valids)]
+    return [row for row in rows if row is not None]

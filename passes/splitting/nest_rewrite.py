@@ -1,0 +1,276 @@
+"""Writes the loop over groups that a plan describes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects import scf, tensor
+from xdsl.dialects.builtin import DYNAMIC_INDEX
+from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tiledialect.analysis.loops import Counter, Loop
+from tiledialect.analysis.nests import Nest, init_position, loops_around
+from tiledialect.analysis.walks import all_ops
+from tiledialect.indices import IndexValue
+from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
+from tiledialect.passes.emitter import Emitter
+from tiledialect.passes.mutation import replace_values, retype
+from tiledialect.passes.splitting.nest_plan import Edge, Plan, Side
+from tiledialect.passes.tiling.tileable import hint, made_anew
+from tiledialect.symbolic.expr import Dim, Dims, ceildiv, substitute
+from tiledialect.tensors import shape_of
+from tiledialect.upstream.attributes import integer_array
+from tiledialect.upstream.ops import groups_of, make
+from tiledialect.upstream.syntax.control import FORALL_BOUNDS
+
+
+class _Part:
+    """A copy of a nest that makes the trips of one group, on that group's small tensors.
+
+    Its counters run from 0 again. Only what touches a small tensor sees that: all else is given
+    the old value of the counter.
+    """
+
+    def __init__(self, plan: Plan, nest: Nest, places: dict[Counter, Dim], emit: Emitter) -> None:
+        self._plan, self._nest, self._places, self._emit = plan, nest, places, emit
+        self._valids = plan.valids
+        self._values: dict[SSAValue, SSAValue] = {}
+        self._op = emit.add(nest.op.clone(self._values))
+        self._ops = dict(zip(all_ops(nest.op), all_ops(self._op), strict=True))
+        self._old_counters: dict[SSAValue, Dim] = {}
+
+    def _renamed(self, dims: Dims) -> Dims:
+        """Entries of the nest, in the values of the copy."""
+
+        def new(symbol: Dim) -> Dim:
+            if isinstance(symbol, IndexValue) and symbol.value in self._old_counters:
+                return self._old_counters[symbol.value]
+            if isinstance(symbol, IndexValue) and symbol.value in self._values:
+                return IndexValue(self._values[symbol.value], symbol.lo, symbol.hi)
+            return symbol
+
+        return tuple([substitute(dim, new) for dim in dims])
+
+    def _redirect(self, old: PlacedOp, side: Side, source: SSAValue | None = None) -> None:
+        new, valids = self._ops[old], self._valids
+        assert isinstance(new, PlacedOp)
+        anchor = new if new.results else new.parent_op()
+        assert anchor is not None
+        emit = Emitter(anchor, valids, None)
+        origin, _ = self._plan.box(side, self._places)
+        offset = tuple(
+            [a - b for a, b in zip(self._renamed(valids.offset(old)), origin, strict=True)]
+        )
+        valid, size = valids.stated(old), None
+        if isinstance(old, ViewOp):
+            valid = valids[old.result]
+            size = valids.shape(old.result) if None in (shape_of(old.result) or ()) else None
+        stated = [
+            None if dims is None else emit.named(self._renamed(dims)) for dims in (valid, size)
+        ]
+        new.restate(new.tensors if source is None else [source], emit.named(offset), *stated)
+
+    def _count_from_zero(self) -> dict[Counter, Dim]:
+        """Returns the new upper bound of each counter that is cut."""
+        plan, uppers = self._plan, {}
+        side = plan.side(self._nest, 0)
+        _, size = plan.box(side, self._places)
+        for axis in plan.blocks(side):
+            (counter, tile), step = (
+                side.steps[axis],
+                self._valids.index(side.steps[axis].counter.step),
+            )
+            assert isinstance(step, int)
+            trips, value = plan.trips[counter], self._values[counter.value]
+            uppers[counter] = size[axis] if tile == step else ceildiv(size[axis], tile) * step
+            uppers[counter] = step if trips == 1 else uppers[counter]
+            own = 0 if trips == 1 else IndexValue(value, 0, (trips - 1) * step)
+            self._old_counters[counter.value] = self._places[counter] * (trips * step) + own
+        return uppers
+
+    def build(
+        self, inits: Sequence[SSAValue], views: Sequence[tuple[Edge, SSAValue]]
+    ) -> Sequence[SSAValue]:
+        nest, uppers = self._nest, self._count_from_zero()
+        for counter in uppers:
+            value = self._values[counter.value]
+            uses, first = list(value.uses), value.owner.first_op  # type: ignore[union-attr]
+            old = Emitter(first, self._valids, None).index(self._old_counters[counter.value])
+            for use in uses:
+                use.operation.operands[use.index] = old
+        self._op.operands = [*self._op.operands[: -len(inits)], *inits]
+        for position, (carried, init) in enumerate(zip(nest.carried, inits, strict=True)):
+            values = [*map(self._values.__getitem__, carried.values), self._op.results[position]]
+            retype(dict.fromkeys(values, init.type))
+            for access in carried.accesses:
+                self._redirect(access.op, self._plan.side(nest, position))
+        for edge, small in views:
+            assert isinstance(edge.use.operation, ViewOp)
+            self._redirect(edge.use.operation, edge.read, small)
+        results: Sequence[SSAValue] = ()
+        for loop in reversed(loops_around(nest.carried[0].accesses[0].op, nest.op)):
+            results = self._shortened(loop, uppers)
+        return results
+
+    def _shortened(self, old: Loop, uppers: dict[Counter, Dim]) -> Sequence[SSAValue]:
+        loop = Loop.of(self._ops[old.op])
+        assert loop is not None
+        op, emit = loop.op, Emitter(loop.op, self._valids, None)
+        if not any(counter in uppers for counter in old.counters):
+            return op.results
+        if isinstance(op, scf.ForOp) and self._plan.trips[old.counters[0]] > 1:
+            op.operands[1] = emit.index(uppers[old.counters[0]])
+            return op.results
+        results: Sequence[SSAValue]
+        if isinstance(op, scf.ForOp):
+            Rewriter.inline_block(loop.body, InsertPoint.before(op), [op.lb, *loop.inits])
+            end = op.prev_op
+            assert end is not None
+            results = list(end.operands)
+            Rewriter.erase_op(end)
+        else:
+            ends = [
+                emit.mixed([uppers[was]])[0] if was in uppers else counter.upper
+                for was, counter in zip(old.counters, loop.counters, strict=True)
+            ]
+            static = integer_array([n if isinstance(n, int) else DYNAMIC_INDEX for n in ends])
+            groups: Any = {**groups_of(op), "upper": [n for n in ends if not isinstance(n, int)]}
+            properties = {**op.properties, FORALL_BOUNDS["upper"]: static}
+            properties.pop("operandSegmentSizes", None)
+            new = make(op.name, groups, op.result_types, properties, [op.detach_region(0)])
+            new.attributes, new.location = op.attributes, op.location
+            results = emit.add(new).results
+        replace_values(dict(zip(op.results, results, strict=True)))
+        Rewriter.erase_op(op)
+        return results
+
+
+class _Joining:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._valids = plan, plan.valids
+        self._small: dict[SSAValue, SSAValue] = {}
+        self._starts = {
+            edge.read.nest.op.results[position]: edge
+            for edge in plan.edges
+            if (position := init_position(edge.use)) is not None
+        }
+        self._is_full = {r: plan.valids.is_full(r) or plan.is_valid_ignored(r) for r in plan.kept}
+
+    def _whole_init(self, emit: Emitter, result: OpResult) -> SSAValue:
+        if result in self._starts:
+            return emit.empty_as(result.type, self._valids.shape(result))
+        return _init_of(result)
+
+    def _read(self, emit: Emitter, edge: Edge, places: dict[Counter, Dim]) -> SSAValue:
+        """The group of a tensor that an earlier nest has written, in the shape in which it is read."""
+        value, small = edge.read.value, self._small[edge.written.value]
+        if value not in self._small and edge.reshapes:
+            size = self._plan.box(edge.read, places)[1]
+            self._small[value] = hint(emit.reshape(small, size, size), value, "_group")
+            reshape = self._small[value].owner
+            assert isinstance(reshape, ReshapeOp)
+            reshape.location = edge.reshapes[-1].location
+            reshape.attributes = {k: v for op in edge.reshapes for k, v in op.attributes.items()}
+        return self._small.get(value, small)
+
+    def _group(
+        self, emit: Emitter, counters: Sequence[SSAValue], wholes: Sequence[SSAValue]
+    ) -> list[SSAValue]:
+        plan, whole = self._plan, dict(zip(self._plan.kept, wholes, strict=True))
+        places = plan.places(list(map(self._valids.index, counters)))
+        for nest in plan.nests:
+            inits = []
+            for result in nest.op.results:
+                offset, size = plan.box(plan.side(nest, result.index), places)
+                if result in self._starts:
+                    init = self._read(emit, self._starts[result], places)
+                elif result in whole:
+                    init = emit.view(
+                        whole[result], offset, size, size if self._is_full[result] else None
+                    )
+                else:
+                    init = made_anew(emit, _init_of(result), offset, size) or emit.view(
+                        _init_of(result), offset, size
+                    )
+                inits.append(init)
+            views = [
+                (edge, self._read(emit, edge, places))
+                for edge in plan.edges
+                if edge.read.nest is nest and isinstance(edge.use.operation, ViewOp)
+            ]
+            results = _Part(plan, nest, places, emit).build(inits, views)
+            self._small.update(zip(nest.op.results, results, strict=True))
+        written = []
+        for nest in plan.nests:
+            for result in filter(whole.__contains__, nest.op.results):
+                offset, size = plan.box(plan.side(nest, result.index), places)
+                parts = (
+                    self._small[result],
+                    whole[result],
+                    offset,
+                    size if self._is_full[result] else None,
+                )
+                if isinstance(emit.op, scf.YieldOp):
+                    written.append(emit.assemble(*parts))
+                else:
+                    emit.parallel_assemble(*parts)
+        return written
+
+    def _loops(
+        self, emit: Emitter, counters: Sequence[SSAValue], wholes: Sequence[SSAValue]
+    ) -> Operation:
+        counts = self._plan.counts
+        if all(nest.root.is_parallel for nest in self._plan.nests):
+            op, inside = emit.parallel_loop(counts, [1] * len(counts), wholes)
+        else:
+            op, inside = emit.loop(0, counts[len(counters)], 1, wholes)
+        loop = Loop.of(op)
+        assert loop is not None
+        for counter in loop.counters:
+            counter.value.name_hint = "group"
+        counters = [*counters, *[counter.value for counter in loop.counters]]
+        if len(counters) < len(counts):
+            inside.op.operands = self._loops(inside, counters, loop.arguments).results
+        else:
+            inside.op.operands = self._group(inside, counters, loop.arguments)
+        return op
+
+    def apply(self) -> Operation:
+        plan, last = self._plan, self._plan.nests[-1].op
+        emit = Emitter(last, self._valids, None)
+        joined = self._loops(emit, [], [self._whole_init(emit, result) for result in plan.kept])
+        new = dict[SSAValue, SSAValue](zip(plan.kept, joined.results, strict=True))
+        for result in plan.kept:
+            shape = self._valids.shape(result)
+            # It is full, but that may no longer be plain to see.
+            if self._valids.is_full(result) and not self._valids.is_full(new[result]):
+                new[result] = emit.cast(
+                    emit.view(new[result], (0,) * len(shape), shape, shape), result.type
+                )
+        for op in plan.later:
+            op.detach()
+            emit.add(op)
+        replace_values(new)
+        for nest in reversed(plan.nests):
+            nest.op.detach()
+            nest.op.drop_all_references()
+        for value in reversed(plan.rearrangements):
+            if isinstance(op := value.owner, Operation) and op.parent and value.first_use is None:  # type: ignore[assignment]
+                Rewriter.erase_op(op)
+        return joined
+
+
+def _init_of(result: OpResult) -> SSAValue:
+    return result.op.operands[result.index - len(result.op.results)]
+
+
+def join(plan: Plan) -> Operation:
+    """Returns the new loop."""
+    carried = [value for nest in plan.nests for each in nest.carried for value in each.values]
+    inner = [use.operation for value in carried for use in value.uses]
+    # These would keep the big tensors alive, or see the small ones.
+    for dim in (op for op in (*plan.dims, *inner) if isinstance(op, tensor.DimOp)):
+        size = Emitter(dim, plan.valids, None).index(plan.valids.index(dim.result))
+        replace_values({dim.result: size})
+        Rewriter.erase_op(dim)
+    return _Joining(plan).apply()

@@ -1,0 +1,268 @@
+"""The dependencies of a tensor that a nest writes, as they would be if its loops were unrolled.
+
+They are counted from the tile grids, for a nest that writes each tile of its tensor by one op.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import NamedTuple, TypeAlias
+
+from xdsl.dialects import scf
+from xdsl.dialects.func import FuncOp
+from xdsl.dialects.tensor import EmptyOp
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from tiledialect.analysis.loops import Counter, Loop, updates_of
+from tiledialect.analysis.nests import (
+    Access,
+    Irregular,
+    access_of,
+    carried_by,
+    is_restating,
+    loops_around,
+    rearranged,
+)
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.geometry import Shape
+from tiledialect.geometry.groups import Grid, overlapping_pairs
+from tiledialect.ops import AssembleOp, MoveOp, ParallelAssembleOp, ViewOp
+from tiledialect.symbolic.expr import Dim, Dims, bounds, leaves
+from tiledialect.tensors import bytes_of, element_of
+
+Ranges: TypeAlias = dict[str, tuple[float, float]]
+_MOST_COUNTERS = 12
+
+
+class Counts(NamedTuple):
+    pieces: int
+    views: int
+    true_pairs: int
+    waits: int
+    copied_bytes: int
+
+
+def _number(dim: Dim, ranges: Ranges) -> int:
+    least, most = bounds(dim, ranges)
+    if least != most:
+        raise Irregular("a size is known only at run time")
+    return int(least)
+
+
+def _shape(dims: Dims, ranges: Ranges) -> Shape:
+    return tuple([_number(dim, ranges) for dim in dims])
+
+
+def _kinds_of_trips(
+    counters: Sequence[Counter], ranges: Ranges, valids: ValidShapes
+) -> Iterator[tuple[int, Ranges]]:
+    """How many trips there are of each kind. A loop's last trip is of its own, as it may be short."""
+    if len(counters) > _MOST_COUNTERS:
+        raise Irregular("too many loops")
+    if not counters:
+        yield 1, ranges
+        return
+    lower, upper, step = _shape(valids.range_of(counters[0]), ranges)
+    if step < 1:
+        raise Irregular("a loop does not step forward")
+    trips, name = range(lower, upper, step), str(valids.index(counters[0].value))
+    for kind in filter(None, (trips[:-1], trips[-1:])):
+        inner = ranges | {name: (kind[0], kind[-1])}
+        for count, found in _kinds_of_trips(counters[1:], inner, valids):
+            yield count * len(kind), found
+
+
+def _counters(op: Operation, outside: Operation | None) -> list[Counter]:
+    """Of the loops around `op`, but for those around `outside`."""
+    around = op.parent_op()
+    while around is not None and not isinstance(around, FuncOp):
+        if Loop.of(around) is None and not isinstance(op, ParallelAssembleOp):
+            if outside is not None and not around.is_ancestor(outside):
+                raise Irregular("an op may not run at every trip")
+        around = around.parent_op()
+    skipped = 0 if outside is None else len(loops_around(outside))
+    return [counter for loop in loops_around(op)[skipped:] for counter in loop.counters]
+
+
+def runs_of(op: Operation, valids: ValidShapes) -> Iterator[tuple[int, Ranges]]:
+    """How often the loops around an op run it. Raises Irregular."""
+    return _kinds_of_trips(_counters(op, None), {}, valids)
+
+
+class _Sweep(NamedTuple):
+    """What one op touches over all trips: each tile of a grid, equally often."""
+
+    tile: Shape
+    trips: int
+    elements: int
+
+
+class NestCounter:
+    """For one result of a loop. Raises Irregular where it cannot count."""
+
+    def __init__(self, result: OpResult, valids: ValidShapes) -> None:
+        self._result, self._valids = result, valids
+        self._reads_own_tile = False
+        self._part: SSAValue | None = None
+
+    def _sweep(self, access: Access, ranges: Ranges) -> _Sweep:
+        op, valids = access.op, self._valids
+        shape, counters = valids.shape(op.tensors[-1]), _counters(op, self._result.op)
+        held = valids[op.result] if isinstance(op, ViewOp) else valids.written(op)  # type: ignore[arg-type]
+        kinds, tile = list(_kinds_of_trips(counters, ranges, valids)), []
+        for axis, (start, length, size) in enumerate(zip(access.offset, held, shape, strict=True)):
+            moving = [c for c in counters if valids.index(c.value) in leaves(start)]
+            step = self._step(start, moving, kinds, size)
+            for _, at in kinds:
+                wanted = {min(step, _number(size, at) - int(end)) for end in bounds(start, at)}
+                if wanted != {_number(length, at)}:
+                    raise Irregular(f"the tiles leave gaps along axis {axis}")
+            tile.append(step)
+        used = [leaf for start in access.offset for leaf in leaves(start)]
+        if len(set(used)) < len(used) or not kinds:
+            raise Irregular("one loop steps along two axes")
+        elements = sum(count * prod(_shape(held, at)) for count, at in kinds)
+        return _Sweep(tuple(tile), sum(count for count, _ in kinds), elements)
+
+    def _step(
+        self, start: Dim, moving: Sequence[Counter], kinds: Sequence[tuple[int, Ranges]], size: Dim
+    ) -> int:
+        """The distance between tiles along an axis, which the trips must cover."""
+        if start == 0:
+            return max([_number(size, at) for _, at in kinds], default=0)
+        if len(moving) != 1 or len(leaves(start)) != 1:
+            raise Irregular("an offset is no multiple of one counter")
+        symbol, steps = self._valids.index(moving[0].value), set()
+        factor = _number(start, {str(symbol): (1, 1)})
+        for _, at in kinds:
+            lower, upper, step = _shape(self._valids.range_of(moving[0]), at)
+            covers = factor > 0 and -(-upper // step) == -(-_number(size, at) // (step * factor))
+            if start != symbol * factor or lower or not covers:
+                raise Irregular("the trips do not cover an axis")
+            steps.add(step * factor)
+        if len(steps) != 1:
+            raise Irregular("the tiles differ in size")
+        return steps.pop()
+
+    def _writes(self, value: SSAValue, ranges: Ranges) -> _Sweep:
+        """Of the innermost write: a tile may be a part of the tensor that is itself written in tiles."""
+        if isinstance(op := value.owner, AssembleOp):
+            start, users = op.destination, [use.operation for use in op.destination.uses]
+            placed = [each for each in users if isinstance(each, ViewOp | AssembleOp)]
+            if len(placed) < len(users):
+                raise Irregular("a part of the tensor has other users")
+            accesses = [access_of(each, op, self._valids) for each in placed]
+        else:
+            loop = Loop.of(op)
+            assert isinstance(value, OpResult) and loop is not None
+            start = loop.inits[value.index]
+            accesses = list(carried_by(loop, value.index, self._valids).accesses)
+        if value is not self._result and start is not self._part:
+            raise Irregular("a tile is assembled from others")
+        views = [each for each in accesses if isinstance(each.op, ViewOp)]
+        writes = [each for each in accesses if each not in views]
+        if len(writes) != 1 or views[1:] or any(v[1:3] != writes[0][1:3] for v in views):
+            raise Irregular("a trip touches several tiles")
+        write, tile = writes[0].op, writes[0].op.operands[0]
+        block = write.parent if write.results else write.parent_op().parent  # type: ignore[union-attr]
+        if not isinstance(tile, OpResult) or tile.op.parent is not block:
+            raise Irregular("several trips write the same value")
+        if any(
+            v.op.parent is not block or not v.op.operands[0].has_more_than_one_use() for v in views
+        ):
+            raise Irregular("a trip reads its tile in another place than it writes it")
+        outer = self._sweep(writes[0], ranges)
+        self._part = views[0].op.results[0] if views else None
+        is_part = isinstance(tile.op, AssembleOp) or (
+            Loop.of(tile.op) is not None and is_written_in_tiles(tile)
+        )
+        if is_part:
+            inner = self._writes(tile, ranges)
+            whole = _shape(self._valids.shape(self._result), ranges)
+            if any(a % b and a < n for a, b, n in zip(outer.tile, inner.tile, whole, strict=True)):
+                raise Irregular("the small tiles do not divide the large ones")
+            return inner
+        if isinstance(tile.op, MoveOp) or (views and _moves_on(views[0].op)):
+            raise Irregular("a tile is only moved")
+        if views and self._valids[views[0].op.results[0]] != self._valids.written(write):  # type: ignore[arg-type]
+            raise Irregular("a trip reads another part of its tile than it writes")
+        self._reads_own_tile = bool(views)
+        return outer
+
+    def _once(self, ranges: Ranges) -> Counts:
+        result, valids = self._result, self._valids
+        shape, written = _shape(valids.shape(result), ranges), self._writes(result, ranges)
+        init = result.op.operands[result.index - len(result.op.results)]
+        if isinstance(init.owner, MoveOp) or Loop.of(init.owner) is not None:
+            raise Irregular("the nest goes on from other tiles")
+        grid, first = Grid(shape, written.tile), int(not isinstance(init.owner, EmptyOp))
+        if first and not valids.is_full(init):
+            raise Irregular("the nest starts from a partly valid tensor")
+        pieces, views, true_pairs, waits = written.trips + first, 0, 0, 0
+        # Trip t waits for the t writes before it. The first views a tensor that is not assembled.
+        if self._reads_own_tile and not any(loop.is_parallel for loop in self._writers()):
+            views = written.trips - 1
+            true_pairs = views if first else written.trips - prod(grid.counts)
+            waits = views * (views + 1) // 2 + views * first
+        for value, reshapes in rearranged(result, valids):
+            if is_restating(value.owner, valids) and valids[value] != valids.shape(value):
+                raise Irregular("a part of the tensor is padding")
+            for sweep in self._reads(
+                value, bool(reshapes) or isinstance(value.owner, ViewOp), ranges
+            ):
+                read = Grid(_shape(valids.shape(value), ranges), sweep.tile)
+                views += sweep.trips
+                true_pairs += sweep.trips // prod(read.counts) * overlapping_pairs(grid, read)
+                waits += sweep.trips * pieces
+        if not views:
+            return Counts(0, 0, 0, 0, 0)
+        return Counts(
+            pieces, views, true_pairs, waits, bytes_of(written.elements, element_of(result))
+        )
+
+    def _writers(self) -> list[Loop]:
+        loops = [
+            loop
+            for op in self._result.op.walk()
+            if (loop := Loop.of(op)) is not None and loop.inits
+        ]
+        if len({loop.is_parallel for loop in loops}) > 1:
+            raise Irregular("some trips see earlier writes, and others do not")
+        return loops
+
+    def _reads(self, value: SSAValue, is_behind_barrier: bool, ranges: Ranges) -> Iterator[_Sweep]:
+        onward = {each for each, _ in rearranged(self._result, self._valids)}
+        users = [use.operation for use in value.uses]
+        users = [user for user in users if not user.results or user.results[0] not in onward]
+        for user in users:
+            if isinstance(user, ViewOp) and not _moves_on(user):
+                sweep = self._sweep(access_of(user, user, self._valids), ranges)
+                if sweep.trips % prod(
+                    Grid(_shape(self._valids.shape(value), ranges), sweep.tile).counts
+                ):
+                    raise Irregular("some tiles are read more often than others")
+                yield sweep
+            elif isinstance(user, MoveOp | ParallelAssembleOp | scf.YieldOp) or Loop.of(user):
+                if not isinstance(user, scf.YieldOp) or is_behind_barrier:
+                    raise Irregular("the tensor is moved on")
+        is_read_whole = any(not isinstance(user, ViewOp) for user in users) or not value.first_use
+        if is_behind_barrier and is_read_whole:
+            yield _Sweep(_shape(self._valids.shape(value), ranges), 1, 0)
+
+    def counts(self) -> Counts:
+        runs = [
+            [n * count for n in self._once(at)]
+            for count, at in runs_of(self._result.op, self._valids)
+        ]
+        return Counts(*map(sum, zip([0] * len(Counts._fields), *runs, strict=True)))
+
+
+def is_written_in_tiles(result: OpResult) -> bool:
+    loop = Loop.of(result.op)
+    updates = None if loop is None else updates_of(loop, result.index)
+    return any(each.op.name.endswith(("assemble", "insert_slice")) for each in updates or ())
+
+
+def _moves_on(view: Operation) -> bool:
+    return any(
+        isinstance(use.operation, MoveOp | ParallelAssembleOp) for use in view.results[0].uses
+    )
