@@ -18,18 +18,19 @@ from tiledialect.text import parse
 from tiledialect.tools.native import run_native
 
 BUDGET = 2**20
-RUN_TIME_LENGTH = 300
 
 
 def false_dependencies(module: ModuleOp) -> str:
-    counts = [row.false_dependencies for row in tile_stats(module)]
-    return "unknown" if None in counts else f"{sum(counts):,}"
+    # Behind a `?` axis the statistics take every dependency for true.
+    if any(None in shape_of(value) for value in entry_function(module, None).args):
+        return "unknown"
+    return f"{sum(row.false_dependencies for row in tile_stats(module)):,}"
 
 
-def inputs_for(module: ModuleOp) -> list[np.ndarray]:
+def inputs_for(module: ModuleOp, length: int = 300) -> list[np.ndarray]:
     random, arrays = np.random.default_rng(0), []
     for value in entry_function(module, None).args:
-        shape = tuple(RUN_TIME_LENGTH if n is None else n for n in shape_of(value))
+        shape = tuple(length if n is None else n for n in shape_of(value))
         array = random_array(shape, element_of(value), random)
         arrays.append(array * array.dtype.type(0.05) if array.dtype.kind == "f" else array)
     return arrays

@@ -52,7 +52,7 @@ from tiledialect.passes.lowering.moves import (
 )
 from tiledialect.passes.mutation import erase_unused_indices, replace_values, retype
 from tiledialect.symbolic.expr import format_dims
-from tiledialect.tensors import static_shape
+from tiledialect.tensors import is_tensor, static_shape
 
 
 @lru_cache(maxsize=4096)
@@ -167,6 +167,10 @@ class ConvertTileToTensorPass(Lowering):
         values = [value for each in ops for value in defined_values(each)]
         retype({value: _upstream(value.type) for value in values})
         symbols = {function: Symbols() for function in functions(op)}
+
+        # Once its writes are lowered, all of the result of an scf.forall would count as valid.
+        for result in (r for each in ops if Loop.of(each) for r in each.results if is_tensor(r)):
+            valids[result]
 
         replacements: dict[SSAValue, SSAValue] = {}
         lowered = [each for each in ops if isinstance(each, TileOp | PlacedOp | OpaqueOp)]

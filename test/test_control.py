@@ -101,7 +101,7 @@ def test_every_pass_keeps_the_meaning():
     assert changed["canonicalize"] > PROGRAMS / 2 and changed["refused"] < PROGRAMS / 5
 
 
-@pytest.mark.parametrize("seed", [164, 404])
+@pytest.mark.parametrize("seed", [164, 404, 897, 1049, 1111, 1577])
 def test_rare_programs(seed):
     assert check_every_pass(seed)
 

@@ -117,17 +117,17 @@ def test_a_run_time_length_may_be_any(parallel, result):
 
 def test_the_ops_do_not_depend_on_the_trips():
     small, large = (
-        pair((16 * n, 16), (2, 4), (16 * n, 8, 2), (4, 1, 2)).text() for n in (1, 10**6)
+        pair((16 * n, 16), (2, 4), (16 * n, 8, 2), (4, 1, 2)).text() for n in (100, 10**8)
     )
     sizes = [len(list(optimized(text, "split-reshape")[0].walk())) for text in (small, large)]
     assert sizes[0] == sizes[1]
-    assert totals(load(large)) == [32 * 10**6, 64 * 10**6, 32 * 32 * 10**12 - 64 * 10**6]
+    assert totals(load(large)) == [32 * 10**8, 64 * 10**8, 32 * 32 * 10**16 - 64 * 10**8]
 
 
 def test_a_second_run_changes_nothing():
     for seed in range(40):
         once = to_text(optimized(random_program(seed).text(), EXACT)[0])
-        assert to_text(optimized(once, EXACT)[0]) == once, seed
+        assert to_text(optimized(once, EXACT)[0]) == to_text(load(once)), seed
 
 
 @pytest.mark.parametrize(

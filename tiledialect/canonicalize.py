@@ -84,7 +84,9 @@ class DropReshapeToSameShape(RewritePattern):
 
 
 def _keep_source(op: ViewOp | ReshapeOp, rewriter: PatternRewriter) -> None:
-    if op.stated_valid is None and op.source is not op.result:
+    # A reshape without elements is fully valid, whatever its source is.
+    is_empty = isinstance(op, ReshapeOp) and 0 in (static_shape(op.result) or ())
+    if op.stated_valid is None and op.source is not op.result and not is_empty:
         rewriter.replace(op, [], [op.source])
     elif static_shape(op.result) is not None:
         _forward(op, op.source, rewriter)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import UnregisteredOp
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.traits import OpTrait
+from xdsl.traits import IsTerminator, OpTrait
 from xdsl.utils.exceptions import VerifyException
 
 from tiledialect import shapes
@@ -101,6 +101,16 @@ class ValidShape(OpTrait):
 @dataclass(frozen=True)
 class Elementwise(OpTrait):
     """All tensors of the op have one shape, and each element stands alone."""
+
+
+class InTerminator(IsTerminator):
+    """For a write in the terminator of an `scf.forall`, which may hold several.
+
+    It has no result, but must never be taken for unused: what it writes is its loop's result.
+    """
+
+    def verify(self, op: Operation) -> None:
+        pass
 
 
 def carries_valid(op: Operation) -> bool:

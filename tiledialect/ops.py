@@ -22,14 +22,14 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.pattern_rewriter import RewritePattern
 from xdsl.printer import Printer
-from xdsl.traits import HasCanonicalizationPatternsTrait, IsTerminator, NoMemoryEffect, Pure
+from xdsl.traits import HasCanonicalizationPatternsTrait, NoMemoryEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tiledialect import shapes
 from tiledialect.attributes import VALID, DimsAttr, DimsLike, MemAttr
 from tiledialect.diagnostics import TileError
 from tiledialect.indices import OPERAND, SIZE, IndexValue, Placed, bound, readable
-from tiledialect.interfaces import InferShapes, ValidShape
+from tiledialect.interfaces import InferShapes, InTerminator, ValidShape
 from tiledialect.shapes import PartialShape, ShapeError, ShapeLike, describe
 from tiledialect.symbolic.expr import Dim, Dims, bounds, format_dims
 from tiledialect.symbolic.parser import parse_dims
@@ -349,8 +349,7 @@ class ParallelAssembleOp(PlacedOp):
     index_operands = var_operand_def(IndexType)
     offset = prop_def(DimsAttr)
 
-    # As a terminator it is never taken for unused. What it writes is its loop's result.
-    traits = traits_def(NoMemoryEffect(), IsTerminator())
+    traits = traits_def(NoMemoryEffect(), InTerminator())
 
     def check_box(self) -> None:
         parent = self.parent_op()

@@ -37,6 +37,7 @@ class _Part:
         self._values: dict[SSAValue, SSAValue] = {}
         self._op = emit.add(nest.op.clone(self._values))
         self._ops = dict(zip(all_ops(nest.op), all_ops(self._op), strict=True))
+        self._single = {counter.value for counter, trips in plan.trips.items() if trips == 1}
         self._old_counters: dict[SSAValue, Dim] = {}
 
     def _renamed(self, dims: Dims) -> Dims:
@@ -70,21 +71,20 @@ class _Part:
         ]
         new.restate(new.tensors if source is None else [source], emit.named(offset), *stated)
 
-    def _count_from_zero(self) -> dict[Counter, Dim]:
+    def _count_from_zero(self) -> dict[SSAValue, Dim]:
         """Returns the new upper bound of each counter that is cut."""
-        plan, uppers = self._plan, {}
+        plan, uppers = self._plan, dict[SSAValue, Dim]()
         side = plan.side(self._nest, 0)
         _, size = plan.box(side, self._places)
         for axis in plan.blocks(side):
-            (counter, tile), step = (
-                side.steps[axis],
-                self._valids.index(side.steps[axis].counter.step),
-            )
+            counter, tile = side.steps[axis]
+            trips, step = plan.trips[counter], self._valids.index(counter.step)
             assert isinstance(step, int)
-            trips, value = plan.trips[counter], self._values[counter.value]
-            uppers[counter] = size[axis] if tile == step else ceildiv(size[axis], tile) * step
-            uppers[counter] = step if trips == 1 else uppers[counter]
-            own = 0 if trips == 1 else IndexValue(value, 0, (trips - 1) * step)
+            upper = size[axis] if tile == step else ceildiv(size[axis], tile) * step
+            uppers[counter.value] = step if trips == 1 else upper
+            own = (
+                0 if trips == 1 else IndexValue(self._values[counter.value], 0, (trips - 1) * step)
+            )
             self._old_counters[counter.value] = self._places[counter] * (trips * step) + own
         return uppers
 
@@ -93,9 +93,9 @@ class _Part:
     ) -> Sequence[SSAValue]:
         nest, uppers = self._nest, self._count_from_zero()
         for counter in uppers:
-            value = self._values[counter.value]
+            value = self._values[counter]
             uses, first = list(value.uses), value.owner.first_op  # type: ignore[union-attr]
-            old = Emitter(first, self._valids, None).index(self._old_counters[counter.value])
+            old = Emitter(first, self._valids, None).index(self._old_counters[counter])
             for use in uses:
                 use.operation.operands[use.index] = old
         self._op.operands = [*self._op.operands[: -len(inits)], *inits]
@@ -112,14 +112,15 @@ class _Part:
             results = self._shortened(loop, uppers)
         return results
 
-    def _shortened(self, old: Loop, uppers: dict[Counter, Dim]) -> Sequence[SSAValue]:
+    def _shortened(self, old: Loop, uppers: dict[SSAValue, Dim]) -> Sequence[SSAValue]:
         loop = Loop.of(self._ops[old.op])
         assert loop is not None
         op, emit = loop.op, Emitter(loop.op, self._valids, None)
-        if not any(counter in uppers for counter in old.counters):
+        new_ends = [uppers.get(counter.value) for counter in old.counters]
+        if all(end is None for end in new_ends):
             return op.results
-        if isinstance(op, scf.ForOp) and self._plan.trips[old.counters[0]] > 1:
-            op.operands[1] = emit.index(uppers[old.counters[0]])
+        if isinstance(op, scf.ForOp) and old.counters[0].value not in self._single:
+            op.operands[1] = emit.index(uppers[old.counters[0].value])
             return op.results
         results: Sequence[SSAValue]
         if isinstance(op, scf.ForOp):
@@ -130,8 +131,8 @@ class _Part:
             Rewriter.erase_op(end)
         else:
             ends = [
-                emit.mixed([uppers[was]])[0] if was in uppers else counter.upper
-                for was, counter in zip(old.counters, loop.counters, strict=True)
+                counter.upper if end is None else emit.mixed([end])[0]
+                for end, counter in zip(new_ends, loop.counters, strict=True)
             ]
             static = integer_array([n if isinstance(n, int) else DYNAMIC_INDEX for n in ends])
             groups: Any = {**groups_of(op), "upper": [n for n in ends if not isinstance(n, int)]}

@@ -253,3 +253,13 @@ func.func @control(%b: i1, %i: i32 {a.b = 1}) -> (f32 {a.c}) attributes {no_inli
 ^two:
   return %0 : f32
 }
+
+func.func @two_writes(%t: tensor<2xf32>, %a: tensor<8xf32>) -> (tensor<8xf32>, tensor<8xf32>) {
+  %r:2 = scf.forall (%i) = (0) to (8) step (2) shared_outs(%x = %a, %y = %a) -> (tensor<8xf32>, tensor<8xf32>) {
+    scf.forall.in_parallel {
+      tensor.parallel_insert_slice %t into %x[%i] [2] [1] : tensor<2xf32> into tensor<8xf32>
+      tensor.parallel_insert_slice %t into %y[%i] [2] [1] : tensor<2xf32> into tensor<8xf32>
+    }
+  }
+  func.return %r#0, %r#1 : tensor<8xf32>, tensor<8xf32>
+}

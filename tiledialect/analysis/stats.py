@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from math import inf, prod
 from typing import NamedTuple
 
-from xdsl.dialects.tensor import EmptyOp
+from xdsl.dialects import scf
+from xdsl.dialects.func import ReturnOp
+from xdsl.dialects.tensor import EmptyOp, ExtractSliceOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.aliasing import aliased
@@ -19,6 +21,7 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import Location, location_of, warn
 from tiledialect.geometry.strided import TooIntricate
+from tiledialect.interfaces import Tiling
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import bounds
 from tiledialect.tensors import bytes_of, element_of, static_shape
@@ -159,11 +162,29 @@ def _largest_bytes(value: SSAValue, valids: ValidShapes) -> int:
     return bytes_of(int(count), element_of(value)) if count < inf else 0
 
 
+def _is_viewed(result: OpResult) -> bool:
+    """Whether a later op or a later trip may take a part of it."""
+    carried = [
+        arg for op in all_ops(result.op) if isinstance(op, scf.ForOp) for arg in op.body.block.args
+    ]
+    users = [use.operation for value in carried for use in value.uses]
+    if any(
+        isinstance(user, ViewOp | ExtractSliceOp) and user.operands[0] in carried for user in users
+    ):
+        return True
+    return not all(
+        isinstance(use.operation, ReturnOp) or use.operation.get_trait(Tiling)
+        for use in result.uses
+    )
+
+
 def _nest_row(result: OpResult, valids: ValidShapes) -> TileStats | None:
     """None if nothing waits for the tensor."""
     ways = list(rearranged(result, valids))
     barrier = next((reshapes[0] for _, reshapes in ways if reshapes), result.op)
     largest = _largest_bytes(result, valids)
+    if not ways[1:] and not _is_viewed(result):
+        return None
     try:
         pieces, views, true_pairs, waits, copied = NestCounter(result, valids).counts()
     except (Irregular, TooIntricate):

@@ -8,6 +8,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.traits import IsTerminator, NoMemoryEffect, Pure, RecursiveMemoryEffect
 
 from tiledialect import shapes
+from tiledialect.interfaces import InTerminator
 from tiledialect.shapes import describe
 from tiledialect.tensors import element_of, is_tensor, shape_of, static_shape
 from tiledialect.upstream.attributes import integer, integers
@@ -239,13 +240,12 @@ _OPS = {
         _check_pad,
         regions=1,
     ),
-    # It counts as a terminator, so that nothing takes it for unused. Its loop's result is its own.
     "parallel_insert_slice": Definition(
         f"tile tensor {_BOX_OPERANDS}",
         Format(_INSERT, 0),
         _BOX_PROPERTIES,
         _check_slice,
-        (NoMemoryEffect(), IsTerminator()),
+        (NoMemoryEffect(), InTerminator()),
     ),
     "rank": Definition("source", Format("%source attrs : type(source)", result=INDEX)),
     "reshape": Definition(

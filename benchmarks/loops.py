@@ -1,0 +1,100 @@
+"""Time and heap of compiled tile loops: as given, split, and fused by upstream MLIR.
+
+python benchmarks/loops.py FILE...
+
+A file is two nests with a reshape between them, and one op on tiles in each. Upstream fuses ops and
+not loops, so it is given the two ops on whole tensors. It tiles the second as the file does and
+fuses what it can into that, or else fuses the ops themselves and does not tile.
+"""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from models import inputs_for
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+
+from tiledialect.analysis.loops import Loop, carrier_of
+from tiledialect.analysis.sizes import Sizes
+from tiledialect.interpreter.run import entry_function
+from tiledialect.passes.manager import run_passes
+from tiledialect.passes.tiling.tileable import Tileable, computing_ops
+from tiledialect.symbolic.expr import bounds
+from tiledialect.text import parse
+from tiledialect.tools.native import Measured, run_native
+
+RUNS = 15
+TILE_AND_FUSE = """module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
+    %op = transform.structured.match attributes {last} in %root : (!transform.any_op) -> !transform.any_op
+    %all:COUNT = transform.structured.fuse %op tile_sizes SIZES {apply_cleanup} : (!transform.any_op) -> (TYPES)
+    transform.yield
+  }
+}"""  # noqa: E501
+FUSE_OPS = ["--linalg-fuse-elementwise-ops", "--canonicalize", "--cse"]
+
+
+def on_whole_tensors(module: ModuleOp) -> list[int]:
+    """Replaces each nest by its op. Returns the tile sizes of the last."""
+    for nest in list(filter(Loop.of, entry_function(module, None).body.block.ops)):
+        (op,) = computing_ops(nest)
+        sizes = [int(bounds(size)[1]) for size in Tileable.of(op, Sizes()).sizes]
+        sources = [operand.owner.operands[0] for operand in op.operands]
+        is_own = [carrier_of(v) is not None and nest.is_ancestor(v.owner) for v in sources]
+        whole = op.create(
+            operands=[
+                nest.operands[-1] if own else v for v, own in zip(sources, is_own, strict=True)
+            ],
+            result_types=nest.result_types,
+            properties=op.properties,
+            regions=[region.clone() for region in op.regions],
+        )
+        nest.parent.insert_op_before(whole, nest)
+        nest.results[0].replace_all_uses_with(whole.results[0])
+        nest.parent.erase_op(nest)
+    whole.attributes["last"] = UnitAttr()
+    return sizes
+
+
+def cell(measured: Measured) -> str:
+    return f"{measured.seconds * 1000:.1f} ms, {measured.intermediate_bytes / 2**20:.2f} MiB"
+
+
+def row(path: Path) -> list[str]:
+    given = parse(path.read_text(), path.name)
+    inputs, split, untiled = inputs_for(given, 2000), given.clone(), given.clone()
+    run_passes(split, "convert-tensor-to-tile,split-reshape")
+    run_passes(untiled, "convert-tensor-to-tile")
+    sizes = on_whole_tensors(untiled)
+    script = TILE_AND_FUSE.replace("COUNT", str(len(sizes) + 1)).replace("SIZES", str(sizes))
+    with TemporaryDirectory() as folder:
+        library = Path(folder, "fuse.mlir")
+        library.write_text(
+            script.replace("TYPES", ", ".join(["!transform.any_op"] * (len(sizes) + 1)))
+        )
+        fuse = [
+            f"--transform-preload-library=transform-library-paths={library}",
+            "--transform-interpreter",
+        ]
+        programs = (given, ()), (split, ()), (untiled, fuse), (untiled, FUSE_OPS)
+        runs = [run_native(module, inputs, runs=RUNS, before=flags) for module, flags in programs]
+    is_same = runs[0].results[0].tobytes() == runs[1].results[0].tobytes()
+    speed_up = f"{runs[0].seconds / runs[1].seconds:.1f}"
+    return [
+        path.stem,
+        *map(cell, runs[:2]),
+        speed_up,
+        "yes" if is_same else "NO",
+        *map(cell, runs[2:]),
+    ]
+
+
+def main() -> None:
+    print("| program | given | split | times faster | same bits | tile-and-fuse | fused ops |")
+    print("| --- " * 7 + "|")
+    for name in sys.argv[1:]:
+        print("|", " | ".join(row(Path(name))), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
