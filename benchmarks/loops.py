@@ -23,14 +23,16 @@ from tiledialect.symbolic.expr import bounds
 from tiledialect.text import parse
 from tiledialect.tools.native import Measured, run_native
 
-RUNS = 15
+RUNS = 7
 TILE_AND_FUSE = """module attributes {transform.with_named_sequence} {
   transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
-    %op = transform.structured.match attributes {last} in %root : (!transform.any_op) -> !transform.any_op
-    %all:COUNT = transform.structured.fuse %op tile_sizes SIZES {apply_cleanup} : (!transform.any_op) -> (TYPES)
+    %op = transform.structured.match attributes {last} in %root
+      : (!transform.any_op) -> !transform.any_op
+    %all:COUNT = transform.structured.fuse %op tile_sizes SIZES {apply_cleanup}
+      : (!transform.any_op) -> (TYPES)
     transform.yield
   }
-}"""  # noqa: E501
+}"""
 FUSE_OPS = ["--linalg-fuse-elementwise-ops", "--canonicalize", "--cse"]
 
 
@@ -50,6 +52,9 @@ def on_whole_tensors(module: ModuleOp) -> list[int]:
             regions=[region.clone() for region in op.regions],
         )
         nest.parent.insert_op_before(whole, nest)
+        # A size of 0 leaves a loop whole.
+        ends = Tileable.of(whole, Sizes()).sizes
+        sizes = [0 if size == end else size for size, end in zip(sizes, ends, strict=True)]
         nest.results[0].replace_all_uses_with(whole.results[0])
         nest.parent.erase_op(nest)
     whole.attributes["last"] = UnitAttr()
@@ -66,12 +71,11 @@ def row(path: Path) -> list[str]:
     run_passes(split, "convert-tensor-to-tile,split-reshape")
     run_passes(untiled, "convert-tensor-to-tile")
     sizes = on_whole_tensors(untiled)
-    script = TILE_AND_FUSE.replace("COUNT", str(len(sizes) + 1)).replace("SIZES", str(sizes))
+    results = 1 + sum(size > 0 for size in sizes)
+    script = TILE_AND_FUSE.replace("COUNT", str(results)).replace("SIZES", str(sizes))
     with TemporaryDirectory() as folder:
         library = Path(folder, "fuse.mlir")
-        library.write_text(
-            script.replace("TYPES", ", ".join(["!transform.any_op"] * (len(sizes) + 1)))
-        )
+        library.write_text(script.replace("TYPES", ", ".join(["!transform.any_op"] * results)))
         fuse = [
             f"--transform-preload-library=transform-library-paths={library}",
             "--transform-interpreter",

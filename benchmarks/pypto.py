@@ -31,14 +31,13 @@ def main() -> None:
         for module, mode in zip(ours, ("default", "exact"), strict=True):
             run_passes(module, f"split-reshape{{mode={mode}}}")
         equivalent = "yes" if all(compare(before, module).equivalent for module in ours) else "NO"
-        print(
-            "|",
-            " | ".join(
-                [name, *map(false_dependencies, [before, theirs[0], theirs[-1], *ours]), equivalent]
-            ),
-            "|",
-            flush=True,
-        )
+        later = false_dependencies(theirs[1]) if theirs[1:] else "no dump"
+        counts = [
+            *map(false_dependencies, [before, theirs[0]]),
+            later,
+            *map(false_dependencies, ours),
+        ]
+        print("|", " | ".join([name, *counts, equivalent]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -204,7 +204,7 @@ def _restate_assembled(module: ModuleOp, created: Sequence[PlacedOp]) -> None:
     uses = {
         use: None for value in written for use in value.uses if notices(use) and not _hands_on(use)
     }
-    # A loop's own values are right if they come out full. If not, what they are made from has to be.
+    # A loop's own values are right if they come out full. If not, their sources have to be.
     carried = [
         v for op in all_ops(module) if Loop.of(op) for v in defined_values(op) if is_tensor(v)
     ]

@@ -79,7 +79,7 @@ def _warn_of_padding(op: ReshapeOp, held: Dims, derived: Dims) -> None:
 
 
 def _warn_of_lost_data(op: ReshapeOp, held: Shape | None, stated: Shape | None) -> None:
-    """A reshape moves padding as it does data, so a stated valid shape does not compact anything."""
+    """A reshape moves padding as it does data, so a stated valid shape compacts nothing."""
     source, result = static_shape(op.source), static_shape(op.result)
     if not (source and result and held and stated) or 0 in held + stated:
         return
@@ -91,7 +91,8 @@ def _warn_of_lost_data(op: ReshapeOp, held: Shape | None, stated: Shape | None) 
     if kept < min(prod(held), prod(stated)):
         warn(
             op,
-            f"valid {format_dims(op.stated_valid or ())} covers no data in part ({prod(stated) - kept} of "
+            f"valid {format_dims(op.stated_valid or ())} covers no data in part "
+            f"({prod(stated) - kept} of "
             f"{prod(stated)} elements), and drops data ({prod(held) - kept} of {prod(held)}); to "
             f"compact the data, first take a tile.view at {[0] * len(source)} of "
             f"{resized(op.source, held)}, and reshape that",

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
@@ -44,17 +45,28 @@ def test_sessions_print_what_is_shown(texts):
 
 
 # Long runs go at a tiny size. Installing and the whole test suite are what .ci/run does.
-SHORTENED = {"--full": "--smoke", "=20000": "=20", "DUMPS": "dumps"}
+SHORTENED = {
+    "--full": "--smoke",
+    "=20000": "=20",
+    "DUMPS": "dumps",
+    "=5000": "=10",
+    "MODELS": "examples/upstream.mlir",
+    "LOOPS": "examples/nests.mlir",
+}
 
 
 @pytest.mark.parametrize("texts", blocks("sh"))
 def test_commands_succeed(texts, tmp_path):
     (tmp_path / "dumps").mkdir()
-    for stage in ("before", "after"):
+    for stage in ("before", "after", "fanout"):
         shutil.copy(ROOT / "examples" / "pypto-graph.json", f"dumps/g.{stage}.json")
     tool("gzip", "-r", "dumps")
     for command in re.split(r" && |\n", "".join(texts).strip()):
-        if not command.startswith("pip install") and command != "pytest":
+        if ("export.py" in command and not find_spec("torch_mlir")) or (
+            re.search("(models|loops).py", command) and not shutil.which("clang-22")
+        ):
+            continue
+        if not command.startswith("pip install") and command != "pytest -n auto":
             for long, short in SHORTENED.items():
                 command = command.replace(long, short)
             done = tool("bash", "-c", command)

@@ -152,7 +152,8 @@ def _main(function: FuncOp, inputs: Sequence[Array]) -> str:
     call = f"_mlir_ciface_{_ENTRY}({', '.join(given)});"
     return "\n".join(
         [
-            f"{outputs[0] if is_returned else 'void'} _mlir_ciface_{_ENTRY}({', '.join(parameters) or 'void'});",
+            f"{outputs[0] if is_returned else 'void'} "
+            f"_mlir_ciface_{_ENTRY}({', '.join(parameters) or 'void'});",
             f"static void run_once(void) {{ struct {{ {fields} }} results;",
             *load,
             f"start(); {'results.r0 = ' if is_returned else ''}{call} stop();",

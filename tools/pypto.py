@@ -27,7 +27,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tiledialect.attributes import VALID, DimsAttr
 from tiledialect.compute_ops import TransposeOp
-from tiledialect.diagnostics import Location, TileError, warn
+from tiledialect.diagnostics import Location, TileError, counted, warn
 from tiledialect.limits import MAX_RANK, MAX_REGION_DEPTH
 from tiledialect.ops import AssembleOp, OpaqueOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Dims, check_limits
@@ -64,7 +64,7 @@ _SPACE_NAMES = (
 _SPACES: dict[int, Attribute | str] = {**dict(enumerate(_SPACE_NAMES.split())), 23: UNDECIDED}
 _VIEWS, _ASSEMBLES = ("VIEW", "SLICE"), ("ASSEMBLE", "CONTRACT", "ASSEMBLE_SSA")
 _TRANSPOSES = "op_attr_l1_to_l0_transpose"
-# The attributes of a move that we know not to change what it moves, or the values at which they do not.
+# Attributes that do not change what a move moves: at any value, or at those listed.
 _HARMLESS: dict[str, tuple[object, ...] | None] = {
     **dict.fromkeys(("op_attr_l1_to_l0_offset", "op_attr_l1_to_l0_tile", "op_attr_validShape")),
     **dict.fromkeys(("op_attr_remain_redundant_op_flag", "op_attr_isInplace", "INPLACE_IDX")),
@@ -225,7 +225,8 @@ class _Function:
         is_move = opcode in (*_VIEWS, *_ASSEMBLES, "RESHAPE")
         if is_move and (len(entry["ioperands"]), len(outputs)) != (1 + opcode.endswith("SSA"), 1):
             raise ValueError(
-                f"a {opcode} must have {'two operands' if 'SSA' in opcode else 'one operand'} and one result"
+                f"a {opcode} must have {counted(1 + opcode.endswith('SSA'), 'operand')} "
+                "and one result"
             )
         if is_move and (obstacle := self._unmodelled(entry, extras)):
             self.warnings[f"a {opcode} is imported as tile.opaque, since {obstacle}"] = None

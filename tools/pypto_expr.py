@@ -130,8 +130,8 @@ class Expressions:
             raise ValueError("an expression has an operation without operands")
         if value != _CALL:
             operands = [self._next(items, depth + 1) for _ in range(count)]
-            function: Callable[..., Dim] = {**_UNARY, **_BINARY, **_VARIADIC}[value]
-            return check_limits(function(*operands))
+            functions: dict[int, Callable[..., Dim]] = {**_UNARY, **_BINARY, **_VARIADIC}
+            return check_limits(functions[value](*operands))
         if next(items) != _SYMBOL or not isinstance(name := next(items), str):
             raise ValueError("a call does not start with its name")
         operands = [self._next(items, depth + 1) for _ in range(count - 1)]

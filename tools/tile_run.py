@@ -88,8 +88,8 @@ def _float8_e5m2(path: str) -> Array | None:
         if b"'descr': '<f1'" not in (head := file.read(32)):
             return None
         data = head.replace(b"'<f1'", b"'|u1'") + file.read()
-    array: Array = np.load(BytesIO(data))
-    return array.view(ml_dtypes.float8_e5m2)
+    array: Array = np.load(BytesIO(data)).view(ml_dtypes.float8_e5m2)
+    return array
 
 
 def _load_array(path: str) -> Array:

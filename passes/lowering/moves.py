@@ -195,7 +195,7 @@ def lower_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
 
 
 def _in_two_steps(emit: Emitter, value: SSAValue, source: Shape, result: Shape) -> SSAValue:
-    """Merges each group of axes, then cuts it anew. Unlike `tensor.reshape`, that works on strided memory."""
+    """Merges each axis group, then cuts it anew: `tensor.reshape` cannot take strided memory."""
     groups = [
         group for group in axis_groups(source, result) if prod(source[i] for i in group.source) > 1
     ]

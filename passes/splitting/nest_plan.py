@@ -172,7 +172,7 @@ class Plan:
         return tuple(offset), tuple(size)
 
     def _digits(self) -> Iterator[tuple[_Digits, _Digits]]:
-        """Within an axis group, both sides of an edge number the groups alike, in their own digits."""
+        """In an axis group, both sides of an edge number the groups alike, in their own digits."""
         for edge in self.edges:
             grids = edge.grids(self.trips)
             for group in axis_groups(grids[0].shape, grids[1].shape):

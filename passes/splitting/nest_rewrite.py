@@ -5,7 +5,7 @@ from typing import Any
 
 from xdsl.dialects import scf, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tiledialect.analysis.loops import Counter, Loop
@@ -94,7 +94,8 @@ class _Part:
         nest, uppers = self._nest, self._count_from_zero()
         for counter in uppers:
             value = self._values[counter]
-            uses, first = list(value.uses), value.owner.first_op  # type: ignore[union-attr]
+            assert isinstance(value.owner, Block) and value.owner.first_op is not None
+            uses, first = list(value.uses), value.owner.first_op
             old = Emitter(first, self._valids, None).index(self._old_counters[counter])
             for use in uses:
                 use.operation.operands[use.index] = old
@@ -163,7 +164,7 @@ class _Joining:
         return _init_of(result)
 
     def _read(self, emit: Emitter, edge: Edge, places: dict[Counter, Dim]) -> SSAValue:
-        """The group of a tensor that an earlier nest has written, in the shape in which it is read."""
+        """The group that an earlier nest has written, in the shape in which it is read."""
         value, small = edge.read.value, self._small[edge.written.value]
         if value not in self._small and edge.reshapes:
             size = self._plan.box(edge.read, places)[1]
@@ -238,7 +239,8 @@ class _Joining:
 
     def apply(self) -> Operation:
         plan, last = self._plan, self._plan.nests[-1].op
-        emit = Emitter(last, self._valids, None)
+        emit, block = Emitter(last, self._valids, None), last.parent
+        assert block is not None
         joined = self._loops(emit, [], [self._whole_init(emit, result) for result in plan.kept])
         new = dict[SSAValue, SSAValue](zip(plan.kept, joined.results, strict=True))
         for result in plan.kept:
@@ -249,12 +251,10 @@ class _Joining:
                     emit.view(new[result], (0,) * len(shape), shape, shape), result.type
                 )
         for op in plan.later:
-            op.detach()
-            emit.add(op)
+            emit.add(block.detach_op(op))
         replace_values(new)
         for nest in reversed(plan.nests):
-            nest.op.detach()
-            nest.op.drop_all_references()
+            block.detach_op(nest.op).drop_all_references()
         for value in reversed(plan.rearrangements):
             if isinstance(op := value.owner, Operation) and op.parent and value.first_use is None:  # type: ignore[assignment]
                 Rewriter.erase_op(op)

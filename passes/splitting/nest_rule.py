@@ -34,7 +34,7 @@ class Reader(NamedTuple):
     """A loop that reads results of a nest, and the reshapes on the way."""
 
     loop: Loop
-    reshapes: list[ReshapeOp]
+    reshapes: list[Operation]
 
 
 def _advice(edges: Sequence[Edge]) -> Iterator[str]:
@@ -97,7 +97,7 @@ class NestRule:
             ops = all_ops(module)
         if self._joined:
             self._clean_up(ops)
-        self.new_reshapes = {op for op in ops if isinstance(op, ReshapeOp)} - self._given
+        self.new_reshapes = {op for op in ops if type(op) is ReshapeOp and op not in self._given}
         said = {
             op: {**self._joined.get(op, {}), **self._left.get(op, {})}
             for op in self._joined | self._left
@@ -131,7 +131,8 @@ class NestRule:
         self._limits.check_pieces(plan.pieces())
         if self._limits.bytes is not None and plan.largest_bytes() > self._limits.bytes:
             raise Refusal(
-                f"a group may take {plan.largest_bytes()} bytes, over max-bytes={self._limits.bytes}"
+                f"a group may take {plan.largest_bytes()} bytes, "
+                f"over max-bytes={self._limits.bytes}"
             )
         deepest = max(
             len(loops_around(op)) for nest in nests for op in all_ops(nest.op) if op.regions

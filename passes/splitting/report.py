@@ -63,9 +63,8 @@ class Report:
                 if not user.get_trait(Tiling)
             )
             names = ", ".join(sorted(set(map(name_of, others))))
-            parts.append(
-                f"it stays for {names}, which {'is no tile.view' if reads_part else 'reads all of it'}"
-            )
+            why = "is no tile.view" if reads_part else "reads all of it"
+            parts.append(f"it stays for {names}, which {why}")
         elif self.is_used and not self.views:
             parts = ["split through the ops that read it"]
         remark(self.reshape, "; ".join(parts + self.notes))

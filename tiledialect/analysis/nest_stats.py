@@ -55,7 +55,7 @@ def _shape(dims: Dims, ranges: Ranges) -> Shape:
 def _kinds_of_trips(
     counters: Sequence[Counter], ranges: Ranges, valids: ValidShapes
 ) -> Iterator[tuple[int, Ranges]]:
-    """How many trips there are of each kind. A loop's last trip is of its own, as it may be short."""
+    """How many trips there are of each kind. A loop's last is one of its own: it may be short."""
     if len(counters) > _MOST_COUNTERS:
         raise Irregular("too many loops")
     if not counters:
@@ -144,7 +144,7 @@ class NestCounter:
         return steps.pop()
 
     def _writes(self, value: SSAValue, ranges: Ranges) -> _Sweep:
-        """Of the innermost write: a tile may be a part of the tensor that is itself written in tiles."""
+        """Of the innermost write: a tile may be a part that is itself written in tiles."""
         if isinstance(op := value.owner, AssembleOp):
             start, users = op.destination, [use.operation for use in op.destination.uses]
             placed = [each for each in users if isinstance(each, ViewOp | AssembleOp)]

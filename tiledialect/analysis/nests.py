@@ -173,7 +173,8 @@ def carried_by(root: Loop, position: int, valids: ValidShapes) -> Carried:
                 raise Irregular(f"a loop holds a {user.name}; try --convert-tensor-to-tile")
             elif not asks_for_size(user, valids):
                 raise Irregular(
-                    f"{name_of(user)} uses all of a carried tensor, so the trips depend on each other"
+                    f"{name_of(user)} uses all of a carried tensor, "
+                    "so the trips depend on each other"
                 )
     if handed_on != {(loop.terminator, i) for loop, i in loops if not loop.is_parallel}:
         raise Irregular("a loop hands on a tensor in another place than it was given")

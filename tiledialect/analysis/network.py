@@ -35,7 +35,7 @@ MOVES = (AssembleOp, ViewOp, ReshapeOp)
 
 
 def moved_from(value: SSAValue, stop: Mapping[SSAValue, object] = {}) -> Sequence[SSAValue]:
-    """The values one step up the network. A chain of assembles is one step, back to any of `stop`."""
+    """The values one step up the network. A chain of assembles, back to `stop`, is one step."""
     op = value.owner
     if type(op) is AssembleOp:
         base, chain = assemble_chain(op.operands[1], stop)

@@ -28,7 +28,7 @@ from tiledialect.tensors import bytes_of, element_of, static_shape
 
 
 class TileStats(NamedTuple):
-    """Figures for one barrier, or for a connected group of them. None is a count that is unknown."""
+    """Figures for one barrier, or for a connected group of them. None is unknown."""
 
     location: Location
     pieces: int | None

@@ -86,7 +86,7 @@ class ValidShapes(Sizes):
     """
 
     def __init__(self, most_symbols: float = inf) -> None:
-        """What joins the lengths of more symbols is unknown too, since each view would repeat them."""
+        """A join of more than `most_symbols` is unknown too: each view would repeat them."""
         super().__init__()
         self._most_symbols = most_symbols
         self._valid: dict[SSAValue, Dims] = {}

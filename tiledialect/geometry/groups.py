@@ -88,7 +88,7 @@ def smallest_groups(source: Grid, result: Grid) -> tuple[Shape, Shape]:
 
 
 def better_tile(kept: Grid, changed: Grid) -> Shape:
-    """A tile for the second side that gives as many groups as any, and differs only where it must."""
+    """A tile for the second side that gives the most groups, and differs only where it must."""
     free = Grid(changed.shape, (1,) * len(changed.shape))
     now, best = (smallest_groups(kept, side)[1] for side in (changed, free))
     tile = list(changed.tile)
@@ -109,7 +109,7 @@ def _tile_at(grid: Grid, index: int) -> tuple[Shape, int]:
 
 
 def _pairs_between(one: Grid, other: Grid, start: int, end: int) -> int:
-    pairs = set()
+    pairs: set[tuple[Shape, Shape]] = set()
     for _ in range(MAX_TRACE_STEPS):
         if start >= end:
             return len(pairs)

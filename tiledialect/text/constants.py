@@ -170,7 +170,8 @@ def spelled(raw: bytes, element: Any) -> str:
     """One element."""
     if isinstance(element, ComplexType):
         half = len(raw) // 2
-        return f"({spelled(raw[:half], element.element_type)},{spelled(raw[half:], element.element_type)})"
+        real, imaginary = (spelled(part, element.element_type) for part in (raw[:half], raw[half:]))
+        return f"({real},{imaginary})"
     (number,) = element.unpack(raw, 1)
     if not isinstance(element, AnyFloat):
         return str(bool(number)).lower() if element == i1 else str(number)

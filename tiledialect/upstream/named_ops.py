@@ -103,7 +103,7 @@ _WINDOWS = {"D": "dz", "H": "hy", "W": "wx"}
 
 
 def takes_steps(named: Named) -> bool:
-    """Whether it has `strides` and `dilations`. `conv_1d` and its kin, which have no batch, do not."""
+    """Whether it has `strides` and `dilations`. `conv_1d` and its kin without a batch do not."""
     return bool(count_windows(named)) and "n" in named.axes
 
 

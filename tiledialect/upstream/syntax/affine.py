@@ -27,7 +27,8 @@ from tiledialect.upstream.syntax.format import Format
 from tiledialect.upstream.syntax.parts import INDEX
 
 _REDUCTIONS = parts.keywords(
-    "addf addi andi assign maximumf maxnumf maxs maxu minimumf minnumf mins minu mulf muli ori xori",
+    "addf addi andi assign maximumf maxnumf maxs maxu "
+    "minimumf minnumf mins minu mulf muli ori xori",
     i64,
 )
 
@@ -241,7 +242,8 @@ _OPS = {
     "linearize_index": Definition(
         "indices* basis*",
         Format(
-            "<< disjoint $disjoint:unit >> [ %indices ] by %basis(static_basis) attrs : type(result)",
+            "<< disjoint $disjoint:unit >> [ %indices ] by %basis(static_basis) "
+            "attrs : type(result)",
             indices=INDEX,
         ),
         "static_basis disjoint",

@@ -4,7 +4,7 @@ xDSL's own formats belong to a class and build it through its verifier, so they 
 that xDSL has wrong. The words:
 
     %name           a group of operands          $name:spelling   a property
-    %name[static]   `[%i, 4]`; also with `()`    type(name)       the types of a group, or of `result`
+    %name[static]   `[%i, 4]`; also with `()`    type(name)       a group's types, or `result`'s
     attrs, region   as they say                  signature        `(operand types) -> result types`
     << ... >>       optional                     ~word            with no space before it
 

@@ -259,7 +259,8 @@ def _check_structured(op: Operation, groups: Groups) -> None:
                 if size is not None and size != known:
                     require(
                         False,
-                        f"operand {position} has {size} elements along loop {expr.position}, but expected {known}",
+                        f"operand {position} has {size} elements along loop {expr.position}, "
+                        f"but expected {known}",
                     )
     require(len(sizes) == len(reducing), "some loop has no axis of its own to give its length")
     require(
