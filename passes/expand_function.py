@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.nests import is_spelled
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID, DimsAttr
@@ -29,11 +30,12 @@ from tiledialect.passes.tiling.tileable import (
     computing_ops,
     constant_maker,
     hint,
+    is_own,
     is_used,
     made_anew,
     stated_tile,
 )
-from tiledialect.symbolic.expr import Dims, Expr, can_state, leaves, minimum
+from tiledialect.symbolic.expr import Dims, Expr, can_state, minimum
 from tiledialect.tensors import is_tensor
 
 
@@ -113,7 +115,7 @@ class _Expansion:
                 index = self._tileable.space.results[result.index][axis]
                 if index is not None and index.loop in self._steps:
                     shape[axis] = self._tileable.sizes[index.loop]
-                elif _is_own(size, result, self._valids):
+                elif is_own(size, result, self._valids):
                     assert first is not None
                     shape[axis] = self._valids.shape(first.results[result.index])[axis]
             empties.append(hint(self._emit.empty_as(result.type, tuple(shape)), result, "_part"))
@@ -143,7 +145,7 @@ class _Expansion:
 
     def unrolled(self) -> Sequence[SSAValue]:
         results = self._op.results
-        is_late = any(_is_own(n, r, self._valids) for r in results for n in self._valids.shape(r))
+        is_late = any(is_own(n, r, self._valids) for r in results for n in self._valids.shape(r))
         tensors = [] if is_late or not self._parallel else self._empties(None)
         stated = list(map(stated_valid, results))
         for cut in self._cuts(self._parallel):
@@ -212,18 +214,12 @@ class _Expansion:
         found = self._restated(tensors)
         for i, result in enumerate(self._op.results):
             # What a loop leaves valid is known at run time. Later passes want an expression.
-            valid = self._valids[result]
-            is_known = all(
-                n.text in self._valids.axes or "?" not in n.text for v in valid for n in leaves(v)
-            )
-            if is_known and self._valids[found[i]] != valid:
+            # The new tensor may know the size of a `?` axis by another name.
+            is_full = self._valids[result] == self._valids.shape(result)
+            valid = self._valids.shape(found[i]) if is_full else self._valids[result]
+            if is_spelled(valid, self._valids) and self._valids[found[i]] != valid:
                 found[i] = self._whole(found[i], valid)
         return found
-
-
-def _is_own(size: object, result: SSAValue, valids: ValidShapes) -> bool:
-    """Whether only the result itself tells this size."""
-    return isinstance(size, Expr) and valids.axes.get(size.text, (None,))[0] is result
 
 
 @dataclass(frozen=True)
@@ -246,7 +242,7 @@ class ExpandFunctionPass(ModulePass):
             raise Untileable(f"it has no '{TILE_SHAPE}', and the pass has no tile option")
         steps = _steps(tileable, wanted, self.loops)
         if self.loops and steps:
-            if any(_is_own(n, r, valids) for r in op.results for n in valids.shape(r)):
+            if any(is_own(n, r, valids) for r in op.results for n in valids.shape(r)):
                 raise Untileable("the size of its result is known only once it has run")
             tiling = op.get_trait(Tiling)
             if (

@@ -224,3 +224,16 @@ def test_compiled_code_gives_the_same_bits_in_a_fraction_of_the_memory(parallel)
     old, new = (run_native(m, numbers) for m in (load(text), optimized(text, "split-reshape")[0]))
     assert old.results[0].tobytes() == new.results[0].tobytes()
     assert new.intermediate_bytes < old.intermediate_bytes / 8
+
+
+def test_a_size_with_two_names_stays_fully_valid():
+    text = """func.func @f(%a: tensor<?x4xf32>, %n: index) -> tensor<?x2x2xf32> {
+      %e = tensor.empty(%n) : tensor<?x4xf32>
+      %0 = linalg.exp ins(%a : tensor<?x4xf32>) outs(%e : tensor<?x4xf32>) -> tensor<?x4xf32>
+      %1 = tile.reshape %0 : tensor<?x4xf32> -> tensor<?x2x2xf32>
+      %2 = tile.neg %1 : (tensor<?x2x2xf32>) -> tensor<?x2x2xf32>
+      func.return %2 : tensor<?x2x2xf32>
+    }"""
+    module, said = check_pass(text, "tile-pipeline{tile=2 loops=true}")
+    run_passes(module, "convert-tile-to-tensor")
+    assert "joined the nests" in said

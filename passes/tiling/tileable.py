@@ -16,13 +16,18 @@ from tiledialect.diagnostics import TileError
 from tiledialect.geometry.iteration import IterationSpace, part_of
 from tiledialect.interfaces import Elementwise, Tile, Tiling, Untileable
 from tiledialect.passes.emitter import Emitter, type_like
-from tiledialect.symbolic.expr import Dim, Dims
+from tiledialect.symbolic.expr import Dim, Dims, Expr
 from tiledialect.tensors import is_tensor, shape_of
 
 # The offset and the size of a tile, along each loop that is cut.
 Cut: TypeAlias = dict[int, tuple[Dim, Dim]]
 # Gives the part of a tensor at an offset, of a size.
 Reader: TypeAlias = Callable[[SSAValue, Dims, Dims], SSAValue]
+
+
+def is_own(size: Dim, result: SSAValue, sizes: Sizes) -> bool:
+    """Whether only the result itself tells this size."""
+    return isinstance(size, Expr) and sizes.axes.get(size.text, (None,))[0] is result
 
 
 def has_tiling(op: Operation) -> bool:
@@ -64,7 +69,13 @@ class Tileable(NamedTuple):
         space, shapes = tiling.loops(op), list(map(sizes.shape, values))
         if any(0 in shape for shape in shapes):
             raise Untileable("one of its tensors has no elements")
-        return Tileable(op, space, shapes, space.sizes(shapes))
+        lengths = list(space.sizes(shapes))
+        # One size may have several names. The result's is the one by which its users know it.
+        for index, size in zip(space.results[0], shapes[len(op.operands)], strict=True):
+            loop = None if index is None else index.loop
+            if loop is not None and isinstance(lengths[loop], Expr):
+                lengths[loop] = lengths[loop] if is_own(size, op.results[0], sizes) else size
+        return Tileable(op, space, shapes, tuple(lengths))
 
     @property
     def listed_loops(self) -> list[int | None]:
