@@ -13,7 +13,7 @@ import pytest
 
 from support.checks import CONTEXT, EXACT, check_pass, function_of, load, optimized
 from support.mlir import needs_clang
-from support.nests import Program, Stage, brute_force_groups, listed, random_program
+from support.nests import Program, Stage, brute_force_groups, listed, random_program, unroll
 from support.tools import EXAMPLES, tool
 from tiledialect.analysis.stats import tile_stats, total
 from tiledialect.checker import compare
@@ -48,6 +48,13 @@ def check_nests(seed):
         numbers = np.random.default_rng(seed).random(program.stages[0].shape, np.float32)
         for old, new in zip(run(unrolled, [numbers]), run(module, [numbers]), strict=True):
             assert old.valid == new.valid and new.defined.all() and (old.data == new.data).all()
+    if (
+        "joined the" in said
+        and "?" not in to_text(module)
+        and None not in (counted := totals(module))
+    ):
+        assert counted == totals(unroll(module))
+        found.append("counted after the split")
     one, other, *more = program.stages
     if not more and not program.dynamic and (passes == EXACT or one.shape != other.shape):
         blocks = brute_force_groups(one, other)

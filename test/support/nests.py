@@ -6,6 +6,13 @@ from math import prod
 from random import Random
 
 import numpy as np
+from xdsl.dialects.arith import ConstantOp
+from xdsl.dialects.builtin import IndexType
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.sizes import Sizes
+from tiledialect.ops import AssembleOp, ViewOp
 
 
 def type_of(shape):
@@ -201,3 +208,36 @@ def brute_force_groups(one, other):
     ours, theirs = blocks(one), blocks(other)
     best = min(ours.keys() & theirs.keys(), key=lambda key: prod(ours[key]))
     return ours[best], theirs[best]
+
+
+def unroll(module):
+    """In place, for loops of constant bounds whose tiles have static shapes."""
+    while loop := next(filter(None, map(Loop.of, module.walk())), None):
+        values, sizes = list(loop.inits), Sizes()
+        for trip in product(*[range(*sizes.range_of(counter)) for counter in loop.counters]):
+            ops = [ConstantOp.from_int_and_width(n, IndexType()) for n in trip]
+            given = [*[op.result for op in ops], *(loop.inits if loop.is_parallel else values)]
+            renamed = dict(zip(loop.body.args, given, strict=True))
+            *ops, end = ops + [op.clone(renamed) for op in loop.body.ops]
+            values = values if loop.is_parallel else list(end.operands)
+            for position in range(len(values)) if loop.is_parallel else ():
+                for old in loop.parallel_writes(position):
+                    tile, _, *indices = (renamed.get(v, v) for v in old.operands)
+                    operands = [tile, values[position], *indices]
+                    ops.append(
+                        AssembleOp.create(
+                            operands=operands,
+                            result_types=[values[position].type],
+                            properties=old.properties,
+                        )
+                    )
+                    values[position] = ops[-1].result
+            end.drop_all_references()
+            Rewriter.insert_op(ops, InsertPoint.before(loop.op))
+        Rewriter.replace_op(loop.op, [], values)
+    sizes = Sizes()
+    for op in module.walk():
+        if isinstance(op, ViewOp | AssembleOp) and op.indices:
+            valid = op.stated_valid and sizes.resolve(op.stated_valid)
+            op.restate(op.tensors, sizes.offset(op), valid)
+    return module

@@ -103,6 +103,8 @@ class NestCounter:
         self._result, self._valids = result, valids
         self._reads_own_tile = False
         self._part: SSAValue | None = None
+        # Whether a view of the half-written tensor is written back into it.
+        self._passes_barrier = False
 
     def _sweep(self, access: Access, ranges: Ranges) -> _Sweep:
         op, valids = access.op, self._valids
@@ -175,11 +177,14 @@ class NestCounter:
         is_part = isinstance(tile.op, AssembleOp) or (
             Loop.of(tile.op) is not None and is_written_in_tiles(tile)
         )
+        if is_part and not tile.has_one_use():
+            raise Irregular("a part of the tensor is also read on its own")
         if is_part:
             inner = self._writes(tile, ranges)
             whole = _shape(self._valids.shape(self._result), ranges)
             if any(a % b and a < n for a, b, n in zip(outer.tile, inner.tile, whole, strict=True)):
                 raise Irregular("the small tiles do not divide the large ones")
+            self._passes_barrier |= outer.trips > 1 and isinstance(write, AssembleOp)
             return inner
         if isinstance(tile.op, MoveOp) or (views and _moves_on(views[0].op)):
             raise Irregular("a tile is only moved")
@@ -245,7 +250,7 @@ class NestCounter:
                 if not isinstance(user, scf.YieldOp) or is_behind_barrier:
                     raise Irregular("the tensor is moved on")
         is_read_whole = any(not isinstance(user, ViewOp) for user in users) or not value.first_use
-        if is_behind_barrier and is_read_whole:
+        if (is_behind_barrier or self._passes_barrier) and is_read_whole:
             yield _Sweep(_shape(self._valids.shape(value), ranges), 1, 0)
 
     def counts(self) -> Counts:

@@ -64,6 +64,8 @@ class Group:
     pieces: dict[SSAValue, None] = field(default_factory=dict)
     views: list[Reader] = field(default_factory=list)
     copied_bytes: int = 0
+    copies: dict[SSAValue, int] = field(default_factory=dict)
+    """The bytes that each move copies."""
 
     @property
     def reshapes(self) -> list[ReshapeOp]:
@@ -151,7 +153,8 @@ def dependency_groups(module: Operation) -> list[Group]:
     for op in network.moves:
         if group := group_of.get(op.result):
             group.moves.append(op)
-            group.copied_bytes += _copied_bytes(op, network)
+            group.copies[op.result] = _copied_bytes(op, network)
+            group.copied_bytes += group.copies[op.result]
             entering = [v for v in op.tensors if not isinstance(v.owner, MoveOp | EmptyOp)]
             group.pieces.update(dict.fromkeys(entering))
     return groups
@@ -203,21 +206,45 @@ def _is_part_of_another(result: OpResult) -> bool:
     return not isinstance(init, OpResult) and carrier_of(init) is not None
 
 
+def _has_one_whole_piece(group: Group, valids: ValidShapes) -> bool:
+    """Then each view reads the piece, wherever it lies."""
+    writes = [op for op in group.moves if isinstance(op, AssembleOp)]
+    return (
+        len(group.pieces) == 1
+        and all(valids.written(op) == valids.shape(op.result) for op in writes)
+        and all(valids.is_full(op.result) for op in group.moves)
+    )
+
+
 def _plain_row(group: Group, valids: ValidShapes) -> TileStats:
-    """In a loop, a group counts once for each trip, if each trip has its own."""
+    """In a loop, a group counts once for each trip, if each trip has its own pieces."""
     stats, block = group.stats, group.barrier.parent
     if not any(map(loops_around, group.moves)):
         return stats
+
+    def trips(value: SSAValue) -> int:
+        ops = [value.owner] if isinstance(value.owner, Operation) else value.owner.ops
+        return sum(count for count, _ in runs_of(next(iter(ops)), valids))
+
     is_own = all(isinstance(v, OpResult) and v.op.parent is block for v in group.pieces)
-    if is_own and all(op.parent is block and not op.indices for op in group.moves):
-        with suppress(Irregular):
-            trips = sum(count for count, _ in runs_of(group.barrier, valids))
-            pieces, views, true_pairs, false = [
-                None if n is None else n * trips for n in stats[1:5]
-            ]
-            copied = group.copied_bytes * trips
-            return TileStats(
-                stats.location, pieces, views, true_pairs, false, stats.largest_bytes, copied
+    is_static = all(static_shape(op.result) is not None for op in group.moves)
+    with suppress(Irregular):
+        copied = sum(count * trips(value) for value, count in group.copies.items())
+        pieces, views = (
+            sum(map(trips, each)) for each in (group.pieces, [v.value for v in group.views])
+        )
+        row = stats._replace(pieces=pieces, views=views, copied_bytes=copied if is_static else None)
+        if _has_one_whole_piece(group, valids):
+            return row._replace(true_pairs=views, false_dependencies=0)
+        if (
+            is_own
+            and is_static
+            and all(op.parent is block and not op.indices for op in group.moves)
+        ):
+            times = trips(group.barrier.result)
+            return row._replace(
+                true_pairs=group.true_pairs * times,
+                false_dependencies=group.false_dependencies * times,
             )
     return TileStats.unknown(group.barrier, stats.largest_bytes)
 
