@@ -48,7 +48,10 @@ def row(path: Path, runs: bool) -> list[str]:
     cells = [path.stem, before, false_dependencies(module), f"{seconds:.1f}"]
     if not runs:
         return [*cells, "not run", "not run"]
-    old, new = (run_native(each, inputs_for(original), runs=1) for each in (original, module))
+    # Optimizing thousands of unrolled tiles takes clang a quarter of an hour.
+    old, new = (
+        run_native(each, inputs_for(original), optimization="-O0") for each in (original, module)
+    )
     is_same = all(a.tobytes() == b.tobytes() for a, b in zip(old.results, new.results, strict=True))
     heap = " to ".join(f"{each.intermediate_bytes / 2**20:.1f}" for each in (old, new))
     return [*cells, "yes" if is_same else "NO", heap]

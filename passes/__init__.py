@@ -21,7 +21,7 @@ class PassInfo(NamedTuple):
         return loaded
 
 
-_SPLIT_LIMITS = "partial=false max-pieces=N max-bytes=N"
+_SPLIT_LIMITS = "partial=false max-pieces=N max-bytes=N,SPACE:N min-run-bytes=N"
 
 PASSES = {
     "split-reshape": PassInfo(
@@ -51,7 +51,7 @@ PASSES = {
     "tile-pipeline": PassInfo(
         ".tile_pipeline",
         "TilePipelinePass",
-        "infer shapes, expand, split exactly, canonicalize, cse, dce",
+        "infer shapes, expand, split exactly, canonicalize, cse, dce, schedule",
         f"budget=BYTES tile=32,128 loops=true {_SPLIT_LIMITS}",
     ),
     "insert-copy-out": PassInfo(
@@ -62,6 +62,15 @@ PASSES = {
         "PrintTileStatsPass",
         "write true and false dependencies to stderr",
         "json",
+    ),
+    "print-tile-cost": PassInfo(
+        ".print_tile_cost",
+        "PrintTileCostPass",
+        "write peak memory, work and copies to stderr",
+        "json length=N svg=FILE.svg",
+    ),
+    "schedule-tiles": PassInfo(
+        ".schedule_tiles", "ScheduleTilesPass", "use each tile soon after it is made"
     ),
     "view-tile-graph": PassInfo(
         ".view_tile_graph",

@@ -53,7 +53,7 @@ def _keeps_valid_shapes(op: Operation, valids: ValidShapes) -> bool:
         )
     # All of a block's argument is valid, so joining blocks is safe only without tensors.
     region = op.parent_region()
-    later = region.blocks[1:] if op.successors and region is not None else ()
+    later = list(region.blocks)[1:] if op.successors and region is not None else ()
     return not any(is_tensor(argument) for block in later for argument in block.args)
 
 

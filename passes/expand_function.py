@@ -16,7 +16,7 @@ from tiledialect.analysis.nests import is_spelled
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID, DimsAttr
-from tiledialect.diagnostics import TileError, remark, remarks_wanted
+from tiledialect.diagnostics import TileError, location_of, remark, remarks_wanted
 from tiledialect.geometry import Shape, clamp_valid
 from tiledialect.interfaces import Tiling, Untileable, name_of
 from tiledialect.limits import MAX_EXPANDED_OPS
@@ -44,7 +44,9 @@ def fitted(tile: Sequence[int], shape: Shape) -> Shape:
     return tuple(map(min, [*tile, *shape[len(tile) :]], shape))
 
 
-def _steps(tileable: Tileable, wanted: Sequence[int], loops: bool) -> dict[int, int]:
+def _steps(
+    tileable: Tileable, wanted: Sequence[int], loops: bool, valids: ValidShapes
+) -> dict[int, int]:
     """The size of a tile along each loop that is cut. Says what it cannot do as wanted."""
     steps, op = dict[int, int](), tileable.op
     rank, clipped = len(tileable.space.results[0]), _clipped_loops(tileable)
@@ -62,6 +64,9 @@ def _steps(tileable: Tileable, wanted: Sequence[int], loops: bool) -> dict[int, 
             remark(op, f"{axis} is not cut: {why}")
         elif isinstance(size, Expr) and not loops:
             remark(op, f"{axis} is not cut: it is a `?` axis, which only loops=true can tile")
+        elif isinstance(size, Expr) and not all(is_spelled(valids[r], valids) for r in op.results):
+            # A loop without trips would leave the result fully valid.
+            remark(op, f"{axis} is not cut: it may be empty, and the valid shape cannot be stated")
         elif not tileable.keeps_order(steps | {loop: step}):
             remark(op, f"{axis} is not cut: that would change the order of the reduction")
         else:
@@ -240,7 +245,7 @@ class ExpandFunctionPass(ModulePass):
         wanted = self.tile[: len(tileable.space.results[0])] if stated is None else stated
         if stated is None and not self.tile:
             raise Untileable(f"it has no '{TILE_SHAPE}', and the pass has no tile option")
-        steps = _steps(tileable, wanted, self.loops)
+        steps = _steps(tileable, wanted, self.loops, valids)
         if self.loops and steps:
             if any(is_own(n, r, valids) for r in op.results for n in valids.shape(r)):
                 raise Untileable("the size of its result is known only once it has run")
@@ -256,12 +261,16 @@ class ExpandFunctionPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
         valids, planned, new_ops = ValidShapes(), [], 0
-        advice = ShapeAdvice(op)
+        advice, said = ShapeAdvice(op), set[object]()
         for each in computing_ops(op):
             try:
                 tileable, steps = self._plan(each, valids)
             except Untileable as cause:
-                remark(each, "; ".join([f"not tiled: {cause}", *advice(each)]))
+                # The tiles of one op share its location.
+                message = "; ".join([f"not tiled: {cause}", *advice(each)])
+                if (location_of(each), message) not in said or not location_of(each).line:
+                    remark(each, message)
+                said.add((location_of(each), message))
                 continue
             planned.append((tileable, steps))
             tiles = 1 if self.loops else prod(-(-tileable.sizes[i] // n) for i, n in steps.items())

@@ -61,6 +61,12 @@ def parse_passes(pipeline: str, available: PassTable | None = None) -> list[Modu
         available = get_all_passes() | loaders()
     # xDSL allows no space around a comma or a brace. Strings keep theirs.
     pipeline = re.sub(r'("(?:\\.|[^"\\])*")|\s*([,{}])\s*', r"\1\2", pipeline.strip())
+    # It also wants quotes around a value such as `ub:1024` or `out/a.svg`.
+    pipeline = re.sub(
+        r'"(?:\\.|[^"\\])*"|(?<=[=,])(?![-+.\deE]+[\s,}])([\w-]*[:./][^\s,{}"]*)',
+        lambda match: match[0] if match[1] is None else f'"{match[1]}"',
+        pipeline,
+    )
     try:
         specs = list(parse_pipeline(pipeline))
     except (ArgSpecParseError, ParseError, StopIteration, RuntimeError) as error:

@@ -10,6 +10,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from tiledialect.analysis.stats import TileStats, tile_stats, total
+from tiledialect.diagnostics import table
 from tiledialect.passes.kinds import Report
 
 _MOST_ROWS = 12
@@ -34,10 +35,7 @@ def as_table(stats: Sequence[TileStats]) -> str:
         *counts, largest, copied = list(zip(*stats, strict=True))[1:]
         rows.append(["total", *map(total, counts), max(largest), total(copied)])
     cells = [["unknown" if cell is None else str(cell) for cell in row] for row in rows]
-    first, *widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in cells
-    )
+    return table(cells)
 
 
 @dataclass(frozen=True)

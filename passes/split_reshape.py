@@ -17,14 +17,15 @@ from tiledialect.diagnostics import remark, remarks_wanted
 from tiledialect.limits import MAX_VALID_SYMBOLS
 from tiledialect.ops import MoveOp, ReshapeOp
 from tiledialect.passes.infer_shapes import ShapeAdvice
-from tiledialect.passes.kinds import check_counts
 from tiledialect.passes.splitting.default_rule import plan_whole_pieces
 from tiledialect.passes.splitting.exact_rule import plan_exactly, reads_all_its_pieces
+from tiledialect.passes.splitting.growth import explain_growth
 from tiledialect.passes.splitting.nest_rule import NestRule
 from tiledialect.passes.splitting.report import Report, explain_exact_mode
 from tiledialect.passes.splitting.rewrites import (
     BIG_ONE_STAYS,
     ApplyRewrites,
+    ByteLimits,
     Limits,
     Rewrite,
     withdraw_partial,
@@ -40,12 +41,15 @@ class SplitReshapePass(ModulePass):
     partial: bool = True
     """Whether to split even if the big tensor stays alive beside the small ones."""
     max_pieces: int | None = None
-    max_bytes: int | None = None
+    max_bytes: ByteLimits = None
+    min_run_bytes: int | None = None
+    """In exact mode, wider parts are gathered where a copy would move shorter runs than this."""
 
     def __post_init__(self) -> None:
         if self.mode not in ("default", "exact"):
             raise ValueError(f"mode must be default or exact, not {self.mode}")
-        check_counts(0, max_pieces=self.max_pieces, max_bytes=self.max_bytes)
+        if self._limits.run_bytes and self.mode != "exact":
+            raise ValueError("min-run-bytes needs mode=exact, since the default cuts no piece")
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
@@ -72,7 +76,7 @@ class SplitReshapePass(ModulePass):
 
     @property
     def _limits(self) -> Limits:
-        return Limits(self.max_pieces, self.max_bytes)
+        return Limits.of(self.max_pieces, self.max_bytes, self.min_run_bytes)
 
     def _plan_whole_pieces(
         self, module: ModuleOp, valids: ValidShapes, reports: Sequence[Report]
@@ -110,4 +114,5 @@ class SplitReshapePass(ModulePass):
             refused |= dict.fromkeys(withdraw_partial(module, rewrites), BIG_ONE_STAYS)
         if remarks_wanted():
             explain_exact_mode(reports, network, rewrites, refused)
+            explain_growth(reports, rewrites)
         ApplyRewrites(rewrites).apply(module)

@@ -11,7 +11,9 @@ from tiledialect.passes.cse import LinearCSEPass
 from tiledialect.passes.expand_function import ExpandFunctionPass
 from tiledialect.passes.infer_shapes import InferShapesPass
 from tiledialect.passes.kinds import Pipeline
+from tiledialect.passes.schedule_tiles import ScheduleTilesPass
 from tiledialect.passes.split_reshape import SplitReshapePass
+from tiledialect.passes.splitting.rewrites import ByteLimits
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,10 @@ class TilePipelinePass(Pipeline):
     tile: tuple[int, ...] = ()
     partial: bool = True
     max_pieces: int | None = None
-    max_bytes: int | None = None
+    max_bytes: ByteLimits = None
     budget: int | None = None
     loops: bool = False
+    min_run_bytes: int | None = None
 
     def __post_init__(self) -> None:
         if self.tile and self.budget is not None:
@@ -35,8 +38,11 @@ class TilePipelinePass(Pipeline):
             InferShapesPass(),
             *([] if self.budget is None else [ChooseTilesPass(self.budget, self.loops)]),
             ExpandFunctionPass(self.tile, self.loops),
-            SplitReshapePass("exact", self.partial, self.max_pieces, self.max_bytes),
+            SplitReshapePass(
+                "exact", self.partial, self.max_pieces, self.max_bytes, self.min_run_bytes
+            ),
             SafeCanonicalizePass(),
             LinearCSEPass(),
             DeadCodeElimination(),
+            ScheduleTilesPass(),
         ]

@@ -41,8 +41,13 @@ PASSES = [
     "expand-function{tile=2,3 loops=true}",
     "tile-pipeline{budget=48}",
     "tile-pipeline{budget=48 loops=true}",
+    "schedule-tiles",
     "convert-tile-to-tensor",
 ]
+
+
+def names_n(module):
+    return "min(n," in to_text(module)
 
 
 def runs_of(function, seed):
@@ -101,7 +106,7 @@ def test_every_pass_keeps_the_meaning():
     assert changed["canonicalize"] > PROGRAMS / 2 and changed["refused"] < PROGRAMS / 5
 
 
-@pytest.mark.parametrize("seed", [164, 404, 897, 1049, 1111, 1577])
+@pytest.mark.parametrize("seed", [164, 404, 897, 1049, 1111, 1577, 3449])
 def test_rare_programs(seed):
     assert check_every_pass(seed)
 
@@ -109,10 +114,10 @@ def test_rare_programs(seed):
 def test_the_analysis_bounds_the_valid_shapes_of_a_run():
     exact = total = 0
     for seed in range(150):
-        module = load(text := control_program(seed))
+        module = load(control_program(seed))
         values, valids = function_of(module).get_return_op().operands, ValidShapes()
         for flag, trips, n in ((True, 0, 1), (False, 2, 3)):
-            results = run(module, [flag, trips], {"n": n} if "min(n," in text else {})
+            results = run(module, [flag, trips], {"n": n} if names_n(module) else {})
             for value, result in zip(values, results, strict=True):
                 for entry, found in zip(valids[value], result.valid, strict=True):
                     least, most = bounds(entry, {"n": (n, n)})
@@ -201,7 +206,7 @@ def test_lowered_programs_run_in_upstream_mlir():
             "{\n", "{\n%flag = arith.constant false\n%trips = arith.constant 2 : index\n", 1
         )
         try:
-            assert_same_numbers(text, symbols={"n": 2} if "min(n," in text else {})
+            assert_same_numbers(text, symbols={"n": 2} if names_n(load(text)) else {})
             ran += 1
         except TileError as error:
             assert "cannot be derived" in str(error)

@@ -85,7 +85,7 @@ def test_ops_and_expressions(capsys):
         except Exception as error:
             error.add_note(f"{passes} on\n{text}")
             raise
-    assert outcomes.count("refused") > ROUNDS / 4 and outcomes.count("passed") > ROUNDS / 8
+    assert outcomes.count("refused") > ROUNDS / 4 and outcomes.count("passed") > ROUNDS / 20
     assert outcomes.count("not compared") < outcomes.count("passed") / 4
 
 

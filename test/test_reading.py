@@ -57,9 +57,9 @@ def named_op(name, element):
     given = ", ".join(
         f"{key} = dense<{values}> : tensor<{count}xi64>" for key, values in steps.items() if count
     )
-    return f"""func.func @{name}({", ".join(map(": ".join, zip(names, types, strict=True)))}) {{
+    return f"""func.func @{name}({", ".join(map(": ".join, zip(names, types, strict=True)))}) -> {types[-1]} {{
       %r = linalg.{name} {{{given}}} ins({", ".join(names[:-1])} : {", ".join(types[:-1])}) outs({names[-1]} : {types[-1]}) -> {types[-1]}
-      return
+      return %r : {types[-1]}
     }}\n"""
 
 
@@ -73,9 +73,9 @@ def test_each_named_op_has_mlirs_loops_and_body():
     assert opt(to_text(load(text), generic=True), GENERIC) == opt(text, GENERIC)
     generalized = load(opt(text, "--linalg-generalize-named-ops"))
     for ours, theirs in zip(load(text).ops, generalized.ops, strict=True):
-        assert structure_of(ours.body.block.first_op) == structure_of(theirs.body.block.first_op), (
-            ours.sym_name
-        )
+        assert structure_of(ours.body.block.last_op.prev_op) == structure_of(
+            theirs.body.block.last_op.prev_op
+        ), ours.sym_name
 
 
 def test_the_corpus_has_an_op_of_each_form():

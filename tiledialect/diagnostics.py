@@ -1,7 +1,7 @@
 """Errors, warnings and remarks, each with the place in the user's source that it is about."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal, NamedTuple, Self
@@ -104,3 +104,10 @@ def warn(op: Operation, message: str) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """The first column to the left, and the others to the right."""
+    first, *widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+    return "\n".join(map(str.rstrip, lines))

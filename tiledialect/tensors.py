@@ -108,3 +108,8 @@ def type_text(of: Attribute) -> str:
     if text is None:
         text = of.__dict__["tile_text"] = str(of)
     return text
+
+
+def space_name(value: SSAValue) -> str:
+    space = space_of(value)
+    return space.data if isinstance(space, MemAttr) else "undecided"

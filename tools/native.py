@@ -187,6 +187,7 @@ def run_native(
     entry: str | None = None,
     runs: int = 1,
     before: Sequence[str] = (),
+    optimization: str = "-O2",
 ) -> Measured:
     """Takes all inputs. `before` are flags of mlir-opt to apply first. Raises TileError."""
     at = entry_function(module, entry)
@@ -206,7 +207,9 @@ def run_native(
         )
         (folder / "harness.c").write_text(source)
         sources = [str(folder / "program.ll"), str(folder / "harness.c")]
-        _call(at, [tools["clang"], "-O2", "-w", *sources, "-lm", "-o", str(folder / "program")])
+        _call(
+            at, [tools["clang"], optimization, "-w", *sources, "-lm", "-o", str(folder / "program")]
+        )
         for position, array in enumerate(arrays):
             (folder / f"in{position}").write_bytes(array.tobytes())
         seconds, peak, kept = _call(at, [str(folder / "program"), name, str(runs)]).split()[-3:]

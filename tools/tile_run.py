@@ -18,9 +18,11 @@ from tiledialect.checker import compare
 from tiledialect.diagnostics import Location, TileError
 from tiledialect.geometry import Box
 from tiledialect.interpreter import Tensor, run
+from tiledialect.interpreter.run import arguments_for, entry_function
 from tiledialect.interpreter.values import Array, is_native, slices, widened
 from tiledialect.text import parse
 from tiledialect.tools import cli
+from tiledialect.tools.native_report import difference, figures, measure
 from tiledialect.tools.plugin import UNIVERSE
 from tiledialect.tools.stages import Stages
 
@@ -65,10 +67,11 @@ def _arguments(args: Sequence[str] | None) -> argparse.Namespace:
     add("--seed", type=_natural, default=0, help="for random inputs and bindings; default: 0")
     add("-o", dest="output", metavar="out.npz", help="saves result0, result1, ...")
     add("--compare", metavar="after.mlir", help="checks that this program is equivalent")
+    add("--native", action="store_true", help="compiles with MLIR; also prints time and heap")
     add("--allow-unregistered-dialect", action="store_true", help="always on; as in tile-opt")
     cli.add_version(parser)
     options = parser.parse_args(args)
-    if options.compare and (options.input or options.output):
+    if options.compare and (options.output or (options.input and not options.native)):
         parser.error("--compare makes its own inputs and writes no file")
     if len(dict(options.sym)) < len(options.sym):
         parser.error("--sym binds a symbol twice")
@@ -127,12 +130,28 @@ def _summary(position: int, tensor: Tensor) -> str:
     return f"{head}\n{indent(shown, '  ')}"
 
 
+def _compare_natively(before: ModuleOp, after: ModuleOp, options: argparse.Namespace) -> int:
+    symbols, inputs = dict(options.sym), list(map(_load_array, options.input))
+    first, second = (entry_function(module, options.entry) for module in (before, after))
+    if first.function_type != second.function_type:
+        raise TileError.at(second, "the two functions differ in their types")
+    arguments = arguments_for(first, inputs, symbols, options.seed)
+    arguments_for(second, arguments, symbols, options.seed)
+    old, new = (measure(module, arguments, symbols, options.entry) for module in (before, after))
+    print(figures([cli.display_name(options.program), options.compare], [old[0], new[0]]))
+    print((found := difference(old[1], new[1])) or "the results have the same bits")
+    return int(found is not None)
+
+
 def tile_run(args: Sequence[str] | None = None) -> int:
     options, stage = _arguments(args), Stages()
     cli.refuse_to_overwrite(options.output, [options.program, *options.input])
     with stage("parse"):
         module = _load_module(options.program)
         after = _load_module(options.compare) if options.compare else None
+    if after is not None and options.native:
+        with stage("compile and run"):
+            return _compare_natively(module, after, options)
     if after is not None:
         with stage("compare"):
             outcome = compare(
@@ -142,7 +161,14 @@ def tile_run(args: Sequence[str] | None = None) -> int:
         return int(not outcome.equivalent)
     with stage("run"):
         inputs = list(map(_load_array, options.input))
-        results = run(module, inputs, dict(options.sym), entry=options.entry, seed=options.seed)
+        symbols, measured = dict(options.sym), None
+        if options.native:
+            arguments = arguments_for(
+                entry_function(module, options.entry), inputs, symbols, options.seed
+            )
+            measured, results = measure(module, arguments, symbols, options.entry)
+        else:
+            results = run(module, inputs, symbols, entry=options.entry, seed=options.seed)
     if options.output is not None:
         archive = BytesIO()
         arrays: dict[str, Any] = {f"result{i}": _portable(r) for i, r in enumerate(results)}
@@ -150,6 +176,8 @@ def tile_run(args: Sequence[str] | None = None) -> int:
         cli.write_output(options.output, archive.getvalue())
     for position, result in enumerate(results if options.output != cli.STDIN else ()):
         print(_summary(position, result))
+    if measured is not None and options.output != cli.STDIN:
+        print(figures([cli.display_name(options.program)], [measured]))
     return 0
 
 

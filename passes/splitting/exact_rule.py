@@ -8,7 +8,8 @@ why the new ops need no valid shapes, except on the output and where symbolic wr
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from math import prod
+from itertools import product
+from math import inf, prod
 
 from xdsl.ir import Operation, SSAValue
 
@@ -124,20 +125,30 @@ def _finest_plan(
     accepted: set[Step],
     limits: Limits,
 ) -> Rewrite:
-    """The finest cutting within the op budget. Steps of accepted plans cost nothing."""
+    """The finest cutting within the op budget. Steps of accepted plans cost nothing.
+
+    While its copies move short runs, the view is widened to whole rows, one more axis at a time.
+    """
     limits.check_pieces(len(reads))
-    budget = OPS_PER_PAIR * (len(reads) + 1)
-    refusal = None
-    for cutting in Cutting:
+    budget, rank = OPS_PER_PAIR * (len(reads) + 1), len(static_shape(op.result) or ())
+    refusal, thin = None, list[tuple[float, Rewrite]]()
+    for widened, cutting in product(range(rank + 1 if limits.run_bytes else 1), Cutting):
         try:
-            rewrite = _Attempt(network, steps, reads, cutting, budget).rewrite(op)
+            rewrite = _Attempt(network, steps, reads, cutting, budget).rewrite(op, widened)
             if cutting is Cutting.NONE or len(rewrite.source.planned_ops(accepted)) < budget:
                 limits.check_bytes(rewrite.source)
-                return rewrite
+                planned = rewrite.source.planned_ops() if limits.run_bytes else ()
+                if (
+                    run := min([step.run_bytes for step in planned], default=inf)
+                ) >= limits.run_bytes:
+                    return rewrite
+                thin.append((run, rewrite))
         except _TooManyParts:
             continue
         except Refusal as error:
             refusal = refusal or error
+    if thin:
+        return max(thin, key=lambda each: each[0])[1]
     assert refusal is not None
     raise refusal
 
@@ -156,7 +167,8 @@ class _Attempt:
         self._built: dict[object, Step | None] = {}
         self._reshapes_open = 0
 
-    def rewrite(self, op: MoveOp) -> Rewrite:
+    def rewrite(self, op: MoveOp, widened: int = 0) -> Rewrite:
+        """The last `widened` axes are gathered whole, though only from pieces that are read."""
         network, steps = self._network, self._steps
         node, shape, valid = network[op.result], static_shape(op.result), network.valids[op.result]
         extent = network.extents[op.result]
@@ -174,7 +186,14 @@ class _Attempt:
             return Rewrite(source, None, None, home.parent, list(self._frees))
 
         box, demand = Box(node.offset, extent), shift(node.everything(), node.offset)
-        source = self._part(node.source, box, demand, op, reuse=False)
+        wide, whole_extent = box, node.source.extent
+        if widened and whole_extent is not None and box.inside(whole_extent):
+            wide = Box.from_spans(
+                [*box.spans[:-widened], *Box.whole(whole_extent).spans[-widened:]]
+            )
+        source = self._part(node.source, wide, demand, op, reuse=False)
+        if source is not None and wide != box:
+            source = steps.cut(source, box.relative_to(wide.offset), op)
         source, offset = source or steps.empty(shape, op.operands[0], op), (0,) * len(shape)
         if (
             source.is_cut

@@ -277,12 +277,9 @@ class Plan:
         ]
         return max(prod(Grid(block.tile, tile.tile).counts) for tile, block in grids)
 
-    def largest_bytes(self) -> float:
-        sizes = [
-            (prod(bounds(n)[1] for n in self.largest_block(e.written)), e.written.value)
-            for e in self.edges
-        ]
-        return max(inf if n == inf else bytes_of(int(n), element_of(value)) for n, value in sizes)
+    def largest_bytes(self, side: Side) -> float:
+        count = prod(bounds(size)[1] for size in self.largest_block(side))
+        return inf if count == inf else bytes_of(int(count), element_of(side.value))
 
 
 def _renumbered(places: dict[Counter, Dim], known: _Digits, other: _Digits) -> dict[Counter, Dim]:

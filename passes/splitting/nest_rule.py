@@ -1,7 +1,7 @@
 """Joins each nest of loops with the nests that read what it writes. See docs/algorithm.md."""
 
 from collections.abc import Iterator, Sequence
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -129,11 +129,11 @@ class NestRule:
     def _plan(self, nests: Sequence[Nest]) -> Plan:
         plan = Plan(nests, self._valids)
         self._limits.check_pieces(plan.pieces())
-        if self._limits.bytes is not None and plan.largest_bytes() > self._limits.bytes:
-            raise Refusal(
-                f"a group may take {plan.largest_bytes()} bytes, "
-                f"over max-bytes={self._limits.bytes}"
-            )
+        for side in (edge.written for edge in plan.edges):
+            amount = plan.largest_bytes(side)
+            if option := self._limits.exceeded(amount, side.value):
+                size = "any number of" if amount == inf else amount
+                raise Refusal(f"a group may take {size} bytes, over {option}")
         deepest = max(
             len(loops_around(op)) for nest in nests for op in all_ops(nest.op) if op.regions
         )

@@ -1,8 +1,9 @@
 """A planned rewrite, the options that may veto it, and the pattern that carries it out."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -14,10 +15,14 @@ from tiledialect.analysis.walks import all_ops, ancestor_in
 from tiledialect.diagnostics import counted
 from tiledialect.geometry import Shape
 from tiledialect.ops import MoveOp, ViewOp
+from tiledialect.passes.kinds import check_counts
 from tiledialect.passes.mutation import erase_unused_moves, replace_values
 from tiledialect.passes.splitting.steps import Refusal, Step
 from tiledialect.symbolic.expr import Dims
+from tiledialect.tensors import space_name
 
+# A limit for all memory spaces, or several of the form `ub:65536`, or both.
+ByteLimits: TypeAlias = int | tuple[int | str, ...] | None
 BIG_ONE_STAYS = "partial=false, and the big tensor would stay alive for its other users"
 
 
@@ -41,16 +46,42 @@ def big_tensors(reshape: Operation, pieces: Sequence[Piece]) -> list[Operation]:
 class Limits(NamedTuple):
     pieces: int | None
     bytes: int | None
+    bytes_by_space: Mapping[str, int] = {}
+    """For these spaces, in place of `bytes`."""
+    run_bytes: int = 0
+
+    @staticmethod
+    def of(pieces: int | None, max_bytes: ByteLimits, run_bytes: int | None) -> "Limits":
+        """Raises ValueError."""
+        general, by_space = None, {}
+        for entry in (
+            () if max_bytes is None else max_bytes if isinstance(max_bytes, tuple) else (max_bytes,)
+        ):
+            if isinstance(entry, int):
+                check_counts(0, max_bytes=(general := entry))
+            elif match := re.fullmatch(r"([\w.$]+):([0-9]{1,18})", entry):
+                by_space[match[1]] = int(match[2])
+            else:
+                raise ValueError(f"max-bytes takes N or SPACE:N, as in ub:65536, not {entry}")
+        check_counts(0, max_pieces=pieces, min_run_bytes=run_bytes)
+        return Limits(pieces, general, by_space, run_bytes or 0)
+
+    def exceeded(self, amount: float, like: SSAValue) -> str | None:
+        """The option that a tensor of this size, in the memory space of `like`, is over."""
+        space = space_name(like)
+        if (most := self.bytes_by_space.get(space, self.bytes)) is None or amount <= most:
+            return None
+        return f"max-bytes={space}:{most}" if space in self.bytes_by_space else f"max-bytes={most}"
 
     def check_pieces(self, count: int) -> None:
         if self.pieces is not None and count > self.pieces:
             raise Refusal(f"it needs {counted(count, 'piece')}, over max-pieces={self.pieces}")
 
     def check_bytes(self, source: Step) -> None:
-        if self.bytes is not None:
-            largest = max((step.bytes for step in source.planned_ops()), default=0)
-            if largest > self.bytes:
-                raise Refusal(f"it needs a tensor of {largest} bytes, over max-bytes={self.bytes}")
+        if self.bytes is not None or self.bytes_by_space:
+            for step in sorted(source.planned_ops(), key=lambda step: -step.bytes):
+                if option := self.exceeded(step.bytes, step.like):
+                    raise Refusal(f"it needs a tensor of {step.bytes} bytes, over {option}")
 
 
 def withdraw_partial(module: ModuleOp, rewrites: dict[MoveOp, Rewrite]) -> list[MoveOp]:

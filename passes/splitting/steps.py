@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 from operator import add
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape, clamp_valid, join_valid, reshape_valid
+from tiledialect.geometry.layout import run_length
 from tiledialect.limits import MAX_VALID_SYMBOLS
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Dims, can_state, constants
@@ -50,6 +51,17 @@ class Step:
     @property
     def bytes(self) -> int:
         return bytes_of(prod(self.shape), element_of(self.like))
+
+    @property
+    def run_bytes(self) -> float:
+        """The shortest contiguous run that this op copies. Endless if it copies nothing."""
+        if self.kind is not AssembleOp:
+            return inf
+        tile = self.operands[0]
+        around = [self.shape, *[each.shape for each in tile.operands if tile.kind is ViewOp]]
+        return bytes_of(
+            min(run_length(tile.shape, shape) for shape in around), element_of(self.like)
+        )
 
     def valid_in(self, box: Box) -> Dims | None:
         """The valid shape of a view of this step, if no symbol is involved."""

@@ -15,3 +15,13 @@ def is_contiguous(shape: Sequence[int], strides: Sequence[int] | None = None) ->
         size == 1 or stride == dense
         for size, stride, dense in zip(shape, strides, strides_of(tuple(shape)), strict=True)
     )
+
+
+def run_length(size: Sequence[int], shape: Sequence[int]) -> int:
+    """How many elements of a box follow each other in the memory of a dense tensor."""
+    length = 1
+    for part, whole in zip(reversed(size), reversed(shape), strict=True):
+        length *= part
+        if part < whole:
+            break
+    return length

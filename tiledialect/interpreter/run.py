@@ -139,6 +139,14 @@ def run(
     `functions` adds interpreter functions for ops of other dialects, which take and give `Tensor`s.
     """
     function = entry_function(module, entry)
+    runner = Runner(function, functions)
+    return runner(Numbers(), symbols, lambda: arguments_for(function, inputs, symbols, seed))
+
+
+def arguments_for(
+    function: FuncOp, inputs: Sequence[Any], symbols: Mapping[str, int], seed: int
+) -> list[Array]:
+    """The inputs, checked, and random ones for those that are missing. Raises TileError."""
     if len(inputs) > len(function.args):
         takes = counted(len(function.args), "input")
         raise TileError.at(
@@ -151,15 +159,15 @@ def run(
                 user, f"symbol '{name}' is not bound; give it a value, as in --sym {name}=1"
             )
     given = {i: _checked(function, i, array) for i, array in enumerate(inputs) if array is not None}
-    runner, random = Runner(function, functions), np.random.default_rng(seed)
-
-    def arguments() -> list[Array]:
+    random, machine = np.random.default_rng(seed), Machine(module_of(function))
+    machine.start(Numbers(), symbols)
+    try:
         sizes = _shapes_to_make_up(function, ops, symbols, given)
-        runner.machine.reserve(function, (sum(map(prod, sizes.values())),))
+        machine.reserve(function, (sum(map(prod, sizes.values())),))
         made = {i: random_array(s, element_of(function.args[i]), random) for i, s in sizes.items()}
-        return [array for _, array in sorted((given | made).items())]
-
-    return runner(Numbers(), symbols, arguments)
+    except (Fault, ExprError, ShapeError) as fault:
+        raise located(function, fault) from None
+    return [array for _, array in sorted((given | made).items())]
 
 
 def _shapes_to_make_up(

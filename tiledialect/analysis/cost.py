@@ -1,0 +1,267 @@
+"""What a function costs in memory, work and copies. docs/cost.md has the model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from math import inf
+from typing import NamedTuple
+
+from xdsl.dialects import scf, tensor
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.traits import ConstantLike
+
+from tiledialect.analysis.aliasing import aliased
+from tiledialect.analysis.loops import Counter, Loop, carrier_of
+from tiledialect.analysis.memory import Lengths, Lifetimes, product
+from tiledialect.analysis.nest_stats import Ranges
+from tiledialect.analysis.nests import Irregular, Nest, loops_around
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import values_from_outside
+from tiledialect.geometry.layout import run_length
+from tiledialect.interfaces import Tiling, Untileable
+from tiledialect.ops import AssembleOp, CopyOutOp, ParallelAssembleOp, PlacedOp, ViewOp
+from tiledialect.symbolic.expr import bounds
+from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
+
+_WRITES = (AssembleOp, tensor.InsertSliceOp)
+_PARALLEL_WRITES = (ParallelAssembleOp.name, "tensor.parallel_insert_slice")
+_MOST_KINDS_OF_TRIPS = 256
+
+
+class Cost(NamedTuple):
+    """None is unknown, except that a function which copies nothing has no shortest run."""
+
+    function: str
+    peak_bytes: int | None
+    peak_bytes_by_space: dict[str, int | None]
+    work: int | None
+    critical_path: int | None
+    work_before_first_output: int | None
+    copied_bytes: int | None
+    shortest_run_bytes: int | None
+
+
+def _known(amount: float) -> int | None:
+    return None if amount == inf else int(amount)
+
+
+class _Model:
+    """An amount that is unknown is endless here."""
+
+    def __init__(self, function: FuncOp, length: int | None) -> None:
+        self._function, self._valids = function, ValidShapes()
+        self._lengths = Lengths(self._valids, length)
+        self.memory = Lifetimes(function, self._lengths)
+        self._independent: dict[Operation, bool] = {}
+
+    def _trips(self, counters: Sequence[Counter], ranges: Ranges) -> list[tuple[float, Ranges]]:
+        """How many trips there are of each kind: a loop's last may be short, and so is its own."""
+        kinds: list[tuple[float, Ranges]] = [(1, ranges)]
+        for counter in counters:
+            ends, name = self._valids.range_of(counter), str(self._valids.index(counter.value))
+            outer, kinds = kinds, []
+            for count, at in outer:
+                known = [bounds(end, self._lengths.assumed(ends) | at) for end in ends]
+                if any(least != most for least, most in known) or known[2][0] < 1:
+                    return [(inf, ranges)]
+                trips = range(*[int(least) for least, _ in known])
+                parts = (trips[:-1], trips[-1:]) if len(outer) < _MOST_KINDS_OF_TRIPS else (trips,)
+                kinds += [(count * len(p), at | {name: (p[0], p[-1])}) for p in parts if p]
+        return kinds
+
+    def _total(
+        self,
+        op: Operation,
+        outside: int,
+        amount: Callable[[Operation, Ranges], float],
+        ranges: Ranges,
+    ) -> float:
+        """Over the trips of the loops around the op, but for the `outside` outermost."""
+        counters = [counter for loop in loops_around(op)[outside:] for counter in loop.counters]
+        return sum(product([n, amount(op, at)]) for n, at in self._trips(counters, ranges))
+
+    def _elements(self, value: SSAValue, ranges: Ranges) -> float:
+        if shape_of(value) is None:
+            return inf
+        return product(self._lengths.most(self._valids.shape(value), ranges))
+
+    def _own_work(self, op: Operation, ranges: Ranges) -> float:
+        """Of one run of an op, without the loops in it."""
+        if isinstance(op, CallOp | scf.WhileOp):
+            return inf
+        tensors = list(filter(is_tensor, (*op.operands, *op.results)))
+        if (tiling := op.get_trait(Tiling)) is not None and None not in map(shape_of, tensors):
+            with suppress(Untileable):
+                shapes = list(map(self._valids.shape, (*op.operands, *op.results)))
+                return product(self._lengths.most(tiling.loops(op).sizes(shapes), ranges))
+        return max([self._elements(value, ranges) for value in tensors], default=0)
+
+    def _working(self, root: Operation) -> Iterator[Operation]:
+        """The ops in `root`, and itself, that compute on tensors."""
+        if (
+            root.name.startswith("scf.") and not isinstance(root, scf.WhileOp)
+        ) or root is self._function:
+            for op in (
+                op for region in root.regions for block in region.blocks for op in block.ops
+            ):
+                yield from self._working(op)
+        elif isinstance(root, CallOp | scf.WhileOp) or (
+            any(map(is_tensor, root.results))
+            and not isinstance(root, PlacedOp | CopyOutOp)
+            and not root.name.startswith("tensor.")
+            and root.get_trait(ConstantLike) is None
+        ):
+            yield root
+
+    def work(self, root: Operation, ranges: Ranges) -> float:
+        outside = len(loops_around(root))
+        return sum(self._total(op, outside, self._own_work, ranges) for op in self._working(root))
+
+    def _is_independent(self, loop: Loop) -> bool:
+        """Whether its trips can run at once."""
+        if loop.op not in self._independent:
+            self._independent[loop.op] = loop.is_parallel
+            with suppress(Irregular):
+                self._independent[loop.op] |= loop.counters[0] in Nest(loop, self._valids).free
+        return self._independent[loop.op]
+
+    def path(self, block: Block, ranges: Ranges) -> float:
+        """The most work along one chain of ops."""
+        done: dict[SSAValue, float] = {}
+        longest: float = 0
+        for op in block.ops:
+            end = max([done.get(value, 0) for value in _inputs(op)], default=0)
+            if (loop := Loop.of(op)) is None:
+                end += self.work(op, ranges)
+            else:
+                kinds = self._trips(loop.counters, ranges)
+                paths = [
+                    (count, self.path(loop.body, at)) for count, at in kinds[:_MOST_KINDS_OF_TRIPS]
+                ]
+                is_independent = self._is_independent(loop)
+                end += (
+                    max([p for _, p in paths], default=0)
+                    if is_independent
+                    else sum(map(product, paths))
+                )
+            done.update(dict.fromkeys(op.results, end))
+            longest = max(longest, end)
+        return longest
+
+    def _first_tile(self, value: SSAValue) -> tuple[SSAValue, Ranges]:
+        """The first tile that is written into a tensor, with the counters of its trip."""
+        ranges: Ranges = {}
+        while isinstance(value, OpResult):
+            op, loop = value.op, Loop.of(value.op)
+            if isinstance(op, _WRITES):
+                while isinstance(earlier := op.operands[1].owner, _WRITES):
+                    op = earlier
+                value = op.operands[0]
+            elif (source := aliased(value)) is not None:
+                value = source
+            elif loop is not None and self._is_independent(loop):
+                writes = loop.parallel_writes(value.index) if loop.is_parallel else ()
+                if not (kinds := self._trips(loop.counters, ranges)) or (
+                    loop.is_parallel and not writes
+                ):
+                    break
+                ranges = {name: (first, first) for name, (first, _) in kinds[0][1].items()}
+                value = writes[0].operands[0] if writes else loop.terminator.operands[value.index]
+            else:
+                break
+        return value, ranges
+
+    def work_before(self, result: SSAValue) -> float:
+        tile, ranges = self._first_tile(result)
+        pending, needed = [tile], dict[Operation, None]()
+        while pending:
+            value = pending.pop()
+            if isinstance(value, OpResult) and value.op not in needed:
+                needed[value.op] = None
+                pending += _inputs(value.op)
+            elif not isinstance(value, OpResult) and (carrier := carrier_of(value)) is not None:
+                pending.append(carrier[0].inits[carrier[1]])
+        return sum(self.work(op, ranges) for op in needed)
+
+    def _copy(self, op: Operation) -> tuple[SSAValue, list[SSAValue]] | None:
+        """The tile that an op copies, and the larger tensors in which it lies."""
+        if isinstance(op, _WRITES) or op.name in _PARALLEL_WRITES:
+            tile, target = op.operands[:2]
+            buffers = self.memory.buffer_of
+            # A tile that was computed in a view of its place is there already.
+            if buffers[tile] is buffers[target] and aliased(tile) is None:
+                return None
+            return tile, [target, *_viewed(tile)]
+        if isinstance(op, CopyOutOp) or (isinstance(op, ViewOp) and op.moves_data):
+            return op.result, [op.source, *_viewed(op.source)]
+        return None
+
+    def _copied(self, op: Operation, ranges: Ranges) -> float:
+        copy = self._copy(op)
+        assert copy is not None
+        count = self._elements(copy[0], ranges)
+        if isinstance(op, AssembleOp | ParallelAssembleOp) and shape_of(copy[0]) is not None:
+            written = self._lengths.most(self._valids.written(op), ranges)
+            count = product(
+                map(min, written, self._lengths.most(self._valids.shape(copy[0]), ranges))
+            )
+        return inf if count == inf else bytes_of(int(count), element_of(copy[0]))
+
+    def copies(self) -> tuple[float, float]:
+        """The bytes, and the shortest run among them."""
+        total, shortest = 0.0, inf
+        for op in self.memory.ops:
+            if (copy := self._copy(op)) is None or not (
+                amount := self._total(op, 0, self._copied, {})
+            ):
+                continue
+            total += amount
+            counters = [counter for loop in loops_around(op) for counter in loop.counters]
+            for _, at in self._trips(counters, {}):
+                size, *shapes = [
+                    self._lengths.most(self._valids.shape(v), at) for v in (copy[0], *copy[1])
+                ]
+                if inf not in size:
+                    runs = [run_length(size, shape) for shape in shapes if len(shape) == len(size)]  # type: ignore[arg-type]
+                    shortest = min(
+                        [
+                            shortest,
+                            *[bytes_of(int(run), element_of(copy[0])) for run in runs if run],
+                        ]
+                    )
+        return total, shortest
+
+
+def _viewed(value: SSAValue) -> Iterator[SSAValue]:
+    while isinstance(value.owner, ViewOp | tensor.ExtractSliceOp) and aliased(value) is not None:
+        yield (value := value.owner.operands[0])
+
+
+def _inputs(op: Operation) -> list[SSAValue]:
+    """Asking for a size waits for no data."""
+    if isinstance(op, tensor.DimOp):
+        return []
+    return [*op.operands, *(values_from_outside(op) if op.regions else ())]
+
+
+def cost_of(function: FuncOp, length: int | None = None) -> tuple[Cost, list[int] | None]:
+    """Also the live bytes at each op. `length` is what each open `?` axis is taken for."""
+    name = function.sym_name.data
+    if len(function.body.blocks) != 1:
+        return Cost(name, None, {}, None, None, None, None, None), None
+    model, end = _Model(function, length), function.get_return_op()
+    outputs = filter(is_tensor, end.operands if end is not None else ())
+    spaces = sorted({buffer.space for buffer in model.memory.buffers})
+    has_calls = any(isinstance(op, CallOp) for op in model.memory.ops)
+    copied, shortest = (inf, inf) if has_calls else model.copies()
+    cost = Cost(
+        name,
+        None if has_calls else model.memory.peak(),
+        {space: None if has_calls else model.memory.peak(space) for space in spaces},
+        _known(model.work(function, {})),
+        _known(model.path(function.body.block, {})),
+        _known(min(map(model.work_before, outputs), default=inf)),
+        _known(copied),
+        _known(shortest),
+    )
+    return cost, None if has_calls else model.memory.live_bytes()

@@ -1,0 +1,136 @@
+"""Which intermediate tensors are alive at each op of a function. docs/cost.md has the model."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from math import inf, prod
+
+from xdsl.dialects import tensor
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.traits import ConstantLike
+
+from tiledialect.analysis.aliasing import aliased
+from tiledialect.analysis.loops import Loop, destination_of
+from tiledialect.analysis.sizes import Sizes
+from tiledialect.analysis.walks import all_ops
+from tiledialect.symbolic.expr import Dim, Dims, Symbol, bounds, leaves
+from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of, space_name
+
+
+class Lengths:
+    """The most that sizes can be. With `length`, that is the size of each open `?` axis."""
+
+    def __init__(self, sizes: Sizes, length: int | None) -> None:
+        self.sizes, self._length = sizes, length
+
+    def assumed(self, dims: Iterable[Dim]) -> dict[str, tuple[float, float]]:
+        if (length := self._length) is None:
+            return {}
+        symbols: list[Symbol] = [leaf for dim in dims for leaf in leaves(dim)]
+        return {each.text: (length, length) for each in symbols if each.text in self.sizes.axes}
+
+    def most(self, dims: Dims, ranges: Mapping[str, tuple[float, float]] = {}) -> list[float]:
+        known = {**self.assumed(dims), **ranges}
+        return [dim if isinstance(dim, int) else max(bounds(dim, known)[1], 0) for dim in dims]
+
+    def bytes(self, value: SSAValue) -> float:
+        """Endless if it is unknown."""
+        count = inf if shape_of(value) is None else product(self.most(self.sizes.shape(value)))
+        return inf if count == inf else bytes_of(int(count), element_of(value))
+
+
+def product(factors: Iterable[float]) -> float:
+    factors = list(factors)
+    return 0 if 0 in factors else prod(factors)
+
+
+@dataclass(eq=False)
+class Buffer:
+    bytes: float
+    space: str
+    first: int
+    last: int
+    is_free: bool = False
+    is_writable: bool = True
+
+
+class Lifetimes:
+    def __init__(self, function: FuncOp, lengths: Lengths) -> None:
+        self._lengths, self.ops = lengths, all_ops(function)[1:]
+        self._position = {op: position for position, op in enumerate(self.ops)}
+        self._end = {op: self._position[op] + len(all_ops(op)) - 1 for op in self.ops if op.regions}
+        self._last_use: dict[SSAValue, int] = {}
+        for position, op in enumerate(self.ops):
+            if not isinstance(op, tensor.DimOp):
+                self._last_use.update(dict.fromkeys(op.operands, position))
+        self.buffer_of: dict[SSAValue, Buffer] = {}
+        self._loops: list[Operation] = []
+        for op in self.ops:
+            while self._loops and self._end[self._loops[-1]] < self._position[op]:
+                self._loops.pop()
+            self._step(op)
+
+    def _new(self, value: SSAValue, op: Operation, is_given: bool = False) -> Buffer:
+        at = self._position[op]
+        size, last = self._lengths.bytes(value), self._end.get(op, at)
+        return Buffer(size, space_name(value), at, last, is_given, not is_given)
+
+    def _buffer(self, value: SSAValue, op: Operation) -> Buffer:
+        """What no op has made is an argument."""
+        if value not in self.buffer_of:
+            self.buffer_of[value] = self._new(value, op, is_given=True)
+        return self.buffer_of[value]
+
+    def _updated(self, old: SSAValue, op: Operation) -> Buffer:
+        """In place, unless the old data is needed again: by a later op, or by the next trip."""
+        buffer, end = self._buffer(old, op), self._end.get(op, self._position[op])
+        maker = old.owner if isinstance(old.owner, Operation) else old.owner.parent_op()
+        is_outside = (
+            bool(self._loops)
+            and self._position.get(maker or op, -1) < self._position[self._loops[-1]]
+        )
+        if buffer.is_writable and self._last_use[old] <= end and not is_outside:
+            return buffer
+        return self._new(old, op)
+
+    def _step(self, op: Operation) -> None:
+        for value in () if isinstance(op, tensor.DimOp) else filter(is_tensor, op.operands):
+            buffer = self._buffer(value, op)
+            repeating = (loop for loop in self._loops if self._position[loop] > buffer.first)
+            user = next(repeating, op)
+            buffer.last = max(buffer.last, self._end.get(user, self._position[user]))
+            buffer.is_free |= isinstance(op, ReturnOp)
+        if (loop := Loop.of(op)) is not None:
+            for init, *carried in zip(loop.inits, loop.arguments, op.results, strict=True):
+                if is_tensor(init):
+                    self.buffer_of.update(dict.fromkeys(carried, self._updated(init, op)))
+            self._loops.append(op)
+            return
+        for value in filter(is_tensor, op.results):
+            if (source := aliased(value)) is not None:
+                self.buffer_of[value] = self._buffer(source, op)
+            elif (destination := destination_of(value)) is not None:
+                self.buffer_of[value] = self._updated(destination, op)
+            else:
+                # An empty tensor takes no memory until something is written into it.
+                is_given = isinstance(op, tensor.EmptyOp) or op.get_trait(ConstantLike) is not None
+                self.buffer_of[value] = self._new(value, op, is_given)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [each for each in dict.fromkeys(self.buffer_of.values()) if not each.is_free]
+
+    def live_bytes(self, space: str | None = None) -> list[int] | None:
+        """At each op. None if a size is unknown."""
+        changes = [0] * (len(self.ops) + 1)
+        for buffer in (each for each in self.buffers if space in (None, each.space)):
+            if buffer.bytes == inf:
+                return None
+            changes[buffer.first] += int(buffer.bytes)
+            changes[buffer.last + 1] -= int(buffer.bytes)
+        return list(accumulate(changes[:-1]))
+
+    def peak(self, space: str | None = None) -> int | None:
+        live = self.live_bytes(space)
+        return None if live is None else max(live, default=0)
