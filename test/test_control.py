@@ -9,6 +9,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from support import mlir
 from support.checks import CONTEXT, EXACT, function_of, load, optimized
 from support.control import control_program
 from support.mlir import assert_same_numbers, needs_mlir
@@ -194,7 +195,9 @@ def test_a_reshape_without_elements_has_one_valid_shape():
 
 
 @needs_mlir
-def test_lowered_programs_run_in_upstream_mlir():
+def test_lowered_programs_run_in_upstream_mlir(monkeypatch):
+    # MLIR cannot keep a loop in place whose trips choose among several tensors.
+    monkeypatch.setattr(mlir, "BUFFERIZE", f"{mlir.BUFFERIZE} allow-return-allocs-from-loops")
     ran = 0
     for seed in range(14):
         text = (

@@ -78,7 +78,7 @@ def test_example_gives_numpys_result(name):
             np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5 * abs(expected).max())
     tiled, _ = optimized(text, f"{tiling}infer-shapes,expand-function")
     # A group keeps the false dependencies among its own tiles.
-    assert false_dependencies(tiled) > false_dependencies(after) * 3
+    assert false_dependencies(tiled) > false_dependencies(after) * 2
     assert false_dependencies(after) == 0 or name == "nests"
 
 

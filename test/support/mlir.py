@@ -22,7 +22,8 @@ needs_clang = pytest.mark.skipif(
     not (OPT and shutil.which("clang-22")),
     reason="mlir-opt-22 or clang-22 is absent (Debian: mlir-22-tools, clang-22)",
 )
-TO_LLVM = "--convert-elementwise-to-linalg --one-shot-bufferize=bufferize-function-boundaries --scf-forall-to-for --convert-bufferization-to-memref --convert-linalg-to-loops --expand-strided-metadata --lower-affine --convert-scf-to-cf --convert-math-to-libm --convert-to-llvm --reconcile-unrealized-casts"
+BUFFERIZE = "--one-shot-bufferize=bufferize-function-boundaries"
+TO_LLVM = "--scf-forall-to-for --convert-bufferization-to-memref --convert-linalg-to-loops --expand-strided-metadata --lower-affine --convert-scf-to-cf --convert-math-to-libm --convert-to-llvm --reconcile-unrealized-casts"
 
 
 def call(command, text):
@@ -122,7 +123,9 @@ def run_lowered(module, inputs, symbols, expected):
         "--entry-point-result=void",
         f"--shared-libs={','.join(libraries)}",
     ]
-    printed = call(command, call([OPT, *TO_LLVM.split()], text))
+    printed = call(
+        command, call([OPT, "--convert-elementwise-to-linalg", BUFFERIZE, *TO_LLVM.split()], text)
+    )
     arrays = []
     for block, result, like in zip(
         printed.split("Unranked Memref")[1:], results, expected, strict=True
