@@ -18,7 +18,9 @@ from tiledialect.tools.pypto import import_pypto
 from tiledialect.tools.tile_translate import read_json
 
 BUDGET, LENGTH = 2**20, 300
-SPLIT = "split-reshape{mode=exact},canonicalize,cse,dce,schedule-tiles"
+# PyPTO cleans up and schedules later, so its graphs get these passes too.
+TIDY = "canonicalize,cse,dce,schedule-tiles"
+SPLIT = "split-reshape{mode=exact}," + TIDY
 
 
 def after(module: ModuleOp, passes: str) -> ModuleOp:
@@ -35,7 +37,7 @@ def stages(path: Path) -> list[ModuleOp]:
     dumps = [path.with_name(path.name.replace("before", name)) for name in ("after", "fanout")]
     theirs = next(each for each in reversed(dumps) if each.exists())
     given, theirs = (import_pypto(read_json(str(each))) for each in (path, theirs))
-    return [given, theirs, after(given, SPLIT)]
+    return [given, after(theirs, TIDY), after(given, SPLIT)]
 
 
 def main() -> None:

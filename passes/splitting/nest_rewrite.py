@@ -121,7 +121,7 @@ class _Part:
         if all(end is None for end in new_ends):
             return op.results
         if isinstance(op, scf.ForOp) and old.counters[0].value not in self._single:
-            op.operands[1] = emit.index(uppers[old.counters[0].value])
+            op.operands[1] = emit.index(*emit.named((uppers[old.counters[0].value],)))
             return op.results
         results: Sequence[SSAValue]
         if isinstance(op, scf.ForOp):
@@ -132,7 +132,7 @@ class _Part:
             Rewriter.erase_op(end)
         else:
             ends = [
-                counter.upper if end is None else emit.mixed([end])[0]
+                counter.upper if end is None else emit.mixed(emit.named((end,)))[0]
                 for end, counter in zip(new_ends, loop.counters, strict=True)
             ]
             static = integer_array([n if isinstance(n, int) else DYNAMIC_INDEX for n in ends])
@@ -221,7 +221,8 @@ class _Joining:
     def _loops(
         self, emit: Emitter, counters: Sequence[SSAValue], wholes: Sequence[SSAValue]
     ) -> Operation:
-        counts = self._plan.counts
+        # As `index` values, so that the bounds are affine ops, which analyses can read back.
+        counts = emit.named(self._plan.counts)
         if all(nest.root.is_parallel for nest in self._plan.nests):
             op, inside = emit.parallel_loop(counts, [1] * len(counts), wholes)
         else:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from math import inf, prod
 from typing import NamedTuple
 
-from xdsl.dialects import scf
 from xdsl.dialects.func import ReturnOp
 from xdsl.dialects.tensor import EmptyOp, ExtractSliceOp
 from xdsl.ir import Operation, OpResult, SSAValue
@@ -166,19 +165,17 @@ def _largest_bytes(value: SSAValue, valids: ValidShapes) -> int:
 
 
 def _is_viewed(result: OpResult) -> bool:
-    """Whether a later op or a later trip may take a part of it."""
-    carried = [
-        arg for op in all_ops(result.op) if isinstance(op, scf.ForOp) for arg in op.body.block.args
-    ]
-    users = [use.operation for value in carried for use in value.uses]
-    if any(
-        isinstance(user, ViewOp | ExtractSliceOp) and user.operands[0] in carried for user in users
-    ):
-        return True
-    return not all(
-        isinstance(use.operation, ReturnOp) or use.operation.get_trait(Tiling)
-        for use in result.uses
-    )
+    """Whether a later op, or one in the nest, may take a part of what has been written."""
+    for op in all_ops(result.op):
+        if isinstance(op, ViewOp | ReshapeOp | ExtractSliceOp):
+            source, carrier = op.operands[0], carrier_of(op.operands[0])
+            is_first = (
+                carrier is not None and carrier[0].is_parallel and source in carrier[0].arguments
+            )
+            if result.op.is_ancestor(source.owner) and not is_first:
+                return True
+    users = [use.operation for use in result.uses]
+    return not all(isinstance(user, ReturnOp) or user.get_trait(Tiling) for user in users)
 
 
 def _nest_row(result: OpResult, valids: ValidShapes) -> TileStats | None:
