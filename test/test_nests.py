@@ -244,3 +244,52 @@ def test_a_size_with_two_names_stays_fully_valid():
     module, said = check_pass(text, "tile-pipeline{tile=2 loops=true}")
     run_passes(module, "convert-tile-to-tensor")
     assert "joined the nests" in said
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+@pytest.mark.parametrize("returned", [(1,), (0, 1)])
+def test_a_nest_may_go_on_writing_what_another_wrote(parallel, returned):
+    text = pair(
+        (6, 8), (2, 4), (6, 4, 2), (4, 1, 2), returned, filled=True, parallel=parallel
+    ).text()
+    reshaped = re.search(r"(%v\d+) = tile.reshape", text)[1]
+    filled = re.findall(r"(%v\d+) = linalg.fill", text)[1]
+    module, said = check_pass(text.replace(f"= {filled})", f"= {reshaped})"), "split-reshape")
+    assert (
+        "4 groups" in said and sum("scf.for" in op.name for op in function_of(module).body.ops) == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("middle", "words"),
+    [
+        ("tile.neg %a", "joined the nests into a loop over 16 groups"),
+        (
+            "tile.transpose %a {perm = array<i64: 1, 0>}",
+            "two views lead from one group to different ones",
+        ),
+    ],
+)
+def test_a_tensor_that_is_read_along_two_ways(middle, words):
+    kind = "tensor<8x8xf32>"
+    text = f"""func.func @f(%x: {kind}) -> {kind} {{
+      %a = tile.exp %x : ({kind}) -> {kind}
+      %b = {middle} : ({kind}) -> {kind}
+      %c = tile.sub %a, %b : ({kind}, {kind}) -> {kind}
+      func.return %c : {kind}
+    }}"""
+    assert words in check_pass(text, "tile-pipeline{tile=2,2 loops=true}")[1]
+
+
+@pytest.mark.parametrize(
+    ("used", "words"), [("%x", "also written whole"), ("%all", "computed from all of it")]
+)
+def test_an_op_between_the_nests_that_reads_the_whole_tensor(used, words):
+    kind = "tensor<8x8xf32>"
+    text = f"""func.func @f(%x: {kind}) -> ({kind}, {kind}) {{
+      %a = tile.exp %x {{tile.shape = array<i64: 2>}} : ({kind}) -> {kind}
+      %all = tile.matmul %a, %a : ({kind}, {kind}) -> {kind}
+      %c = tile.sub %a, {used} {{tile.shape = array<i64: 4>}} : ({kind}, {kind}) -> {kind}
+      func.return %c, %all : {kind}, {kind}
+    }}"""
+    assert words in check_pass(text, "tile-pipeline{loops=true}")[1]
