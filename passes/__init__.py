@@ -48,6 +48,12 @@ PASSES = {
         "give each op a tile shape that fits",
         "budget=BYTES loops=true",
     ),
+    "form-regions": PassInfo(
+        ".form_regions",
+        "FormRegionsPass",
+        "write loops that carry tiles through many ops",
+        "budget=BYTES",
+    ),
     "tile-pipeline": PassInfo(
         ".tile_pipeline",
         "TilePipelinePass",

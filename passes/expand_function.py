@@ -24,6 +24,7 @@ from tiledialect.ops import NOT_ON_MOVES, PlacedOp
 from tiledialect.passes.emitter import Emitter, Indices
 from tiledialect.passes.infer_shapes import ShapeAdvice
 from tiledialect.passes.mutation import erase_unused_moves, replace_values
+from tiledialect.passes.tiling.steps import steps_of
 from tiledialect.passes.tiling.tileable import (
     Cut,
     Tileable,
@@ -35,48 +36,13 @@ from tiledialect.passes.tiling.tileable import (
     made_anew,
     stated_tile,
 )
-from tiledialect.symbolic.expr import Dims, Expr, can_state, minimum
+from tiledialect.symbolic.expr import Dims, can_state, minimum
 from tiledialect.tensors import is_tensor
 
 
 def fitted(tile: Sequence[int], shape: Shape) -> Shape:
     """Cuts a tile shape to the rank, leaves the axes that it lacks whole, and caps it."""
     return tuple(map(min, [*tile, *shape[len(tile) :]], shape))
-
-
-def _steps(
-    tileable: Tileable, wanted: Sequence[int], loops: bool, valids: ValidShapes
-) -> dict[int, int]:
-    """The size of a tile along each loop that is cut. Says what it cannot do as wanted."""
-    steps, op = dict[int, int](), tileable.op
-    rank, clipped = len(tileable.space.results[0]), _clipped_loops(tileable)
-    for position, (loop, step) in enumerate(zip(tileable.listed_loops, wanted, strict=False)):
-        size = tileable.shapes[len(op.operands)][position] if loop is None else tileable.sizes[loop]
-        if isinstance(size, int) and step >= size:
-            continue
-        axis = f"axis {position}" if position < rank else f"reduced axis {position - rank}"
-        if loop is None or not tileable.may_cut(loop) or (loops and loop in clipped):
-            why = (
-                "its tiling rule keeps it whole"
-                if position < rank
-                else "the op has no destination to go on from"
-            )
-            remark(op, f"{axis} is not cut: {why}")
-        elif isinstance(size, Expr) and not loops:
-            remark(op, f"{axis} is not cut: it is a `?` axis, which only loops=true can tile")
-        elif isinstance(size, Expr) and not all(is_spelled(valids[r], valids) for r in op.results):
-            # A loop without trips would leave the result fully valid.
-            remark(op, f"{axis} is not cut: it may be empty, and the valid shape cannot be stated")
-        elif not tileable.keeps_order(steps | {loop: step}):
-            remark(op, f"{axis} is not cut: that would change the order of the reduction")
-        else:
-            steps[loop] = step
-    return steps
-
-
-def _clipped_loops(tileable: Tileable) -> set[int]:
-    indices = [index for access in tileable.space.operands for index in access if index]
-    return {loop for index in indices if index.clipped for loop, _ in index.terms}
 
 
 class _Expansion:
@@ -245,7 +211,7 @@ class ExpandFunctionPass(ModulePass):
         wanted = self.tile[: len(tileable.space.results[0])] if stated is None else stated
         if stated is None and not self.tile:
             raise Untileable(f"it has no '{TILE_SHAPE}', and the pass has no tile option")
-        steps = _steps(tileable, wanted, self.loops, valids)
+        steps = steps_of(tileable, wanted, self.loops, valids)
         if self.loops and steps:
             if any(is_own(n, r, valids) for r in op.results for n in valids.shape(r)):
                 raise Untileable("the size of its result is known only once it has run")
@@ -282,7 +248,7 @@ class ExpandFunctionPass(ModulePass):
                     f"{tiles} tiles take expand-function past its limit of {MAX_EXPANDED_OPS} "
                     "new ops; use larger tiles, or loops=true",
                 )
-        _remark_on_others(op)
+        remark_on_others(op)
 
         # Users first, so that a fill whose users all make their own need not be tiled.
         replacements: dict[SSAValue, SSAValue] = {}
@@ -314,7 +280,7 @@ class ExpandFunctionPass(ModulePass):
         erase_unused_moves([value for value in released if isinstance(value.owner, EmptyOp)])
 
 
-def _remark_on_others(module: ModuleOp) -> None:
+def remark_on_others(module: ModuleOp) -> None:
     """On the ops that compute on tensors, but have no tiling rule."""
     for op in all_ops(module) if remarks_wanted() else ():
         dialect = name_of(op).partition(".")[0]

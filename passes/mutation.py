@@ -6,6 +6,7 @@ from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
+from tiledialect.analysis.walks import all_ops
 from tiledialect.ops import MoveOp
 from tiledialect.tensors import is_tensor
 from tiledialect.upstream.private import set_type
@@ -56,4 +57,11 @@ def erase_unused_indices(values: Iterable[SSAValue]) -> None:
         op = pending.pop().owner
         if isinstance(op, Operation) and op.parent is not None and is_trivially_dead(op):
             pending += [value for value in op.operands if not is_tensor(value)]
+            op.parent.erase_op(op)
+
+
+def erase_unused(root: Operation) -> None:
+    """Erases all ops without an effect that nothing uses."""
+    for op in reversed(all_ops(root)):
+        if op.parent is not None and is_trivially_dead(op):
             op.parent.erase_op(op)

@@ -15,7 +15,9 @@ MAX_LOOP_TRIPS = 1_000_000
 MAX_CALL_DEPTH = 32
 MAX_DUMP_BYTES = 2**30
 MAX_AFFINE_TERMS = 256
-# What a budget takes a `?` axis for.
+# What a budget takes a `?` axis for, in unrolled tiles and in loops.
 ASSUMED_AXIS = 256
+ASSUMED_LOOP_AXIS = 4096
+MAX_NESTED_REGIONS = 16
 MAX_VALID_SYMBOLS = 64
 MAX_NARROWING_WORK = 4096

@@ -88,6 +88,11 @@ class Tileable(NamedTuple):
         goes_on = bool(totals) and self.space.unread.isdisjoint(totals)
         return kind == "parallel" or (kind == "reducing" and goes_on)
 
+    def may_loop_over(self, loop: int) -> bool:
+        """Which operands a tile of a concatenation touches cannot wait until run time."""
+        indices = [index for access in self.space.operands for index in access if index]
+        return self.may_cut(loop) and not any(i.clipped and loop in dict(i.terms) for i in indices)
+
     def keeps_order(self, tile: dict[int, int]) -> bool:
         """Whether each element is still reduced in the same order, if the loops are cut so."""
         written = {index.loop for index in self.space.results[0] if index is not None}
