@@ -1,6 +1,6 @@
 """Heap and time of compiled models: untiled, fused by upstream MLIR, and in our regions.
 
-python benchmarks/layers.py FILE... [--budget BYTES] [--runs N]
+python benchmarks/layers.py FILE... [--budget BYTES] [--rounds N]
 """
 
 import argparse
@@ -12,6 +12,7 @@ from tiledialect.passes.manager import run_passes
 from tiledialect.text import parse
 from tiledialect.tools.native import run_native
 
+RUNS = 2
 UPSTREAM_FUSION = [
     "--linalg-generalize-named-ops",
     "--linalg-fold-unit-extent-dims",
@@ -22,13 +23,18 @@ UPSTREAM_FUSION = [
 ]
 
 
-def row(path: Path, budget: int, runs: int) -> list[str]:
+def row(path: Path, budget: int, rounds: int) -> list[str]:
     given = parse(path.read_text(), path.name)
     inputs, tiled = inputs_for(given), given.clone()
     run_passes(tiled, f"convert-tensor-to-tile,tile-pipeline{{budget={budget} loops=true}}")
+    programs = (given, ()), (given, UPSTREAM_FUSION), (tiled, ())
+    # In turns, so that a busy moment of the machine does not fall on one of them alone.
+    turns = [
+        [run_native(module, inputs, runs=RUNS, before=flags) for module, flags in programs]
+        for _ in range(rounds)
+    ]
     untiled, upstream, ours = (
-        run_native(module, inputs, runs=runs, before=flags)
-        for module, flags in ((given, ()), (given, UPSTREAM_FUSION), (tiled, ()))
+        min(each, key=lambda run: run.seconds) for each in zip(*turns, strict=True)
     )
     pairs = zip(untiled.results, ours.results, strict=True)
     return [
@@ -43,12 +49,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--budget", type=int, default=BUDGET)
-    parser.add_argument("--runs", type=int, default=3, help="the fastest counts")
+    parser.add_argument("--rounds", type=int, default=2, help="the fastest counts")
     options = parser.parse_args()
     print("| model | MiB: untiled | upstream | ours | ms: untiled | upstream | ours | same bits |")
     print("| --- " * 8 + "|")
     for path in options.files:
-        print("|", " | ".join(row(path, options.budget, options.runs)), "|", flush=True)
+        print("|", " | ".join(row(path, options.budget, options.rounds)), "|", flush=True)
 
 
 if __name__ == "__main__":

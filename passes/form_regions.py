@@ -17,7 +17,8 @@ from tiledialect.passes.expand_function import remark_on_others
 from tiledialect.passes.kinds import check_counts
 from tiledialect.passes.mutation import erase_unused, replace_values
 from tiledialect.passes.regions.plan import Item, Region, nodes_in
-from tiledialect.passes.regions.planning import computing, plan, read_weights_in_place
+from tiledialect.passes.regions.planning import computing, plan
+from tiledialect.passes.regions.reads import read_in_place
 from tiledialect.passes.regions.writer import Scope
 
 
@@ -34,7 +35,7 @@ class FormRegionsPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
         remark_on_others(op)
-        read_weights_in_place(op)
+        read_in_place(op)
         # Each tile of a filled tensor is filled on its own. What is still needed whole comes last.
         for ops in computing(op, ValidShapes()):
             valids = ValidShapes()

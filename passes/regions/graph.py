@@ -164,7 +164,7 @@ class Part(NamedTuple):
             if index is not None and any(loop in loops for loop, _ in index.terms)
         ]
 
-    def cut(self, steps: Mapping[int, int], settles: bool) -> Part:
+    def cut(self, steps: Mapping[int, Dim], settles: bool) -> Part:
         if not steps:
             return self
         tileable, cut = self.tileable, {loop: (0, step) for loop, step in steps.items()}

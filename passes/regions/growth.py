@@ -14,7 +14,7 @@ from tiledialect.diagnostics import location_of
 from tiledialect.interfaces import name_of
 from tiledialect.ops import ReshapeOp
 from tiledialect.passes.regions.graph import Node, Part
-from tiledialect.symbolic.expr import Dim, Dims
+from tiledialect.symbolic.expr import Dim, Dims, Sum
 
 
 class _Refused(Exception):
@@ -70,10 +70,17 @@ def _loops_for(part: Part, loop: int, is_own_nest: bool) -> tuple[int, ...]:
     return loop, axis
 
 
+def _factor(size: Dim) -> int:
+    """The largest number that surely divides it."""
+    if isinstance(size, Sum):
+        return gcd(size.constant, *size.coefficients)
+    return size if isinstance(size, int) else 1
+
+
 def _common(units: Dim, size: Dim, is_own_nest: bool) -> Dim:
-    if isinstance(units, int) and isinstance(size, int) and not is_own_nest:
-        return gcd(units, size)
-    return size if units in (0, size) else 1
+    if units in (0, size):
+        return size
+    return 1 if is_own_nest else gcd(_factor(units), _factor(size))
 
 
 def _noun(part: Part, loops: Collection[int]) -> str:
@@ -131,7 +138,10 @@ class _Grower:
             raise _Refused("its users read it in tiles along different axes")
         for user in others:
             if user in self._parts and user not in later and user is not None:
-                raise _Refused(f"several loops read it, the first for {_described(user)}")
+                reader = _described(self._demands[node][0][0])
+                raise _Refused(
+                    f"{reader} reads it, and so does {_described(user)}, before that loop"
+                )
         if node.needed_at <= growth.seed.order:
             raise _Refused("an op that cannot be tiled uses it")
         if self._is_own_nest and (others or not node.moves):

@@ -13,11 +13,13 @@ from tiledialect.limits import MAX_NESTED_REGIONS
 from tiledialect.ops import MoveOp
 from tiledialect.passes.regions.graph import Node, Part, assumed
 from tiledialect.passes.regions.growth import Growth, best_region, moves_before, own_nest
-from tiledialect.symbolic.expr import Dims
+from tiledialect.symbolic.expr import Dim
 
 Parts: TypeAlias = dict[Node, Part]
 # Of a group's room, what is kept free for a region inside it.
 _RESERVED = 0.25
+# Bounds how often a region is planned anew.
+_LEAST_SHRINK = 0.75
 # Below this, a step of 1 with static shapes is worth more than a larger one with a short last trip.
 _LEAST_RAGGED_STEP = 4
 
@@ -28,18 +30,41 @@ class Region:
 
     growth: Growth
     step: int
-    scales: dict[Node, dict[int, int]]
+    scales: dict[Node, dict[int, Dim]]
     """For each loop that is cut, how many of its indices make a unit."""
     body: list[Item]
-    held: int
-    """The most bytes of its tiles that are alive at once, without those of the regions inside."""
-    tile: Dims
-    """Of the seed's first result."""
+    parts: Parts
+    """Its nodes, on the tiles of one group."""
+
+    @property
+    def held(self) -> int:
+        """The most bytes of its tiles that are alive at once, without those of regions inside."""
+        return max(_live_bytes(list(map(nodes_in, self.body)), self.parts))
 
     @property
     def reduces(self) -> bool:
         seed = self.growth.seed
         return seed.whole.space.kinds[self.growth.members[seed][0]] == "reducing"
+
+    @property
+    def nest(self) -> list[Region]:
+        """It, and the regions inside that make one `scf.forall` with it."""
+        regions = [self]
+        while len(body := regions[-1].body) == 1 and isinstance(inner := body[0], Region):
+            cut = [
+                (node, loop)
+                for each in regions
+                for node in each.scales
+                for loop in each.scales[node]
+            ]
+            if (
+                self.reduces
+                or inner.reduces
+                or any(loop in inner.scales[node] for node, loop in cut)
+            ):
+                break
+            regions.append(inner)
+        return regions
 
 
 Item: TypeAlias = Part | Region
@@ -76,6 +101,15 @@ def _peak(parts: Parts, nodes: Collection[Node], with_outputs: bool = True) -> i
     return max(_live_bytes([[node] for node in nodes], parts, with_outputs), default=0)
 
 
+def _nested_peak(items: Sequence[Item], parts: Parts, counted: Collection[Node]) -> int:
+    """Of some nodes' results, also inside regions."""
+    groups = [[node for node in nodes_in(item) if node in counted] for item in items]
+    return max(
+        taken + (_nested_peak(item.body, item.parts, counted) if isinstance(item, Region) else 0)
+        for item, taken in zip(items, _live_bytes(groups, parts), strict=True)
+    )
+
+
 def _largest_step(units: int, limit: int, may_be_ragged: bool) -> int:
     """A divisor, unless that wastes half of the limit. Then all groups are about as large."""
     small = [n for n in range(1, min(limit, isqrt(units), 2**16) + 1) if units % n == 0]
@@ -94,9 +128,12 @@ def _step_within(growth: Growth, share: float) -> int:
     return _largest_step(growth.units, limit, may_be_ragged)
 
 
-def _scales(growth: Growth, parts: Parts) -> dict[Node, dict[int, int]]:
+def _scales(growth: Growth, parts: Parts) -> dict[Node, dict[int, Dim]]:
+    def scale(size: Dim) -> Dim:
+        return 1 if size == growth.units else size // growth.units
+
     return {
-        node: {loop: assumed(parts[node].sizes[loop]) // assumed(growth.units) for loop in loops}
+        node: {loop: scale(parts[node].sizes[loop]) for loop in loops}
         for node, loops in reversed(growth.members.items())
     }
 
@@ -111,7 +148,7 @@ def _cut(growth: Growth, parts: Parts, step: int, settles: bool) -> Parts:
 def _stated_step(growth: Growth, parts: Parts) -> int | None:
     """The smallest group that is made of whole tiles of each op that has a tile shape."""
     steps = [
-        wanted[loop] // gcd(wanted[loop], scale)
+        wanted[loop] // gcd(wanted[loop], scale if isinstance(scale, int) else 0)
         for node, scales in _scales(growth, parts).items()
         for loop, scale in scales.items()
         if (wanted := parts[node].wanted) is not None
@@ -180,7 +217,9 @@ class Planner:
             varying = min(sum(map(part.bytes, moving)), part.total_bytes)
             left = self.budget - (part.total_bytes - varying)
             # An op whose weights take most of the budget gets a loop of its own in any case.
-            share = min(share, 0 if 2 * left < self.budget else left / varying if varying else inf)
+            share = min(
+                share, 0 if left < self.budget * _RESERVED else left / varying if varying else inf
+            )
         if share < unit:
             inside = self._partition(_cut(growth, parts, assumed(growth.units), settles=True))
             groups = [[node for node in each.members if node in cut] for each in inside]
@@ -196,6 +235,12 @@ class Planner:
         # Only where a group is one unit can a region inside have finer ones: 3 key heads, 9 heads.
         inside = _cut(growth, parts, step, settles=step > 1)
         body = self.arrange(inside, room, depth + (step != growth.units))
+        if room is not None and step > 1:
+            # The regions inside cannot shorten this axis, so they may need a smaller step of it.
+            cut = {node for node, loops in growth.members.items() if loops}
+            if (needed := _nested_peak(body, inside, cut)) > room:
+                share = step / assumed(growth.units) * min(room / needed, _LEAST_SHRINK)
+                return self._looped(growth, parts, _step_within(growth, share), room, depth)
         return body if step == growth.units else _with_loop(growth, parts, inside, step, body)
 
     def _alone(self, seed: Node, parts: Parts, depth: int) -> list[Item]:
@@ -251,6 +296,4 @@ def _with_loop(
         else:
             before.append(item)
     growth.members = {node: loops for node, loops in growth.members.items() if node in made}
-    held = max(_live_bytes(list(map(nodes_in, kept)), inside))
-    tile = inside[growth.seed].shapes[growth.seed.first_result]
-    return [*before, Region(growth, step, _scales(growth, parts), kept, held, tile)]
+    return [*before, Region(growth, step, _scales(growth, parts), kept, inside)]

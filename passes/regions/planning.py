@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
-from xdsl.traits import ConstantLike
+from xdsl.ir import Block, Operation
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
-from tiledialect.attributes import TILE_SHAPE, VALID
 from tiledialect.diagnostics import remark, remarks_wanted
 from tiledialect.interfaces import Untileable
-from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
-from tiledialect.passes.mutation import erase_unused
+from tiledialect.ops import MoveOp
 from tiledialect.passes.regions.graph import Part, nodes_of, plannable
 from tiledialect.passes.regions.plan import Item, Planner
 from tiledialect.passes.regions.report import explain
@@ -24,31 +21,6 @@ from tiledialect.passes.tiling.tileable import (
     is_used,
     stated_tile,
 )
-from tiledialect.upstream.transposes import read_untransposed, transposed_source
-
-
-def _is_given(value: SSAValue) -> bool:
-    """Whether it is an argument or a constant, or shares the memory of one."""
-    while isinstance(value.owner, ViewOp | ReshapeOp):
-        value = value.owner.source
-    return isinstance(value.owner, Block) or value.owner.get_trait(ConstantLike) is not None
-
-
-def read_weights_in_place(module: ModuleOp) -> None:
-    """Each user of a transposed weight reads its source, or else gets a transpose of its own."""
-    valids = ValidShapes()
-    for op in all_ops(module):
-        for position, value in enumerate(op.operands if has_tiling(op) else ()):
-            source, transpose = transposed_source(value), value.owner
-            if source is None or not _is_given(source) or not valids.is_full(source):
-                continue
-            assert isinstance(transpose, Operation) and op.parent is not None
-            if {TILE_SHAPE, VALID} & transpose.attributes.keys() or read_untransposed(op, position):
-                continue
-            if not value.has_one_use() and transpose.parent is op.parent:
-                op.parent.insert_op_before(own := transpose.clone(), op)
-                op.operands[position] = own.results[0]
-    erase_unused(module)
 
 
 def computing(module: ModuleOp, valids: ValidShapes) -> tuple[list[Operation], list[Operation]]:
@@ -84,7 +56,7 @@ def plan(ops: Iterable[Operation], valids: ValidShapes, budget: int) -> Iterator
             parts[node] = Part.of(node, wanted)
         planner = Planner(budget)
         items = planner.arrange(parts)
-        if remarks_wanted():
+        if remarks_wanted() and not all(constant_maker(op.results[0], valids) for op in tileables):
             explain(items, planner)
         for node, needed in planner.too_large.items():
             remark(node.op, f"no tile fits the budget of {budget} bytes; this one takes {needed}")

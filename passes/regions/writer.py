@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
@@ -114,6 +115,9 @@ class Scope:
         for old, value in zip(op.results, new.results, strict=True):
             box = self._box(node, node.first_result + old.index)
             self.tiles[old] = _Tile(_named(value, old), *box)
+        for value in new.operands:
+            if isinstance(value.owner, EmptyOp):
+                value.name_hint = "empty"
 
     def write(self, items: Sequence[Item]) -> None:
         for item in items:
@@ -163,20 +167,14 @@ class Scope:
             self._define(old, value, *self._box(seed, seed.first_result + old.index))
 
     def _forall(self, region: Region) -> None:
-        """Loops with nothing between them become one."""
-        regions, emit = [region], self._emit
-        while len(body := regions[-1].body) == 1 and isinstance(inner := body[0], Region):
-            cut_again = any(
-                inner.scales[n].keys() & r.scales[n].keys() for r in regions for n in r.scales
-            )
-            if inner.reduces or cut_again:
-                break
-            regions.append(inner)
+        regions, emit = region.nest, self._emit
         emit.location = region.growth.seed.op.location
         outputs = [(node, i) for node in region.scales for i in region.growth.outputs(node)]
         olds = [node.op.results[i] for node, i in outputs]
         boxes = [self._box(node, node.first_result + i) for node, i in outputs]
         inits = [self._room_for(old, *box) for old, box in zip(olds, boxes, strict=True)]
+        for init in inits:
+            init.name_hint = init.name_hint or "empty"
         ends, steps = tuple(map(self._extent, regions)), [each.step for each in regions]
         loop, at_end = emit.parallel_loop(ends, steps, inits)
         arguments = loop.regions[0].block.args
@@ -193,7 +191,7 @@ class Scope:
     def _room_for(self, old: SSAValue, offset: Dims, size: Dims) -> SSAValue:
         """Its place in the output of the loop around, if it has one, so that nothing is copied."""
         if (target := self.targets.get(old)) is None:
-            return _named(self._emit.empty_like(old, size), old, "_empty")
+            return self._emit.empty_like(old, size)
         return _named(self._emit.view(target.value, target.place_of(offset), size), old, "_place")
 
     def _define(self, old: SSAValue, value: SSAValue, offset: Dims, size: Dims) -> None:

@@ -10,7 +10,7 @@ from itertools import count
 from math import inf, prod
 
 from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import IndexType, IntegerAttr
+from xdsl.dialects.builtin import IndexType, IntegerAttr, i64
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineDimExpr, AffineExpr, AffineSymExpr
 
@@ -43,6 +43,8 @@ from tiledialect.upstream.syntax.parts import mixed
 from tiledialect.upstream.syntax.tensor import reassociation
 
 _LABELS = count()
+_DEEPEST_INTEGER = 6
+_SIGNED_LESS = arith.CMPI_COMPARISON_OPERATIONS.index("slt")
 _Binary = Callable[[Dim, Dim], Dim]
 _EXACT: dict[str, _Binary] = {
     "arith.addi": operator.add,
@@ -154,6 +156,8 @@ class Sizes:
             return self._counter(value, op)
         if isinstance(op, arith.ConstantOp):
             return int(op.value.value.data) if isinstance(op.value, IntegerAttr) else None
+        if isinstance(op, arith.IndexCastOp):
+            return self._integer(op.input)
         if op.name not in _ARITHMETIC:
             return None
         if isinstance(op, tensor.DimOp):
@@ -168,6 +172,27 @@ class Sizes:
         (least, _), (least_divisor, _) = map(bounds, operands)
         rule = _BY_POSITIVE.get(op.name) or (_ON_NATURALS[op.name] if least >= 0 else None)
         return rule(*operands) if rule is not None and least_divisor > 0 else None
+
+    def _integer(self, value: SSAValue, depth: int = 0) -> Dim | None:
+        """Exporters compute sizes in i64, and guard them against being negative."""
+        op = value.owner
+        if isinstance(value.type, IndexType):
+            return self.index(value)
+        if value.type != i64 or not isinstance(op, Operation) or depth > _DEEPEST_INTEGER:
+            return None
+        if isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr):
+            return int(op.value.value.data)
+        if isinstance(op, arith.IndexCastOp):
+            return self.index(op.input)
+        if isinstance(op, arith.SelectOp) and isinstance(test := op.cond.owner, arith.CmpiOp):
+            lhs, rhs = (self._integer(side, depth + 1) for side in test.operands)
+            if test.predicate.value.data != _SIGNED_LESS or lhs is None or rhs is None:
+                return None
+            return self._integer(op.rhs, depth + 1) if bounds(lhs - rhs)[0] >= 0 else None
+        if op.name not in _EXACT:
+            return None
+        lhs, rhs = (self._integer(side, depth + 1) for side in op.operands)
+        return None if lhs is None or rhs is None else _EXACT[op.name](lhs, rhs)
 
     def _counter(self, value: SSAValue, block: Block) -> Dim | None:
         """A symbol that knows the first and the last value that its loop can give it."""
@@ -231,7 +256,11 @@ class Sizes:
             source = self.shape(op.operands[0])
             return [prod(source[axis] for axis in group) for group in reassociation(op)]
         if isinstance(op, tensor.ReshapeOp):
-            return _by_count(self.shape(op.operands[0]), stated)
+            listed = op.shape.owner
+            sizes = listed.operands if isinstance(listed, tensor.FromElementsOp) else ()
+            known = list(map(self._integer, sizes))
+            is_listed = bool(known) and None not in known and stated.count(None) > 1
+            return known if is_listed else _by_count(self.shape(op.operands[0]), stated)
         if isinstance(op, tensor.ConcatOp):
             shapes, axis = list(map(self.shape, op.operands)), integer(op, "dim")
             return [*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :]]
