@@ -1,15 +1,18 @@
 """`--choose-tiles`: gives each op a tile shape whose operands and results fit a budget."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import ge
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.sizes import Sizes
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE
 from tiledialect.diagnostics import remark
 from tiledialect.geometry import Shape
@@ -18,6 +21,10 @@ from tiledialect.interfaces import Untileable
 from tiledialect.limits import ASSUMED_AXIS
 from tiledialect.ops import ReshapeOp
 from tiledialect.passes.kinds import check_counts
+from tiledialect.passes.regions.graph import Part, assumed
+from tiledialect.passes.regions.plan import Item
+from tiledialect.passes.regions.planning import computing, plan
+from tiledialect.passes.regions.reads import read_in_place
 from tiledialect.passes.tiling.tileable import Cut, Tileable, computing_ops, has_tiling, stated_tile
 from tiledialect.symbolic.expr import Dims
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
@@ -98,7 +105,7 @@ class ChooseTilesPass(ModulePass):
     budget: int
     """In bytes, for the tiles of all operands and results of one op together."""
     loops: bool = False
-    """Whether the tiles will be loops, which can also run over a `?` axis."""
+    """Whether to choose for regions of loops, which can also run over a `?` axis."""
 
     def __post_init__(self) -> None:
         check_counts(1, budget=self.budget)
@@ -117,20 +124,40 @@ class ChooseTilesPass(ModulePass):
                 continue
             steps = zip(tileable.listed_loops, stated, strict=False)
             chooser.record(tileable, {loop: step for loop, step in steps if loop is not None})
+        planned = _tiles_of_regions(op, self.budget) if self.loops else {}
         for tileable in unchosen:
-            tile, shape = (
-                chooser.choose(tileable),
-                _assumed(tileable.shapes[len(tileable.op.operands)]),
-            )
-            chooser.record(tileable, tile)
-            entries = [
-                shape[i] if loop is None else tile[loop]
-                for i, loop in enumerate(tileable.listed_loops)
-            ]
-            whole = [
-                _assumed(tileable.sizes)[loop or 0] for loop in tileable.listed_loops[len(shape) :]
-            ]
-            is_reduced_whole = entries[len(shape) :] == whole
-            tileable.op.attributes[TILE_SHAPE] = integer_array(
-                entries[: len(shape)] if is_reduced_whole else entries
-            )
+            if (tile := planned.get(tileable.op)) is not None:
+                chooser.record(tileable, tile)
+        for tileable in unchosen:
+            if (tile := planned.get(tileable.op)) is None:
+                chooser.record(tileable, tile := chooser.choose(tileable))
+            _state(tileable, tile)
+
+
+def _leaves(items: Iterable[Item]) -> Iterator[Part]:
+    for item in items:
+        yield from [item] if isinstance(item, Part) else _leaves(item.body)
+
+
+def _tiles_of_regions(module: ModuleOp, budget: int) -> dict[Operation, dict[int, int]]:
+    """The tile on which `--form-regions` would run each op."""
+    copy, valids = module.clone(), ValidShapes()
+    originals = dict(zip(all_ops(copy), all_ops(module), strict=True))
+    read_in_place(copy)
+    return {
+        originals[part.node.op]: dict(enumerate(map(assumed, part.sizes)))
+        for items in plan(computing(copy, valids)[0], valids, budget)
+        for part in _leaves(items)
+        if part.node.op in originals
+    }
+
+
+def _state(tileable: Tileable, tile: dict[int, int]) -> None:
+    """Leaves the reduced loops out if none is cut."""
+    shape, loops = _assumed(tileable.shapes[len(tileable.op.operands)]), tileable.listed_loops
+    entries = [shape[i] if loop is None else tile[loop] for i, loop in enumerate(loops)]
+    whole = [_assumed(tileable.sizes)[loop or 0] for loop in loops[len(shape) :]]
+    is_whole = all(map(ge, entries[len(shape) :], whole))
+    tileable.op.attributes[TILE_SHAPE] = integer_array(
+        entries[: len(shape)] if is_whole else entries
+    )

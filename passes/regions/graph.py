@@ -83,7 +83,8 @@ class Node:
             for value in (*op.operands, *op.results)
         ]
         self.first_result = len(op.operands)
-        self.moves = self.whole.space.only_moves
+        self.moves = self.whole.space.only_moves and VALID not in op.attributes
+        """Whether a tile of it may be made again where it is used."""
         self.aliased = 0 if isinstance(op, ViewOp | ReshapeOp) else None
         """The operand whose memory its result shares."""
         tiling = op.get_trait(Tiling)

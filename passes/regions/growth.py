@@ -62,6 +62,8 @@ def _loops_for(part: Part, loop: int, is_own_nest: bool) -> tuple[int, ...]:
         raise _Refused(f"{_described(node)} has its tile size along that axis already")
     if not is_own_nest and part.wanted is not None and loop not in part.wanted:
         raise _Refused(f"the tile.shape of {_described(node)} leaves that axis whole")
+    if node.needs_static_tiles and (is_own_nest or not isinstance(part.sizes[loop], int)):
+        raise _Refused(f"{_described(node)} has to state the shape of each tile")
     if not isinstance(node.op, ReshapeOp):
         return (loop,)
     source, result = part.shapes[0], part.shapes[-1]

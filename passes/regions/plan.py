@@ -185,6 +185,8 @@ class Planner:
     def arrange(self, parts: Parts, room: int | None = None, depth: int = 0) -> list[Item]:
         """`room` is for all tiles that are alive at once. Else each region has the budget."""
         if depth >= MAX_NESTED_REGIONS or self._fits(parts, room or self.budget):
+            large = [part for part in parts.values() if not part.fits(self.budget)]
+            self.too_large |= {part.node: part.total_bytes for part in large}
             return list(parts.values())
         growths, items = self._partition(parts), list[Item]()
         live = _live_bytes([growth.members for growth in growths], parts)

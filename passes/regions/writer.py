@@ -34,7 +34,7 @@ def _name(value: SSAValue) -> str | None:
     if value.name_hint or not isinstance(op, Operation):
         return value.name_hint
     if op.name == "linalg.generic" and (last := op.regions[0].block.last_op):
-        inner = last.operands[op.results.index(value)].owner  # type: ignore[arg-type]
+        inner = last.operands[op.results.index(value)].owner
         return "copy" if not isinstance(inner, Operation) else name_of(inner).rpartition(".")[2]
     return name if (name := name_of(op).rpartition(".")[2]).isidentifier() else None
 
@@ -115,9 +115,9 @@ class Scope:
         for old, value in zip(op.results, new.results, strict=True):
             box = self._box(node, node.first_result + old.index)
             self.tiles[old] = _Tile(_named(value, old), *box)
-        for value in new.operands:
-            if isinstance(value.owner, EmptyOp):
-                value.name_hint = "empty"
+        for operand in new.operands:
+            if isinstance(operand.owner, EmptyOp):
+                operand.name_hint = "empty"
 
     def write(self, items: Sequence[Item]) -> None:
         for item in items:
@@ -170,7 +170,7 @@ class Scope:
         regions, emit = region.nest, self._emit
         emit.location = region.growth.seed.op.location
         outputs = [(node, i) for node in region.scales for i in region.growth.outputs(node)]
-        olds = [node.op.results[i] for node, i in outputs]
+        olds: list[SSAValue] = [node.op.results[i] for node, i in outputs]
         boxes = [self._box(node, node.first_result + i) for node, i in outputs]
         inits = [self._room_for(old, *box) for old, box in zip(olds, boxes, strict=True)]
         for init in inits:
