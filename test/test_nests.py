@@ -293,3 +293,14 @@ def test_an_op_between_the_nests_that_reads_the_whole_tensor(used, words):
       func.return %c, %all : {kind}, {kind}
     }}"""
     assert words in check_pass(text, "tile-pipeline{loops=true}")[1]
+
+
+def test_a_group_of_a_dynamic_axis_is_not_cut_into_one_group_again():
+    text = """func.func @f(%x: tensor<?x8xf32>) -> tensor<?x2x4xf32> {
+      %a = math.exp %x {tile.shape = array<i64: 2, 4>} : tensor<?x8xf32>
+      %r = tile.reshape %a : tensor<?x8xf32> -> tensor<?x2x4xf32>
+      %b = math.sin %r {tile.shape = array<i64: 3, 1, 4>} : tensor<?x2x4xf32>
+      func.return %b : tensor<?x2x4xf32>
+    }"""
+    module, _ = check_pass(text, "expand-function{loops=true},split-reshape")
+    assert to_text(module).count("scf.for %group") == 2

@@ -141,7 +141,7 @@ class Plan:
                 grids = edge.grids(trips)
                 for side, grid, block in zip(edge[:2], grids, smallest_groups(*grids), strict=True):
                     for axis, (counter, tile) in side.steps.items():
-                        if block[axis] == grid.shape[axis]:
+                        if block[axis] >= min(grid.shape[axis], bounds(side.shape[axis])[1]):
                             trips.pop(counter, None)
                         elif counter in trips:
                             trips[counter] = block[axis] // tile
