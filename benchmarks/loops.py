@@ -30,6 +30,13 @@ TILE_AND_FUSE = """module attributes {transform.with_named_sequence} {
       : (!transform.any_op) -> !transform.any_op
     %all:COUNT = transform.structured.fuse %op tile_sizes SIZES {apply_cleanup}
       : (!transform.any_op) -> (TYPES)
+    // Or each fused tile would be a slice of a buffer for the whole tensor.
+    %f = transform.structured.match ops{["func.func"]} in %root
+      : (!transform.any_op) -> !transform.any_op
+    transform.apply_patterns to %f {
+      transform.apply_patterns.canonicalization
+      transform.apply_patterns.tensor.fold_tensor_empty
+    } : !transform.any_op
     transform.yield
   }
 }"""
