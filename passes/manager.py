@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import MISSING, fields
+from typing import Literal
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -14,6 +15,7 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseE
 
 from tiledialect.analysis.calls import entry_points, functions, symbol_path
 from tiledialect.diagnostics import Diagnostic, TileError, collect, location_of, warn
+from tiledialect.limits import CHECK_SECONDS
 from tiledialect.passes import PASSES, loaders
 from tiledialect.passes.kinds import Lowering, Pipeline, Report
 from tiledialect.symbolic.expr import ExprError
@@ -80,24 +82,35 @@ def _stages(passes: Iterable[ModulePass]) -> Iterator[ModulePass]:
         yield from each.stages() if isinstance(each, Pipeline) else [each]
 
 
-def _check_equivalence(before: ModuleOp, after: ModuleOp, checked: ModulePass) -> None:
+def _check_equivalence(
+    before: ModuleOp, after: ModuleOp, checked: ModulePass, prove: bool, time_limit: float
+) -> None:
     from tiledialect.checker.comparison import compare_functions
+    from tiledialect.checker.signatures import structure
+    from tiledialect.interpreter.deadline import Deadline
 
     entries, name, lowered = entry_points(before), checked.name, isinstance(checked, Lowering)
     counterparts = {symbol_path(function): function for function in functions(after)}
     if not entries:
         warn(after, f"there is no function on which to check pass '{name}'")
+    deadline = Deadline(time_limit)
     for function in entries:
         label = f"@{function.sym_name.data}"
         counterpart = counterparts.get(symbol_path(function))
         if counterpart is None:
             raise TileError.at(function, f"pass '{name}' removed {label}")
+        if structure(function) == structure(counterpart):
+            continue
         try:
-            outcome = compare_functions(function, counterpart, lowered=lowered)
+            outcome = compare_functions(
+                function, counterpart, lowered=lowered, prove=prove, deadline=deadline
+            )
+            if outcome.undecided:
+                raise TileError.at(function, str(outcome.difference))
         except TileError as error:
             _, location, message = error.diagnostic
             # Lowering spells out all arithmetic anew, so only what can run can be compared.
-            if lowered:
+            if lowered and not prove:
                 warn(function, f"pass '{name}' is not checked on {label}: {message}")
                 continue
             raise TileError(location, f"cannot check pass '{name}' on {label}: {message}") from None
@@ -112,7 +125,8 @@ def apply_passes(
     module: ModuleOp,
     passes: Iterable[ModulePass],
     *,
-    verify_equivalence: bool = False,
+    verify_equivalence: bool | Literal["prove"] = False,
+    time_limit: float = CHECK_SECONDS,
     stage: Callable[[str], AbstractContextManager[object]] = nullcontext,
 ) -> None:
     """Runs passes on a verified module. `stage(name)` is entered around each part of the work."""
@@ -137,14 +151,15 @@ def apply_passes(
                     raise TileError(location, f"after pass '{each.name}': {message}") from None
         if before is not None:
             with stage("verify-equivalence"):
-                _check_equivalence(before, module, each)
+                _check_equivalence(before, module, each, verify_equivalence == "prove", time_limit)
 
 
 def run_passes(
     module: ModuleOp,
     passes: str | Iterable[ModulePass],
     *,
-    verify_equivalence: bool = False,
+    verify_equivalence: bool | Literal["prove"] = False,
+    time_limit: float = CHECK_SECONDS,
     context: Context | None = None,
 ) -> list[Diagnostic]:
     """Changes `module` in place, and returns the remarks and warnings. Raises TileError."""
@@ -152,6 +167,10 @@ def run_passes(
     verify(module)
     with collect() as diagnostics:
         apply_passes(
-            context or make_context(), module, passes, verify_equivalence=verify_equivalence
+            context or make_context(),
+            module,
+            passes,
+            verify_equivalence=verify_equivalence,
+            time_limit=time_limit,
         )
     return diagnostics

@@ -160,6 +160,6 @@ def test_exit_status(tmp_path):
     (tmp_path / "wrong.mlir").write_text(changed(HEADS, ("at [0, 2, 0]", "at [0, 1, 0]")))
     same = tool("tile-run", EXAMPLES / "heads.mlir", "--compare", EXAMPLES / "heads.mlir")
     wrong = tool("tile-run", EXAMPLES / "heads.mlir", "--compare", tmp_path / "wrong.mlir")
-    assert (same.returncode, same.stdout) == (0, "equivalent: tried 5 bindings\n")
+    assert (same.returncode, same.stdout) == (0, "equivalent: tested at 5 bindings\n")
     assert wrong.returncode == 1
     assert wrong.stdout.startswith("not equivalent: at n=4, result 1 differs at index [0, 0, 0]")

@@ -59,6 +59,7 @@ def outcome_of(text, passes):
             "tile-pipeline",
             "expand-function",
             "choose-tiles{budget=64}",
+            "form-regions{budget=64}",
             "convert-tile-to-tensor",
         ) and "after pass" not in str(error)
         return "failed"
@@ -79,7 +80,7 @@ def test_ops_and_expressions(capsys):
         text = random.choice(SAMPLES)
         text = mutated(to_text(load(text), generic=True) if "@moves" in text else text, random)
         passes = random.choice([*PASSES, "canonicalize", "split-reshape{mode=exact}"])
-        passes += "{budget=64}" * (passes == "choose-tiles")
+        passes += "{budget=64}" * (passes in ("choose-tiles", "form-regions"))
         try:
             outcomes.append(outcome_of(text, passes))
         except Exception as error:

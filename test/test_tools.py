@@ -135,8 +135,11 @@ PAST_LIMITS = {
     ),
     "elements": (["tile-run", "-"], exp_of(2**40), "limit of 268435456 live elements"),
     "compare": (
-        ["tile-opt", "--expand-function=tile=549755813888", "--verify-equivalence"],
-        exp_of(2**40),
+        ["tile-opt", "--canonicalize", "--verify-equivalence"],
+        """func.func @f(%a: T) -> T {
+          %r = tile.view %a at [0] valid [n * m] : T -> T
+          %unused = tile.exp %r : (T) -> T
+          func.return %r : T }""".replace("T", f"tensor<{2**40}xf32>"),
         "limit of 268435456",
     ),
     "recursion": (

@@ -5,7 +5,7 @@ import os
 import re
 import signal
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from io import BytesIO, TextIOWrapper
@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from tiledialect import __version__
 from tiledialect.diagnostics import Location, TileError
+from tiledialect.limits import CHECK_SECONDS
 
 STDIN = "-"
 
@@ -28,6 +29,19 @@ class Arguments(ArgumentParser):
 def add_version(parser: ArgumentParser) -> None:
     text = f"{parser.prog} {__version__} (xDSL {version('xdsl')})"
     parser.add_argument("--version", action="version", version=text)
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{0,9}\.?[0-9]{1,9}", text) or not float(text):
+        raise ArgumentTypeError(f"expected a number of seconds above 0, not '{text}'")
+    return float(text)
+
+
+def add_time_limit(parser: ArgumentParser, of_what: str) -> None:
+    summary = f"for {of_what}; default: {CHECK_SECONDS:.0f}"
+    parser.add_argument(
+        "--time-limit", type=_seconds, default=CHECK_SECONDS, metavar="SECONDS", help=summary
+    )
 
 
 def display_name(path: str) -> str:

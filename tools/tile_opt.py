@@ -106,6 +106,15 @@ class TileOpt(xDSLOptMain):
             "print-debuginfo": "print each op's location",
         }.items():
             add(f"--{flag}", action="store_true", help=summary)
+        # An option of its own, so that the plain flag does not take the input file for its value.
+        add(
+            "--verify-equivalence=prove",
+            dest="verify_equivalence",
+            action="store_const",
+            const="prove",
+            help="prove it, for every binding",
+        )
+        cli.add_time_limit(arg_parser, "checking one pass")
         cli.add_version(arg_parser)
         # Options of xDSL's driver that we do not offer.
         arg_parser.set_defaults(
@@ -131,9 +140,13 @@ class TileOpt(xDSLOptMain):
             module = parser.parse_module()
         with self._stages("verify"):
             verify(module)
-        checked = self.args.verify_equivalence
         apply_passes(
-            self.ctx, module, self.pipeline.passes, verify_equivalence=checked, stage=self._stages
+            self.ctx,
+            module,
+            self.pipeline.passes,
+            verify_equivalence=self.args.verify_equivalence,
+            time_limit=self.args.time_limit,
+            stage=self._stages,
         )
         with self._stages("print"):
             return self.output_resulting_program(module)

@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Sequence
 from io import BytesIO
+from operator import setitem
 from textwrap import indent
 from tokenize import TokenError
 from typing import Any
@@ -67,12 +68,16 @@ def _arguments(args: Sequence[str] | None) -> argparse.Namespace:
     add("--seed", type=_natural, default=0, help="for random inputs and bindings; default: 0")
     add("-o", dest="output", metavar="out.npz", help="saves result0, result1, ...")
     add("--compare", metavar="after.mlir", help="checks that this program is equivalent")
+    add("--prove", action="store_true", help="with --compare: only a proof for all bindings counts")
+    cli.add_time_limit(parser, "--compare")
     add("--native", action="store_true", help="compiles with MLIR; also prints time and heap")
     add("--allow-unregistered-dialect", action="store_true", help="always on; as in tile-opt")
     cli.add_version(parser)
     options = parser.parse_args(args)
     if options.compare and (options.output or (options.input and not options.native)):
         parser.error("--compare makes its own inputs and writes no file")
+    if options.prove and (options.native or not options.compare):
+        parser.error("--prove needs --compare, and runs no compiled code")
     if len(dict(options.sym)) < len(options.sym):
         parser.error("--sym binds a symbol twice")
     return options
@@ -153,9 +158,17 @@ def tile_run(args: Sequence[str] | None = None) -> int:
         with stage("compile and run"):
             return _compare_natively(module, after, options)
     if after is not None:
-        with stage("compare"):
+        done = [0.0]
+        with stage("prove" if options.prove else "compare", lambda: done[0]):
             outcome = compare(
-                module, after, entry=options.entry, seed=options.seed, symbols=dict(options.sym)
+                module,
+                after,
+                entry=options.entry,
+                seed=options.seed,
+                symbols=dict(options.sym),
+                prove=options.prove,
+                time_limit=options.time_limit,
+                progress=lambda fraction: setitem(done, 0, fraction),
             )
         print(outcome)
         return int(not outcome.equivalent)

@@ -1,5 +1,6 @@
 """Checks that two programs are equivalent."""
 
-from tiledialect.checker.comparison import Comparison, compare
+from tiledialect.checker.comparison import compare
+from tiledialect.checker.verdict import Comparison
 
 __all__ = ["Comparison", "compare"]

@@ -1,104 +1,39 @@
-"""Checks that a second program is equivalent to a first."""
+"""Checks that a second program is equivalent to a first, by a test or by a proof."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from math import inf, prod
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from importlib.util import find_spec
+from math import inf
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block
 
 from tiledialect import shapes
 from tiledialect.analysis.admissible import Fit, fits_of, symbol_ranges
 from tiledialect.analysis.calls import entry_points, functions, symbol_path
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
-from tiledialect.checker.identities import (
-    COMPUTED,
-    IDENTITY,
-    Identities,
-    argument_identities,
-    origin_of,
-)
-from tiledialect.checker.sections import Section, sections
-from tiledialect.compute_ops import MatmulOp
-from tiledialect.diagnostics import TileError, counted, location_of
-from tiledialect.geometry import Shape
-from tiledialect.indices import argument_name
-from tiledialect.interfaces import name_of
-from tiledialect.interpreter.bindings import BindingSpace, scalar_name
-from tiledialect.interpreter.numbers import Numbers
-from tiledialect.interpreter.run import (
-    Runner,
-    check_known,
-    check_ranked,
-    entry_function,
-    random_array,
-    reachable_ops,
-)
-from tiledialect.interpreter.values import Array, Inadmissible, Tensor, dtype_of, widened
-from tiledialect.ops import AssembleOp
+from tiledialect.checker.runs import Runs
+from tiledialect.checker.sections import sections
+from tiledialect.checker.signatures import structure
+from tiledialect.checker.testing import Test, work
+from tiledialect.checker.verdict import Comparison, Undecided
+from tiledialect.diagnostics import TileError
+from tiledialect.interpreter.bindings import BindingSpace
+from tiledialect.interpreter.deadline import Deadline, OutOfTime
+from tiledialect.interpreter.run import check_known, entry_function, reachable_ops
+from tiledialect.interpreter.values import TooLarge
+from tiledialect.limits import CHECK_SECONDS
 from tiledialect.shapes import ShapeError
-from tiledialect.symbolic.expr import Binding, Symbol, evaluate
-from tiledialect.tensors import element_of, is_tensor, shape_of, space_of, static_shape
+from tiledialect.symbolic.expr import Symbol
+from tiledialect.tensors import element_of, is_tensor, shape_of, space_of
 
-# Work is counted in elements. An op costs about as much time as this many of them.
-_WORK_PER_OP = 5_000
 _WORK_FOR_WHOLE_PROGRAM = 30_000_000
-_WORK_FOR_ALL_BINDINGS = 3_000_000_000
-_FEWEST_BINDINGS = 8
-
-
-@dataclass
-class Comparison:
-    difference: str | None = None
-    """The first difference found: the binding, the result and the index."""
-    tried: int = 0
-    skipped: int = 0
-    """Bindings that are not admissible."""
-    untried: int = 0
-    """Boundary bindings left out to bound the time."""
-    sections: int | None = None
-    """Into how many parts the programs were cut, if they were too large to run whole."""
-    by_numbers: bool = False
-    """Whether the programs compute differently, so that only random numbers could be compared."""
-
-    @property
-    def equivalent(self) -> bool:
-        return self.difference is None
-
-    def __str__(self) -> str:
-        if self.difference is not None:
-            return f"not equivalent: {self.difference}"
-        if self.sections == 0:
-            return "equivalent: the programs are the same, op for op"
-        remarks = [f"equivalent: tried {counted(self.tried, 'binding')}"]
-        remarks += [f"skipped {self.skipped} not admissible"] * bool(self.skipped)
-        remarks += [f"left out {self.untried} to bound the time"] * bool(self.untried)
-        if self.sections:
-            remarks.append(f"checked reshape by reshape in {counted(self.sections, 'section')}")
-        if self.by_numbers:
-            remarks.append("the arithmetic differs, but agrees on random inputs up to rounding")
-        return ", ".join(remarks)
-
-
-def _work(ops: Sequence[Operation]) -> int:
-    work = len(ops) * _WORK_PER_OP
-    for op in ops:
-        values = (
-            op.args
-            if isinstance(op, FuncOp)
-            else op.operands[:1]
-            if isinstance(op, AssembleOp)
-            else op.results
-        )
-        depth = (
-            (static_shape(op.operands[0]) or (1,))[-1] // 8 + 1 if isinstance(op, MatmulOp) else 1
-        )
-        work += depth * sum(prod(static_shape(value) or ()) for value in values)
-    return work
+_WORK_TO_CONFIRM = 500_000_000
+_WORK_TO_PREFER_A_PROOF = 1_000_000_000
 
 
 def _may_be_same(one: Attribute, other: Attribute, lowered: bool) -> bool:
@@ -122,207 +57,96 @@ def _signature_difference(before: FuncOp, after: FuncOp, lowered: bool) -> str |
     return f"the signatures differ: {one} and {other}"
 
 
-class _Pair:
-    """Two functions, compared binding by binding."""
-
+class _Check:
     def __init__(
-        self,
-        before: FuncOp,
-        after: FuncOp,
-        seed: int,
-        section: Section | None = None,
-        known: Sequence[Fit] = (),
-        lowered: bool = False,
+        self, before: FuncOp, after: FuncOp, seed: int, symbols: Mapping[str, int], lowered: bool
     ) -> None:
-        self._lowered, self._after = lowered, after
-        self._runners = Runner(before), Runner(after)
-        self._before, self._seed, self._section = before, seed, section
-        self._ops = reachable_ops(before) + reachable_ops(after)
-        self._space = BindingSpace(before, self._ops, known)
-        self._shapes: list[Shape] = []
+        self._before, self._after, self._seed = before, after, seed
+        self._symbols, self._lowered = symbols, lowered
+        self._ops = reachable_ops(before), reachable_ops(after)
+        self._fixed = [Fit(Symbol(name) - value, 0) for name, value in symbols.items()]
 
-    def check(self, outcome: Comparison, share: int = 1) -> None:
-        """Adds to `outcome`, within a `share`th of the work budget."""
-        bindings = self._space.sample(self._seed)
-        admissible = [binding for binding in bindings if not self._space.violations(binding)]
-        outcome.skipped += len(bindings) - len(admissible)
-        budget = max(_WORK_FOR_ALL_BINDINGS // share // _work(self._ops), _FEWEST_BINDINGS)
-        tried, failure = 0, None
-        for position, binding in enumerate(admissible or bindings[:1]):
-            if tried == budget:
-                outcome.untried += len(admissible) - position
-                break
-            try:
-                difference = self._difference(binding, outcome)
-            except Inadmissible as error:
-                outcome.skipped, failure = outcome.skipped + 1, failure or (binding, error)
-                continue
-            tried += 1
-            outcome.tried += 1
-            if difference is not None:
-                at = f"at {self._space.describe(binding)}, " if binding else ""
-                outcome.difference = at + difference
-                return
-        if not tried and failure is not None:
-            binding, (_, location, message) = failure[0], failure[1].diagnostic
-            example = f"at {self._space.describe(binding)}, " if binding else ""
-            raise TileError(
-                location, f"found no admissible binding among {len(bindings)}: {example}{message}"
-            )
+    @cached_property
+    def _runs(self) -> Runs:
+        space = BindingSpace(self._before, self._ops[0] + self._ops[1], self._fixed)
+        return Runs(self._before, self._after, space, self._seed, lowered=self._lowered)
 
-    def _arguments(
-        self, binding: Binding, make: Callable[[int, Shape], Array]
-    ) -> Callable[[], list[Array]]:
-        def arguments() -> list[Array]:
-            check_ranked(dict(enumerate(self._before.args)))
-            self._shapes = [
-                tuple([evaluate(n, binding) for n in s]) for s in self._space.argument_shapes
-            ]
-            self._runners[0].machine.reserve(self._before, (sum(map(prod, self._shapes)),))
-            return [
-                np.array(binding[name]).astype(dtype_of(argument.type))
-                if (name := scalar_name(argument, position))
-                else make(position, self._shapes[position])
-                for position, argument in enumerate(self._before.args)
-            ]
+    def by_proof(self, deadline: Deadline) -> Comparison:
+        space = self._runs.space
+        space.deadline = deadline
+        if structure(self._before) == structure(self._after):
+            if not space.violations(space.fullest()):
+                return Comparison(sections=0, proved=True)
+        if find_spec("islpy") is None:
+            return Comparison("cannot prove it: the package islpy is not installed", undecided=True)
+        from tiledialect.checker.proof.prover import prove
 
-        return arguments
+        found = prove(self._before, self._after, space, self._symbols, self._lowered, deadline)
+        if found is None:
+            return Comparison(proved=True)
+        if isinstance(found, str):
+            return Comparison(f"cannot prove it: {found}", undecided=True)
+        at = f"at {space.describe(found.binding)}, " if found.binding else ""
+        length = max([1, *[found.binding[name] for name in space.labels]])
+        if work(self._runs.ops, length) <= _WORK_TO_CONFIRM:
+            with suppress(TileError, OutOfTime, Undecided):
+                if difference := self._runs.difference(found.binding, deadline):
+                    return Comparison(f"{at}{difference} (confirmed by running)", tried=1)
+                doubt = f"cannot prove it, though a run there agrees: {at}{found.difference}"
+                return Comparison(doubt, tried=1, undecided=True)
+        if found.is_certain:
+            return Comparison(f"{at}{found.difference} (too large to confirm by running)")
+        return Comparison(f"cannot prove it, nor run it: {at}{found.difference}", undecided=True)
 
-    def _with_symbols(
-        self, binding: Binding, arguments: Callable[[], list[Array]]
-    ) -> Callable[[], list[Array]]:
-        """A lowered function takes the symbols that it needs as further arguments."""
-        values = {argument_name(name): np.array(value, np.int64) for name, value in binding.items()}
-        further = self._after.args[len(self._before.args) :]
-        return lambda: arguments() + [values[argument.name_hint or ""] for argument in further]
+    def _by_sections(self, deadline: Deadline) -> Comparison | None:
+        is_large = work(self._ops[0]) > _WORK_FOR_WHOLE_PROGRAM and not self._lowered
+        if not is_large or (parts := sections(*self._ops)) is None:
+            return None
+        outcome = Comparison(sections=len(parts), proved=not parts)
+        ranges = symbol_ranges(fits_of(self._before, ValidShapes()) + self._fixed)
+        known = [
+            Fit(Symbol(n) - int(lo), Symbol(n) if hi == inf else int(hi - lo))
+            for n, (lo, hi) in ranges.items()
+            if "?" not in n
+        ]
+        for position, part in enumerate(parts):
+            deadline.report(position / len(parts))
+            if outcome.equivalent:
+                space = BindingSpace(part.before, all_ops(part.before) + all_ops(part.after), known)
+                space.deadline = quiet = Deadline(deadline.left)
+                runs = Runs(part.before, part.after, space, self._seed, part)
+                Test(runs, self._seed).run(outcome, quiet, len(parts))
+        return outcome
 
-    def _difference(self, binding: Binding, outcome: Comparison) -> str | None:
-        first = Identities()
-        second = Identities(first)
-        arguments = self._arguments(binding, argument_identities)
-        expected = self._runners[0](first, binding, arguments)
+    def by_test(self, deadline: Deadline) -> Comparison:
+        """A proof stands in where runs would take long, or leave something unseen."""
+        by_sections = proof = None
+        with suppress(Undecided, TooLarge):
+            by_sections = self._by_sections(deadline)
+        if by_sections and by_sections.equivalent:
+            return by_sections
+        # A section may differ in what no result depends on, so the whole has the last word.
+        self._runs.space.deadline, outcome = deadline, Comparison()
+        test = Test(self._runs, self._seed)
+        if test.needed_work > _WORK_TO_PREFER_A_PROOF and by_sections is None:
+            proof = Comparison("no time", undecided=True)
+            with suppress(OutOfTime):
+                proof = self.by_proof(deadline.share(0.6))
+            if not proof.undecided:
+                return proof
         try:
-            found = self._runners[1](second, binding, self._with_symbols(binding, arguments))
-        except Inadmissible as error:
-            return f"only the first program runs: {error}"
-        for position, (one, other) in enumerate(zip(expected, found, strict=True)):
-            if (difference := self._first_mismatch(position, one, other, _same_identity)) is None:
-                continue
-            if self._lowered and first.met_unknown:
-                raise TileError.at(self._before, "it has ops whose meaning is not known")
-            # Other arithmetic may give the same numbers. Other movement of the data may not.
-            if first.arithmetic == second.arithmetic or self._first_mismatch(
-                position, one, other, _same_or_computed
-            ):
-                return difference
-            try:
-                if numeric := self._numeric_difference(binding, position):
-                    return numeric
-            except TileError:
-                if self._lowered:
-                    raise
-                return difference
-            outcome.by_numbers = True
-        if first.assertions != second.assertions and first.arithmetic == second.arithmetic:
-            return "other conditions are asserted"
-        for (op, given), (_, other_given) in zip(first.effects, second.effects, strict=False):
-            if (
-                not self._lowered
-                and len(first.effects) == len(second.effects)
-                and given != other_given
-            ):
-                return f"'{name_of(op)}' at {location_of(op)} is given other data"
-        return None
-
-    def _numeric_difference(self, binding: Binding, position: int) -> str | None:
-        # Positive inputs too, or a logarithm would hide half of the elements behind NaN.
-        for transform in (np.asarray, np.abs):
-
-            def make(
-                argument: int, shape: Shape, transform: Callable[[Array], Array] = transform
-            ) -> Array:
-                random = np.random.default_rng([self._seed, argument])
-                return np.asarray(
-                    transform(random_array(shape, element_of(self._before.args[argument]), random))
-                )
-
-            arguments = self._arguments(binding, make)
-            one = self._runners[0](Numbers(), binding, arguments)[position]
-            other = self._runners[1](Numbers(), binding, self._with_symbols(binding, arguments))[
-                position
-            ]
-            if difference := self._first_mismatch(position, one, other, _close, str):
-                return difference
-        return None
-
-    def _first_mismatch(
-        self,
-        position: int,
-        one: Tensor,
-        other: Tensor,
-        same: Callable[[Tensor, Tensor], Any],
-        show: Callable[[Array], str] | None = None,
-    ) -> str | None:
-        name = (
-            f"result {position}"
-            if self._section is None
-            else _name(self._section.outputs[position])
-        )
-        if one.shape != other.shape:
-            return f"{name} has the shape {list(one.shape)}, then {list(other.shape)}"
-        wrong = one.defined & ~(other.defined & same(one, other))
-        problems = []
-        if one.valid != other.valid and not self._lowered:
-            problems.append(f"has the valid shape {list(one.valid)}, then {list(other.valid)}")
-        if wrong.any():
-            index = np.unravel_index(np.argmax(wrong), wrong.shape)
-            show = show or self._element
-            then = show(other.data[index]) if other.defined[index] else "undefined"
-            first = show(one.data[index])
-            change = (
-                f"{first}, then {then}"
-                if first != then
-                else "it is computed from other elements or by other ops"
-            )
-            problems.append(f"differs at index {list(map(int, index))}: {change}")
-        return f"{name} {', and '.join(problems)}" if problems else None
-
-    def _element(self, identity: Array) -> str:
-        if identity.dtype != IDENTITY:
-            return str(identity)
-        if (origin := origin_of(int(identity))) is None:
-            return "a computed value"
-        position, flat = origin
-        index = list(map(int, np.unravel_index(flat, self._shapes[position])))
-        return f"element {index} of " + (
-            f"argument {position}"
-            if self._section is None
-            else _name(self._section.inputs[position])
-        )
-
-
-def _name(value: SSAValue) -> str:
-    where = f" at {location_of(value.owner)}" if isinstance(value.owner, Operation) else ""
-    return (f"%{value.name_hint}" if value.name_hint else "the value") + where
-
-
-def _same_identity(one: Tensor, other: Tensor) -> Any:
-    return one.data == other.data
-
-
-def _same_or_computed(one: Tensor, other: Tensor) -> Any:
-    return (one.data == other.data) | (one.data >= COMPUTED) | (other.data >= COMPUTED)
-
-
-def _close(one: Tensor, other: Tensor) -> Array:
-    if widened(one.data.dtype).kind != "f":
-        return np.asarray(one.data == other.data)
-    a, b = (tensor.numpy().astype(np.float64) for tensor in (one, other))
-    tolerance = 8 * float(np.spacing(np.ones((), one.data.dtype))) + 1e-5
-    finite = np.abs(a[np.isfinite(a)])
-    return np.isclose(
-        b, a, tolerance, tolerance * (np.median(finite) if finite.size else 0), equal_nan=True
-    )
+            test.run(outcome, deadline)
+        except (Undecided, TileError, OutOfTime) as error:
+            if by_sections is not None:
+                return by_sections
+            if proof is None and isinstance(error, Undecided | TooLarge):
+                with suppress(OutOfTime):
+                    if not (proof := self.by_proof(deadline)).undecided:
+                        return proof
+            if isinstance(error, Undecided):
+                return replace(outcome, difference=str(error), undecided=True)
+            raise
+        return by_sections if by_sections and outcome.equivalent and outcome.untried else outcome
 
 
 def compare_functions(
@@ -332,6 +156,8 @@ def compare_functions(
     symbols: Mapping[str, int] = {},
     *,
     lowered: bool = False,
+    prove: bool = False,
+    deadline: Deadline | None = None,
 ) -> Comparison:
     """Raises TileError if there is no admissible binding, or the first function cannot run.
 
@@ -339,32 +165,17 @@ def compare_functions(
     """
     if difference := _signature_difference(before, after, lowered):
         return Comparison(difference)
-    ops = reachable_ops(before), reachable_ops(after)
-    fixed = [Fit(Symbol(name) - value, 0) for name, value in symbols.items()]
-    parts = sections(*ops) if _work(ops[0]) > _WORK_FOR_WHOLE_PROGRAM and not lowered else None
-    by_sections = None
-    if parts is not None:
-        by_sections = Comparison(sections=len(parts))
-        ranges = symbol_ranges(fits_of(before, ValidShapes()) + fixed)
-        known = [
-            Fit(Symbol(n) - int(lo), Symbol(n) if hi == inf else int(hi - lo))
-            for n, (lo, hi) in ranges.items()
-            if "?" not in n
-        ]
-        for part in parts:
-            if by_sections.equivalent:
-                _Pair(part.before, part.after, seed, part, known).check(by_sections, len(parts))
-        if by_sections.equivalent:
-            return by_sections
-    # A section may differ in what no result depends on, so the whole programs have the last word.
-    outcome = Comparison()
+    check, deadline = (
+        _Check(before, after, seed, symbols, lowered),
+        deadline or Deadline(CHECK_SECONDS),
+    )
     try:
-        _Pair(before, after, seed, known=fixed, lowered=lowered).check(outcome)
-    except TileError:
-        if by_sections is None:
-            raise
-        return by_sections
-    return by_sections if by_sections and outcome.equivalent and outcome.untried else outcome
+        return check.by_proof(deadline) if prove else check.by_test(deadline)
+    except OutOfTime:
+        if not prove and structure(before) == structure(after):
+            return Comparison(sections=0, proved=True)
+        what = "proof" if prove else "test"
+        return Comparison(f"the {what} needs more time than --time-limit gives", undecided=True)
 
 
 def compare(
@@ -374,29 +185,38 @@ def compare(
     entry: str | None = None,
     seed: int = 0,
     symbols: Mapping[str, int] = {},
+    prove: bool = False,
+    time_limit: float = CHECK_SECONDS,
+    progress: Callable[[float], object] | None = None,
 ) -> Comparison:
-    """Compares `entry`, or else every entry point, of verified modules. `symbols` stay fixed."""
+    """Compares `entry`, or else every entry point, of verified modules. `symbols` stay fixed.
+
+    With `prove`, only a proof counts as equivalent. `time_limit` is in seconds, for all of it.
+    """
+    deadline = Deadline(time_limit, progress)
     check_known(all_ops(before) + all_ops(after), symbols)
     firsts = entry_points(before) if entry is None else []
     firsts = firsts or [entry_function(before, entry)]
     seconds = {symbol_path(function): function for function in functions(after)}
     outcomes = []
     for first in firsts:
-        label = f"in @{first.sym_name.data}, " if firsts[1:] else ""
         second = seconds.get(symbol_path(first))
         if second is None and firsts[1:]:
             return Comparison(f"the second program has no @{first.sym_name.data}")
-        outcomes.append(
-            compare_functions(first, second or entry_function(after, entry), seed, symbols)
-        )
-        if (difference := outcomes[-1].difference) is not None:
-            return replace(outcomes[-1], difference=label + difference)
-    if not outcomes[1:]:
-        return outcomes[0]
+        second = second or entry_function(after, entry)
+        outcome = compare_functions(first, second, seed, symbols, prove=prove, deadline=deadline)
+        if outcome.difference is not None and firsts[1:]:
+            outcome.difference = f"in @{first.sym_name.data}, {outcome.difference}"
+        if not outcome.equivalent and not outcome.undecided:
+            return outcome
+        outcomes.append(outcome)
+    if doubts := [outcome for outcome in outcomes if outcome.undecided or not outcomes[1:]]:
+        return doubts[0]
     return Comparison(
         tried=sum(outcome.tried for outcome in outcomes),
         skipped=sum(outcome.skipped for outcome in outcomes),
         untried=sum(outcome.untried for outcome in outcomes),
         sections=sum(outcome.sections or 0 for outcome in outcomes) or None,
         by_numbers=any(outcome.by_numbers for outcome in outcomes),
+        proved=all(outcome.proved for outcome in outcomes),
     )

@@ -4,31 +4,30 @@ Each input element is a distinct 64-bit number. A computed one is a hash of its 
 identities that it read, with the top bit set. Scalars stay numbers, since they steer control flow.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from hashlib import blake2b
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from xdsl.dialects.builtin import DenseResourceAttr
 from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.traits import MemoryEffectKind
 
 from tiledialect.analysis.valid_shapes import stated_valid
-from tiledialect.attributes import TILE_SHAPE, VALID
-from tiledialect.compute_ops import AddOp, ComputeOp, MatmulOp, MaximumOp, MinimumOp, MulOp
+from tiledialect.checker.paths import Path
+from tiledialect.checker.signatures import COMMUTATIVE, arithmetic, effect_of
+from tiledialect.compute_ops import ComputeOp, MatmulOp
 from tiledialect.geometry import Box, Shape
-from tiledialect.interfaces import name_of
 from tiledialect.interpreter.machine import Machine
 from tiledialect.interpreter.numbers import (
     Numbers,
     stretched,
     sum_of_products,
 )
-from tiledialect.interpreter.values import Array, DType, Fault, Tensor, slices
+from tiledialect.interpreter.values import Array, DType, Fault, Misfit, Tensor, slices
 from tiledialect.shapes import PartialShape
-from tiledialect.tensors import element_of, is_tensor, shape_of
-from tiledialect.upstream.attributes import blob_of
+from tiledialect.tensors import element_of, is_tensor, shape_of, space_of, type_text
 
 IDENTITY = np.dtype(np.uint64)
 COMPUTED = np.uint64(1 << 63)
@@ -37,7 +36,6 @@ _SIZE_OF_UNKNOWN_AXIS = 4
 # A small natural number in a tensor stays legible, since it may be a size or an index.
 _LITERAL = np.uint64(2**64 - 2**_ELEMENT_BITS)
 _SLICE_BITS = 16
-_COMMUTATIVE = (AddOp, MulOp, MaximumOp, MinimumOp)
 
 
 def argument_identities(position: int, shape: Shape) -> Array:
@@ -62,12 +60,12 @@ def _mixed(array: Any, salt: int) -> Array:
     return mixed
 
 
-def _as_identities(array: Array) -> Array:
+def as_identities(array: Array) -> Array:
     if array.dtype == IDENTITY:
         return array
     if array.dtype.kind == "c":
         return np.asarray(
-            _mixed(_as_identities(array.real), 1) + _as_identities(array.imag) | COMPUTED
+            _mixed(as_identities(array.real), 1) + as_identities(array.imag) | COMPUTED
         )
     bits = np.asarray(array).view(f"u{array.itemsize}")
     hashed = _mixed(bits, 0) | COMPUTED
@@ -90,14 +88,12 @@ def _dot_products(lhs: Array, rhs: Array, lengths: dict[int, int]) -> Array:
     return np.asarray(total)
 
 
-def _details(op: Operation) -> Hashable:
-    """All that the op states, with the data of its resources."""
-    stated = [
-        item
-        for item in (op.properties | op.attributes).items()
-        if item[0] not in (VALID, TILE_SHAPE)
-    ]
-    return frozenset([(n, a, isinstance(a, DenseResourceAttr) and blob_of(a)) for n, a in stated])
+class Effect(NamedTuple):
+    """An op of unknown meaning that may be observed, or the start or end of one of its regions."""
+
+    op: Operation
+    signature: int
+    digest: int
 
 
 class _Call(NamedTuple):
@@ -111,9 +107,8 @@ def _digest(signature: int, operands: Sequence[Tensor]) -> int:
         repr((signature, [(t.shape, t.valid) for t in operands])).encode(), digest_size=8
     )
     for tensor in operands:
-        digest.update(
-            np.ascontiguousarray(tensor.numpy()[slices(Box.whole(tensor.valid))]).tobytes()
-        )
+        inside = as_identities(tensor.numpy()[slices(Box.whole(tensor.valid))])
+        digest.update(np.ascontiguousarray(inside).tobytes())
     return int.from_bytes(digest.digest())
 
 
@@ -124,7 +119,7 @@ def _has_holes(tensor: Tensor) -> bool:
 def _refines(first: Sequence[Tensor] | None, second: Sequence[Tensor]) -> bool:
     return first is not None and all(
         (a.shape, a.valid) == (b.shape, b.valid)
-        and (~a.defined | b.defined & (a.data == b.data)).all()
+        and (~a.defined | b.defined & (as_identities(a.data) == as_identities(b.data))).all()
         for a, b in zip(first, second, strict=True)
     )
 
@@ -132,29 +127,42 @@ def _refines(first: Sequence[Tensor] | None, second: Sequence[Tensor]) -> bool:
 class Identities:
     """One run. The second program's run is given the first one's."""
 
-    def __init__(self, first: "Identities | None" = None) -> None:
+    def __init__(
+        self,
+        first: "Identities | None" = None,
+        path: Path | None = None,
+        signatures: dict[Hashable, int] | None = None,
+    ) -> None:
+        """Runs that share `signatures` need not work them out anew."""
         self._first = first
-        self._signatures: dict[Hashable, int] = first._signatures if first else {}
+        self._signatures: dict[Hashable, int] = (
+            first._signatures if first else {} if signatures is None else signatures
+        )
+        self.path: Path = first.path if first else path or Path()
         self._calls: dict[int, list[_Call]] = defaultdict(list)
-        self._digests: set[int] = set()
+        self._digests: Counter[int] = Counter()
         self._numbers = Numbers()
+        self._depth = 0
         self.met_unknown = False
         self.assertions: set[int] = set()
         """The conditions on data that were asserted."""
         self.arithmetic: set[int] = set()
         """The kinds of computation that ran."""
-        self.effects: list[tuple[Operation, int]] = []
-        """Each unknown op without results, and a digest of what it was given."""
+        self.effects: list[Effect] = []
+
+    def _number(self, key: Hashable) -> int:
+        return self._signatures.setdefault(key, len(self._signatures))
 
     def _signature(self, op: Operation, *details: Hashable) -> int:
-        elements = tuple(map(element_of, (*op.operands, *op.results)))
-        return self._signatures.setdefault((name_of(op), elements, details), len(self._signatures))
+        if op not in self._signatures:
+            self._signatures[op] = self._number(arithmetic(op))
+        return self._number((self._signatures[op], details))
 
     def dtype(self, element: Attribute) -> DType:
         return IDENTITY
 
     def constant(self, numbers: Array, is_tensor: bool) -> Array:
-        return _as_identities(numbers) if is_tensor else numbers
+        return as_identities(numbers) if is_tensor else numbers
 
     def known(self, elements: Array) -> Array | None:
         if elements.dtype != IDENTITY:
@@ -166,18 +174,21 @@ class Identities:
         )
 
     def integer(self, scalar: Tensor, choices: int) -> int:
-        known = self.known(scalar.data)
-        return int(scalar.data) % choices if known is None else int(known)
+        if not scalar.defined.all():
+            raise Misfit("it is steered by a value that is undefined")
+        if (known := self.known(scalar.data)) is not None:
+            return int(known)
+        options = (1, 0) if choices == 2 else (1, 0, 2, 3, *self.path.numbers)
+        return self.path.decide(int(scalar.data), options)
 
     def _hashed(self, signature: int, terms: Sequence[Array]) -> Array:
         self.arithmetic.add(signature)
         return np.asarray(_mixed(sum(terms, np.uint64(0)), signature) | COMPUTED)
 
     def combine(self, op: ComputeOp, operands: Sequence[Array], rank: int) -> Array:
-        parameters = [item for item in op.properties.items() if item[0] not in op.LAYOUT]
-        signature = self._signature(op, frozenset(parameters))
+        signature = self._signature(op)
         terms = [
-            _mixed(array, 0 if isinstance(op, _COMMUTATIVE) else position)
+            _mixed(array, 0 if isinstance(op, COMMUTATIVE) else position)
             for position, array in enumerate(operands)
             if not op.ignores(position)
         ]
@@ -192,22 +203,19 @@ class Identities:
         if all(array.dtype != IDENTITY for array in operands) and self._numbers.kernel(op):
             found = self._numbers.upstream(op, operands)
             # A number of this type would pass for an identity.
-            return [_as_identities(a.view(np.int64)) if a.dtype == IDENTITY else a for a in found]
-        terms = [_mixed(_as_identities(array), i) for i, array in enumerate(operands)]
-        properties = _details(op)
-        return [
-            self._hashed(self._signature(op, properties, i), terms) for i in range(len(op.results))
-        ]
+            return [as_identities(a.view(np.int64)) if a.dtype == IDENTITY else a for a in found]
+        terms = [_mixed(as_identities(array), i) for i, array in enumerate(operands)]
+        return [self._hashed(self._signature(op, i), terms) for i in range(len(op.results))]
 
     def select(self, condition: Array, then: Array, otherwise: Array) -> Array:
         chosen = self.known(condition)
         if chosen is not None and IDENTITY not in (then.dtype, otherwise.dtype):
             return np.where(chosen, then, otherwise)
-        choices = _as_identities(then), _as_identities(otherwise)
+        choices = as_identities(then), as_identities(otherwise)
         if chosen is not None:
             return np.where(chosen, *choices)
         terms = [_mixed(array, i) for i, array in enumerate((condition, *choices))]
-        hashed = self._hashed(self._signatures.setdefault("select", len(self._signatures)), terms)
+        hashed = self._hashed(self._number("select"), terms)
         # Element by element, so that a tile whose conditions are all known agrees with the whole.
         return np.where(condition >= _LITERAL, np.where(condition > _LITERAL, *choices), hashed)
 
@@ -219,9 +227,9 @@ class Identities:
         lengths: dict[int, int],
     ) -> Array:
         """The terms' hashes are summed, so a reduction that is cut into tiles gives the same."""
-        signature = self._signature(ops[0], *[(op.name, _details(op)) for op in ops])
+        signature = self._signature(ops[0], *map(self._signature, ops))
         self.arithmetic.add(signature)
-        hashes = [_mixed(_as_identities(term), signature) for term in terms]
+        hashes = [_mixed(as_identities(term), signature) for term in terms]
         if hashes[1:]:
             added = _dot_products(hashes[0], hashes[1], lengths)
         else:
@@ -232,30 +240,57 @@ class Identities:
 
     def gather(self, op: Operation, source: Tensor, indices: Sequence[Array]) -> Array:
         signature = self._signature(op)
-        terms = [_mixed(_as_identities(index), i) for i, index in enumerate(indices)]
+        terms = [_mixed(as_identities(index), i) for i, index in enumerate(indices)]
         whole = np.array(self._call(signature, [source.limited_to(source.shape)]), IDENTITY)
         return self._hashed(signature, [*terms, whole])
 
     def require(self, op: Operation, condition: Array) -> None:
         if (known := self.known(condition)) is not None:
             return self._numbers.require(op, known)
+        self._numbers.require(op, condition != _LITERAL)
         self.assertions.update(np.unique(condition[condition < _LITERAL]).tolist())
 
     def unknown(self, machine: Machine, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
+        """Some function of its operands, and unless it is pure, of the effects before it."""
+        self.met_unknown, effect, given = True, effect_of(op), list(operands)
         # What its regions yield for made-up arguments stands for what they do.
-        given = list(operands)
-        for region in op.regions:
-            arguments = region.first_block.args if region.first_block else ()
-            made_up = [_made_up(machine, op, v, shape_of(v), v.index) for v in arguments]
+        ends: list[Hashable] = []
+        self._depth += 1
+        for position, region in enumerate(op.regions):
+            block, start = region.first_block, self._signature(op, "region", position, self._depth)
+            arguments = block.args if block else ()
+            made_up = [self._made_up(machine, op, v, shape_of(v), start) for v in arguments]
+            self.effects += [Effect(op, start, start)] * (effect is MemoryEffectKind.WRITE)
             given += machine.run_ssacfg_region(region, tuple(made_up))
-        self.met_unknown = True
-        digest = self._call(self._signature(op, _details(op), len(given)), given)
-        if not op.results:
-            self.effects.append((op, digest))
+            end = block and block.last_op
+            ends.append((_types(arguments), end and (self._signature(end), _types(end.operands))))
+        self._depth -= 1
+        signature = self._signature(op, len(given), _types((*op.operands, *op.results)), *ends)
+        seed = digest = self._call(signature, given)
+        if effect is MemoryEffectKind.WRITE:
+            self.effects.append(Effect(op, signature, digest))
+            seed = self._number((digest, self._digests[digest]))
+        elif effect is MemoryEffectKind.READ:
+            seed = self._number((digest, len(self.effects)))
         shapes = zip(op.results, machine.result_shapes(op, operands), strict=True)
-        return [
-            _made_up(machine, op, value, shape, digest + value.index) for value, shape in shapes
+        return [self._made_up(machine, op, value, shape, seed) for value, shape in shapes]
+
+    def _made_up(
+        self, machine: Machine, op: Operation, value: SSAValue, shape: PartialShape, seed: int
+    ) -> Tensor:
+        stated = stated_valid(value)
+        least = machine.numbers(stated) if stated is not None else (0,) * len(shape or ())
+        if shape is None and is_tensor(value) and stated is None:
+            raise Fault("it has a result of unknown rank")
+        seed = self._number(("made up", seed, value.index))  # type: ignore[attr-defined]
+        lengths = (_SIZE_OF_UNKNOWN_AXIS, 1, 0, *[n for n in self.path.numbers if n > 0])
+        sizes = enumerate(zip(shape or [None] * len(least), least, strict=True))
+        full = [
+            max(n, self.path.decide((seed, axis), lengths)) if size is None else size
+            for axis, (size, n) in sizes
         ]
+        indices = np.arange(prod(machine.reserve(op, tuple(full))), dtype=IDENTITY).reshape(full)
+        return Tensor.of(_mixed(_mixed(indices, 0), seed) | COMPUTED)
 
     def _call(self, signature: int, operands: Sequence[Tensor]) -> int:
         calls, digest = self._calls[signature], _digest(signature, operands)
@@ -268,18 +303,10 @@ class Identities:
                     break
         keep = self._first is None and any(map(_has_holes, operands))
         calls.append(_Call(digest, [t.limited_to(t.valid) for t in operands] if keep else None))
-        self._digests.add(digest)
+        self._digests[digest] += 1
         return digest
 
 
-def _made_up(
-    machine: Machine, op: Operation, value: SSAValue, shape: PartialShape, seed: int
-) -> Tensor:
-    stated = stated_valid(value)
-    least = machine.numbers(stated) if stated is not None else (0,) * len(shape or ())
-    if shape is None and is_tensor(value) and stated is None:
-        raise Fault("it has a result of unknown rank")
-    sizes = zip(shape or [None] * len(least), least, strict=True)
-    full = tuple([max(n, _SIZE_OF_UNKNOWN_AXIS) if size is None else size for size, n in sizes])
-    indices = np.arange(prod(machine.reserve(op, full)), dtype=IDENTITY).reshape(full)
-    return Tensor.of(_mixed(indices, seed) | COMPUTED)
+def _types(values: Sequence[SSAValue]) -> Hashable:
+    """Less their shapes, which inference may refine."""
+    return tuple([(is_tensor(v), type_text(element_of(v)), type_text(space_of(v))) for v in values])

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.dialects.tensor import EmptyOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import defined_values, solve
 from tiledialect.attributes import VALID, DimsAttr
-from tiledialect.interfaces import name_of
+from tiledialect.checker.signatures import details, outline
 from tiledialect.ops import AssembleOp, CopyOutOp, MoveOp, ViewOp
 from tiledialect.symbolic.expr import constants
 from tiledialect.tensors import static_shape
@@ -45,9 +45,13 @@ def _behind(value: SSAValue) -> Sequence[SSAValue]:
 
 
 def _signature(op: Operation) -> Hashable:
-    details = frozenset((op.properties | op.attributes).items())
-    blocks = tuple(block.arg_types for region in op.regions for block in region.blocks)
-    return name_of(op), details, op.result_types, len(op.operands), blocks
+    return outline(op), details(op)
+
+
+def _places(ops: Sequence[Operation]) -> dict[Operation, int]:
+    """The number of each op's block."""
+    blocks: dict[Block | None, int] = {}
+    return {op: blocks.setdefault(op.parent, len(blocks)) for op in ops}
 
 
 def _is_unwieldy(value: SSAValue) -> bool:
@@ -62,7 +66,10 @@ def _is_unwieldy(value: SSAValue) -> bool:
 class _Matcher:
     """Numbers values so that two get the same number if the same ops make them."""
 
-    def __init__(self, pairs: Sequence[tuple[Operation, Operation]]) -> None:
+    def __init__(
+        self, pairs: Sequence[tuple[Operation, Operation]], places: dict[Operation, int]
+    ) -> None:
+        self._places = places
         self._numbers: dict[SSAValue, int] = {}
         self._structures: dict[Hashable, int] = {}
         for position, pair in enumerate(pairs):
@@ -76,7 +83,8 @@ class _Matcher:
     def _number(self, value: SSAValue) -> int:
         op = value.owner
         assert isinstance(op, Operation)
-        return self._intern((_signature(op), tuple([self._numbers[each] for each in op.operands])))
+        operands = tuple([self._numbers[each] for each in op.operands])
+        return self._intern((_signature(op), self._places[op], operands))
 
     def __getitem__(self, value: SSAValue) -> int:
         return solve(value, self._numbers, _behind, self._number)
@@ -90,14 +98,20 @@ def sections(before: Sequence[Operation], after: Sequence[Operation]) -> list[Se
     if any(Loop.of(op) or (isinstance(op, MoveOp) and op.indices) for op in (*before, *after)):
         return None
     fixed = [[op for op in ops if not _moves(op)] for ops in (before, after)]
-    if list(map(_signature, fixed[0])) != list(map(_signature, fixed[1])):
+    places = _places(before) | _places(after)
+    old, new = ([(_signature(op), places[op]) for op in ops] for ops in fixed)
+    if old != new:
         return None
     pairs = list(zip(*fixed, strict=True))
-    match = _Matcher(pairs)
+    match = _Matcher(pairs, places)
     pending = [
         both for one, other in pairs for both in zip(one.operands, other.operands, strict=True)
     ]
     originals = match.by_number(value for op in before for value in (*op.operands, *op.results))
+    # A new move that nothing uses is in no section, yet it may not fit some binding.
+    unused = [op.results[0] for op in after if _moves(op) and op.results[0].first_use is None]
+    if any(match[value] not in originals for value in unused):
+        return None
 
     differing = []
     for one, other in (unique := list(dict.fromkeys(pending))):

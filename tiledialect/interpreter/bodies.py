@@ -90,6 +90,7 @@ class Body:
 
     def _results(self, op: Operation, taken: Array | None) -> Sequence[Elements]:
         machine = self._machine
+        machine.deadline.check()
         if op.name == "linalg.index":
             return [Elements(self._indices[integer(op, "dim")])]
         if isinstance(op, scf.IfOp):

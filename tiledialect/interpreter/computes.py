@@ -19,6 +19,7 @@ from tiledialect import shapes
 from tiledialect.compute_ops import COMPUTE_OPS, ComputeOp, ConcatOp
 from tiledialect.geometry import Box, Shape
 from tiledialect.interpreter.bodies import AFFINE, affine
+from tiledialect.interpreter.deadline import PRODUCTS_PER_SECOND
 from tiledialect.interpreter.machine import Machine, functions_for, machine_of
 from tiledialect.interpreter.moves import assemble, undefined
 from tiledialect.interpreter.scalars import converted
@@ -55,6 +56,7 @@ def _compute(machine: Machine, op: ComputeOp, operands: Sequence[Tensor], shape:
             mask = _along_loops(operand.mask, loops, trips, rank)
             masks.append(np.asarray(mask.all(axis=tuple(range(rank, len(trips))))))
         operand.owned = False
+    machine.deadline.check(prod(trips) / PRODUCTS_PER_SECOND)
     data = arrays[0] if op.ONLY_MOVES else machine.domain.combine(op, arrays, rank)
     return Tensor(np.broadcast_to(data, shape), shape, _all_defined(masks, shape)).limited_to(
         trips[:rank]
@@ -97,8 +99,7 @@ def _elementwise(interpreter: Interpreter, op: Operation, args: PythonValues) ->
     )
 
 
-def _stored(attribute: Attribute, dtype: DType) -> Array:
-    """The elements of a constant: all of them, or the one of a splat."""
+def _decoded(attribute: Attribute, dtype: DType) -> Array | None:
     if isinstance(attribute, IntegerAttr):
         return converted(np.uint64(attribute.value.data % 2**64), dtype)
     if isinstance(attribute, FloatAttr):
@@ -112,23 +113,25 @@ def _stored(attribute: Attribute, dtype: DType) -> Array:
     ) is not None:
         raw = bytes.fromhex(blob[10:])
     else:
-        raise _Unreadable
+        return None
     if len(raw) % dtype.itemsize:
-        raise _Unreadable
+        return None
     is_narrow = dtype == np.bool_ or dtype.name in ("int4", "uint4")
     return converted(np.frombuffer(raw, np.int8), dtype) if is_narrow else np.frombuffer(raw, dtype)
 
 
-class _Unreadable(Exception):
-    """The file leaves the data out, or holds it in a form that we only pass on."""
+def stored(op: arith.ConstantOp) -> Array | None:
+    """All elements, or the one of a splat. None if they are left out, or not numbers to numpy."""
+    try:
+        return _decoded(op.value, dtype_of(element_of(op.result)))
+    except Fault:
+        return None
 
 
 def _constant(interpreter: Interpreter, op: arith.ConstantOp, args: PythonValues) -> PythonValues:
     machine = machine_of(interpreter)
     shape = machine.reserve(op, static_shape(op.result) or ())
-    try:
-        numbers = _stored(op.value, dtype_of(element_of(op.result)))
-    except (_Unreadable, Fault):
+    if (numbers := stored(op)) is None:
         return machine.run_unknown(op, args)
     if numbers.size not in (1, prod(shape)):
         raise Fault(f"its data has {numbers.size} elements, but its type has {prod(shape)}")

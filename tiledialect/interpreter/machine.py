@@ -20,12 +20,16 @@ from tiledialect.diagnostics import TileError
 from tiledialect.geometry import Shape
 from tiledialect.indices import IndexValue
 from tiledialect.interfaces import InferShapes, name_of
+from tiledialect.interpreter.deadline import ELEMENTS_PER_SECOND, Deadline
 from tiledialect.interpreter.values import (
     Array,
     DType,
+    Excess,
     Fault,
     Inadmissible,
     Misfit,
+    Stop,
+    Stopped,
     Tensor,
     TooLarge,
 )
@@ -51,7 +55,7 @@ class Domain(Protocol):
         """The elements as numbers, unless they depend on the program's data."""
 
     def integer(self, scalar: Tensor, choices: int) -> int:
-        """A scalar that steers control flow. `choices` bounds one that has to be made up."""
+        """A scalar that steers control flow. `choices` is 2 for a condition."""
 
     def combine(self, op: ComputeOp, operands: Sequence[Array], rank: int) -> Array:
         """Operands have one axis for each loop of the op. The result has the first `rank`."""
@@ -112,11 +116,13 @@ class Machine(Interpreter):
     domain: Domain
     binding: Binding
     loop_trips = 0
+    deadline = Deadline()
 
     def start(self, domain: Domain, binding: Binding) -> None:
         self.domain, self.binding = domain, binding
         self.loop_trips = self._depth = self._elements = 0
         self.environment: dict[SSAValue, Tensor] = {}
+        self.visited: set[Block] = set()
 
     @cached_property
     def _schedules(self) -> dict[Block, _Schedule]:
@@ -136,7 +142,7 @@ class Machine(Interpreter):
     def count_trips(self, trips: int) -> None:
         self.loop_trips += trips
         if self.loop_trips > MAX_LOOP_TRIPS:
-            raise Fault(f"loops are past the limit of {MAX_LOOP_TRIPS} trips")
+            raise Excess(f"loops are past the limit of {MAX_LOOP_TRIPS} trips")
 
     def captured(self, op: Operation) -> list[SSAValue]:
         if op not in self._captured:
@@ -158,6 +164,7 @@ class Machine(Interpreter):
                 f"a tensor of {list(shape)} takes the interpreter past its limit of "
                 f"{MAX_RUN_ELEMENTS} live elements",
             )
+        self.deadline.check(prod(shape) / ELEMENTS_PER_SECOND)
         return shape
 
     def result_shapes(self, op: Operation, operands: Sequence[Tensor]) -> list[PartialShape]:
@@ -200,6 +207,8 @@ class Machine(Interpreter):
         if self._depth >= MAX_CALL_DEPTH + MAX_REGION_DEPTH:
             raise Fault(f"calls and regions are nested past the limit of {self._depth} levels")
         block, elements = region.block, self._elements
+        self.visited.add(block)
+        self.deadline.check()
         if block not in self._schedules:
             self._schedules[block] = _Schedule.of(block)
         schedule, environment = self._schedules[block], self.environment
@@ -227,6 +236,7 @@ class Machine(Interpreter):
             self._elements += tensor.data.size
 
     def run_op(self, op: Operation, inputs: PythonValues = ()) -> PythonValues:  # type: ignore[override]
+        self.deadline.check()
         # Not through xDSL's dispatch, which prints the whole module into every exception.
         try:
             if entry := function_for(self, op):
@@ -253,7 +263,8 @@ def functions_for(
 
 
 def located(op: Operation, fault: Exception) -> TileError:
-    kind = Inadmissible if isinstance(fault, Misfit | ExprError | ShapeError) else TileError
+    kinds = {Stop: Stopped, Excess: TooLarge, Misfit | ExprError | ShapeError: Inadmissible}
+    kind = next((kinds[cause] for cause in kinds if isinstance(fault, cause)), TileError)
     return kind.at(op, f"'{name_of(op)}' op: {fault}")
 
 

@@ -23,7 +23,7 @@ from tiledialect.interpreter.scalars import (
     power,
     upstream_kernel,
 )
-from tiledialect.interpreter.values import Array, DType, Fault, Misfit, Tensor, dtype_of, widened
+from tiledialect.interpreter.values import Array, DType, Fault, Stop, Tensor, dtype_of, widened
 from tiledialect.tensors import element_of
 
 # Takes the op, its operands with an axis for each loop, and the result's rank.
@@ -212,7 +212,7 @@ class Numbers:
 
     def require(self, op: Operation, condition: Array) -> None:
         if not condition.all():
-            raise Misfit(f"an assertion fails: {op.properties['msg']}")
+            raise Stop(f"an assertion fails: {op.properties['msg']}")
 
     def unknown(self, machine: Machine, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
         raise Fault("the interpreter has no function for it; only --compare can take it as unknown")

@@ -13,6 +13,7 @@ from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 from tiledialect.geometry import Shape
 from tiledialect.interfaces import valid_results
 from tiledialect.interpreter.bodies import Body, Elements, all_defined, counters
+from tiledialect.interpreter.deadline import PRODUCTS_PER_SECOND
 from tiledialect.interpreter.machine import Machine, functions_for, machine_of
 from tiledialect.interpreter.numbers import FOLDS, stretched
 from tiledialect.interpreter.values import Array, Misfit, Tensor
@@ -149,6 +150,7 @@ class _Run:
         given: dict[int, Elements],
         lengths: dict[int, int],
     ) -> list[Elements]:
+        self._machine.deadline.check(prod(self._sizes) / PRODUCTS_PER_SECOND)
         if not all(ops[1:] for ops in folding):
             self._machine.reserve(self._op, self._sizes)
         body, found = self._body(counters(self._sizes), given), []

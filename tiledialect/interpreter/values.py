@@ -25,12 +25,24 @@ class Misfit(Fault):
     """An op cannot run at this binding, or on inputs of these shapes."""
 
 
+class Stop(Misfit):
+    """An assertion fails."""
+
+
+class Excess(Fault):
+    """A run is past a limit on its length."""
+
+
 class Inadmissible(TileError):
     """A located `Misfit`."""
 
 
+class Stopped(Inadmissible):
+    """A located `Stop`."""
+
+
 class TooLarge(TileError):
-    """The program needs more elements than the limit allows."""
+    """The program needs more elements or trips than the limits allow."""
 
 
 _DTYPES: dict[str, Any] = {

@@ -1,0 +1,171 @@
+"""Proves that a second function is equivalent to a first, or finds where it may not be."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import reduce
+
+import islpy as isl
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from tiledialect.checker.child import within
+from tiledialect.checker.proof import computes, control, moves, scalars
+from tiledialect.checker.proof.counterexample import Counterexample, explained, smallest, values_at
+from tiledialect.checker.proof.integers import Failure, Integers, Unproved
+from tiledialect.checker.proof.matching import Matcher, Mismatch
+from tiledialect.checker.proof.tracer import ARGUMENT, Rule, Traced, Tracer, Value
+from tiledialect.diagnostics import TileError, location_of
+from tiledialect.indices import argument_name
+from tiledialect.interfaces import name_of
+from tiledialect.interpreter.bindings import BindingSpace, scalar_name
+from tiledialect.interpreter.deadline import Deadline
+from tiledialect.limits import MAX_CHECKED_INDEX
+from tiledialect.shapes import ShapeError
+from tiledialect.symbolic.expr import ExprError, Signed
+from tiledialect.tensors import is_tensor, shape_of
+
+_RULES = moves.RULES | scalars.RULES | computes.RULES | control.RULES
+
+
+def _rule_for(op: Operation) -> Rule:
+    is_vector = any(value.type.name == "vector" for value in op.results)
+    return computes.unknown if is_vector else _RULES.get(op.name, computes.unknown)
+
+
+class _Proof:
+    def __init__(self, space: BindingSpace, report: Callable[[float], None], steps: int) -> None:
+        self._space, self._report, self._steps, self._done = space, report, steps, 0
+        self._constants: dict[Hashable, str] = {}
+        self.integers = Integers()
+
+    def _tick(self) -> None:
+        self._done += 1
+        self._report(min(self._done / self._steps, 0.99))
+
+    def _start(self, function: FuncOp, fixed: Mapping[str, int]) -> isl.Set:
+        """The bindings that the types of the arguments allow."""
+        integers, conditions, modest = self.integers, [], []
+        types = {scalar_name(each, each.index): each.type for each in function.args}
+        for name in self._space.names:
+            symbol = Signed(name)
+            lo, hi = scalars.range_of(types[name]) if name in types else (0, None)
+            conditions.append(integers.ordered(lo, symbol, symbol if hi is None else hi))
+            conditions.append(integers.equal(symbol, fixed.get(name, symbol)))
+            if name not in types or types[name].name == "index":
+                modest.append(integers.ordered(-MAX_CHECKED_INDEX, symbol, MAX_CHECKED_INDEX))
+        integers.modest = integers.all(modest)
+        return integers.all(conditions)
+
+    def _traced(
+        self, function: FuncOp, start: isl.Set
+    ) -> tuple[Tracer, list[Traced], list[Failure]]:
+        integers, shapes = self.integers, self._space.argument_shapes
+        integers.where, integers.op, integers.failures = start, function, []
+        tracer = Tracer(integers, _rule_for, self._constants, self._tick)
+        lowered = {argument_name(name): name for name in self._space.names}
+        arguments: list[Value] = []
+        for position, value in enumerate(function.args):
+            if position >= len(shapes):
+                arguments.append(Signed(lowered[value.name_hint or ""]))
+            elif is_tensor(value) and shape_of(value) is None:
+                raise Unproved(f"argument {position} is unranked")
+            elif name := scalar_name(value, position):
+                arguments.append(Signed(name))
+            else:
+                arguments.append(tracer.distinct(f"{ARGUMENT}{position}", shapes[position]))
+        results = list(map(tracer.traced, control.call(tracer, function, arguments)))
+        left = {name for each in results for name in each.elements.get_space().get_var_dict()}
+        assert left <= {integers.parameters[name] for name in self._space.names}, "a trip escaped"
+        return tracer, results, integers.failures
+
+    def _somewhere(self, bindings: isl.Set, difference: str) -> Counterexample | None:
+        if bindings.is_empty():
+            return None
+        return Counterexample(
+            smallest(self.integers, bindings, self._space.names)[0], difference, True
+        )
+
+    def _other_shapes(
+        self, old: Sequence[Traced], new: Sequence[Traced], lowered: bool
+    ) -> Counterexample | None:
+        integers = self.integers
+        for position, (one, other) in enumerate(zip(old, new, strict=True)):
+            parts = [("shape", one.shape, other.shape), ("valid shape", one.valid, other.valid)]
+            for what, first, second in parts[: 1 if lowered else 2]:
+                same = integers.same(first, second) if len(first) == len(second) else integers.never
+                if not integers.holds(same):
+                    binding, fixed = smallest(integers, integers.where - same, self._space.names)
+                    a, b = (values_at(integers, dims, fixed) for dims in (first, second))
+                    return Counterexample(
+                        binding, f"result {position} has the {what} {a}, then {b}", True
+                    )
+        return None
+
+    def run(
+        self, before: FuncOp, after: FuncOp, fixed: Mapping[str, int], lowered: bool
+    ) -> Counterexample | None:
+        integers = self.integers
+        first, old, failures = self._traced(before, self._start(before, fixed))
+        if (admissible := integers.where).is_empty():
+            raise TileError.at(failures[-1].op, "found no admissible binding: the op fits none")
+        asserted = [each for each in failures if each.is_assertion]
+        start = reduce(isl.Set.union, [each.bindings for each in asserted], admissible).coalesce()
+        second, new, failures = self._traced(after, start)
+        runs, integers.where, integers.op = integers.where, admissible, after
+        for op, bindings, _ in failures:
+            text = f"only the first program runs: '{name_of(op)}' at {location_of(op)} does not"
+            if found := self._somewhere(bindings & admissible, text):
+                return found
+        for op, bindings, _ in asserted:
+            text = f"only the first program stops, at the assertion at {location_of(op)}"
+            if found := self._somewhere(bindings & runs, text):
+                return found
+        if found := self._other_shapes(old, new, lowered):
+            return found
+        matcher = Matcher(first.computations, second.computations, admissible, self._tick)
+        subjects = [*[f"result {i}" for i in range(len(old))], "the sequence of effects"]
+        try:
+            for subject, one, other in zip(
+                subjects, [*old, first.effects], [*new, second.effects], strict=True
+            ):
+                matcher.claim(subject, integers.box(one.shape), one.elements, other.elements)
+            matcher.finish()
+        except Mismatch as mismatch:
+            return explained(
+                integers, mismatch, self._space.names, first.computations, second.computations
+            )
+        self._check_assertions(first, matcher, 0)
+        self._check_assertions(second, matcher, 1)
+        return None
+
+    def _check_assertions(self, tracer: Tracer, matcher: Matcher, side: int) -> None:
+        """One in the body of a linalg op counts even where no result needs that element."""
+        for position, each in enumerate(tracer.computations):
+            if each.op.name == "cf.assert":
+                left = each.trips.intersect_params(self.integers.where)
+                for subject, pairs in matcher.shown.items():
+                    if subject[side] == position:
+                        left -= pairs.range() if side else pairs.domain()
+                if not left.is_empty():
+                    self.integers.op = each.op
+                    raise Unproved("the other program may not assert the same")
+
+
+def prove(
+    before: FuncOp,
+    after: FuncOp,
+    space: BindingSpace,
+    fixed: Mapping[str, int],
+    lowered: bool,
+    deadline: Deadline,
+) -> Counterexample | str | None:
+    """None is a proof, and a string says why there is none. Raises OutOfTime and TileError."""
+    steps = 2 * sum(1 for each in (before, after) for _ in each.walk())
+
+    def attempt(report: Callable[[float], None]) -> Counterexample | str | None:
+        proof = _Proof(space, report, steps)
+        try:
+            return proof.run(before, after, fixed, lowered)
+        except (Unproved, ExprError, ShapeError, isl.Error) as reason:
+            return f"'{name_of(proof.integers.op)}' at {location_of(proof.integers.op)}: {reason}"
+
+    return within(deadline, attempt)

@@ -1,0 +1,186 @@
+"""The prover's rules for `arith`, `math` and `affine`: integers exactly, the rest as unknown."""
+
+import operator
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import islpy as isl
+import numpy as np
+from xdsl.dialects import arith
+from xdsl.ir import Attribute, Operation
+
+from tiledialect.analysis.sizes import affine_value
+from tiledialect.checker.proof.integers import Integers, Unproved
+from tiledialect.checker.proof.moves import from_elements, splat
+from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value
+from tiledialect.checker.signatures import arithmetic, details
+from tiledialect.interpreter.bodies import AFFINE
+from tiledialect.interpreter.computes import stored
+from tiledialect.symbolic.expr import Dim, ExprError, ceildiv, maximum, minimum
+from tiledialect.tensors import element_bits, element_kind, element_of, is_tensor, static_shape
+from tiledialect.upstream.attributes import integer
+from tiledialect.upstream.syntax.affine import map_of
+from tiledialect.upstream.syntax.scalar import ELEMENTWISE, INTEGER_PREDICATES
+
+_MOST_ELEMENTS_SPELLED = 64
+
+
+def _same(*operands: Dim) -> Dim:
+    return operands[0]
+
+
+_SIGNED: dict[str, Callable[..., Dim]] = {
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "minsi": minimum,
+    "maxsi": maximum,
+    "floordivsi": operator.floordiv,
+    "ceildivsi": ceildiv,
+    **dict.fromkeys(("index_cast", "extsi", "trunci"), _same),
+}
+# These hold only for operands that are not negative.
+_NATURAL: dict[str, Callable[..., Dim]] = {
+    "minui": minimum,
+    "maxui": maximum,
+    "ceildivui": ceildiv,
+    **dict.fromkeys(("divsi", "divui"), operator.floordiv),
+    **dict.fromkeys(("remsi", "remui"), operator.mod),
+    **dict.fromkeys(("index_castui", "extui"), _same),
+}
+_BOOLEAN: dict[str, Callable[..., Dim]] = {
+    "andi": minimum,
+    "ori": maximum,
+    "xori": lambda a, b: maximum(a - b, b - a),
+}
+
+
+def range_of(element: Attribute) -> tuple[int, int]:
+    bits = element_bits(element)
+    return (0, 1) if bits == 1 else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def _wrapped(integers: Integers, dim: Dim, element: Attribute) -> Dim:
+    lo, hi = range_of(element)
+    if isinstance(dim, int):
+        return (dim - lo) % (hi - lo + 1) + lo
+    checked = integers.where & integers.modest if element_bits(element) == 64 else integers.where
+    if checked.is_subset(integers.ordered(lo, dim, hi)):
+        return integers.settled(dim)
+    above = integers.function(dim).sub(integers.function(lo)).mod_val(integers.value(hi - lo + 1))
+    return integers.named(above.add(integers.function(lo)))
+
+
+def _comparison(integers: Integers, predicate: str, a: Dim, b: Dim) -> isl.Set:
+    if predicate in ("eq", "ne"):
+        return integers.equal(a, b) if predicate == "eq" else integers.equal(a, b).complement()
+    small, large = (a, b) if predicate[1] == "l" else (b, a)
+    return integers.ordered(small + (predicate[2] == "t"), large)
+
+
+def _exact(integers: Integers, op: Operation, operands: Sequence[Dim]) -> Dim | None:
+    if op.name in AFFINE:
+        count = map_of(op).num_dims
+        results = [affine_value(e, operands[:count], operands[count:]) for e in map_of(op).results]
+        return integers.settled((maximum if op.name == "affine.max" else minimum)(*results))
+    name, result = op.name.removeprefix("arith."), element_of(op.results[0])
+    # As a signed number, true is -1.
+    is_boolean = element_bits(element_of(op.operands[0])) == 1
+
+    def are_natural() -> bool:
+        return all(integers.holds(integers.ordered(0, each)) for each in operands)
+
+    if name == "cmpi":
+        predicate = INTEGER_PREDICATES.split()[integer(op, "predicate")]
+        if (predicate[0] == "s" and is_boolean) or (predicate[0] == "u" and not are_natural()):
+            return None
+        return integers.choose(_comparison(integers, predicate, *operands), 1, 0)
+    function = (_BOOLEAN if is_boolean else _SIGNED).get(name)
+    if function is None and name in _NATURAL and are_natural():
+        function = _NATURAL[name]
+    return None if function is None else _wrapped(integers, function(*operands), result)
+
+
+def either(tracer: Tracer, op: Operation, condition: Value, then: Value, otherwise: Value) -> Value:
+    """One of two values. The other may be undefined."""
+    integers = tracer.integers
+    if then is otherwise:
+        return then
+    if isinstance(condition, Traced):
+        one, other = tracer.traced(then), tracer.traced(otherwise)
+        if not integers.holds(integers.same(one.shape + one.valid, other.shape + other.valid)):
+            raise Unproved("data decides a shape or a valid shape")
+
+        def element(index: tuple[Dim, ...]) -> list[Traced]:
+            choices = [tracer.element(each, index) for each in (one, other)]
+            return [tracer.computed(op, "select", [condition, *choices], strict=False)]
+
+        return tracer.tabulated(one.valid, element)[0]._replace(shape=one.shape)
+    taken = integers.equal(condition, 1)
+    if not isinstance(then, Traced) and not isinstance(otherwise, Traced):
+        return integers.choose(taken, then, otherwise)
+    one, other = tracer.traced(then), tracer.traced(otherwise)
+    if len(one.shape) != len(other.shape):
+        raise Unproved("it chooses between tensors of different rank")
+    shape, valid = (
+        tuple([integers.choose(taken, a, b) for a, b in zip(first, second, strict=True)])
+        for first, second in ((one.shape, other.shape), (one.valid, other.valid))
+    )
+    rest = other.elements.intersect_params(taken.complement())
+    return Traced(
+        shape,
+        tracer.fullest(valid, shape),
+        one.elements.intersect_params(taken).union(rest).coalesce(),
+    )
+
+
+def _on_scalars(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
+    if op.name == "arith.select":
+        return [either(tracer, op, *operands)]
+    numbers = [each for each in operands if not isinstance(each, Traced)]
+    if len(numbers) == len(operands):
+        with suppress(Unproved, ExprError):
+            if (found := _exact(tracer.integers, op, numbers)) is not None:
+                return [found]
+    return [tracer.computed(op, (arithmetic(op), result.index), operands) for result in op.results]
+
+
+def _elementwise(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
+    pairs = list(zip(op.operands, operands, strict=True))
+    tensors = [tracer.traced(found) for value, found in pairs if is_tensor(value)]
+    if not tensors:
+        return _on_scalars(tracer, op, operands)
+    for each in tensors[1:]:
+        tracer.integers.require(tracer.integers.same(each.shape, tensors[0].shape))
+    least = map(minimum, *[each.valid for each in tensors])
+
+    def elements(index: tuple[Dim, ...]) -> Sequence[Value]:
+        given = [tracer.element(tracer.traced(f), index) if is_tensor(v) else f for v, f in pairs]
+        return _on_scalars(tracer, op, given)
+
+    found = tracer.tabulated(tuple(map(tracer.integers.settled, least)), elements)
+    return [
+        tracer.typed(result, each._replace(shape=tensors[0].shape))
+        for result, each in zip(op.results, found, strict=True)
+    ]
+
+
+def _constant(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
+    assert isinstance(op, arith.ConstantOp)
+    shape, array = static_shape(op.result) or (), stored(op)
+    if array is None or array.size > _MOST_ELEMENTS_SPELLED or array.itemsize > 8:
+        return [tracer.received(op.result, tracer.constant(details(op), shape))]
+    is_integer = element_kind(element_of(op.result)) in ("signed", "bool")
+    # Any other number goes by its bits.
+    bits = array.astype(np.int64) if is_integer else array.view(f"i{array.itemsize}")
+    numbers = list(map(int, bits.flat))
+    if not is_tensor(op.result):
+        return [numbers[0] if is_integer else tracer.traced(numbers[0])]
+    make = splat if len(numbers) == 1 else from_elements
+    return [tracer.received(op.result, make(tracer, op, *numbers))]
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys((*ELEMENTWISE, *AFFINE), _elementwise),
+    "arith.constant": _constant,
+}

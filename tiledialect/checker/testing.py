@@ -1,0 +1,129 @@
+"""Compares two functions binding by binding, and makes sure that nothing stayed unseen."""
+
+from collections.abc import Sequence
+from math import prod
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from tiledialect.checker.runs import Runs, located
+from tiledialect.checker.verdict import Comparison, Undecided
+from tiledialect.compute_ops import MatmulOp
+from tiledialect.diagnostics import TileError
+from tiledialect.interpreter.deadline import Deadline, OutOfTime
+from tiledialect.interpreter.values import Inadmissible, TooLarge
+from tiledialect.ops import AssembleOp
+from tiledialect.symbolic.expr import Binding
+from tiledialect.tensors import shape_of
+
+# Work is counted in elements. An op costs about as much time as this many of them.
+_WORK_PER_OP = 5_000
+_WORK_FOR_FURTHER_BINDINGS = 1_000_000_000
+
+
+def work(ops: Sequence[Operation], length: int = 1) -> int:
+    """Of one run, roughly, if each `?` axis has that length and each loop one trip."""
+
+    def shape(value: SSAValue) -> list[int]:
+        return [length if size is None else size for size in shape_of(value) or ()] or [1]
+
+    total = len(ops) * _WORK_PER_OP
+    for op in ops:
+        values = op.operands[:1] if isinstance(op, AssembleOp) else op.results
+        is_matmul = isinstance(op, MatmulOp) or (op.name.endswith("matmul") and op.operands)
+        depth = shape(op.operands[0])[-1] // 64 + 1 if is_matmul else 1
+        total += depth * sum(
+            prod(shape(v)) for v in (op.args if isinstance(op, FuncOp) else values)
+        )
+    return total
+
+
+class Test:
+    def __init__(self, runs: Runs, seed: int) -> None:
+        self._runs, self._space = runs, runs.space
+        self._needed, self._further = self._space.plan(seed)
+        self._admissible: dict[tuple[int, ...], bool] = {}
+        self._failure: tuple[Binding, Inadmissible] | None = None
+
+    def _at(self, binding: Binding) -> str:
+        return f"at {self._space.describe(binding)}, " if binding else ""
+
+    def _work(self, binding: Binding) -> int:
+        return work(self._runs.ops, max([1, *[binding[name] for name in self._space.labels]]))
+
+    @property
+    def needed_work(self) -> int:
+        return sum(self._work(ways[0]) for ways in self._needed)
+
+    def _try(self, binding: Binding, outcome: Comparison, deadline: Deadline) -> bool:
+        """Whether it is admissible. A difference goes to `outcome`."""
+        if (key := tuple(binding.values())) in self._admissible:
+            return self._admissible[key]
+        deadline.check()
+        try:
+            # The first is run in any case, to learn why it fails.
+            if fits := not (self._admissible and self._space.violations(binding)):
+                if (difference := self._runs.difference(binding, deadline)) is not None:
+                    outcome.difference = self._at(binding) + difference
+        except Inadmissible as error:
+            fits, self._failure = False, self._failure or (binding, error)
+        self._admissible[key] = fits
+        outcome.tried, outcome.skipped = outcome.tried + fits, outcome.skipped + (not fits)
+        return fits
+
+    def run(self, outcome: Comparison, deadline: Deadline, share: int = 1) -> None:
+        """Adds to `outcome`. Further bindings get a `share`th of their budget."""
+        doubt: Exception | None = None
+        for position, ways in enumerate(self._needed):
+            deadline.report(position / len(self._needed))
+            for binding in ways:
+                try:
+                    if self._try(binding, outcome, deadline):
+                        break
+                except TooLarge as error:
+                    doubt = doubt or (
+                        Undecided(f"{self._at(binding)}the programs are too large to run: {error}")
+                        if any(self._admissible.values())
+                        else error
+                    )
+                    break
+                except Undecided as reason:
+                    doubt = doubt or Undecided(f"{self._at(binding)}{reason}")
+                    break
+            if not outcome.equivalent:
+                return
+        if doubt is not None:
+            raise doubt
+        self._try_further(outcome, deadline.share(0.5), _WORK_FOR_FURTHER_BINDINGS // share)
+        outcome.by_numbers |= self._runs.by_numbers
+        if outcome.equivalent:
+            self._check_coverage()
+
+    def _try_further(self, outcome: Comparison, deadline: Deadline, budget: int) -> None:
+        further = {tuple(binding.values()): binding for binding in self._further}
+        for key, binding in further.items():
+            if key in self._admissible or not outcome.equivalent:
+                continue
+            try:
+                if budget < 0 or (cost := self._work(binding)) > budget:
+                    raise OutOfTime
+                budget -= cost * self._try(binding, outcome, deadline)
+            except (TooLarge, OutOfTime):
+                outcome.untried += 1
+
+    def _check_coverage(self) -> None:
+        if not any(self._admissible.values()):
+            assert self._failure is not None
+            binding, (_, location, message) = self._failure[0], self._failure[1].diagnostic
+            among = len(self._admissible)
+            raise TileError(
+                location, f"found no admissible binding among {among}: {self._at(binding)}{message}"
+            )
+        runs = self._runs
+        steered = self._space.landmarks.steered | runs.by_data.steered
+        for op in runs.ops:
+            is_open = op in steered or (op.name == "scf.if" and not runs.paths.are_all)
+            if is_open and op.parent in runs.visited:
+                blocks = [block for region in op.regions for block in region.blocks]
+                if not runs.visited.issuperset(blocks):
+                    raise Undecided(f"no binding that was tried runs each part of {located(op)}")

@@ -1,0 +1,168 @@
+"""The constants that a varying integer may meet: where a program may change its behaviour."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import gcd, prod
+
+from xdsl.dialects import arith, scf, tensor
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.ir.affine import AffineConstantExpr
+
+from tiledialect.analysis.loops import Loop, carrier_of
+from tiledialect.analysis.walks import defined_values
+from tiledialect.indices import values_in
+from tiledialect.interpreter.bodies import AFFINE
+from tiledialect.interpreter.computes import stored
+from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
+from tiledialect.symbolic.expr import Binary, Clip, Dim, Expr, Sum
+from tiledialect.tensors import element_kind, element_of, is_tensor, shape_of, static_shape
+from tiledialect.upstream.slices import RESHAPES
+from tiledialect.upstream.structured import STRUCTURED
+from tiledialect.upstream.syntax.affine import map_of
+from tiledialect.upstream.syntax.parts import mixed
+
+_MOST_ELEMENTS = 64
+_SCALING = ("div", "rem", "mul")
+
+
+def _is_integer(value: SSAValue) -> bool:
+    return element_kind(element_of(value)) in ("signed", "bool")
+
+
+def _is_dynamic(value: SSAValue) -> bool:
+    return is_tensor(value) and static_shape(value) is None
+
+
+def follows_binding(op: Operation, value: SSAValue) -> bool:
+    """Whether the value that the op defines is an integer argument, or tells of a `?` axis."""
+    if isinstance(op, FuncOp):
+        return not is_tensor(value) and element_kind(value.type) == "signed"
+    around = op.parent_op() if op.name == "linalg.index" else op
+    is_asked = op.name in ("linalg.index", "tensor.dim")
+    return is_asked and around is not None and any(map(_is_dynamic, around.operands))
+
+
+def follows_data(op: Operation, value: SSAValue) -> bool:
+    """Whether it is an integer that only the data decides, outside of a linalg op."""
+    around = op.parent_op()
+    is_derived = Loop.of(op) or op.name.startswith(("arith.", "affine.", "func.func", "tensor.dim"))
+    return (
+        not is_tensor(value)
+        and element_kind(value.type) == "signed"
+        and (not is_derived or op.name.startswith("arith.fpto"))
+        and not {op.name, around and around.name} & STRUCTURED
+    )
+
+
+def constants_in(dim: Dim) -> Iterator[int]:
+    if isinstance(dim, int):
+        yield abs(dim)
+        return
+    if isinstance(dim, Sum):
+        yield from map(abs, (dim.constant, *dim.coefficients))
+    if isinstance(dim, Clip):
+        yield from [abs(end) for end in (dim.floor, dim.cap) if end is not None]
+    for operand in dim.operands:
+        yield from constants_in(operand)
+
+
+def divides(dim: Dim) -> bool:
+    is_division = isinstance(dim, Binary) and dim.operator != "*"
+    return is_division or (isinstance(dim, Expr) and any(map(divides, dim.operands)))
+
+
+class Landmarks:
+    """Of the integers that follow from those which `is_root` picks."""
+
+    def __init__(
+        self, ops: Sequence[Operation], is_root: Callable[[Operation, SSAValue], bool]
+    ) -> None:
+        self.numbers: set[int] = set()
+        self.scales: set[int] = set()
+        """Those that multiply or divide."""
+        self.multiples: set[int] = set()
+        """What a reshape needs a `?` axis to be a multiple of."""
+        self.steered: set[Operation] = set()
+        """The branches and loops that such an integer steers."""
+        self._varying: set[SSAValue] = set()
+        self._searched: set[SSAValue] = set()
+        count = -1
+        # Again, for what a loop hands from its end to its start.
+        while count < (count := len(self._varying)):
+            for op in ops:
+                self._varying.update(v for v in defined_values(op) if is_root(op, v))
+                self._spread(op)
+        for op in ops:
+            self._boxes(op)
+
+    def _spread(self, op: Operation) -> None:
+        loop, scalars = Loop.of(op), [v for v in op.operands if _is_integer(v)]
+        if self._varying.isdisjoint(scalars):
+            return
+        owner = op.parent_op() if op.name == "scf.yield" else op
+        assert owner is not None
+        self._varying.update(filter(_is_integer, defined_values(owner)))
+        bounds = [n for counter in (loop.counters if loop else ()) for n in counter[1:]]
+        if isinstance(op, scf.IfOp) or not self._varying.isdisjoint(bounds):
+            self.steered.add(op)
+        # An op on boxes meets constants axis by axis.
+        if not isinstance(op, PlacedOp | tensor.DimOp) and "static_offsets" not in op.properties:
+            self._own(op)
+            self._behind([*scalars, *bounds], any(word in op.name for word in _SCALING))
+
+    def _own(self, op: Operation) -> None:
+        if op.name in AFFINE:
+            parts = [part for expr in map_of(op).results for part in expr.dfs()]
+            found = {abs(part.value) for part in parts if isinstance(part, AffineConstantExpr)}
+            self.numbers |= found
+            self.scales |= found
+
+    def _behind(self, values: Iterable[int | SSAValue], scale: bool = False) -> None:
+        """Adds the constants from which the values are made."""
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            op = None if isinstance(value, int) else value.owner
+            if isinstance(op, arith.ConstantOp):
+                array = stored(op)
+                pending += [] if array is None else map(int, array.flat[:_MOST_ELEMENTS])
+            elif isinstance(value, int):
+                self.numbers.add(value)
+                self.scales |= {abs(value)} if scale else set()
+            elif value not in self._searched and value not in self._varying:
+                self._searched.add(value)
+                if isinstance(op, tensor.DimOp):
+                    pending += [size for size in shape_of(op.operands[0]) or () if size]
+                elif isinstance(op, Operation):
+                    self._own(op)
+                    pending += [each for each in op.operands if _is_integer(each)]
+                elif (loop := Loop.of(op and op.parent_op())) and not carrier_of(value):
+                    pending += [
+                        n for each in loop.counters if each.value is value for n in each[1:]
+                    ]
+
+    def _boxes(self, op: Operation) -> None:
+        entries: list[Sequence[Dim | SSAValue | None]]
+        if isinstance(op, (ReshapeOp, *RESHAPES)):
+            shapes = [shape_of(value) or () for value in (op.operands[0], op.results[0])]
+            if None in shapes[0]:
+                old, new = (prod(filter(None, shape)) for shape in shapes)
+                self.multiples.add(new // gcd(old, new))
+            return
+        if isinstance(op, PlacedOp) and op.offsets:
+            tile, whole = (op.result, op.source) if isinstance(op, ViewOp) else op.operands[:2]
+            entries = [op.offsets, op.stated_size or shape_of(tile) or (), op.stated_valid or ()]
+        elif "static_offsets" in op.properties:
+            tensors = list(filter(is_tensor, op.operands))
+            whole, given = tensors[-1], iter(op.operands[len(tensors) :])
+            entries = [mixed(op, f"static_{part}", given) for part in ("offsets", "sizes")]
+        else:
+            return
+        for axis, length in enumerate(shape_of(whole) or ()):
+            own = [each[axis] for each in entries if each[axis:]]
+            dims = [entry for entry in own if isinstance(entry, int | Expr)]
+            values = values_in(dims) + [entry for entry in own if isinstance(entry, SSAValue)]
+            if length is None or not self._varying.isdisjoint(values):
+                end = sum([entry for entry in own[:2] if isinstance(entry, int)])
+                last = [] if length is None else [length, length - end]
+                self._behind([*values, end, *last, *[n for d in dims for n in constants_in(d)]])
