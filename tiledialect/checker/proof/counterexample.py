@@ -7,7 +7,7 @@ import islpy as isl
 
 from tiledialect.checker.proof.integers import Integers
 from tiledialect.checker.proof.matching import Claim, Mismatch, computation_of, sources
-from tiledialect.checker.proof.tracer import ARGUMENT, NUMBER, Computation, maps_of
+from tiledialect.checker.proof.tracer import ARGUMENT, NUMBER, Computation, maps_of, unmarked
 from tiledialect.checker.signatures import COMMUTATIVE
 from tiledialect.diagnostics import location_of
 from tiledialect.interfaces import name_of
@@ -52,7 +52,7 @@ def _at(op_of: Computation) -> str:
 
 
 def _origin(read: isl.UnionMap, point: isl.Set, computations: Sequence[Computation]) -> str:
-    for each in maps_of(read.intersect_domain(point)):
+    for each in maps_of(unmarked(read).intersect_domain(point)):
         if not each.is_empty():
             name = each.get_tuple_name(isl.dim_type.out) or ""
             if name.startswith(ARGUMENT):

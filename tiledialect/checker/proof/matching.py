@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import islpy as isl
 
-from tiledialect.checker.proof.tracer import Computation, maps_of
+from tiledialect.checker.proof.tracer import Computation, defined, maps_of, unmarked
 
 _IN, _OUT = isl.dim_type.in_, isl.dim_type.out
 
@@ -80,11 +80,12 @@ class Matcher:
     def _follow(self, step: Step) -> None:
         self._before_step()
         claim, pairs = step.claim, isl.UnionMap.from_map(step.claim.pairs)
-        needed = pairs.intersect_domain(step.one.domain())
-        for undefined in maps_of(needed.subtract_range(step.other.domain())):
+        needed = pairs.intersect_domain(defined(step.one))
+        for undefined in maps_of(needed.subtract_range(defined(step.other))):
             if not undefined.is_empty():
                 raise Mismatch(step, undefined)
-        for origins in maps_of(step.one.reverse().apply_range(pairs).apply_range(step.other)):
+        read = unmarked(step.one).reverse().apply_range(pairs).apply_range(unmarked(step.other))
+        for origins in maps_of(read):
             if origins.is_empty():
                 continue
             names = origins.get_tuple_name(_IN), origins.get_tuple_name(_OUT)

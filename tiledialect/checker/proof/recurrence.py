@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import islpy as isl
 
 from tiledialect.checker.proof.integers import Unproved
-from tiledialect.checker.proof.tracer import Traced, Tracer, maps_of, through
+from tiledialect.checker.proof.tracer import Traced, Tracer, defined, maps_of, through, unmarked
 from tiledialect.symbolic.expr import Dims
 
 Body = Callable[[Dims, Sequence[Traced]], Sequence[Traced]]
@@ -29,7 +29,7 @@ class _Carried:
         if not integers.holds(integers.same(yielded.shape, shape)):
             raise Unproved("a tensor changes its shape from trip to trip")
         elements = yielded.elements.intersect_params(integers.where)
-        kept = elements.intersect(self.given.elements).domain()
+        kept = unmarked(elements.intersect(self.given.elements)).domain()
         self.written = elements.subtract_domain(kept).coalesce()
         changed = tracer.by_trip(self.given.elements.subtract_domain(kept), len(shape), self._trips)
         trips, index = (
@@ -37,7 +37,7 @@ class _Carried:
             integers.variables(len(shape), len(self._trips)),
         )
         places = isl.UnionMap.from_map(integers.graph((*trips, *index), index))
-        self.writers = places.intersect_domain(changed.domain()).reverse().coalesce()
+        self.writers = places.intersect_domain(defined(changed)).reverse().coalesce()
 
     def after(self, trips: isl.Set | None) -> isl.UnionMap:
         """The elements after these trips, or after all."""
@@ -57,7 +57,7 @@ def _names(elements: isl.UnionMap) -> set[str | None]:
 def _replaced(elements: isl.UnionMap, name: str, by: isl.UnionMap) -> isl.UnionMap:
     for each in maps_of(elements):
         if each.get_tuple_name(isl.dim_type.out) == name:
-            rest = elements.subtract_range(isl.Set.universe(each.get_space().range()))
+            rest = elements.subtract_domain(each.domain())
             return rest.union(through(each.reset_tuple_id(isl.dim_type.out), by))
     return elements
 

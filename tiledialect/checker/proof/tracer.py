@@ -20,7 +20,7 @@ from tiledialect.indices import IndexValue
 from tiledialect.symbolic.expr import Dim, Dims, substitute
 from tiledialect.tensors import shape_of
 
-NUMBER, ARGUMENT = "number", "argument"
+NUMBER, ARGUMENT, _DEFINED = "number", "argument", "defined"
 
 
 class Traced(NamedTuple):
@@ -29,7 +29,8 @@ class Traced(NamedTuple):
     shape: Dims
     valid: Dims
     elements: isl.UnionMap
-    """From each index to its origin. An index that it lacks is undefined."""
+    """From each defined index to its origin, and to a mark. To find where the mark is costs isl far
+    less than to project the origins away."""
 
 
 # An integer that does not depend on data is an expression.
@@ -54,7 +55,20 @@ def maps_of(relation: isl.UnionMap) -> list[isl.Map]:
 
 
 def origins(relation: isl.Map, name: str) -> isl.UnionMap:
-    return isl.UnionMap.from_map(relation.set_tuple_name(isl.dim_type.out, name))
+    mark = isl.Map.from_domain(relation.domain()).set_tuple_name(isl.dim_type.out, _DEFINED)
+    return isl.UnionMap.from_map(relation.set_tuple_name(isl.dim_type.out, name)).union(mark)
+
+
+def _mark(elements: isl.UnionMap) -> isl.Set:
+    return isl.Set(f"{{ {_DEFINED}[] }}", elements.get_ctx())
+
+
+def defined(elements: isl.UnionMap) -> isl.UnionSet:
+    return elements.intersect_range(_mark(elements)).domain()
+
+
+def unmarked(elements: isl.UnionMap) -> isl.UnionMap:
+    return elements.subtract_range(_mark(elements))
 
 
 def through(relation: isl.Map, elements: isl.UnionMap) -> isl.UnionMap:
@@ -118,7 +132,7 @@ class Tracer:
         if not isinstance(value, Traced):
             return value
         integers = self.integers
-        maps = maps_of(value.elements.intersect_params(integers.where))
+        maps = maps_of(unmarked(value.elements).intersect_params(integers.where))
         names = [each.get_tuple_name(isl.dim_type.out) for each in maps]
         if names != [NUMBER] or not integers.holds(maps[0].params()):
             return value
@@ -197,11 +211,11 @@ class Tracer:
     ) -> Traced:
         """An op on scalars. If `strict`, it is undefined where an operand is."""
         integers, reads = self.integers, [self.traced(each).elements for each in operands]
-        defined = integers.always
+        has_operands = integers.always
         for read in reads if strict else ():
-            if not integers.holds(has_origin := read.params().coalesce()):
-                defined &= has_origin.gist(integers.where)
-        trip = integers.graph((), integers.trips).intersect_params(defined)
+            if not integers.holds(has_origin := defined(read).params().coalesce()):
+                has_operands &= has_origin.gist(integers.where)
+        trip = integers.graph((), integers.trips).intersect_params(has_operands)
         trips = trip.range().intersect_params(integers.where)
         reads = [through(trip.reverse(), read) for read in reads]
         self.computations.append(Computation(op, signature, trips, reads))
