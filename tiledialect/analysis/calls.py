@@ -1,6 +1,6 @@
 """The functions of a module, and which call which."""
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation
 from xdsl.traits import SymbolTable
@@ -20,14 +20,19 @@ class SymbolTables:
         self._tables: dict[Operation, dict[Attribute | None, Operation]] = {}
 
     def callee(self, call: CallOp) -> Operation | None:
-        module = call.parent_op()
+        return self.lookup(call, call.callee)
+
+    def lookup(self, user: Operation, name: SymbolRefAttr) -> Operation | None:
+        module = user.parent_op()
         while module is not None and not isinstance(module, ModuleOp):
             module = module.parent_op()
-        if module is None or call.callee.nested_references.data:
-            return SymbolTable.lookup_symbol(call, call.callee)
+        if module is None:
+            return None
+        if name.nested_references.data:
+            return SymbolTable.lookup_symbol(module, name)
         if module not in self._tables:
             self._tables[module] = {op.get_attr_or_prop("sym_name"): op for op in module.ops}
-        return self._tables[module].get(call.callee.root_reference)
+        return self._tables[module].get(name.root_reference)
 
 
 def callees(root: Operation) -> dict[CallOp, FuncOp]:

@@ -202,7 +202,8 @@ class Runs:
             except TooLarge:
                 raise
             except TileError as error:
-                raise Undecided(f"the arithmetic differs, and cannot be run: {error}") from None
+                _, location, message = error.diagnostic
+                raise Undecided(f"the arithmetic differs, but at {location}, {message}") from None
             try:
                 found = self._run(1, Numbers(), binding, make)
             except Inadmissible as error:

@@ -10,8 +10,9 @@ from xdsl.dialects.builtin import (
     SymbolRefAttr,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.traits import MemoryEffectKind, SymbolTable, get_effects
+from xdsl.traits import MemoryEffectKind, get_effects
 
+from tiledialect.analysis.calls import SymbolTables
 from tiledialect.analysis.walks import all_ops, defined_values, values_from_outside
 from tiledialect.attributes import TILE_SHAPE, VALID
 from tiledialect.compute_ops import AddOp, ComputeOp, MaximumOp, MinimumOp, MulOp
@@ -46,10 +47,11 @@ def _references(attribute: Attribute) -> Iterator[SymbolRefAttr]:
 def _named_by(ops: list[Operation]) -> Hashable:
     """The functions and globals that the ops name, and those that these name."""
     found: dict[Operation, Hashable] = {}
+    tables = SymbolTables()
     for op in ops:
         for attribute in (*op.properties.values(), *op.attributes.values()):
             for reference in _references(attribute):
-                target = SymbolTable.lookup_symbol(op, reference)
+                target = tables.lookup(op, reference)
                 if target is not None and target not in found:
                     found[target] = _layout(target)
                     ops += all_ops(target)

@@ -81,14 +81,11 @@ class Test:
                     if self._try(binding, outcome, deadline):
                         break
                 except TooLarge as error:
-                    doubt = doubt or (
-                        Undecided(f"{self._at(binding)}the programs are too large to run: {error}")
-                        if any(self._admissible.values())
-                        else error
-                    )
+                    reason = f"{self._at(binding)}it cannot run: {error.diagnostic.message}"
+                    doubt = doubt or (Undecided(reason) if outcome.tried else error)
                     break
-                except Undecided as reason:
-                    doubt = doubt or Undecided(f"{self._at(binding)}{reason}")
+                except Undecided as unseen:
+                    doubt = doubt or Undecided(f"{self._at(binding)}{unseen}")
                     break
             if not outcome.equivalent:
                 return

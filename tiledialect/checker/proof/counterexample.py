@@ -87,7 +87,10 @@ def explained(
     binding, fixed = smallest(integers, mismatch.pairs.params(), names)
     step, pair = mismatch.step, mismatch.pairs.intersect_params(fixed).wrap().lexmin().unwrap()
     old, new = _origin(step.one, pair.domain(), first), _origin(step.other, pair.range(), second)
-    is_certain = new == "undefined" or (old.startswith("element") and new.startswith("element"))
+    # As in a test: only other arithmetic, or other constants, may give the same numbers.
+    computes_alike = {each.signature for each in first} == {each.signature for each in second}
+    kinds = ("element", "a result") if computes_alike else ("element",)
+    is_certain = new == "undefined" or (old.startswith(kinds) and new.startswith(kinds))
     claim, change = step.claim, f"{old}, then {'another' if old == new else new}"
     if not isinstance(claim.subject, str):
         change = f"{_at(first[claim.subject[0]])} reads {change}"

@@ -1,0 +1,264 @@
+"""The prover proves our rewrites, refutes planted faults, and never proves what a run refutes."""
+
+import os
+import re
+import time
+from collections import Counter
+from dataclasses import dataclass
+from itertools import count, islice
+from random import Random
+
+import pytest
+from xdsl.passes import ModulePass
+
+from support import control, generator, nests
+from support.checks import EXACT, load, optimized
+from support.graphs import Graph
+from support.tools import EXAMPLES, tool
+from tiledialect.checker import compare
+from tiledialect.checker.child import within
+from tiledialect.diagnostics import TileError
+from tiledialect.interpreter.deadline import Deadline, OutOfTime
+from tiledialect.passes.manager import run_passes
+from tiledialect.text import to_text
+
+PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "30"))
+FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))
+HEADS = (EXAMPLES / "heads.mlir").read_text()
+REGIONS = "convert-tensor-to-tile,tile-pipeline{budget=%d loops=true}"
+
+
+def proof(first, second, **options):
+    modules = [load(each) if isinstance(each, str) else each for each in (first, second)]
+    return compare(*modules, prove=True, **options)
+
+
+def test_exact_splits_of_random_symbolic_programs_are_proved():
+    texts = ((seed, generator.random_program(seed)) for seed in count(FIRST))
+    seconds, changed = [], 0
+    for seed, text in islice((each for each in texts if re.search(r"\b[nm]\b", each[1])), PROGRAMS):
+        split, start = optimized(text, EXACT)[0], time.perf_counter()
+        outcome = proof(text, split)
+        assert outcome.proved, f"seed {seed}: {outcome}"
+        seconds.append(time.perf_counter() - start)
+        changed += outcome.sections != 0
+    seconds.sort()
+    print(f"\n{changed} changed; median {seconds[PROGRAMS // 2]:.2f} s, most {seconds[-1]:.2f} s")
+    assert changed > PROGRAMS / 2
+
+
+def with_one_number_changed(text, random):
+    """In an offset, a size, a valid entry, a map or a constant, so that most still verify."""
+    places = [
+        number
+        for part in re.finditer(r"\[[^\]\n]*\]|-> \([^)\n]*\)>|constant \d+ ", text)
+        for number in re.compile(r"(?<![\w%.])\d+(?![\w.])").finditer(text, *part.span())
+    ]
+    at = random.choice(places)
+    return f"{text[: at.start()]}{abs(int(at[0]) + random.choice([-1, 1]))}{text[at.end() :]}"
+
+
+FAMILIES = {
+    "moves": (generator.random_program, [EXACT]),
+    "nests": (lambda seed: nests.random_program(seed).text(), [EXACT]),
+    "graphs": (lambda seed: Graph(seed).text, [REGIONS % 300]),
+    "control": (
+        control.control_program,
+        ["canonicalize", "expand-function{tile=2,3 loops=true}", "tile-pipeline{budget=48}"],
+    ),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_proof_and_a_test_never_contradict(family):
+    (make, pipelines), found = FAMILIES[family], Counter()
+    for seed in range(FIRST, FIRST + PROGRAMS // 2):
+        text, random = make(seed), Random(seed)
+        right = to_text(optimized(text, random.choice(pipelines))[0])
+        outcome = proof(text, right)
+        assert outcome.proved or outcome.undecided, f"seed {seed}: {outcome}"
+        found["proved" if outcome.proved else re.sub(r".*:\d+: |at .*", "", str(outcome))] += 1
+        try:
+            wrong = load(with_one_number_changed(right, random))
+        except (TileError, IndexError):
+            continue
+        outcome = proof(text, wrong)
+        found[f"changed: {str(outcome).partition(':')[0]}"] += 1
+        if outcome.proved:
+            tested = compare(load(text), wrong)
+            assert tested.equivalent or tested.undecided, f"seed {seed}: {tested}"
+    print(f"\n{family}: {dict(found)}")
+    assert found["proved"] > PROGRAMS / 4 and found["changed: not equivalent"]
+
+
+@pytest.mark.parametrize(
+    ("name", "passes"),
+    [
+        ("loops", "split-reshape"),
+        ("nests", "convert-tensor-to-tile,split-reshape,convert-tile-to-tensor"),
+        ("ragged", "split-reshape{mode=exact}"),
+        ("attention-block", REGIONS % 2**20 + ",convert-tile-to-tensor"),
+    ],
+)
+def test_each_pass_on_an_example_is_proved(name, passes):
+    text = (EXAMPLES / f"{name}.mlir").read_text()
+    run_passes(module := load(text), passes, verify_equivalence="prove")
+    assert to_text(module) != to_text(load(text))
+
+
+def tiled_rows(rows, step=64, at="%i", end="%n"):
+    """The exponential of `rows` rows, tile by tile."""
+    whole, tile = f"tensor<{rows}x8xf32>", "tensor<?x8xf32>"
+    return f"""func.func @f(%a: {whole}) -> {whole} {{
+      %c0 = arith.constant 0 : index
+      %step = arith.constant {step} : index
+      %n = tensor.dim %a, %c0 : {whole}
+      %limit = affine.min affine_map<(n) -> (n, 5000000000)>(%n)
+      %r = scf.for %i = %c0 to {end} step %step iter_args(%acc = %a) -> ({whole}) {{
+        %t = tile.view %a at [{at}, 0] size [min(%n - %i, {step}), 8] : {whole} -> {tile}
+        %e = math.exp %t : {tile}
+        %w = tile.assemble %e into %acc at [%i, 0] : {tile} into {whole}
+        scf.yield %w : {whole}
+      }}
+      func.return %r : {whole} }}"""
+
+
+@pytest.mark.parametrize("rows", ["?", 1000, 10**15])
+def test_a_proof_holds_for_any_trip_count(rows):
+    assert (
+        str(proof(tiled_rows(rows), tiled_rows(rows, 96))) == "equivalent: proved for every binding"
+    )
+
+
+def test_a_fault_is_confirmed_where_the_size_allows():
+    where = "result 0 differs at index [64, 0]"
+    small = str(proof(tiled_rows("?"), tiled_rows("?", at="0")))
+    assert small.startswith(f"not equivalent: at axis 0 of argument 0=65, {where}")
+    assert small.endswith("(confirmed by running)")
+    huge = str(proof(tiled_rows(10**15), tiled_rows(10**15, at="0")))
+    assert huge.startswith(f"not equivalent: {where}: 'math.exp' at test.mlir:8:9 reads")
+    assert "element [64, 0] of argument 0, then element [0, 0] of argument 0 (too large" in huge
+
+
+@pytest.mark.parametrize("prove", [False, True])
+def test_a_fault_beyond_any_run_is_found(prove):
+    outcome = compare(load(tiled_rows("?")), load(tiled_rows("?", end="%limit")), prove=prove)
+    assert not outcome.equivalent and "axis 0 of argument 0=5000000001" in outcome.difference
+
+
+def test_a_sum_may_be_cut_but_not_reordered():
+    text = """func.func @f(%a: tensor<8x4096xf32>, %b: tensor<4096x8xf32>, %c: tensor<8x8xf32>) -> tensor<8x8xf32> {
+      %r = linalg.matmul ins(%a, %b : tensor<8x4096xf32>, tensor<4096x8xf32>) outs(%c : tensor<8x8xf32>) -> tensor<8x8xf32>
+      func.return %r : tensor<8x8xf32> }"""
+    for passes in ("expand-function{tile=4,4,100 loops=true}", "expand-function{tile=8,4,2048}"):
+        cut = to_text(optimized(text, passes)[0])
+        assert proof(text, cut).proved
+    swapped = re.sub(
+        r"(at \[0, |at \[)(0|2048)(\]|, \d\])(.*4096)",
+        lambda m: f"{m[1]}{2048 - int(m[2])}{m[3]}{m[4]}",
+        cut,
+    )
+    assert swapped != cut and not proof(text, swapped).equivalent
+
+
+def on_vectors(body, arguments=""):
+    text = f"func.func @f(%a: T, %b: T{arguments}) -> T {{\n{body}\nfunc.return %r : T }}"
+    return text.replace("T", "tensor<4096xf32>")
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("%r = tile.view %a at [0] valid [n * m] : T -> T", "multiplies two numbers"),
+        (
+            """%x = "other.index"() : () -> index
+            %r = tile.view %a at [%x] : T -> T""",
+            "steered by data",
+        ),
+        (
+            """%c0 = arith.constant 0 : index
+            %c1 = arith.constant 1 : index
+            %r = scf.for %i = %c0 to %k step %c1 iter_args(%acc = %a) -> (T) {
+              %t = tile.view %acc at [1] : T -> tensor<9xf32>
+              %w = tile.assemble %t into %acc at [0] : tensor<9xf32> into T
+              scf.yield %w : T }""",
+            "an earlier trip may have moved",
+        ),
+        (
+            """%r = scf.forall (%i) in (4) shared_outs(%out = %a) -> (T) {
+              %t = tile.view %b at [%i] : T -> tensor<9xf32>
+              scf.forall.in_parallel { tile.parallel_assemble %t into %out at [%i] : tensor<9xf32> into T } }""",
+            "may run at once",
+        ),
+    ],
+)
+def test_what_it_cannot_prove_it_says(body, reason):
+    other = body + "\n%unused = tile.exp %b : (T) -> T"
+    outcome = proof(on_vectors(body, ", %k: index"), on_vectors(other, ", %k: index"))
+    assert outcome.undecided and not outcome.equivalent
+    assert str(outcome).startswith("cannot tell: cannot prove it: '") and reason in str(outcome)
+
+
+def test_other_arithmetic_is_not_proved():
+    twice = on_vectors("%r = tile.add %a, %a : (T, T) -> T")
+    outcome = proof(twice, on_vectors("%r = tile.muls %a {scalar = 2} : (T) -> T"))
+    assert outcome.undecided and "a run there agrees" in outcome.difference
+
+
+def test_narrow_integers_wrap():
+    def chosen(condition):
+        head = "%one = arith.constant 1 : i8\n%next = arith.addi %k, %one : i8\n"
+        return on_vectors(f"{head}%p = {condition}\n%r = arith.select %p, %a, %b : T", ", %k: i8")
+
+    outcome = proof(chosen("arith.cmpi sgt, %next, %k : i8"), chosen("arith.constant true"))
+    assert outcome.difference.startswith("at argument 2=127,")
+
+
+def test_a_fixed_symbol_narrows_the_proof():
+    less = HEADS.replace("at [0, 2, 0]", "at [0, 2, 0] valid [min(n, 3), 2, 8]")
+    assert proof(HEADS, less).difference.startswith("at n=4,")
+    assert proof(HEADS, less, symbols={"n": 3}).proved
+    with pytest.raises(TileError, match="no admissible binding"):
+        proof(HEADS, less, symbols={"n": 5})
+
+
+@dataclass(frozen=True)
+class Doubling(ModulePass):
+    name = "doubling"
+
+    def apply(self, ctx, op):
+        other = load(on_vectors("%r = tile.muls %a {scalar = 2} : (T) -> T"))
+        op.body.block.erase_op(op.body.block.first_op)
+        op.body.block.add_op(other.body.block.first_op.clone())
+
+
+def test_a_pass_that_is_only_tested_fails_the_proof():
+    twice = on_vectors("%r = tile.add %a, %a : (T, T) -> T")
+    assert run_passes(load(twice), [Doubling()], verify_equivalence=True) == []
+    with pytest.raises(TileError, match="cannot check pass 'doubling' on @f: cannot prove it"):
+        run_passes(load(twice), [Doubling()], verify_equivalence="prove")
+
+
+def test_work_that_never_returns_is_stopped():
+    with pytest.raises(OutOfTime):
+        within(Deadline(0.2), lambda report: sum(count()))
+    reported = []
+    assert within(Deadline(60, reported.append), lambda report: report(0.5) or 7) == 7
+    assert reported == [0.5]
+
+
+def test_the_tools(tmp_path):
+    given, split = EXAMPLES / "heads.mlir", tmp_path / "split.mlir"
+    done = tool("tile-opt", "--split-reshape", "--verify-equivalence=prove", given, "-o", split)
+    assert (done.returncode, done.stderr) == (0, "")
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = tool("tile-run", given, "--compare", split, "--prove", env=environment)
+    assert (done.returncode, done.stdout) == (0, "equivalent: proved for every binding\n")
+    assert "islpy" in done.stderr
+    assert "islpy" not in tool("tile-run", given, "--compare", split, env=environment).stderr
+    assert tool("tile-opt", "--split-reshape", "--verify-equivalence", given).returncode == 0
+    for flags in ([], ["--prove"]):
+        done = tool("tile-run", given, "--compare", split, "--time-limit", "0.000001", *flags)
+        assert done.returncode == 1 and done.stdout.startswith("cannot tell: the ")
+    for flags in (["--prove"], ["--compare", split, "--time-limit=0"], ["--time-limit=nan"]):
+        assert tool("tile-run", given, *flags).returncode == 2
