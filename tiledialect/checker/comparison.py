@@ -28,7 +28,7 @@ from tiledialect.interpreter.run import check_known, entry_function, reachable_o
 from tiledialect.interpreter.values import TooLarge
 from tiledialect.limits import CHECK_SECONDS
 from tiledialect.shapes import ShapeError
-from tiledialect.symbolic.expr import Symbol
+from tiledialect.symbolic.expr import Binding, Symbol
 from tiledialect.tensors import element_of, is_tensor, shape_of, space_of
 
 _WORK_FOR_WHOLE_PROGRAM = 30_000_000
@@ -86,17 +86,26 @@ class _Check:
             return Comparison(proved=True)
         if isinstance(found, str):
             return Comparison(f"cannot prove it: {found}", undecided=True)
-        at = f"at {space.describe(found.binding)}, " if found.binding else ""
-        length = max([1, *[found.binding[name] for name in space.labels]])
-        if work(self._runs.ops, length) <= _WORK_TO_CONFIRM:
-            with suppress(TileError, OutOfTime, Undecided):
-                if difference := self._runs.difference(found.binding, deadline):
-                    return Comparison(f"{at}{difference} (confirmed by running)", tried=1)
-                doubt = f"cannot prove it, though a run there agrees: {at}{found.difference}"
-                return Comparison(doubt, tried=1, undecided=True)
-        if found.is_certain:
-            return Comparison(f"{at}{found.difference} (too large to confirm by running)")
-        return Comparison(f"cannot prove it, nor run it: {at}{found.difference}", undecided=True)
+        return self._confirmed(*found, deadline)
+
+    def _confirmed(
+        self, binding: Binding, difference: str, is_certain: bool, deadline: Deadline
+    ) -> Comparison:
+        space, doubt = self._runs.space, "nor run it"
+        at = f"at {space.describe(binding)}, " if binding else ""
+        length = max([1, *[binding[name] for name in space.labels]])
+        try:
+            if work(self._runs.ops, length) > _WORK_TO_CONFIRM:
+                raise OutOfTime
+            if seen := self._runs.difference(binding, deadline):
+                return Comparison(f"{at}{seen} (confirmed by running)", tried=1)
+            doubt = "though a run there agrees"
+        except (TooLarge, OutOfTime):
+            if is_certain:
+                return Comparison(f"{at}{difference} (too large to confirm by running)")
+        except (TileError, Undecided):
+            doubt = "and a run does not decide"
+        return Comparison(f"cannot prove it, {doubt}: {at}{difference}", undecided=True)
 
     def _by_sections(self, deadline: Deadline) -> Comparison | None:
         is_large = work(self._ops[0]) > _WORK_FOR_WHOLE_PROGRAM and not self._lowered

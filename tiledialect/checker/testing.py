@@ -18,7 +18,7 @@ from tiledialect.tensors import shape_of
 
 # Work is counted in elements. An op costs about as much time as this many of them.
 _WORK_PER_OP = 5_000
-_WORK_FOR_FURTHER_BINDINGS = 1_000_000_000
+_WORK_FOR_FURTHER_BINDINGS = 500_000_000
 
 
 def work(ops: Sequence[Operation], length: int = 1) -> int:

@@ -8,7 +8,7 @@ import islpy as isl
 from tiledialect.checker.proof.integers import Integers
 from tiledialect.checker.proof.matching import Claim, Mismatch, computation_of, sources
 from tiledialect.checker.proof.tracer import ARGUMENT, NUMBER, Computation, maps_of, unmarked
-from tiledialect.checker.signatures import COMMUTATIVE
+from tiledialect.checker.signatures import COMMUTATIVE, effect_of
 from tiledialect.diagnostics import location_of
 from tiledialect.interfaces import name_of
 from tiledialect.symbolic.expr import Binding, Dims, Signed
@@ -87,9 +87,10 @@ def explained(
     binding, fixed = smallest(integers, mismatch.pairs.params(), names)
     step, pair = mismatch.step, mismatch.pairs.intersect_params(fixed).wrap().lexmin().unwrap()
     old, new = _origin(step.one, pair.domain(), first), _origin(step.other, pair.range(), second)
-    # As in a test: only other arithmetic, or other constants, may give the same numbers.
+    # As in a test: other arithmetic, constants or order of effects may yet give the same.
     computes_alike = {each.signature for each in first} == {each.signature for each in second}
-    kinds = ("element", "a result") if computes_alike else ("element",)
+    is_pure = not any(effect_of(each.op) for each in first)
+    kinds = ("element", "a result") if computes_alike and is_pure else ("element",)
     is_certain = new == "undefined" or (old.startswith(kinds) and new.startswith(kinds))
     claim, change = step.claim, f"{old}, then {'another' if old == new else new}"
     if not isinstance(claim.subject, str):
