@@ -33,7 +33,7 @@ from tiledialect.tensors import element_of, is_tensor, shape_of, space_of
 
 _WORK_FOR_WHOLE_PROGRAM = 30_000_000
 _WORK_TO_CONFIRM = 500_000_000
-_WORK_TO_PREFER_A_PROOF = 1_000_000_000
+_WORK_TO_PREFER_A_PROOF = 100_000_000
 
 
 def _may_be_same(one: Attribute, other: Attribute, lowered: bool) -> bool:

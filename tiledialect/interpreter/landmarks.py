@@ -101,14 +101,16 @@ class Landmarks:
             return
         owner = op.parent_op() if op.name == "scf.yield" else op
         assert owner is not None
-        self._varying.update(filter(_is_integer, defined_values(owner)))
-        bounds = [n for counter in (loop.counters if loop else ()) for n in counter[1:]]
-        if isinstance(op, scf.IfOp) or not self._varying.isdisjoint(bounds):
+        counters = loop.counters if loop else ()
+        fixed = {each.value for each in counters if self._varying.isdisjoint(each[1:])}
+        self._varying.update(set(filter(_is_integer, defined_values(owner))) - fixed)
+        bounds = [n for each in counters if each.value not in fixed for n in each[1:]]
+        if isinstance(op, scf.IfOp) or bounds:
             self.steered.add(op)
         # An op on boxes meets constants axis by axis.
         if not isinstance(op, PlacedOp | tensor.DimOp) and "static_offsets" not in op.properties:
             self._own(op)
-            self._behind([*scalars, *bounds], any(word in op.name for word in _SCALING))
+            self._behind(bounds if loop else scalars, any(word in op.name for word in _SCALING))
 
     def _own(self, op: Operation) -> None:
         if op.name in AFFINE:

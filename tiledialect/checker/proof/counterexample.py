@@ -1,6 +1,6 @@
 """Picks one binding and one index at which a proof fails, and puts them into words."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import islpy as isl
@@ -51,18 +51,27 @@ def _at(op_of: Computation) -> str:
     return f"'{name_of(op_of.op)}' at {location_of(op_of.op)}"
 
 
+def _read_at(read: isl.UnionMap, point: isl.Set) -> isl.Map | None:
+    return next(
+        (m for m in maps_of(unmarked(read).intersect_domain(point)) if not m.is_empty()), None
+    )
+
+
 def _origin(read: isl.UnionMap, point: isl.Set, computations: Sequence[Computation]) -> str:
-    for each in maps_of(unmarked(read).intersect_domain(point)):
-        if not each.is_empty():
-            name = each.get_tuple_name(isl.dim_type.out) or ""
-            if name.startswith(ARGUMENT):
-                return (
-                    f"element {coordinates(each.range())} of argument {name.removeprefix(ARGUMENT)}"
-                )
-            if (position := computation_of(name)) is not None:
-                return f"a result of {_at(computations[position])}"
-            return "a number" if name == NUMBER else "a constant"
-    return "undefined"
+    if (origin := _read_at(read, point)) is None:
+        return "undefined"
+    name = origin.get_tuple_name(isl.dim_type.out) or ""
+    if name.startswith(ARGUMENT):
+        return f"element {coordinates(origin.range())} of argument {name.removeprefix(ARGUMENT)}"
+    if (position := computation_of(name)) is not None:
+        return f"a result of {_at(computations[position])}"
+    return "a number" if name == NUMBER else "a constant"
+
+
+def _operand_kinds(computations: Sequence[Computation], own: int, trip: isl.Set) -> list[Hashable]:
+    origins = [_read_at(read, trip) for read in computations[own].operands]
+    names = [None if each is None else each.get_tuple_name(isl.dim_type.out) for each in origins]
+    return [n if (at := computation_of(n)) is None else computations[at].signature for n in names]
 
 
 def _users(claim: Claim, pair: isl.Map) -> tuple[Claim, isl.Map] | None:
@@ -96,7 +105,10 @@ def explained(
     if not isinstance(claim.subject, str):
         change = f"{_at(first[claim.subject[0]])} reads {change}"
     while not isinstance(claim.subject, str):
-        is_certain &= not isinstance(first[claim.subject[0]].op, COMMUTATIVE)
+        one, other = claim.subject
+        if isinstance(first[one].op, COMMUTATIVE):
+            swapped = _operand_kinds(second, other, pair.range())[::-1]
+            is_certain &= _operand_kinds(first, one, pair.domain()) != swapped
         if (user := _users(claim, pair)) is None:
             return Counterexample(binding, change, False)
         claim, pair = user

@@ -23,6 +23,7 @@ from tiledialect.symbolic.expr import (
     Signed,
     Sum,
     Symbol,
+    linear,
 )
 
 _Relation = TypeVar("_Relation", isl.Set, isl.UnionMap)
@@ -56,6 +57,7 @@ class Integers:
         self.failures: list[Failure] = []
         self.parameters: dict[str, str] = {}
         """isl's name for each symbol."""
+        self._symbols: dict[str, Dim] = {}
         self._functions: dict[Dim, isl.PwAff] = {}
         self._names: dict[str, Dim] = {}
         self._splits = 0
@@ -64,7 +66,9 @@ class Integers:
         return isl.Val(str(number), self.context)
 
     def _parameter(self, symbol: Dim) -> str:
-        return self.parameters.setdefault(str(symbol), f"p{len(self.parameters)}")
+        name = self.parameters.setdefault(str(symbol), f"p{len(self.parameters)}")
+        self._symbols.setdefault(name, symbol)
+        return name
 
     def function(self, dim: Dim) -> isl.PwAff:
         """It is right at least in `where`."""
@@ -128,17 +132,33 @@ class Integers:
         return range(lo, hi + 1) if hi - lo < MAX_PROOF_CASES else None
 
     def named(self, function: isl.PwAff) -> Dim:
-        """A constant, or a symbol that stands for the function."""
+        """A linear expression, or a symbol that stands for the function."""
         function = function.intersect_params(self.where).coalesce().gist_params(self.where)
         pieces = [piece for _, piece in function.get_pieces()]
         if all(piece.is_cst() for piece in pieces):
             values = {int(str(piece.get_constant_val())) for piece in pieces}
             if len(values) <= 1:
                 return next(iter(values), 0)
+        if not pieces[1:] and (plain := self._linear(pieces[0])) is not None:
+            return plain
         if (text := str(function)) not in self._names:
             self._names[text] = Signed(f"#f{len(self._names)}")
             self._functions[self._names[text]] = function
         return self._names[text]
+
+    def _linear(self, piece: isl.Aff) -> Dim | None:
+        """So that a size is known again, by whatever arithmetic the program came by it."""
+        kind = isl.dim_type.param
+        if piece.dim(isl.dim_type.div) or not piece.get_denominator_val().is_one():
+            return None
+        terms = [
+            (
+                self._symbols[piece.get_dim_name(kind, i) or ""],
+                int(str(piece.get_coefficient_val(kind, i))),
+            )
+            for i in range(piece.dim(kind))
+        ]
+        return linear(terms, int(str(piece.get_constant_val())))
 
     def settled(self, dim: Dim) -> Dim:
         """`dim`, in a form that does not grow from op to op."""

@@ -7,6 +7,7 @@ more than was asked, but lets the induction close in a few rounds, whatever the 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
@@ -17,6 +18,7 @@ import islpy as isl
 from tiledialect.checker.proof.tracer import Computation, defined, maps_of, unmarked
 
 _IN, _OUT = isl.dim_type.in_, isl.dim_type.out
+_CAREFUL_ROUNDS = 8
 
 
 class Step(NamedTuple):
@@ -58,6 +60,17 @@ def sources(step: Step, origins: isl.Map) -> list[isl.Map]:
     return maps_of(pairs.intersect(isl.UnionMap.from_map(step.claim.pairs)))
 
 
+def _summed_loops(computation: Computation, position: int) -> list[int]:
+    """Those along which it reads itself, or all if it does not."""
+    every = list(range(computation.trips.dim(isl.dim_type.set)))
+    reads = [each for operand in computation.operands for each in maps_of(operand)]
+    own = [unnamed(each) for each in reads if computation_of(each.get_tuple_name(_OUT)) == position]
+    own = [each.intersect_domain(computation.trips) for each in own]
+    return [
+        i for i in every if any(not r.is_subset(r.equate(_IN, i, _OUT, i)) for r in own)
+    ] or every
+
+
 class Matcher:
     def __init__(
         self,
@@ -70,6 +83,7 @@ class Matcher:
         self._before_step = before_step
         self._pending: dict[tuple[int, int], Claim] = {}
         self._order: list[tuple[int, int]] = []
+        self._rounds: Counter[tuple[int, int]] = Counter()
         self.shown: dict[tuple[int, int], isl.Map] = {}
 
     def claim(self, subject: str, indices: isl.Set, one: isl.UnionMap, other: isl.UnionMap) -> None:
@@ -108,6 +122,19 @@ class Matcher:
                 known.reasons.append(step)
                 known.recurs |= not isinstance(claim.subject, str) and (one, other) >= claim.subject
 
+    def _widened(self, pairs: isl.Map, one: int, other: int) -> isl.Map:
+        first, second = self._first[one], self._second[other]
+        hull = isl.Map.from_basic_map(pairs.affine_hull()).intersect_params(self._bindings)
+        hull = hull.intersect_domain(first.trips).intersect_range(second.trips)
+        self._rounds[one, other] += 1
+        if self._rounds[one, other] > _CAREFUL_ROUNDS:
+            return hull
+        # Only along the loops that it sums over, since the others may not be paired linearly.
+        for side, computation, position in ((_IN, first, one), (_OUT, second, other)):
+            for loop in _summed_loops(computation, position):
+                pairs = pairs.eliminate(side, loop, 1)
+        return hull & pairs
+
     def finish(self) -> None:
         while self._order:
             one, other = (-position for position in heappop(self._order))
@@ -116,9 +143,7 @@ class Matcher:
             if shown is not None and claim.pairs.is_subset(shown):
                 continue
             if shown is not None and claim.recurs:
-                hull = isl.Map.from_basic_map((claim.pairs | shown).affine_hull())
-                widened = hull.intersect_domain(first.trips).intersect_range(second.trips)
-                claim.pairs |= widened.intersect_params(self._bindings)
+                claim.pairs |= self._widened(claim.pairs | shown, one, other)
             claim.pairs = claim.pairs.detect_equalities().coalesce()
             self.shown[one, other] = (
                 claim.pairs if shown is None else (claim.pairs | shown).coalesce()

@@ -10,7 +10,16 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tiledialect.checker.proof.integers import Unproved
-from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value, through
+from tiledialect.checker.proof.tracer import (
+    Rule,
+    Traced,
+    Tracer,
+    Value,
+    defined,
+    marked,
+    through,
+    unmarked,
+)
 from tiledialect.compute_ops import ConcatOp
 from tiledialect.geometry.valid import concat_offsets, reshape_valid
 from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
@@ -134,7 +143,13 @@ def _reshaped(tracer: Tracer, source: Traced, shape: Dims) -> Traced:
     relation = isl.Map.from_range(pairs).move_dims(
         isl.dim_type.in_, 0, isl.dim_type.out, 0, len(shape)
     )
-    return Traced(shape, shape, through(relation, source.elements))
+    elements = through(relation, source.elements)
+    # isl may not see that the two boxes are as full as each other.
+    if isl.UnionSet.from_set(numbers.box(old).intersect_params(numbers.where)).is_subset(
+        defined(source.elements)
+    ):
+        elements = unmarked(elements).union(marked(numbers.box(shape)))
+    return Traced(shape, shape, elements)
 
 
 def _by_count(tracer: Tracer, op: Operation, source: Traced) -> Dims:

@@ -104,8 +104,8 @@ def _exact(integers: Integers, op: Operation, operands: Sequence[Dim]) -> Dim | 
 def either(tracer: Tracer, op: Operation, condition: Value, then: Value, otherwise: Value) -> Value:
     """One of two values. The other may be undefined."""
     integers = tracer.integers
-    if then is otherwise:
-        return then
+    if then is otherwise or isinstance(condition, int):
+        return otherwise if condition == 0 else then
     if isinstance(condition, Traced):
         one, other = tracer.traced(then), tracer.traced(otherwise)
         if not integers.holds(integers.same(one.shape + one.valid, other.shape + other.valid)):

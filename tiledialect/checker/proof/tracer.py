@@ -54,9 +54,13 @@ def maps_of(relation: isl.UnionMap) -> list[isl.Map]:
     return [maps.get_at(position) for position in range(len(maps))]
 
 
+def marked(indices: isl.Set) -> isl.Map:
+    return isl.Map.from_domain(indices).set_tuple_name(isl.dim_type.out, _DEFINED)
+
+
 def origins(relation: isl.Map, name: str) -> isl.UnionMap:
-    mark = isl.Map.from_domain(relation.domain()).set_tuple_name(isl.dim_type.out, _DEFINED)
-    return isl.UnionMap.from_map(relation.set_tuple_name(isl.dim_type.out, name)).union(mark)
+    named = relation.set_tuple_name(isl.dim_type.out, name)
+    return isl.UnionMap.from_map(named).union(marked(relation.domain()))
 
 
 def _mark(elements: isl.UnionMap) -> isl.Set:
