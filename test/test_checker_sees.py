@@ -89,6 +89,21 @@ DIFFERENT = {
         ON_DATA + BRANCH.format("%a", "<<%a|%b>>"), ", %x: f32"
     ),
     "a loop on an argument": function(LOOP, ", %n: index"),
+    "a loop of blocks": function(
+        """%c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %c50 = arith.constant 50 : index
+        cf.br ^head(%c0, %a : index, $)
+        ^head(%i: index, %r: $):
+        %more = arith.cmpi slt, %i, %n : index
+        cf.cond_br %more, ^body, ^end
+        ^body:
+        %next = arith.addi %i, %c1 : index
+        %late = arith.cmpi eq, %i, %c50 : index
+        cf.cond_br %late, ^head(%next, <<%r|%b>> : index, $), ^head(%next, %r : index, $)
+        ^end:""",
+        ", %n: index",
+    ),
     "a loop on data": function('%n = "x.count"() : () -> index\n' + LOOP),
     "one value of an argument": on_integer(
         "%c = arith.constant 700 : index\n%p = arith.cmpi eq, %k, %c"
@@ -189,8 +204,7 @@ def test_successors_count_in_a_program_too_large_to_run():
     first, second = both(function(body, ", %c: i1", HUGE))
     assert compare(first, first.clone()).proved
     assert compare(first, second, prove=True).undecided
-    with pytest.raises(TileError, match="several blocks cannot run"):
-        compare(first, second)
+    assert compare(first, second).difference.startswith("at argument 2=0, result 0 differs")
 
 
 def test_an_unused_move_that_does_not_fit_counts_in_a_large_program():

@@ -257,6 +257,8 @@ class Identities:
         ends: list[Hashable] = []
         self._depth += 1
         for position, region in enumerate(op.regions):
+            if len(region.blocks) > 1:
+                raise Fault("its meaning is not known, and a region of it has several blocks")
             block, start = region.first_block, self._signature(op, "region", position, self._depth)
             arguments = block.args if block else ()
             made_up = [self._made_up(machine, op, v, shape_of(v), start) for v in arguments]

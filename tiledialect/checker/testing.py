@@ -1,6 +1,7 @@
 """Compares two functions binding by binding, and makes sure that nothing stayed unseen."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from math import prod
 
 from xdsl.dialects.func import FuncOp
@@ -19,6 +20,7 @@ from tiledialect.tensors import shape_of
 # Work is counted in elements. An op costs about as much time as this many of them.
 _WORK_PER_OP = 5_000
 _WORK_FOR_FURTHER_BINDINGS = 500_000_000
+_BRANCHES = ("scf.if", "cf.cond_br")
 
 
 def work(ops: Sequence[Operation], length: int = 1) -> int:
@@ -42,6 +44,7 @@ class Test:
     def __init__(self, runs: Runs, seed: int) -> None:
         self._runs, self._space = runs, runs.space
         self._needed, self._further = self._space.plan(seed)
+        self._work_at = cache(partial(work, runs.ops))
         self._admissible: dict[tuple[int, ...], bool] = {}
         self._failure: tuple[Binding, Inadmissible] | None = None
 
@@ -49,7 +52,7 @@ class Test:
         return f"at {self._space.describe(binding)}, " if binding else ""
 
     def _work(self, binding: Binding) -> int:
-        return work(self._runs.ops, max([1, *[binding[name] for name in self._space.labels]]))
+        return self._work_at(max([1, *[binding[name] for name in self._space.labels]]))
 
     @property
     def needed_work(self) -> int:
@@ -104,7 +107,7 @@ class Test:
             try:
                 if budget < 0 or (cost := self._work(binding)) > budget:
                     raise OutOfTime
-                budget -= cost * self._try(binding, outcome, deadline)
+                budget -= cost * self._try(binding, outcome, deadline.share(0.1))
             except (TooLarge, OutOfTime):
                 outcome.untried += 1
 
@@ -119,8 +122,8 @@ class Test:
         runs = self._runs
         steered = self._space.landmarks.steered | runs.by_data.steered
         for op in runs.ops:
-            is_open = op in steered or (op.name == "scf.if" and not runs.paths.are_all)
+            is_open = op in steered or (op.name in _BRANCHES and not runs.paths.are_all)
             if is_open and op.parent in runs.visited:
                 blocks = [block for region in op.regions for block in region.blocks]
-                if not runs.visited.issuperset(blocks):
+                if not runs.visited.issuperset([*blocks, *op.successors]):
                     raise Undecided(f"no binding that was tried runs each part of {located(op)}")

@@ -105,7 +105,8 @@ class Landmarks:
         fixed = {each.value for each in counters if self._varying.isdisjoint(each[1:])}
         self._varying.update(set(filter(_is_integer, defined_values(owner))) - fixed)
         bounds = [n for each in counters if each.value not in fixed for n in each[1:]]
-        if isinstance(op, scf.IfOp) or bounds:
+        self._varying.update(v for block in op.successors for v in block.args if _is_integer(v))
+        if isinstance(op, scf.IfOp) or bounds or op.successors:
             self.steered.add(op)
         # An op on boxes meets constants axis by axis.
         if not isinstance(op, PlacedOp | tensor.DimOp) and "static_offsets" not in op.properties:
@@ -138,6 +139,10 @@ class Landmarks:
                 elif isinstance(op, Operation):
                     self._own(op)
                     pending += [each for each in op.operands if _is_integer(each)]
+                elif op is not None and op.first_use is not None:
+                    # An argument of a block that is branched to.
+                    users = [each.operation for each in op.uses]
+                    pending += [v for each in users for v in each.operands if _is_integer(v)]
                 elif (loop := Loop.of(op and op.parent_op())) and not carrier_of(value):
                     pending += [
                         n for each in loop.counters if each.value is value for n in each[1:]

@@ -8,6 +8,7 @@ from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, Protocol
 
+from xdsl.dialects import cf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -202,10 +203,10 @@ class Machine(Interpreter):
     ) -> PythonValues:
         if not region.blocks:
             return ()
-        if len(region.blocks) > 1:
-            raise Fault("a region with several blocks cannot run")
         if self._depth >= MAX_CALL_DEPTH + MAX_REGION_DEPTH:
             raise Fault(f"calls and regions are nested past the limit of {self._depth} levels")
+        if len(region.blocks) > 1:
+            return self._run_blocks(region, list(map(receive, region.blocks[0].args, args)))
         block, elements = region.block, self._elements
         self.visited.add(block)
         self.deadline.check()
@@ -216,10 +217,7 @@ class Machine(Interpreter):
         self._depth += 1
         returned: PythonValues = ()
         for op in schedule.ops:
-            try:
-                operands = tuple([environment[value] for value in op.operands])
-            except KeyError:
-                raise TileError.at(op, "a value is used before its definition") from None
+            operands = self._operands(op)
             if op is block.last_op and op.has_trait(IsTerminator):
                 returned = operands
                 break
@@ -229,6 +227,38 @@ class Machine(Interpreter):
         self._depth -= 1
         self._elements = elements
         return returned
+
+    def _run_blocks(self, region: Region, args: Sequence[Tensor]) -> PythonValues:
+        """Follows the branches of `cf`. Any block may use a value, so none is freed early."""
+        block, elements, sizes = region.blocks[0], self._elements, dict[Block, int]()
+        self._depth += 1
+        while True:
+            self.visited.add(block)
+            self.count_trips(1)
+            start = self._elements = self._elements - sizes.get(block, 0)
+            self._define(block.args, args)
+            *ops, last = block.ops
+            for op in ops:
+                self._define(op.results, self.run_op(op, self._operands(op)))
+            sizes[block], given = self._elements - start, self._operands(last)
+            if not last.successors:
+                self._depth, self._elements = self._depth - 1, elements
+                return given
+            if isinstance(last, cf.ConditionalBranchOp):
+                taken, middle = self.domain.integer(given[0], 2), 1 + len(last.then_arguments)
+                given = given[1:middle] if taken else given[middle:]
+                block = last.then_block if taken else last.else_block
+            elif isinstance(last, cf.BranchOp):
+                block = last.successor
+            else:
+                raise located(last, Fault("the interpreter cannot follow it"))
+            args = list(map(self.received, block.args, given))
+
+    def _operands(self, op: Operation) -> PythonValues:
+        try:
+            return tuple([self.environment[value] for value in op.operands])
+        except KeyError:
+            raise TileError.at(op, "a value is used before its definition") from None
 
     def _define(self, values: Sequence[SSAValue], tensors: Sequence[Tensor]) -> None:
         for value, tensor in zip(values, tensors, strict=True):

@@ -140,11 +140,17 @@ class Matcher:
             one, other = (-position for position in heappop(self._order))
             claim, shown = self._pending.pop((one, other)), self.shown.get((one, other))
             first, second = self._first[one], self._second[other]
+            # Which trips a chain of reshapes needs can be hard to say. It is easier to show more.
+            claim.pairs = claim.pairs.detect_equalities()
+            if not (plain := claim.pairs.remove_unknown_divs()).plain_is_equal(claim.pairs):
+                plain = plain.intersect_domain(first.trips).intersect_range(second.trips)
+                plain = plain.intersect_params(self._bindings)
+                claim.pairs = plain if plain.is_single_valued() else claim.pairs
             if shown is not None and claim.pairs.is_subset(shown):
                 continue
             if shown is not None and claim.recurs:
                 claim.pairs |= self._widened(claim.pairs | shown, one, other)
-            claim.pairs = claim.pairs.detect_equalities().coalesce()
+            claim.pairs = claim.pairs.coalesce()
             self.shown[one, other] = (
                 claim.pairs if shown is None else (claim.pairs | shown).coalesce()
             )
