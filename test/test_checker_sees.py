@@ -114,6 +114,18 @@ DIFFERENT = {
     "a value that no constant names": on_integer(
         "%c = arith.constant 7 : index\n%j = affine.apply affine_map<(k) -> (k floordiv 13 - 101)>(%k)\n%p = arith.cmpi eq, %j, %c"
     ),
+    "a select that no constant names": function(
+        """%c = arith.constant 7 : index
+        %j = affine.apply affine_map<(k) -> (k floordiv 13 - 101)>(%k)
+        %p = arith.cmpi eq, %j, %c : index
+        %r = arith.select %p, <<%a|%b>>, %a : $""",
+        ", %k: index",
+    ),
+    "the memory that an unknown op reads": function(
+        """<<%t = tile.copy_out %a : $ -> tensor<64xf32, #tile.mem<ub> >
+        "x.put"(%t) : (tensor<64xf32, #tile.mem<ub> >) -> ()|"x.put"(%a) : ($) -> ()>>"""
+        + COPY
+    ),
     "a remainder": function("%r = tile.view %a at [0] valid [n mod <<64|8>>] : $ -> $"),
     "a quotient": function(
         "%r = tile.view %a at [0] valid [min(n floordiv 1000, <<9|8>>)] : $ -> $"
@@ -255,3 +267,8 @@ def test_the_verdict_says_what_was_established():
         str(compare(first, second)) == "equivalent: tested on numbers, up to rounding, at 1 binding"
     )
     assert str(compare(first, first, prove=True)).startswith("equivalent: proved")
+
+
+def test_operands_that_commute_may_be_swapped():
+    assert compare(*both(function("%r = arith.addf <<%a, %b|%b, %a>> : $"))).equivalent
+    assert not compare(*both(function("%r = arith.subf <<%a, %b|%b, %a>> : $"))).equivalent

@@ -16,7 +16,7 @@ from xdsl.traits import MemoryEffectKind
 
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.checker.paths import Path
-from tiledialect.checker.signatures import COMMUTATIVE, arithmetic, effect_of
+from tiledialect.checker.signatures import arithmetic, effect_of, is_commutative, kinds
 from tiledialect.compute_ops import ComputeOp, MatmulOp
 from tiledialect.geometry import Box, Shape
 from tiledialect.interpreter.machine import Machine
@@ -27,7 +27,7 @@ from tiledialect.interpreter.numbers import (
 )
 from tiledialect.interpreter.values import Array, DType, Fault, Misfit, Tensor, slices
 from tiledialect.shapes import PartialShape
-from tiledialect.tensors import element_of, is_tensor, shape_of, space_of, type_text
+from tiledialect.tensors import is_tensor, shape_of
 
 IDENTITY = np.dtype(np.uint64)
 COMPUTED = np.uint64(1 << 63)
@@ -188,7 +188,7 @@ class Identities:
     def combine(self, op: ComputeOp, operands: Sequence[Array], rank: int) -> Array:
         signature = self._signature(op)
         terms = [
-            _mixed(array, 0 if isinstance(op, COMMUTATIVE) else position)
+            _mixed(array, 0 if is_commutative(op) else position)
             for position, array in enumerate(operands)
             if not op.ignores(position)
         ]
@@ -204,7 +204,8 @@ class Identities:
             found = self._numbers.upstream(op, operands)
             # A number of this type would pass for an identity.
             return [as_identities(a.view(np.int64)) if a.dtype == IDENTITY else a for a in found]
-        terms = [_mixed(as_identities(array), i) for i, array in enumerate(operands)]
+        salts = (0, 0) if is_commutative(op) else range(len(operands))
+        terms = list(map(_mixed, map(as_identities, operands), salts))
         return [self._hashed(self._signature(op, i), terms) for i in range(len(op.results))]
 
     def select(self, condition: Array, then: Array, otherwise: Array) -> Array:
@@ -265,9 +266,9 @@ class Identities:
             self.effects += [Effect(op, start, start)] * (effect is MemoryEffectKind.WRITE)
             given += machine.run_ssacfg_region(region, tuple(made_up))
             end = block and block.last_op
-            ends.append((_types(arguments), end and (self._signature(end), _types(end.operands))))
+            ends.append((kinds(arguments), end and (self._signature(end), kinds(end.operands))))
         self._depth -= 1
-        signature = self._signature(op, len(given), _types((*op.operands, *op.results)), *ends)
+        signature = self._signature(op, len(given), kinds((*op.operands, *op.results)), *ends)
         seed = digest = self._call(signature, given)
         if effect is MemoryEffectKind.WRITE:
             self.effects.append(Effect(op, signature, digest))
@@ -307,8 +308,3 @@ class Identities:
         calls.append(_Call(digest, [t.limited_to(t.valid) for t in operands] if keep else None))
         self._digests[digest] += 1
         return digest
-
-
-def _types(values: Sequence[SSAValue]) -> Hashable:
-    """Less their shapes, which inference may refine."""
-    return tuple([(is_tensor(v), type_text(element_of(v)), type_text(space_of(v))) for v in values])

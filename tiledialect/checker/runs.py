@@ -65,8 +65,8 @@ class Runs:
         marks = {mark + step for mark in self.by_data.numbers for step in (-1, 0, 1)}
         marks |= {2 * max(marks) + 1} if marks else set()
         self.paths = Paths(sorted(marks - {0, 1, 2, 3}), seed)
-        self.visited: set[Block] = set()
-        """The blocks that have run."""
+        self.visited: set[Hashable] = set()
+        """As `Machine.visited`, of all runs."""
         self.by_numbers = False
         self._shapes: list[Shape] = []
         self._signatures: dict[Hashable, int] = {}
@@ -97,7 +97,9 @@ class Runs:
 
     def _blocks(self) -> frozenset[Block]:
         """Of the last run of each."""
-        return frozenset(self._runners[0].machine.visited | self._runners[1].machine.visited)
+        return frozenset(
+            [v for r in self._runners for v in r.machine.visited if isinstance(v, Block)]
+        )
 
     def difference(self, binding: Binding, deadline: Deadline) -> str | None:
         """Raises Inadmissible, TooLarge, OutOfTime, Undecided, or TileError if it cannot run."""
@@ -130,7 +132,7 @@ class Runs:
             found = self._run(1, second, binding, argument_identities)
         except Inadmissible as error:
             return f"only the first program runs: {error}"
-        self.visited |= self._blocks()
+        self.visited.update(*[runner.machine.visited for runner in self._runners])
         computes_alike, numeric = first.arithmetic == second.arithmetic, {}
         for position, (one, other) in enumerate(zip(expected, found, strict=True)):
             if (difference := self._first_mismatch(position, one, other, _same)) is None:

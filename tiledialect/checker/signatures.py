@@ -1,6 +1,6 @@
 """All that an op states, in a form that is equal only if the ops are."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -15,12 +15,23 @@ from xdsl.traits import MemoryEffectKind, get_effects
 from tiledialect.analysis.calls import SymbolTables
 from tiledialect.analysis.walks import all_ops, defined_values, values_from_outside
 from tiledialect.attributes import TILE_SHAPE, VALID
-from tiledialect.compute_ops import AddOp, ComputeOp, MaximumOp, MinimumOp, MulOp
+from tiledialect.compute_ops import ComputeOp
 from tiledialect.interfaces import name_of
-from tiledialect.tensors import element_of, type_text
+from tiledialect.tensors import element_of, is_tensor, space_of, type_text
 from tiledialect.upstream.attributes import blob_of
 
-COMMUTATIVE = (AddOp, MulOp, MaximumOp, MinimumOp)
+_COMMUTATIVE = frozenset(
+    [f"tile.{name}" for name in ("add", "mul", "maximum", "minimum")]
+    + [f"arith.{name}f" for name in ("add", "mul", "maximum", "minimum")]
+    + [
+        f"arith.{name}i"
+        for name in ("add", "mul", "and", "or", "xor", "maxs", "mins", "maxu", "minu")
+    ]
+)
+
+
+def is_commutative(op: Operation) -> bool:
+    return op.name in _COMMUTATIVE
 
 
 def _spelled(attribute: Attribute) -> Hashable:
@@ -70,6 +81,11 @@ def arithmetic(op: Operation) -> Hashable:
     return name_of(op), tuple(elements), details(op)
 
 
+def kinds(values: Sequence[SSAValue]) -> Hashable:
+    """Their types less the shapes, which inference may refine."""
+    return tuple([(is_tensor(v), type_text(element_of(v)), type_text(space_of(v))) for v in values])
+
+
 def outline(op: Operation) -> Hashable:
     """All but its operands and the ops in its regions."""
     blocks = [
@@ -103,5 +119,5 @@ def effect_of(op: Operation) -> MemoryEffectKind | None:
     """None for a pure op, READ for one that only reads memory, and WRITE for any other."""
     if (effects := get_effects(op)) is None:
         return MemoryEffectKind.WRITE
-    kinds = {effect.kind for effect in effects}
-    return MemoryEffectKind.WRITE if kinds - {MemoryEffectKind.READ} else next(iter(kinds), None)
+    found = {effect.kind for effect in effects}
+    return MemoryEffectKind.WRITE if found - {MemoryEffectKind.READ} else next(iter(found), None)

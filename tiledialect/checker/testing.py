@@ -125,5 +125,6 @@ class Test:
             is_open = op in steered or (op.name in _BRANCHES and not runs.paths.are_all)
             if is_open and op.parent in runs.visited:
                 blocks = [block for region in op.regions for block in region.blocks]
-                if not runs.visited.issuperset([*blocks, *op.successors]):
+                choices = [(op, False), (op, True)] * (op.name == "arith.select")
+                if not runs.visited.issuperset([*blocks, *op.successors, *choices]):
                     raise Undecided(f"no binding that was tried runs each part of {located(op)}")

@@ -90,6 +90,8 @@ def _elementwise(interpreter: Interpreter, op: Operation, args: PythonValues) ->
     for tensor in tensors:
         tensor.owned = False
     arrays = [arg.data for arg in args]
+    if isinstance(op, arith.SelectOp) and arrays[0].dtype == np.bool_ and not arrays[0].ndim:
+        machine.visited.add((op, bool(arrays[0])))
     found = (
         [affine(machine, op, arrays)] if op.name in AFFINE else machine.domain.upstream(op, arrays)
     )

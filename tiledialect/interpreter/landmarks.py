@@ -83,7 +83,7 @@ class Landmarks:
         self.multiples: set[int] = set()
         """What a reshape needs a `?` axis to be a multiple of."""
         self.steered: set[Operation] = set()
-        """The branches and loops that such an integer steers."""
+        """The branches, selects and loops that such an integer steers."""
         self._varying: set[SSAValue] = set()
         self._searched: set[SSAValue] = set()
         count = -1
@@ -106,7 +106,10 @@ class Landmarks:
         self._varying.update(set(filter(_is_integer, defined_values(owner))) - fixed)
         bounds = [n for each in counters if each.value not in fixed for n in each[1:]]
         self._varying.update(v for block in op.successors for v in block.args if _is_integer(v))
-        if isinstance(op, scf.IfOp) or bounds or op.successors:
+        # Not a select among integers: PyTorch guards each size by one that never chooses otherwise.
+        selects = isinstance(op, arith.SelectOp) and not is_tensor(op.cond)
+        selects = selects and (is_tensor(op.results[0]) or not _is_integer(op.results[0]))
+        if isinstance(op, scf.IfOp) or selects or bounds or op.successors:
             self.steered.add(op)
         # An op on boxes meets constants axis by axis.
         if not isinstance(op, PlacedOp | tensor.DimOp) and "static_offsets" not in op.properties:

@@ -123,7 +123,8 @@ class Machine(Interpreter):
         self.domain, self.binding = domain, binding
         self.loop_trips = self._depth = self._elements = 0
         self.environment: dict[SSAValue, Tensor] = {}
-        self.visited: set[Block] = set()
+        self.visited: set[Block | tuple[Operation, bool]] = set()
+        """The blocks that have run, and the choices that selects on a scalar have made."""
 
     @cached_property
     def _schedules(self) -> dict[Block, _Schedule]:

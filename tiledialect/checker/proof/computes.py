@@ -11,7 +11,7 @@ from tiledialect.analysis.walks import values_from_outside
 from tiledialect.checker.proof.integers import Unproved
 from tiledialect.checker.proof.recurrence import repeated
 from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value, through
-from tiledialect.checker.signatures import arithmetic, effect_of, structure
+from tiledialect.checker.signatures import arithmetic, effect_of, kinds, structure
 from tiledialect.compute_ops import COMPUTE_OPS, AddrOp, ComputeOp, ConcatOp
 from tiledialect.interfaces import InferShapes, valid_results
 from tiledialect.shapes import PartialShape
@@ -178,10 +178,11 @@ def _extract(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
 
 def unknown(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
     """Some function of its operands, of what its regions use, and of the effects before it."""
-    effect, signature = effect_of(op), (arithmetic(op), structure(op))
+    outside = values_from_outside(op)
+    effect, signature = effect_of(op), (structure(op), kinds([*op.operands, *outside]))
     if effect is MemoryEffectKind.WRITE and tracer.in_pure_body:
         raise Unproved("it may have an effect, in the body of an op on tensors")
-    given = [*operands, *[tracer.values[value] for value in values_from_outside(op)]]
+    given = [*operands, *[tracer.values[value] for value in outside]]
     given = [_as_one(tracer, op, each) for each in given] + [tracer.effects] * (effect is not None)
     call = tracer.computed(op, signature, given, strict=False)
     if effect is MemoryEffectKind.WRITE:

@@ -8,7 +8,7 @@ import islpy as isl
 from tiledialect.checker.proof.integers import Integers
 from tiledialect.checker.proof.matching import Claim, Mismatch, computation_of, sources
 from tiledialect.checker.proof.tracer import ARGUMENT, NUMBER, Computation, maps_of, unmarked
-from tiledialect.checker.signatures import COMMUTATIVE, effect_of
+from tiledialect.checker.signatures import effect_of, is_commutative
 from tiledialect.diagnostics import location_of
 from tiledialect.interfaces import name_of
 from tiledialect.symbolic.expr import Binding, Dims, Signed
@@ -106,7 +106,7 @@ def explained(
         change = f"{_at(first[claim.subject[0]])} reads {change}"
     while not isinstance(claim.subject, str):
         one, other = claim.subject
-        if isinstance(first[one].op, COMMUTATIVE):
+        if is_commutative(first[one].op):
             swapped = _operand_kinds(second, other, pair.range())[::-1]
             is_certain &= _operand_kinds(first, one, pair.domain()) != swapped
         if (user := _users(claim, pair)) is None:
