@@ -50,6 +50,9 @@ SHORTENED = {
     "=20000": "=20",
     "DUMPS": "dumps",
     "=5000": "=10",
+    "=2000 ": "=10 ",
+    "MUTANTS=10000": "MUTANTS=20",
+    "SPLITS": "examples/ragged.mlir",
     "MODELS": "examples/upstream.mlir",
     "LOOPS": "examples/nests.mlir",
 }
@@ -63,7 +66,7 @@ def test_commands_succeed(texts, tmp_path):
     tool("gzip", "-r", "dumps")
     for command in re.split(r" && |\n", "".join(texts).strip()):
         if ("export.py" in command and not find_spec("torch_mlir")) or (
-            re.search("(models|loops).py", command) and not shutil.which("clang-22")
+            re.search("(models|loops|layers).py", command) and not shutil.which("clang-22")
         ):
             continue
         if not command.startswith("pip install") and command != "pytest -n auto":

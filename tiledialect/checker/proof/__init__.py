@@ -1,1 +1,1 @@
-"""Proves two programs equivalent for every binding, with isl. docs/algorithm.md has the method."""
+"""Proves two programs equivalent for every binding, with isl. docs/checking.md has the method."""
