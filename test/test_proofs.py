@@ -130,6 +130,10 @@ def test_a_proof_holds_for_any_trip_count(rows):
     )
 
 
+def test_a_proof_stands_in_for_a_run_of_many_trips():
+    assert compare(load(tiled_rows(400_000, 1)), load(tiled_rows(400_000, 2))).proved
+
+
 def test_a_fault_is_confirmed_where_the_size_allows():
     where = "result 0 differs at index [64, 0]"
     small = str(proof(tiled_rows("?"), tiled_rows("?", at="0")))

@@ -127,9 +127,15 @@ class _Check:
                 Test(runs, self._seed).run(outcome, quiet, len(parts))
         return outcome
 
+    def _decided_by_proof(self, deadline: Deadline) -> Comparison | None:
+        with suppress(OutOfTime):
+            if not (outcome := self.by_proof(deadline)).undecided:
+                return outcome
+        return None
+
     def by_test(self, deadline: Deadline) -> Comparison:
         """A proof stands in where runs would take long, or leave something unseen."""
-        by_sections = proof = None
+        by_sections = None
         with suppress(Undecided, TooLarge):
             by_sections = self._by_sections(deadline)
         if by_sections and by_sections.equivalent:
@@ -137,21 +143,17 @@ class _Check:
         # A section may differ in what no result depends on, so the whole has the last word.
         self._runs.space.deadline, outcome = deadline, Comparison()
         test = Test(self._runs, self._seed)
-        if test.needed_work > _WORK_TO_PREFER_A_PROOF and by_sections is None:
-            proof = Comparison("no time", undecided=True)
-            with suppress(OutOfTime):
-                proof = self.by_proof(deadline.share(0.6))
-            if not proof.undecided:
+        if proves_first := test.needed_work > _WORK_TO_PREFER_A_PROOF and by_sections is None:
+            if proof := self._decided_by_proof(deadline.share(0.6)):
                 return proof
         try:
             test.run(outcome, deadline)
         except (Undecided, TileError, OutOfTime) as error:
             if by_sections is not None:
                 return by_sections
-            if proof is None and isinstance(error, Undecided | TooLarge):
-                with suppress(OutOfTime):
-                    if not (proof := self.by_proof(deadline)).undecided:
-                        return proof
+            if not proves_first and isinstance(error, Undecided | TooLarge):
+                if proof := self._decided_by_proof(deadline):
+                    return proof
             if isinstance(error, Undecided):
                 return replace(outcome, difference=str(error), undecided=True)
             raise
@@ -174,10 +176,8 @@ def compare_functions(
     """
     if difference := _signature_difference(before, after, lowered):
         return Comparison(difference)
-    check, deadline = (
-        _Check(before, after, seed, symbols, lowered),
-        deadline or Deadline(CHECK_SECONDS),
-    )
+    check = _Check(before, after, seed, symbols, lowered)
+    deadline = deadline or Deadline(CHECK_SECONDS)
     try:
         return check.by_proof(deadline) if prove else check.by_test(deadline)
     except OutOfTime:

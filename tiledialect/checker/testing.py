@@ -7,6 +7,8 @@ from math import prod
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.sizes import Sizes
 from tiledialect.checker.runs import Runs, located
 from tiledialect.checker.verdict import Comparison, Undecided
 from tiledialect.compute_ops import MatmulOp
@@ -14,7 +16,7 @@ from tiledialect.diagnostics import TileError
 from tiledialect.interpreter.deadline import Deadline, OutOfTime
 from tiledialect.interpreter.values import Inadmissible, TooLarge
 from tiledialect.ops import AssembleOp
-from tiledialect.symbolic.expr import Binding
+from tiledialect.symbolic.expr import Binding, constants
 from tiledialect.tensors import shape_of
 
 # Work is counted in elements. An op costs about as much time as this many of them.
@@ -24,19 +26,24 @@ _BRANCHES = ("scf.if", "cf.cond_br")
 
 
 def work(ops: Sequence[Operation], length: int = 1) -> int:
-    """Of one run, roughly, if each `?` axis has that length and each loop one trip."""
+    """Of one run, roughly, if each `?` axis has that length."""
 
     def shape(value: SSAValue) -> list[int]:
         return [length if size is None else size for size in shape_of(value) or ()] or [1]
 
-    total = len(ops) * _WORK_PER_OP
+    total, sizes, times = 0, Sizes(), dict[Operation | None, int]()
     for op in ops:
+        times[op] = times.get(op.parent_op(), 1)
+        for counter in loop.counters if (loop := Loop.of(op)) else ():
+            known = constants(sizes.range_of(counter))
+            times[op] *= max((known[1] - known[0]) // max(known[2], 1), 1) if known else 1
         values = op.operands[:1] if isinstance(op, AssembleOp) else op.results
+        values = op.args if isinstance(op, FuncOp) else values
         is_matmul = isinstance(op, MatmulOp) or (op.name.endswith("matmul") and op.operands)
         depth = shape(op.operands[0])[-1] // 64 + 1 if is_matmul else 1
-        total += depth * sum(
-            prod(shape(v)) for v in (op.args if isinstance(op, FuncOp) else values)
-        )
+        # The tiles of a loop add up to its result, which is counted.
+        elements = sum(prod(shape(value)) for value in values) if times[op] == 1 or loop else 0
+        total += times[op] * _WORK_PER_OP + depth * elements
     return total
 
 
