@@ -47,6 +47,11 @@ def test_exact_splits_of_random_symbolic_programs_are_proved():
     assert changed > PROGRAMS / 2
 
 
+def test_pieces_that_isl_cannot_merge():
+    text = generator.random_program(1445)
+    assert proof(text, optimized(text, EXACT)[0]).proved
+
+
 def with_one_number_changed(text, random):
     """In an offset, a size, a valid entry, a map or a constant, so that most still verify."""
     places = [
@@ -246,6 +251,8 @@ def test_a_pass_that_is_only_tested_fails_the_proof():
 def test_work_that_never_returns_is_stopped():
     with pytest.raises(OutOfTime):
         within(Deadline(0.2), lambda report: sum(count()))
+    with pytest.raises(ChildProcessError):
+        within(Deadline(), lambda report: os._exit(1))
     reported = []
     assert within(Deadline(60, reported.append), lambda report: report(0.5) or 7) == 7
     assert reported == [0.5]

@@ -29,7 +29,10 @@ def _serve(
 
 
 def within(deadline: Deadline, work: Callable[[Callable[[float], None]], _T]) -> _T:
-    """`work` is given a function to report its progress to. Raises OutOfTime, or what it raises."""
+    """`work` is given a function to report its progress to.
+
+    Raises what it raises, OutOfTime, or ChildProcessError if it crashes.
+    """
     deadline.check(0.01)
     receiver, sender = Pipe(duplex=False)
     # Not through `multiprocessing`, which lets the workers of a pool have no children.
@@ -44,7 +47,7 @@ def within(deadline: Deadline, work: Callable[[Callable[[float], None]], _T]) ->
             deadline.report(message[1])
     except EOFError:
         deadline.check(0.01)
-        raise OSError("the prover's process has ended early, maybe for lack of memory") from None
+        raise ChildProcessError from None
     finally:
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)

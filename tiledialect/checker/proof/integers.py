@@ -47,6 +47,8 @@ class Integers:
 
     def __init__(self) -> None:
         self.context = isl.Context()
+        # Else isl may crash where it merges pieces that have different divisions.
+        self.context.set_coalesce_preserve_locals(1)
         self.always = isl.Set("{ : }", self.context)
         self.never = self.always.complement()
         self.where = self.always

@@ -168,4 +168,7 @@ def prove(
         except (Unproved, ExprError, ShapeError, isl.Error) as reason:
             return f"'{name_of(proof.integers.op)}' at {location_of(proof.integers.op)}: {reason}"
 
-    return within(deadline, attempt)
+    try:
+        return within(deadline, attempt)
+    except ChildProcessError:
+        return "isl has crashed, or run out of memory"
