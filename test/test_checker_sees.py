@@ -272,3 +272,10 @@ def test_the_verdict_says_what_was_established():
 def test_operands_that_commute_may_be_swapped():
     assert compare(*both(function("%r = arith.addf <<%a, %b|%b, %a>> : $"))).equivalent
     assert not compare(*both(function("%r = arith.subf <<%a, %b|%b, %a>> : $"))).equivalent
+
+
+def test_a_function_that_ends_otherwise_does_not_return():
+    first, second = both(
+        f'func.func @f(%a: {T}) -> {T} {{\n"<<func.return|x.throw>>"(%a) : ({T}) -> () }}'
+    )
+    assert compare(first, second).undecided and compare(first, second, prove=True).undecided

@@ -47,8 +47,9 @@ def test_exact_splits_of_random_symbolic_programs_are_proved():
     assert changed > PROGRAMS / 2
 
 
-def test_pieces_that_isl_cannot_merge():
-    text = generator.random_program(1445)
+@pytest.mark.parametrize("seed", [1445, 5303])
+def test_pieces_that_isl_cannot_merge(seed):
+    text = generator.random_program(seed)
     assert proof(text, optimized(text, EXACT)[0]).proved
 
 

@@ -8,15 +8,15 @@ from importlib.util import find_spec
 from math import inf
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, Operation
 
 from tiledialect import shapes
 from tiledialect.analysis.admissible import Fit, fits_of, symbol_ranges
 from tiledialect.analysis.calls import entry_points, functions, symbol_path
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
-from tiledialect.checker.runs import Runs
+from tiledialect.checker.runs import Runs, located
 from tiledialect.checker.sections import sections
 from tiledialect.checker.signatures import structure
 from tiledialect.checker.testing import Test, work
@@ -70,6 +70,11 @@ class _Check:
     def _runs(self) -> Runs:
         space = BindingSpace(self._before, self._ops[0] + self._ops[1], self._fixed)
         return Runs(self._before, self._after, space, self._seed, lowered=self._lowered)
+
+    def unknown_end(self) -> Operation | None:
+        ends = [op for ops in self._ops for op in ops if not op.next_op and not op.successors]
+        own = [op for op in ends if isinstance(op.parent_op(), FuncOp)]
+        return next((op for op in own if not isinstance(op, ReturnOp)), None)
 
     def by_proof(self, deadline: Deadline) -> Comparison:
         space = self._runs.space
@@ -177,6 +182,8 @@ def compare_functions(
     if difference := _signature_difference(before, after, lowered):
         return Comparison(difference)
     check = _Check(before, after, seed, symbols, lowered)
+    if (end := check.unknown_end()) and structure(before) != structure(after):
+        return Comparison(f"{located(end)} ends a function, in some unknown way", undecided=True)
     deadline = deadline or Deadline(CHECK_SECONDS)
     try:
         return check.by_proof(deadline) if prove else check.by_test(deadline)

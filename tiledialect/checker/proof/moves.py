@@ -17,6 +17,7 @@ from tiledialect.checker.proof.tracer import (
     Value,
     defined,
     marked,
+    merged,
     through,
     unmarked,
 )
@@ -54,7 +55,7 @@ def _place(tracer: Tracer, offset: Dims, size: Dims, strides: Dims | None = None
 
 def _written(tile: Traced, target: Traced, place: isl.Map) -> isl.UnionMap:
     kept = target.elements.subtract_domain(place.range())
-    return kept.union(through(place.reverse(), tile.elements)).coalesce()
+    return merged(kept.union(through(place.reverse(), tile.elements)))
 
 
 def _require_placed(tracer: Tracer, offset: Dims, valid: Dims, shape: Dims) -> None:

@@ -9,7 +9,15 @@ from collections.abc import Callable, Sequence
 import islpy as isl
 
 from tiledialect.checker.proof.integers import Unproved
-from tiledialect.checker.proof.tracer import Traced, Tracer, defined, maps_of, through, unmarked
+from tiledialect.checker.proof.tracer import (
+    Traced,
+    Tracer,
+    defined,
+    maps_of,
+    merged,
+    through,
+    unmarked,
+)
 from tiledialect.symbolic.expr import Dims
 
 Body = Callable[[Dims, Sequence[Traced]], Sequence[Traced]]
@@ -30,14 +38,14 @@ class _Carried:
             raise Unproved("a tensor changes its shape from trip to trip")
         elements = yielded.elements.intersect_params(integers.where)
         kept = unmarked(elements.intersect(self.given.elements)).domain()
-        self.written = elements.subtract_domain(kept).coalesce()
+        self.written = merged(elements.subtract_domain(kept))
         changed = tracer.by_trip(self.given.elements.subtract_domain(kept), len(shape), self._trips)
         trips, index = (
             integers.variables(len(self._trips)),
             integers.variables(len(shape), len(self._trips)),
         )
         places = isl.UnionMap.from_map(integers.graph((*trips, *index), index))
-        self.writers = places.intersect_domain(defined(changed)).reverse().coalesce()
+        self.writers = merged(places.intersect_domain(defined(changed)).reverse())
 
     def after(self, trips: isl.Set | None) -> isl.UnionMap:
         """The elements after these trips, or after all."""
@@ -47,7 +55,7 @@ class _Carried:
         written = writers.lexmax().apply_range(
             self._tracer.by_trip(self.written, rank, self._trips)
         )
-        return written.union(self._init.elements.subtract_domain(writers.domain())).coalesce()
+        return merged(written.union(self._init.elements.subtract_domain(writers.domain())))
 
 
 def _names(elements: isl.UnionMap) -> set[str | None]:
@@ -73,7 +81,7 @@ def _resolve(tracer: Tracer, carried: Sequence[_Carried], earlier: isl.Set, firs
         pending.remove(ready)
         uses = [each.written for each in pending] + [r for each in made for r in each.operands]
         if any(ready.name in _names(each) for each in uses):
-            entering = ready.after(earlier).intersect_params(tracer.integers.where).coalesce()
+            entering = merged(ready.after(earlier).intersect_params(tracer.integers.where))
             for other in pending:
                 other.written = _replaced(other.written, ready.name, entering)
             for each in made:
@@ -141,6 +149,6 @@ def repeated(
             ]
             del tracer.computations[first:], integers.failures[failures:]
     return [
-        Traced(init.shape, valid, elements.gist_params(integers.where).coalesce())
+        Traced(init.shape, valid, merged(elements.gist_params(integers.where)))
         for init, valid, elements in zip(inits, valids(every), results, strict=True)
     ]

@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, Operation
 from tiledialect.analysis.sizes import affine_value
 from tiledialect.checker.proof.integers import Integers, Unproved
 from tiledialect.checker.proof.moves import from_elements, splat
-from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value
+from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value, merged
 from tiledialect.checker.signatures import arithmetic, details
 from tiledialect.interpreter.bodies import AFFINE
 from tiledialect.interpreter.computes import stored
@@ -130,7 +130,7 @@ def either(tracer: Tracer, op: Operation, condition: Value, then: Value, otherwi
     return Traced(
         shape,
         tracer.fullest(valid, shape),
-        one.elements.intersect_params(taken).union(rest).coalesce(),
+        merged(one.elements.intersect_params(taken).union(rest)),
     )
 
 

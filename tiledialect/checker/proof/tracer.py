@@ -75,8 +75,16 @@ def unmarked(elements: isl.UnionMap) -> isl.UnionMap:
     return elements.subtract_range(_mark(elements))
 
 
+def merged(elements: isl.UnionMap) -> isl.UnionMap:
+    """In fewer pieces, unless isl reports that it has lost its way, as it does now and then."""
+    try:
+        return elements.remove_redundancies().coalesce()
+    except isl.Error:
+        return elements
+
+
 def through(relation: isl.Map, elements: isl.UnionMap) -> isl.UnionMap:
-    return isl.UnionMap.from_map(relation).apply_range(elements).coalesce()
+    return merged(isl.UnionMap.from_map(relation).apply_range(elements))
 
 
 class Tracer:
@@ -183,9 +191,7 @@ class Tracer:
         valid = self.fullest(valid, shape)
         if valid in (shape, tensor.valid):
             return tensor._replace(valid=valid)
-        return Traced(
-            shape, valid, tensor.elements.intersect_domain(integers.box(valid)).coalesce()
-        )
+        return Traced(shape, valid, merged(tensor.elements.intersect_domain(integers.box(valid))))
 
     def fullest(self, valid: Dims, shape: Dims) -> Dims:
         """`valid`, with the size itself for each entry that is always equal to it."""
@@ -241,7 +247,7 @@ class Tracer:
         integers = self.integers
         own, index = integers.variables(len(trips)), integers.variables(rank, len(trips))
         binder = integers.graph((*own, *index), index, integers.same(own, trips) & integers.where)
-        return integers.without(through(binder, elements), trips).coalesce()
+        return merged(integers.without(through(binder, elements), trips))
 
     def tabulated(self, shape: Dims, body: Callable[[Dims], Sequence[Value]]) -> list[Traced]:
         """The tensors whose elements the body gives for each index."""
