@@ -148,7 +148,14 @@ class _Check:
         # A section may differ in what no result depends on, so the whole has the last word.
         self._runs.space.deadline, outcome = deadline, Comparison()
         test = Test(self._runs, self._seed)
-        if proves_first := test.needed_work > _WORK_TO_PREFER_A_PROOF and by_sections is None:
+        is_slow = test.needed_work > _WORK_TO_PREFER_A_PROOF
+        try:
+            if not is_slow:
+                with suppress(Undecided, TileError):
+                    test.run_needed(outcome, deadline.share(0.2))
+        except OutOfTime:
+            is_slow = True
+        if proves_first := is_slow and by_sections is None:
             if proof := self._decided_by_proof(deadline.share(0.6)):
                 return proof
         try:

@@ -81,8 +81,8 @@ class Test:
         outcome.tried, outcome.skipped = outcome.tried + fits, outcome.skipped + (not fits)
         return fits
 
-    def run(self, outcome: Comparison, deadline: Deadline, share: int = 1) -> None:
-        """Adds to `outcome`. Further bindings get a `share`th of their budget."""
+    def run_needed(self, outcome: Comparison, deadline: Deadline) -> None:
+        """Adds to `outcome`. Called again, it goes on where it has stopped."""
         doubt: Exception | None = None
         for position, ways in enumerate(self._needed):
             deadline.report(position / len(self._needed))
@@ -101,6 +101,10 @@ class Test:
                 return
         if doubt is not None:
             raise doubt
+
+    def run(self, outcome: Comparison, deadline: Deadline, share: int = 1) -> None:
+        """Further bindings get a `share`th of their budget."""
+        self.run_needed(outcome, deadline)
         self._try_further(outcome, deadline.share(0.5), _WORK_FOR_FURTHER_BINDINGS // share)
         outcome.by_numbers |= self._runs.by_numbers
         if outcome.equivalent:
