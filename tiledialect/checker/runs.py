@@ -189,7 +189,7 @@ class Runs:
     ) -> str | None:
         """`sizes` has the results to compare. All kinds are drawn when other code has run."""
         self.by_numbers, needed = True, self._blocks()
-        count = self._drawn[arithmetic, needed] = self._drawn[arithmetic, needed] + 1
+        count = self._drawn[arithmetic, needed] + 1
         turns = min(_ENOUGH_NUMBERS // min(sizes.values()) + 1, _MOST_TURNS)
         draws = [(kind, turn) for turn in range(turns) for kind in KINDS]
         seen, unseen = set[Block](), set(sizes)
@@ -221,6 +221,7 @@ class Runs:
             raise Undecided(f"the arithmetic differs, and no numbers drawn led to {where}")
         if count == 1 and unseen:
             raise Undecided(f"the arithmetic differs, and result {min(unseen)} was always NaN")
+        self._drawn[arithmetic, needed] = count
         return None
 
     def _drawn_argument(self, kind: str, turn: int, position: int, shape: Shape) -> Array:
