@@ -179,7 +179,12 @@ def on_vectors(body, arguments=""):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("%r = tile.view %a at [0] valid [n * m] : T -> T", "multiplies two numbers"),
+        (
+            "%t = tile.view %a at [0] size [n] : T -> tensor<?xf32>\n"
+            "%u = tile.broadcast %t {shape = array<i64: 4096>} : (tensor<?xf32>) -> T\n"
+            "%r = tensor.extract_slice %u[0] [4096] [%k] : T to T",
+            "a stride",
+        ),
         (
             """%x = "other.index"() : () -> index
             %r = tile.view %a at [%x] : T -> T""",
@@ -207,6 +212,17 @@ def test_what_it_cannot_prove_it_says(body, reason):
     outcome = proof(on_vectors(body, ", %k: index"), on_vectors(other, ", %k: index"))
     assert outcome.undecided and not outcome.equivalent
     assert str(outcome).startswith("cannot tell: cannot prove it: '") and reason in str(outcome)
+
+
+def test_a_product_of_symbols_is_a_further_symbol():
+    view = "%r = tile.view %a at [0] valid [{}] : T -> T"
+    first, copied = view.format("n * m"), view.format("n * m").replace("%r", "%t")
+    assert proof(on_vectors(first), on_vectors(copied + "\n%r = tile.copy_out %t : T -> T")).proved
+    outcome = proof(on_vectors(first), on_vectors(view.format("n * (m + 1) - n")))
+    assert outcome.undecided and "m * n, a product or quotient of symbols" in outcome.difference
+    assert not proof(
+        on_vectors(view.format("0")), on_vectors(view.format("min(n floordiv m, 1)"))
+    ).equivalent
 
 
 def test_other_arithmetic_is_not_proved():

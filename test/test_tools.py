@@ -137,7 +137,8 @@ PAST_LIMITS = {
     "compare": (
         ["tile-opt", "--canonicalize", "--verify-equivalence"],
         """func.func @f(%a: T) -> T {
-          %r = tile.view %a at [0] valid [n * m] : T -> T
+          %i = tile.opaque "INDEX"() : () -> index
+          %r = tile.view %a at [%i] : T -> T
           %unused = tile.exp %r : (T) -> T
           func.return %r : T }""".replace("T", f"tensor<{2**40}xf32>"),
         "limit of 268435456",

@@ -116,7 +116,7 @@ class _Check:
         is_large = work(self._ops[0]) > _WORK_FOR_WHOLE_PROGRAM and not self._lowered
         if not is_large or (parts := sections(*self._ops)) is None:
             return None
-        outcome = Comparison(sections=len(parts), proved=not parts)
+        outcome, proofs = Comparison(sections=len(parts)), 0
         ranges = symbol_ranges(fits_of(self._before, ValidShapes()) + self._fixed)
         known = [
             Fit(Symbol(n) - int(lo), Symbol(n) if hi == inf else int(hi - lo))
@@ -128,11 +128,18 @@ class _Check:
             if outcome.equivalent:
                 space = BindingSpace(part.before, all_ops(part.before) + all_ops(part.after), known)
                 space.deadline = quiet = Deadline(deadline.left)
-                runs = Runs(part.before, part.after, space, self._seed, part)
-                Test(runs, self._seed).run(outcome, quiet, len(parts))
+                test = Test(Runs(part.before, part.after, space, self._seed, part), self._seed)
+                if test.needed_work > _WORK_TO_PREFER_A_PROOF:
+                    # It knows no bounds of the symbols, so what it refutes does not count.
+                    alone = _Check(part.before, part.after, self._seed, self._symbols, False)
+                    if (proof := alone.decided_by_proof(quiet.share(0.5))) and proof.proved:
+                        proofs += 1
+                        continue
+                test.run(outcome, quiet, len(parts))
+        outcome.proved = proofs == len(parts)
         return outcome
 
-    def _decided_by_proof(self, deadline: Deadline) -> Comparison | None:
+    def decided_by_proof(self, deadline: Deadline) -> Comparison | None:
         with suppress(OutOfTime):
             if not (outcome := self.by_proof(deadline)).undecided:
                 return outcome
@@ -156,7 +163,7 @@ class _Check:
         except OutOfTime:
             is_slow = True
         if proves_first := is_slow and by_sections is None:
-            if proof := self._decided_by_proof(deadline.share(0.6)):
+            if proof := self.decided_by_proof(deadline.share(0.6)):
                 return proof
         try:
             test.run(outcome, deadline)
@@ -164,7 +171,7 @@ class _Check:
             if by_sections is not None:
                 return by_sections
             if not proves_first and isinstance(error, Undecided | TooLarge):
-                if proof := self._decided_by_proof(deadline):
+                if proof := self.decided_by_proof(deadline):
                     return proof
             if isinstance(error, Undecided):
                 return replace(outcome, difference=str(error), undecided=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from itertools import pairwise
+from math import inf
 from typing import NamedTuple, TypeVar
 
 import islpy as isl
@@ -59,8 +60,11 @@ class Integers:
         self.failures: list[Failure] = []
         self.parameters: dict[str, str] = {}
         """isl's name for each symbol."""
+        self.products: dict[Dim, Dim] = {}
         self._symbols: dict[str, Dim] = {}
         self._functions: dict[Dim, isl.PwAff] = {}
+        self._conditions: dict[tuple[Dim, Dim], isl.Set] = {}
+        self._settled: dict[Dim, tuple[isl.Set, Dim]] = {}
         self._names: dict[str, Dim] = {}
         self._splits = 0
 
@@ -167,16 +171,53 @@ class Integers:
         is_plain = isinstance(dim, int | Symbol) or (
             isinstance(dim, Sum) and all(isinstance(each, Symbol) for each in dim.operands)
         )
-        return dim if is_plain else self.named(self.function(dim))
+        if is_plain:
+            return dim
+        if self._settled.get(dim, (None,))[0] is not self.where:
+            self._settled[dim] = self.where, self.named(self.function(dim))
+        return self._settled[dim][1]
+
+    def stated(self, dim: Dim) -> Dim:
+        """An entry of an op. A product of symbols that has too many cases becomes a symbol itself.
+
+        What holds for any value of that symbol holds for the true one.
+        """
+        if isinstance(dim, int | Symbol):
+            return dim
+        operands = tuple(map(self.stated, dim.operands))
+        dim = dim if operands == dim.operands else dim.rebuild(operands)
+        if not isinstance(dim, Binary) or isinstance(dim.operands[1], int):
+            return dim
+        if dim.operator != "*":
+            self.require(self.ordered(1, dim.operands[1]))
+        if dim not in self.products:
+            factors = dim.operands if dim.operator == "*" else dim.operands[1:]
+            if any(name.startswith(("#t", "#f")) for name in dim.symbols) or any(
+                map(self._cases, factors)
+            ):
+                return dim
+            self.products[dim] = Signed(f"#p{len(self.products)}", 0 if dim.lo >= 0 else -inf)
+        if dim.lo >= 0 and not self.holds(natural := self.ordered(0, self.products[dim])):
+            self.where &= natural
+        return self.products[dim]
 
     def ordered(self, *dims: Dim) -> isl.Set:
         """Where each is at most the next."""
         condition = self.always
         for lhs, rhs in pairwise(dims):
             if isinstance(lhs, Expr) or isinstance(rhs, Expr):
-                condition &= self.function(lhs).le_set(self.function(rhs))
+                found = self._at_most(lhs, rhs)
+                condition = found if condition is self.always else condition & found
             elif lhs > rhs:
                 return self.never
+        return condition
+
+    def _at_most(self, lhs: Dim, rhs: Dim) -> isl.Set:
+        if (known := self._conditions.get((lhs, rhs))) is not None:
+            return known
+        splits, condition = self._splits, self.function(lhs).le_set(self.function(rhs)).coalesce()
+        if splits == self._splits:
+            self._conditions[lhs, rhs] = condition
         return condition
 
     def equal(self, lhs: Dim, rhs: Dim) -> isl.Set:

@@ -14,7 +14,7 @@ from tiledialect.checker.proof.integers import Failure, Integers, Unproved
 from tiledialect.checker.proof.matching import Matcher, Mismatch
 from tiledialect.checker.proof.tracer import ARGUMENT, Rule, Traced, Tracer, Value
 from tiledialect.diagnostics import TileError, location_of
-from tiledialect.indices import argument_name
+from tiledialect.indices import argument_name, readable
 from tiledialect.interfaces import name_of
 from tiledialect.interpreter.bindings import BindingSpace, scalar_name
 from tiledialect.interpreter.deadline import Deadline
@@ -36,6 +36,10 @@ class _Proof:
         self._space, self._report, self._steps, self._done = space, report, steps, 0
         self._constants: dict[Hashable, str] = {}
         self.integers = Integers()
+
+    @property
+    def _names(self) -> list[str]:
+        return [*self._space.names, *map(str, self.integers.products.values())]
 
     def _tick(self) -> None:
         self._done += 1
@@ -61,7 +65,7 @@ class _Proof:
         integers, shapes = self.integers, self._space.argument_shapes
         integers.where, integers.op, integers.failures = start, function, []
         tracer = Tracer(integers, _rule_for, self._constants, self._tick)
-        lowered = {argument_name(name): name for name in self._space.names}
+        lowered = {argument_name(name): name for name in self._names}
         arguments: list[Value] = []
         for position, value in enumerate(function.args):
             if position >= len(shapes):
@@ -74,15 +78,13 @@ class _Proof:
                 arguments.append(tracer.distinct(f"{ARGUMENT}{position}", shapes[position]))
         results = list(map(tracer.traced, control.call(tracer, function, arguments)))
         left = {name for each in results for name in each.elements.get_space().get_var_dict()}
-        assert left <= {integers.parameters[name] for name in self._space.names}, "a trip escaped"
+        assert left <= {integers.parameters[name] for name in self._names}, "a trip escaped"
         return tracer, results, integers.failures
 
     def _somewhere(self, bindings: isl.Set, difference: str) -> Counterexample | None:
         if bindings.is_empty():
             return None
-        return Counterexample(
-            smallest(self.integers, bindings, self._space.names)[0], difference, True
-        )
+        return Counterexample(smallest(self.integers, bindings, self._names)[0], difference, True)
 
     def _other_shapes(
         self, old: Sequence[Traced], new: Sequence[Traced], lowered: bool
@@ -93,7 +95,7 @@ class _Proof:
             for what, first, second in parts[: 1 if lowered else 2]:
                 same = integers.same(first, second) if len(first) == len(second) else integers.never
                 if not integers.holds(same):
-                    binding, fixed = smallest(integers, integers.where - same, self._space.names)
+                    binding, fixed = smallest(integers, integers.where - same, self._names)
                     a, b = (values_at(integers, dims, fixed) for dims in (first, second))
                     return Counterexample(
                         binding, f"result {position} has the {what} {a}, then {b}", True
@@ -131,7 +133,7 @@ class _Proof:
             matcher.finish()
         except Mismatch as mismatch:
             return explained(
-                integers, mismatch, self._space.names, first.computations, second.computations
+                integers, mismatch, self._names, first.computations, second.computations
             )
         self._check_assertions(first, matcher, 0)
         self._check_assertions(second, matcher, 1)
@@ -164,9 +166,14 @@ def prove(
     def attempt(report: Callable[[float], None]) -> Counterexample | str | None:
         proof = _Proof(space, report, steps)
         try:
-            return proof.run(before, after, fixed, lowered)
+            found = proof.run(before, after, fixed, lowered)
         except (Unproved, ExprError, ShapeError, isl.Error) as reason:
             return f"'{name_of(proof.integers.op)}' at {location_of(proof.integers.op)}: {reason}"
+        if found is None or not proof.integers.products:
+            return found
+        product = readable([next(iter(proof.integers.products))])[1:-1]
+        doubt = f"it may depend on the value of {product}, a product or quotient of symbols"
+        return Counterexample({name: found.binding[name] for name in space.names}, doubt, False)
 
     try:
         return within(deadline, attempt)

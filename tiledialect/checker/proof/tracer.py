@@ -162,7 +162,8 @@ class Tracer:
             is_value = isinstance(symbol, IndexValue)
             return self.number(self.values[symbol.value]) if is_value else symbol  # type: ignore[union-attr]
 
-        return tuple([self.integers.settled(substitute(dim, resolved)) for dim in dims])
+        entries = [self.integers.stated(substitute(dim, resolved)) for dim in dims]
+        return tuple(map(self.integers.settled, entries))
 
     def distinct(self, name: str, shape: Dims) -> Traced:
         """A tensor whose elements are origins of their own."""
