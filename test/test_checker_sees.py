@@ -126,6 +126,15 @@ DIFFERENT = {
         "x.put"(%t) : (tensor<64xf32, #tile.mem<ub> >) -> ()|"x.put"(%a) : ($) -> ()>>"""
         + COPY
     ),
+    "a long axis behind one value of an argument": function(
+        "%c = arith.constant 1 : index\n%p = arith.cmpi eq, %k, %c : index\n%q = scf.if %p -> ($) {\n"
+        + head_of("%x", 65)
+        + "\nscf.yield %r : $ } else { scf.yield %a : $ }\n"
+        + "%r = tile.view %q at [0] valid [min(n * m, 64)] : $ -> $",
+        ", %x: tensor<?xf32>, %k: index",
+    )
+    .replace("%r = tile.add", "%u = tile.add")
+    .replace("yield %r", "yield %u"),
     "a remainder": function("%r = tile.view %a at [0] valid [n mod <<64|8>>] : $ -> $"),
     "a quotient": function(
         "%r = tile.view %a at [0] valid [min(n floordiv 1000, <<9|8>>)] : $ -> $"

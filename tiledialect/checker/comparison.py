@@ -176,6 +176,11 @@ class _Check:
             if isinstance(error, Undecided):
                 return replace(outcome, difference=str(error), undecided=True)
             raise
+        # A fault may need two rare values at once.
+        is_open = self._runs.space.are_few(outcome.tried + outcome.skipped)
+        if outcome.equivalent and is_open and not proves_first and not outcome.by_numbers:
+            if (proof := self.decided_by_proof(deadline.share(0.25))) and not proof.equivalent:
+                return proof
         return by_sections if by_sections and outcome.equivalent and outcome.untried else outcome
 
 

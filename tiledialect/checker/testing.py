@@ -70,6 +70,7 @@ class Test:
         if (key := tuple(binding.values())) in self._admissible:
             return self._admissible[key]
         deadline.check()
+        visited = len(self._runs.visited)
         try:
             # The first is run in any case, to learn why it fails.
             if fits := not (self._admissible and self._space.violations(binding)):
@@ -77,6 +78,9 @@ class Test:
                     outcome.difference = self._at(binding) + difference
         except Inadmissible as error:
             fits, self._failure = False, self._failure or (binding, error)
+        # Code that has run for the first time may depend on the other names too.
+        if 0 < visited < len(self._runs.visited) and self._space.are_few(0):
+            self._needed += self._space.around(binding)
         self._admissible[key] = fits
         outcome.tried, outcome.skipped = outcome.tried + fits, outcome.skipped + (not fits)
         return fits
@@ -106,6 +110,7 @@ class Test:
         """Further bindings get a `share`th of their budget."""
         self.run_needed(outcome, deadline)
         self._try_further(outcome, deadline.share(0.5), _WORK_FOR_FURTHER_BINDINGS // share)
+        self.run_needed(outcome, deadline)
         outcome.by_numbers |= self._runs.by_numbers
         if outcome.equivalent:
             self._check_coverage()

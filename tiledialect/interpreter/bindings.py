@@ -270,13 +270,23 @@ class BindingSpace:
         ]
         return [self._clamped(full | option) for option in options]
 
+    def around(self, binding: Binding) -> list[list[Binding]]:
+        """For each boundary value of each name, the ways to take it while the others stay."""
+        values = {name: self._boundary_values(name, binding) for name in self._ranges}
+        return [self._with(dict(binding), name, v) for name in values for v in values[name]]
+
+    def are_few(self, count: int) -> bool:
+        """Whether several names vary, and so many bindings leave combinations of them out."""
+        sizes = [hi - lo + 1 for lo, hi in self._ranges.values() if lo < hi]
+        return 1 < len(sizes) <= _MOST_SYMBOLS_AT_ONCE and count < prod(sizes)
+
     def plan(self, seed: int) -> tuple[list[list[Binding]], list[Binding]]:
         """What has to be tried, each in the first of its ways that runs, and what may be."""
         random, full = Random(seed), self.fullest()
         values = {name: self._boundary_values(name, full) for name in self._ranges}
         alike = [full, *[dict.fromkeys(values, n) for n in (0, 1)]]
         rest: list[Binding] = [{name: each[-1] for name, each in values.items()}]
-        alone = [self._with(full, name, value) for name in values for value in values[name]]
+        alone = self.around(full)
         if len(values) > _MOST_SYMBOLS_AT_ONCE:
             # So many vary together, unless that is not admissible.
             together = [
