@@ -160,6 +160,13 @@ DIFFERENT = {
     "equal pairs": function(
         '%p = tile.compare %a, %b {predicate = "<<lt|le>>"} : ($, $) -> tensor<64xi1>\n%r = tile.cast %p : (tensor<64xi1>) -> $'
     ),
+    "a scalar that equals one of many constants": function(
+        "".join(f"%c{i} = arith.constant {i}.5 : f32\n" for i in range(20))
+        + "%s = tile.reduce_sum %a {axes = array<i64: 0>} : ($) -> tensor<f32>\n"
+        + "%p = arith.cmpf <<olt|ole>>, %x, %c17 : f32\n%r = arith.select %p, %a, %b : $",
+        ", %x: f32",
+        "tensor<4096xf32>",
+    ),
     "not a number": function("%r = arith.<<maximumf|maxnumf>> %a, %b : $"),
     "the sign of a zero": function("%r = tile.muls %a {scalar = <<0.0|-0.0>>} : ($) -> $"),
     "the sign of a constant zero": function("%r = arith.constant dense< <<0.0|-0.0>> > : $"),

@@ -46,11 +46,10 @@ def test_sessions_print_what_is_shown(texts):
 
 # Long runs go at a tiny size. Installing and the whole test suite are what .ci/run does.
 SHORTENED = {
-    "--full": "--smoke",
-    "=20000": "=20",
+    "run.py": "run.py --smoke",
     "DUMPS": "dumps",
     "=5000": "=10",
-    "=2000 ": "=10 ",
+    "=2000": "=10",
     "MUTANTS=10000": "MUTANTS=20",
     "SPLITS": "examples/ragged.mlir",
     "MODELS": "examples/upstream.mlir",

@@ -1,6 +1,7 @@
 """The numbers on which programs with different arithmetic are compared, and how closely."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 
 import ml_dtypes
 import numpy as np
@@ -19,7 +20,12 @@ from tiledialect.upstream.structured import STRUCTURED, structure_of
 
 # Positive ones too, or a logarithm would hide half of the elements behind NaN.
 KINDS = ("usual", "positive", "equal", "ties", "constants", "extremes", "sprinkled", "wide", "bits")
+# These aim at the edge of a comparison, where the last place matters and excuses nothing.
+ON_EDGES = ("equal", "ties", "constants", "swept")
 _MOST_ELEMENTS_OF_A_CONSTANT = 256
+# An argument with fewer elements could miss a constant by chance, so it goes through them in turn.
+_FEW_ELEMENTS = 64
+_LONGEST_SWEEP = 256
 # In units of the last place: without a sum of many terms, and with one.
 _TOLERANCES = {8: (0, 0), 16: (2, 8), 32: (8, 128), 64: (8, 128)}
 
@@ -86,6 +92,21 @@ class Draws:
         positive = np.array([*own * 4, *ends], np.float64)
         return np.concatenate([positive, -positive]).astype(dtype)
 
+    def _swept(self, element: Attribute) -> Array:
+        with np.errstate(all="ignore"):
+            numbers = self._near_constants(dtype_of(element))
+        _, first = np.unique(numbers.view(f"u{numbers.itemsize}"), return_index=True)
+        return numbers[np.sort(first)]
+
+    def sweep(self, arguments: Sequence[tuple[Shape, Attribute]]) -> int:
+        """How many turns of the kind `swept` give each small argument each constant."""
+        turns = [
+            -(-len(self._swept(element)) // prod(shape))
+            for shape, element in arguments
+            if 0 < prod(shape) < _FEW_ELEMENTS and element_kind(element) not in ("bool", "other")
+        ]
+        return min(max(turns, default=0), _LONGEST_SWEEP)
+
     def __call__(
         self, kind: str, turn: int, argument: int, shape: Shape, element: Attribute
     ) -> Array:
@@ -94,6 +115,9 @@ class Draws:
         dtype, usual = dtype_of(element), random_array(shape, element, random)
         if dtype == np.bool_ or dtype.kind == "c":
             return usual
+        if kind == "swept" and usual.size < _FEW_ELEMENTS:
+            places = np.arange(usual.size).reshape(shape) + turn * usual.size + argument
+            return np.asarray(self._swept(element).take(places, mode="wrap"))
 
         def bits() -> Array:
             drawn = random.integers(0, 2**64, shape, np.uint64)

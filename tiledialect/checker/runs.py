@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tiledialect.checker.draws import KINDS, Draws, close, is_float, nudged, sums
+from tiledialect.checker.draws import KINDS, ON_EDGES, Draws, close, is_float, nudged, sums
 from tiledialect.checker.identities import (
     COMPUTED,
     IDENTITY,
@@ -191,12 +191,17 @@ class Runs:
         self.by_numbers, needed = True, self._blocks()
         count = self._drawn[arithmetic, needed] + 1
         turns = min(_ENOUGH_NUMBERS // min(sizes.values()) + 1, _MOST_TURNS)
-        draws = [(kind, turn) for turn in range(turns) for kind in KINDS]
+        kinds = KINDS * turns if count == 1 else (*KINDS[:2], KINDS[count % len(KINDS)])
+        draws = [(kind, count + position) for position, kind in enumerate(kinds)]
+        drawn = [
+            (self._shapes[each.index], element_of(each))
+            for each in self._before.args
+            if not scalar_name(each, each.index)
+        ]
+        draws += [("swept", turn) for turn in range(self._draws.sweep(drawn) if count == 1 else 0)]
         seen, unseen = set[Block](), set(sizes)
-        for position, (kind, turn) in enumerate(draws):
-            if count > 1 and position not in (0, 1, count % len(KINDS)):
-                continue
-            make = partial(self._drawn_argument, kind, turn * len(KINDS) + count + position)
+        for kind, turn in draws:
+            make = partial(self._drawn_argument, kind, turn)
             try:
                 expected = self._run(0, Numbers(), binding, make)
             except Inadmissible:
@@ -214,7 +219,7 @@ class Runs:
             for each in sizes:
                 one, other = expected[each], found[each]
                 unseen -= {each} if (one.defined & (one.data == one.data)).any() else set()
-                if difference := self._other_numbers(each, one, other, binding, make):
+                if difference := self._other_numbers(each, one, other, binding, make, kind):
                     return difference
         if count == 1 and (missed := needed - seen):
             where = min(location_of(op) for block in missed if (op := block.first_op))
@@ -228,7 +233,7 @@ class Runs:
         return self._draws(kind, turn, position, shape, element_of(self._before.args[position]))
 
     def _other_numbers(
-        self, position: int, one: Tensor, other: Tensor, binding: Binding, make: _Maker
+        self, position: int, one: Tensor, other: Tensor, binding: Binding, make: _Maker, kind: str
     ) -> str | None:
         has_sums = sums(self.ops)
 
@@ -237,7 +242,8 @@ class Runs:
                 position, one, other, lambda a, b: close(a.numpy(), b.numpy(), has_sums, noise), str
             )
 
-        if not (difference := mismatch()) or not has_sums or not is_float(one.data.dtype):
+        may_cancel = has_sums and is_float(one.data.dtype) and kind not in ON_EDGES
+        if not (difference := mismatch()) or not may_cancel:
             return difference
         # Where terms cancel, a sum is as uncertain as the last places of its inputs make it.
         noise = np.zeros(one.shape)
