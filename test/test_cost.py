@@ -176,6 +176,21 @@ def test_max_bytes_for_each_space(limit, splits):
 
 
 @needs_clang
+def test_compiled_code_rounds_to_bf16():
+    text = """func.func @f(%a: tensor<8xf32>, %b: tensor<4xf64>) -> (tensor<8xbf16>, tensor<4xbf16>) {
+      %0 = arith.truncf %a : tensor<8xf32> to tensor<8xbf16>
+      %1 = arith.truncf %b : tensor<4xf64> to tensor<4xbf16>
+      func.return %0, %1 : tensor<8xbf16>, tensor<4xbf16>
+    }"""
+    half = 2.0**-8
+    a = np.float32([1 + half, 1 + 3 * half, -0.0, 3.4e38, 1e-40, np.nan, -np.inf, 0.1])
+    b = np.float64([1 + half + 1e-12, -1 - 3 * half + 1e-12, 1e300, 1 + half])
+    narrow, from_f64 = run_native(load(text), [a, b]).results
+    assert narrow.tobytes() == a.astype(narrow.dtype).tobytes()
+    assert from_f64.tolist() == [1 + 2 * half, -1 - 2 * half, np.inf, 1]
+
+
+@needs_clang
 def test_native_runs_print_results_and_tell_programs_apart(tmp_path):
     heads = EXAMPLES / "heads.mlir"
     native, plain = (

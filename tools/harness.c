@@ -55,6 +55,23 @@ void memrefCopy(int64_t width, Unranked *source, Unranked *target) {
        source->memref->data + from[0] * width, from + 1 + rank, from + 1, rank, width);
 }
 
+// LLVM calls these to round to bf16, and libgcc has them only from version 13.
+__bf16 __truncsfbf2(float number) {
+  union { float number; uint32_t bits; } wide = {number};
+  uint32_t nearest_even = wide.bits + 0x7fff + (wide.bits >> 16 & 1);
+  union { uint16_t bits; __bf16 number; } narrow = {
+      (number != number ? wide.bits | 0x400000 : nearest_even) >> 16};
+  return narrow.number;
+}
+
+// Through the f32 neighbour whose last bit is odd, so that it rounds only once.
+__bf16 __truncdfbf2(double number) {
+  union { float number; uint32_t bits; } near = {number};
+  if (near.number != number && number == number)
+    near.bits = (near.bits - (number < 0 ? near.number < number : near.number > number)) | 1;
+  return __truncsfbf2(near.number);
+}
+
 static FILE *open_file(const char *name, int position, const char *mode) {
   char path[4096];
   snprintf(path, sizeof path, "%s/%s%d", folder, name, position);
