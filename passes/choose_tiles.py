@@ -89,6 +89,7 @@ class _Chooser:
                 ]
             ),
             tuple(map(frozenset, edges)),
+            tileable.total_bytes,
         )
         tile, needed = best_tile(problem, self._budget)
         if needed > self._budget:

@@ -122,8 +122,10 @@ class _Expansion:
         for cut in self._cuts(self._parallel):
             totals: Sequence[SSAValue] = ()
             for inner in self._cuts(self._reducing):
-                small = self._tile(self._emit, cut | inner, totals)
-                totals = small.results
+                totals = self._tile(self._emit, cut | inner, totals).results
+            totals = self._tileable.rounded(self._emit, totals)
+            assert isinstance(totals[0].owner, Operation)
+            small = totals[0].owner
             if stated[0] is not None and not stated[1:]:
                 offset, size = self._tileable.result_part(0, cut)
                 if can_state(valid := clamp_valid(stated[0], offset, size)):
@@ -152,11 +154,17 @@ class _Expansion:
     def _nest(
         self, emit: Emitter, loops: Sequence[int], cut: Cut, carried: Sequence[SSAValue]
     ) -> Sequence[SSAValue]:
-        """The parallel loops carry the whole results, and the reducing ones inside them a tile."""
+        """The parallel loops carry the whole results, and the reducing ones inside them a tile.
+
+        With nothing to carry yet, the first trip stands before its loop.
+        """
         if not loops:
             return self._tile(emit, cut, carried).results
         loop, size, step = loops[0], self._tileable.sizes[loops[0]], self._steps[loops[0]]
-        op, inside = emit.loop(0, size, step, carried)
+        first = 0 if carried else step
+        if not carried:
+            carried = self._nest(emit, loops[1:], cut | {loop: (0, minimum(size, step))}, ())
+        op, inside = emit.loop(first, size, step, carried)
         counter, *arguments = op.regions[0].block.args
         counter.name_hint = "k" if loop in self._reducing else "ijlmn"[min(len(cut), 4)]
         for argument, value in zip(arguments, carried, strict=True):
@@ -175,7 +183,7 @@ class _Expansion:
             totals.append(
                 self._read(emit, self._op.operands[position], *tileable.part(position, cut))
             )
-        return self._nest(emit, self._reducing, cut, totals)
+        return tileable.rounded(emit, self._nest(emit, self._reducing, cut, totals))
 
     def looped(self) -> Sequence[SSAValue]:
         if self._parallel:

@@ -37,13 +37,14 @@ from tiledialect.geometry.valid import concat_offsets, join_valid, loop_valid
 from tiledialect.interfaces import Tile, Tiling, ValidShape, same_op
 from tiledialect.ops import TileOp
 from tiledialect.shapes import PartialShape, ShapeError, normalize_axes
-from tiledialect.symbolic.expr import Dim, Dims
+from tiledialect.symbolic.expr import Dim, Dims, minimum
 from tiledialect.tensors import (
     AnyTensor,
     ElementKind,
     element_bits,
     element_kind,
     element_of,
+    running_element,
     shape_of,
     static_shape,
     tensor_type,
@@ -121,6 +122,11 @@ class ComputeOp(TileOp):
         result = tensor_type(shape, element or self.result_element(element_of(values[-1])))
         super().__init__(operands=[values], result_types=[result], properties=self.properties)
 
+    @property
+    def start(self) -> SSAValue | None:
+        """The total that it goes on from, which is the last operand."""
+        return None
+
     def result_shape(self, operands: Sequence[PartialShape]) -> PartialShape:
         if self.ARITY is not None and len(operands) != self.ARITY:
             raise ShapeError(f"expected {counted(self.ARITY, 'operand')}, but got {len(operands)}")
@@ -137,13 +143,13 @@ class ComputeOp(TileOp):
             [shape_of(value) or () for value in self.inputs],
             shape_of(self.result) or (),
         )
-        loops = self.loops(list(map(len, operands)), len(result))
+        loops = self.loops(list(map(len, operands[: self.ARITY])), len(result))
         count = max([len(result), *[loop + 1 for axes in loops for loop in axes]])
         kinds: list[LoopKind] = [
             "parallel" if i < len(result) else "reducing" for i in range(count)
         ]
         accesses: list[Access] = []
-        for shape, axes in zip(operands, loops, strict=True):
+        for shape, axes in zip(operands[: self.ARITY], loops, strict=True):
             stretched = [
                 i < len(result) and n == 1 != result[i] for n, i in zip(shape, axes, strict=True)
             ]
@@ -234,7 +240,49 @@ class ScalarOp(ComputeOp):
     scalar = prop_def(_Number)
 
 
-class ReduceOp(ComputeOp):
+class AccumulatingOp(ComputeOp):
+    """May take one more operand, of the result's shape: a total that it goes on from.
+
+    So the tiles of a reduced axis can run one after the other, in the order of the whole.
+    """
+
+    @property
+    def start(self) -> SSAValue | None:
+        return self.inputs[-1] if len(self.inputs) - 1 == self.ARITY else None
+
+    @property
+    def data_operands(self) -> Sequence[SSAValue]:
+        return self.inputs[: self.ARITY]
+
+    def result_shape(self, operands: Sequence[PartialShape]) -> PartialShape:
+        if len(operands) - 1 != self.ARITY:
+            return super().result_shape(operands)
+        return shapes.same(self.rule(*operands[:-1]), operands[-1])
+
+    def iteration_space(self) -> IterationSpace:
+        space = super().iteration_space()
+        start = () if self.start is None else space.results
+        return space._replace(operands=space.operands + start, resumes_at=self.ARITY)
+
+    def valid_trips(
+        self, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims
+    ) -> dict[int, Dim]:
+        trips = super().valid_trips(valids[: self.ARITY], shapes[: self.ARITY], result)
+        for axis, entry in enumerate(() if self.start is None else valids[-1]):
+            trips[axis] = trips[axis] if entry == shapes[-1][axis] else minimum(trips[axis], entry)
+        return trips
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.start is None:
+            return
+        if (start := element_of(self.start)) != (result := element_of(self.result)):
+            raise VerifyException(f"a start of {start} cannot give a result of {result}")
+        if start != running_element(start):
+            raise VerifyException(f"a start of {start} would round the total; keep it in f32")
+
+
+class ReduceOp(AccumulatingOp):
     """Reads valid elements only. Of none it gives 0, the least value or the greatest.
 
     %r = tile.reduce_sum %a {axes = array<i64: -1>, keepdims = true}
@@ -262,6 +310,9 @@ class ReduceOp(ComputeOp):
                 for axis in range(ranks[0])
             )
         ]
+
+    def may_give(self, element: Attribute, result: Attribute) -> bool:
+        return result in (element, running_element(element))
 
 
 _Family = TypeVar("_Family", bound=ComputeOp)
@@ -458,7 +509,7 @@ class ConcatOp(ComputeOp):
 
 
 @irdl_op_definition
-class MatmulOp(ComputeOp):
+class MatmulOp(AccumulatingOp):
     """As `numpy.matmul`, over the valid part of the contracted axis. The result may be wider."""
 
     name = "tile.matmul"

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import (
     Signedness,
     TensorType,
     UnrankedTensorType,
+    f32,
 )
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import base
@@ -95,6 +96,11 @@ def element_bits(element: Attribute) -> int:
     if isinstance(element, ComplexType):
         return 2 * element_bits(element.element_type)
     return element.bitwidth if isinstance(element, FixedBitwidthType) else 64
+
+
+def running_element(element: Attribute) -> Attribute:
+    """What a reduction that gives this type keeps its total in, so that it rounds only once."""
+    return f32 if isinstance(element, AnyFloat) and element.bitwidth < 32 else element
 
 
 def bytes_of(count: int, element: Attribute) -> int:

@@ -9,10 +9,8 @@ from xdsl.dialects.linalg.ops import GenericOp, IndexOp, YieldOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
-from tiledialect.compute_ops import (
-    ComputeOp,
-)
-from tiledialect.passes.emitter import Emitter
+from tiledialect.compute_ops import ComputeOp
+from tiledialect.passes.emitter import Emitter, type_of
 from tiledialect.passes.lowering.scalars import (
     COMBINERS,
     Scalars,
@@ -120,13 +118,12 @@ def _indexed(
 
 
 def lower_compute(emit: Emitter, op: ComputeOp) -> SSAValue:
-    shapes, result = list(map(emit.shape, op.operands)), element_of(op.result)
+    terms = op.operands[: op.ARITY]
+    shapes, result = list(map(emit.shape, terms)), element_of(op.result)
     emit.shape(op.result)
     shape, element = _result_shape(op, shapes), element_of(op.operands[-1])
     loops = op.loops(list(map(len, shapes)), len(shape))
-    inputs = [
-        _indexed(emit, value, axes, shape) for value, axes in zip(op.operands, loops, strict=True)
-    ]
+    inputs = [_indexed(emit, value, axes, shape) for value, axes in zip(terms, loops, strict=True)]
     if type(op) in COMBINERS:
         return _reduction(emit, op, inputs, shape)
 
@@ -144,17 +141,13 @@ def _reduction(
     emit: Emitter, op: ComputeOp, inputs: Sequence[tuple[SSAValue, Indexing]], shape: Dims
 ) -> SSAValue:
     element, result = element_of(op.operands[0]), element_of(op.result)
-    combiner, working, rank = (
-        COMBINERS[type(op)],
-        working_type(result),
-        len(shape),
-    )
+    combiner, working, rank = COMBINERS[type(op)], working_type(result), len(shape)
     shapes = list(map(emit.shape, op.operands))
     valids = [emit.valids[operand] for operand in op.operands]
     trips = op.valid_trips(valids, shapes, shape)
     lengths = {
         loop: n
-        for (_, axes), s in zip(inputs, shapes, strict=True)
+        for (_, axes), s in zip(inputs, shapes[: op.ARITY], strict=True)
         for loop, n in zip(axes, s, strict=True)
     }
     ends = {loop: emit.index(n) for loop, n in trips.items() if loop >= rank and n != lengths[loop]}
@@ -173,10 +166,16 @@ def _reduction(
             updated = add(arith.SelectOp(is_valid, updated, total))
         return updated
 
-    totals = _generic(emit, [], emit.empty(shape, working), rank, start)
-    totals = _generic(emit, inputs, totals, len(trips), step)
-    if working == result:
-        return totals
+    if op.start is None:
+        totals = _generic(emit, [], emit.empty(shape, working), rank, start)
+    else:
+        totals = _retyped(emit, emit.cast(op.start, type_of(shape, result)), shape, working)
+    return _retyped(emit, _generic(emit, inputs, totals, len(trips), step), shape, result)
+
+
+def _retyped(emit: Emitter, source: SSAValue, shape: Dims, to: Attribute) -> SSAValue:
+    if element_of(source) == to:
+        return source
     return _map(
-        emit, totals, shape, result, lambda b: Scalars(b, result).retyped(b.args[0], result)
+        emit, source, shape, to, lambda block: Scalars(block, to).retyped(block.args[0], to)
     )

@@ -21,7 +21,7 @@ from tiledialect import compute_ops as tile
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.diagnostics import TileError
 from tiledialect.passes.lowering import small_floats
-from tiledialect.tensors import element_bits, element_kind, element_of
+from tiledialect.tensors import element_bits, element_kind, element_of, running_element
 
 # For floats, signed integers, unsigned integers and booleans.
 _BINARY: dict[str, tuple[Any, ...]] = {
@@ -47,7 +47,7 @@ def working_type(element: Attribute) -> Attribute:
         return IntegerType(element.bitwidth)
     if isinstance(element, IndexType):
         return i64
-    return f32 if isinstance(element, AnyFloat) and element.bitwidth < 32 else element
+    return running_element(element)
 
 
 def number_attribute(number: float, element: Attribute) -> FloatAttr | IntegerAttr:

@@ -272,6 +272,7 @@ class Planner:
             tuple(node.widths),
             tuple([tileable.may_loop_over(loop) for loop in range(len(sizes))]),
             (frozenset(),) * len(sizes),
+            tileable.total_bytes,
         )
         if isinstance(node.op, MoveOp):
             return {}

@@ -135,12 +135,15 @@ class Scope:
         return size if scale == 1 else region.growth.units
 
     def _inside(
-        self, emit: Emitter, regions: Sequence[Region], counters: Sequence[SSAValue]
+        self, emit: Emitter, regions: Sequence[Region], counters: Sequence[SSAValue | None]
     ) -> "Scope":
+        """A counter of None stands for the first trip."""
         cuts = {node: dict(self._cuts.get(node, {})) for node in regions[0].scales}
         for depth, (region, counter) in enumerate(zip(regions, counters, strict=True), self._depth):
-            counter.name_hint = "k" if region.reduces else "ijlmn"[min(depth, 4)]
-            start, extent, step = self._valids.index(counter), self._extent(region), region.step
+            if counter is not None:
+                counter.name_hint = "k" if region.reduces else "ijlmn"[min(depth, 4)]
+            start = 0 if counter is None else self._valids.index(counter)
+            extent, step = self._extent(region), region.step
             length = step if extent % step == 0 else minimum(extent - start, step)
             for node, scales in region.scales.items():
                 for loop, scale in scales.items():
@@ -155,7 +158,12 @@ class Scope:
             self._read(seed.op.operands[i], *self._box(seed, i))
             for i in seed.whole.space.destinations
         ]
-        loop, at_end = emit.loop(0, self._extent(region), region.step, totals)
+        first = 0 if totals else region.step
+        if not totals:
+            # With nothing to carry yet, the first trip stands before the loop.
+            (before := self._inside(emit, [region], [None])).write(region.body)
+            totals = [before.tiles[old].value for old in seed.op.results]
+        loop, at_end = emit.loop(first, self._extent(region), region.step, totals)
         counter, *arguments = loop.regions[0].block.args
         inside = self._inside(at_end, [region], [counter])
         inside.totals = [
@@ -163,7 +171,9 @@ class Scope:
         ]
         inside.write(region.body)
         at_end.op.operands = [inside.tiles[old].value for old in seed.op.results]
-        for old, value in zip(seed.op.results, loop.results, strict=True):
+        kinds = [seed.whole.space.kinds[each] for each in self._cuts.get(seed, {})]
+        tiles = loop.results if "reducing" in kinds else seed.whole.rounded(emit, loop.results)
+        for old, value in zip(seed.op.results, tiles, strict=True):
             self._define(old, value, *self._box(seed, seed.first_result + old.index))
 
     def _forall(self, region: Region) -> None:

@@ -24,7 +24,7 @@ def steps_of(
             why = (
                 "its tiling rule keeps it whole"
                 if position < rank
-                else "the op has no destination to go on from"
+                else "the op cannot go on from a total"
             )
             remark(op, f"{axis} is not cut: {why}")
         elif isinstance(size, Expr) and not loops:

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from xdsl.dialects.builtin import DenseArrayBase, IntegerType
+from xdsl.dialects.builtin import DenseArrayBase, IntegerType, TensorType
 from xdsl.dialects.tensor import EmptyOp
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID
+from tiledialect.compute_ops import CastOp
 from tiledialect.diagnostics import TileError
 from tiledialect.geometry.iteration import IterationSpace, part_of
 from tiledialect.interfaces import Elementwise, Tile, Tiling, Untileable
 from tiledialect.passes.emitter import Emitter, type_like
 from tiledialect.symbolic.expr import Dim, Dims, Expr
-from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.tensors import bytes_of, element_of, is_tensor, running_element, shape_of
 
 # The offset and the size of a tile, along each loop that is cut.
 Cut: TypeAlias = dict[int, tuple[Dim, Dim]]
@@ -48,6 +49,11 @@ def stated_tile(op: Operation) -> list[int] | None:
     raise TileError.at(
         op, f"'{TILE_SHAPE}' must be an array<i64: ...> of sizes of 1 or more, not {stated}"
     )
+
+
+def _of_element(tensor: Attribute, element: Attribute) -> Attribute:
+    assert isinstance(tensor, TensorType)
+    return TensorType(element, tensor.shape, tensor.encoding)
 
 
 class Tileable(NamedTuple):
@@ -83,10 +89,20 @@ class Tileable(NamedTuple):
         loops = [None if index is None else index.loop for index in self.space.results[0]]
         return loops + [loop for loop in range(len(self.sizes)) if loop not in loops]
 
+    @property
+    def resumes(self) -> bool:
+        """Whether the first tile of a reduction makes the total, and the others go on from it."""
+        return self.space.resumes_at is not None
+
+    @property
+    def total_bytes(self) -> int:
+        """Of one element of that total."""
+        return bytes_of(1, running_element(element_of(self.op.results[0])))
+
     def may_cut(self, loop: int) -> bool:
         kind, totals = self.space.kinds[loop], self.space.destinations
         goes_on = bool(totals) and self.space.unread.isdisjoint(totals)
-        return kind == "parallel" or (kind == "reducing" and goes_on)
+        return kind == "parallel" or (kind == "reducing" and (goes_on or self.resumes))
 
     def may_loop_over(self, loop: int) -> bool:
         """Which operands a tile of a concatenation touches cannot wait until run time."""
@@ -111,10 +127,11 @@ class Tileable(NamedTuple):
     def make(
         self, emit: Emitter, cut: Cut, read: Reader, totals: Sequence[SSAValue] = ()
     ) -> Operation:
-        """One tile. `totals` stand in for the destinations, where an earlier tile has begun."""
+        """One tile. It goes on from `totals`, where an earlier tile has begun a reduction."""
         op, operands = self.op, list[SSAValue]()
         going_on = dict(zip(self.space.destinations, totals, strict=False))
-        for position, value in enumerate(op.operands):
+        resumed = totals if self.resumes else ()
+        for position, value in enumerate(op.operands[: self.space.resumes_at if resumed else None]):
             offset, size = self.part(position, cut)
             if position in going_on or not is_tensor(value):
                 operands.append(going_on.get(position, value))
@@ -128,6 +145,9 @@ class Tileable(NamedTuple):
             operands = [emit.cast(v, type_like(v, size)) if is_tensor(v) else v for v in operands]
         types = [operands[position].type for position in self.space.destinations]
         types = types or [type_like(v, self.result_part(v.index, cut)[1]) for v in op.results]
+        if self.resumes and any(self.space.kinds[loop] == "reducing" for loop in cut):
+            operands += resumed
+            types = [_of_element(types[0], running_element(element_of(op.results[0])))]
         moved = [
             cut[loop][0] if loop in cut and self._counts_trips else 0
             for loop in range(len(self.sizes))
@@ -140,6 +160,14 @@ class Tileable(NamedTuple):
         for old, new in zip(op.results, small.results, strict=True):
             new.name_hint = old.name_hint and f"{old.name_hint}_tile"
         return emit.add(small)
+
+    def rounded(self, emit: Emitter, totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        """The tiles of the results, from the totals that a reduction ends with."""
+        result = self.op.results[0]
+        if element_of(totals[0]) == element_of(result):
+            return totals
+        rounded = _of_element(totals[0].type, element_of(result))
+        return [hint(emit(CastOp.create(operands=totals, result_types=[rounded])), result, "_tile")]
 
     @property
     def _counts_trips(self) -> bool:

@@ -16,8 +16,15 @@ from xdsl.traits import MemoryEffectKind
 
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.checker.paths import Path
-from tiledialect.checker.signatures import arithmetic, effect_of, is_commutative, kinds
-from tiledialect.compute_ops import ComputeOp, MatmulOp
+from tiledialect.checker.signatures import (
+    accumulation,
+    arithmetic,
+    effect_of,
+    is_commutative,
+    kinds,
+    rounding,
+)
+from tiledialect.compute_ops import AccumulatingOp, ComputeOp
 from tiledialect.geometry import Box, Shape
 from tiledialect.interpreter.machine import Machine
 from tiledialect.interpreter.numbers import (
@@ -186,16 +193,27 @@ class Identities:
         return np.asarray(_mixed(sum(terms, np.uint64(0)), signature) | COMPUTED)
 
     def combine(self, op: ComputeOp, operands: Sequence[Array], rank: int) -> Array:
-        signature = self._signature(op)
+        if isinstance(op, AccumulatingOp):
+            return self._accumulated(op, operands, rank)
         terms = [
             _mixed(array, 0 if is_commutative(op) else position)
             for position, array in enumerate(operands)
             if not op.ignores(position)
         ]
-        if isinstance(op, MatmulOp):
-            products = _dot_products(terms[0], terms[1], {rank: terms[0].shape[-1]})
-            return self._hashed(signature, [products[..., 0]])
-        return self._hashed(signature, [t.sum(axis=tuple(range(rank, t.ndim))) for t in terms])
+        return self._hashed(self._signature(op), terms)
+
+    def _accumulated(self, op: AccumulatingOp, operands: Sequence[Array], rank: int) -> Array:
+        signature = self._number(accumulation(op))
+        terms = [_mixed(array, position) for position, array in enumerate(operands[: op.ARITY])]
+        lengths = dict(list(enumerate(terms[0].shape))[rank:])
+        start = _mixed(1, signature) if op.start is None else operands[-1]
+        total = self._folded(
+            signature, np.expand_dims(start, tuple(range(-len(lengths), 0))), terms, lengths
+        )
+        total = total.squeeze(tuple(lengths))
+        if (cast := rounding(op)) is None:
+            return total
+        return self._hashed(self._number((self._number(cast), ())), [_mixed(total, 0)])
 
     def upstream(self, op: Operation, operands: Sequence[Array]) -> list[Array]:
         if op.name == "arith.select":
@@ -227,8 +245,14 @@ class Identities:
         terms: Sequence[Array],
         lengths: dict[int, int],
     ) -> Array:
+        return self._folded(
+            self._signature(ops[0], *map(self._signature, ops)), total, terms, lengths
+        )
+
+    def _folded(
+        self, signature: int, total: Array, terms: Sequence[Array], lengths: dict[int, int]
+    ) -> Array:
         """The terms' hashes are summed, so a reduction that is cut into tiles gives the same."""
-        signature = self._signature(ops[0], *map(self._signature, ops))
         self.arithmetic.add(signature)
         hashes = [_mixed(as_identities(term), signature) for term in terms]
         if hashes[1:]:

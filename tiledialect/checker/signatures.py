@@ -15,9 +15,9 @@ from xdsl.traits import MemoryEffectKind, get_effects
 from tiledialect.analysis.calls import SymbolTables
 from tiledialect.analysis.walks import all_ops, defined_values, values_from_outside
 from tiledialect.attributes import TILE_SHAPE, VALID
-from tiledialect.compute_ops import ComputeOp
+from tiledialect.compute_ops import AccumulatingOp, CastOp, ComputeOp
 from tiledialect.interfaces import name_of
-from tiledialect.tensors import element_of, is_tensor, space_of, type_text
+from tiledialect.tensors import element_of, is_tensor, running_element, space_of, type_text
 from tiledialect.upstream.attributes import blob_of
 
 _COMMUTATIVE = frozenset(
@@ -79,6 +79,19 @@ def arithmetic(op: Operation) -> Hashable:
     """What the op does to elements, whatever their shapes."""
     elements = [type_text(element_of(value)) for value in (*op.operands, *op.results)]
     return name_of(op), tuple(elements), details(op)
+
+
+def accumulation(op: AccumulatingOp) -> Hashable:
+    """What one step of it does to the running total, with a start or without."""
+    elements = element_of(op.inputs[0]), running_element(element_of(op.result))
+    return name_of(op), tuple(map(type_text, elements)), details(op)
+
+
+def rounding(op: AccumulatingOp) -> Hashable | None:
+    """The arithmetic of the plain `tile.cast` from its total to its result, if they differ."""
+    total = running_element(result := element_of(op.result))
+    elements = type_text(total), type_text(result)
+    return None if total == result else (CastOp.name, elements, (frozenset(), ()))
 
 
 def kinds(values: Sequence[SSAValue]) -> Hashable:

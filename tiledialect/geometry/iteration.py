@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tiledialect.symbolic.expr import Dim, Dims, clip, linear, maximum, minimum
 
-# A `whole` loop cannot be cut. A `reducing` one only if the op goes on from a destination.
+# A `whole` loop cannot be cut. A `reducing` one only if the op can go on from a total.
 LoopKind: TypeAlias = Literal["parallel", "reducing", "whole"]
 
 
@@ -69,6 +69,9 @@ class IterationSpace(NamedTuple):
     """For each result, the operand that it starts from, if the op has such."""
     only_moves: bool = False
     """Whether it does no arithmetic, so that a tile may be made again where it is used."""
+    resumes_at: int | None = None
+    """If it has one result and no destination: the position of an optional last operand, by which
+    a tile goes on from the one before. That total has f32 in place of a narrower float."""
 
     def sizes(self, shapes: Sequence[Dims]) -> Dims:
         """The length of each loop, from the shapes of the operands and then the results."""

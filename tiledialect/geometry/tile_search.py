@@ -34,11 +34,19 @@ class Problem(NamedTuple):
     may_cut: tuple[bool, ...]
     edges: tuple[frozenset[int], ...]
     """For each loop, the tile sizes of its neighbours."""
+    total_bytes: int = 0
+    """Of one element of the running total, if the op resumes."""
 
     def bytes(self, tile: Sequence[int], sizes: Shape) -> int:
-        total = 0
+        space, total, widths = self.space, 0, list(self.element_bytes)
+        cut = [
+            kind for kind, step, size in zip(space.kinds, tile, sizes, strict=True) if step < size
+        ]
+        if space.resumes_at is not None and "reducing" in cut:
+            # The total goes in and comes out.
+            widths[-1] = self.total_bytes * (2 if space.resumes_at == len(space.operands) else 1)
         for access, shape, width in zip(
-            self.space.operands + self.space.results, self.shapes, self.element_bytes, strict=True
+            space.operands + space.results, self.shapes, widths, strict=True
         ):
             for index, size in zip(access, shape, strict=True):
                 if index is not None and any(tile[loop] < sizes[loop] for loop, _ in index.terms):
@@ -113,6 +121,9 @@ def best_tile(problem: Problem, budget: int) -> tuple[Shape, int]:
     # A reduction keeps its order only if the loops outside of the one that is cut go one by one.
     for earlier, loop in pairwise(inner):
         tile[loop] = tile[loop] if tile[earlier] == 1 else sizes[loop]
+    # A running total may take more than a short reduction saves.
+    uncut = [sizes[loop] if loop in inner else step for loop, step in enumerate(tile)]
+    tile = min(tile, uncut, key=lambda each: problem.bytes(each, sizes))
     least, smallest = problem.bytes(tile, sizes), tuple(tile)
     budget = budget if least <= budget else 2 * least
     best, best_cost, steps = smallest, inf, 0

@@ -48,14 +48,17 @@ def _compute(machine: Machine, op: ComputeOp, operands: Sequence[Tensor], shape:
     counts = op.valid_trips([operand.valid for operand in operands], sizes, shape)
     trips = machine.numbers(tuple([counts[loop] for loop in range(len(counts))]))
     arrays, masks = [], []
-    for i, (operand, loops) in enumerate(
-        zip(operands, op.loops(list(map(len, sizes)), rank), strict=True)
-    ):
+    for i, loops in enumerate(op.loops(list(map(len, sizes[: op.ARITY])), rank)):
+        operand = operands[i]
         arrays.append(_along_loops(operand.data, loops, trips, rank))
         if operand.mask is not None and not op.ignores(i):
             mask = _along_loops(operand.mask, loops, trips, rank)
             masks.append(np.asarray(mask.all(axis=tuple(range(rank, len(trips))))))
         operand.owned = False
+    for start in operands[len(arrays) :]:
+        arrays.append(start.data)
+        masks += [] if start.mask is None else [start.mask]
+        start.owned = False
     machine.deadline.check(prod(trips) / PRODUCTS_PER_SECOND)
     data = arrays[0] if op.ONLY_MOVES else machine.domain.combine(op, arrays, rank)
     return Tensor(np.broadcast_to(data, shape), shape, _all_defined(masks, shape)).limited_to(

@@ -26,7 +26,8 @@ from tiledialect.interpreter.scalars import (
 from tiledialect.interpreter.values import Array, DType, Fault, Stop, Tensor, dtype_of, widened
 from tiledialect.tensors import element_of
 
-# Takes the op, its operands with an axis for each loop, and the result's rank.
+# Takes the op, its operands with an axis for each loop, and the result's rank. A start has the
+# result's axes only.
 _Rule = Callable[[Any, Sequence[Array], int], Any]
 
 
@@ -55,9 +56,9 @@ def _neutral(kernel: Kernel, element: DType) -> Any:
 def _reducing(kernel: Any) -> _Rule:
     def rule(op: ComputeOp, arrays: Sequence[Array], rank: int) -> Any:
         first = _neutral(kernel, dtype_of(element_of(op.result)))
-        return kernel.reduce(
-            arrays[0], tuple(range(rank, arrays[0].ndim)), arrays[0].dtype, initial=first
-        )
+        terms, *start = arrays
+        total = kernel.reduce(terms, tuple(range(rank, terms.ndim)), terms.dtype, initial=first)
+        return kernel(*start, total) if start else total
 
     return rule
 
@@ -70,7 +71,8 @@ def _addr(op: ComputeOp, arrays: Sequence[Array], rank: int) -> Any:
 
 def _matmul(op: ComputeOp, arrays: Sequence[Array], rank: int) -> Any:
     wide = widened(dtype_of(element_of(op.result)))
-    return contract(*[array.astype(wide, copy=False) for array in arrays])
+    lhs, rhs, *start = [array.astype(wide, copy=False) for array in arrays]
+    return start[0] + contract(lhs, rhs) if start else contract(lhs, rhs)
 
 
 def _cast(op: ComputeOp, arrays: Sequence[Array], rank: int) -> Any:

@@ -11,8 +11,15 @@ from tiledialect.analysis.walks import values_from_outside
 from tiledialect.checker.proof.integers import Unproved
 from tiledialect.checker.proof.recurrence import repeated
 from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value, through
-from tiledialect.checker.signatures import arithmetic, effect_of, kinds, structure
-from tiledialect.compute_ops import COMPUTE_OPS, AddrOp, ComputeOp, ConcatOp
+from tiledialect.checker.signatures import (
+    accumulation,
+    arithmetic,
+    effect_of,
+    kinds,
+    rounding,
+    structure,
+)
+from tiledialect.compute_ops import COMPUTE_OPS, AccumulatingOp, AddrOp, ComputeOp, ConcatOp
 from tiledialect.interfaces import InferShapes, valid_results
 from tiledialect.shapes import PartialShape
 from tiledialect.symbolic.expr import Dim, Dims, minimum
@@ -29,6 +36,7 @@ def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
     assert isinstance(op, ComputeOp)
     integers, tensors = tracer.integers, list(map(tracer.traced, operands))
     stated = op.result_shape(list(map(_partial, tensors))) or ()
+    start = None if op.start is None else tensors.pop()
     rank, loops = len(stated), op.loops([len(each.shape) for each in tensors], len(stated))
     sizes: dict[int, Dim] = {loop: size for loop, size in enumerate(stated) if size is not None}
     axes = [
@@ -48,10 +56,12 @@ def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
         if not op.ignores(position):
             stretched = integers.choose(integers.ordered(1, entry), sizes[loop], 0)
             counts[loop] = minimum(counts[loop], integers.choose(fits, entry, stretched))
-    trips, signature = (
-        tuple([integers.settled(n) for _, n in sorted(counts.items())]),
-        arithmetic(op),
-    )
+    for loop, (size, entry) in enumerate(
+        zip(start.shape, start.valid, strict=True) if start else ()
+    ):
+        integers.require(integers.equal(size, sizes[loop]))
+        counts[loop] = minimum(counts[loop], entry)
+    trips = tuple([integers.settled(n) for _, n in sorted(counts.items())])
 
     def read(index: Dims) -> list[Traced]:
         def along(loop: int, size: Dim) -> Dim:
@@ -64,14 +74,18 @@ def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
         ]
 
     def element(index: Dims) -> Sequence[Traced]:
-        if len(trips) == rank:
-            return read(index) if op.ONLY_MOVES else [tracer.computed(op, signature, read(index))]
-        return repeated(
-            tracer,
-            trips[rank:],
-            [tracer.constant(signature, ())],
-            lambda step, total: [tracer.computed(op, signature, [*total, *read(index + step)])],
-        )
+        if not isinstance(op, AccumulatingOp):
+            return (
+                read(index) if op.ONLY_MOVES else [tracer.computed(op, arithmetic(op), read(index))]
+            )
+        signature, cast = accumulation(op), rounding(op)
+
+        def added(step: Dims, total: Sequence[Traced]) -> list[Traced]:
+            return [tracer.computed(op, signature, [*total, *read(index + step)])]
+
+        total = [tracer.element(start, index) if start else tracer.constant(signature, ())]
+        total = repeated(tracer, trips[rank:], total, added) if trips[rank:] else added((), total)
+        return total if cast is None else [tracer.computed(op, cast, total)]
 
     (found,), shape = (
         tracer.tabulated(trips[:rank], element),
