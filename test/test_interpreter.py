@@ -7,6 +7,7 @@ import pytest
 
 from support.checks import load
 from support.generator import Builder
+from support.mlir import needs_clang
 from support.tools import EXAMPLES, tool
 from tiledialect.diagnostics import TileError
 from tiledialect.geometry import Box, tiling
@@ -23,6 +24,13 @@ DTYPES = {
     "i1": np.bool_,
 }
 NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
+BLOCKS_OF_24 = """func.func @f(%a: tensor<?xf32>) -> tensor<?x24xf32> {
+  %c0 = arith.constant 0 : index
+  %c24 = arith.constant 24 : index
+  %n = tensor.dim %a, %c0 : tensor<?xf32>
+  %blocks = arith.divui %n, %c24 : index
+  %0 = tensor.expand_shape %a [[0, 1]] output_shape [%blocks, 24] : tensor<?xf32> into tensor<?x24xf32>
+  func.return %0 : tensor<?x24xf32> }"""
 
 
 def one_op(op, *arrays, attributes="", element=None, valid=None):
@@ -209,6 +217,36 @@ def test_a_dynamic_argument_is_made_large_enough():
         TileError, match=r"2:7: .* \[100, 0\] \+ \[2, 4\] leaves the tensor \[8, 4\]"
     ):
         run(load(text), [np.zeros((8, 4), np.float32)], {"i": 50})
+
+
+def test_made_up_lengths_fit_a_reshape():
+    fixed = """func.func @f(%a: tensor<?xf32>) -> tensor<?x?xf32> {
+      %x = arith.constant 5 : index
+      %y = arith.constant 7 : index
+      %0 = tensor.expand_shape %a [[0, 1]] output_shape [%x, %y] : tensor<?xf32> into tensor<?x?xf32>
+      func.return %0 : tensor<?x?xf32> }"""
+    assert run(load(fixed))[0].shape == (5, 7)
+    assert run(load(BLOCKS_OF_24))[0].shape == (1, 24)
+    with pytest.raises(TileError, match=r"\[4\] and \[5, 7\] differ"):
+        run(load(fixed), [np.zeros(4, np.float32)])
+
+
+def test_made_up_lengths_match_the_given_ones():
+    text = """func.func @f(%a: tensor<?x?xf32>, %b: tensor<?x?xf32>, %c: tensor<?x?xf32>) -> tensor<?x?xf32> {
+      %0 = arith.addf %a, %b : tensor<?x?xf32>
+      %1 = arith.addf %0, %c : tensor<?x?xf32>
+      func.return %1 : tensor<?x?xf32> }"""
+    for shape in (37, 37), (37, 11):
+        assert run(load(text), [np.zeros(shape, np.float32)])[0].shape == shape
+
+
+@needs_clang
+def test_compiled_code_gets_only_lengths_that_fit(tmp_path):
+    (path := tmp_path / "a.mlir").write_text(BLOCKS_OF_24)
+    assert "shape [1, 24]" in tool("tile-run", path, "--native").stdout
+    np.save(tmp_path / "a.npy", np.zeros(25, np.float32))
+    done = tool("tile-run", path, "--native", "--input", tmp_path / "a.npy")
+    assert done.returncode == 1 and "[25] and [1, 24] differ" in done.stderr
 
 
 def test_tile_run_prints_and_saves(tmp_path):

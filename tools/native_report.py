@@ -4,15 +4,31 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 
 from tiledialect.analysis.valid_shapes import ValidShapes
-from tiledialect.diagnostics import table
+from tiledialect.diagnostics import TileError, table
 from tiledialect.interpreter import Tensor, run
-from tiledialect.interpreter.run import entry_function
-from tiledialect.interpreter.values import Array, widened
+from tiledialect.interpreter.run import Runner, arguments_for, entry_function, run_fitting
+from tiledialect.interpreter.values import Array, Inadmissible, widened
+from tiledialect.tensors import static_shape
 from tiledialect.tools.native import Measured, run_native
 
 _RUNS = 3
+
+
+def fitting_arguments(
+    function: FuncOp, inputs: Sequence[Array], symbols: Mapping[str, int], seed: int
+) -> list[Array]:
+    """Compiled code checks no lengths or indices, so a run on numpy does, where it can."""
+    if any(static_shape(argument) is None for argument in function.args):
+        try:
+            return run_fitting(Runner(function), inputs, symbols, seed)[0]
+        except Inadmissible:
+            raise
+        except TileError:
+            pass  # MLIR compiles more ops, and larger tensors, than the interpreter runs.
+    return arguments_for(function, inputs, symbols, seed)
 
 
 def measure(

@@ -19,11 +19,11 @@ from tiledialect.checker import compare
 from tiledialect.diagnostics import Location, TileError
 from tiledialect.geometry import Box
 from tiledialect.interpreter import Tensor, run
-from tiledialect.interpreter.run import arguments_for, entry_function
+from tiledialect.interpreter.run import entry_function
 from tiledialect.interpreter.values import Array, is_native, slices, widened
 from tiledialect.text import parse
 from tiledialect.tools import cli
-from tiledialect.tools.native_report import difference, figures, measure
+from tiledialect.tools.native_report import difference, figures, fitting_arguments, measure
 from tiledialect.tools.plugin import UNIVERSE
 from tiledialect.tools.stages import Stages
 
@@ -140,8 +140,8 @@ def _compare_natively(before: ModuleOp, after: ModuleOp, options: argparse.Names
     first, second = (entry_function(module, options.entry) for module in (before, after))
     if first.function_type != second.function_type:
         raise TileError.at(second, "the two functions differ in their types")
-    arguments = arguments_for(first, inputs, symbols, options.seed)
-    arguments_for(second, arguments, symbols, options.seed)
+    arguments = fitting_arguments(first, inputs, symbols, options.seed)
+    fitting_arguments(second, arguments, symbols, options.seed)
     old, new = (measure(module, arguments, symbols, options.entry) for module in (before, after))
     print(figures([cli.display_name(options.program), options.compare], [old[0], new[0]]))
     print((found := difference(old[1], new[1])) or "the results have the same bits")
@@ -176,7 +176,7 @@ def tile_run(args: Sequence[str] | None = None) -> int:
         inputs = list(map(_load_array, options.input))
         symbols, measured = dict(options.sym), None
         if options.native:
-            arguments = arguments_for(
+            arguments = fitting_arguments(
                 entry_function(module, options.entry), inputs, symbols, options.seed
             )
             measured, results = measure(module, arguments, symbols, options.entry)

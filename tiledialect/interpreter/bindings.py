@@ -275,6 +275,29 @@ class BindingSpace:
         values = {name: self._boundary_values(name, binding) for name in self._ranges}
         return [self._with(dict(binding), name, v) for name in values for v in values[name]]
 
+    def other_lengths(self, binding: Binding, fixed: Mapping[str, int]) -> list[Binding]:
+        """For the `?` axes that are not fixed: like the fixed ones, then short, then empty."""
+        free = [name for name in self.labels if name not in fixed]
+
+        def ways(name: str, values: Iterable[int]) -> list[tuple[int, ...]]:
+            found = [way for value in values for way in self._with(dict(binding), name, value)]
+            return [tuple([way[each] for each in free]) for way in found]
+
+        shapes = [list(map(str, shape)) for shape in self.argument_shapes]
+        axes = {name: axis for shape in shapes for axis, name in enumerate(shape)}
+        given = [{axes[name]: fixed[name] for name in shape if name in fixed} for shape in shapes]
+        alike = [tuple([each.get(axes[name], binding[name]) for name in free]) for each in given]
+        alike += [(value,) * len(free) for value in fixed.values()]
+        rest = [
+            way
+            for name in free
+            for way in ways(name, [*fixed.values(), *self._boundary_values(name, binding)])
+        ]
+        rest.sort(key=lambda way: (0 in way, len(set(way)), sum(way)))
+        options = [{**binding, **dict(zip(free, way, strict=True))} for way in alike + rest]
+        distinct = {tuple(option.values()): option for option in options if option != binding}
+        return list(distinct.values())
+
     def are_few(self, count: int) -> bool:
         """Whether several names vary, and so many bindings leave combinations of them out."""
         sizes = [hi - lo + 1 for lo, hi in self._ranges.values() if lo < hi]

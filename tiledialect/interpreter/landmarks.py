@@ -33,6 +33,11 @@ def _is_dynamic(value: SSAValue) -> bool:
     return is_tensor(value) and static_shape(value) is None
 
 
+def _constant_size(value: SSAValue) -> int | None:
+    array = stored(value.owner) if isinstance(value.owner, arith.ConstantOp) else None
+    return None if array is None or is_tensor(value) else max(int(array.item()), 0)
+
+
 def follows_binding(op: Operation, value: SSAValue) -> bool:
     """Whether the value that the op defines is an integer argument, or tells of a `?` axis."""
     if isinstance(op, FuncOp):
@@ -157,6 +162,7 @@ class Landmarks:
             shapes = [shape_of(value) or () for value in (op.operands[0], op.results[0])]
             if None in shapes[0]:
                 old, new = (prod(filter(None, shape)) for shape in shapes)
+                new *= prod(filter(None, map(_constant_size, op.operands[1:])))
                 self.multiples.add(new // gcd(old, new))
             return
         if isinstance(op, PlacedOp) and op.offsets:

@@ -1,6 +1,7 @@
 """Runs one function."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from math import prod
 from typing import Any
 
@@ -24,10 +25,21 @@ from tiledialect.interpreter.moves import TileMoveFunctions
 from tiledialect.interpreter.numbers import Numbers
 from tiledialect.interpreter.structured import StructuredFunctions
 from tiledialect.interpreter.tensor_ops import TensorFunctions
-from tiledialect.interpreter.values import Array, Fault, Tensor, dtype_of, is_native, widened
+from tiledialect.interpreter.values import (
+    Array,
+    Fault,
+    Inadmissible,
+    Tensor,
+    TooLarge,
+    dtype_of,
+    is_native,
+    widened,
+)
 from tiledialect.shapes import ShapeError
 from tiledialect.symbolic.expr import Binding, Expr, ExprError, evaluate
 from tiledialect.tensors import element_of, is_tensor, shape_of, static_shape
+
+_MOST_LENGTHS_TRIED = 64
 
 
 def entry_function(module: ModuleOp, name: str | None) -> FuncOp:
@@ -138,15 +150,36 @@ def run(
 
     `functions` adds interpreter functions for ops of other dialects, which take and give `Tensor`s.
     """
-    function = entry_function(module, entry)
-    runner = Runner(function, functions)
-    return runner(Numbers(), symbols, lambda: arguments_for(function, inputs, symbols, seed))
+    return run_fitting(Runner(entry_function(module, entry), functions), inputs, symbols, seed)[1]
+
+
+def run_fitting(
+    runner: Runner, inputs: Sequence[Any], symbols: Mapping[str, int], seed: int
+) -> tuple[list[Array], list[Tensor]]:
+    """The arguments and the results of a run. Only a run shows if made-up lengths fit."""
+    misfits: list[Inadmissible] = []
+    try:
+        for arguments in _ways_to_call(runner.function, inputs, symbols, seed):
+            try:
+                return arguments, runner(Numbers(), symbols, arguments.copy)
+            except Inadmissible as misfit:
+                misfits.append(misfit.with_traceback(None))
+    except TooLarge:
+        if not misfits:
+            raise
+    raise misfits[0]
 
 
 def arguments_for(
     function: FuncOp, inputs: Sequence[Any], symbols: Mapping[str, int], seed: int
 ) -> list[Array]:
     """The inputs, checked, and random ones for those that are missing. Raises TileError."""
+    return next(_ways_to_call(function, inputs, symbols, seed))
+
+
+def _ways_to_call(
+    function: FuncOp, inputs: Sequence[Any], symbols: Mapping[str, int], seed: int
+) -> Iterator[list[Array]]:
     if len(inputs) > len(function.args):
         takes = counted(len(function.args), "input")
         raise TileError.at(
@@ -159,31 +192,37 @@ def arguments_for(
                 user, f"symbol '{name}' is not bound; give it a value, as in --sym {name}=1"
             )
     given = {i: _checked(function, i, array) for i, array in enumerate(inputs) if array is not None}
-    random, machine = np.random.default_rng(seed), Machine(module_of(function))
-    machine.start(Numbers(), symbols)
+    machine, elements = Machine(module_of(function)), list(map(element_of, function.args))
     try:
-        sizes = _shapes_to_make_up(function, ops, symbols, given)
-        machine.reserve(function, (sum(map(prod, sizes.values())),))
-        made = {i: random_array(s, element_of(function.args[i]), random) for i, s in sizes.items()}
+        for sizes in islice(_shapes_to_make_up(function, ops, symbols, given), _MOST_LENGTHS_TRIED):
+            machine.start(Numbers(), symbols)
+            machine.reserve(function, (sum(map(prod, sizes.values())),))
+            random = np.random.default_rng(seed)
+            made = {i: random_array(shape, elements[i], random) for i, shape in sizes.items()}
+            yield [array for _, array in sorted((given | made).items())]
     except (Fault, ExprError, ShapeError) as fault:
         raise located(function, fault) from None
-    return [array for _, array in sorted((given | made).items())]
 
 
 def _shapes_to_make_up(
     function: FuncOp, ops: Sequence[Operation], symbols: Binding, given: Mapping[int, Array]
-) -> dict[int, Shape]:
-    """A `?` axis gets a size that holds what the program reads and writes."""
+) -> Iterator[dict[int, Shape]]:
+    """A `?` axis first gets a size that holds what the program reads and writes, then others."""
     missing = {i: argument for i, argument in enumerate(function.args) if i not in given}
     if all(static_shape(a) is not None or not is_tensor(a) for a in missing.values()):
-        return {i: static_shape(argument) or () for i, argument in missing.items()}
+        yield {i: static_shape(argument) or () for i, argument in missing.items()}
+        return
     check_ranked(missing)
     space, fixed = BindingSpace(function, ops), dict(symbols)
     for position, array in given.items():
         sizes = zip(space.argument_shapes[position], array.shape, strict=False)
         fixed |= {str(size): n for size, n in sizes if isinstance(size, Expr)}
-    binding = space.fullest(fixed)
-    return {i: tuple([evaluate(n, binding) for n in space.argument_shapes[i]]) for i in missing}
+
+    def shapes_at(binding: Binding) -> dict[int, Shape]:
+        return {i: tuple([evaluate(n, binding) for n in space.argument_shapes[i]]) for i in missing}
+
+    yield shapes_at(fullest := space.fullest(fixed))
+    yield from map(shapes_at, space.other_lengths(fullest, fixed))
 
 
 def check_ranked(arguments: Mapping[int, SSAValue]) -> None:
