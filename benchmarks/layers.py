@@ -6,11 +6,10 @@ python benchmarks/layers.py FILE... [--budget BYTES] [--rounds N]
 import argparse
 from pathlib import Path
 
-from models import BUDGET, inputs_for
+from models import BUDGET, fastest_runs, inputs_for
 
 from tiledialect.passes.manager import run_passes
 from tiledialect.text import parse
-from tiledialect.tools.native import run_native
 
 RUNS = 2
 UPSTREAM_FUSION = [
@@ -28,14 +27,7 @@ def row(path: Path, budget: int, rounds: int) -> list[str]:
     inputs, tiled = inputs_for(given), given.clone()
     run_passes(tiled, f"convert-tensor-to-tile,tile-pipeline{{budget={budget} loops=true}}")
     programs = (given, ()), (given, UPSTREAM_FUSION), (tiled, ())
-    # In turns, so that a busy moment of the machine does not fall on one of them alone.
-    turns = [
-        [run_native(module, inputs, runs=RUNS, before=flags) for module, flags in programs]
-        for _ in range(rounds)
-    ]
-    untiled, upstream, ours = (
-        min(each, key=lambda run: run.seconds) for each in zip(*turns, strict=True)
-    )
+    untiled, upstream, ours = fastest_runs(programs, inputs, RUNS, rounds)
     pairs = zip(untiled.results, ours.results, strict=True)
     return [
         path.stem,

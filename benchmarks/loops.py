@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from models import inputs_for
+from models import fastest_runs, inputs_for
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from tiledialect.analysis.loops import Loop, carrier_of
@@ -21,9 +21,9 @@ from tiledialect.passes.manager import run_passes
 from tiledialect.passes.tiling.tileable import Tileable, computing_ops
 from tiledialect.symbolic.expr import bounds
 from tiledialect.text import parse
-from tiledialect.tools.native import Measured, run_native
+from tiledialect.tools.native import Measured
 
-RUNS = 7
+RUNS, ROUNDS = 3, 5
 TILE_AND_FUSE = """module attributes {transform.with_named_sequence} {
   transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
     %op = transform.structured.match attributes {last} in %root
@@ -88,7 +88,7 @@ def row(path: Path) -> list[str]:
             "--transform-interpreter",
         ]
         programs = (given, ()), (split, ()), (untiled, fuse), (untiled, FUSE_OPS)
-        runs = [run_native(module, inputs, runs=RUNS, before=flags) for module, flags in programs]
+        runs = fastest_runs(programs, inputs, RUNS, ROUNDS)
     is_same = runs[0].results[0].tobytes() == runs[1].results[0].tobytes()
     speed_up = f"{runs[0].seconds / runs[1].seconds:.1f}"
     return [

@@ -5,6 +5,7 @@ python benchmarks/models.py FILE... [--no-run]
 
 import argparse
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from tiledialect.interpreter.run import entry_function, random_array
 from tiledialect.passes.manager import run_passes
 from tiledialect.tensors import element_of, shape_of
 from tiledialect.text import parse
-from tiledialect.tools.native import run_native
+from tiledialect.tools.native import Measured, run_native
 
 BUDGET = 2**20
 
@@ -34,6 +35,20 @@ def inputs_for(module: ModuleOp, length: int = 300) -> list[np.ndarray]:
         array = random_array(shape, element_of(value), random)
         arrays.append(array * array.dtype.type(0.05) if array.dtype.kind == "f" else array)
     return arrays
+
+
+def fastest_runs(
+    programs: Sequence[tuple[ModuleOp, Sequence[str]]],
+    inputs: Sequence[np.ndarray],
+    runs: int,
+    rounds: int,
+) -> list[Measured]:
+    """Of each program after its flags of mlir-opt. In turns, so that a busy moment falls on all."""
+    turns = [
+        [run_native(module, inputs, runs=runs, before=flags) for module, flags in programs]
+        for _ in range(rounds)
+    ]
+    return [min(each, key=lambda run: run.seconds) for each in zip(*turns, strict=True)]
 
 
 def row(path: Path, runs: bool) -> list[str]:
