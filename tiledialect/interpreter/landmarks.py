@@ -7,6 +7,7 @@ from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineConstantExpr
+from xdsl.transforms.canonicalization_patterns.utils import const_evaluate_operand
 
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.walks import defined_values
@@ -31,11 +32,6 @@ def _is_integer(value: SSAValue) -> bool:
 
 def _is_dynamic(value: SSAValue) -> bool:
     return is_tensor(value) and static_shape(value) is None
-
-
-def _constant_size(value: SSAValue) -> int | None:
-    array = stored(value.owner) if isinstance(value.owner, arith.ConstantOp) else None
-    return None if array is None or is_tensor(value) else max(int(array.item()), 0)
 
 
 def follows_binding(op: Operation, value: SSAValue) -> bool:
@@ -162,7 +158,7 @@ class Landmarks:
             shapes = [shape_of(value) or () for value in (op.operands[0], op.results[0])]
             if None in shapes[0]:
                 old, new = (prod(filter(None, shape)) for shape in shapes)
-                new *= prod(filter(None, map(_constant_size, op.operands[1:])))
+                new *= prod(n for n in map(const_evaluate_operand, op.operands[1:]) if n and n > 0)
                 self.multiples.add(new // gcd(old, new))
             return
         if isinstance(op, PlacedOp) and op.offsets:
