@@ -1,6 +1,7 @@
 """What `tile-run --native` runs and prints."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -8,8 +9,8 @@ from xdsl.dialects.func import FuncOp
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.diagnostics import TileError, table
-from tiledialect.interpreter import Tensor, run
-from tiledialect.interpreter.run import Runner, arguments_for, entry_function, run_fitting
+from tiledialect.interpreter import Tensor
+from tiledialect.interpreter.run import Runner, arguments_for, run_fitting
 from tiledialect.interpreter.values import Array, Inadmissible, widened
 from tiledialect.tensors import static_shape
 from tiledialect.tools.native import Measured, run_native
@@ -17,33 +18,36 @@ from tiledialect.tools.native import Measured, run_native
 _RUNS = 3
 
 
-def fitting_arguments(
+class Call(NamedTuple):
+    arguments: list[Array]
+    shown: list[Tensor] | None
+    """The interpreter's results, where their valid shapes matter. Compiled code has none."""
+
+
+def checked_call(
     function: FuncOp, inputs: Sequence[Array], symbols: Mapping[str, int], seed: int
-) -> list[Array]:
-    """Compiled code checks no lengths or indices, so a run on numpy does, where it can."""
-    if any(static_shape(argument) is None for argument in function.args):
+) -> Call:
+    """Compiled code checks no bindings, lengths or indices, so a run on numpy does."""
+    end = function.get_return_op()
+    must_run = bool(symbols) or end is None or not all(map(ValidShapes().is_full, end.operands))
+    if must_run or any(static_shape(argument) is None for argument in function.args):
         try:
-            return run_fitting(Runner(function), inputs, symbols, seed)[0]
-        except Inadmissible:
-            raise
-        except TileError:
-            pass  # MLIR compiles more ops, and larger tensors, than the interpreter runs.
-    return arguments_for(function, inputs, symbols, seed)
+            arguments, results = run_fitting(Runner(function), inputs, symbols, seed)
+            return Call(arguments, results if must_run else None)
+        except TileError as error:
+            # MLIR compiles more ops, and larger tensors, than the interpreter runs.
+            if must_run or isinstance(error, Inadmissible):
+                raise
+    return Call(arguments_for(function, inputs, symbols, seed), None)
 
 
 def measure(
-    module: ModuleOp, arguments: Sequence[Array], symbols: Mapping[str, int], entry: str | None
+    module: ModuleOp, call: Call, symbols: Mapping[str, int], entry: str | None
 ) -> tuple[Measured, list[Tensor]]:
-    """Compiled code has no valid shapes. Where they matter, the interpreter supplies them."""
-    function, valids = entry_function(module, entry), ValidShapes()
-    end = function.get_return_op()
-    is_full = end is not None and all(map(valids.is_full, end.operands))
-    # This also refuses a binding at which the compiled code would leave its tensors.
-    shown = None if is_full and not symbols else run(module, arguments, symbols, entry=entry)
-    measured = run_native(module, arguments, symbols, entry=entry, runs=_RUNS)
-    if shown is None:
+    measured = run_native(module, call.arguments, symbols, entry=entry, runs=_RUNS)
+    if call.shown is None:
         return measured, list(map(Tensor.of, measured.results))
-    pairs = zip(measured.results, shown, strict=True)
+    pairs = zip(measured.results, call.shown, strict=True)
     return measured, [Tensor(data, each.valid, each.mask) for data, each in pairs]
 
 

@@ -23,7 +23,7 @@ from tiledialect.interpreter.run import entry_function
 from tiledialect.interpreter.values import Array, is_native, slices, widened
 from tiledialect.text import parse
 from tiledialect.tools import cli
-from tiledialect.tools.native_report import difference, figures, fitting_arguments, measure
+from tiledialect.tools.native_report import checked_call, difference, figures, measure
 from tiledialect.tools.plugin import UNIVERSE
 from tiledialect.tools.stages import Stages
 
@@ -140,9 +140,10 @@ def _compare_natively(before: ModuleOp, after: ModuleOp, options: argparse.Names
     first, second = (entry_function(module, options.entry) for module in (before, after))
     if first.function_type != second.function_type:
         raise TileError.at(second, "the two functions differ in their types")
-    arguments = fitting_arguments(first, inputs, symbols, options.seed)
-    fitting_arguments(second, arguments, symbols, options.seed)
-    old, new = (measure(module, arguments, symbols, options.entry) for module in (before, after))
+    call = checked_call(first, inputs, symbols, options.seed)
+    same_call = checked_call(second, call.arguments, symbols, options.seed)
+    old = measure(before, call, symbols, options.entry)
+    new = measure(after, same_call, symbols, options.entry)
     print(figures([cli.display_name(options.program), options.compare], [old[0], new[0]]))
     print((found := difference(old[1], new[1])) or "the results have the same bits")
     return int(found is not None)
@@ -176,10 +177,10 @@ def tile_run(args: Sequence[str] | None = None) -> int:
         inputs = list(map(_load_array, options.input))
         symbols, measured = dict(options.sym), None
         if options.native:
-            arguments = fitting_arguments(
+            call = checked_call(
                 entry_function(module, options.entry), inputs, symbols, options.seed
             )
-            measured, results = measure(module, arguments, symbols, options.entry)
+            measured, results = measure(module, call, symbols, options.entry)
         else:
             results = run(module, inputs, symbols, entry=options.entry, seed=options.seed)
     if options.output is not None:
