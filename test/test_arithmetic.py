@@ -8,9 +8,9 @@ import pytest
 
 from support.checks import load, optimized
 from support.mlir import OPT, assert_same_numbers, call, needs_mlir
+from tiledialect.arithmetic.small_floats import FORMATS
 from tiledialect.interpreter import run
 from tiledialect.interpreter.values import dtype_of
-from tiledialect.passes.lowering.small_floats import FORMATS
 from tiledialect.text import parse
 from tiledialect.upstream.syntax.scalar import FLOAT_PREDICATES, INTEGER_PREDICATES
 

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from support.tools import ROOT
+from tiledialect.arithmetic.scalars import COMBINERS, ELEMENTWISE
 from tiledialect.compute_ops import COMPUTE_OPS
 from tiledialect.interpreter.numbers import KERNELS
-from tiledialect.passes.lowering.scalars import COMBINERS, ELEMENTWISE
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
@@ -17,7 +17,7 @@ LAYERS = [
     "geometry",
     "attributes tensors shapes indices interfaces ops compute_ops dialect upstream.attributes",
     "upstream",
-    "analysis",
+    "analysis arithmetic",
     "canonicalize",
     "text",
     "interpreter",
@@ -68,4 +68,4 @@ def test_private_names_of_others_and_object_ids_stay_out():
 @pytest.mark.parametrize("kind", [kind for kind in COMPUTE_OPS if not kind.ONLY_MOVES])
 def test_an_op_that_computes_has_a_kernel_and_a_lowering(kind):
     assert kind in KERNELS, f"add {kind.__name__} to interpreter/numbers.py"
-    assert kind in ELEMENTWISE | COMBINERS, f"add {kind.__name__} to passes/lowering/scalars.py"
+    assert kind in ELEMENTWISE | COMBINERS, f"add {kind.__name__} to arithmetic/scalars.py"

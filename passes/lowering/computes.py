@@ -9,14 +9,14 @@ from xdsl.dialects.linalg.ops import GenericOp, IndexOp, YieldOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
-from tiledialect.compute_ops import ComputeOp
-from tiledialect.passes.emitter import Emitter, type_of
-from tiledialect.passes.lowering.scalars import (
+from tiledialect.arithmetic.scalars import (
     COMBINERS,
     Scalars,
     neutral,
     working_type,
 )
+from tiledialect.compute_ops import ComputeOp
+from tiledialect.passes.emitter import Emitter, type_of
 from tiledialect.symbolic.expr import Dim, Dims, Expr, clip, maximum, minimum
 from tiledialect.tensors import element_of, shape_of
 

@@ -18,9 +18,9 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tiledialect import compute_ops as tile
+from tiledialect.arithmetic import small_floats
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.diagnostics import TileError
-from tiledialect.passes.lowering import small_floats
 from tiledialect.tensors import element_bits, element_kind, element_of, running_element
 
 # For floats, signed integers, unsigned integers and booleans.

@@ -1,0 +1,1 @@
+"""What each compute op does to one element, in `arith` and `math` ops."""
