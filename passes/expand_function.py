@@ -17,7 +17,7 @@ from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID, DimsAttr
 from tiledialect.diagnostics import TileError, location_of, remark, remarks_wanted
-from tiledialect.geometry import Shape, clamp_valid
+from tiledialect.geometry import clamp_valid
 from tiledialect.interfaces import Tiling, Untileable, name_of
 from tiledialect.limits import MAX_EXPANDED_OPS
 from tiledialect.ops import NOT_ON_MOVES, PlacedOp
@@ -38,11 +38,6 @@ from tiledialect.passes.tiling.tileable import (
 )
 from tiledialect.symbolic.expr import Dims, can_state, minimum
 from tiledialect.tensors import is_tensor
-
-
-def fitted(tile: Sequence[int], shape: Shape) -> Shape:
-    """Cuts a tile shape to the rank, leaves the axes that it lacks whole, and caps it."""
-    return tuple(map(min, [*tile, *shape[len(tile) :]], shape))
 
 
 class _Expansion:

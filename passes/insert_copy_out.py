@@ -58,11 +58,6 @@ def _is_contiguous(value: SSAValue, sizes: Sizes) -> bool | None:
     return _fills_rows(shape, buffer)
 
 
-def is_dense(view: ViewOp) -> bool | None:
-    """Whether the view is contiguous in memory. None if that depends on unknown sizes."""
-    return _is_contiguous(view.result, Sizes())
-
-
 class CopyStridedView(RewritePattern):
     def __init__(self) -> None:
         self._sizes = Sizes()
