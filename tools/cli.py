@@ -9,6 +9,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from io import BytesIO, TextIOWrapper
+from math import isfinite
 from pathlib import Path
 from typing import NoReturn
 
@@ -42,6 +43,20 @@ def add_time_limit(parser: ArgumentParser, of_what: str) -> None:
     parser.add_argument(
         "--time-limit", type=_seconds, default=CHECK_SECONDS, metavar="SECONDS", help=summary
     )
+
+
+def _tolerance(text: str) -> tuple[float, float]:
+    number = r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*"
+    if parts := re.fullmatch(f"{number}(?:,{number})?", text):
+        relative, absolute = map(float, parts.groups("0"))
+        if isfinite(relative) and isfinite(absolute):
+            return relative, absolute
+    raise ArgumentTypeError(f"expected RTOL or RTOL,ATOL, each 0 or more, not '{text}'")
+
+
+def add_tolerance(parser: ArgumentParser, of_what: str) -> None:
+    summary = f"lets {of_what} accept other arithmetic, if numbers agree this closely"
+    parser.add_argument("--tolerance", type=_tolerance, metavar="RTOL[,ATOL]", help=summary)
 
 
 def display_name(path: str) -> str:

@@ -69,6 +69,7 @@ def _arguments(args: Sequence[str] | None) -> argparse.Namespace:
     add("-o", dest="output", metavar="out.npz", help="saves result0, result1, ...")
     add("--compare", metavar="after.mlir", help="checks that this program is equivalent")
     add("--prove", action="store_true", help="with --compare: only a proof for all bindings counts")
+    cli.add_tolerance(parser, "--compare")
     cli.add_time_limit(parser, "--compare")
     add("--native", action="store_true", help="compiles with MLIR; also prints time and heap")
     add("--allow-unregistered-dialect", action="store_true", help="always on; as in tile-opt")
@@ -78,6 +79,8 @@ def _arguments(args: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--compare makes its own inputs and writes no file")
     if options.prove and (options.native or not options.compare):
         parser.error("--prove needs --compare, and runs no compiled code")
+    if options.tolerance is not None and (options.prove or not options.compare):
+        parser.error("--tolerance needs --compare, and a proof has no use for it")
     if len(dict(options.sym)) < len(options.sym):
         parser.error("--sym binds a symbol twice")
     return options
@@ -168,11 +171,12 @@ def tile_run(args: Sequence[str] | None = None) -> int:
                 seed=options.seed,
                 symbols=dict(options.sym),
                 prove=options.prove,
+                tolerance=options.tolerance,
                 time_limit=options.time_limit,
                 progress=lambda fraction: setitem(done, 0, fraction),
             )
         print(outcome)
-        return int(not outcome.equivalent)
+        return int(not outcome.passed)
     with stage("run"):
         inputs = list(map(_load_array, options.input))
         symbols, measured = dict(options.sym), None

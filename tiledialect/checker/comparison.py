@@ -20,6 +20,7 @@ from tiledialect.checker.runs import Runs, located
 from tiledialect.checker.sections import sections
 from tiledialect.checker.signatures import structure
 from tiledialect.checker.testing import Test, work
+from tiledialect.checker.tolerance import Stated, Tolerance
 from tiledialect.checker.verdict import Comparison, Undecided
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter.bindings import BindingSpace
@@ -59,8 +60,15 @@ def _signature_difference(before: FuncOp, after: FuncOp, lowered: bool) -> str |
 
 class _Check:
     def __init__(
-        self, before: FuncOp, after: FuncOp, seed: int, symbols: Mapping[str, int], lowered: bool
+        self,
+        before: FuncOp,
+        after: FuncOp,
+        seed: int,
+        symbols: Mapping[str, int],
+        lowered: bool,
+        tolerance: Tolerance | None = None,
     ) -> None:
+        self._tolerance = tolerance
         self._before, self._after, self._seed = before, after, seed
         self._symbols, self._lowered = symbols, lowered
         self._ops = reachable_ops(before), reachable_ops(after)
@@ -69,7 +77,14 @@ class _Check:
     @cached_property
     def _runs(self) -> Runs:
         space = BindingSpace(self._before, self._ops[0] + self._ops[1], self._fixed)
-        return Runs(self._before, self._after, space, self._seed, lowered=self._lowered)
+        return Runs(
+            self._before,
+            self._after,
+            space,
+            self._seed,
+            lowered=self._lowered,
+            tolerance=self._tolerance,
+        )
 
     def unknown_end(self) -> Operation | None:
         ends = [op for ops in self._ops for op in ops if not op.next_op and not op.successors]
@@ -125,7 +140,7 @@ class _Check:
         ]
         for position, part in enumerate(parts):
             deadline.report(position / len(parts))
-            if outcome.equivalent:
+            if outcome.passed:
                 space = BindingSpace(part.before, all_ops(part.before) + all_ops(part.after), known)
                 space.deadline = quiet = Deadline(deadline.left)
                 test = Test(Runs(part.before, part.after, space, self._seed, part), self._seed)
@@ -150,7 +165,7 @@ class _Check:
         by_sections = None
         with suppress(Undecided, TooLarge):
             by_sections = self._by_sections(deadline)
-        if by_sections and by_sections.equivalent:
+        if by_sections and by_sections.passed:
             return by_sections
         # A section may differ in what no result depends on, so the whole has the last word.
         self._runs.space.deadline, outcome = deadline, Comparison()
@@ -178,10 +193,10 @@ class _Check:
             raise
         # A fault may need two rare values at once.
         is_open = self._runs.space.are_few(outcome.tried + outcome.skipped)
-        if outcome.equivalent and is_open and not proves_first and not outcome.by_numbers:
-            if (proof := self.decided_by_proof(deadline.share(0.25))) and not proof.equivalent:
+        if outcome.passed and is_open and not proves_first and not outcome.by_numbers:
+            if (proof := self.decided_by_proof(deadline.share(0.25))) and not proof.passed:
                 return proof
-        return by_sections if by_sections and outcome.equivalent and outcome.untried else outcome
+        return by_sections if by_sections and outcome.passed and outcome.untried else outcome
 
 
 def compare_functions(
@@ -192,6 +207,7 @@ def compare_functions(
     *,
     lowered: bool = False,
     prove: bool = False,
+    tolerance: Tolerance | None = None,
     deadline: Deadline | None = None,
 ) -> Comparison:
     """Raises TileError if there is no admissible binding, or the first function cannot run.
@@ -200,7 +216,7 @@ def compare_functions(
     """
     if difference := _signature_difference(before, after, lowered):
         return Comparison(difference)
-    check = _Check(before, after, seed, symbols, lowered)
+    check = _Check(before, after, seed, symbols, lowered, tolerance)
     if (end := check.unknown_end()) and structure(before) != structure(after):
         return Comparison(f"{located(end)} ends a function, in some unknown way", undecided=True)
     deadline = deadline or Deadline(CHECK_SECONDS)
@@ -221,6 +237,7 @@ def compare(
     seed: int = 0,
     symbols: Mapping[str, int] = {},
     prove: bool = False,
+    tolerance: Stated | None = None,
     time_limit: float = CHECK_SECONDS,
     progress: Callable[[float], object] | None = None,
 ) -> Comparison:
@@ -229,6 +246,7 @@ def compare(
     With `prove`, only a proof counts as equivalent. `time_limit` is in seconds, for all of it.
     """
     deadline = Deadline(time_limit, progress)
+    within = None if tolerance is None else Tolerance.of(tolerance)
     check_known(all_ops(before) + all_ops(after), symbols)
     firsts = entry_points(before) if entry is None else []
     firsts = firsts or [entry_function(before, entry)]
@@ -239,10 +257,12 @@ def compare(
         if second is None and firsts[1:]:
             return Comparison(f"the second program has no @{first.sym_name.data}")
         second = second or entry_function(after, entry)
-        outcome = compare_functions(first, second, seed, symbols, prove=prove, deadline=deadline)
+        outcome = compare_functions(
+            first, second, seed, symbols, prove=prove, tolerance=within, deadline=deadline
+        )
         if outcome.difference is not None and firsts[1:]:
             outcome.difference = f"in @{first.sym_name.data}, {outcome.difference}"
-        if not outcome.equivalent and not outcome.undecided:
+        if not outcome.passed and not outcome.undecided:
             return outcome
         outcomes.append(outcome)
     if doubts := [outcome for outcome in outcomes if outcome.undecided or not outcomes[1:]]:
@@ -253,5 +273,6 @@ def compare(
         untried=sum(outcome.untried for outcome in outcomes),
         sections=sum(outcome.sections or 0 for outcome in outcomes) or None,
         by_numbers=any(outcome.by_numbers for outcome in outcomes),
+        tolerance=None if all(outcome.equivalent for outcome in outcomes) else within,
         proved=all(outcome.proved for outcome in outcomes),
     )

@@ -22,6 +22,7 @@ from tiledialect.checker.identities import (
 )
 from tiledialect.checker.paths import Path, Paths
 from tiledialect.checker.sections import Section
+from tiledialect.checker.tolerance import Tolerance
 from tiledialect.checker.verdict import Undecided
 from tiledialect.diagnostics import TileError, location_of
 from tiledialect.geometry import Shape
@@ -56,7 +57,9 @@ class Runs:
         seed: int,
         section: Section | None = None,
         lowered: bool = False,
+        tolerance: Tolerance | None = None,
     ) -> None:
+        self.tolerance = tolerance
         self._before, self._after, self.space = before, after, space
         self._seed, self._section, self._lowered = seed, section, lowered
         self._runners = Runner(before), Runner(after)
@@ -235,6 +238,10 @@ class Runs:
     def _other_numbers(
         self, position: int, one: Tensor, other: Tensor, binding: Binding, make: _Maker, kind: str
     ) -> str | None:
+        if (tolerance := self.tolerance) is not None:
+            return self._first_mismatch(
+                position, one, other, lambda a, b: tolerance.admits(a.numpy(), b.numpy()), str
+            )
         has_sums = sums(self.ops)
 
         def mismatch(noise: Any = 0) -> str | None:

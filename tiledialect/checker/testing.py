@@ -101,7 +101,7 @@ class Test:
                 except Undecided as unseen:
                     doubt = doubt or Undecided(f"{self._at(binding)}{unseen}")
                     break
-            if not outcome.equivalent:
+            if not outcome.passed:
                 return
         if doubt is not None:
             raise doubt
@@ -112,13 +112,15 @@ class Test:
         self._try_further(outcome, deadline.share(0.5), _WORK_FOR_FURTHER_BINDINGS // share)
         self.run_needed(outcome, deadline)
         outcome.by_numbers |= self._runs.by_numbers
-        if outcome.equivalent:
+        if self._runs.by_numbers:
+            outcome.tolerance = self._runs.tolerance
+        if outcome.passed:
             self._check_coverage()
 
     def _try_further(self, outcome: Comparison, deadline: Deadline, budget: int) -> None:
         further = {tuple(binding.values()): binding for binding in self._further}
         for key, binding in further.items():
-            if key in self._admissible or not outcome.equivalent:
+            if key in self._admissible or not outcome.passed:
                 continue
             try:
                 if budget < 0 or (cost := self._work(binding)) > budget:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tiledialect.checker.tolerance import Tolerance
 from tiledialect.diagnostics import counted
 
 
@@ -22,10 +23,17 @@ class Comparison:
     """Whether they are equivalent at every admissible binding."""
     undecided: bool = False
     """Whether they were shown neither to be equivalent nor to differ."""
+    tolerance: Tolerance | None = None
+    """The user's, if the programs compute differently and drawn numbers are within it."""
+
+    @property
+    def passed(self) -> bool:
+        """Whether they are equivalent or close."""
+        return self.difference is None
 
     @property
     def equivalent(self) -> bool:
-        return self.difference is None
+        return self.passed and self.tolerance is None
 
     def __str__(self) -> str:
         if self.difference is not None:
@@ -36,6 +44,9 @@ class Comparison:
             return "equivalent: proved for every binding"
         how = "on numbers, up to rounding, " if self.by_numbers else ""
         remarks = [f"equivalent: tested {how}at {counted(self.tried, 'binding')}"]
+        if self.tolerance is not None:
+            at = counted(self.tried, "binding")
+            remarks = [f"close: other arithmetic, within {self.tolerance} on drawn numbers at {at}"]
         remarks += [f"skipped {self.skipped} not admissible"] * bool(self.skipped)
         remarks += [f"left out {self.untried} more to bound the time"] * bool(self.untried)
         if self.sections:
