@@ -107,13 +107,6 @@ class TileOp(IRDLOperation):
         )
 
 
-def dims_properties(offset: DimsLike | None, valid: DimsLike | None) -> dict[str, Attribute]:
-    """For entries that name no value. `MoveOp.derived_move` takes any."""
-    properties, values = _entries(offset, valid)
-    assert not values
-    return properties
-
-
 def _entries(
     offset: DimsLike | None, valid: DimsLike | None, size: DimsLike | None = None
 ) -> tuple[dict[str, Attribute], list[SSAValue]]:

@@ -13,7 +13,6 @@ from tiledialect.analysis.loops import Loop, Update, carrier_of, updates_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.walks import solve, tensors_from_outside
 from tiledialect.attributes import VALID, DimsAttr
-from tiledialect.compute_ops import ComputeOp
 from tiledialect.geometry.trips import tiles_axis
 from tiledialect.geometry.valid import (
     Reach,
@@ -69,12 +68,6 @@ def stated_valid(value: SSAValue) -> Dims | None:
         return op.stated_valid
     stated = valid_attribute(value)
     return stated.data if isinstance(stated, DimsAttr) else None
-
-
-def valid_trips(
-    op: ComputeOp, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims
-) -> dict[int, Dim]:
-    return op.valid_trips(valids, shapes, result)
 
 
 class ValidShapes(Sizes):

@@ -175,12 +175,6 @@ class Scalars:
         # Not `math.absi`, which `convert-math-to-libm` refuses.
         return a if self.kind == "unsigned" else self.binary("maximum", a, self.negated(a))
 
-    def unary(self, name: str, a: SSAValue) -> SSAValue:
-        """The arithmetic of the op `tile.NAME`."""
-        return next(rule for kind, rule in ELEMENTWISE.items() if kind.name == f"tile.{name}")(
-            self, None, a
-        )
-
     def elementwise(self, op: ComputeOp, result: Attribute, values: Sequence[SSAValue]) -> SSAValue:
         if type(op) not in ELEMENTWISE:
             raise TileError.at(op, f"'{op.name}' op: it has no lowering")

@@ -337,9 +337,3 @@ class BindingSpace:
             rest.append({n: drawn[n] if random.random() < 0.3 else full[n] for n in values})
         random.shuffle(rest)
         return [[self._clamped(each)] for each in alike] + alone, list(map(self._clamped, rest))
-
-    def sample(self, seed: int) -> list[Binding]:
-        """The most telling bindings first, then the other boundary ones in a seeded order."""
-        needed, rest = self.plan(seed)
-        bindings = [ways[0] for ways in needed] + rest
-        return list({tuple(binding.values()): binding for binding in bindings}.values())

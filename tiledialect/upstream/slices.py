@@ -8,7 +8,6 @@ from xdsl.ir import Operation
 from tiledialect.geometry import Shape
 from tiledialect.upstream.syntax.parts import mixed
 
-SLICES = (tensor.ExtractSliceOp, tensor.InsertSliceOp)
 RESHAPES = (tensor.ReshapeOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp)
 
 
