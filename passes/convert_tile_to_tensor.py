@@ -43,6 +43,7 @@ from tiledialect.ops import (
 from tiledialect.passes.emitter import INDEX, Emitter, Indices, Symbols
 from tiledialect.passes.kinds import Lowering
 from tiledialect.passes.lowering.computes import lower_compute, lower_copy
+from tiledialect.passes.lowering.forall import lower_foralls
 from tiledialect.passes.lowering.moves import (
     lower_assemble,
     lower_concat,
@@ -161,6 +162,9 @@ def _pass_symbols(module: ModuleOp, symbols: dict[FuncOp, Symbols]) -> dict[SSAV
 class ConvertTileToTensorPass(Lowering):
     name = "convert-tile-to-tensor"
 
+    forall: bool = True
+    """If not, each `scf.forall` becomes a nest of `scf.for`."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
         ops, valids, externals = all_ops(op), ValidShapes(), _Externals(op)
@@ -202,6 +206,8 @@ class ConvertTileToTensorPass(Lowering):
             if around in loops and (loop := Loop.of(around)):
                 _yield_in_place(loop, ValidShapes())
         erase_unused_indices(released)
+        if not self.forall:
+            lower_foralls(op)
         _strip_attributes(op)
 
 
