@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from math import prod
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from tiledialect.geometry import Shape
 from tiledialect.interpreter.bindings import BindingSpace, named_symbols, stated_dims
 from tiledialect.interpreter.computes import ComputeFunctions
 from tiledialect.interpreter.control import ControlFunctions
-from tiledialect.interpreter.dlpack import as_array
+from tiledialect.interpreter.inputs import as_elements
 from tiledialect.interpreter.machine import Domain, Machine, located, module_of
 from tiledialect.interpreter.moves import TileMoveFunctions
 from tiledialect.interpreter.numbers import Numbers
@@ -32,7 +33,6 @@ from tiledialect.interpreter.values import (
     Tensor,
     TooLarge,
     dtype_of,
-    is_native,
     widened,
 )
 from tiledialect.shapes import ShapeError
@@ -101,17 +101,7 @@ def random_array(shape: Shape, element: Attribute, random: np.random.Generator) 
 def _checked(function: FuncOp, position: int, given: Any) -> Array:
     argument = function.args[position]
     try:
-        dtype = dtype_of(element_of(argument))
-        array = np.array(given, dtype) if type(given) in (bool, int, float) else as_array(given)
-        # A .npy file holds types that numpy lacks as raw bytes, or widened.
-        if not is_native(dtype) and array.dtype == f"V{dtype.itemsize}":
-            array = array.view(dtype)
-        elif array.dtype == dtype.newbyteorder() or (
-            not is_native(dtype) and array.dtype == widened(dtype)
-        ):
-            array = array.astype(dtype, copy=False)
-        if array.dtype != dtype:
-            raise Fault(f"its elements are {array.dtype}")
+        array = as_elements(given, dtype_of(element_of(argument)))
         shapes.same(shape_of(argument) if is_tensor(argument) else (), array.shape)
     except ShapeError:
         problem = f"its shape is {list(array.shape)}"
@@ -132,6 +122,8 @@ def check_known(ops: Sequence[Operation], binding: Binding) -> dict[str, Operati
         if name not in used:
             known = f"; its symbols are {', '.join(used)}" if used else ""
             raise TileError.at(ops[0], f"the program has no symbol '{name}'{known}")
+        if not isinstance(value, Integral):
+            raise TileError.at(used[name], f"symbol '{name}' must be an integer, not {value!r}")
         if value < 0:
             raise TileError.at(used[name], f"symbol '{name}' cannot be negative, but it is {value}")
     return used
