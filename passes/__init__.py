@@ -97,14 +97,14 @@ PASSES = {
 }
 
 # These stand in for xDSL's passes of these names in our own tools. A plugin cannot replace one.
-CANONICALIZE = PassInfo(
-    ".canonicalize", "SafeCanonicalizePass", "drop and fuse moves that do nothing"
-)
-CSE = PassInfo(".cse", "LinearCSEPass", "merge equal ops")
+STAND_INS = {
+    "canonicalize": PassInfo(
+        ".canonicalize", "SafeCanonicalizePass", "drop and fuse moves that do nothing"
+    ),
+    "cse": PassInfo(".cse", "LinearCSEPass", "merge equal ops"),
+    "dce": PassInfo(".dce", "DCEPass", "remove unused ops"),
+}
 
 
 def loaders() -> dict[str, Callable[[], type[ModulePass]]]:
-    return {
-        name: info.load
-        for name, info in (PASSES | {"canonicalize": CANONICALIZE, "cse": CSE}).items()
-    }
+    return {name: info.load for name, info in (PASSES | STAND_INS).items()}

@@ -9,12 +9,13 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriter, PatternRewriteWalker
 from xdsl.traits import HasCanonicalizationPatternsTrait
 from xdsl.transforms.canonicalize import CanonicalizationRewritePattern, CanonicalizePass
-from xdsl.transforms.dead_code_elimination import is_trivially_dead, region_dce
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.attributes import VALID
 from tiledialect.canonicalize import valid_shapes_of
+from tiledialect.passes.dce import erase_dead_ops
 from tiledialect.tensors import is_tensor, static_shape
+from tiledialect.upstream.effects import is_trivially_dead
 from tiledialect.upstream.ops import is_foreign
 
 
@@ -92,4 +93,4 @@ class SafeCanonicalizePass(CanonicalizePass):
         patterns = _SafePatterns(
             [CanonicalizationRewritePattern()], ctx, folding_enabled=True, dce_enabled=False
         )
-        PatternRewriteWalker(patterns, post_walk_func=region_dce).rewrite_module(op)
+        PatternRewriteWalker(patterns, post_walk_func=erase_dead_ops).rewrite_module(op)

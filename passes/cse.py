@@ -8,14 +8,14 @@ from collections.abc import Hashable
 from xdsl.context import Context
 from xdsl.dialects.builtin import DenseResourceAttr, ModuleOp, UnregisteredOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.traits import IsolatedFromAbove, IsTerminator, is_side_effect_free
+from xdsl.traits import IsolatedFromAbove, IsTerminator
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
-from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.passes.mutation import replace_values
 from tiledialect.tensors import type_text
 from tiledialect.upstream.attributes import blob_of
+from tiledialect.upstream.effects import is_side_effect_free, is_trivially_dead
 
 
 class _Merger:

@@ -38,6 +38,7 @@ from tiledialect.passes.tiling.tileable import (
 )
 from tiledialect.symbolic.expr import Dims, can_state, minimum
 from tiledialect.tensors import is_tensor
+from tiledialect.upstream.traits import trait_of
 
 
 class _Expansion:
@@ -218,7 +219,7 @@ class ExpandFunctionPass(ModulePass):
         if self.loops and steps:
             if any(is_own(n, r, valids) for r in op.results for n in valids.shape(r)):
                 raise Untileable("the size of its result is known only once it has run")
-            tiling = op.get_trait(Tiling)
+            tiling = trait_of(op, Tiling)
             if (
                 tiling
                 and tiling.static_tiles(op)
@@ -292,7 +293,7 @@ def remark_on_others(module: ModuleOp) -> None:
         if (
             computes
             and not moves
-            and op.get_trait(Tiling) is None
+            and trait_of(op, Tiling) is None
             and TILE_SHAPE not in op.attributes
         ):
             remark(op, "not tiled: it has no tiling rule")

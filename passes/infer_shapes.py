@@ -17,12 +17,13 @@ from tiledialect.analysis.calls import callees, functions, is_private, returns_o
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import TileError, remarks_wanted
-from tiledialect.interfaces import InferShapes, is_upstream_elementwise, name_of
+from tiledialect.interfaces import InferShapes, name_of
 from tiledialect.ops import OpaqueOp
 from tiledialect.passes.mutation import insert_before, retype
 from tiledialect.shapes import PartialShape, ShapeError
 from tiledialect.tensors import is_tensor, resized, shape_of
 from tiledialect.text.verifier import verify
+from tiledialect.upstream.traits import is_upstream_elementwise, trait_of
 
 
 class _Inference:
@@ -68,7 +69,7 @@ class _Inference:
             return self._visit_call(op)
         if isinstance(op, FuncOp):
             return self._visit_function(op)
-        if trait := op.get_trait(InferShapes):
+        if trait := trait_of(op, InferShapes):
             return self._refine(op.results, trait.infer(op, operands))
         if isinstance(op, tensor.CastOp) or is_upstream_elementwise(op):
             return self._refine(op.results, [shapes.same(*operands)] * len(op.results))
@@ -146,7 +147,7 @@ def _expected_types(
         return function.function_type.outputs.data
     if isinstance(op, CallOp) and (callee := inference.callees.get(op)):
         return callee.function_type.inputs.data
-    if op.get_trait(InferShapes) or isinstance(op, OpaqueOp | tensor.CastOp | tensor.DimOp):
+    if trait_of(op, InferShapes) or isinstance(op, OpaqueOp | tensor.CastOp | tensor.DimOp):
         return op.operand_types
     if is_upstream_elementwise(op):
         shape = shape_of(op.results[0])

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from tiledialect.analysis.walks import all_ops
 from tiledialect.ops import MoveOp
 from tiledialect.tensors import is_tensor
+from tiledialect.upstream.effects import is_trivially_dead
 from tiledialect.upstream.private import set_type
 
 

@@ -6,7 +6,6 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
-from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.walks import all_ops
@@ -14,6 +13,7 @@ from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
 from tiledialect.passes.canonicalize import SafeCanonicalizePass
 from tiledialect.passes.choose_tiles import ChooseTilesPass
 from tiledialect.passes.cse import LinearCSEPass
+from tiledialect.passes.dce import DCEPass
 from tiledialect.passes.expand_function import ExpandFunctionPass
 from tiledialect.passes.form_regions import FormRegionsPass
 from tiledialect.passes.infer_shapes import InferShapesPass
@@ -69,6 +69,6 @@ class TilePipelinePass(Pipeline):
             SplitReshapePass("exact", *limits),
             SafeCanonicalizePass(),
             LinearCSEPass(),
-            DeadCodeElimination(),
+            DCEPass(),
             ScheduleTilesPass(),
         ]

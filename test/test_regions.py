@@ -24,6 +24,7 @@ from tiledialect.symbolic.expr import bounds
 from tiledialect.tensors import bytes_of, element_of, is_tensor
 from tiledialect.text import to_text
 from tiledialect.tools.native import run_native
+from tiledialect.upstream.traits import trait_of
 
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "150"))
 BLOCK = (EXAMPLES / "attention-block.mlir").read_text()
@@ -41,7 +42,7 @@ def arithmetic_and_results(module, inputs):
         results = run_op(machine, op, operands)
         if (
             op.name.startswith("linalg.")
-            and not (space := op.get_trait(Tiling).loops(op)).only_moves
+            and not (space := trait_of(op, Tiling).loops(op)).only_moves
         ):
             points.append(prod(space.sizes([each.shape for each in (*operands, *results)])))
         return results

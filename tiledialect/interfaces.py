@@ -1,7 +1,6 @@
 """What ops of any dialect can tell our passes."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,8 +12,8 @@ from xdsl.utils.exceptions import VerifyException
 from tiledialect import shapes
 from tiledialect.geometry.iteration import IterationSpace
 from tiledialect.shapes import PartialShape, ShapeError, ShapeLike, describe
-from tiledialect.symbolic.expr import Dims, minimum
-from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.symbolic.expr import Dims
+from tiledialect.tensors import shape_of
 
 
 @dataclass(frozen=True)
@@ -113,31 +112,5 @@ class InTerminator(IsTerminator):
         pass
 
 
-def carries_valid(op: Operation) -> bool:
-    """Whether the valid shapes of the op's results depend on those of its operands."""
-    return op.get_trait(ValidShape) is not None or op.get_trait(Tiling) is not None
-
-
-def valid_results(
-    op: Operation, valids: Sequence[Dims], shapes: Sequence[Dims], results: Sequence[Dims]
-) -> Sequence[Dims]:
-    if list(valids) == list(shapes):
-        return results
-    if (own := op.get_trait(ValidShape)) is not None:
-        return own.rule(op, valids, shapes, results)
-    if op.get_trait(Elementwise) is not None:
-        least = tuple(map(minimum, *[valid for valid in valids if len(valid) == len(results[0])]))
-        return [least] * len(results)
-    if (tiling := op.get_trait(Tiling)) is not None:
-        with suppress(Untileable):
-            return tiling.loops(op).valid(valids, shapes, results)
-    return results
-
-
 def name_of(op: Operation) -> str:
     return op.op_name.data if isinstance(op, UnregisteredOp) else op.name
-
-
-def is_upstream_elementwise(op: Operation) -> bool:
-    """Whether this is an `arith` or `math` op that works on tensors element by element."""
-    return op.get_trait(Elementwise) is not None and any(map(is_tensor, op.operands))

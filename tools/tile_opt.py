@@ -12,7 +12,7 @@ from xdsl.universe import Universe
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from tiledialect.diagnostics import Diagnostic, TileError, collect
-from tiledialect.passes import CANONICALIZE, CSE, PASSES, loaders
+from tiledialect.passes import PASSES, STAND_INS, loaders
 from tiledialect.passes.kinds import Report
 from tiledialect.passes.manager import apply_passes, parse_passes
 from tiledialect.text import to_text
@@ -23,11 +23,7 @@ from tiledialect.tools.expected import expectations, mismatches
 from tiledialect.tools.plugin import UNIVERSE
 from tiledialect.tools.stages import Stages
 
-_XDSL_FLAGS = {
-    "canonicalize": CANONICALIZE.summary,
-    "cse": CSE.summary,
-    "dce": "remove unused ops",
-}
+_XDSL_FLAGS = {name: info.summary for name, info in STAND_INS.items()}
 _SEPARATOR = "// -----"
 
 

@@ -21,6 +21,7 @@ from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.passes.tiling.tileable import Tileable, is_own
 from tiledialect.symbolic.expr import Dim, Dims
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
+from tiledialect.upstream.traits import trait_of
 
 
 def assumed(size: Dim) -> int:
@@ -87,7 +88,7 @@ class Node:
         """Whether a tile of it may be made again where it is used."""
         self.aliased = 0 if isinstance(op, ViewOp | ReshapeOp) else None
         """The operand whose memory its result shares."""
-        tiling = op.get_trait(Tiling)
+        tiling = trait_of(op, Tiling)
         self.needs_static_tiles = tiling is not None and tiling.static_tiles(op)
 
 

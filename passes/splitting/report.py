@@ -13,6 +13,7 @@ from tiledialect.diagnostics import counted, location_of, remark
 from tiledialect.geometry.flow import Assembled, behind_views
 from tiledialect.interfaces import Tiling, name_of
 from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
+from tiledialect.upstream.traits import trait_of
 
 NOTHING_FALSE = "no false dependency"
 _READING_PART = (
@@ -60,7 +61,7 @@ class Report:
             reads_part = any(
                 isinstance(user, _READING_PART) or user.regions
                 for user in others
-                if not user.get_trait(Tiling)
+                if not trait_of(user, Tiling)
             )
             names = ", ".join(sorted(set(map(name_of, others))))
             why = "is no tile.view" if reads_part else "reads all of it"

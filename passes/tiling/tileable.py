@@ -19,6 +19,7 @@ from tiledialect.interfaces import Elementwise, Tile, Tiling, Untileable
 from tiledialect.passes.emitter import Emitter, type_like
 from tiledialect.symbolic.expr import Dim, Dims, Expr
 from tiledialect.tensors import bytes_of, element_of, is_tensor, running_element, shape_of
+from tiledialect.upstream.traits import trait_of
 
 # The offset and the size of a tile, along each loop that is cut.
 Cut: TypeAlias = dict[int, tuple[Dim, Dim]]
@@ -32,7 +33,7 @@ def is_own(size: Dim, result: SSAValue, sizes: Sizes) -> bool:
 
 
 def has_tiling(op: Operation) -> bool:
-    return any(map(is_tensor, op.results)) and op.get_trait(Tiling) is not None
+    return any(map(is_tensor, op.results)) and trait_of(op, Tiling) is not None
 
 
 def computing_ops(root: Operation) -> list[Operation]:
@@ -68,7 +69,7 @@ class Tileable(NamedTuple):
     def of(op: Operation, sizes: Sizes) -> Tileable:
         """Raises Untileable."""
         values = (*op.operands, *op.results)
-        if (tiling := op.get_trait(Tiling)) is None or not has_tiling(op):
+        if (tiling := trait_of(op, Tiling)) is None or not has_tiling(op):
             raise Untileable("it has no tiling rule")
         if any(is_tensor(value) and shape_of(value) is None for value in values):
             raise Untileable("it has a tensor of unknown rank")
@@ -139,7 +140,7 @@ class Tileable(NamedTuple):
                 operands.append(emit.empty_like(value, size))
             elif 0 not in size:
                 operands.append(read(value, offset, size))
-        if op.get_trait(Elementwise) is not None:
+        if trait_of(op, Elementwise) is not None:
             # Their types must agree, but some may have a `?` for what others know.
             size = self.result_part(0, cut)[1]
             operands = [emit.cast(v, type_like(v, size)) if is_tensor(v) else v for v in operands]
@@ -152,7 +153,7 @@ class Tileable(NamedTuple):
             cut[loop][0] if loop in cut and self._counts_trips else 0
             for loop in range(len(self.sizes))
         ]
-        tiling = op.get_trait(Tiling)
+        tiling = trait_of(op, Tiling)
         assert tiling is not None
         small = tiling.make(op, Tile(emit.mixed(moved), operands, types))
         for name in (TILE_SHAPE, VALID):
@@ -171,7 +172,7 @@ class Tileable(NamedTuple):
 
     @property
     def _counts_trips(self) -> bool:
-        tiling = self.op.get_trait(Tiling)
+        tiling = trait_of(self.op, Tiling)
         return tiling is not None and tiling.needs_offsets(self.op)
 
 

@@ -22,6 +22,7 @@ from tiledialect.interfaces import Tiling, Untileable
 from tiledialect.ops import AssembleOp, CopyOutOp, ParallelAssembleOp, PlacedOp, ViewOp
 from tiledialect.symbolic.expr import bounds
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
+from tiledialect.upstream.traits import trait_of
 
 _WRITES = (AssembleOp, tensor.InsertSliceOp)
 _PARALLEL_WRITES = (ParallelAssembleOp.name, "tensor.parallel_insert_slice")
@@ -90,7 +91,7 @@ class _Model:
         if isinstance(op, CallOp | scf.WhileOp):
             return inf
         tensors = list(filter(is_tensor, (*op.operands, *op.results)))
-        if (tiling := op.get_trait(Tiling)) is not None and None not in map(shape_of, tensors):
+        if (tiling := trait_of(op, Tiling)) is not None and None not in map(shape_of, tensors):
             with suppress(Untileable):
                 shapes = list(map(self._valids.shape, (*op.operands, *op.results)))
                 return product(self._lengths.most(tiling.loops(op).sizes(shapes), ranges))

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from xdsl.dialects import cf, scf, tensor
 from xdsl.ir import Operation, OpResult, SSAValue, Use
-from xdsl.traits import is_side_effect_free
 
 from tiledialect.analysis.loops import Counter, Loop, updates_of
 from tiledialect.analysis.network import is_plain
@@ -18,6 +17,7 @@ from tiledialect.interfaces import name_of
 from tiledialect.ops import AssembleOp, ParallelAssembleOp, PlacedOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Dim, Dims, Sum, bounds, ceildiv, leaves
 from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.upstream.effects import is_side_effect_free
 from tiledialect.upstream.structured import STRUCTURED, count_outputs
 
 _FREE_TO_REPEAT = (ViewOp, ReshapeOp, tensor.EmptyOp, tensor.CastOp)

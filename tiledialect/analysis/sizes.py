@@ -35,12 +35,12 @@ from tiledialect.symbolic.expr import (
     within_limits,
 )
 from tiledialect.tensors import is_tensor, shape_of
-from tiledialect.upstream import rules  # noqa: F401  Attaches the traits that we ask for.
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.ops import groups_of
 from tiledialect.upstream.syntax.affine import map_of
 from tiledialect.upstream.syntax.parts import mixed
 from tiledialect.upstream.syntax.tensor import reassociation
+from tiledialect.upstream.traits import trait_of
 
 _LABELS = count()
 _DEEPEST_INTEGER = 6
@@ -222,7 +222,7 @@ class Sizes:
             return self._moved_shape(op)
         if isinstance(op, tensor.CastOp | CopyOutOp):
             return self.shape(op.operands[0])
-        if (tiling := op.get_trait(Tiling)) is not None:
+        if (tiling := trait_of(op, Tiling)) is not None:
             assert isinstance(value, OpResult)
             return self._shape_by_loops(value, tiling)
         return self._upstream_shape(op)

@@ -24,6 +24,7 @@ from tiledialect.interfaces import Tiling
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import bounds
 from tiledialect.tensors import bytes_of, element_of, static_shape
+from tiledialect.upstream.traits import trait_of
 
 
 class TileStats(NamedTuple):
@@ -175,7 +176,7 @@ def _is_viewed(result: OpResult) -> bool:
             if result.op.is_ancestor(source.owner) and not is_first:
                 return True
     users = [use.operation for use in result.uses]
-    return not all(isinstance(user, ReturnOp) or user.get_trait(Tiling) for user in users)
+    return not all(isinstance(user, ReturnOp) or trait_of(user, Tiling) for user in users)
 
 
 def _nest_row(result: OpResult, valids: ValidShapes) -> TileStats | None:

@@ -21,7 +21,6 @@ from tiledialect.geometry.valid import (
     same_valid,
 )
 from tiledialect.indices import Placed, names_values
-from tiledialect.interfaces import carries_valid, valid_results
 from tiledialect.ops import (
     AssembleOp,
     MoveOp,
@@ -42,6 +41,7 @@ from tiledialect.symbolic.expr import (
 )
 from tiledialect.tensors import is_tensor, shape_of
 from tiledialect.upstream.syntax.control import PARALLEL_WRITES
+from tiledialect.upstream.traits import carries_valid, valid_results
 
 _WRITES = ("tile.assemble", "tensor.insert_slice", *PARALLEL_WRITES)
 

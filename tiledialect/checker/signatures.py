@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import (
     SymbolRefAttr,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.traits import MemoryEffectKind, get_effects
+from xdsl.traits import MemoryEffectKind
 
 from tiledialect.analysis.calls import SymbolTables
 from tiledialect.analysis.walks import all_ops, defined_values, values_from_outside
@@ -19,6 +19,7 @@ from tiledialect.compute_ops import AccumulatingOp, CastOp, ComputeOp
 from tiledialect.interfaces import name_of
 from tiledialect.tensors import element_of, is_tensor, running_element, space_of, type_text
 from tiledialect.upstream.attributes import blob_of
+from tiledialect.upstream.effects import effects_of
 
 _COMMUTATIVE = frozenset(
     [f"tile.{name}" for name in ("add", "mul", "maximum", "minimum")]
@@ -130,7 +131,7 @@ def structure(op: Operation) -> Hashable:
 
 def effect_of(op: Operation) -> MemoryEffectKind | None:
     """None for a pure op, READ for one that only reads memory, and WRITE for any other."""
-    if (effects := get_effects(op)) is None:
+    if (effects := effects_of(op)) is None:
         return MemoryEffectKind.WRITE
     found = {effect.kind for effect in effects}
     return MemoryEffectKind.WRITE if found - {MemoryEffectKind.READ} else next(iter(found), None)

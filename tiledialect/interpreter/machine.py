@@ -39,6 +39,7 @@ from tiledialect.shapes import PartialShape, ShapeError
 from tiledialect.symbolic.expr import Binding, Dim, Dims, ExprError, evaluate, leaves
 from tiledialect.tensors import shape_of
 from tiledialect.upstream.private import function_for
+from tiledialect.upstream.traits import trait_of
 
 if TYPE_CHECKING:
     from tiledialect.compute_ops import ComputeOp
@@ -170,7 +171,7 @@ class Machine(Interpreter):
         return shape
 
     def result_shapes(self, op: Operation, operands: Sequence[Tensor]) -> list[PartialShape]:
-        if trait := op.get_trait(InferShapes):
+        if trait := trait_of(op, InferShapes):
             return trait.infer(op, [operand.shape for operand in operands])
         return [shape_of(result) for result in op.results]
 

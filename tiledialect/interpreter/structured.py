@@ -11,7 +11,6 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 
 from tiledialect.geometry import Shape
-from tiledialect.interfaces import valid_results
 from tiledialect.interpreter.bodies import Body, Elements, all_defined, counters
 from tiledialect.interpreter.deadline import PRODUCTS_PER_SECOND
 from tiledialect.interpreter.machine import Machine, functions_for, machine_of
@@ -20,6 +19,7 @@ from tiledialect.interpreter.values import Array, Misfit, Tensor
 from tiledialect.tensors import element_bits, element_kind, is_tensor
 from tiledialect.upstream.ops import class_of
 from tiledialect.upstream.structured import STRUCTURED, count_outputs, structure_of
+from tiledialect.upstream.traits import valid_results
 
 _PRODUCTS = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 

@@ -6,12 +6,10 @@ from functools import cache
 from xdsl.dialects import affine, arith, cf, func, linalg, math, scf, tensor
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.irdl import traits_def
-from xdsl.traits import MemoryEffect, NoMemoryEffect
 
 from tiledialect.upstream.syntax import DEFINITIONS
 from tiledialect.upstream.syntax.control import InParallelOp
 from tiledialect.upstream.syntax.definition import DefinedOp, Definition, Groups
-from tiledialect.upstream.syntax.linalg import PureOnTensors
 
 _DIALECTS = (
     affine.Affine,
@@ -90,17 +88,6 @@ for _name, _definition in DEFINITIONS.items():
         _CLASSES[_name] = type(
             _name.title().replace("_", "").replace(".", "") + "Op", (DefinedOp,), _fields
         )
-    elif _CLASSES[_name].get_trait(MemoryEffect) is None:
-        # xDSL does not say that these have no effect, so it never removes an unused one.
-        if PureOnTensors() in _definition.traits:
-            _CLASSES[_name].traits.add_trait(PureOnTensors())
-        elif _name.startswith("arith.") or _name in (
-            "linalg.index",
-            "linalg.yield",
-            "tensor.yield",
-            "affine.min",
-        ):
-            _CLASSES[_name].traits.add_trait(NoMemoryEffect())
 
 
 def class_of(name: str) -> type[Operation]:

@@ -1,4 +1,4 @@
-"""Gives MLIR's ops our traits. Importing this module attaches them."""
+"""Our traits for MLIR's ops. They are in a table, since xDSL's classes are not ours to change."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,13 +14,14 @@ from xdsl.ir.affine import (
     AffineExpr,
 )
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import is_side_effect_free
+from xdsl.traits import OpTrait
 
 from tiledialect.geometry.iteration import Access, Index, IterationSpace, LoopKind, along
 from tiledialect.interfaces import Elementwise, Tile, Tiling, Untileable, ValidShape, same_op
 from tiledialect.symbolic.expr import Dims
 from tiledialect.tensors import is_tensor, shape_of
 from tiledialect.upstream.attributes import integer
+from tiledialect.upstream.effects import is_side_effect_free
 from tiledialect.upstream.ops import class_of
 from tiledialect.upstream.structured import STRUCTURED, Structure, count_outputs, structure_of
 from tiledialect.upstream.syntax.scalar import ELEMENTWISE
@@ -171,12 +172,13 @@ def _cast_valid(
     return valids
 
 
-for _name in ELEMENTWISE:
-    class_of(_name).traits.add_trait(Elementwise())
-    class_of(_name).traits.add_trait(Tiling(_elementwise_loops, needs_offsets=lambda op: False))
-for _name in STRUCTURED:
-    class_of(_name).traits.add_trait(
-        Tiling(_loops_to_tile, _structured_tile, lambda op: bool(_indices(op)))
-    )
-    class_of(_name).traits.add_trait(ValidShape(_structured_valid))
-class_of("tensor.cast").traits.add_trait(ValidShape(_cast_valid))
+_ELEMENTWISE = (Elementwise(), Tiling(_elementwise_loops, needs_offsets=lambda op: False))
+_STRUCTURED = (
+    Tiling(_loops_to_tile, _structured_tile, lambda op: bool(_indices(op))),
+    ValidShape(_structured_valid),
+)
+RULES: dict[type[Operation], tuple[OpTrait, ...]] = {
+    **{class_of(name): _ELEMENTWISE for name in ELEMENTWISE},
+    **{class_of(name): _STRUCTURED for name in STRUCTURED},
+    class_of("tensor.cast"): (ValidShape(_cast_valid),),
+}

@@ -20,12 +20,13 @@ from tiledialect.checker.signatures import (
     structure,
 )
 from tiledialect.compute_ops import COMPUTE_OPS, AccumulatingOp, AddrOp, ComputeOp, ConcatOp
-from tiledialect.interfaces import InferShapes, valid_results
+from tiledialect.interfaces import InferShapes
 from tiledialect.shapes import PartialShape
 from tiledialect.symbolic.expr import Dim, Dims, minimum
 from tiledialect.tensors import element_kind, is_tensor, shape_of
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.structured import STRUCTURED, count_outputs, structure_of
+from tiledialect.upstream.traits import trait_of, valid_results
 
 
 def _partial(tensor: Traced) -> PartialShape:
@@ -202,7 +203,7 @@ def unknown(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequenc
     if effect is MemoryEffectKind.WRITE:
         tracer.effects = call
     shapes = list(map(shape_of, op.results))
-    if trait := op.get_trait(InferShapes):
+    if trait := trait_of(op, InferShapes):
         shapes = trait.infer(op, [_partial(tracer.traced(each)) for each in operands])
     results = []
     for result, shape in zip(op.results, shapes, strict=True):

@@ -1,7 +1,7 @@
 """The ops of `linalg`."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import partial
 
 from xdsl.dialects.builtin import (
@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import MemoryEffect, RecursiveMemoryEffect
+from xdsl.traits import EffectInstance, RecursiveMemoryEffect
 
 from tiledialect.diagnostics import counted
 from tiledialect.tensors import shape_of
@@ -42,14 +42,17 @@ _WITH_MAPS = ("matmul", "batch_matmul", "batch_reduce_matmul", "contract", "elem
 _GENERIC_PROPERTIES = ("doc", "indexing_maps", "iterator_types", "library_call")
 
 
-class PureOnTensors(MemoryEffect):
+class PureOnTensors(RecursiveMemoryEffect):
     """On tensors, an op has only the effects of its body."""
 
-    @classmethod
-    def get_effects(cls, op: Operation):  # type: ignore[no-untyped-def]
+    @staticmethod
+    def applies(op: Operation) -> bool:
         shaped = [each for each in op.operand_types if isinstance(each, ShapedType)]
-        on_tensors = all(isinstance(each, TensorType) for each in shaped)
-        return RecursiveMemoryEffect.get_effects(op) if on_tensors else None
+        return all(isinstance(each, TensorType) for each in shaped)
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
+        return super().get_effects(op) if cls.applies(op) else None
 
 
 def _element(of: Attribute) -> Attribute:
