@@ -18,14 +18,17 @@ from tiledialect.upstream.syntax.linalg import PureOnTensors
 _WITHOUT_EFFECT = ("linalg.index", "linalg.yield", "tensor.yield", "affine.min")
 
 # For the ops whose class in xDSL does not state its effects.
-_UNSTATED: dict[type[Operation], list[MemoryEffect]] = {
-    class_of(name): [NoMemoryEffect()]
-    for name in DEFINITIONS
-    if name.startswith("arith.") or name in _WITHOUT_EFFECT
-} | {
-    class_of(name): [PureOnTensors()]
-    for name, definition in DEFINITIONS.items()
-    if PureOnTensors() in definition.traits
+_UNSTATED: dict[type[Operation], MemoryEffect] = {
+    **{
+        class_of(name): NoMemoryEffect()
+        for name in DEFINITIONS
+        if name.startswith("arith.") or name in _WITHOUT_EFFECT
+    },
+    **{
+        class_of(name): PureOnTensors()
+        for name, definition in DEFINITIONS.items()
+        if PureOnTensors() in definition.traits
+    },
 }
 
 
@@ -35,10 +38,10 @@ def effects_of(op: Operation) -> set[EffectInstance] | None:
     pending = [op]
     while pending:
         each = pending.pop()
-        traits = each.get_traits_of_type(MemoryEffect) or _UNSTATED.get(type(each))
-        if not traits:
+        traits = [trait for trait in each.traits if isinstance(trait, MemoryEffect)]
+        if not traits and type(each) not in _UNSTATED:
             return None
-        for trait in traits:
+        for trait in traits or [_UNSTATED[type(each)]]:
             if isinstance(trait, PureOnTensors) and not trait.applies(each):
                 return None
             if isinstance(trait, RecursiveMemoryEffect):
