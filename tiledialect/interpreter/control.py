@@ -94,7 +94,7 @@ class ControlFunctions(InterpreterFunctions):
         )
         inits = _shared([given[init] for init in loop.inits])
         outputs = dict(zip(loop.arguments, inits, strict=True))
-        for trip in product(*ranges):
+        for trip in product(*[each[::-1] if machine.backwards else each for each in ranges]):
             counters = [Tensor.of(np.int64(index)) for index in trip]
             machine.run_region(op.regions[0], (*counters, *inits), machine.handed_on)
             for write in loop.terminator.regions[0].block.ops:

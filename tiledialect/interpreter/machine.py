@@ -118,6 +118,8 @@ class Machine(Interpreter):
     domain: Domain
     binding: Binding
     loop_trips = 0
+    backwards = False
+    """Whether parallel loops run from their last iteration to their first."""
     deadline = Deadline()
 
     def start(self, domain: Domain, binding: Binding) -> None:
@@ -126,6 +128,8 @@ class Machine(Interpreter):
         self.environment: dict[SSAValue, Tensor] = {}
         self.visited: set[Block | tuple[Operation, bool]] = set()
         """The blocks that have run, and the choices that selects on a scalar have made."""
+        self.filled: set[SSAValue] = set()
+        """The values that have held an element."""
 
     @cached_property
     def _schedules(self) -> dict[Block, _Schedule]:
@@ -266,6 +270,8 @@ class Machine(Interpreter):
         for value, tensor in zip(values, tensors, strict=True):
             self.environment[value] = tensor
             self._elements += tensor.data.size
+            if tensor.data.size:
+                self.filled.add(value)
 
     def run_op(self, op: Operation, inputs: PythonValues = ()) -> PythonValues:  # type: ignore[override]
         self.deadline.check()
