@@ -53,12 +53,25 @@ def _neutral(kernel: Kernel, element: DType) -> Any:
     return info.max if kernel is np.minimum else info.min
 
 
-def _reducing(kernel: Any) -> _Rule:
+def _reduced(kernel: Any, terms: Array, axes: tuple[int, ...], **options: Any) -> Any:
+    """With -0 below +0, which numpy leaves open."""
+    total = kernel.reduce(terms, axes, terms.dtype, **options)
+    is_least = kernel in (np.minimum, np.fmin)
+    is_extreme = is_least or kernel in (np.maximum, np.fmax)
+    if not is_extreme or widened(terms.dtype).kind != "f" or not np.any(total == 0):
+        return total
+    wins = ((terms == 0) & (np.signbit(terms) == is_least)).any(axes).reshape(np.shape(total))
+    return np.where((total == 0) & wins, np.array(-0.0 if is_least else 0.0, terms.dtype), total)
+
+
+def _reducing(kernel: Any, resume: Kernel) -> _Rule:
     def rule(op: ComputeOp, arrays: Sequence[Array], rank: int) -> Any:
         first = _neutral(kernel, dtype_of(element_of(op.result)))
         terms, *start = arrays
-        total = kernel.reduce(terms, tuple(range(rank, terms.ndim)), terms.dtype, initial=first)
-        return kernel(*start, total) if start else total
+        if start and kernel is np.add and terms.dtype.kind == "f":
+            first = -0.0  # Which leaves a start of either zero as it is.
+        total = _reduced(kernel, terms, tuple(range(rank, terms.ndim)), initial=first)
+        return resume(*start, total) if start else total
 
     return rule
 
@@ -72,7 +85,9 @@ def _addr(op: ComputeOp, arrays: Sequence[Array], rank: int) -> Any:
 def _matmul(op: ComputeOp, arrays: Sequence[Array], rank: int) -> Any:
     wide = widened(dtype_of(element_of(op.result)))
     lhs, rhs, *start = [array.astype(wide, copy=False) for array in arrays]
-    return start[0] + contract(lhs, rhs) if start else contract(lhs, rhs)
+    total = start[0] if start else np.zeros((), wide)
+    lengths = {rank: np.broadcast_shapes(lhs.shape[-1:], rhs.shape[-1:])[0]}
+    return total + _products_to_add(total, lhs, rhs, lengths)[..., 0]
 
 
 def _cast(op: ComputeOp, arrays: Sequence[Array], rank: int) -> Any:
@@ -112,9 +127,9 @@ KERNELS: dict[type[ComputeOp], _Rule] = {
     tile.CompareOp: lambda op, arrays, rank: COMPARISONS[op.predicate.data](*arrays),
     tile.SelectOp: _each(np.where),
     tile.AddrOp: _addr,
-    tile.ReduceSumOp: _reducing(np.add),
-    tile.ReduceMaxOp: _reducing(np.maximum),
-    tile.ReduceMinOp: _reducing(np.minimum),
+    tile.ReduceSumOp: _reducing(np.add, np.add),
+    tile.ReduceMaxOp: _reducing(np.maximum, maximum),
+    tile.ReduceMinOp: _reducing(np.minimum, minimum),
     tile.MatmulOp: _matmul,
 }
 
@@ -130,12 +145,6 @@ FOLDS: dict[str, Any] = {
     "arith.ori": np.bitwise_or,
     "arith.xori": np.bitwise_xor,
 }
-
-
-def contract(lhs: Array, rhs: Array) -> Any:
-    """Sums the product over the last loop."""
-    lengths = {lhs.ndim - 1: np.broadcast_shapes(lhs.shape[-1:], rhs.shape[-1:])[0]}
-    return sum_of_products(lhs, rhs, lengths)[..., 0]
 
 
 def stretched(array: Array, lengths: dict[int, int]) -> Array:
@@ -158,6 +167,16 @@ def sum_of_products(lhs: Array, rhs: Array, lengths: dict[int, int]) -> Array:
     shape: Shape = (*[lhs.shape[a] for a in batch + rows], *[rhs.shape[a] for a in columns])
     arranged = product.reshape(shape + (1,) * len(summed))
     return np.asarray(arranged.transpose(np.argsort(batch + rows + columns + summed)))
+
+
+def _products_to_add(total: Array, lhs: Array, rhs: Array, lengths: dict[int, int]) -> Array:
+    """A total of -0 stays so only if each product is -0, and BLAS does not keep that sign."""
+    products = sum_of_products(lhs, rhs, lengths)
+    if products.dtype.kind != "f" or not ((total == 0) & np.signbit(total)).any():
+        return products
+    signs = sum_of_products(np.copysign(1, lhs), np.copysign(1, rhs), lengths)
+    zeros = np.where(signs == -prod(lengths.values()), -0.0, 0.0).astype(products.dtype)
+    return np.where(products == 0, zeros, products)
 
 
 class Numbers:
@@ -200,10 +219,11 @@ class Numbers:
         lengths: dict[int, int],
     ) -> Array:
         if terms[1:]:
-            folded = sum_of_products(terms[0], terms[1], lengths)
+            folded = _products_to_add(total, terms[0], terms[1], lengths)
         else:
-            spread = stretched(terms[0], lengths)
-            folded = FOLDS[ops[0].name].reduce(spread, tuple(lengths), spread.dtype, keepdims=True)
+            first = {"initial": -0.0} if ops[0].name == "arith.addf" else {}
+            spread, kernel = stretched(terms[0], lengths), FOLDS[ops[0].name]
+            folded = _reduced(kernel, spread, tuple(lengths), keepdims=True, **first)
         return self.upstream(ops[0], [total, folded])[0]
 
     def select(self, condition: Array, then: Array, otherwise: Array) -> Array:
