@@ -62,6 +62,18 @@ def extracted(
     return Elements(np.asarray(source.data[where]), all_defined(masks))
 
 
+def selected(
+    machine: Machine, condition: Elements, then: Elements, otherwise: Elements
+) -> Elements:
+    """What is not chosen may be undefined."""
+    chosen = machine.domain.known(condition.data)
+    data = machine.domain.select(condition.data, then.data, otherwise.data)
+    if chosen is None or (then.mask is None and otherwise.mask is None):
+        return Elements(data, all_defined((condition.mask, then.mask, otherwise.mask)))
+    masks = [True if each.mask is None else each.mask for each in (then, otherwise)]
+    return Elements(data, all_defined((condition.mask, np.where(chosen, *masks))))
+
+
 class Body:
     """One run. `indices` has the value of each loop."""
 
@@ -112,21 +124,12 @@ class Body:
             machine.domain.require(op, holds)
             return []
         if isinstance(op, arith.SelectOp):
-            return [self._select(*operands)]
+            return [selected(machine, *operands)]
         if any(map(is_tensor, op.operands)) or not op.results:
             raise Fault(f"the interpreter cannot run {op.name} for each element")
         if op.name in AFFINE:
             return [Elements(affine(machine, op, arrays), mask)]
         return [Elements(data, mask) for data in machine.domain.upstream(op, arrays)]
-
-    def _select(self, condition: Elements, then: Elements, otherwise: Elements) -> Elements:
-        """What is not chosen may be undefined."""
-        chosen = self._machine.domain.known(condition.data)
-        data = self._machine.domain.select(condition.data, then.data, otherwise.data)
-        if chosen is None or (then.mask is None and otherwise.mask is None):
-            return Elements(data, all_defined((condition.mask, then.mask, otherwise.mask)))
-        masks = [True if each.mask is None else each.mask for each in (then, otherwise)]
-        return Elements(data, all_defined((condition.mask, np.where(chosen, *masks))))
 
     def _branch(self, op: scf.IfOp, taken: Array | None) -> list[Elements]:
         """Runs both sides, and selects."""
@@ -136,4 +139,6 @@ class Body:
         for region, ends in zip(op.regions, ((yes, no), (no, yes)), strict=True):
             here = select(outer, select(condition.data, *ends), no)
             sides.append(self.run(region.block.ops, here) if region.blocks else [])
-        return [self._select(condition, *choices) for choices in zip(*sides, strict=True)]
+        return [
+            selected(self._machine, condition, *choices) for choices in zip(*sides, strict=True)
+        ]

@@ -18,7 +18,7 @@ from xdsl.ir import Attribute, Operation
 from tiledialect import shapes
 from tiledialect.compute_ops import COMPUTE_OPS, ComputeOp, ConcatOp
 from tiledialect.geometry import Box, Shape
-from tiledialect.interpreter.bodies import AFFINE, affine
+from tiledialect.interpreter.bodies import AFFINE, Elements, affine, selected
 from tiledialect.interpreter.deadline import PRODUCTS_PER_SECOND
 from tiledialect.interpreter.machine import Machine, functions_for, machine_of
 from tiledialect.interpreter.moves import assemble, undefined
@@ -28,6 +28,7 @@ from tiledialect.tensors import element_of, is_tensor, static_shape
 from tiledialect.upstream.attributes import Verbatim, blob_of
 from tiledialect.upstream.ops import class_of
 from tiledialect.upstream.syntax.scalar import ELEMENTWISE
+from tiledialect.upstream.traits import valid_results
 
 
 def _along_loops(array: Array, loops: Sequence[int], trips: Shape, rank: int) -> Array:
@@ -95,6 +96,12 @@ def _elementwise(interpreter: Interpreter, op: Operation, args: PythonValues) ->
     arrays = [arg.data for arg in args]
     if isinstance(op, arith.SelectOp) and arrays[0].dtype == np.bool_ and not arrays[0].ndim:
         machine.visited.add((op, bool(arrays[0])))
+    if isinstance(op, arith.SelectOp) and not is_tensor(op.cond):
+        valid = machine.numbers(
+            valid_results(op, [a.valid for a in args], [a.shape for a in args], [shape])[0]
+        )
+        mask = selected(machine, *[Elements(a.data, a.mask) for a in args]).mask
+        mask = None if mask is None or mask.all() else np.broadcast_to(mask, shape)
     found = (
         [affine(machine, op, arrays)] if op.name in AFFINE else machine.domain.upstream(op, arrays)
     )

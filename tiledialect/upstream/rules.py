@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 
 from xdsl.dialects import arith, cf
 from xdsl.dialects.builtin import IndexType, IntegerAttr
@@ -18,9 +19,10 @@ from xdsl.traits import OpTrait
 
 from tiledialect.geometry.iteration import Access, Index, IterationSpace, LoopKind, along
 from tiledialect.interfaces import Elementwise, Tile, Tiling, Untileable, ValidShape, same_op
-from tiledialect.symbolic.expr import Dims
+from tiledialect.symbolic.expr import Dims, clip, maximum, minimum
 from tiledialect.tensors import is_tensor, shape_of
 from tiledialect.upstream.attributes import integer
+from tiledialect.upstream.dependence import sources_of_results
 from tiledialect.upstream.effects import is_side_effect_free
 from tiledialect.upstream.ops import class_of
 from tiledialect.upstream.structured import STRUCTURED, Structure, count_outputs, structure_of
@@ -155,15 +157,47 @@ def _structured_tile(op: Operation, tile: Tile) -> Operation:
 def _structured_valid(
     op: Operation, valids: Sequence[Dims], shapes: Sequence[Dims], results: Sequence[Dims]
 ) -> Sequence[Dims]:
+    """A result is limited by the inputs that it is made from, and the `outs` that it surely needs.
+
+    So a `tensor.empty` that is only overwritten limits nothing.
+    """
+    body, first = op.regions[0].block, len(op.operands) - count_outputs(op)
     # Of a tensor without elements nothing is read, so it limits nothing.
     valids = [
         shape if 0 in (shape_of(value) or ()) else valid
         for value, valid, shape in zip(op.operands, valids, shapes, strict=True)
     ]
+    if all(valids[a.index] == shapes[a.index] or a.first_use is None for a in body.args):
+        return results
     try:
-        return _structured_loops(op).valid(valids, shapes, results)
+        space = _structured_loops(op)
     except Untileable:
         return results
+    sizes, found = space.sizes([*shapes, *results]), []
+    for position, sources in enumerate(sources_of_results(body, first)):
+        limiting = sources.sure | {operand for operand in sources.possible if operand < first}
+        unread = frozenset(range(len(op.operands))) - limiting
+        valid = space._replace(unread=unread).valid(valids, shapes, results)[position]
+        # Without an iteration, the result is its `outs`.
+        own = {index.loop for index in space.results[position] if index is not None}
+        runs = prod([clip(size, 0, 1) for loop, size in enumerate(sizes) if loop not in own])
+        entries = zip(valid, valids[first + position], results[position], strict=True)
+        found.append(
+            tuple(
+                entry if runs == 1 or entry in (kept, size) else maximum(entry, kept * (1 - runs))
+                for entry, kept, size in entries
+            )
+        )
+    return found
+
+
+def _select_valid(
+    op: Operation, valids: Sequence[Dims], shapes: Sequence[Dims], results: Sequence[Dims]
+) -> Sequence[Dims]:
+    """On a scalar condition it hands on one tensor, and does not read the other."""
+    if is_tensor(op.operands[0]):
+        return [tuple(map(minimum, *valids))]
+    return [tuple(map(maximum, *valids[1:]))]
 
 
 def _cast_valid(
@@ -180,5 +214,6 @@ _STRUCTURED = (
 RULES: dict[type[Operation], tuple[OpTrait, ...]] = {
     **{class_of(name): _ELEMENTWISE for name in ELEMENTWISE},
     **{class_of(name): _STRUCTURED for name in STRUCTURED},
+    arith.SelectOp: (*_ELEMENTWISE, ValidShape(_select_valid)),
     class_of("tensor.cast"): (ValidShape(_cast_valid),),
 }

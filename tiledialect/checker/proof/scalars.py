@@ -21,6 +21,7 @@ from tiledialect.tensors import element_bits, element_kind, element_of, is_tenso
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.syntax.affine import map_of
 from tiledialect.upstream.syntax.scalar import ELEMENTWISE, INTEGER_PREDICATES
+from tiledialect.upstream.traits import valid_results
 
 _MOST_ELEMENTS_SPELLED = 64
 
@@ -152,13 +153,15 @@ def _elementwise(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Se
         return _on_scalars(tracer, op, operands)
     for each in tensors[1:]:
         tracer.integers.require(tracer.integers.same(each.shape, tensors[0].shape))
-    least = map(minimum, *[each.valid for each in tensors])
+    scalars = [()] * (len(operands) - len(tensors))
+    valids, shapes = [each.valid for each in tensors], [each.shape for each in tensors]
+    valid = valid_results(op, scalars + valids, scalars + shapes, shapes[:1])[0]
 
     def elements(index: tuple[Dim, ...]) -> Sequence[Value]:
         given = [tracer.element(tracer.traced(f), index) if is_tensor(v) else f for v, f in pairs]
         return _on_scalars(tracer, op, given)
 
-    found = tracer.tabulated(tuple(map(tracer.integers.settled, least)), elements)
+    found = tracer.tabulated(tuple(map(tracer.integers.settled, valid)), elements)
     return [
         tracer.typed(result, each._replace(shape=tensors[0].shape))
         for result, each in zip(op.results, found, strict=True)
