@@ -89,6 +89,7 @@ class Sizes:
     def __init__(self) -> None:
         # A tensor's shape, or the one entry that an index is.
         self._sizes: dict[SSAValue, Dims] = {}
+        self._resized: set[SSAValue] = set()
         self.axes: dict[str, tuple[SSAValue, int]] = {}
         """For each unnamed symbol that is the size of a `?` axis, that axis."""
 
@@ -211,7 +212,8 @@ class Sizes:
         op = value.owner
         if (carrier := carrier_of(value)) is not None:
             loop, position = carrier
-            return None if updates_of(loop, position) is None else self.shape(loop.inits[position])
+            is_kept = updates_of(loop, position) is not None or self._keeps_shape(loop, position)
+            return self.shape(loop.inits[position]) if is_kept else None
         if not isinstance(op, Operation):
             return None
         if (destination := destination_of(value)) is not None:
@@ -226,6 +228,20 @@ class Sizes:
             assert isinstance(value, OpResult)
             return self._shape_by_loops(value, tiling)
         return self._upstream_shape(op)
+
+    def _keeps_shape(self, loop: Loop, position: int) -> bool:
+        """Whether an iteration that is given the first shape yields the same."""
+        argument, first = loop.arguments[position], self.shape(loop.inits[position])
+        if argument in self._resized or argument in self._sizes:
+            return self._sizes.get(argument) == first
+        known, self._sizes[argument] = len(self._sizes), first
+        if self.shape(loop.terminator.operands[position]) == first:
+            return True
+        # What was worked out on that assumption is void.
+        while len(self._sizes) > known:
+            self._sizes.popitem()
+        self._resized.add(argument)
+        return False
 
     def _moved_shape(self, op: ViewOp | ReshapeOp) -> Sequence[Dim | None] | None:
         source, stated = self.shape(op.source), shape_of(op.result) or ()
