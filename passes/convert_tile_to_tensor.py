@@ -7,7 +7,6 @@ from itertools import count
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects import scf
 from xdsl.dialects.builtin import (
     ArrayAttr,
     DictionaryAttr,
@@ -17,13 +16,12 @@ from xdsl.dialects.builtin import (
     TensorType,
 )
 from xdsl.dialects.func import CallOp, FuncOp
-from xdsl.dialects.linalg.ops import CopyOp, GenericOp
 from xdsl.ir import Attribute, Operation, ParametrizedAttribute, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tiledialect.analysis.calls import callees, enclosing_function, functions
 from tiledialect.analysis.dominance import check_definitions_come_first
-from tiledialect.analysis.loops import Loop, updates_of
+from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import DimsAttr, MemAttr
@@ -44,6 +42,7 @@ from tiledialect.passes.emitter import INDEX, Emitter, Indices, Symbols
 from tiledialect.passes.kinds import Lowering
 from tiledialect.passes.lowering.computes import lower_compute, lower_copy
 from tiledialect.passes.lowering.forall import lower_foralls
+from tiledialect.passes.lowering.loops import start_apart, yield_in_place
 from tiledialect.passes.lowering.moves import (
     lower_assemble,
     lower_concat,
@@ -53,7 +52,7 @@ from tiledialect.passes.lowering.moves import (
 )
 from tiledialect.passes.mutation import erase_unused_indices, replace_values, retype
 from tiledialect.symbolic.expr import format_dims
-from tiledialect.tensors import is_tensor, static_shape
+from tiledialect.tensors import is_tensor
 
 
 @lru_cache(maxsize=4096)
@@ -88,23 +87,6 @@ _LOWERINGS: dict[type[Operation], Callable[[Emitter, Any], SSAValue]] = {
     ConcatOp: lower_concat,
     CopyOutOp: lambda emit, op: lower_copy(emit, op.source),
 }
-
-
-def _yield_in_place(loop: Loop, valids: ValidShapes) -> None:
-    """MLIR bufferizes a loop only if each trip leaves a tensor in the memory that it came in."""
-    end, emit = loop.terminator, Emitter(loop.terminator, valids, None)
-    moved = {
-        position: value
-        for position, value in enumerate(end.operands)
-        if static_shape(value) is not None and updates_of(loop, position) is None
-    }
-    # All are read before any is overwritten.
-    fresh = {
-        i: v if isinstance(v.owner, GenericOp) and v.has_one_use() else lower_copy(emit, v)
-        for i, v in moved.items()
-    }
-    for position, value in fresh.items():
-        end.operands[position] = emit(CopyOp([value], [loop.arguments[position]], [value.type]))
 
 
 class _Externals:
@@ -178,7 +160,7 @@ class ConvertTileToTensorPass(Lowering):
 
         replacements: dict[SSAValue, SSAValue] = {}
         lowered = [each for each in ops if isinstance(each, TileOp | PlacedOp | OpaqueOp)]
-        indices, loops = Indices(), {loop for each in lowered for loop in _loops_around(each)}
+        indices, around = Indices(), {outer for each in lowered for outer in _ops_around(each)}
         for each in lowered:
             assert each.parent is not None
             previous = each.prev_op
@@ -202,19 +184,21 @@ class ConvertTileToTensorPass(Lowering):
         ]
         for each in lowered:
             Rewriter.erase_op(each)
-        for around in reversed(ops):
-            if around in loops and (loop := Loop.of(around)):
-                _yield_in_place(loop, ValidShapes())
+        written = [loop for each in reversed(ops) if each in around and (loop := Loop.of(each))]
+        for loop in written:
+            if not loop.is_parallel:
+                yield_in_place(loop, ValidShapes())
+        start_apart(written, op)
         erase_unused_indices(released)
         if not self.forall:
             lower_foralls(op)
         _strip_attributes(op)
 
 
-def _loops_around(op: Operation) -> Iterator[Operation]:
+def _ops_around(op: Operation) -> Iterator[Operation]:
     around = op.parent_op()
     while around is not None:
-        yield from [around] * isinstance(around, scf.ForOp)
+        yield around
         around = around.parent_op()
 
 

@@ -73,6 +73,14 @@ def lower_copy(emit: Emitter, source: SSAValue) -> SSAValue:
     return _map(emit, source, emit.shape(source), element_of(source), lambda block: block.args[0])
 
 
+def zeroed(emit: Emitter, output: SSAValue) -> SSAValue:
+    def zero(block: Block) -> SSAValue:
+        add = Scalars(block, element_of(output))
+        return add.retyped(add.number(0), element_of(output))
+
+    return _generic(emit, [], output, len(shape_of(output) or ()), zero)
+
+
 def _result_shape(op: ComputeOp, shapes: Sequence[Dims]) -> Dims:
     """In terms of the operands' sizes, since the result is not there yet to be asked."""
     stated = shape_of(op.result) or ()

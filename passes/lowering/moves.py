@@ -1,6 +1,7 @@
 """Lowers the ops that move data to slices and reshapes."""
 
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 from math import prod
 from typing import Any
 
@@ -20,7 +21,7 @@ from tiledialect.geometry import Shape, axis_groups, clamp_valid
 from tiledialect.indices import names_values
 from tiledialect.ops import AssembleOp, ParallelAssembleOp, ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter, type_of
-from tiledialect.symbolic.expr import Dims, bounds, constants, minimum
+from tiledialect.symbolic.expr import Dim, Dims, Expr, bounds, constants, minimum
 from tiledialect.tensors import element_of, shape_of
 from tiledialect.upstream.attributes import integer_array
 from tiledialect.upstream.ops import make
@@ -135,12 +136,19 @@ def lower_concat(emit: Emitter, op: ConcatOp, shape: Dims | None = None) -> SSAV
     return result
 
 
+def _makes(parts: Dims, size: Dim) -> bool:
+    """`[n floordiv 6, 6]` makes n too: with a remainder, the reshape would lose elements."""
+    known = prod(part for part in parts if isinstance(part, int))
+    is_divided = isinstance(size, Expr) and known > 0 and prod(parts) == size // known * known
+    return is_divided or prod(parts) == size
+
+
 def _reassociation(coarse: Dims, fine: Dims) -> list[range] | None:
     """Which axes of `fine` make each axis of `coarse`, if they do."""
     groups, end = [], 0
     for size in coarse:
         start = end
-        end = next((i for i in range(start + 1, len(fine) + 1) if prod(fine[start:i]) == size), 0)
+        end = next((i for i in range(start + 1, len(fine) + 1) if _makes(fine[start:i], size)), 0)
         if not end:
             return None
         groups.append(range(start, end))
@@ -184,13 +192,27 @@ def lower_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
         return _regroup(emit, value, shape, groups)
     if (result := constants(shape)) is not None and constants(source) is not None:
         return _in_two_steps(emit, value, constants(source) or (), result)
-    if len(source) != 1:
-        value = _regroup(emit, value, (prod(source),), [range(len(source))] if source else [])
-    value = emit.cast(value, type_of((prod(shape),), element))
+    return _through_one_axis(emit, value, source, shape)
+
+
+def _through_one_axis(emit: Emitter, value: SSAValue, source: Dims, shape: Dims) -> SSAValue:
+    """Leaves alone the axes at either end that stay: MLIR cannot cut one axis into two `?`."""
+    spare = max(min(len(source) - 1, len(shape) - 2), 0)
+    head = next((i for i in range(spare) if source[i] != shape[i]), spare)
+    tail = next((i for i in range(spare - head) if source[~i] != shape[~i]), spare - head)
+
+    def groups(dims: Dims) -> list[range]:
+        ends = [*range(head + 1), *range(len(dims) - tail, len(dims) + 1)]
+        return list(starmap(range, pairwise(ends))) if dims else []
+
+    def merged(dims: Dims) -> Dims:
+        return tuple([prod(dims[axis] for axis in group) for group in groups(dims)]) or (1,)
+
+    if len(merged(source)) != len(source):
+        value = _regroup(emit, value, merged(source), groups(source))
+    value = emit.cast(value, type_of(merged(shape), element_of(value)))
     return (
-        value
-        if len(shape) == 1
-        else _regroup(emit, value, shape, [range(len(shape))] if shape else [])
+        value if len(merged(shape)) == len(shape) else _regroup(emit, value, shape, groups(shape))
     )
 
 
