@@ -44,7 +44,7 @@ _TO_LLVM = (
     " --expand-strided-metadata --lower-affine --convert-scf-to-cf --llvm-request-c-wrappers"
     " --convert-math-to-llvm --convert-math-to-libm --finalize-memref-to-llvm=use-generic-functions"
     " --convert-to-llvm --reconcile-unrealized-casts"
-).split()
+)
 
 # Memory starts as a pattern, so that an element which nothing wrote cannot be right by chance.
 _ALLOCATOR = """
@@ -106,7 +106,7 @@ def _commands(folder, bufferize):
     libraries = Path(shutil.which("mlir-opt-22")).resolve().parent.parent / "lib"
     runtime = next(libraries.glob("libmlir_c_runner_utils.so*"))
     link = [f"{folder}/allocator.c", runtime, f"-Wl,-rpath,{libraries}", "-lm"]
-    yield ["mlir-opt-22", "--mlir-disable-threading", "--verify-each=0", *bufferize, *_TO_LLVM, "--emit-bytecode"]  # fmt: skip
+    yield ["mlir-opt-22", "--disable-symbolication", "--mlir-disable-threading", "--verify-each=0", *bufferize, *_TO_LLVM.split(), "--emit-bytecode"]  # fmt: skip
     yield ["mlir-translate-22", "--mlir-disable-threading", "--mlir-to-llvmir"]
     yield ["clang-22", "-O0", "-w", "-shared", "-fPIC", *link, "-x", "ir", "-", "-o", f"{folder}/programs.so"]  # fmt: skip
     # In a process of its own, since wrong code may crash.

@@ -232,7 +232,9 @@ class _Program(_Scalars):
         return self.values[-1] if self.chance(0.65) else self.random.choice(self.values)
 
     def like(self, axes, element):
-        """An earlier value of that shape, or a new argument."""
+        """An earlier value of that shape, or a new argument. Without elements, any will do."""
+        if not count(axes) and self.chance(0.5):
+            return self.empty(axes, element)
         found = [v for v in self.values if (v.axes, v.element) == (tuple(axes), element)]
         if found and self.chance(0.7):
             return self.random.choice(found)
@@ -307,6 +309,14 @@ class _Program(_Scalars):
             for name, scalar, (out, _) in zip(names, yielded, outs, strict=True)
         ]
 
+    def is_first(self, loops):
+        """Whether all of these loops are at their first iteration."""
+        steps = Value(self.index(0), "index")
+        for loop in loops:
+            counter = Value(self.emit(f"linalg.index {loop} : index"), "index")
+            steps = self.apply("arith.addi", steps, counter)
+        return self.less(steps, Value(self.index(1), "index"))
+
     def generic(self, source):
         order = self.shuffled(range(len(source.axes)))
         loops = [source.axes[i] for i in order]
@@ -328,21 +338,24 @@ class _Program(_Scalars):
             element = source.element if self.chance(0.8) else self.random.choice(list(DTYPES))
             reduced = [i for i in every if i not in chosen]
             role = "accumulate" if self.chance(0.85 if reduced else 0.15) else "overwrite"
+            role = "restart" if reduced and self.chance(0.15) else role
             is_read = role == "accumulate" or not count(loops[i] for i in reduced)
             outs.append(((self.start if is_read else self.scratch)(axes, element), indices))
-            roles.append((role, bool(reduced)))
+            roles.append((role, reduced))
 
         def body(scalars, accumulators):
             if loops and self.chance(0.15):
                 index = self.emit(f"linalg.index {self.random.choice(every)} : index")
                 scalars.append(self.cast("index_cast", Value(index, "index"), "i32"))
             yielded = []
-            for accumulator, (role, reduces) in zip(accumulators, roles, strict=True):
+            for accumulator, (role, reduced) in zip(accumulators, roles, strict=True):
                 term = self.term(scalars, element := accumulator.element)
-                if role == "accumulate":
+                if role != "overwrite":
                     op = self.accumulating_op(element)
-                    is_sum = reduces and element in WIDE and op == "arith.addf"
-                    term = self.apply(op, accumulator, term, exact=not is_sum)
+                    is_sum = reduced and element in WIDE and op == "arith.addf"
+                    total = self.apply(op, accumulator, term, exact=not is_sum)
+                    is_first = role == "restart" and self.is_first(reduced)
+                    term = self.select(is_first, term, total) if is_first else total
                 yielded.append(term)
                 if self.chance(0.25):
                     scalars.insert(0, term)
@@ -590,6 +603,11 @@ class _Program(_Scalars):
     def branch(self, source):
         flag = self.argument([], "i1")
         condition, name = self.emit(f"tensor.extract {flag.name}[] : {flag.type}"), self.name()
+        if self.chance(0.25):
+            choices = [source, self.scratch(source.axes, source.element)]
+            self.inputs[-1][...] = is_first = self.chance(0.5)
+            names = listed(v.name for v in choices[:: 1 if is_first else -1])
+            return [self.result(f"arith.select {condition}, {names} :", source.axes, source)]
         self.lines.append(f"{name} = scf.if {condition} -> ({source.type}) {{")
         for end in ("} else {", "}"):
             with self.region():
