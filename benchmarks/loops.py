@@ -21,7 +21,7 @@ from tiledialect.passes.manager import run_passes
 from tiledialect.passes.tiling.tileable import Tileable, computing_ops
 from tiledialect.symbolic.expr import bounds
 from tiledialect.text import parse
-from tiledialect.tools.native import Measured
+from support.native import Measured
 
 RUNS, ROUNDS = 3, 5
 TILE_AND_FUSE = """module attributes {transform.with_named_sequence} {

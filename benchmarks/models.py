@@ -16,7 +16,7 @@ from tiledialect.interpreter.run import entry_function, random_array
 from tiledialect.passes.manager import run_passes
 from tiledialect.tensors import element_of, shape_of
 from tiledialect.text import parse
-from tiledialect.tools.native import Measured, run_native
+from support.native import Measured, run_native
 
 BUDGET = 2**20
 

@@ -16,7 +16,7 @@ from support.nests import Program, Stage, random_program
 from support.tools import EXAMPLES, tool
 from tiledialect.analysis.cost import cost_of
 from tiledialect.text import to_text
-from tiledialect.tools.native import run_native
+from support.native import run_native
 
 LAYER = """func.func @f(%x: tensor<8x16xf32>, %w: tensor<4x4xf32>) -> tensor<32x4xf32> {
   %0 = tile.exp %x {tile.shape = array<i64: 2, 16>} : (tensor<8x16xf32>) -> tensor<8x16xf32>

@@ -14,7 +14,7 @@ from tiledialect.interpreter.run import random_array
 from tiledialect.passes.manager import run_passes
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of, static_shape
 from tiledialect.text import to_text
-from tiledialect.tools.native import run_native
+from support.native import run_native
 
 KERNELS = (ROOT / "test" / "upstream" / "kernels.mlir").read_text()
 BLOCK = (EXAMPLES / "attention-block.mlir").read_text()

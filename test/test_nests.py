@@ -20,7 +20,7 @@ from tiledialect.checker import compare
 from tiledialect.interpreter import run
 from tiledialect.passes.manager import run_passes
 from tiledialect.text import to_text
-from tiledialect.tools.native import run_native
+from support.native import run_native
 
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "120"))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))

@@ -17,7 +17,7 @@ from tiledialect.interpreter import run
 from tiledialect.interpreter.run import random_array
 from tiledialect.tensors import bytes_of, element_of, static_shape
 from tiledialect.text import to_text
-from tiledialect.tools.native import run_native
+from support.native import run_native
 
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "24"))
 PASSES = ["expand-function", "expand-function{loops=true}", "form-regions{budget=100000}"]

@@ -23,7 +23,7 @@ from tiledialect.passes.manager import run_passes
 from tiledialect.symbolic.expr import bounds
 from tiledialect.tensors import bytes_of, element_of, is_tensor
 from tiledialect.text import to_text
-from tiledialect.tools.native import run_native
+from support.native import run_native
 from tiledialect.upstream.traits import trait_of
 
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "150"))

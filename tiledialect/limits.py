@@ -13,6 +13,8 @@ MAX_EXPANDED_OPS = 2_000_000
 MAX_RUN_ELEMENTS = 2**28
 MAX_LOOP_TRIPS = 1_000_000
 MAX_CALL_DEPTH = 32
+MAX_THREADS = 1024
+MAX_INLINED_OPS = 100_000
 MAX_DUMP_BYTES = 2**30
 MAX_AFFINE_TERMS = 256
 # What a budget takes a `?` axis for, in unrolled tiles and in loops.

@@ -15,15 +15,17 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.universe import Universe
 
+from tiledialect import backend
 from tiledialect.checker import compare
 from tiledialect.diagnostics import Location, TileError
 from tiledialect.geometry import Box
 from tiledialect.interpreter import Tensor, run
 from tiledialect.interpreter.run import entry_function
 from tiledialect.interpreter.values import Array, is_native, slices, widened
+from tiledialect.limits import MAX_THREADS
 from tiledialect.text import parse
 from tiledialect.tools import cli
-from tiledialect.tools.native_report import checked_call, difference, figures, measure
+from tiledialect.tools.native_report import difference, figures, measure
 from tiledialect.tools.plugin import UNIVERSE
 from tiledialect.tools.stages import Stages
 
@@ -33,6 +35,12 @@ _MOST_VALUES_SHOWN = 64
 def _natural(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", text):
         raise argparse.ArgumentTypeError(f"expected an integer of 0 or more, not '{text}'")
+    return int(text)
+
+
+def _threads(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text) or not 1 <= int(text) <= MAX_THREADS:
+        raise argparse.ArgumentTypeError(f"expected an integer from 1 to {MAX_THREADS}, not '{text}'")
     return int(text)
 
 
@@ -71,7 +79,8 @@ def _arguments(args: Sequence[str] | None) -> argparse.Namespace:
     add("--prove", action="store_true", help="with --compare: only a proof for all bindings counts")
     cli.add_tolerance(parser, "--compare")
     cli.add_time_limit(parser, "--compare")
-    add("--native", action="store_true", help="compiles with MLIR; also prints time and heap")
+    add("--native", action="store_true", help="runs compiled code; also prints time and memory")
+    add("--threads", type=_threads, metavar="N", help="with --native; default: all usable cores")
     add("--allow-unregistered-dialect", action="store_true", help="always on; as in tile-opt")
     cli.add_version(parser)
     options = parser.parse_args(args)
@@ -81,6 +90,8 @@ def _arguments(args: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--prove needs --compare, and runs no compiled code")
     if options.tolerance is not None and (options.prove or not options.compare):
         parser.error("--tolerance needs --compare, and a proof has no use for it")
+    if options.threads and not options.native:
+        parser.error("--threads needs --native")
     if len(dict(options.sym)) < len(options.sym):
         parser.error("--sym binds a symbol twice")
     return options
@@ -138,17 +149,19 @@ def _summary(position: int, tensor: Tensor) -> str:
     return f"{head}\n{indent(shown, '  ')}"
 
 
+def _compiled(module: ModuleOp, options: argparse.Namespace) -> backend.Program:
+    return backend.compile(module, options.threads, entry=options.entry)
+
+
 def _compare_natively(before: ModuleOp, after: ModuleOp, options: argparse.Namespace) -> int:
     symbols, inputs = dict(options.sym), list(map(_load_array, options.input))
     first, second = (entry_function(module, options.entry) for module in (before, after))
     if first.function_type != second.function_type:
         raise TileError.at(second, "the two functions differ in their types")
-    call = checked_call(first, inputs, symbols, options.seed)
-    same_call = checked_call(second, call.arguments, symbols, options.seed)
-    old = measure(before, call, symbols, options.entry)
-    new = measure(after, same_call, symbols, options.entry)
-    print(figures([cli.display_name(options.program), options.compare], [old[0], new[0]]))
-    print((found := difference(old[1], new[1])) or "the results have the same bits")
+    old = measure(_compiled(before, options), inputs, symbols, options.seed)
+    new = measure(_compiled(after, options), old.arguments, symbols, options.seed)
+    print(figures([cli.display_name(options.program), options.compare], [old, new]))
+    print((found := difference(old.results, new.results)) or "the results have the same bits")
     return int(found is not None)
 
 
@@ -181,10 +194,8 @@ def tile_run(args: Sequence[str] | None = None) -> int:
         inputs = list(map(_load_array, options.input))
         symbols, measured = dict(options.sym), None
         if options.native:
-            call = checked_call(
-                entry_function(module, options.entry), inputs, symbols, options.seed
-            )
-            measured, results = measure(module, call, symbols, options.entry)
+            measured = measure(_compiled(module, options), inputs, symbols, options.seed)
+            results = measured.results
         else:
             results = run(module, inputs, symbols, entry=options.entry, seed=options.seed)
     if options.output is not None:

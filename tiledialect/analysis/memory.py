@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.aliasing import aliased
+from tiledialect.analysis.liveness import Lifetime, Timeline
 from tiledialect.analysis.loops import Loop, destination_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.walks import all_ops
@@ -46,11 +47,9 @@ def product(factors: Iterable[float]) -> float:
 
 
 @dataclass(eq=False)
-class Buffer:
+class Buffer(Lifetime):
     bytes: float
     space: str
-    first: int
-    last: int
     is_free: bool = False
     is_writable: bool = True
 
@@ -58,23 +57,22 @@ class Buffer:
 class Lifetimes:
     def __init__(self, function: FuncOp, lengths: Lengths) -> None:
         self._lengths, self.ops = lengths, all_ops(function)[1:]
-        self._position = {op: position for position, op in enumerate(self.ops)}
-        self._end = {op: self._position[op] + len(all_ops(op)) - 1 for op in self.ops if op.regions}
+        self._timeline = Timeline(
+            self.ops,
+            lambda op: len(all_ops(op)) - 1 if op.regions else 0,
+            lambda op: Loop.of(op) is not None,
+        )
         self._last_use: dict[SSAValue, int] = {}
         for position, op in enumerate(self.ops):
             if not isinstance(op, tensor.DimOp):
                 self._last_use.update(dict.fromkeys(op.operands, position))
         self.buffer_of: dict[SSAValue, Buffer] = {}
-        self._loops: list[Operation] = []
-        for op in self.ops:
-            while self._loops and self._end[self._loops[-1]] < self._position[op]:
-                self._loops.pop()
+        for op in self._timeline:
             self._step(op)
 
     def _new(self, value: SSAValue, op: Operation, is_given: bool = False) -> Buffer:
-        at = self._position[op]
-        size, last = self._lengths.bytes(value), self._end.get(op, at)
-        return Buffer(size, space_name(value), at, last, is_given, not is_given)
+        span, size = self._timeline.spans[op], self._lengths.bytes(value)
+        return Buffer(span.first, span.last, size, space_name(value), is_given, not is_given)
 
     def _buffer(self, value: SSAValue, op: Operation) -> Buffer:
         """What no op has made is an argument."""
@@ -84,28 +82,23 @@ class Lifetimes:
 
     def _updated(self, old: SSAValue, op: Operation) -> Buffer:
         """In place, unless the old data is needed again: by a later op, or by the next trip."""
-        buffer, end = self._buffer(old, op), self._end.get(op, self._position[op])
+        buffer, spans, loops = self._buffer(old, op), self._timeline.spans, self._timeline.loops
         maker = old.owner if isinstance(old.owner, Operation) else old.owner.parent_op()
-        is_outside = (
-            bool(self._loops)
-            and self._position.get(maker or op, -1) < self._position[self._loops[-1]]
-        )
-        if buffer.is_writable and self._last_use[old] <= end and not is_outside:
+        made = spans.get(maker or op)
+        is_outside = bool(loops) and (made is None or made.first < spans[loops[-1]].first)
+        if buffer.is_writable and self._last_use[old] <= spans[op].last and not is_outside:
             return buffer
         return self._new(old, op)
 
     def _step(self, op: Operation) -> None:
         for value in () if isinstance(op, tensor.DimOp) else filter(is_tensor, op.operands):
             buffer = self._buffer(value, op)
-            repeating = (loop for loop in self._loops if self._position[loop] > buffer.first)
-            user = next(repeating, op)
-            buffer.last = max(buffer.last, self._end.get(user, self._position[user]))
+            self._timeline.use(buffer, op)
             buffer.is_free |= isinstance(op, ReturnOp)
         if (loop := Loop.of(op)) is not None:
             for init, *carried in zip(loop.inits, loop.arguments, op.results, strict=True):
                 if is_tensor(init):
                     self.buffer_of.update(dict.fromkeys(carried, self._updated(init, op)))
-            self._loops.append(op)
             return
         for value in filter(is_tensor, op.results):
             if (source := aliased(value)) is not None:

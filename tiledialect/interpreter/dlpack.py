@@ -6,7 +6,6 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tiledialect.geometry import is_contiguous
 from tiledialect.interpreter.values import Array
 
 _UINT_CODE = 1
@@ -59,7 +58,7 @@ class _AsBits:
 
 
 def as_array(producer: Any) -> Array:
-    """A contiguous array, which shares the producer's memory if that is contiguous."""
+    """An array that shares the producer's memory."""
     if isinstance(producer, np.ndarray) or not hasattr(producer, "__dlpack__"):
         array = np.asarray(producer)
     else:
@@ -69,5 +68,4 @@ def as_array(producer: Any) -> Array:
         exporter: Any = _AsBits(producer)
         array = np.from_dlpack(exporter)
         array = array.view(exporter.relabelled) if exporter.relabelled else array
-    dense = is_contiguous((*array.shape, array.itemsize), (*array.strides, 1))
-    return array if dense else array.copy()
+    return array

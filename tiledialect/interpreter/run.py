@@ -118,15 +118,19 @@ def check_known(ops: Sequence[Operation], binding: Binding) -> dict[str, Operati
     for op in ops:
         for dim in stated_dims(op):
             used |= {name: op for name in sorted(named_symbols(dim)) if name not in used}
+    _check_values(ops[0], used, binding)
+    return used
+
+
+def _check_values(root: Operation, used: Mapping[str, Operation], binding: Binding) -> None:
     for name, value in binding.items():
         if name not in used:
             known = f"; its symbols are {', '.join(used)}" if used else ""
-            raise TileError.at(ops[0], f"the program has no symbol '{name}'{known}")
+            raise TileError.at(root, f"the program has no symbol '{name}'{known}")
         if not isinstance(value, Integral):
             raise TileError.at(used[name], f"symbol '{name}' must be an integer, not {value!r}")
         if value < 0:
             raise TileError.at(used[name], f"symbol '{name}' cannot be negative, but it is {value}")
-    return used
 
 
 def run(
@@ -142,58 +146,76 @@ def run(
 
     `functions` adds interpreter functions for ops of other dialects, which take and give `Tensor`s.
     """
-    return run_fitting(Runner(entry_function(module, entry), functions), inputs, symbols, seed)[1]
-
-
-def run_fitting(
-    runner: Runner, inputs: Sequence[Any], symbols: Mapping[str, int], seed: int
-) -> tuple[list[Array], list[Tensor]]:
-    """The arguments and the results of a run. Only a run shows if made-up lengths fit."""
-    misfits: list[Inadmissible] = []
-    try:
-        for arguments in _ways_to_call(runner.function, inputs, symbols, seed):
-            try:
-                return arguments, runner(Numbers(), symbols, arguments.copy)
-            except Inadmissible as misfit:
-                misfits.append(misfit.with_traceback(None))
-    except TooLarge:
-        if not misfits:
-            raise
-    raise misfits[0]
+    runner = Runner(entry_function(module, entry), functions)
+    return Arguments(runner.function).fitting(
+        lambda arguments: runner(Numbers(), symbols, arguments.copy), inputs, symbols, seed
+    )[1]
 
 
 def arguments_for(
     function: FuncOp, inputs: Sequence[Any], symbols: Mapping[str, int], seed: int
 ) -> list[Array]:
     """The inputs, checked, and random ones for those that are missing. Raises TileError."""
-    return next(_ways_to_call(function, inputs, symbols, seed))
+    return Arguments(function).fitting(lambda arguments: [], inputs, symbols, seed)[0]
 
 
-def _ways_to_call(
-    function: FuncOp, inputs: Sequence[Any], symbols: Mapping[str, int], seed: int
-) -> Iterator[list[Array]]:
-    if len(inputs) > len(function.args):
-        takes = counted(len(function.args), "input")
-        raise TileError.at(
-            function, f"@{function.sym_name.data} takes {takes}, but got {len(inputs)}"
-        )
-    ops = reachable_ops(function)
-    for name, user in check_known(ops, symbols).items():
-        if name not in symbols:
+class Arguments:
+    """Checks the inputs of a function, and makes up those that are missing."""
+
+    def __init__(self, function: FuncOp) -> None:
+        self._function, self._ops = function, reachable_ops(function)
+        self._users = check_known(self._ops, {})
+
+    def fitting(
+        self,
+        attempt: Callable[[list[Array]], list[Tensor]],
+        inputs: Sequence[Any],
+        symbols: Mapping[str, int],
+        seed: int,
+    ) -> tuple[list[Array], list[Tensor]]:
+        """The arguments and the results of a run. Only a run shows if made-up lengths fit."""
+        misfits: list[Inadmissible] = []
+        try:
+            for arguments in self._choices(inputs, symbols, seed):
+                try:
+                    return arguments, attempt(arguments)
+                except Inadmissible as misfit:
+                    misfits.append(misfit.with_traceback(None))
+        except TooLarge:
+            if not misfits:
+                raise
+        raise misfits[0]
+
+    def _choices(
+        self, inputs: Sequence[Any], symbols: Mapping[str, int], seed: int
+    ) -> Iterator[list[Array]]:
+        function, ops = self._function, self._ops
+        if len(inputs) > len(function.args):
+            takes = counted(len(function.args), "input")
             raise TileError.at(
-                user, f"symbol '{name}' is not bound; give it a value, as in --sym {name}=1"
+                function, f"@{function.sym_name.data} takes {takes}, but got {len(inputs)}"
             )
-    given = {i: _checked(function, i, array) for i, array in enumerate(inputs) if array is not None}
-    machine, elements = Machine(module_of(function)), list(map(element_of, function.args))
-    try:
-        for sizes in islice(_shapes_to_make_up(function, ops, symbols, given), _MOST_LENGTHS_TRIED):
-            machine.start(Numbers(), symbols)
-            machine.reserve(function, (sum(map(prod, sizes.values())),))
-            random = np.random.default_rng(seed)
-            made = {i: random_array(shape, elements[i], random) for i, shape in sizes.items()}
-            yield [array for _, array in sorted((given | made).items())]
-    except (Fault, ExprError, ShapeError) as fault:
-        raise located(function, fault) from None
+        _check_values(function, self._users, symbols)
+        for name, user in self._users.items():
+            if name not in symbols:
+                raise TileError.at(
+                    user, f"symbol '{name}' is not bound; give it a value, as in --sym {name}=1"
+                )
+        given = {i: _checked(function, i, a) for i, a in enumerate(inputs) if a is not None}
+        if len(given) == len(function.args):
+            yield list(given.values())
+            return
+        machine, elements = Machine(module_of(function)), list(map(element_of, function.args))
+        try:
+            choices = _shapes_to_make_up(function, ops, symbols, given)
+            for sizes in islice(choices, _MOST_LENGTHS_TRIED):
+                machine.start(Numbers(), symbols)
+                machine.reserve(function, (sum(map(prod, sizes.values())),))
+                random = np.random.default_rng(seed)
+                made = {i: random_array(shape, elements[i], random) for i, shape in sizes.items()}
+                yield [array for _, array in sorted((given | made).items())]
+        except (Fault, ExprError, ShapeError) as fault:
+            raise located(function, fault) from None
 
 
 def _shapes_to_make_up(

@@ -1,4 +1,4 @@
-"""Compiles a program with MLIR and clang, runs it, and measures its time and its heap."""
+"""The judge that shares no code with the back end: MLIR and clang compile a program, and it runs."""
 
 import os
 import re
@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -196,7 +195,7 @@ def run_native(
     arrays = [np.array(array, order="C") for array in inputs]
     arrays += [values[argument.name_hint or ""] for argument in function.args[len(inputs) :]]
     try:
-        source = files(__package__).joinpath("harness.c").read_text() + _main(function, arrays)
+        source = Path(__file__).with_name("harness.c").read_text() + _main(function, arrays)
     except Fault as fault:
         raise TileError.at(at, str(fault)) from None
     text = _call(at, [tools["mlir-opt"], *before, "--symbol-dce", *TO_LLVM], to_text(lowered))

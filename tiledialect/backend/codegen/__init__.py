@@ -1,0 +1,1 @@
+"""From statements and formulas to LLVM IR."""

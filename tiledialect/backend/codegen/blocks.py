@@ -1,0 +1,124 @@
+"""Writes a formula for a block of rows and columns. Every kernel is made of such blocks."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from tiledialect.backend.codegen.code import Index
+from tiledialect.backend.codegen.memory import Lanes
+from tiledialect.backend.codegen.vectors import Scope, transposable
+from tiledialect.backend.terms import Affine, Buffer, Term
+from tiledialect.symbolic.expr import Dim
+
+
+class Span(NamedTuple):
+    """A range of the row-major positions in some axes."""
+
+    sizes: Mapping[int, Dim]
+    first: Index
+    end: Index
+    multiple: int = 1
+    """Of which its length surely is one."""
+
+    @property
+    def axis(self) -> int:
+        return list(self.sizes)[-1]
+
+
+def indices_at(scope: Scope, sizes: Mapping[int, Dim], position: Index) -> dict[int, Index]:
+    indices, axes = {}, list(sizes)
+    for axis in reversed(axes[1:]):
+        size = scope.number(sizes[axis])
+        position, indices[axis] = position // size, position % size
+    return indices | dict.fromkeys(axes[:1], position)
+
+
+@contextmanager
+def _runs(scope: Scope, span: Span) -> Iterator[tuple[Scope, Index, Index]]:
+    """The parts of the span that lie along its last axis."""
+    if len(span.sizes) == 1:
+        yield scope, span.first, span.end
+        return
+    code, (*outer, (_, length)) = scope.code, span.sizes.items()
+    size = scope.number(length)
+    with code.count(span.first // size, (span.end + size - 1) // size) as run:
+        first, end = (
+            code.greatest(span.first - run * size, 0),
+            code.least(span.end - run * size, size),
+        )
+        yield scope.at(indices_at(scope, dict(outer), run)), first, end
+
+
+def _vectors(
+    scope: Scope, first: Index, end: Index, is_whole: bool, masks_are_free: bool
+) -> Iterator[Scope]:
+    """Yields inside the loop, and again for the remainder if that has code of its own."""
+    code, width = scope.code, scope.lanes.count
+    if is_whole or masks_are_free:
+        with code.count(first, end, width) as at:
+            yield scope.at(
+                {scope.axis: at},
+                Lanes(code, width, None if is_whole else code.least(end - at, width)),
+            )
+        return
+    with code.count(first, end - (width - 1), width) as at:
+        yield scope.at({scope.axis: at})
+    rest = (end - first) % width
+    with code.builder.if_then(code.compare(rest, ">", 0)):
+        yield scope.at({scope.axis: end - rest}, Lanes(code, width, rest))
+
+
+class Blocks(NamedTuple):
+    scope: Scope
+    masks_are_free: bool
+
+    def write(
+        self,
+        rows: Span,
+        columns: Span,
+        target: Buffer,
+        place: Affine,
+        term: Term,
+        is_padded: bool = False,
+    ) -> None:
+        """Lanes run across the columns. If the target is padded, all of them may be written."""
+        start = replace(self.scope, axis=columns.axis, values={})
+        code, width, length = start.code, start.lanes.count, columns.sizes[columns.axis]
+        is_whole = width == 1 or (
+            columns.multiple % width == 0 and (len(columns.sizes) == 1 or length % width == 0)
+        )
+        staged = (
+            []
+            if term.reduces
+            else transposable([term], columns.axis, rows.axis, rows.sizes[rows.axis])
+        )
+        with (
+            _runs(start, rows) as (outer, top, bottom),
+            _runs(outer, columns) as (scope, first, end),
+        ):
+            if not staged:
+                with code.count(top, bottom) as row:
+                    scope = scope.at({rows.axis: row})
+                    scope.hoist([term], [columns.axis])
+                    for vector in _vectors(scope, first, end, is_whole, self.masks_are_free):
+                        vector.store(target, place, term)
+                return
+            is_copy = staged == [term] and term.bits >= 8 and place.stride(columns.axis) == 1
+            is_direct = is_copy and (is_whole or is_padded)
+            for vector in _vectors(scope, first, end, is_whole, self.masks_are_free or is_direct):
+                if is_direct:
+                    with code.count(top, bottom, width) as row:
+                        corner, stride = (
+                            vector.at({rows.axis: row}),
+                            scope.number(place.stride(rows.axis)),
+                        )
+                        corner.transpose(
+                            term,
+                            corner.address(target, place),
+                            stride,
+                            code.least(bottom - row, width),
+                        )
+                else:
+                    with vector.walk(rows.axis, top, bottom, staged) as each:
+                        each.store(target, place, term)

@@ -1,0 +1,198 @@
+"""Sums of products, such as matmuls and convolutions: a register tile over packed panels.
+
+A task owns a block of the result, and keeps its totals in a panel until they are complete.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from math import gcd
+from typing import Any
+
+from tiledialect.backend.codegen.blocks import Blocks, Span, indices_at
+from tiledialect.backend.codegen.code import Index
+from tiledialect.backend.codegen.register_tile import register_tile
+from tiledialect.backend.codegen.threads import PANELS, has_ended
+from tiledialect.backend.kernels import Kernel, are_adjacent, parameter, reduction_in
+from tiledialect.backend.processor import Processor
+from tiledialect.backend.sizes import product
+from tiledialect.backend.terms import (
+    Affine,
+    Buffer,
+    Term,
+    accumulator,
+    bytes_per_element,
+    load,
+    nodes,
+    reduced_axes,
+    substituted,
+)
+from tiledialect.symbolic.expr import Dim, ceildiv
+
+_MOST_ROWS = int(os.environ.get("MC", 256))
+_PANEL_BYTES = int(os.environ.get("PB", 2**15))
+# Where the left operand is packed, this many panels of columns share the effort.
+_PANELS_PER_PACKING = 4
+_LEAST_LENGTH = 2
+
+
+def _factors(reduction: Term) -> Sequence[Term]:
+    """The two whose products it sums, if that is all that it does."""
+    step, total = reduction.operands[0], accumulator(0, reduction.type)
+    factors: Sequence[Term] = ()
+    if step.op == "intrinsic" and step.detail == "fma" and step.operands[2] is total:
+        factors = step.operands[:2]
+    elif step.op == "add" and total in step.operands and step.bits in (32, 64):
+        term = step.operands[step.operands[0] is total]
+        factors = term.operands if term.op == "mul" else ()
+    return () if len(reduction.operands) > 2 or total in nodes(*factors) else factors
+
+
+def _even_part(length: Dim, most: int, multiple: int) -> int:
+    """At most `most`, and such that the last part is not much shorter than the others."""
+    if not isinstance(length, int):
+        return most
+    return -(-length // (-(-length // most) * multiple)) * multiple
+
+
+def _multiple(length: Dim, part: int) -> int:
+    return gcd(length, part) if isinstance(length, int) else 1
+
+
+class Contraction:
+    @staticmethod
+    def of(kernel: Kernel, processor: Processor) -> Contraction | None:
+        reduction = reduction_in(kernel.term)
+        if reduction is None or not reduction.detail or not (factors := _factors(reduction)):
+            return None
+        own = [{axis for axis in a.axes - b.axes if axis >= 0} for a, b in (factors, factors[::-1])]
+        if not all(own):
+            return None
+        # Columns run along the innermost axis of the result.
+        left, right = factors if max(own[0]) < max(own[1]) else factors[::-1]
+        return Contraction(kernel, reduction, left, right, processor)
+
+    def __init__(
+        self, kernel: Kernel, reduction: Term, left: Term, right: Term, processor: Processor
+    ) -> None:
+        self._kernel, self._reduction, self._left, self._right = kernel, reduction, left, right
+        self._processor, self._bytes = processor, bytes_per_element(reduction.type)
+        sizes = dict(enumerate(kernel.sizes))
+        self._rows = {axis: n for axis, n in sizes.items() if axis in left.axes - right.axes}
+        self._columns = {axis: n for axis, n in sizes.items() if axis in right.axes - left.axes}
+        self._batch = {
+            axis: n for axis, n in sizes.items() if axis not in self._rows | self._columns
+        }
+        self._depths = dict(zip(reduced_axes(len(reduction.detail)), reduction.detail, strict=True))
+        self._m, self._n, self._k = (
+            product(axes.values()) for axes in (self._rows, self._columns, self._depths)
+        )
+        self._is_in_place = (
+            left.op == "load"
+            and not left.operands
+            and left.affine.stride(-len(self._depths)) == 1
+            and all(
+                are_adjacent(left.affine, list(axes), axes) for axes in (self._rows, self._depths)
+            )
+        )
+        self.lanes = processor.vector_bytes // self._bytes
+        self._panel_width = _even_part(self._n, processor.tile_vectors * self.lanes, self.lanes)
+        panels = 1 if self._is_in_place else _PANELS_PER_PACKING
+        self._width = _even_part(self._n, panels * self._panel_width, self._panel_width)
+        self._height = _even_part(
+            self._m, _MOST_ROWS // (1 if self._is_in_place else 2), processor.tile_rows
+        )
+        self._depth = _even_part(
+            self._k, _PANEL_BYTES // (processor.tile_vectors * processor.vector_bytes), self.lanes
+        )
+        self._down, self._across = ceildiv(self._m, self._height), ceildiv(self._n, self._width)
+        self.tasks = product((*self._batch.values(), self._down, self._across))
+        self._counts = [
+            self._depth * self._panel_width,
+            self._height * self._width,
+            0 if self._is_in_place else self._height * self._depth,
+        ]
+        self.panel_bytes = sum(self._counts) * self._bytes
+
+    def _panel(
+        self, blocks: Blocks, start: Any, rows: Span, columns: Span, stride: int
+    ) -> tuple[Buffer, Affine]:
+        """Row-major memory for this block, as a buffer that takes the kernel's own indices."""
+        buffer, scope = Buffer(self._reduction.type, 0), blocks.scope
+        corner = rows.first * stride + columns.first
+        scope.pointers[buffer] = scope.code.moved(start, corner * -self._bytes)
+        place = Affine()
+        for span, scale in ((rows, stride), (columns, 1)):
+            dense = Affine.dense(tuple(span.sizes.values()))
+            place += dense.at(dict(enumerate(map(Affine.along, span.sizes)))) * scale
+        return buffer, place
+
+    def write(self, blocks: Blocks, task: Index) -> None:
+        code, number = blocks.scope.code, blocks.scope.number
+        task, left = task // number(self._across), task % number(self._across) * self._width
+        batch, top = task // number(self._down), task % number(self._down) * self._height
+        blocks = blocks._replace(
+            scope=blocks.scope.at(indices_at(blocks.scope, self._batch, batch))
+        )
+        multiple = _multiple(self._n, self._panel_width)
+        rows = Span(self._rows, top, code.least(top + self._height, number(self._m)))
+        columns = Span(
+            self._columns, left, code.least(left + self._width, number(self._n)), multiple
+        )
+        right_panel = code.pointer(blocks.scope.thread, PANELS)
+        totals = code.moved(right_panel, self._counts[0] * self._bytes)
+        left_panel = code.moved(totals, self._counts[1] * self._bytes)
+        kept = self._panel(blocks, totals, rows, columns, self._width)
+        blocks.write(rows, columns, *kept, self._reduction.operands[1])
+        with code.count(0, number(self._k), self._depth) as first:
+            code.return_if(has_ended(code, blocks.scope.thread))
+            end = code.least(first + self._depth, number(self._k))
+            depths = Span(self._depths, first, end, _multiple(self._k, self._depth))
+            factors, stride = self._left_factors(blocks, left_panel, rows, depths)
+            with code.count(0, self._width, self._panel_width) as offset:
+                start = columns.first + offset
+                panel = Span(
+                    self._columns,
+                    start,
+                    code.least(start + self._panel_width, columns.end),
+                    multiple,
+                )
+                with code.builder.if_then(code.compare(panel.first, "<", panel.end)):
+                    packed = self._panel(blocks, right_panel, depths, panel, self._panel_width)
+                    blocks.write(depths, panel, *packed, self._right, len(self._columns) == 1)
+                    tile = register_tile(
+                        code.module,
+                        self._reduction.type,
+                        self._panel_width // self.lanes,
+                        self._processor,
+                    )
+                    at = code.moved(totals, offset * self._bytes)
+                    code.call(
+                        tile,
+                        rows.end - rows.first,
+                        end - first,
+                        factors,
+                        stride * self._bytes,
+                        right_panel,
+                        at,
+                        self._width * self._bytes,
+                    )
+        term = substituted(self._kernel.term, {self._reduction: load(*kept)})
+        blocks.write(rows, columns, parameter(0, term.type), self._kernel.place, term)
+
+    def _left_factors(
+        self, blocks: Blocks, panel: Any, rows: Span, depths: Span
+    ) -> tuple[Any, Index]:
+        """Their address, and the stride of their rows."""
+        scope = blocks.scope
+        if self._is_in_place:
+            corner = indices_at(scope, rows.sizes, rows.first) | indices_at(
+                scope, depths.sizes, depths.first
+            )
+            return scope.at(corner).address(*self._left.detail), scope.number(
+                self._left.affine.stride(rows.axis)
+            )
+        packed = self._panel(blocks, panel, rows, depths, self._depth)
+        blocks.write(rows, depths, *packed, self._left, len(depths.sizes) == 1)
+        return panel, self._depth

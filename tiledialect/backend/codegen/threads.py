@@ -1,0 +1,146 @@
+"""How threads share tasks. A task is `void(operands, number, thread)`.
+
+The threads of a call share an array of records: the first for the call, then one for each thread.
+Each record offers a job, whose tasks any idle thread may claim. That of the call is a parallel
+loop, and that of a thread is the kernel that it is running.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+
+from tiledialect.backend.codegen.code import I1, I32, I64, POINTER, Code, Index, Number, value_of
+
+RECORD_WORDS = 16
+TASK = (POINTER, I64, POINTER)
+# The words of a job.
+_UNCLAIMED, _FINISHED, _TASK, _OPERANDS, _COUNT = range(5)
+# On the next cache line, those of the call. A status other than 0 ends the run.
+STATUS, THREADS, IS_OVER = range(8, 11)
+# And those of a thread.
+CALL, NUMBER, PANELS, PART = range(8, 12)
+CANCELLED = -1
+_SPINS, _YIELDS, _SLEEP_MICROSECONDS = 2_000, 4_000, 50
+
+
+def _shared_word(code: Code, record: Any, position: int) -> Number:
+    return Number(
+        code, code.builder.load_atomic(code.moved(record, 8 * position), "acquire", 8, typ=I64)
+    )
+
+
+def _change(code: Code, operation: str, record: Any, position: int, value: Index) -> None:
+    code.builder.atomic_rmw(operation, code.moved(record, 8 * position), value_of(value), "acq_rel")
+
+
+def _exchanges(code: Code, record: Any, position: int, old: Index, new: Index) -> Any:
+    word = code.moved(record, 8 * position)
+    outcome = code.builder.cmpxchg(word, value_of(old), value_of(new), "acq_rel", "acquire")
+    return code.builder.extract_value(outcome, 1)
+
+
+def has_ended(code: Code, thread: Any) -> Any:
+    return code.compare(_shared_word(code, code.pointer(thread, CALL), STATUS), "!=", 0)
+
+
+def ends_first(code: Code, thread: Any, status: int) -> Any:
+    """Sets the status, unless another thread has."""
+    return _exchanges(code, code.pointer(thread, CALL), STATUS, 0, status)
+
+
+def _run(code: Code, task: Any, operands: Any, number: Index, thread: Any) -> None:
+    with code.builder.if_then(code.builder.not_(has_ended(code, thread))):
+        callee = ir.FormattedConstant(POINTER, task.get_reference())
+        callee.function_type = ir.FunctionType(ir.VoidType(), TASK)
+        code.call(callee, operands, number, thread)
+
+
+def _take_part(code: Code, job: Any, number: Index, thread: Any) -> None:
+    """A loop of few iterations has a part for each of them, and any other one for each thread."""
+    call, builder = code.pointer(thread, CALL), code.builder
+    with builder.if_then(builder.icmp_unsigned("==", job, call)):
+        is_short = code.compare(code.word(job, _COUNT), "<", code.word(call, THREADS))
+        code.set_word(thread, PART, code.select(is_short, number, code.word(thread, NUMBER)))
+
+
+class Threads:
+    """Writes `share`, which runs all tasks of a job, and `serve`, in which threads wait for some."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self._claim = self._claiming()
+        self._help = self._helping()
+        self.share = self._sharing()
+        self._serving()
+
+    def _claiming(self) -> Any:
+        """Runs one task, if there is one."""
+        code = Code(self._module, "claim", (POINTER, POINTER), I1)
+        job, thread = code.arguments
+        with code.repeat():
+            left = _shared_word(code, job, _UNCLAIMED)
+            with code.builder.if_then(code.compare(left, "<=", 0)):
+                code.builder.ret(I1(0))
+            with code.builder.if_then(_exchanges(code, job, _UNCLAIMED, left, left - 1)):
+                # The job stays as it is until this task has finished.
+                number = code.word(job, _COUNT) - left
+                _take_part(code, job, number, thread)
+                _run(code, code.pointer(job, _TASK), code.pointer(job, _OPERANDS), number, thread)
+                _change(code, "add", job, _FINISHED, 1)
+                code.builder.ret(I1(1))
+        return code.finish(I1(0))
+
+    def _helping(self) -> Any:
+        """Runs a task of some thread's kernel, or waits a little. Returns how long it has idled."""
+        code = Code(self._module, "help", (POINTER, I64, I64), I64)
+        (thread, idle, count), builder = code.arguments, code.builder
+        with code.count(1, count + 1) as other:
+            job = code.moved(code.pointer(thread, CALL), other * 8 * RECORD_WORDS)
+            with builder.if_then(code.call(self._claim, job, thread)):
+                builder.ret(I64(0))
+        with builder.if_then(code.compare(idle, ">", _SPINS + _YIELDS)):
+            code.external("usleep", I32, I32(_SLEEP_MICROSECONDS))
+        with builder.if_then(code.compare(idle, ">", _SPINS)):
+            code.external("sched_yield", I32)
+        if self._module.triple.startswith("x86"):
+            code.external("llvm.x86.sse2.pause", ir.VoidType())
+        return code.finish(value_of(idle + 1))
+
+    def _idle(self, code: Code, thread: Any, idle: Any, others: Index) -> None:
+        code.builder.store(code.call(self._help, thread, code.word(idle, 0), others), idle)
+
+    def _sharing(self) -> Any:
+        code = Code(self._module, "share", (POINTER, POINTER, POINTER, I64, POINTER))
+        (job, task, operands, count, thread), builder = code.arguments, code.builder
+        call = code.pointer(thread, CALL)
+        threads = code.word(call, THREADS)
+        code.set_word(job, _COUNT, count)
+        with builder.if_then(code.compare(code.least(count, threads), "<=", 1)):
+            with code.count(0, count) as number:
+                code.return_if(has_ended(code, thread))
+                _take_part(code, job, number, thread)
+                _run(code, task, operands, number, thread)
+            builder.ret_void()
+        code.set_word(job, _TASK, task)
+        code.set_word(job, _OPERANDS, operands)
+        _change(code, "xchg", job, _FINISHED, 0)
+        _change(code, "xchg", job, _UNCLAIMED, count)
+        with code.repeat(lambda: code.call(self._claim, job, thread)):
+            pass
+        # The last tasks of a kernel are short. Those of a loop are worth helping with.
+        others = code.select(builder.icmp_unsigned("==", job, call), threads, 0)
+        code.set_word(idle := code.local(I64), 0, 0)
+        with code.repeat(lambda: code.compare(_shared_word(code, job, _FINISHED), "<", count)):
+            self._idle(code, thread, idle, others)
+        return code.finish()
+
+    def _serving(self) -> None:
+        code = Code(self._module, "serve", (POINTER,))
+        (thread,), builder = code.arguments, code.builder
+        call = code.pointer(thread, CALL)
+        code.set_word(idle := code.local(I64), 0, 0)
+        with code.repeat(lambda: code.compare(_shared_word(code, call, IS_OVER), "==", 0)):
+            with code.repeat(lambda: code.call(self._claim, call, thread)):
+                code.set_word(idle, 0, 0)
+            self._idle(code, thread, idle, code.word(call, THREADS))
+        code.finish()

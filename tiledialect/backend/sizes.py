@@ -1,0 +1,104 @@
+"""Run-time sizes and offsets, and what can be proved of them while compiling."""
+
+from collections.abc import Iterable
+from functools import reduce
+from itertools import count
+from math import inf
+from operator import mul
+
+from tiledialect.symbolic.expr import (
+    Binary,
+    Clip,
+    Dim,
+    Expr,
+    Extreme,
+    Signed,
+    Sum,
+    bounds,
+    clip,
+)
+
+# Expressions are cached by their text, so no name may come twice in a process.
+_SERIALS = count()
+_PROOF_DEPTH = 6
+
+
+class Variable(Signed):
+    """A number that only the running program knows."""
+
+    __slots__ = ()
+
+    def __init__(self, lo: float = -inf, hi: float = inf) -> None:
+        super().__init__(f"?v{next(_SERIALS)}", lo, hi)
+
+
+class Counter(Variable):
+    """Takes `trips` values, from `first` in steps of `step`. None of them is above `last`."""
+
+    __slots__ = ("end", "first", "last", "step", "trips")
+
+    def __init__(self, first: Dim, end: Dim, step: Dim) -> None:
+        self.first, self.end, self.step = first, end, step
+        self.trips = clip((end - first + step - 1) // step, 0, None)
+        self.last = first + (self.trips - 1) * step if isinstance(self.trips, int) else end - 1
+        lo = bounds(first)[0]
+        super().__init__(lo, max(lo, bounds(self.last)[1]))
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    """In one form for any order and grouping of the factors, so that equal strides are equal."""
+    constant, factors, pending = 1, list[Dim](), list(dims)
+    while pending:
+        dim = pending.pop()
+        if isinstance(dim, int):
+            constant *= dim
+        elif isinstance(dim, Binary) and dim.operator == "*":
+            pending += dim.operands
+        elif isinstance(dim, Sum) and len(dim.operands) == 1 and not dim.constant:
+            constant *= dim.coefficients[0]
+            pending.append(dim.operands[0])
+        else:
+            factors.append(dim)
+    return reduce(mul, sorted(factors, key=str)) * constant if factors else constant
+
+
+def symbols_in(dims: Iterable[Dim]) -> set[str]:
+    return {name for dim in dims if isinstance(dim, Expr) for name in dim.symbols}
+
+
+def at_most(small: Dim, large: Dim) -> bool:
+    """True only if it always holds, as `i + min(n - i, 64)` is at most `n`."""
+    return small == large or _is_natural(large - small, _PROOF_DEPTH)
+
+
+def _choices(expr: Clip | Extreme) -> tuple[bool, tuple[Dim, ...]]:
+    """Whether it is the greatest or the least, and of what."""
+    if isinstance(expr, Extreme):
+        return expr.greatest, expr.operands
+    if expr.cap is not None:
+        return False, (clip(expr.operand, expr.floor, None), expr.cap)
+    assert expr.floor is not None
+    return True, (expr.operand, expr.floor)
+
+
+def _is_natural(dim: Dim, depth: int) -> bool:
+    lo, hi = bounds(dim)
+    if lo >= 0 or hi < 0 or not depth:
+        return lo >= 0
+    terms = zip(dim.operands, dim.coefficients, strict=True) if isinstance(dim, Sum) else [(dim, 1)]
+    enough: list[Dim] = []
+    for term, factor in terms:
+        if isinstance(term, Clip | Extreme):
+            greatest, choices = _choices(term)
+            rest = dim - term * factor
+            cases = [rest + choice * factor for choice in choices]
+            if greatest != (factor > 0):
+                return all(_is_natural(case, depth - 1) for case in cases)
+            enough = enough or cases
+        elif isinstance(term, Counter) and not enough and not _has_choice(dim):
+            enough = [dim + ((term.first if factor > 0 else term.last) - term) * factor]
+    return any(_is_natural(case, depth - 1) for case in enough[:4])
+
+
+def _has_choice(dim: Dim) -> bool:
+    return isinstance(dim, Sum) and any(isinstance(t, Clip | Extreme) for t in dim.operands)

@@ -1,0 +1,1 @@
+"""Turns a function into statements, and fuses its ops on the way."""
