@@ -1,6 +1,7 @@
 import gzip
 import json
 import math
+import re
 from itertools import product
 
 import numpy as np
@@ -76,11 +77,11 @@ def test_offsets_count_from_the_raw_tensor_and_expressions_win():
     ("code", "value"), list(enumerate([10, 4, 21, 2, 1, 0, 1, 0, 0, 1, 1, 3, 7], 3))
 )
 def test_expression_opcodes(code, value):
-    assert evaluate(Expressions().read([2, code, 1, "a", 1, "b"]), {"a": 7, "b": 3}) == value
+    assert evaluate(Expressions().offset([2, code, 1, "a", 1, "b"]), {"a": 7, "b": 3}) == value
 
 
 def test_distinct_calls_are_distinct_symbols():
-    read = Expressions().read
+    read = Expressions().offset
     first, second, again = (read([2, 16, 2, 1, "f", 2, code, 1, "a", 0, 1]) for code in (3, 4, 3))
     assert first == again != second
 
@@ -127,7 +128,7 @@ def test_files_that_are_no_dump(name, data, message, tmp_path):
     assert done.stderr.startswith(name) and message in done.stderr
 
 
-def small(operations, shapes, outputs, datatype=7):
+def small(operations, shapes, outputs, datatype=7, raw=None, fields=()):
     """Tensor 0 is the argument. An operation is (opcode, inputs, output, attr, op_attr)."""
     function = {
         "func_magicname": "f",
@@ -138,8 +139,10 @@ def small(operations, shapes, outputs, datatype=7):
             for code, inputs, out, attr, more in operations
         ],
         "tensors": [{"magic": i, "shape": s, "rawtensor": 0} for i, s in enumerate(shapes)],
-        "rawtensors": [{"rawmagic": 0, "datatype": datatype}],
+        "rawtensors": [{"rawmagic": 0, "datatype": datatype, **(raw or {})}],
     }
+    for operation, more in zip(function["operations"], fields, strict=False):
+        operation |= more
     with collect() as notes:
         module = import_pypto({"version": "2.0", "functions": [function]})
     return module, "\n".join(note.message for note in notes)
@@ -176,21 +179,120 @@ def test_an_assemble_in_ssa_form_updates_the_tensor_behind_its_second_operand():
 
 def test_every_data_type_imports():
     found = [small([], [[2]], [0], code) for code in range(24)]
-    assert "f8E4M3FN" in to_text(found[18][0]) and "f8E8M0FNU" in to_text(found[19][0])
-    assert [code for code, (_, warnings) in enumerate(found) if "swap" in warnings] == [17, 18]
+    assert "f8E8M0FNU" in to_text(found[19][0])
+    assert not any(warnings for _, warnings in found)
 
 
-def test_division_truncates_as_in_c():
-    read = Expressions().read
-    quotient, remainder = (
-        read([2, code, 2, 4, 1, "a", 0, 7, 2, 4, 1, "b", 0, 3]) for code in (6, 7)
+@pytest.mark.parametrize(
+    ("raw", "elements"),
+    [({}, ["f8E4M3FN", "f8E5M2"]), ({"ori_rawshape": [2]}, ["f8E5M2", "f8E4M3FN"])],
+    ids=["9.1", "0.2.0"],
+)
+def test_fp8_is_read_as_the_dumps_version_means_it(raw, elements):
+    for code, element in zip((17, 18), elements, strict=True):
+        assert f"tensor<2x{element}>" in to_text(small([], [[2]], [0], code, raw)[0])
+
+
+T, U = [1, "t"], [1, "u"]
+READ = [2, 16, 2, 1, "RUNTIME_GetInputDataInt32Dim1", 1, "x"]
+
+
+def view_at(offset, valid=None):
+    return [23, 1, 0, 1, offset, *([1, valid] if valid else [0])]
+
+
+def views(*attrs):
+    operations = [("VIEW", [0], i, attr, {}) for i, attr in enumerate(attrs, 1)]
+    module, _ = small(operations, [[64], *[[2]] * len(attrs)], range(1, len(attrs) + 1))
+    return load(to_text(module))
+
+
+def binding(module, values):
+    """A value below 0 is bound through its second symbol."""
+    parts = {name: max(n, 0) for name, n in values.items()}
+    parts |= {f"{name}.neg": max(-n, 0) for name, n in values.items()}
+    names = re.findall(r"[\w.]+", to_text(module))
+    return {name: n for name, n in parts.items() if name in names}
+
+
+@pytest.mark.parametrize(
+    ("flat", "meaning"),
+    [
+        ([2, 18, 2, *T, 0, 0], lambda t, u: max(t, 0)),
+        ([2, 15, *READ, 0, 0], lambda t, u: max(t, 0)),
+        ([2, 15, 2, 3, *T, *U, 0, 0], lambda t, u: max(t + u, 0)),
+        ([2, 15, 2, 5, *T, *U, 0, 0], lambda t, u: max(t * u, 0)),
+        ([2, 15, 2, 3, *T, 0, 5, 0, 2], lambda t, u: max(t + 5, 2)),
+        ([2, 14, 2, 4, 0, 9, *T, 0, 9], lambda t, u: min(9 - t, 9)),
+        ([2, 10, *T, 0, 0], lambda t, u: int(t < 0)),
+        ([2, 3, *T, 0, 7], lambda t, u: t + 7),
+        ([2, 3, 2, 6, *T, 0, 2, 0, 9], lambda t, u: int(t / 2) + 9),
+        ([2, 3, 2, 6, *T, *U, 0, 9], lambda t, u: int(t / u) + 9),
+        ([2, 3, 2, 7, *T, *U, 0, 9], lambda t, u: math.fmod(t, u) + 9),
+    ],
+)
+def test_an_offset_has_its_value_at_negative_values_too(flat, meaning):
+    module = views(view_at(flat))
+    for t, u in product((-7, -1, 0, 4), (-3, 2)):
+        values = binding(module, {"t": t, "u": u, "GetInputDataInt32Dim1.x": t})
+        (result,) = run(module, [np.arange(64, dtype=np.float32)], values)
+        assert result.data[0] == meaning(t, u), (t, u)
+
+
+def test_a_clamp_at_zero_stays():
+    assert "at [max(t - t.neg, 0)]" in to_text(views(view_at([2, 18, 2, *T, 0, 0])))
+
+
+def test_a_signed_value_is_the_same_wherever_it_stands():
+    length = [2, 16, 4, 1, "RUNTIME_GetViewValidShapeDim", *T, 0, 0, 0, 2]
+    module = views(view_at([2, 3, 2, 5, *T, *T, 0, 0]), view_at([0, 0], length))
+    square, clamped = run(module, [np.arange(64, dtype=np.float32)], binding(module, {"t": -3}))
+    assert (square.data[0], clamped.valid) == (9, (0,))
+
+
+def test_a_value_that_cannot_be_negative_stays_one_symbol():
+    size = [2, 16, 3, 1, "RUNTIME_GetInputShapeDim", 1, "x", 0, 0]
+    block = [2, 5, *T, 0, 8]
+    attrs = [[2, 15, *size, 0, 0], [2, 3, *block, 0, 7], [2, 3, *block, 0, 16]]
+    text = to_text(views(*map(view_at, attrs)))
+    assert re.findall(r"at \[(.*?)\]", text) == ["GetInputShapeDim.x.0", "t * 8 + 7", "t * 8 + 16"]
+
+
+def ordered(*tokens):
+    """An op for each (opcode, itokens, otokens). All read the argument, and nothing else."""
+    operations = [(code, [0], i, at(0), {}) for i, (code, _, _) in enumerate(tokens, 1)]
+    fields = [{"itokens": waits, "otokens": gives} for _, waits, gives in tokens]
+    return small(operations, [[4]] * (len(tokens) + 1), [len(tokens)], fields=fields)
+
+
+@pytest.mark.parametrize("opcode", ["EXP", "SLICE", "CONTRACT", "RESHAPE"])
+def test_an_op_depends_on_each_op_that_gives_a_token_of_its(opcode):
+    module, _ = ordered(
+        (opcode, [], ["a"]), ("ABS", [], ["a", "b"]), ("NEG", [], ["c"]), (opcode, ["b", "a"], [])
     )
-    for a, b in product(range(-7, 8), (-3, -2, 1, 2)):
-        found = [evaluate(each, {"a": a + 7, "b": b + 3}) for each in (quotient, remainder)]
-        assert found == [int(a / b), math.fmod(a, b)]
+    module, _ = check_pass(to_text(module), "tile-pipeline")
+    first, second, third, last = [op for op in module.walk() if op.name == "tile.opaque"]
+    assert {value.owner for value in last.operands} & {first, second, third} == {first, second}
+
+
+def test_a_move_whose_token_nobody_awaits_stays_a_move():
+    module, warnings = ordered(("SLICE", ["outer"], ["a"]))
+    assert "tile.view" in to_text(module) and not warnings
+
+
+@pytest.mark.parametrize(
+    ("tokens", "message"),
+    [
+        ([("EXP", ["a"], []), ("ABS", [], ["a"])], "operation 0: it waits for token 'a', which"),
+        ([("EXP", "a", [])], "operation 0: its 'itokens' is no list of names"),
+    ],
+)
+def test_malformed_tokens(tokens, message):
+    with pytest.raises(TileError, match=message):
+        ordered(*tokens)
 
 
 def test_negative_constants_and_unary_operators():
-    read = Expressions().read
+    read = Expressions().offset
     assert read([0, 2**64 - 5]) == -5
     assert [evaluate(read([2, code, 1, "a"]), {"a": 3}) for code in range(3)] == [3, -3, 0]

@@ -30,10 +30,11 @@ from tiledialect.compute_ops import TransposeOp
 from tiledialect.diagnostics import Location, TileError, counted, warn
 from tiledialect.limits import MAX_RANK, MAX_REGION_DEPTH
 from tiledialect.ops import AssembleOp, OpaqueOp, ReshapeOp, ViewOp
-from tiledialect.symbolic.expr import Dims, check_limits
+from tiledialect.symbolic.expr import Dims
 from tiledialect.tensors import UNDECIDED, shape_of, tensor_type
 from tiledialect.text.verifier import verify
 from tiledialect.tools.pypto_expr import Expressions, integer
+from tiledialect.tools.pypto_tokens import Tokens
 from tiledialect.upstream.attributes import integer_array
 
 _ELEMENTS: dict[int, Attribute] = {
@@ -47,8 +48,8 @@ _ELEMENTS: dict[int, Attribute] = {
     8: builtin.bf16,
     15: builtin.i1,
     16: builtin.f64,
-    17: builtin.Float8E5M2Type(),
-    18: builtin.f8E4M3FN,
+    17: builtin.f8E4M3FN,
+    18: builtin.Float8E5M2Type(),
     19: builtin.f8E8M0FNU,
     22: builtin.f4E2M1FN,
     # MLIR has no type for these, so they are their bits: FP8, HF8 and the two packed pairs of FP4.
@@ -56,7 +57,8 @@ _ELEMENTS: dict[int, Attribute] = {
     # HF4 and FP4_E1M2.
     **dict.fromkeys((9, 23), IntegerType(4, Signedness.UNSIGNED)),
 }
-_SWAPPED_LATER = {17, 18}
+# PyPTO 0.2.0 has these two the other way round. Only its raw tensors have an `ori_rawshape`.
+_ELEMENTS_OF_0_2 = _ELEMENTS | {17: _ELEMENTS[18], 18: _ELEMENTS[17]}
 _SPACE_NAMES = (
     "ub l1 l0a l0b l0c fix fix_quant_pre fix_relu_pre fix_relu_post fix_quant_post fix_elt_antiq "
     "fix_mte2_antiq bt l2 l3 ddr host1 far1 far2 workspace vector_reg l0amx l0bmx"
@@ -72,6 +74,7 @@ _HARMLESS: dict[str, tuple[object, ...] | None] = {
     "op_attr_copy_in_l1_padding_mode": (0,),
     _TRANSPOSES: (False,),
 }
+_KEPT_FIELDS = ("semantic_label", "itokens", "otokens")
 _RESERVED = ("offset", "valid", "opcode")
 
 
@@ -131,15 +134,24 @@ class _Tensor(NamedTuple):
         return None if self.valid == self.shape else self.valid
 
 
+_TOKEN = _Tensor((), builtin.i1, (), None, None)
+
+
 class _Function:
-    def __init__(self, dump: Any) -> None:
-        self._expressions, self._block = Expressions(), Block()
+    def __init__(self, dump: Any, expressions: Expressions) -> None:
+        self._expressions, self._block = expressions, Block()
         self._values: dict[int, SSAValue] = {}
         self._argument_attributes: list[DictionaryAttr] = []
         self._tensors: dict[int, _Tensor] = {}
         self.warnings: dict[str, None] = {}
         with _reading("the function"):
             raws = {raw["rawmagic"]: raw for raw in dump["rawtensors"]}
+            is_0_2 = any("ori_rawshape" in raw for raw in raws.values())
+            self._elements = _ELEMENTS_OF_0_2 if is_0_2 else _ELEMENTS
+            self._tokens = Tokens()
+            for position, entry in enumerate(dump["operations"]):
+                with _reading(f"operation {position}"):
+                    self._tokens.announce(entry)
             for position, entry in enumerate(dump["tensors"]):
                 with _reading(f"tensor {position}"):
                     self._tensors[integer(entry["magic"])] = self._read_tensor(entry, raws)
@@ -161,22 +173,17 @@ class _Function:
         if entry["rawtensor"] not in raws:
             raise ValueError(f"there is no raw tensor {entry['rawtensor']}")
         raw, shape = raws[entry["rawtensor"]], list(map(integer, entry["shape"]))
-        if raw["datatype"] not in _ELEMENTS:
+        if raw["datatype"] not in self._elements:
             raise ValueError(f"data type {raw['datatype']} is not known")
-        if raw["datatype"] in _SWAPPED_LATER:
-            self.warnings[
-                "data types 17 and 18 are read as PyPTO 0.2.0 means them, E5M2 and E4M3; "
-                "later versions swap the two, and a dump does not say which wrote it"
-            ] = None
         if len(shape) > MAX_RANK:
             raise ValueError(f"rank {len(shape)} is past the limit of {MAX_RANK}")
         if min(shape, default=0) < -1:
             raise ValueError(f"shape {shape} has a negative size")
         return _Tensor(
             tuple([None if size == -1 else size for size in shape]),
-            _ELEMENTS[raw["datatype"]],
+            self._elements[raw["datatype"]],
             tuple(map(integer, entry.get("offset") or [0] * len(shape))),
-            tuple(map(self._expressions.read, entry.get("dynvalidshape") or ())) or None,
+            tuple(map(self._expressions.length, entry.get("dynvalidshape") or ())) or None,
             raw.get("symbol"),
         )
 
@@ -210,14 +217,12 @@ class _Function:
                 raise ValueError("its 'attr' ends early")
             lists.append(rest[1 : count + 1])
             rest = rest[count + 1 :]
-        offsets = list(map(self._expressions.read, lists[1])) or list(map(integer, lists[0]))
-        if len(offsets) != len(big.origin):
-            raise ValueError(
-                f"it has {len(offsets)} offsets for a tensor of rank {len(big.origin)}"
-            )
-        offset = tuple([check_limits(a - b) for a, b in zip(offsets, big.origin, strict=True)])
+        if (count := len(lists[1] or lists[0])) != len(big.origin):
+            raise ValueError(f"it has {count} offsets for a tensor of rank {len(big.origin)}")
+        entries = lists[1] or [[0, integer(start)] for start in lists[0]]
+        offset = tuple(map(self._expressions.offset, entries, big.origin))
         space = _SPACES.get(integer(memory), f"memory{abs(memory)}")
-        return space, offset, tuple(map(self._expressions.read, lists[2])) or None
+        return space, offset, tuple(map(self._expressions.length, lists[2])) or None
 
     def _add_operation(self, entry: Any) -> None:
         opcode, outputs = _text(entry["opcode"]).data, entry["ooperands"]
@@ -232,11 +237,11 @@ class _Function:
             self.warnings[f"a {opcode} is imported as tile.opaque, since {obstacle}"] = None
             is_move = False
         ops = self._moves(entry, extras) if is_move else [self._opaque(entry, extras)]
-        for magic, result in zip(outputs, ops[-1].results, strict=True):
+        for magic, result in zip(outputs, ops[-1].results, strict=False):
             if magic in self._values and opcode not in _ASSEMBLES:
                 raise ValueError(f"tensor {magic} is written twice")
             self._values[magic] = result
-        extras |= {key: entry[key] for key in ("semantic_label",) if entry.get(key)}
+        extras |= {key: entry[key] for key in _KEPT_FIELDS if entry.get(key)}
         for key, value in extras.items():
             clashes = key in _RESERVED or key.startswith("tile.") or not key
             ops[0].attributes[_text(f"pypto.{key}" if clashes else key).data] = _attribute(value)
@@ -256,6 +261,8 @@ class _Function:
                 key not in _HARMLESS or value not in (_HARMLESS[key] or (value,))
             ):
                 return f"{key!r:.60} may change what it moves"
+        if self._tokens.awaited_by(entry) or self._tokens.is_awaited(entry):
+            return "tokens order it"
         if source.element != result.element:
             return "it changes the element type"
         if entry["opcode"] == "ASSEMBLE_SSA" and self._updated(entry) is None:
@@ -313,7 +320,11 @@ class _Function:
         )
         if opcode in _ASSEMBLES:
             operands.append(self._updated(entry) or self._destination(outputs[0]))
+        operands += self._tokens.awaited_by(entry)
+        results += [_TOKEN] if (is_awaited := self._tokens.is_awaited(entry)) else []
         op = OpaqueOp(opcode, operands, [result.type() for result in results])
+        if is_awaited:
+            self._tokens.give(entry, op.results[-1])
         extras |= {"attr": entry["attr"]} if entry.get("attr") else {}
         op.attributes |= _valid_attribute(results)
         return op
@@ -362,7 +373,10 @@ def import_pypto(dump: Any, name: str = "<dump>") -> ModuleOp:
     if not dump["functions"]:
         raise TileError(Location(name), "the dump holds no function")
     try:
-        functions = list(map(_Function, dump["functions"]))
+        expressions = Expressions()
+        functions = [_Function(each, expressions) for each in dump["functions"]]
+        if expressions.find_signed():
+            functions = [_Function(each, expressions) for each in dump["functions"]]
     except _Malformed as error:
         raise TileError(Location(name), str(error)) from None
     module = ModuleOp([function.op for function in functions])
