@@ -1,4 +1,4 @@
-"""`--split-reshape`: replaces a reshape between tiles by small ones. See docs/algorithm.md."""
+"""`--split-reshape`: replaces a barrier between tiles by small ones. See docs/algorithm.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ from tiledialect.analysis.pieces import Chains
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import remark, remarks_wanted
-from tiledialect.limits import MAX_VALID_SYMBOLS
+from tiledialect.limits import MAX_MOVE_DEPTH, MAX_VALID_SYMBOLS
 from tiledialect.ops import MoveOp, ReshapeOp
 from tiledialect.passes.infer_shapes import ShapeAdvice
-from tiledialect.passes.splitting.default_rule import plan_whole_pieces
+from tiledialect.passes.splitting.default_rule import is_splittable, plan_whole_pieces
 from tiledialect.passes.splitting.exact_rule import plan_exactly, reads_all_its_pieces
 from tiledialect.passes.splitting.growth import explain_growth
 from tiledialect.passes.splitting.nest_rule import NestRule
@@ -30,6 +30,8 @@ from tiledialect.passes.splitting.rewrites import (
     Rewrite,
     withdraw_partial,
 )
+
+_TOO_DEEP = f"assembled tensors are nested past the limit of {MAX_MOVE_DEPTH}"
 
 
 @dataclass(frozen=True)
@@ -55,23 +57,17 @@ class SplitReshapePass(ModulePass):
         check_definitions_come_first(op)
         nests = NestRule(self._limits, self.mode == "exact", self.partial)
         between_nests = nests.apply(op)
-        valids = ValidShapes(MAX_VALID_SYMBOLS)
-        reports = [Report.of(each) for each in all_ops(op) if type(each) is ReshapeOp]
         advice = ShapeAdvice(op)
-        rewrites = self._plan_whole_pieces(op, valids, reports)
-        if self.mode == "exact":
-            self._split_exactly(op, Extents(valids), reports, rewrites)
-        else:
-            ApplyRewrites(rewrites).apply(op)
+        reports = self._split_exactly(op) if self.mode == "exact" else self._split_whole_pieces(op)
         for each, message in between_nests.items():
             remark(each, message)
         for report in reports if remarks_wanted() else ():
-            is_spoken_for = report.reshape in between_nests and all(
-                view.parent is not None and view.parent is not report.reshape.parent
+            is_spoken_for = report.op in between_nests and all(
+                view.parent is not None and view.parent is not report.op.parent
                 for view in report.views
             )
-            if not is_spoken_for and report.reshape not in nests.new_reshapes:
-                report.notes += advice(report.reshape)
+            if not is_spoken_for and report.op not in nests.new_reshapes and report.is_news:
+                report.notes += advice(report.op) if isinstance(report.op, ReshapeOp) else []
                 report.emit()
 
     @property
@@ -93,14 +89,30 @@ class SplitReshapePass(ModulePass):
                 report.causes |= {view: BIG_ONE_STAYS for view in report.views if view in withdrawn}
         return rewrites
 
-    def _split_exactly(
-        self,
-        module: ModuleOp,
-        extents: Extents,
-        reports: Sequence[Report],
-        by_default: dict[MoveOp, Rewrite],
-    ) -> None:
-        """Applies the default rule's rewrites, then removes the false dependencies that remain."""
+    def _split_whole_pieces(self, module: ModuleOp) -> list[Report]:
+        """In rounds, since a view may come to read a piece that is itself assembled or reshaped."""
+        given: dict[MoveOp, Report] = {}
+        for depth in range(MAX_MOVE_DEPTH + 1):
+            reports = [Report.of(each) for each in all_ops(module) if is_splittable(each)]
+            rewrites = self._plan_whole_pieces(module, ValidShapes(MAX_VALID_SYMBOLS), reports)
+            given = given or {report.op: report for report in reports}
+            for report in (each for each in reports if depth and each.op in given):
+                if depth == MAX_MOVE_DEPTH:
+                    report.causes |= {view: _TOO_DEEP for view in report.views if view in rewrites}
+                given[report.op].update(report)
+            if depth == MAX_MOVE_DEPTH:
+                break
+            ApplyRewrites(rewrites).apply(module)
+            sources = [each.source for each in rewrites.values() if each.source.kind is None]
+            if not any(is_splittable(source.like.owner) for source in sources):
+                break
+        return list(given.values())
+
+    def _split_exactly(self, module: ModuleOp) -> list[Report]:
+        """Applies the default rule to reshapes, then removes the false dependencies that remain."""
+        extents = Extents(ValidShapes(MAX_VALID_SYMBOLS))
+        reports = [Report.of(each) for each in all_ops(module) if type(each) is ReshapeOp]
+        by_default = self._plan_whole_pieces(module, extents.valids, reports)
         begun = {rewrite.frees[0] for rewrite in by_default.values()}
         settled = {
             v
@@ -116,3 +128,4 @@ class SplitReshapePass(ModulePass):
             explain_exact_mode(reports, network, rewrites, refused)
             explain_growth(reports, rewrites)
         ApplyRewrites(rewrites).apply(module)
+        return reports

@@ -1,6 +1,9 @@
-"""Plans the split of one reshape by the default rule."""
+"""Plans the split of one reshape, or of one assembled tensor, by the default rule."""
 
 from functools import cached_property
+from typing import TypeGuard
+
+from xdsl.ir import SSAValue
 
 from tiledialect.analysis.pieces import Chains, Piece, view_box
 from tiledialect.analysis.valid_shapes import ValidShapes
@@ -18,27 +21,31 @@ from tiledialect.geometry.advice import nearest_tile
 from tiledialect.geometry.history import Prefix
 from tiledialect.geometry.valid import same_valid
 from tiledialect.geometry.whole_pieces import Obstacle, Split, WholePieceRule
-from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
+from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.passes.splitting.report import NOTHING_FALSE, Report
 from tiledialect.passes.splitting.rewrites import Limits, Rewrite, big_tensors
-from tiledialect.passes.splitting.steps import PlannedPiece, Refusal, Step, Steps, statable
+from tiledialect.passes.splitting.steps import (
+    PlannedPiece,
+    Refusal,
+    Step,
+    Steps,
+    same_space,
+    statable,
+)
 from tiledialect.symbolic.expr import Dims, format_dims
 from tiledialect.tensors import static_shape
 
 
 def plan_whole_pieces(
-    report: Report,
-    valids: ValidShapes,
-    limits: Limits,
-    only_to_drop_pieces: bool,
-    chains: Chains | None = None,
+    report: Report, valids: ValidShapes, limits: Limits, only_to_drop_pieces: bool, chains: Chains
 ) -> dict[MoveOp, Rewrite]:
-    """Plans each view of a reshape, and tells `report` about those that stay."""
+    """Plans each view of the report's tensor, and tells `report` about those that stay."""
     rewrites: dict[MoveOp, Rewrite] = {}
     if not report.views:
         return rewrites
+    kind = _ReshapeSplit if isinstance(report.op, ReshapeOp) else _AssembledSplit
     try:
-        split = _DefaultSplit(report.reshape, valids, chains or Chains(valids))
+        split = kind(report.op, valids, chains)
     except Refusal as refusal:
         report.causes = dict.fromkeys(report.views, str(refusal))
         return rewrites
@@ -54,7 +61,8 @@ def plan_whole_pieces(
         return rewrites if split.drops_pieces else {}
     if remarks_wanted() and split.is_obstructed and (advice := split.advice(report.views)):
         report.notes.append(advice)
-    if isinstance(behind := report.reshape.source.owner, ViewOp | ReshapeOp):
+    behind = report.op.operands[0].owner
+    if isinstance(report.op, ReshapeOp) and isinstance(behind, ViewOp | ReshapeOp):
         if isinstance(behind.source.owner, MoveOp):
             report.notes.append(
                 f"its source is a {behind.name}, which only mode=exact sees through"
@@ -62,31 +70,31 @@ def plan_whole_pieces(
     return rewrites
 
 
-class _DefaultSplit:
-    """Raises Refusal if no view of the reshape can be split."""
+def is_splittable(op: object) -> TypeGuard[ReshapeOp | AssembleOp]:
+    """Whether the rule applies to the views of this op's result."""
+    return type(op) is ReshapeOp or type(op) is AssembleOp
 
-    def __init__(self, reshape: ReshapeOp, valids: ValidShapes, chains: Chains) -> None:
-        self._reshape, self._valids, self._steps = reshape, valids, Steps(valids)
-        source, result = static_shape(reshape.source), static_shape(reshape.result)
+
+class _DefaultSplit:
+    """For the views of `op`. Raises Refusal if none of them can be split."""
+
+    def __init__(self, op: MoveOp, assembled: SSAValue, valids: ValidShapes, chains: Chains):
+        self._op, self._assembled, self._valids, self._steps = op, assembled, valids, Steps(valids)
+        source, result = static_shape(assembled), static_shape(op.result)
+        noun = "reshape" if isinstance(op, ReshapeOp) else "tensor"
         if source is None or result is None:
-            raise Refusal("the reshape has a `?` axis or an unknown rank")
+            raise Refusal(f"the {noun} has a `?` axis or an unknown rank")
         if 0 in source:
-            raise Refusal("the reshape has no elements")
+            raise Refusal(f"the {noun} has no elements")
         if (aligned := aligned_shape(source, result)) is None:
             raise Refusal(
                 f"{list(source)} and {list(result)} have no aligned shape; try mode=exact"
             )
-        self._valid = valids[reshape.result]
-        if (axis := symbol_on_changed_axis(source, result, self._valid)) is not None:
-            raise Refusal(
-                f"the valid shape has a symbol on axis {axis}, which the reshape changes; "
-                "try mode=exact"
-            )
         self._source, self._result, self._aligned = source, result, aligned
-        self._chain, count = chains[reshape.source]
+        self._chain, count = chains[assembled]
         self._pieces = Prefix(self._chain.pieces).cut(count)
         self._small: dict[Split, Step] = {}
-        self._frees = big_tensors(reshape, self._pieces)
+        self._frees = big_tensors(op, self._pieces)
         self.drops_pieces = False
         """Whether some view that was planned waits for fewer pieces now."""
         self.is_obstructed = False
@@ -99,7 +107,7 @@ class _DefaultSplit:
         return WholePieceRule(*shapes, history.writes, self._chain.unplaced, writes)
 
     def plan(self, view: ViewOp, limits: Limits) -> Rewrite | None:
-        """None if the reshape is as small as its split would be. Raises Refusal."""
+        """None if a split would gain nothing. Raises Refusal."""
         if (box := view_box(view)) is None:
             raise Refusal("the view has a symbolic offset or a `?` axis")
         if (read := box.clipped(self._result)) is None:
@@ -108,44 +116,52 @@ class _DefaultSplit:
         if isinstance(split, Obstacle):
             self.is_obstructed = True
             raise Refusal(split.value + ("" if split is Obstacle.UNPLACED else "; try mode=exact"))
-        if len(split.pieces) == len(self._pieces) and split.source.size == self._source:
+        if not self._gains(split):
             return None
         limits.check_pieces(len(split.pieces))
         if split not in self._small:
-            small = self._small_reshape(split)
+            small = self._small_tensor(split)
             limits.check_bytes(small)
             self._small[split] = small
-        self.drops_pieces |= len(split.pieces) < len(self._pieces)
-        offset = box.relative_to(split.result.offset).offset
-        pieces = [self._pieces[position] for position in split.pieces]
-        home = self._reshape.parent
-        return Rewrite(self._small[split], offset, view.stated_valid, home, self._frees, pieces)
+        inside = box.relative_to(split.result.offset)
+        valid, pieces = self._valid_to_state(view, split, inside), self._pieces_of(split)
+        self.drops_pieces |= len(pieces) < len(self._pieces)
+        home = self._op.parent
+        return Rewrite(self._small[split], inside.offset, valid, home, self._frees, pieces)
 
-    def _small_reshape(self, split: Split) -> Step:
-        reshape, steps, shape = self._reshape, self._steps, split.source.size
-        pieces = [self._pieces[position] for position in split.pieces]
-        written: list[tuple[Dims, Dims]] = []
-        writes = []
-        for piece in pieces:
-            assert piece.box is not None
-            offset = piece.box.relative_to(split.source.offset).offset
-            written.append((piece.written, offset))
-            if piece.op is not None:
-                tile = steps.existing(piece.tile)
-                writes.append(PlannedPiece(tile, offset, piece.op.stated_valid, piece.op))
-        if pieces[0].op is None:
-            source = steps.assemble_into(steps.existing(pieces[0].tile), writes)
-        else:
-            source = steps.assemble(writes, shape, reshape.source)
+    def _gains(self, split: Split) -> bool:
+        raise NotImplementedError
 
-        valid: Dims | None = clamp_valid(self._valid, *split.result)
-        if reshape.stated_valid is None and valid is not None:
-            held: Dims | None = source.static_valid
-            held = join_valid((0,) * len(shape), written) if held is None else held
-            if same_valid(reshape_valid(held, shape, split.result.size), valid, split.result.size):
-                valid = None
-        stated = None if valid is None else statable(valid)
-        return steps.reshape(source, split.result.size, reshape.result, reshape, stated)
+    def _small_tensor(self, split: Split) -> Step:
+        """What the view then reads."""
+        raise NotImplementedError
+
+    def _valid_to_state(self, view: ViewOp, split: Split, box: Box) -> Dims | None:
+        """What keeps the view's valid shape, once it reads `box` of the small tensor."""
+        raise NotImplementedError
+
+    def _pieces_of(self, split: Split) -> list[Piece]:
+        return [self._pieces[position] for position in split.pieces]
+
+    def _placed(self, split: Split) -> list[tuple[Piece, Shape]]:
+        """Each piece with its offset in the small tensor."""
+        origin = split.source.offset
+        return [(p, p.box.relative_to(origin).offset) for p in self._pieces_of(split) if p.box]
+
+    def _assemble(self, split: Split) -> Step:
+        steps, placed = self._steps, self._placed(split)
+        writes = [
+            PlannedPiece(steps.existing(piece.tile), offset, piece.op.stated_valid, piece.op)
+            for piece, offset in placed
+            if piece.op is not None
+        ]
+        if (first := placed[0][0]).op is None:
+            return steps.assemble_into(steps.existing(first.tile), writes)
+        return steps.assemble(writes, split.source.size, self._assembled)
+
+    def _assembled_valid(self, split: Split) -> Dims:
+        written = [(piece.written, offset) for piece, offset in self._placed(split)]
+        return join_valid((0,) * len(self._source), written)
 
     def advice(self, readers: list[ViewOp]) -> str | None:
         """Names the nearest tile shape with which every view would split."""
@@ -166,6 +182,67 @@ class _DefaultSplit:
             return None
         best, side = min(options)
         return f"it would split with {side} tiles of {format_dims(best.tile)}"
+
+
+class _ReshapeSplit(_DefaultSplit):
+    """assemble, reshape, view -> the same of fewer pieces."""
+
+    def __init__(self, op: MoveOp, valids: ValidShapes, chains: Chains) -> None:
+        super().__init__(op, op.operands[0], valids, chains)
+        self._valid = valids[op.result]
+        if (axis := symbol_on_changed_axis(self._source, self._result, self._valid)) is not None:
+            raise Refusal(
+                f"the valid shape has a symbol on axis {axis}, which the reshape changes; "
+                "try mode=exact"
+            )
+
+    def _gains(self, split: Split) -> bool:
+        return len(split.pieces) < len(self._pieces) or split.source.size != self._source
+
+    def _small_tensor(self, split: Split) -> Step:
+        reshape, source, shape = self._op, self._assemble(split), split.result.size
+        valid: Dims | None = clamp_valid(self._valid, *split.result)
+        if reshape.stated_valid is None and valid is not None:
+            held: Dims | None = source.static_valid
+            held = self._assembled_valid(split) if held is None else held
+            if same_valid(reshape_valid(held, split.source.size, shape), valid, shape):
+                valid = None
+        stated = None if valid is None else statable(valid)
+        return self._steps.reshape(source, shape, reshape.result, reshape, stated)
+
+    def _valid_to_state(self, view: ViewOp, split: Split, box: Box) -> Dims | None:
+        return view.stated_valid
+
+
+class _AssembledSplit(_DefaultSplit):
+    """assemble, view -> the same of fewer pieces, or a view of the one piece."""
+
+    def __init__(self, op: MoveOp, valids: ValidShapes, chains: Chains) -> None:
+        super().__init__(op, op.result, valids, chains)
+
+    def _own_tile(self, split: Split) -> Step | None:
+        """The only piece, if skipping its assemble loses no attribute and no memory space."""
+        piece, *others = self._pieces_of(split)
+        if others or piece.box != split.source or (piece.op is not None and piece.op.attributes):
+            return None
+        tile = self._steps.existing(piece.tile)
+        return tile if same_space(tile, self._assembled) else None
+
+    def _gains(self, split: Split) -> bool:
+        if len(split.pieces) < len(self._pieces):
+            return True
+        return (tile := self._own_tile(split)) is not None and is_splittable(tile.like.owner)
+
+    def _small_tensor(self, split: Split) -> Step:
+        return self._own_tile(split) or self._assemble(split)
+
+    def _valid_to_state(self, view: ViewOp, split: Split, box: Box) -> Dims | None:
+        if view.stated_valid is not None:
+            return view.stated_valid
+        small, valid = self._small[split], self._valids[view.result]
+        held = self._valids[small.like] if small.kind is None else small.static_valid
+        held = self._assembled_valid(split) if held is None else held
+        return None if same_valid(clamp_valid(held, *box), valid, box.size) else statable(valid)
 
 
 def _clipped(boxes: list[Box | None], shape: Shape) -> list[Box] | None:

@@ -42,12 +42,8 @@ def explain_growth(reports: Iterable[Report], rewrites: Mapping[MoveOp, Rewrite]
     for rewrite in (each for each in rewrites.values() if each.frees):
         steps = planned.setdefault(rewrite.frees[0], {})
         steps.update(dict.fromkeys(rewrite.source.planned_ops(steps)))
-    for report in (each for each in reports if each.reshape in planned):
-        source, result, steps = (
-            report.reshape.source,
-            report.reshape.result,
-            planned[report.reshape],
-        )
+    for report in (each for each in reports if each.op in planned):
+        source, result, steps = report.op.operands[0], report.op.result, planned[report.op]
         tiles = [write.tile for write in assemble_chain(source)[1]]
         views = [use.operation.result for use in result.uses if isinstance(use.operation, ViewOp)]
         if not tiles or not views or len(steps) < _FEW_OPS:

@@ -1,4 +1,4 @@
-"""The remark that `--split-reshape` leaves on each reshape."""
+"""The remark that `--split-reshape` leaves on a reshape, or on an assembled tensor."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,7 +31,8 @@ _READING_PART = (
 
 @dataclass
 class Report:
-    reshape: ReshapeOp
+    op: MoveOp
+    """A reshape, or the assemble whose result the views read."""
     views: list[ViewOp]
     is_used: bool
     causes: dict[Operation, str] = field(default_factory=dict)
@@ -39,11 +40,20 @@ class Report:
     notes: list[str] = field(default_factory=list)
 
     @staticmethod
-    def of(reshape: ReshapeOp) -> "Report":
-        users = [use.operation for use in reshape.result.uses]
-        return Report(
-            reshape, [user for user in reversed(users) if type(user) is ViewOp], bool(users)
-        )
+    def of(op: MoveOp) -> "Report":
+        users = [use.operation for use in op.result.uses]
+        return Report(op, [user for user in reversed(users) if type(user) is ViewOp], bool(users))
+
+    @property
+    def is_news(self) -> bool:
+        """Each reshape gets a remark, an assembled tensor only if it may have been in the way."""
+        causes = [self.causes.get(view) for view in self.views]
+        return isinstance(self.op, ReshapeOp) or any(cause != NOTHING_FALSE for cause in causes)
+
+    def update(self, later: "Report") -> None:
+        """Takes in a later round, which plans the views that were left and those that arrived."""
+        self.views = list(dict.fromkeys(self.views + later.views))
+        self.causes, self.notes = later.causes, later.notes
 
     def emit(self) -> None:
         by_cause: dict[str, list[Operation]] = {}
@@ -56,7 +66,7 @@ class Report:
             line = min(location_of(view).line for view in views)
             where = f" (first at line {line})" if line else ""
             parts.append(f"{counted(len(views), 'view')} left{where}: {cause}")
-        users = [use.operation for use in self.reshape.result.uses]
+        users = [use.operation for use in self.op.result.uses]
         if others := [user for user in users if not isinstance(user, ViewOp)]:
             reads_part = any(
                 isinstance(user, _READING_PART) or user.regions
@@ -68,7 +78,7 @@ class Report:
             parts.append(f"it stays for {names}, which {why}")
         elif self.is_used and not self.views:
             parts = ["split through the ops that read it"]
-        remark(self.reshape, "; ".join(parts + self.notes))
+        remark(self.op, "; ".join(parts + self.notes))
 
 
 def explain_exact_mode(
@@ -115,7 +125,7 @@ def explain_exact_mode(
         return frozenset(found.union(*[caveats[source] for source in sources(value)]))
 
     for report in reports:
-        result = report.reshape.result
+        result = report.op.result
         report.causes = {}
         for view in report.views:
             cause = solve(view.result, fates, readers, fate)
@@ -125,7 +135,7 @@ def explain_exact_mode(
         for value in {view.source for view in report.views} or {result}:
             report.notes += solve(value, caveats, sources, caveat)
         for reader in [result, *readers(result)]:
-            if not isinstance(reader.owner, ViewOp) and report.reshape.parent is not None:
+            if not isinstance(reader.owner, ViewOp) and report.op.parent is not None:
                 cause = solve(reader, fates, readers, fate)
                 if cause and cause != NOTHING_FALSE and cause not in report.causes.values():
                     report.notes.append(cause)

@@ -37,10 +37,10 @@ class Rewrite(NamedTuple):
     pieces: Sequence[Piece] = ()  # under the default rule, those that the view then waits for
 
 
-def big_tensors(reshape: Operation, pieces: Sequence[Piece]) -> list[Operation]:
-    """The reshape, then its first assemble, which goes only once all the later ones have gone."""
+def big_tensors(viewed: Operation, pieces: Sequence[Piece]) -> list[Operation]:
+    """The op that is viewed, then the first assemble, which goes only after all the later ones."""
     first = next((piece.op for piece in pieces if piece.op is not None), None)
-    return [reshape] if first is None else [reshape, first]
+    return [viewed] if first is None else [viewed, first]
 
 
 class Limits(NamedTuple):
