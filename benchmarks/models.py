@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from tiledialect.analysis.stats import tile_stats
+from tiledialect.analysis.stats import tile_stats, total
 from tiledialect.interpreter.run import entry_function, random_array
 from tiledialect.passes.manager import run_passes
 from tiledialect.tensors import element_of, shape_of
@@ -22,10 +22,8 @@ BUDGET = 2**20
 
 
 def false_dependencies(module: ModuleOp) -> str:
-    # Behind a `?` axis the statistics take every dependency for true.
-    if any(None in shape_of(value) for value in entry_function(module, None).args):
-        return "unknown"
-    return f"{sum(row.false_dependencies for row in tile_stats(module)):,}"
+    count = total(row.false_dependencies for row in tile_stats(module))
+    return "unknown" if count is None else f"{count:,}"
 
 
 def inputs_for(module: ModuleOp, length: int = 300) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tiledialect.analysis.stats import tile_stats
+from tiledialect.analysis.stats import dependency_groups
 from tiledialect.checker import compare
 from tiledialect.passes.manager import run_passes
 from tiledialect.tools.pypto import import_pypto
@@ -17,7 +17,10 @@ from tiledialect.tools.tile_translate import read_json
 
 
 def false_dependencies(module: ModuleOp) -> str:
-    return f"{sum(row.false_dependencies for row in tile_stats(module)):,}"
+    """A dump has no loops. Pairs that are not known to be true or false make it a range."""
+    pairs = [group.pairs for group in dependency_groups(module)]
+    false, unknown = (sum(each[column] for each in pairs) for column in (1, 2))
+    return f"{false:,}" + f" to {false + unknown:,}" * bool(unknown)
 
 
 def main() -> None:
@@ -30,7 +33,8 @@ def main() -> None:
         ours = [before.clone(), before.clone()]
         for module, mode in zip(ours, ("default", "exact"), strict=True):
             run_passes(module, f"split-reshape{{mode={mode}}}")
-        equivalent = "yes" if all(compare(before, module).equivalent for module in ours) else "NO"
+        outcomes = [compare(before, module, time_limit=120) for module in ours]
+        equivalent = "yes" if all(outcome.equivalent for outcome in outcomes) else "NO"
         later = false_dependencies(theirs[1]) if theirs[1:] else "no dump"
         counts = [
             *map(false_dependencies, [before, theirs[0]]),

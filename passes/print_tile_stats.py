@@ -9,7 +9,7 @@ from math import inf
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from tiledialect.analysis.stats import TileStats, tile_stats, total
+from tiledialect.analysis.stats import TileStats, largest, tile_stats, total
 from tiledialect.diagnostics import table
 from tiledialect.passes.kinds import Report
 
@@ -28,12 +28,13 @@ def as_table(stats: Sequence[TileStats]) -> str:
     rows: list[Sequence[object]] = [TileStats._fields, *stats]
     if len(stats) > _MOST_ROWS:
         worst = sorted(
-            stats, key=lambda row: (-_or_endless(row.false_dependencies), -row.largest_bytes)
+            stats,
+            key=lambda row: (-_or_endless(row.false_dependencies), -_or_endless(row.largest_bytes)),
         )
         rows[1:] = [*worst[:_MOST_ROWS], [f"({len(stats) - _MOST_ROWS} more)", *[""] * 6]]
     if stats[1:]:
-        *counts, largest, copied = list(zip(*stats, strict=True))[1:]
-        rows.append(["total", *map(total, counts), max(largest), total(copied)])
+        *counts, sizes, copied = list(zip(*stats, strict=True))[1:]
+        rows.append(["total", *map(total, counts), largest(sizes), total(copied)])
     cells = [["unknown" if cell is None else str(cell) for cell in row] for row in rows]
     return table(cells)
 

@@ -17,6 +17,7 @@ from tiledialect.tensors import shape_of
 
 _TRUE = 'color="#1a7f37", penwidth=1.5'
 _FALSE = 'color="#cf222e", style=dashed'
+_UNKNOWN = 'color="#8c959f", style=dotted'
 _PIECE = 'fillcolor="#ddf4ff"'
 _VIEW = 'fillcolor="#fff8c5"'
 _MAX_CLUSTERS = 32
@@ -47,15 +48,18 @@ def _in_full(name: str, group: Group) -> Iterator[str]:
         yield f"{name}_v{j} [{_tile_label(view.value, f'view {j}')}, {_VIEW}];"
         for i, piece in enumerate(group.pieces):
             if piece in view.waits_for:
-                yield f"{name}_p{i} -> {name}_v{j} [{_TRUE if piece in view.reads else _FALSE}];"
+                style = _TRUE if piece in view.may_read else _FALSE
+                style = _UNKNOWN if piece in view.unproven else style
+                yield f"{name}_p{i} -> {name}_v{j} [{style}];"
 
 
 def _collapsed(name: str, groups: Sequence[Group]) -> Iterator[str]:
-    rows = [(len(g.pieces), len(g.views), g.true_pairs, g.false_dependencies) for g in groups]
-    pieces, views, true, false = map(sum, zip(*rows, strict=True))
+    rows = [(len(g.pieces), len(g.views), *g.pairs) for g in groups]
+    pieces, views, true, false, unknown = map(sum, zip(*rows, strict=True))
     yield f"{name}_p [{_label(counted(pieces, 'piece'))}, {_PIECE}];"
     yield f"{name}_v [{_label(counted(views, 'view'))}, {_VIEW}];"
-    for count, kind, style in ((true, "true", _TRUE), (false, "false", _FALSE)):
+    kinds = (true, "true", _TRUE), (false, "false", _FALSE), (unknown, "unknown", _UNKNOWN)
+    for count, kind, style in kinds:
         if count:
             yield f"{name}_p -> {name}_v [{_label(f' {count} {kind}')}, {style}];"
 
@@ -67,7 +71,7 @@ def _clusters(groups: Sequence[Group]) -> list[list[Group]]:
     alike: dict[str, list[Group]] = {}
     for group in groups:
         alike.setdefault(_shapes(group), []).append(group)
-    clusters = sorted(alike.values(), key=lambda c: -sum(g.false_dependencies for g in c))
+    clusters = sorted(alike.values(), key=lambda c: -sum(sum(g.pairs[1:]) for g in c))
     rest = [group for cluster in clusters[_MAX_CLUSTERS:] for group in cluster]
     return clusters[:_MAX_CLUSTERS] + ([rest] if rest else [])
 
@@ -81,7 +85,7 @@ def tile_graph(groups: Sequence[Group], max_edges: int) -> str:
     ]
     for position, cluster in enumerate(_clusters(groups)):
         name, group, stats = f"g{position}", cluster[0], cluster[0].stats
-        size = max(group.true_pairs + group.false_dependencies, len(group.views))
+        size = max(sum(group.pairs), len(group.views))
         more = [f"and {counted(len(cluster) - 1, 'other group')}"] if cluster[1:] else []
         body = _collapsed(name, cluster) if more or size > max_edges else _in_full(name, group)
         lines += [

@@ -209,7 +209,7 @@ def test_the_pipeline_writes_and_joins_loops(rows, valid):
 
 def test_what_cannot_be_counted_is_unknown():
     text = pair(*HEADS, dynamic=True).text()
-    assert tool("tile-opt", "--print-tile-stats", stdin=text).stderr.count("unknown") == 5
+    assert tool("tile-opt", "--print-tile-stats", stdin=text).stderr.count("unknown") == 6
     assert (
         '"false_dependencies": null'
         in tool("tile-opt", "--print-tile-stats=json", stdin=text).stderr

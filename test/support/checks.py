@@ -11,7 +11,7 @@ import numpy as np
 from support import oracle
 from support.generator import random_reshape, random_tile, tiled_program
 from tiledialect.analysis.pieces import pieces_of, view_box
-from tiledialect.analysis.stats import tile_stats
+from tiledialect.analysis.stats import dependency_groups, tile_stats
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.checker import compare
 from tiledialect.geometry import Box, axis_groups
@@ -112,7 +112,10 @@ def check_exact(text):
         assert left == 0
         assert false_dependencies(before) == counted.false
         assert sum(row.true_pairs for row in tile_stats(before)) == counted.true_pairs
-    assert false_dependencies(module) == 0
+        assert false_dependencies(module) == 0
+    groups = dependency_groups(module)
+    assert not any(group.pairs[1] for group in groups)
+    assert left <= sum(group.pairs[2] for group in groups), "a false pair counts as true"
 
     new_ops = [op for op in module.walk() if op not in old_ops]
     ops_per_pair = len(new_ops) / (counted.true_pairs + counted.views)

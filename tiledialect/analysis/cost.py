@@ -13,7 +13,7 @@ from xdsl.traits import ConstantLike
 from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.loops import Counter, Loop, carrier_of
 from tiledialect.analysis.memory import Lengths, Lifetimes, product
-from tiledialect.analysis.nest_stats import Ranges
+from tiledialect.analysis.nest_stats import Ranges, has_uncounted_trips
 from tiledialect.analysis.nests import Irregular, Nest, loops_around
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import values_from_outside
@@ -78,6 +78,8 @@ class _Model:
         ranges: Ranges,
     ) -> float:
         """Over the trips of the loops around the op, but for the `outside` outermost."""
+        if has_uncounted_trips(op):
+            return product([inf, amount(op, ranges)])
         counters = [counter for loop in loops_around(op)[outside:] for counter in loop.counters]
         return sum(product([n, amount(op, at)]) for n, at in self._trips(counters, ranges))
 
@@ -95,6 +97,8 @@ class _Model:
             with suppress(Untileable):
                 shapes = list(map(self._valids.shape, (*op.operands, *op.results)))
                 return product(self._lengths.most(tiling.loops(op).sizes(shapes), ranges))
+        if any(any(map(is_tensor, each.results)) for each in op.walk() if each is not op):
+            return inf
         return max([self._elements(value, ranges) for value in tensors], default=0)
 
     def _working(self, root: Operation) -> Iterator[Operation]:
@@ -210,7 +214,7 @@ class _Model:
 
     def copies(self) -> tuple[float, float]:
         """The bytes, and the shortest run among them."""
-        total, shortest = 0.0, inf
+        total, shortest, is_known = 0.0, inf, True
         for op in self.memory.ops:
             if (copy := self._copy(op)) is None or not (
                 amount := self._total(op, 0, self._copied, {})
@@ -222,7 +226,8 @@ class _Model:
                 size, *shapes = [
                     self._lengths.most(self._valids.shape(v), at) for v in (copy[0], *copy[1])
                 ]
-                if inf not in size:
+                is_known &= inf not in size and shape_of(copy[0]) is not None
+                if is_known:
                     runs = [run_length(size, shape) for shape in shapes if len(shape) == len(size)]  # type: ignore[arg-type]
                     shortest = min(
                         [
@@ -230,7 +235,7 @@ class _Model:
                             *[bytes_of(int(run), element_of(copy[0])) for run in runs if run],
                         ]
                     )
-        return total, shortest
+        return total, shortest if is_known else inf
 
 
 def _viewed(value: SSAValue) -> Iterator[SSAValue]:

@@ -31,6 +31,11 @@ from tiledialect.tensors import bytes_of, element_of
 
 Ranges: TypeAlias = dict[str, tuple[float, float]]
 _MOST_COUNTERS = 12
+# These run their regions at most once.
+_NO_LOOPS = (
+    *("builtin.module", "func.func", "affine.if"),
+    *("scf.if", "scf.index_switch", "scf.execute_region", "scf.forall.in_parallel"),
+)
 
 
 class Counts(NamedTuple):
@@ -81,6 +86,17 @@ def _counters(op: Operation, outside: Operation | None) -> list[Counter]:
         around = around.parent_op()
     skipped = 0 if outside is None else len(loops_around(outside))
     return [counter for loop in loops_around(op)[skipped:] for counter in loop.counters]
+
+
+def has_uncounted_trips(op: Operation) -> bool:
+    """Whether it is in a region that may run any number of times, as that of an `scf.while`."""
+    while (around := op.parent_op()) is not None:
+        if around.name not in _NO_LOOPS and Loop.of(around) is None:
+            return True
+        if isinstance(around, FuncOp):
+            break
+        op = around
+    return False
 
 
 def runs_of(op: Operation, valids: ValidShapes) -> Iterator[tuple[int, Ranges]]:

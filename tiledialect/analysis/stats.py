@@ -1,30 +1,41 @@
 """True and false dependencies across the barriers of a module, counted from boxes."""
 
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Hashable, Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf, prod
 from typing import NamedTuple
 
-from xdsl.dialects.func import ReturnOp
+from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.dialects.tensor import EmptyOp, ExtractSliceOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.aliasing import aliased
+from tiledialect.analysis.calls import enclosing_function
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.loops import Loop, carrier_of
-from tiledialect.analysis.nest_stats import NestCounter, is_written_in_tiles, runs_of
+from tiledialect.analysis.nest_stats import (
+    NestCounter,
+    has_uncounted_trips,
+    is_written_in_tiles,
+    runs_of,
+)
 from tiledialect.analysis.nests import Irregular, loops_around, rearranged
 from tiledialect.analysis.network import Network, is_barrier
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
+from tiledialect.analysis.witnesses import Bindings, BoundNetwork, NoWitness, entries_of
 from tiledialect.diagnostics import Location, location_of, warn
 from tiledialect.geometry.strided import TooIntricate
 from tiledialect.interfaces import Tiling
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
-from tiledialect.symbolic.expr import bounds
-from tiledialect.tensors import bytes_of, element_of, static_shape
+from tiledialect.symbolic.expr import bounds, constants
+from tiledialect.tensors import bytes_of, element_of, shape_of, static_shape
 from tiledialect.upstream.traits import trait_of
+
+_MOST_DRAWS = 64
+# Draws times ops: a large function gets fewer.
+_DRAWN_OPS = 20_000
 
 
 class TileStats(NamedTuple):
@@ -35,11 +46,11 @@ class TileStats(NamedTuple):
     views: int | None
     true_pairs: int | None
     false_dependencies: int | None
-    largest_bytes: int
+    largest_bytes: int | None
     copied_bytes: int | None
 
     @staticmethod
-    def unknown(op: Operation, largest_bytes: int) -> "TileStats":
+    def unknown(op: Operation, largest_bytes: int | None) -> "TileStats":
         return TileStats(location_of(op), None, None, None, None, largest_bytes, None)
 
 
@@ -48,12 +59,19 @@ def total(counts: Iterable[int | None]) -> int | None:
     return None if None in counts else sum(count or 0 for count in counts)
 
 
+def largest(sizes: Iterable[int | None]) -> int | None:
+    sizes = list(sizes)
+    return None if None in sizes else max(size or 0 for size in sizes)
+
+
 class Reader(NamedTuple):
-    """A view, the pieces that it waits for, and those of them that it reads."""
+    """A view, the pieces that it waits for, and those of them that it may read."""
 
     value: SSAValue
     waits_for: Set[Hashable]
-    reads: Set[Hashable]
+    may_read: Set[Hashable]
+    unproven: set[Hashable]
+    """The pieces that it may read, but is not known to."""
 
 
 @dataclass
@@ -63,8 +81,8 @@ class Group:
     moves: list[MoveOp] = field(default_factory=list)
     pieces: dict[SSAValue, None] = field(default_factory=dict)
     views: list[Reader] = field(default_factory=list)
-    copied_bytes: int = 0
-    copies: dict[SSAValue, int] = field(default_factory=dict)
+    largest_bytes: int | None = None
+    copies: dict[SSAValue, int | None] = field(default_factory=dict)
     """The bytes that each move copies."""
 
     @property
@@ -77,51 +95,85 @@ class Group:
         return next(iter(self.reshapes), None) or next(filter(is_barrier, self.moves))
 
     @property
-    def true_pairs(self) -> int:
-        return sum(len(view.reads) for view in self.views)
-
-    @property
-    def false_dependencies(self) -> int:
-        return sum(len(view.waits_for) for view in self.views) - self.true_pairs
+    def pairs(self) -> tuple[int, int, int]:
+        """How many dependencies are true, false, and not known to be either."""
+        waits = sum(len(view.waits_for) for view in self.views)
+        possible = sum(len(view.may_read) for view in self.views)
+        unknown = sum(len(view.unproven) for view in self.views)
+        return possible - unknown, waits - possible, unknown
 
     @property
     def stats(self) -> TileStats:
+        true, false, unknown = self.pairs
         return TileStats(
             location_of(self.barrier),
             len(self.pieces),
             len(self.views),
-            self.true_pairs,
-            self.false_dependencies,
-            max(_static_bytes(op.result) for op in self.moves),
-            self.copied_bytes,
+            None if unknown else true,
+            None if unknown else false,
+            self.largest_bytes,
+            total(self.copies.values()),
         )
 
 
-def _static_bytes(value: SSAValue) -> int:
-    shape = static_shape(value)
-    return 0 if shape is None else bytes_of(prod(shape), element_of(value))
+def _most_bytes(sizes: Iterable[float], like: SSAValue) -> int | None:
+    sizes = list(sizes)
+    if shape_of(like) is None or inf in sizes:
+        return 0 if 0 in sizes else None
+    return bytes_of(int(prod(sizes)), element_of(like))
 
 
-def _copied_bytes(op: MoveOp, network: Network) -> int:
+def _largest_bytes(value: SSAValue, valids: ValidShapes) -> int | None:
+    return _most_bytes([max(bounds(size)[1], 0) for size in valids.shape(value)], value)
+
+
+def _copied_bytes(op: MoveOp, network: Network) -> int | None:
     if isinstance(op, AssembleOp):
         tile, valid = op.tile, network.valids.written(op)
     elif aliased(op.result) is None:
         tile, valid = op.result, network.valids[op.result]
     else:
         return 0
-    if (shape := static_shape(tile)) is None:
-        return 0
-    return bytes_of(prod(network.extents.largest(valid, shape, op.result)), element_of(tile))
+    ranges = None if constants(valid) is not None else network.extents.ranges(op.result)
+    ends = zip(valid, network.valids.shape(tile), strict=False)
+    return _most_bytes([max(min(bounds(n, ranges)[1] for n in end), 0) for end in ends], tile)
 
 
 def _reader(value: SSAValue, network: Network) -> Reader:
     waits_for = network[value].inputs
     try:
-        return Reader(value, waits_for, frozenset(network.inputs_read(value)))
+        return Reader(value, waits_for, frozenset(network.inputs_read(value)), set())
     except TooIntricate as error:
         assert isinstance(value.owner, Operation)
-        warn(value.owner, f"all its dependencies count as true: {error}")
-        return Reader(value, waits_for, waits_for)
+        warn(value.owner, f"its dependencies are unknown: {error}")
+        return Reader(value, waits_for, waits_for, set(waits_for))
+
+
+def _is_traced_exactly(group: Group, network: Network) -> bool:
+    entries = [each for op in group.moves for each in entries_of(op, network.valids)]
+    is_blind = any(network[op.result] in network.blind_spots for op in group.moves)
+    return not is_blind and None not in map(constants, entries)
+
+
+def _find_witnesses(groups: Sequence[Group], function: FuncOp | None, network: Network) -> None:
+    """For groups of one function, whose readers have so far only what they may read."""
+    views = [view for group in groups for view in group.views if not view.unproven]
+    for view in views:
+        view.unproven.update(view.may_read)
+    if function is None:
+        return
+    moves = [op for group in groups for op in group.moves]
+    bindings = Bindings(function, moves, network.valids)
+    for point in bindings.draw(min(_MOST_DRAWS, _DRAWN_OPS // len(moves))):
+        bound = BoundNetwork(network, point)
+        for view in (each for each in views if each.unproven):
+            with suppress(NoWitness):
+                try:
+                    view.unproven.difference_update(bound.inputs_read(view.value))
+                except TooIntricate:
+                    return
+        if not any(view.unproven for view in views):
+            return
 
 
 def dependency_groups(module: Operation) -> list[Group]:
@@ -154,15 +206,18 @@ def dependency_groups(module: Operation) -> list[Group]:
         if group := group_of.get(op.result):
             group.moves.append(op)
             group.copies[op.result] = _copied_bytes(op, network)
-            group.copied_bytes += group.copies[op.result]
             entering = [v for v in op.tensors if not isinstance(v.owner, MoveOp | EmptyOp)]
             group.pieces.update(dict.fromkeys(entering))
+    inexact: dict[FuncOp | None, list[Group]] = {}
+    for group in groups:
+        group.largest_bytes = largest(
+            _largest_bytes(op.result, network.valids) for op in group.moves
+        )
+        if not _is_traced_exactly(group, network):
+            inexact.setdefault(enclosing_function(group.barrier), []).append(group)
+    for function, members in inexact.items():
+        _find_witnesses(members, function, network)
     return groups
-
-
-def _largest_bytes(value: SSAValue, valids: ValidShapes) -> int:
-    count = prod(bounds(size)[1] for size in valids.shape(value))
-    return bytes_of(int(count), element_of(value)) if count < inf else 0
 
 
 def _is_viewed(result: OpResult) -> bool:
@@ -183,15 +238,17 @@ def _nest_row(result: OpResult, valids: ValidShapes) -> TileStats | None:
     """None if nothing waits for the tensor."""
     ways = list(rearranged(result, valids))
     barrier = next((reshapes[0] for _, reshapes in ways if reshapes), result.op)
-    largest = _largest_bytes(result, valids)
+    size = _largest_bytes(result, valids)
     if not ways[1:] and not _is_viewed(result):
         return None
+    if has_uncounted_trips(result.op):
+        return TileStats.unknown(barrier, size)
     try:
         pieces, views, true_pairs, waits, copied = NestCounter(result, valids).counts()
     except (Irregular, TooIntricate):
-        return TileStats.unknown(barrier, largest)
+        return TileStats.unknown(barrier, size)
     row = TileStats(
-        location_of(barrier), pieces, views, true_pairs, waits - true_pairs, largest, copied
+        location_of(barrier), pieces, views, true_pairs, waits - true_pairs, size, copied
     )
     return row if views else None
 
@@ -217,6 +274,8 @@ def _has_one_whole_piece(group: Group, valids: ValidShapes) -> bool:
 def _plain_row(group: Group, valids: ValidShapes) -> TileStats:
     """In a loop, a group counts once for each trip, if each trip has its own pieces."""
     stats, block = group.stats, group.barrier.parent
+    if any(map(has_uncounted_trips, group.moves)):
+        return TileStats.unknown(group.barrier, stats.largest_bytes)
     if not any(map(loops_around, group.moves)):
         return stats
 
@@ -227,7 +286,7 @@ def _plain_row(group: Group, valids: ValidShapes) -> TileStats:
     is_own = all(isinstance(v, OpResult) and v.op.parent is block for v in group.pieces)
     is_static = all(static_shape(op.result) is not None for op in group.moves)
     with suppress(Irregular):
-        copied = sum(count * trips(value) for value, count in group.copies.items())
+        copied = total(count and count * trips(value) for value, count in group.copies.items())
         pieces, views = (
             sum(map(trips, each)) for each in (group.pieces, [v.value for v in group.views])
         )
@@ -240,10 +299,8 @@ def _plain_row(group: Group, valids: ValidShapes) -> TileStats:
             and all(op.parent is block and not op.indices for op in group.moves)
         ):
             times = trips(group.barrier.result)
-            return row._replace(
-                true_pairs=group.true_pairs * times,
-                false_dependencies=group.false_dependencies * times,
-            )
+            true, false = (n and n * times for n in (stats.true_pairs, stats.false_dependencies))
+            return row._replace(true_pairs=true, false_dependencies=false)
     return TileStats.unknown(group.barrier, stats.largest_bytes)
 
 
@@ -258,7 +315,7 @@ def tile_stats(module: Operation) -> list[TileStats]:
     for group in dependency_groups(module):
         if not all(map(_is_nests, group.pieces)) or not group.pieces:
             is_mixed = any(map(_is_nests, group.pieces))
-            unknown = TileStats.unknown(group.barrier, group.stats.largest_bytes)
+            unknown = TileStats.unknown(group.barrier, group.largest_bytes)
             rows.append(unknown if is_mixed else _plain_row(group, valids))
     for op in filter(Loop.of, all_ops(module)):
         for result in filter(is_written_in_tiles, op.results):
