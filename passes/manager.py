@@ -13,8 +13,7 @@ from xdsl.transforms import get_all_passes
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 
-from tiledialect.analysis.calls import entry_points, functions, symbol_path
-from tiledialect.diagnostics import Diagnostic, TileError, collect, location_of, warn
+from tiledialect.diagnostics import Diagnostic, TileError, collect, location_of
 from tiledialect.limits import CHECK_SECONDS
 from tiledialect.passes import PASSES, loaders
 from tiledialect.passes.kinds import Lowering, Pipeline, Report
@@ -82,44 +81,6 @@ def _stages(passes: Iterable[ModulePass]) -> Iterator[ModulePass]:
         yield from each.stages() if isinstance(each, Pipeline) else [each]
 
 
-def _check_equivalence(
-    before: ModuleOp, after: ModuleOp, checked: ModulePass, prove: bool, time_limit: float
-) -> None:
-    from tiledialect.checker.comparison import compare_functions
-    from tiledialect.checker.signatures import structure
-    from tiledialect.interpreter.deadline import Deadline
-
-    entries, name, lowered = entry_points(before), checked.name, isinstance(checked, Lowering)
-    counterparts = {symbol_path(function): function for function in functions(after)}
-    if not entries:
-        warn(after, f"there is no function on which to check pass '{name}'")
-    deadline = Deadline(time_limit)
-    for function in entries:
-        label = f"@{function.sym_name.data}"
-        counterpart = counterparts.get(symbol_path(function))
-        if counterpart is None:
-            raise TileError.at(function, f"pass '{name}' removed {label}")
-        if structure(function) == structure(counterpart):
-            continue
-        try:
-            outcome = compare_functions(
-                function, counterpart, lowered=lowered, prove=prove, deadline=deadline
-            )
-            if outcome.undecided:
-                raise TileError.at(function, str(outcome.difference))
-        except TileError as error:
-            _, location, message = error.diagnostic
-            # Lowering spells out all arithmetic anew, so only what can run can be compared.
-            if lowered and not prove:
-                warn(function, f"pass '{name}' is not checked on {label}: {message}")
-                continue
-            raise TileError(location, f"cannot check pass '{name}' on {label}: {message}") from None
-        if not outcome.equivalent:
-            raise TileError.at(
-                function, f"pass '{name}' changed the meaning of {label}: {outcome.difference}"
-            )
-
-
 def apply_passes(
     context: Context,
     module: ModuleOp,
@@ -127,6 +88,7 @@ def apply_passes(
     *,
     verify_equivalence: bool | Literal["prove"] = False,
     time_limit: float = CHECK_SECONDS,
+    tolerance: float | tuple[float, float] | None = None,
     stage: Callable[[str], AbstractContextManager[object]] = nullcontext,
 ) -> None:
     """Runs passes on a verified module. `stage(name)` is entered around each part of the work."""
@@ -151,7 +113,10 @@ def apply_passes(
                     raise TileError(location, f"after pass '{each.name}': {message}") from None
         if before is not None:
             with stage("verify-equivalence"):
-                _check_equivalence(before, module, each, verify_equivalence == "prove", time_limit)
+                from tiledialect.checker.passes import check_pass
+
+                lowered, prove = isinstance(each, Lowering), verify_equivalence == "prove"
+                check_pass(before, module, each.name, lowered, prove, tolerance, time_limit)
 
 
 def run_passes(
@@ -160,6 +125,7 @@ def run_passes(
     *,
     verify_equivalence: bool | Literal["prove"] = False,
     time_limit: float = CHECK_SECONDS,
+    tolerance: float | tuple[float, float] | None = None,
     context: Context | None = None,
 ) -> list[Diagnostic]:
     """Changes `module` in place, and returns the remarks and warnings. Raises TileError."""
@@ -172,5 +138,6 @@ def run_passes(
             passes,
             verify_equivalence=verify_equivalence,
             time_limit=time_limit,
+            tolerance=tolerance,
         )
     return diagnostics

@@ -3,27 +3,11 @@
 import pytest
 
 from support.checks import load
+from support.pairs import T, both, function
 from tiledialect.checker import compare
 from tiledialect.diagnostics import TileError
 
-T = "tensor<64xf32>"
 HUGE = "tensor<8192x8192xf32>"
-
-
-def function(body, arguments="", kind=T, outside=""):
-    """`<<one|other>>` marks where the two programs differ, and `$` stands for the type."""
-    text = (
-        f"{outside}\nfunc.func @f(%a: $, %b: ${arguments}) -> $ {{\n{body}\nfunc.return %r : $ }}"
-    )
-    return text.replace("$", kind)
-
-
-def both(text):
-    head, rest = text.split("<<", 1)
-    choices, tail = rest.split(">>", 1)
-    return [load(head + choice + tail) for choice in choices.split("|")]
-
-
 COPY = "\n%r = tile.copy_out %a : $ -> $"
 STORE, SEND = (f'tile.opaque "{name}"(%a) : ($) -> ()\n' for name in ("STORE", "SEND"))
 BRANCH = """%r = scf.if %p -> ($) {{ scf.yield {} : $ }} else {{ scf.yield {} : $ }}"""
@@ -279,8 +263,12 @@ def test_the_verdict_says_what_was_established():
         function("%r = tile.<<add %a, %a : ($, $)|muls %a {scalar = 2} : ($)>> -> $")
     )
     assert str(compare(first, first)) == "equivalent: tested at 1 binding"
-    assert (
-        str(compare(first, second)) == "equivalent: tested on numbers, up to rounding, at 1 binding"
+    assert str(compare(first, second)) == (
+        "cannot tell: the arithmetic of result 0 differs, though the numbers drawn agree; "
+        "--tolerance accepts that"
+    )
+    assert str(compare(first, second, tolerance=1e-6)) == (
+        "close: other arithmetic, within rtol 1e-06 and atol 0 on drawn numbers at 1 binding"
     )
     assert str(compare(first, first, prove=True)).startswith("equivalent: proved")
 

@@ -98,9 +98,9 @@ def test_what_an_op_without_results_is_given_counts():
 
 def test_other_arithmetic_is_compared_on_numbers():
     twice = unary("%r = tile.add %a, %a : (T, T) -> T")
-    assert compare(twice, unary("%r = tile.muls %a {scalar = 2} : (T) -> T")).by_numbers
-    assert not compare(twice, unary("%r = tile.muls %a {scalar = 3} : (T) -> T")).equivalent
-    assert not compare(twice, unary("%r = tile.add %a, %b : (T, T) -> T")).equivalent
+    assert compare(twice, unary("%r = tile.muls %a {scalar = 2} : (T) -> T")).undecided
+    for other in ("tile.muls %a {scalar = 3} : (T)", "tile.add %a, %b : (T, T)"):
+        assert str(compare(twice, unary(f"%r = {other} -> T"))).startswith("not equivalent")
 
 
 def test_swapped_operands_of_a_matmul_are_caught():

@@ -144,7 +144,7 @@ def test_random_reductions_are_tested_and_proved(passes):
     cut = 0
     for seed in range(PROGRAMS):
         tiled, said = check_pass(text := random_reduction(seed), passes)
-        assert "not cut" not in said and "on numbers" not in str(compare(load(text), tiled)), seed
+        assert "not cut" not in said, seed
         assert (outcome := compare(load(text), tiled, prove=True)).equivalent, (seed, outcome)
         cut += any(
             op.start is not None and op.start not in function_of(tiled).args

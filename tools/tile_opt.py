@@ -110,6 +110,7 @@ class TileOpt(xDSLOptMain):
             const="prove",
             help="prove it, for every binding",
         )
+        cli.add_tolerance(arg_parser, "--verify-equivalence")
         cli.add_time_limit(arg_parser, "checking one pass")
         cli.add_version(arg_parser)
         # Options of xDSL's driver that we do not offer.
@@ -121,6 +122,9 @@ class TileOpt(xDSLOptMain):
         )
 
     def setup_pipeline(self) -> None:
+        if self.args.tolerance is not None and self.args.verify_equivalence is not True:
+            problem = "--tolerance needs --verify-equivalence, and a proof has no use for it"
+            self._parser.exit(2, f"tile-opt: error: {problem}\n")
         try:
             passes = [
                 p for text in self.args.passes for p in parse_passes(text, self.available_passes)
@@ -142,6 +146,7 @@ class TileOpt(xDSLOptMain):
             self.pipeline.passes,
             verify_equivalence=self.args.verify_equivalence,
             time_limit=self.args.time_limit,
+            tolerance=self.args.tolerance,
             stage=self._stages,
         )
         with self._stages("print"):

@@ -18,10 +18,10 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.checker.runs import Runs, located
 from tiledialect.checker.sections import sections
-from tiledialect.checker.signatures import structure
+from tiledialect.checker.signatures import outside_functions, structure
 from tiledialect.checker.testing import Test, work
 from tiledialect.checker.tolerance import Stated, Tolerance
-from tiledialect.checker.verdict import Comparison, Undecided
+from tiledialect.checker.verdict import OUTSIDE_FUNCTIONS, Comparison, NoElement, Undecided
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter.bindings import BindingSpace
 from tiledialect.interpreter.deadline import Deadline, OutOfTime
@@ -99,11 +99,11 @@ class _Check:
                 return Comparison(sections=0, proved=True)
         if find_spec("islpy") is None:
             return Comparison("cannot prove it: the package islpy is not installed", undecided=True)
-        from tiledialect.checker.proof.prover import prove
+        from tiledialect.checker.proof.prover import Proved, prove
 
         found = prove(self._before, self._after, space, self._symbols, self._lowered, deadline)
-        if found is None:
-            return Comparison(proved=True)
+        if isinstance(found, Proved):
+            return Comparison(proved=True, bounded=found.bounded)
         if isinstance(found, str):
             return Comparison(f"cannot prove it: {found}", undecided=True)
         return self._confirmed(*found, deadline)
@@ -121,7 +121,8 @@ class _Check:
                 return Comparison(f"{at}{seen} (confirmed by running)", tried=1)
             doubt = "though a run there agrees"
         except (TooLarge, OutOfTime):
-            if is_certain:
+            # Another order of the same ops may be within a tolerance.
+            if is_certain and self._tolerance is None:
                 return Comparison(f"{at}{difference} (too large to confirm by running)")
         except (TileError, Undecided):
             doubt = "and a run does not decide"
@@ -131,7 +132,7 @@ class _Check:
         is_large = work(self._ops[0]) > _WORK_FOR_WHOLE_PROGRAM and not self._lowered
         if not is_large or (parts := sections(*self._ops)) is None:
             return None
-        outcome, proofs = Comparison(sections=len(parts)), 0
+        outcome, proofs, has_compared = Comparison(sections=len(parts)), 0, False
         ranges = symbol_ranges(fits_of(self._before, ValidShapes()) + self._fixed)
         known = [
             Fit(Symbol(n) - int(lo), Symbol(n) if hi == inf else int(hi - lo))
@@ -143,16 +144,19 @@ class _Check:
             if outcome.passed:
                 space = BindingSpace(part.before, all_ops(part.before) + all_ops(part.after), known)
                 space.deadline = quiet = Deadline(deadline.left)
-                test = Test(Runs(part.before, part.after, space, self._seed, part), self._seed)
+                runs = Runs(part.before, part.after, space, self._seed, part)
+                test = Test(runs, self._seed)
                 if test.needed_work > _WORK_TO_PREFER_A_PROOF:
                     # It knows no bounds of the symbols, so what it refutes does not count.
                     alone = _Check(part.before, part.after, self._seed, self._symbols, False)
                     if (proof := alone.decided_by_proof(quiet.share(0.5))) and proof.proved:
                         proofs += 1
+                        outcome.bounded |= proof.bounded
                         continue
                 test.run(outcome, quiet, len(parts))
+                has_compared |= bool(runs.compared)
         outcome.proved = proofs == len(parts)
-        return outcome
+        return outcome if has_compared or proofs or outcome.proved or not outcome.passed else None
 
     def decided_by_proof(self, deadline: Deadline) -> Comparison | None:
         with suppress(OutOfTime):
@@ -186,15 +190,20 @@ class _Check:
             if by_sections is not None:
                 return by_sections
             if not proves_first and isinstance(error, Undecided | TooLarge):
-                if proof := self.decided_by_proof(deadline):
+                proof = self.decided_by_proof(deadline)
+                # The prover takes a sum over undefined elements for an element. A run knows better.
+                is_vacuous = isinstance(error, NoElement) and proof and proof.sections != 0
+                if proof and not (proof.passed and is_vacuous):
                     return proof
             if isinstance(error, Undecided):
                 return replace(outcome, difference=str(error), undecided=True)
             raise
         # A fault may need two rare values at once.
         is_open = self._runs.space.are_few(outcome.tried + outcome.skipped)
-        if outcome.passed and is_open and not proves_first and not outcome.by_numbers:
-            if (proof := self.decided_by_proof(deadline.share(0.25))) and not proof.passed:
+        is_close = outcome.tolerance is not None
+        if outcome.passed and (is_open or is_close) and not proves_first:
+            proof = self.decided_by_proof(deadline.share(0.25))
+            if proof and (is_close or not proof.passed):
                 return proof
         return by_sections if by_sections and outcome.passed and outcome.untried else outcome
 
@@ -265,6 +274,8 @@ def compare(
         if not outcome.passed and not outcome.undecided:
             return outcome
         outcomes.append(outcome)
+    if entry is None and outside_functions(before) != outside_functions(after):
+        return Comparison(OUTSIDE_FUNCTIONS, undecided=True)
     if doubts := [outcome for outcome in outcomes if outcome.undecided or not outcomes[1:]]:
         return doubts[0]
     return Comparison(
@@ -272,7 +283,9 @@ def compare(
         skipped=sum(outcome.skipped for outcome in outcomes),
         untried=sum(outcome.untried for outcome in outcomes),
         sections=sum(outcome.sections or 0 for outcome in outcomes) or None,
-        by_numbers=any(outcome.by_numbers for outcome in outcomes),
+        drew_integers=any(outcome.drew_integers for outcome in outcomes),
+        empty=sum(outcome.empty for outcome in outcomes),
+        bounded=any(outcome.bounded for outcome in outcomes),
         tolerance=None if all(outcome.equivalent for outcome in outcomes) else within,
         proved=all(outcome.proved for outcome in outcomes),
     )

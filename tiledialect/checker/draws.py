@@ -1,6 +1,8 @@
-"""The numbers on which programs with different arithmetic are compared, and how closely."""
+"""The numbers on which programs with different arithmetic are compared."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import permutations
 from math import prod
 
 import ml_dtypes
@@ -9,39 +11,24 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Attribute, Operation
 
-from tiledialect.compute_ops import ComputeOp, MatmulOp, ReduceSumOp
+from tiledialect.compute_ops import ComputeOp
 from tiledialect.geometry import Shape
 from tiledialect.interpreter.computes import stored
 from tiledialect.interpreter.run import random_array
 from tiledialect.interpreter.scalars import converted
 from tiledialect.interpreter.values import Array, DType, dtype_of, widened
-from tiledialect.tensors import element_kind, element_of
-from tiledialect.upstream.structured import STRUCTURED, structure_of
+from tiledialect.tensors import element_kind
 
 # Positive ones too, or a logarithm would hide half of the elements behind NaN.
 KINDS = ("usual", "positive", "equal", "ties", "constants", "extremes", "sprinkled", "wide", "bits")
-# These aim at the edge of a comparison, where the last place matters and excuses nothing.
-ON_EDGES = ("equal", "ties", "constants", "swept")
+_HUGE = ("extremes", "sprinkled", "wide", "bits")
 _MOST_ELEMENTS_OF_A_CONSTANT = 256
-# An argument with fewer elements could miss a constant by chance, so it goes through them in turn.
-_FEW_ELEMENTS = 64
+_MOST_COMBINED_CONSTANTS = 12
 _LONGEST_SWEEP = 256
-# In units of the last place: without a sum of many terms, and with one.
-_TOLERANCES = {8: (0, 0), 16: (2, 8), 32: (8, 128), 64: (8, 128)}
 
 
 def is_float(dtype: DType) -> bool:
     return widened(dtype).kind == "f"
-
-
-def sums(ops: Sequence[Operation]) -> bool:
-    """Whether any may add up many floats, and so round by the order in which it does."""
-    return any(
-        element_kind(element_of(op.operands[-1])) == "float"
-        for op in ops
-        if isinstance(op, MatmulOp | ReduceSumOp)
-        or (op.name in STRUCTURED and any(structure_of(op).reducing))
-    )
 
 
 def _constants(ops: Sequence[Operation]) -> list[int | float]:
@@ -63,8 +50,22 @@ def _neighbours(array: Array, step: int | Array) -> Array:
 
 
 class Draws:
-    def __init__(self, ops: Sequence[Operation], seed: int) -> None:
-        self._constants, self._seed = [0, 1, *_constants(ops)], seed
+    def __init__(self, ops: Sequence[Operation], seed: int, one_sign: bool = False) -> None:
+        """With `one_sign`, huge floats do not cancel: no sum of them would survive a new order."""
+        self._constants, self._seed, self._one_sign = [0, 1, *_constants(ops)], seed, one_sign
+        self._swept = cache(self._all_near_constants)
+
+    def _met(self, dtype: DType) -> Array:
+        """What one op with a constant turns into another constant, and its neighbours."""
+        some = [n for n in self._constants[2:] if 0 < abs(n) < 2**64][-_MOST_COMBINED_CONSTANTS:]
+        pairs = list(permutations(some if is_float(dtype) else map(int, some), 2))
+        met = [n for a, b in pairs for n in (a + b, a - b, a * b)]
+        if is_float(dtype):
+            at = np.array(met + [a / b for a, b in pairs], np.float64).astype(dtype)
+            return np.concatenate([at, *[_neighbours(at[at != 0], step) for step in (1, -1)]])
+        met += [n for a, b in pairs if b for n in (a // b, int(a) ^ int(b))]
+        near = [(int(n) + step) % 2**64 for n in met for step in (-1, 0, 1)]
+        return converted(np.array(near, np.uint64), dtype)
 
     def _near_constants(self, dtype: DType) -> Array:
         if not is_float(dtype):
@@ -92,18 +93,19 @@ class Draws:
         positive = np.array([*own * 4, *ends], np.float64)
         return np.concatenate([positive, -positive]).astype(dtype)
 
-    def _swept(self, element: Attribute) -> Array:
+    def _all_near_constants(self, element: Attribute) -> Array:
         with np.errstate(all="ignore"):
-            numbers = self._near_constants(dtype_of(element))
+            dtype = dtype_of(element)
+            numbers = np.concatenate([self._near_constants(dtype), self._met(dtype)])
         _, first = np.unique(numbers.view(f"u{numbers.itemsize}"), return_index=True)
         return numbers[np.sort(first)]
 
     def sweep(self, arguments: Sequence[tuple[Shape, Attribute]]) -> int:
-        """How many turns of the kind `swept` give each small argument each constant."""
+        """How many turns of the kind `swept` give each argument each constant."""
         turns = [
             -(-len(self._swept(element)) // prod(shape))
             for shape, element in arguments
-            if 0 < prod(shape) < _FEW_ELEMENTS and element_kind(element) not in ("bool", "other")
+            if prod(shape) and element_kind(element) not in ("bool", "other")
         ]
         return min(max(turns, default=0), _LONGEST_SWEEP)
 
@@ -115,7 +117,7 @@ class Draws:
         dtype, usual = dtype_of(element), random_array(shape, element, random)
         if dtype == np.bool_ or dtype.kind == "c":
             return usual
-        if kind == "swept" and usual.size < _FEW_ELEMENTS:
+        if kind == "swept":
             places = np.arange(usual.size).reshape(shape) + turn * usual.size + argument
             return np.asarray(self._swept(element).take(places, mode="wrap"))
 
@@ -149,35 +151,7 @@ class Draws:
             "bits": bits,
         }
         with np.errstate(all="ignore"):
-            return np.asarray(makers.get(kind, lambda: usual)()).astype(dtype)
-
-
-def nudged(array: Array, seed: int) -> Array:
-    """Floats, each changed in its last place or not at all."""
-    if not is_float(array.dtype):
-        return array
-    steps = np.random.default_rng(seed).integers(-1, 2, array.shape)
-    return _neighbours(np.array(array), np.where(np.isfinite(array) & (array != 0), steps, 0))
-
-
-def close(one: Array, other: Array, has_sums: bool, noise: Array | float = 0) -> Array:
-    """Equal up to rounding. `noise` is how far rounding in the inputs has moved `one`."""
-    if one.dtype.kind == "c":
-        return np.asarray(
-            close(one.real, other.real, has_sums) & close(one.imag, other.imag, has_sums)
-        )
-    if not is_float(one.dtype):
-        return np.asarray(one == other)
-    with np.errstate(all="ignore"):
-        a, b = one.astype(np.float64), other.astype(np.float64)
-        unit = float(ml_dtypes.finfo(one.dtype).eps)  # type: ignore[no-untyped-call]
-        tolerance, finite = (
-            _TOLERANCES[8 * one.itemsize][has_sums] * unit,
-            np.abs(a[np.isfinite(a)]),
-        )
-        # A small difference of larger terms has their error.
-        usual = float(np.median(finite)) if finite.size else 0
-        error = tolerance * (np.abs(a) + (usual if has_sums else min(usual, 1)))
-        near = np.isfinite(a) & (np.abs(a - b) <= error) | (a == b) | np.isnan(a) & np.isnan(b)
-        other_zero = (a == 0) & (b == 0) & (np.signbit(a) != np.signbit(b))
-        return np.asarray(near & ~other_zero | (np.abs(a - b) < 16 * noise) | np.isinf(noise))
+            drawn = np.asarray(makers.get(kind, lambda: usual)()).astype(dtype)
+            if self._one_sign and kind in _HUGE and is_float(dtype):
+                return np.asarray(np.abs(drawn) if turn % 2 else -np.abs(drawn))
+            return drawn

@@ -11,27 +11,19 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import MemoryEffectKind
 
 from tiledialect.analysis.valid_shapes import stated_valid
+from tiledialect.checker import formulas
+from tiledialect.checker.folds import ROUNDING_FOLDS, folded
 from tiledialect.checker.paths import Path
-from tiledialect.checker.signatures import (
-    accumulation,
-    arithmetic,
-    effect_of,
-    is_commutative,
-    kinds,
-    rounding,
-)
+from tiledialect.checker.poison import flags_of, poisoned
+from tiledialect.checker.signatures import arithmetic, effect_of, is_commutative, kinds
 from tiledialect.compute_ops import AccumulatingOp, ComputeOp
 from tiledialect.geometry import Box, Shape
 from tiledialect.interpreter.machine import Machine
-from tiledialect.interpreter.numbers import (
-    Numbers,
-    stretched,
-    sum_of_products,
-)
+from tiledialect.interpreter.numbers import Numbers, stretched
 from tiledialect.interpreter.values import Array, DType, Fault, Misfit, Tensor, slices
 from tiledialect.shapes import PartialShape
 from tiledialect.tensors import is_tensor, shape_of
@@ -42,7 +34,7 @@ _ELEMENT_BITS = 40
 _SIZE_OF_UNKNOWN_AXIS = 4
 # A small natural number in a tensor stays legible, since it may be a size or an index.
 _LITERAL = np.uint64(2**64 - 2**_ELEMENT_BITS)
-_SLICE_BITS = 16
+_WORK_PER_STEP = 4_000
 
 
 def argument_identities(position: int, shape: Shape) -> Array:
@@ -83,18 +75,6 @@ def as_identities(array: Array) -> Array:
     )
 
 
-def _dot_products(lhs: Array, rhs: Array, lengths: dict[int, int]) -> Array:
-    """Of three short slices of the hashes. They are exact in f64, which has a fast matmul."""
-    total: Any = np.uint64(0)
-    fits_f64 = prod(lengths.values()) < 2 ** (53 - 2 * _SLICE_BITS)
-    for shift in (0, 24, 48):
-        short = [(a >> shift) & (2**_SLICE_BITS - 1) | 1 for a in (lhs, rhs)]
-        parts = [each.astype(np.float64 if fits_f64 else IDENTITY) for each in short]
-        product = sum_of_products(parts[0], parts[1], lengths).astype(IDENTITY)
-        total = total + product * (_mixed(shift, 0) | 1)
-    return np.asarray(total)
-
-
 class Effect(NamedTuple):
     """An op of unknown meaning that may be observed, or the start or end of one of its regions."""
 
@@ -131,6 +111,15 @@ def _refines(first: Sequence[Tensor] | None, second: Sequence[Tensor]) -> bool:
     )
 
 
+class Signatures:
+    """What runs share, so that they number ops alike and work nothing out twice."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Hashable, int] = {}
+        self.elementwise: dict[int, Block] = {}
+        self.reductions: dict[int, formulas.Reduction] = {}
+
+
 class Identities:
     """One run. The second program's run is given the first one's."""
 
@@ -138,13 +127,16 @@ class Identities:
         self,
         first: "Identities | None" = None,
         path: Path | None = None,
-        signatures: dict[Hashable, int] | None = None,
+        signatures: Signatures | None = None,
+        stepwise: bool = False,
     ) -> None:
-        """Runs that share `signatures` need not work them out anew."""
+        """If `stepwise`, a reduction is its steps: slow, but equal to any loop that makes them."""
         self._first = first
-        self._signatures: dict[Hashable, int] = (
-            first._signatures if first else {} if signatures is None else signatures
-        )
+        self._shared: Signatures = first._shared if first else signatures or Signatures()
+        self._signatures = self._shared.numbers
+        self._stepwise: bool = first._stepwise if first else stepwise
+        self.steps = 0
+        """The work of the reductions, in elements, if they ran step by step."""
         self.path: Path = first.path if first else path or Path()
         self._calls: dict[int, list[_Call]] = defaultdict(list)
         self._digests: Counter[int] = Counter()
@@ -193,35 +185,30 @@ class Identities:
         return np.asarray(_mixed(sum(terms, np.uint64(0)), signature) | COMPUTED)
 
     def combine(self, op: ComputeOp, operands: Sequence[Array], rank: int) -> Array:
+        signature, shared = self._signature(op), self._shared
         if isinstance(op, AccumulatingOp):
-            return self._accumulated(op, operands, rank)
-        terms = [
-            _mixed(array, 0 if is_commutative(op) else position)
-            for position, array in enumerate(operands)
-            if not op.ignores(position)
-        ]
-        return self._hashed(self._signature(op), terms)
-
-    def _accumulated(self, op: AccumulatingOp, operands: Sequence[Array], rank: int) -> Array:
-        signature = self._number(accumulation(op))
-        terms = [_mixed(array, position) for position, array in enumerate(operands[: op.ARITY])]
-        lengths = dict(list(enumerate(terms[0].shape))[rank:])
-        start = _mixed(1, signature) if op.start is None else operands[-1]
-        total = self._folded(
-            signature, np.expand_dims(start, tuple(range(-len(lengths), 0))), terms, lengths
-        )
-        total = total.squeeze(tuple(lengths))
-        if (cast := rounding(op)) is None:
-            return total
-        return self._hashed(self._number((self._number(cast), ())), [_mixed(total, 0)])
+            if signature not in shared.reductions:
+                shared.reductions[signature] = formulas.reduction(op)
+            return formulas.reduced(self, shared.reductions[signature], operands, rank)
+        if signature not in shared.elementwise:
+            shared.elementwise[signature] = formulas.elementwise(op)
+        return formulas.evaluated(self, shared.elementwise[signature], operands)
 
     def upstream(self, op: Operation, operands: Sequence[Array]) -> list[Array]:
         if op.name == "arith.select":
             return [self.select(*operands)]
-        if all(array.dtype != IDENTITY for array in operands) and self._numbers.kernel(op):
-            found = self._numbers.upstream(op, operands)
-            # A number of this type would pass for an identity.
-            return [as_identities(a.view(np.int64)) if a.dtype == IDENTITY else a for a in found]
+        if any(array.dtype == IDENTITY for array in operands) or not self._numbers.kernel(op):
+            is_renamed = formulas.keeps_bits(op)
+            return [as_identities(operands[0])] if is_renamed else self._applied(op, operands)
+        found = self._numbers.upstream(op, operands)
+        # A number of this type would pass for an identity.
+        found = [as_identities(a.view(np.int64)) if a.dtype == IDENTITY else a for a in found]
+        if (poison := poisoned(op, operands)) is None:
+            return found
+        pairs = zip(self._applied(op, operands), found, strict=True)
+        return [np.where(poison, hashed, as_identities(number)) for hashed, number in pairs]
+
+    def _applied(self, op: Operation, operands: Sequence[Array]) -> list[Array]:
         salts = (0, 0) if is_commutative(op) else range(len(operands))
         terms = list(map(_mixed, map(as_identities, operands), salts))
         return [self._hashed(self._signature(op, i), terms) for i in range(len(op.results))]
@@ -245,23 +232,24 @@ class Identities:
         terms: Sequence[Array],
         lengths: dict[int, int],
     ) -> Array:
-        return self._folded(
-            self._signature(ops[0], *map(self._signature, ops)), total, terms, lengths
-        )
-
-    def _folded(
-        self, signature: int, total: Array, terms: Sequence[Array], lengths: dict[int, int]
-    ) -> Array:
-        """The terms' hashes are summed, so a reduction that is cut into tiles gives the same."""
-        self.arithmetic.add(signature)
+        count, spread = prod(lengths.values()), [stretched(term, lengths) for term in terms]
+        self.steps += count * _WORK_PER_STEP + np.broadcast(total, *spread).size
+        if self._stepwise:
+            for trip in np.ndindex(*lengths.values()):
+                at = {axis: slice(i, i + 1) for axis, i in zip(lengths, trip, strict=True)}
+                where: Any = tuple([at.get(axis, slice(None)) for axis in range(total.ndim)])
+                parts = [each[where] for each in spread]
+                term = self.upstream(ops[1], parts) if ops[1:] else parts
+                (total,) = self.upstream(ops[0], [total, *term])
+            return total
+        signature = self._signature(ops[0], *map(self._signature, ops))
+        self.arithmetic.update([self._signature(op, 0) for op in ops])
         hashes = [_mixed(as_identities(term), signature) for term in terms]
-        if hashes[1:]:
-            added = _dot_products(hashes[0], hashes[1], lengths)
-        else:
-            added = stretched(hashes[0], lengths).sum(tuple(lengths), keepdims=True)
         # The key keeps two reductions of different kinds from commuting.
         key = _mixed(0, signature)
-        return np.asarray(((total ^ key) + added) ^ key | COMPUTED)
+        # Whether a flag is broken depends on the partial totals.
+        ordered = ops[0].name in ROUNDING_FOLDS or bool(flags_of(ops[0]))
+        return np.asarray(folded(total ^ key, hashes, lengths, ordered) ^ key | COMPUTED)
 
     def gather(self, op: Operation, source: Tensor, indices: Sequence[Array]) -> Array:
         signature = self._signature(op)

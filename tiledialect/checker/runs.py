@@ -1,7 +1,7 @@
 """Runs two functions at one binding, and compares all that can be observed of them."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property, partial
 from itertools import zip_longest
 from math import prod
@@ -11,18 +11,20 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tiledialect.checker.draws import KINDS, ON_EDGES, Draws, close, is_float, nudged, sums
+from tiledialect.checker.draws import KINDS, Draws
 from tiledialect.checker.identities import (
     COMPUTED,
     IDENTITY,
     Identities,
+    Signatures,
     argument_identities,
     as_identities,
     origin_of,
 )
+from tiledialect.checker.in_order import InOrder
 from tiledialect.checker.paths import Path, Paths
 from tiledialect.checker.sections import Section
-from tiledialect.checker.tolerance import Tolerance
+from tiledialect.checker.tolerance import Tolerance, same_numbers
 from tiledialect.checker.verdict import Undecided
 from tiledialect.diagnostics import TileError, location_of
 from tiledialect.geometry import Shape
@@ -41,7 +43,12 @@ from tiledialect.tensors import element_of
 # Small results are drawn again, until about so many numbers of each kind have been compared.
 _ENOUGH_NUMBERS = 1024
 _MOST_TURNS = 32
+_WORK_FOR_STEPS = 100_000_000
 _Maker = Callable[[int, Shape], Array]
+
+
+class _FoldsDiffer(Exception):
+    """A reduction may be spelled otherwise, and be the same step by step."""
 
 
 def located(op: Operation) -> str:
@@ -60,8 +67,8 @@ class Runs:
         tolerance: Tolerance | None = None,
     ) -> None:
         self.tolerance = tolerance
-        self._before, self._after, self.space = before, after, space
-        self._seed, self._section, self._lowered = seed, section, lowered
+        self.before, self.after, self.space = before, after, space
+        self._seed, self.section, self._lowered = seed, section, lowered
         self._runners = Runner(before), Runner(after)
         self.ops = reachable_ops(before) + reachable_ops(after)
         self.by_data = Landmarks(self.ops, follows_data)
@@ -70,30 +77,39 @@ class Runs:
         self.paths = Paths(sorted(marks - {0, 1, 2, 3}), seed)
         self.visited: set[Hashable] = set()
         """As `Machine.visited`, of all runs."""
-        self.by_numbers = False
+        self.filled: set[SSAValue] = set()
+        """As `Machine.filled`, of all runs."""
+        self.compared: set[int] = set()
+        """The results of which an element was compared."""
+        self.met_effects = False
+        self.drew_integers = False
+        """Whether data decides an offset, a size or a trip count, which took some values only."""
+        self.by_numbers: str | None = None
+        """The first result whose arithmetic differs, so that only numbers could be compared."""
         self._shapes: list[Shape] = []
-        self._signatures: dict[Hashable, int] = {}
+        self._signatures, self._deadline = Signatures(), Deadline()
         self._drawn: Counter[Hashable] = Counter()
+        self._parallel = {op for op in reachable_ops(after) if op.name == "scf.forall"}
 
     @cached_property
     def _draws(self) -> Draws:
-        return Draws(self.ops, self._seed)
+        return Draws(self.ops, self._seed, one_sign=self.tolerance is not None)
 
     def _run(self, side: int, domain: Domain, binding: Binding, make: _Maker) -> list[Tensor]:
         def arguments() -> list[Array]:
-            check_ranked(dict(enumerate(self._before.args)))
+            check_ranked(dict(enumerate(self.before.args)))
             shapes = self.space.argument_shapes
             self._shapes = [tuple([evaluate(n, binding) for n in shape]) for shape in shapes]
-            self._runners[side].machine.reserve(self._before, (sum(map(prod, self._shapes)),))
+            self._runners[side].machine.reserve(self.before, (sum(map(prod, self._shapes)),))
             given = [
                 np.array(binding[name]).astype(dtype_of(argument.type))
                 if (name := scalar_name(argument, position))
                 else make(position, self._shapes[position])
-                for position, argument in enumerate(self._before.args)
+                for position, argument in enumerate(self.before.args)
             ]
             # A lowered function takes the symbols that it needs as further arguments.
             symbols = {argument_name(name): value for name, value in binding.items()}
-            further = self._after.args[len(given) :] if side else ()
+            further = self.after.args[len(given) :] if side else ()
             return given + [np.array(symbols[each.name_hint or ""], np.int64) for each in further]
 
         return self._runners[side](domain, binding, arguments)
@@ -106,24 +122,32 @@ class Runs:
 
     def difference(self, binding: Binding, deadline: Deadline) -> str | None:
         """Raises Inadmissible, TooLarge, OutOfTime, Undecided, or TileError if it cannot run."""
+        self._deadline = deadline
         for runner in self._runners:
             runner.machine.deadline = deadline
+        try:
+            return self._on_each_path(binding, stepwise=False)
+        except _FoldsDiffer:
+            return self._on_each_path(binding, stepwise=True)
+
+    def _on_each_path(self, binding: Binding, stepwise: bool) -> str | None:
         failure, ran = None, False
         for path in self.paths:
             try:
-                found = self._along(path, binding)
+                found = self._along(path, binding, stepwise)
             except Inadmissible as error:
                 failure = failure or error
                 continue
             if found is not None:
                 return ("on a path that the data may take, " if path.taken else "") + found
             ran = True
+            self.drew_integers |= any(options > 2 for _, options in path.taken)
         if failure is not None and not ran:
             raise failure
         return None
 
-    def _along(self, path: Path, binding: Binding) -> str | None:
-        first = Identities(None, path, self._signatures)
+    def _along(self, path: Path, binding: Binding, stepwise: bool) -> str | None:
+        first = Identities(None, path, self._signatures, stepwise)
         second = Identities(first)
         try:
             expected = self._run(0, first, binding, argument_identities)
@@ -136,28 +160,58 @@ class Runs:
         except Inadmissible as error:
             return f"only the first program runs: {error}"
         self.visited.update(*[runner.machine.visited for runner in self._runners])
-        computes_alike, numeric = first.arithmetic == second.arithmetic, {}
+        self.filled.update(*[runner.machine.filled for runner in self._runners])
+        self.compared.update(i for i, each in enumerate(expected) if each.defined.any())
+        self.met_effects |= bool(first.effects or first.assertions)
+        computed = {}
         for position, (one, other) in enumerate(zip(expected, found, strict=True)):
             if (difference := self._first_mismatch(position, one, other, _same)) is None:
                 continue
-            if self._lowered and first.met_unknown:
-                raise TileError.at(self._before, "it has ops whose meaning is not known")
             # Other arithmetic may give the same numbers. Other movement of the data may not.
-            if computes_alike:
-                return difference
             if moved := self._first_mismatch(position, one, other, _same_or_computed):
                 return moved
-            numeric[position] = int(np.count_nonzero(one.defined))
+            computed[position] = difference
+        steps = first.steps + second.steps
+        differ = computed or _observed(first) != _observed(second)
+        if differ and not stepwise and 0 < steps <= _WORK_FOR_STEPS:
+            raise _FoldsDiffer
+        if differ and self._lowered and first.met_unknown:
+            raise Undecided("it has ops whose meaning is not known")
         if difference := self._other_effects(first, second):
             return difference
-        if not numeric:
+        if not computed:
+            self._check_races(first, binding, expected)
             return None
         if first.met_unknown or second.met_unknown:
+            if first.arithmetic == second.arithmetic:
+                return next(iter(computed.values()))
             raise Undecided(
                 "the arithmetic differs, and ops of unknown meaning cannot run on numbers"
             )
+        sizes = {each: int(np.count_nonzero(expected[each].defined)) for each in computed}
         arithmetic = frozenset(first.arithmetic), frozenset(second.arithmetic)
-        return self._on_numbers(binding, numeric, arithmetic)
+        self.by_numbers = self.by_numbers or self._result(min(computed))
+        if difference := self._on_numbers(binding, sizes, arithmetic, steps):
+            return difference
+        self._check_races(first, binding, found)
+        return None
+
+    def _check_races(self, first: Identities, binding: Binding, expected: list[Tensor]) -> None:
+        """The second program has to give its results in another order of its iterations too."""
+        machine = self._runners[1].machine
+        if not any(op.regions[0].block in machine.visited for op in self._parallel):
+            return
+        machine.backwards = True
+        try:
+            found = self._run(1, Identities(first), binding, argument_identities)
+        finally:
+            machine.backwards = False
+        for position, (one, other) in enumerate(zip(expected, found, strict=True)):
+            if self._first_mismatch(position, one, other, _same):
+                raise Undecided(
+                    f"{self._result(position)} of the second program depends on the order "
+                    "in which the iterations of an scf.forall run"
+                )
 
     def _other_effects(self, first: Identities, second: Identities) -> str | None:
         computes_alike = first.arithmetic == second.arithmetic
@@ -168,8 +222,6 @@ class Runs:
         old, new = ([effect.digest for effect in run.effects] for run in (first, second))
         if old == new:
             return None
-        if self._lowered:
-            raise TileError.at(self._before, "it has ops whose meaning is not known")
         one, other = next(
             (a, b)
             for a, b in zip_longest(first.effects, second.effects)
@@ -188,17 +240,20 @@ class Runs:
         return f"{located(one.op)} is given other data"
 
     def _on_numbers(
-        self, binding: Binding, sizes: dict[int, int], arithmetic: Hashable
+        self, binding: Binding, sizes: dict[int, int], arithmetic: Hashable, steps: int
     ) -> str | None:
         """`sizes` has the results to compare. All kinds are drawn when other code has run."""
-        self.by_numbers, needed = True, self._blocks()
+        needed = self._blocks()
+        # numpy's sums are much faster but round otherwise, so they only look for a lead.
+        is_quick = steps > _WORK_FOR_STEPS and self.tolerance is None
+        domains = [Numbers()] * is_quick + [InOrder(self._deadline)]
         count = self._drawn[arithmetic, needed] + 1
         turns = min(_ENOUGH_NUMBERS // min(sizes.values()) + 1, _MOST_TURNS)
         kinds = KINDS * turns if count == 1 else (*KINDS[:2], KINDS[count % len(KINDS)])
         draws = [(kind, count + position) for position, kind in enumerate(kinds)]
         drawn = [
             (self._shapes[each.index], element_of(each))
-            for each in self._before.args
+            for each in self.before.args
             if not scalar_name(each, each.index)
         ]
         draws += [("swept", turn) for turn in range(self._draws.sweep(drawn) if count == 1 else 0)]
@@ -206,24 +261,16 @@ class Runs:
         for kind, turn in draws:
             make = partial(self._drawn_argument, kind, turn)
             try:
-                expected = self._run(0, Numbers(), binding, make)
+                for domain in domains:
+                    if not (
+                        difference := self._other_numbers(domain, binding, make, sizes, unseen)
+                    ):
+                        break
+                else:
+                    return difference
             except Inadmissible:
                 continue
-            except TooLarge:
-                raise
-            except TileError as error:
-                _, location, message = error.diagnostic
-                raise Undecided(f"the arithmetic differs, but at {location}, {message}") from None
-            try:
-                found = self._run(1, Numbers(), binding, make)
-            except Inadmissible as error:
-                return f"only the first program runs: {error}"
             seen |= self._blocks()
-            for each in sizes:
-                one, other = expected[each], found[each]
-                unseen -= {each} if (one.defined & (one.data == one.data)).any() else set()
-                if difference := self._other_numbers(each, one, other, binding, make, kind):
-                    return difference
         if count == 1 and (missed := needed - seen):
             where = min(location_of(op) for block in missed if (op := block.first_op))
             raise Undecided(f"the arithmetic differs, and no numbers drawn led to {where}")
@@ -233,34 +280,40 @@ class Runs:
         return None
 
     def _drawn_argument(self, kind: str, turn: int, position: int, shape: Shape) -> Array:
-        return self._draws(kind, turn, position, shape, element_of(self._before.args[position]))
+        return self._draws(kind, turn, position, shape, element_of(self.before.args[position]))
 
     def _other_numbers(
-        self, position: int, one: Tensor, other: Tensor, binding: Binding, make: _Maker, kind: str
+        self,
+        domain: Numbers,
+        binding: Binding,
+        make: _Maker,
+        results: Iterable[int],
+        unseen: set[int],
     ) -> str | None:
-        if (tolerance := self.tolerance) is not None:
-            return self._first_mismatch(
-                position, one, other, lambda a, b: tolerance.admits(a.numpy(), b.numpy()), str
-            )
-        has_sums = sums(self.ops)
+        """Takes the results that are not all NaN out of `unseen`."""
+        runs: list[list[Tensor]] = []
+        try:
+            runs.extend(self._run(side, domain, binding, make) for side in (0, 1))
+        except (Inadmissible, TooLarge) as error:
+            if isinstance(error, TooLarge) or not runs:
+                raise
+            return f"only the first program runs: {error}"
+        except TileError as error:
+            _, location, message = error.diagnostic
+            raise Undecided(f"the arithmetic differs, but at {location}, {message}") from None
+        agree = same_numbers if self.tolerance is None else self.tolerance.admits
+        for each in results:
+            one, other = runs[0][each], runs[1][each]
+            unseen -= {each} if (one.defined & (one.data == one.data)).any() else set()
+            if found := self._first_mismatch(
+                each, one, other, lambda a, b: agree(a.numpy(), b.numpy()), str
+            ):
+                return found
+        return None
 
-        def mismatch(noise: Any = 0) -> str | None:
-            return self._first_mismatch(
-                position, one, other, lambda a, b: close(a.numpy(), b.numpy(), has_sums, noise), str
-            )
-
-        may_cancel = has_sums and is_float(one.data.dtype) and kind not in ON_EDGES
-        if not (difference := mismatch()) or not may_cancel:
-            return difference
-        # Where terms cancel, a sum is as uncertain as the last places of its inputs make it.
-        noise = np.zeros(one.shape)
-        for seed in range(4):
-            moved = self._run(0, Numbers(), binding, lambda *at, s=seed: nudged(make(*at), s))
-            with np.errstate(all="ignore"):
-                a, b = (each.numpy().astype(np.float64) for each in (one, moved[position]))
-                jumps = np.isfinite(a) != np.isfinite(b)
-                noise = np.fmax(noise, np.where(jumps, np.inf, np.abs(a - b)))
-        return mismatch(noise if one.data.itemsize > 1 else 0)
+    def _result(self, position: int) -> str:
+        section = self.section
+        return f"result {position}" if section is None else _name(section.outputs[position])
 
     def _first_mismatch(
         self,
@@ -270,11 +323,7 @@ class Runs:
         same: Callable[[Tensor, Tensor], Any],
         show: Callable[[Array], str] | None = None,
     ) -> str | None:
-        name = (
-            f"result {position}"
-            if self._section is None
-            else _name(self._section.outputs[position])
-        )
+        name = self._result(position)
         if one.shape != other.shape:
             return f"{name} has the shape {list(one.shape)}, then {list(other.shape)}"
         wrong = one.defined & ~(other.defined & same(one, other))
@@ -302,9 +351,7 @@ class Runs:
         position, flat = origin
         index = list(map(int, np.unravel_index(flat, self._shapes[position])))
         source = (
-            f"argument {position}"
-            if self._section is None
-            else _name(self._section.inputs[position])
+            f"argument {position}" if self.section is None else _name(self.section.inputs[position])
         )
         return f"element {index} of {source}"
 
@@ -312,6 +359,10 @@ class Runs:
 def _name(value: SSAValue) -> str:
     where = f" at {location_of(value.owner)}" if isinstance(value.owner, Operation) else ""
     return (f"%{value.name_hint}" if value.name_hint else "the value") + where
+
+
+def _observed(run: Identities) -> Hashable:
+    return frozenset(run.assertions), tuple([effect.digest for effect in run.effects])
 
 
 def _same(one: Tensor, other: Tensor) -> Any:

@@ -2,28 +2,30 @@
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
+from xdsl.dialects.arith import FastMathFlagsAttr, IntegerOverflowAttr
 from xdsl.dialects.builtin import (
     ArrayAttr,
     DenseIntOrFPElementsAttr,
     DenseResourceAttr,
     DictionaryAttr,
+    ModuleOp,
     SymbolRefAttr,
 )
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.traits import MemoryEffectKind
 
-from tiledialect.analysis.calls import SymbolTables
+from tiledialect.analysis.calls import SymbolTables, enclosing_function
 from tiledialect.analysis.walks import all_ops, defined_values, values_from_outside
 from tiledialect.attributes import TILE_SHAPE, VALID
-from tiledialect.compute_ops import AccumulatingOp, CastOp, ComputeOp
+from tiledialect.compute_ops import ComputeOp
 from tiledialect.interfaces import name_of
-from tiledialect.tensors import element_of, is_tensor, running_element, space_of, type_text
+from tiledialect.tensors import element_of, is_tensor, space_of, type_text
 from tiledialect.upstream.attributes import blob_of
 from tiledialect.upstream.effects import effects_of
 
 _COMMUTATIVE = frozenset(
-    [f"tile.{name}" for name in ("add", "mul", "maximum", "minimum")]
-    + [f"arith.{name}f" for name in ("add", "mul", "maximum", "minimum")]
+    [f"arith.{name}f" for name in ("add", "mul", "maximum", "minimum", "maxnum", "minnum")]
     + [
         f"arith.{name}i"
         for name in ("add", "mul", "and", "or", "xor", "maxs", "mins", "maxu", "minu")
@@ -43,7 +45,12 @@ def _spelled(attribute: Attribute) -> Hashable:
 
 
 def _stated(op: Operation, left_out: Collection[str] = ()) -> Hashable:
-    items = (*op.properties.items(), *op.attributes.items())
+    """To state no flags and to leave them out is the same."""
+    items = [
+        (name, each)
+        for name, each in (*op.properties.items(), *op.attributes.items())
+        if not isinstance(each, FastMathFlagsAttr | IntegerOverflowAttr) or each.data
+    ]
     return frozenset([(name, _spelled(each)) for name, each in items if name not in left_out])
 
 
@@ -82,19 +89,6 @@ def arithmetic(op: Operation) -> Hashable:
     return name_of(op), tuple(elements), details(op)
 
 
-def accumulation(op: AccumulatingOp) -> Hashable:
-    """What one step of it does to the running total, with a start or without."""
-    elements = element_of(op.inputs[0]), running_element(element_of(op.result))
-    return name_of(op), tuple(map(type_text, elements)), details(op)
-
-
-def rounding(op: AccumulatingOp) -> Hashable | None:
-    """The arithmetic of the plain `tile.cast` from its total to its result, if they differ."""
-    total = running_element(result := element_of(op.result))
-    elements = type_text(total), type_text(result)
-    return None if total == result else (CastOp.name, elements, (frozenset(), ()))
-
-
 def kinds(values: Sequence[SSAValue]) -> Hashable:
     """Their types less the shapes, which inference may refine."""
     return tuple([(is_tensor(v), type_text(element_of(v)), type_text(space_of(v))) for v in values])
@@ -127,6 +121,19 @@ def _layout(root: Operation) -> Hashable:
 def structure(op: Operation) -> Hashable:
     """The op with all that it holds and names. Values from outside count by their first use."""
     return _layout(op), _named_by(all_ops(op))
+
+
+def outside_functions(module: Operation) -> Hashable:
+    """The ops that no function holds, less the globals: those count where they are named."""
+    ops = [
+        op
+        for op in all_ops(module)
+        if not isinstance(op, FuncOp | ModuleOp)
+        and (op.regions or op.get_attr_or_prop("sym_name") is None)
+        and enclosing_function(op) is None
+    ]
+    numbers = {v: i for i, v in enumerate([v for op in ops for v in defined_values(op)])}
+    return tuple([(outline(op), tuple(map(numbers.get, op.operands))) for op in ops])
 
 
 def effect_of(op: Operation) -> MemoryEffectKind | None:

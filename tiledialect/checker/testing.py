@@ -1,28 +1,35 @@
 """Compares two functions binding by binding, and makes sure that nothing stayed unseen."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import product
 from math import prod
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.sizes import Sizes
+from tiledialect.analysis.walks import defined_values
+from tiledialect.checker.arguments import other_expression
+from tiledialect.checker.poison import promises
 from tiledialect.checker.runs import Runs, located
-from tiledialect.checker.verdict import Comparison, Undecided
+from tiledialect.checker.signatures import arithmetic
+from tiledialect.checker.verdict import NO_ELEMENT, Comparison, NoElement, Undecided
 from tiledialect.compute_ops import MatmulOp
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter.deadline import Deadline, OutOfTime
+from tiledialect.interpreter.run import reachable_ops
 from tiledialect.interpreter.values import Inadmissible, TooLarge
+from tiledialect.limits import MAX_PATHS
 from tiledialect.ops import AssembleOp
-from tiledialect.symbolic.expr import Binding, constants
+from tiledialect.symbolic.expr import Binding, constants, evaluate
 from tiledialect.tensors import shape_of
 
 # Work is counted in elements. An op costs about as much time as this many of them.
 _WORK_PER_OP = 5_000
 _WORK_FOR_FURTHER_BINDINGS = 500_000_000
-_BRANCHES = ("scf.if", "cf.cond_br")
 
 
 def work(ops: Sequence[Operation], length: int = 1) -> int:
@@ -111,11 +118,12 @@ class Test:
         self.run_needed(outcome, deadline)
         self._try_further(outcome, deadline.share(0.5), _WORK_FOR_FURTHER_BINDINGS // share)
         self.run_needed(outcome, deadline)
-        outcome.by_numbers |= self._runs.by_numbers
-        if self._runs.by_numbers:
-            outcome.tolerance = self._runs.tolerance
+        self._try_products(outcome, deadline)
         if outcome.passed:
             self._check_coverage()
+            self._check_elements(outcome)
+            self._check_arithmetic(outcome)
+            outcome.drew_integers |= self._runs.drew_integers
 
     def _try_further(self, outcome: Comparison, deadline: Deadline, budget: int) -> None:
         further = {tuple(binding.values()): binding for binding in self._further}
@@ -129,6 +137,27 @@ class Test:
             except (TooLarge, OutOfTime):
                 outcome.untried += 1
 
+    def _always_empty(self) -> Operation | None:
+        """An op that ran, but never gave an element of a tensor that can hold some."""
+        for op in self._runs.ops:
+            for value in defined_values(op):
+                shape, block = shape_of(value) or (), value.owner
+                ran = (block if isinstance(block, Block) else op.parent) in self._runs.visited
+                if ran and None in shape and 0 not in shape and value not in self._runs.filled:
+                    return op
+        return None
+
+    def _try_products(self, outcome: Comparison, deadline: Deadline) -> None:
+        """Where only empty tensors fit so far, an axis may have to hold all of another argument."""
+        space = self._space
+        for length in (2, 1) if space.labels and self._always_empty() else ():
+            base = {**space.fullest(), **dict.fromkeys(space.labels, length)}
+            counts = {evaluate(prod(shape), base) for shape in space.argument_shapes}
+            for name, count in product(space.labels, sorted(counts)):
+                if not outcome.passed or not self._always_empty():
+                    return
+                self._try(base | {name: count}, outcome, deadline)
+
     def _check_coverage(self) -> None:
         if not any(self._admissible.values()):
             assert self._failure is not None
@@ -139,10 +168,45 @@ class Test:
             )
         runs = self._runs
         steered = self._space.landmarks.steered | runs.by_data.steered
+        if not runs.paths.are_all:
+            raise Undecided(f"data may take more paths than the limit of {MAX_PATHS}")
         for op in runs.ops:
-            is_open = op in steered or (op.name in _BRANCHES and not runs.paths.are_all)
-            if is_open and op.parent in runs.visited:
+            if op in steered and op.parent in runs.visited:
                 blocks = [block for region in op.regions for block in region.blocks]
                 choices = [(op, False), (op, True)] * (op.name == "arith.select")
                 if not runs.visited.issuperset([*blocks, *op.successors, *choices]):
                     raise Undecided(f"no binding that was tried runs each part of {located(op)}")
+
+    def _check_elements(self, outcome: Comparison) -> None:
+        runs = self._runs
+        if op := self._always_empty():
+            raise Undecided(f"no binding that was tried gives {located(op)} an element")
+        empty = sorted(set(range(len(runs.before.function_type.outputs))) - runs.compared)
+        if not empty or runs.section is not None:
+            return
+        if not runs.compared and not runs.met_effects:
+            raise NoElement(f"no element was compared: {NO_ELEMENT}")
+        # Another binding, which was not found, may give it some.
+        if self._space.names:
+            raise Undecided(f"no element of result {empty[0]} was compared")
+        outcome.empty = len(empty)
+
+    def _check_arithmetic(self, outcome: Comparison) -> None:
+        """Numbers that agree count only within the user's tolerance."""
+        runs = self._runs
+        if runs.by_numbers is not None:
+            reason = f"the arithmetic of {runs.by_numbers} differs"
+        elif op := other_expression(runs.before, runs.after):
+            reason = f"{located(op)} takes other arithmetic on an integer argument"
+        else:
+            return
+        old, new = (
+            [op for op in reachable_ops(each) if promises(op)] for each in (runs.before, runs.after)
+        )
+        added = Counter(map(arithmetic, new)) - Counter(map(arithmetic, old))
+        if op := next((op for op in new if arithmetic(op) in added), None):
+            flags = " and ".join(sorted(promises(op)))
+            raise Undecided(f"{reason}, and no numbers show where {flags} of {located(op)} fails")
+        if runs.tolerance is None:
+            raise Undecided(f"{reason}, though the numbers drawn agree; --tolerance accepts that")
+        outcome.tolerance = runs.tolerance

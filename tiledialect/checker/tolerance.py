@@ -35,3 +35,15 @@ class Tolerance(NamedTuple):
             return np.asarray(
                 np.isclose(found.astype(wide), expected.astype(wide), *self, equal_nan=True)
             )
+
+
+def same_numbers(expected: Array, found: Array) -> Array:
+    """Element by element. The sign of a zero counts, and all NaNs are alike."""
+    if expected.dtype.kind == "c":
+        real, imaginary = (same_numbers(part(expected), part(found)) for part in (np.real, np.imag))
+        return np.asarray(real & imaginary)
+    with np.errstate(all="ignore"):
+        a, b = (each.astype(widened(each.dtype)) for each in (expected, found))
+    if a.dtype.kind != "f":
+        return np.asarray(a == b)
+    return np.asarray((a == b) & (np.signbit(a) == np.signbit(b)) | np.isnan(a) & np.isnan(b))

@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 from tiledialect.checker.tolerance import Tolerance
 from tiledialect.diagnostics import counted
+from tiledialect.limits import MAX_CHECKED_INDEX
+
+NO_ELEMENT = "the first program defines none"
+OUTSIDE_FUNCTIONS = "the programs differ in ops that are in no func.func"
 
 
 @dataclass
@@ -17,10 +21,14 @@ class Comparison:
     """Further bindings, left out to bound the time."""
     sections: int | None = None
     """Into how many parts the programs were cut, if they were too large to run whole."""
-    by_numbers: bool = False
-    """Whether the programs compute differently, so that only drawn numbers could be compared."""
+    drew_integers: bool = False
+    """Whether data decides an offset, a size or a trip count, which varied as a symbol does."""
+    empty: int = 0
+    """Results in which the first program defines no element."""
     proved: bool = False
     """Whether they are equivalent at every admissible binding."""
+    bounded: bool = False
+    """Whether that holds only while symbols, axes and offsets are at most `MAX_CHECKED_INDEX`."""
     undecided: bool = False
     """Whether they were shown neither to be equivalent nor to differ."""
     tolerance: Tolerance | None = None
@@ -40,15 +48,19 @@ class Comparison:
             return f"{'cannot tell' if self.undecided else 'not equivalent'}: {self.difference}"
         if self.proved and self.sections == 0:
             return "equivalent: proved, the programs are the same op for op"
+        bound = f" up to 2^{MAX_CHECKED_INDEX.bit_length() - 1}" if self.bounded else ""
         if self.proved:
-            return "equivalent: proved for every binding"
-        how = "on numbers, up to rounding, " if self.by_numbers else ""
-        remarks = [f"equivalent: tested {how}at {counted(self.tried, 'binding')}"]
+            return f"equivalent: proved for every binding{bound}"
+        at = counted(self.tried, "binding")
+        remarks = [f"equivalent: tested at {at}"]
         if self.tolerance is not None:
-            at = counted(self.tried, "binding")
             remarks = [f"close: other arithmetic, within {self.tolerance} on drawn numbers at {at}"]
+        remarks += ["and at some of the integers that data may decide"] * self.drew_integers
+        remarks += [f"{counted(self.empty, 'result')} without a defined element"] * bool(self.empty)
         remarks += [f"skipped {self.skipped} not admissible"] * bool(self.skipped)
         remarks += [f"left out {self.untried} more to bound the time"] * bool(self.untried)
+        if self.bounded:
+            remarks.append(f"proved in part, for bindings{bound}")
         if self.sections:
             remarks.append(f"checked reshape by reshape in {counted(self.sections, 'section')}")
         return ", ".join(remarks)
@@ -56,3 +68,7 @@ class Comparison:
 
 class Undecided(Exception):
     """Something could not be looked at. The message says what, in words for the user."""
+
+
+class NoElement(Undecided):
+    """The runs compared nothing."""

@@ -2,23 +2,17 @@
 
 from collections.abc import Hashable, Sequence
 
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr
 from xdsl.traits import MemoryEffectKind
 
 from tiledialect.analysis.sizes import affine_value
 from tiledialect.analysis.walks import values_from_outside
+from tiledialect.checker import formulas
 from tiledialect.checker.proof.integers import Unproved
 from tiledialect.checker.proof.recurrence import repeated
 from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value, through
-from tiledialect.checker.signatures import (
-    accumulation,
-    arithmetic,
-    effect_of,
-    kinds,
-    rounding,
-    structure,
-)
+from tiledialect.checker.signatures import arithmetic, effect_of, kinds, structure
 from tiledialect.compute_ops import COMPUTE_OPS, AccumulatingOp, AddrOp, ComputeOp, ConcatOp
 from tiledialect.interfaces import InferShapes
 from tiledialect.shapes import PartialShape
@@ -71,22 +65,31 @@ def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
         return [
             tracer.element(each, tuple(map(along, loops[position], each.shape)))
             for position, each in enumerate(tensors)
-            if not op.ignores(position)
         ]
 
+    def applied(formula: Block, *arguments: Value) -> Traced:
+        first = len(tracer.computations)
+        for each in formula.ops:
+            each.location = op.location
+        (result,) = tracer.run(formula, arguments)
+        for computation in tracer.computations[first:]:
+            computation.source = op
+        return tracer.traced(result)
+
     def element(index: Dims) -> Sequence[Traced]:
+        if op.ONLY_MOVES:
+            return read(index)
         if not isinstance(op, AccumulatingOp):
-            return (
-                read(index) if op.ONLY_MOVES else [tracer.computed(op, arithmetic(op), read(index))]
-            )
-        signature, cast = accumulation(op), rounding(op)
+            return [applied(formulas.elementwise(op), *read(index))]
+        formula = formulas.reduction(op)
 
         def added(step: Dims, total: Sequence[Traced]) -> list[Traced]:
-            return [tracer.computed(op, signature, [*total, *read(index + step)])]
+            terms = [applied(formula.term, each) for each in read(index + step)]
+            return [applied(formula.step, *total, *terms)]
 
-        total = [tracer.element(start, index) if start else tracer.constant(signature, ())]
+        total = [tracer.element(start, index) if start else applied(formula.start)]
         total = repeated(tracer, trips[rank:], total, added) if trips[rank:] else added((), total)
-        return total if cast is None else [tracer.computed(op, cast, total)]
+        return [applied(formula.end, *total)]
 
     (found,), shape = (
         tracer.tabulated(trips[:rank], element),
@@ -193,6 +196,8 @@ def _extract(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
 
 def unknown(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
     """Some function of its operands, of what its regions use, and of the effects before it."""
+    if formulas.keeps_bits(op) and not is_tensor(op.results[0]):
+        return [tracer.traced(operands[0])]
     outside = values_from_outside(op)
     effect, signature = effect_of(op), (structure(op), kinds([*op.operands, *outside]))
     if effect is MemoryEffectKind.WRITE and tracer.in_pure_body:

@@ -48,7 +48,7 @@ def values_at(integers: Integers, dims: Dims, binding: isl.Set) -> list[int]:
 
 
 def _at(op_of: Computation) -> str:
-    return f"'{name_of(op_of.op)}' at {location_of(op_of.op)}"
+    return f"'{name_of(op_of.source)}' at {location_of(op_of.source)}"
 
 
 def _read_at(read: isl.UnionMap, point: isl.Set) -> isl.Map | None:

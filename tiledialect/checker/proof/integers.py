@@ -54,8 +54,10 @@ class Integers:
         self.never = self.always.complement()
         self.where = self.always
         """The bindings and trips at which the op at hand runs."""
-        self.modest = self.always
-        """The bindings at which `index` arithmetic is checked for overflow."""
+        self.possible = self.modest = self.always
+        """The bindings that 64 bits hold, and those within the bound that a proof may assume."""
+        self.bounded = False
+        """Whether it has assumed that bound."""
         self.trips: Dims = ()
         self.failures: list[Failure] = []
         self.parameters: dict[str, str] = {}
@@ -235,6 +237,16 @@ class Integers:
 
     def holds(self, condition: isl.Set) -> bool:
         return condition is self.always or self.where.is_subset(condition)
+
+    def fits(self, lo: int, dim: Dim, hi: int, may_assume: bool) -> bool:
+        """Whether arithmetic does not overflow, if need be because the bindings are modest."""
+        inside = self.ordered(lo, dim, hi)
+        if self.holds(inside) or (self.where & self.possible).is_subset(inside):
+            return True
+        modest = self.where & self.modest
+        assumes = may_assume and not modest.is_empty() and modest.is_subset(inside)
+        self.bounded |= assumes
+        return assumes
 
     def choose(self, condition: isl.Set, then: Dim, otherwise: Dim) -> Dim:
         if then == otherwise or condition is self.always:

@@ -2,28 +2,37 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import islpy as isl
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
+from tiledialect.checker.arguments import data_arguments
 from tiledialect.checker.child import within
 from tiledialect.checker.proof import computes, control, moves, scalars
 from tiledialect.checker.proof.counterexample import Counterexample, explained, smallest, values_at
 from tiledialect.checker.proof.integers import Failure, Integers, Unproved
 from tiledialect.checker.proof.matching import Matcher, Mismatch
-from tiledialect.checker.proof.tracer import ARGUMENT, Rule, Traced, Tracer, Value
+from tiledialect.checker.proof.tracer import ARGUMENT, Rule, Traced, Tracer, Value, defined
+from tiledialect.checker.signatures import effect_of
+from tiledialect.checker.verdict import NO_ELEMENT
 from tiledialect.diagnostics import TileError, location_of
 from tiledialect.indices import argument_name, readable
 from tiledialect.interfaces import name_of
 from tiledialect.interpreter.bindings import BindingSpace, scalar_name
 from tiledialect.interpreter.deadline import Deadline
-from tiledialect.limits import MAX_CHECKED_INDEX
+from tiledialect.limits import MAX_CHECKED_INDEX, MAX_INTEGER
 from tiledialect.shapes import ShapeError
 from tiledialect.symbolic.expr import ExprError, Signed
 from tiledialect.tensors import is_tensor, shape_of
 
 _RULES = moves.RULES | scalars.RULES | computes.RULES | control.RULES
+
+
+class Proved(NamedTuple):
+    bounded: bool
+    """Whether only for the bindings up to `MAX_CHECKED_INDEX`."""
 
 
 def _rule_for(op: Operation) -> Rule:
@@ -45,18 +54,20 @@ class _Proof:
         self._done += 1
         self._report(min(self._done / self._steps, 0.99))
 
-    def _start(self, function: FuncOp, fixed: Mapping[str, int]) -> isl.Set:
+    def _start(self, before: FuncOp, after: FuncOp, fixed: Mapping[str, int]) -> isl.Set:
         """The bindings that the types of the arguments allow."""
-        integers, conditions, modest = self.integers, [], []
-        types = {scalar_name(each, each.index): each.type for each in function.args}
+        integers, conditions, possible, modest = self.integers, [], [], []
+        types = {scalar_name(each, each.index): each.type for each in before.args}
+        data = {scalar_name(before.args[i], i) for i in data_arguments(before, after)}
         for name in self._space.names:
             symbol = Signed(name)
             lo, hi = scalars.range_of(types[name]) if name in types else (0, None)
             conditions.append(integers.ordered(lo, symbol, symbol if hi is None else hi))
             conditions.append(integers.equal(symbol, fixed.get(name, symbol)))
-            if name not in types or types[name].name == "index":
+            possible.append(integers.ordered(symbol, MAX_INTEGER))
+            if name not in types or (types[name].name == "index" and name not in data):
                 modest.append(integers.ordered(-MAX_CHECKED_INDEX, symbol, MAX_CHECKED_INDEX))
-        integers.modest = integers.all(modest)
+        integers.possible, integers.modest = integers.all(possible), integers.all(modest)
         return integers.all(conditions)
 
     def _traced(
@@ -106,7 +117,7 @@ class _Proof:
         self, before: FuncOp, after: FuncOp, fixed: Mapping[str, int], lowered: bool
     ) -> Counterexample | None:
         integers = self.integers
-        first, old, failures = self._traced(before, self._start(before, fixed))
+        first, old, failures = self._traced(before, self._start(before, after, fixed))
         if (admissible := integers.where).is_empty():
             raise TileError.at(failures[-1].op, "found no admissible binding: the op fits none")
         asserted = [each for each in failures if each.is_assertion]
@@ -137,6 +148,12 @@ class _Proof:
             )
         self._check_assertions(first, matcher, 0)
         self._check_assertions(second, matcher, 1)
+        is_empty = all(
+            defined(each.elements).intersect_params(admissible).is_empty() for each in old
+        )
+        if old and is_empty and not any(effect_of(each.op) for each in first.computations):
+            integers.op = before
+            raise Unproved(f"there is no element to compare: {NO_ELEMENT}")
         return None
 
     def _check_assertions(self, tracer: Tracer, matcher: Matcher, side: int) -> None:
@@ -159,17 +176,19 @@ def prove(
     fixed: Mapping[str, int],
     lowered: bool,
     deadline: Deadline,
-) -> Counterexample | str | None:
-    """None is a proof, and a string says why there is none. Raises OutOfTime and TileError."""
+) -> Proved | Counterexample | str:
+    """A string says why there is no proof. Raises OutOfTime and TileError."""
     steps = 2 * sum(1 for each in (before, after) for _ in each.walk())
 
-    def attempt(report: Callable[[float], None]) -> Counterexample | str | None:
+    def attempt(report: Callable[[float], None]) -> Proved | Counterexample | str:
         proof = _Proof(space, report, steps)
         try:
             found = proof.run(before, after, fixed, lowered)
         except (Unproved, ExprError, ShapeError, isl.Error) as reason:
             return f"'{name_of(proof.integers.op)}' at {location_of(proof.integers.op)}: {reason}"
-        if found is None or not proof.integers.products:
+        if found is None:
+            return Proved(proof.integers.bounded)
+        if not proof.integers.products:
             return found
         product = readable([next(iter(proof.integers.products))])[1:-1]
         doubt = f"it may depend on the value of {product}, a product or quotient of symbols"

@@ -3,13 +3,18 @@
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import TypeGuard
 
 import islpy as isl
 import numpy as np
 from xdsl.dialects import arith
 from xdsl.ir import Attribute, Operation
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineExpr
 
 from tiledialect.analysis.sizes import affine_value
+from tiledialect.checker.formulas import keeps_bits
+from tiledialect.checker.poison import flags_of
 from tiledialect.checker.proof.integers import Integers, Unproved
 from tiledialect.checker.proof.moves import from_elements, splat
 from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value, merged
@@ -61,12 +66,16 @@ def range_of(element: Attribute) -> tuple[int, int]:
     return (0, 1) if bits == 1 else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
+def _fits(integers: Integers, dim: Dim, element: Attribute) -> bool:
+    lo, hi = range_of(element)
+    return integers.fits(lo, dim, hi, may_assume=element_bits(element) == 64)
+
+
 def _wrapped(integers: Integers, dim: Dim, element: Attribute) -> Dim:
     lo, hi = range_of(element)
     if isinstance(dim, int):
         return (dim - lo) % (hi - lo + 1) + lo
-    checked = integers.where & integers.modest if element_bits(element) == 64 else integers.where
-    if checked.is_subset(integers.ordered(lo, dim, hi)):
+    if _fits(integers, dim, element):
         return integers.settled(dim)
     above = integers.function(dim).sub(integers.function(lo)).mod_val(integers.value(hi - lo + 1))
     return integers.named(above.add(integers.function(lo)))
@@ -79,10 +88,21 @@ def _comparison(integers: Integers, predicate: str, a: Dim, b: Dim) -> isl.Set:
     return integers.ordered(small + (predicate[2] == "t"), large)
 
 
+def _is_division(expr: AffineExpr) -> TypeGuard[AffineBinaryOpExpr]:
+    return isinstance(expr, AffineBinaryOpExpr) and expr.kind.get_token() not in ("+", "*")
+
+
 def _exact(integers: Integers, op: Operation, operands: Sequence[Dim]) -> Dim | None:
     if op.name in AFFINE:
-        count = map_of(op).num_dims
-        results = [affine_value(e, operands[:count], operands[count:]) for e in map_of(op).results]
+        count, exprs = map_of(op).num_dims, map_of(op).results
+        value = partial(affine_value, dims=operands[:count], symbols=operands[count:])
+        # A sum may wrap on the way. What is divided or compared may not.
+        divided = [part.lhs for expr in exprs for part in expr.dfs() if _is_division(part)]
+        results = list(map(value, exprs))
+        if not all(
+            _fits(integers, n, op.result_types[0]) for n in (*results, *map(value, divided))
+        ):
+            return None
         return integers.settled((maximum if op.name == "affine.max" else minimum)(*results))
     name, result = op.name.removeprefix("arith."), element_of(op.results[0])
     # As a signed number, true is -1.
@@ -99,7 +119,24 @@ def _exact(integers: Integers, op: Operation, operands: Sequence[Dim]) -> Dim | 
     function = (_BOOLEAN if is_boolean else _SIGNED).get(name)
     if function is None and name in _NATURAL and are_natural():
         function = _NATURAL[name]
-    return None if function is None else _wrapped(integers, function(*operands), result)
+    if function is None or (is_boolean and flags_of(op)):
+        return None
+    found, flags = function(*operands), flags_of(op)
+    kept = {
+        "nsw": lambda: _fits(integers, found, result),
+        "nuw": lambda: (
+            are_natural()
+            and integers.holds(integers.ordered(0, found))
+            and _fits(integers, found, result)
+        ),
+        "exact": lambda: integers.holds(integers.equal(operands[0] % operands[1], 0)),
+    }
+    # Where a flag may be broken the result may be poison, which equals no number.
+    if not all(flag in kept and kept[flag]() for flag in flags):
+        return None
+    if "div" in name and not _fits(integers, found, result):
+        return None
+    return _wrapped(integers, found, result)
 
 
 def either(tracer: Tracer, op: Operation, condition: Value, then: Value, otherwise: Value) -> Value:
@@ -143,6 +180,8 @@ def _on_scalars(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Seq
         with suppress(Unproved, ExprError):
             if (found := _exact(tracer.integers, op, numbers)) is not None:
                 return [found]
+    if keeps_bits(op):
+        return operands
     return [tracer.computed(op, (arithmetic(op), result.index), operands) for result in op.results]
 
 

@@ -47,6 +47,8 @@ class Computation:
     """At which it may be defined."""
     operands: list[isl.UnionMap]
     """From each trip to an origin."""
+    source: Operation
+    """What the user wrote: `op`, or the compute op that it is a step of."""
 
 
 def maps_of(relation: isl.UnionMap) -> list[isl.Map]:
@@ -229,7 +231,7 @@ class Tracer:
         trip = integers.graph((), integers.trips).intersect_params(has_operands)
         trips = trip.range().intersect_params(integers.where)
         reads = [through(trip.reverse(), read) for read in reads]
-        self.computations.append(Computation(op, signature, trips, reads))
+        self.computations.append(Computation(op, signature, trips, reads, op))
         return Traced((), (), origins(trip, f"op{len(self.computations) - 1}"))
 
     @contextmanager
