@@ -26,6 +26,7 @@ def false_dependencies(module: ModuleOp) -> str:
 def main() -> None:
     print("| graph | before | SplitReshape | and fanout | default | exact | both equivalent |")
     print("| --- " * 7 + "|")
+    doubts = []
     for path in sorted(Path(sys.argv[1]).glob("*.before.json.gz")):
         name = path.name.removesuffix(".before.json.gz")
         stages = [path.with_name(f"{name}.{s}.json.gz") for s in ("before", "after", "fanout")]
@@ -35,6 +36,7 @@ def main() -> None:
             run_passes(module, f"split-reshape{{mode={mode}}}")
         outcomes = [compare(before, module, time_limit=120) for module in ours]
         equivalent = "yes" if all(outcome.equivalent for outcome in outcomes) else "NO"
+        doubts += [f"{name}: {outcome}" for outcome in outcomes if not outcome.equivalent]
         later = false_dependencies(theirs[1]) if theirs[1:] else "no dump"
         counts = [
             *map(false_dependencies, [before, theirs[0]]),
@@ -42,6 +44,8 @@ def main() -> None:
             *map(false_dependencies, ours),
         ]
         print("|", " | ".join([name, *counts, equivalent]), "|", flush=True)
+    if doubts:
+        sys.exit("\n".join(doubts))
 
 
 if __name__ == "__main__":

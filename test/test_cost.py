@@ -13,7 +13,7 @@ from support.control import control_program
 from support.generator import tiled_program
 from support.mlir import needs_clang
 from support.nests import Program, Stage, random_program
-from support.tools import EXAMPLES, tool
+from support.tools import EXAMPLES, refusal, succeeds, tool
 from tiledialect.analysis.cost import cost_of
 from tiledialect.text import to_text
 from support.native import run_native
@@ -61,7 +61,7 @@ def test_spaces_aliases_and_strided_copies():
       %3 = tile.exp %2 : (tensor<8xf32, #tile.mem<l1>>) -> tensor<8xf32>
       func.return %3 : tensor<8xf32>
     }"""
-    (found,) = json.loads(tool("tile-opt", "--print-tile-cost=json", stdin=text).stderr)
+    (found,) = json.loads(succeeds("tile-opt", "--print-tile-cost=json", stdin=text).stderr)
     assert (found["function"], found["peak_bytes"], found["peak_bytes_by_space"]) == (
         "f",
         64,
@@ -95,9 +95,9 @@ def test_the_peak_is_near_the_heap_of_compiled_code():
 def test_two_stages_stand_side_by_side_and_in_one_picture(tmp_path):
     text = LAYER.replace("@f", '@"a<b>&"')
     flags = "--print-tile-cost", "--tile-pipeline", "--print-tile-cost=svg=out/a.svg"
-    assert "cannot write" in tool("tile-opt", *flags, stdin=text, cwd=tmp_path).stderr
+    assert "cannot write" in refusal("tile-opt", *flags, stdin=text, cwd=tmp_path)
     (tmp_path / "out").mkdir()
-    lines = tool("tile-opt", *flags, stdin=text, cwd=tmp_path).stderr.splitlines()
+    lines = succeeds("tile-opt", *flags, stdin=text, cwd=tmp_path).stderr.splitlines()
     assert [line.split()[1:] for line in lines[7:9]] == [["before", "after"], ["512", "256"]]
     words = list(ElementTree.parse(tmp_path / "out" / "a.svg").getroot().itertext())
     assert {
@@ -165,7 +165,7 @@ def test_max_bytes_for_each_space(limit, splits):
     text = tiled_program((8, 8), (2, 8), (8, 2, 4), (2, 2, 4)).replace(
         "xf32>", "xf32, #tile.mem<ub>>"
     )
-    said = tool(
+    said = succeeds(
         "tile-opt",
         f"--split-reshape=max-bytes={limit}",
         "--remarks",
@@ -194,7 +194,7 @@ def test_compiled_code_rounds_to_bf16():
 def test_native_runs_print_results_and_tell_programs_apart(tmp_path):
     heads = EXAMPLES / "heads.mlir"
     native, plain = (
-        tool("tile-run", heads, "--sym", "n=2", *flag).stdout for flag in (["--native"], [])
+        succeeds("tile-run", heads, "--sym", "n=2", *flag).stdout for flag in (["--native"], [])
     )
     assert native.startswith(plain) and "peak heap" in native
     (tmp_path / "b.mlir").write_text(heads.read_text().replace("assemble %a", "assemble %b"))

@@ -8,7 +8,7 @@ import pytest
 
 from support.checks import load
 from support.mlir import OPT
-from support.tools import ROOT, tool
+from support.tools import ROOT, succeeds, tool
 from tiledialect.dialect import Tile
 from tiledialect.passes import PASSES
 
@@ -34,6 +34,7 @@ def clone(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("texts", blocks("console"))
 def test_sessions_print_what_is_shown(texts):
+    assert all(text.startswith("$ ") for text in texts)
     for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", "".join(texts)):
         if "mlir-opt" in command and not OPT:
             pytest.skip("mlir-opt-22 is absent (Debian: mlir-22-tools)")
@@ -62,7 +63,7 @@ def test_commands_succeed(texts, tmp_path):
     (tmp_path / "dumps").mkdir()
     for stage in ("before", "after", "fanout"):
         shutil.copy(ROOT / "examples" / "pypto-graph.json", f"dumps/g.{stage}.json")
-    tool("gzip", "-r", "dumps")
+    succeeds("gzip", "-r", "dumps")
     for command in re.split(r" && |\n", "".join(texts).strip()):
         if ("export.py" in command and not find_spec("torch_mlir")) or (
             re.search("(models|loops|layers).py", command) and not shutil.which("clang-22")
@@ -71,15 +72,14 @@ def test_commands_succeed(texts, tmp_path):
         if not command.startswith("pip install") and command != "pytest -n auto":
             for long, short in SHORTENED.items():
                 command = command.replace(long, short)
-            done = tool("bash", "-c", command)
-            assert done.returncode == 0 and done.stdout, done.stdout + done.stderr
+            assert succeeds("bash", "-o", "pipefail", "-c", command).stdout
 
 
 @pytest.mark.parametrize("texts", blocks("python"))
 def test_python_snippets_hold(texts, tmp_path):
     for text in texts:
         (tmp_path / "snippet.py").write_text(text)
-        assert tool("python", "snippet.py").returncode == 0
+        succeeds("python", "snippet.py")
 
 
 @pytest.mark.parametrize("texts", blocks("mlir"))

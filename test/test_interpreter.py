@@ -8,7 +8,7 @@ import pytest
 from support.checks import load
 from support.generator import Builder
 from support.mlir import needs_clang
-from support.tools import EXAMPLES, tool
+from support.tools import EXAMPLES, succeeds, tool
 from tiledialect.diagnostics import TileError
 from tiledialect.geometry import Box, tiling
 from tiledialect.interpreter import run
@@ -243,7 +243,7 @@ def test_made_up_lengths_match_the_given_ones():
 @needs_clang
 def test_compiled_code_gets_only_lengths_that_fit(tmp_path):
     (path := tmp_path / "a.mlir").write_text(BLOCKS_OF_24)
-    assert "shape [1, 24]" in tool("tile-run", path, "--native").stdout
+    assert "shape [1, 24]" in succeeds("tile-run", path, "--native").stdout
     np.save(tmp_path / "a.npy", np.zeros(25, np.float32))
     done = tool("tile-run", path, "--native", "--input", tmp_path / "a.npy")
     assert done.returncode == 1 and "[25] and [1, 24] differ" in done.stderr
@@ -252,7 +252,7 @@ def test_compiled_code_gets_only_lengths_that_fit(tmp_path):
 def test_tile_run_prints_and_saves(tmp_path):
     a = np.arange(64, dtype=np.float32).reshape(4, 16)
     np.save(tmp_path / "a.npy", a)
-    done = tool(
+    done = succeeds(
         "tile-run",
         EXAMPLES / "heads.mlir",
         "--sym",

@@ -14,7 +14,7 @@ import pytest
 from support.checks import CONTEXT, EXACT, check_pass, function_of, load, optimized
 from support.mlir import needs_clang
 from support.nests import Program, Stage, brute_force_groups, listed, random_program, unroll
-from support.tools import EXAMPLES, tool
+from support.tools import EXAMPLES, succeeds
 from tiledialect.analysis.stats import tile_stats, total
 from tiledialect.checker import compare
 from tiledialect.interpreter import run
@@ -209,10 +209,10 @@ def test_the_pipeline_writes_and_joins_loops(rows, valid):
 
 def test_what_cannot_be_counted_is_unknown():
     text = pair(*HEADS, dynamic=True).text()
-    assert tool("tile-opt", "--print-tile-stats", stdin=text).stderr.count("unknown") == 6
+    assert succeeds("tile-opt", "--print-tile-stats", stdin=text).stderr.count("unknown") == 6
     assert (
         '"false_dependencies": null'
-        in tool("tile-opt", "--print-tile-stats=json", stdin=text).stderr
+        in succeeds("tile-opt", "--print-tile-stats=json", stdin=text).stderr
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support.checks import EXACT, check_pass, false_dependencies, load
-from support.tools import EXAMPLES, tool
+from support.tools import EXAMPLES, succeeds, tool
 from tiledialect.diagnostics import TileError, collect
 from tiledialect.interpreter import run
 from tiledialect.symbolic.expr import evaluate
@@ -40,9 +40,9 @@ def test_a_dump_imports_and_splits():
 
 def test_remarks_point_into_the_kernel(tmp_path):
     (tmp_path / "g.json.gz").write_bytes(gzip.compress(DUMP.replace("kernel.py", "核.py").encode()))
-    text = tool("tile-translate", "--import-pypto", tmp_path / "g.json.gz").stdout
+    text = succeeds("tile-translate", "--import-pypto", tmp_path / "g.json.gz").stdout
     assert (
-        tool("tile-opt", "--split-reshape", "--remarks", stdin=text).stderr
+        succeeds("tile-opt", "--split-reshape", "--remarks", stdin=text).stderr
         == "核.py:12:1: remark: split 2 of 2 views\n"
     )
 

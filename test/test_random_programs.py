@@ -72,12 +72,17 @@ def test_following_the_advice_splits():
     ],
 )
 def test_output_verifies_round_trips_is_equivalent_and_is_final(passes):
+    changed = 0
     for seed in range(1000, 1025):
-        printed = to_text(check_pass(random_program(seed), passes)[0])
+        printed = to_text(check_pass(text := random_program(seed), passes)[0])
         assert to_text(optimized(printed, passes)[0]) == printed, seed
+        changed += printed != to_text(load(text))
+    # The programs have all their shapes.
+    assert bool(changed) == (passes != "infer-shapes")
 
 
 def test_leaving_the_dialect_and_coming_back_keeps_the_data():
+    checked = 0
     for seed in range(30):
         text = random_program(seed, symbols=False)
         lowered, _ = optimized(text, "convert-tile-to-tensor")
@@ -89,6 +94,8 @@ def test_leaving_the_dialect_and_coming_back_keeps_the_data():
             np.testing.assert_array_equal(
                 expected.numpy(), np.where(expected.defined, found.data, 0)
             )
+        checked += 1
+    assert checked > 15
 
 
 def test_the_interpreter_moves_elements_as_the_definitions_say():

@@ -11,7 +11,7 @@ import pytest
 
 from support.checks import load
 from support.mlir import OPT
-from support.tools import ROOT, tool
+from support.tools import ROOT, succeeds
 from tiledialect.text import to_text
 
 RELEASE = ROOT / "test" / "release"
@@ -43,8 +43,7 @@ def test_what_the_last_release_documented_runs(commands, tmp_path):
         pytest.skip("mlir-opt-22 is absent (Debian: mlir-22-tools)")
     shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
     for command in commands:
-        done = tool("bash", "-o", "pipefail", "-c", command, cwd=tmp_path)
-        assert done.returncode == 0, done.stdout + done.stderr
+        done = succeeds("bash", "-o", "pipefail", "-c", command, cwd=tmp_path)
     assert done.stdout or done.stderr
 
 

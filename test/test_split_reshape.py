@@ -10,7 +10,7 @@ from xdsl.ir import Block
 
 from support.checks import EXACT, check_exact, check_pass, false_dependencies, load, optimized
 from support.generator import Builder, tiled_program
-from support.tools import EXAMPLES, tool
+from support.tools import EXAMPLES, succeeds
 from tiledialect.analysis.pieces import are_views_of_one_tensor
 from tiledialect.analysis.stats import tile_stats
 from tiledialect.geometry import Box, tiling
@@ -132,7 +132,7 @@ def test_too_many_unaligned_rows_are_left_with_a_remark():
 
 
 def test_statistics_before_and_after():
-    done = tool("tile-opt", EXAMPLES / "ragged.mlir", "--print-tile-stats=json")
+    done = succeeds("tile-opt", EXAMPLES / "ragged.mlir", "--print-tile-stats=json")
     location = f"{EXAMPLES / 'ragged.mlir'}:9:3"
     figures = {
         "pieces": 3,
@@ -153,10 +153,10 @@ def test_the_graph_tells_edges_apart_collapses_and_quotes():
         .read_text()
         .replace("-> tensor<8x2x4xf32>", r'-> tensor<8x2x4xf32> loc("a\"];\\N&lt;":1:1)', 1)
     )
-    graph = tool("tile-opt", "--view-tile-graph", stdin=text).stderr
+    graph = succeeds("tile-opt", "--view-tile-graph", stdin=text).stderr
     assert (len(re.findall(r"_p\d -> ", graph)), graph.count("dashed")) == (12, 7)
     assert r'label="a\"];\\N&amp;lt;:1:1' in graph
-    collapsed = tool("tile-opt", "--view-tile-graph=max-edges=11", stdin=text).stderr
+    collapsed = succeeds("tile-opt", "--view-tile-graph=max-edges=11", stdin=text).stderr
     assert re.findall(r'label=" (\d+ \w+)"', collapsed) == ["5 true", "7 false"]
 
 

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from support.checks import function_of, load
-from support.tools import tool
+from support.tools import succeeds
 from tiledialect.analysis.cost import cost_of
 from tiledialect.analysis.stats import tile_stats
 from tiledialect.symbolic.expr import evaluate
@@ -100,8 +100,9 @@ def test_a_count_is_that_of_brute_force_or_unknown():
 
 
 def test_the_table_and_the_graph_say_unknown():
-    done = tool("tile-opt", "--print-tile-stats", "--view-tile-graph", stdin=halves(read="n mod 3"))
-    assert done.returncode == 0
+    done = succeeds(
+        "tile-opt", "--print-tile-stats", "--view-tile-graph", stdin=halves(read="n mod 3")
+    )
     assert done.stderr.splitlines()[1].split()[1:] == ["2", "1", "unknown", "unknown", "32", "32"]
     assert re.findall(r"_p(\d) -> .*(penwidth|dotted|dashed)", done.stderr) == [
         ("0", "penwidth"),

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from support.generator import tiled_program
-from support.tools import EXAMPLES, tool
+from support.tools import EXAMPLES, refusal, succeeds, tool
 from tiledialect import __version__
 
 HEADS = (EXAMPLES / "heads.mlir").read_text()
@@ -19,8 +19,8 @@ HEADS = (EXAMPLES / "heads.mlir").read_text()
 
 @pytest.mark.parametrize("name", ["tile-opt", "tile-run", "tile-translate"])
 def test_version_and_help(name):
-    assert tool(name, "--version").stdout.startswith(f"{name} {__version__} (xDSL ")
-    assert 5 < len(tool(name, "--help").stdout.splitlines()) < 70
+    assert succeeds(name, "--version").stdout.startswith(f"{name} {__version__} (xDSL ")
+    assert 5 < len(succeeds(name, "--help").stdout.splitlines()) < 70
 
 
 def test_files_as_editors_save_them(tmp_path):
@@ -28,13 +28,12 @@ def test_files_as_editors_save_them(tmp_path):
         "\n", " // note\n"
     )
     (tmp_path / "in.txt").write_bytes(saved.replace("\n", "\r\n").encode())
-    assert (
-        tool("tile-opt", tmp_path / "in.txt").stdout == tool("tile-opt", stdin=HEADS).stdout != ""
-    )
-    assert tool("tile-opt", stdin=HEADS.replace("\n", "\r")).stdout.count("tile.view") == 2
+    plain = succeeds("tile-opt", stdin=HEADS).stdout
+    assert succeeds("tile-opt", tmp_path / "in.txt").stdout == plain != ""
+    assert succeeds("tile-opt", stdin=HEADS.replace("\n", "\r")).stdout.count("tile.view") == 2
     (tmp_path / "in.txt").write_bytes(HEADS.encode("utf-16"))
     assert (
-        tool("tile-opt", "in.txt", cwd=tmp_path).stderr
+        refusal("tile-opt", "in.txt", cwd=tmp_path)
         == "in.txt:1:1: error: the file is not UTF-8 text\n"
     )
 
@@ -54,10 +53,8 @@ def test_the_output_is_whole_or_untouched(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
     assert tool("tile-opt", "-o", output, stdin="nonsense").returncode == 1
-    assert "cannot write" in tool("tile-opt", source, "-o", output, preexec_fn=small_disk).stderr
-    assert (
-        "would overwrite an input" in tool("tile-opt", source, "-o", tmp_path / "link.mlir").stderr
-    )
+    assert "cannot write" in refusal("tile-opt", source, "-o", output, preexec_fn=small_disk)
+    assert "would overwrite an input" in refusal("tile-opt", source, "-o", tmp_path / "link.mlir")
     assert (source.read_text(), output.read_text(), len(os.listdir(tmp_path))) == (
         HEADS,
         "earlier",
@@ -76,7 +73,7 @@ def test_a_closed_pipe_is_silent():
 
 def test_a_static_split_imports_neither_numpy_nor_sympy():
     environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    imports = tool(
+    imports = succeeds(
         "tile-opt",
         "--split-reshape=mode=exact",
         "--remarks",
@@ -167,13 +164,13 @@ def test_past_a_limit_comes_a_refusal_that_names_it(name):
 
 def test_an_op_that_ends_early_is_reported_on_its_own_line():
     text = HEADS.replace(" -> tensor<4x4x8xf32>\n", "\n  // a comment\n", 1)
-    assert tool("tile-opt", stdin=text).stderr.startswith("<stdin>:9:42: error: ")
+    assert refusal("tile-opt", stdin=text).startswith("<stdin>:9:42: error: ")
 
 
 def test_the_output_may_be_a_stream_but_no_folder(tmp_path):
     heads = EXAMPLES / "heads.mlir"
     (tmp_path / "log").write_text("first\n")
-    tool("bash", "-c", f"tile-opt {heads} -o /dev/stdout >> log", cwd=tmp_path)
+    succeeds("bash", "-c", f"tile-opt {heads} -o /dev/stdout >> log", cwd=tmp_path)
     assert (tmp_path / "log").read_text().startswith("first\nbuiltin.module")
     assert tool("tile-opt", heads, "-o", "new/", cwd=tmp_path).returncode == 1
     assert not (tmp_path / "new").exists()
@@ -184,7 +181,7 @@ def test_floats_of_8_bits_come_in_and_only_results_go_out(name, tmp_path):
     kind = f"tensor<2xf8{name.upper()}>"
     np.save(tmp_path / "a.npy", np.array([1.5, -2], getattr(ml_dtypes, f"float8_{name}")))
     text = f"func.func @f(%a: {kind}) -> {kind} {{ return %a : {kind} }}"
-    tool("tile-run", "-", "--input", "a.npy", "-o", "out.npz", stdin=text, cwd=tmp_path)
+    succeeds("tile-run", "-", "--input", "a.npy", "-o", "out.npz", stdin=text, cwd=tmp_path)
     assert {k: v.tolist() for k, v in np.load(tmp_path / "out.npz").items()} == {
         "result0": [1.5, -2]
     }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.checks import load, optimized
-from support.tools import EXAMPLES, tool
+from support.tools import EXAMPLES, succeeds
 from tiledialect.interpreter import run
 from tiledialect.text import to_text
 
@@ -24,9 +24,9 @@ def test_an_exported_block_gives_pytorchs_numbers_before_and_after(tmp_path):
     text = example["export"](model, x)
     tiled = to_text(optimized(text, "convert-tensor-to-tile,tile-pipeline{budget=32768}")[0])
     assert tiled.count("matmul") > 2 * text.count("matmul")
-    for program in (text, tiled):
-        tool("tile-run", "-", "--input", *inputs, "-o", tmp_path / "out.npz", stdin=program)
-        found = np.load(tmp_path / "out.npz")["result0"]
+    for program, output in ((text, tmp_path / "whole.npz"), (tiled, tmp_path / "tiled.npz")):
+        succeeds("tile-run", "-", "--input", *inputs, "-o", output, stdin=program)
+        found = np.load(output)["result0"]
         np.testing.assert_allclose(found, model(x).detach().numpy(), atol=1e-5)
 
 

@@ -8,7 +8,7 @@ from support.checks import EXACT, function_of, load
 from support.generator import random_program
 from support.layers import Layer
 from support.mlir import OPT, assert_same_numbers, call, needs_mlir
-from support.tools import EXAMPLES, tool
+from support.tools import EXAMPLES, succeeds
 from tiledialect.compute_ops import COMPUTE_OPS, PREDICATES
 
 pytestmark = needs_mlir
@@ -114,8 +114,9 @@ def test_dynamic_axes_and_symbolic_offsets(i, rows):
 def test_mlir_opt_on_both_sides(form):
     upstream = call([OPT, *form], (EXAMPLES / "upstream.mlir").read_text())
     passes = ["--convert-tensor-to-tile", "--split-reshape=mode=exact", "--convert-tile-to-tensor"]
-    result = call([OPT, "--canonicalize"], tool("tile-opt", *passes, stdin=upstream).stdout)
+    result = call([OPT, "--canonicalize"], succeeds("tile-opt", *passes, stdin=upstream).stdout)
     assert "tensor<4x8xf32>" in upstream and "tensor<4x8xf32>" not in result
+    assert "tensor.expand_shape %arg0" in result
 
 
 def test_rank_0_and_an_axis_left_open():
@@ -145,6 +146,6 @@ def test_attributes_reach_upstream():
             (f"tile.copy_out %a {{k = 4}} : {t} ->", "tensor<?x6xf32>"),
         ],
     )
-    upstream = call([OPT], tool("tile-opt", "--convert-tile-to-tensor", stdin=text).stdout)
+    upstream = call([OPT], succeeds("tile-opt", "--convert-tile-to-tensor", stdin=text).stdout)
     assert all(f"k = {k} : i64" in upstream for k in range(5))
     assert_same_numbers(text)
