@@ -107,6 +107,14 @@ DIFFERENT = {
     "a threshold behind a sum": threshold("addi"),
     "a threshold behind a xor": threshold("xori"),
     "an index overflows": there_and_back("index"),
+    "an overflow decides a condition": on_scalar(
+        """%k = arith.constant 1048576 : $
+        %m = arith.muli %x, %k : $
+        %q = arith.floordivsi %m, %k : $
+        %r = arith.cmpi eq, <<%q|%x>>, %x : $""",
+        "index",
+        "i1",
+    ),
     "an i64 overflows": there_and_back("i64", by=2),
     "a sum in another order": summed("addf", "f32"),
 }
@@ -116,6 +124,12 @@ UNDECIDED = {
     "nsw on i64": grows("nsw", "i64"),
     "nsw on elements": each_element("%y = arith.muli %v, %v <<|overflow<nsw> >> : #", "i32"),
     "nsw in another order": summed("addi", "i32", "overflow<nsw>"),
+    "nsw on a length": """func.func @f(%a: tensor<?xf32>) -> i32 {
+      %c0 = arith.constant 0 : index
+      %n = tensor.dim %a, %c0 : tensor<?xf32>
+      %i = arith.index_cast %n : index to i32
+      %r = arith.muli %i, %i <<|overflow<nsw> >> : i32
+      return %r : i32 }""",
     "nnan": function("%r = arith.addf %a, %b <<|fastmath<nnan> >> : $"),
     "fast on a math op": function("%r = math.exp %a <<|fastmath<fast> >> : $"),
     "nnan on a comparison": function(
@@ -148,6 +162,13 @@ RARE = {
         %y = arith.select %p, <<%v|%k>>, %v : #""",
         "i32",
     ),
+    "results in another order": """func.func @f(%x: i32, %y: i32) -> (i32, i32) {
+      %k = arith.constant 123456789 : i32
+      %square = arith.muli %x, %x : i32
+      %cube = arith.muli %square, %x : i32
+      %p = arith.cmpi eq, %cube, %k : i32
+      %z = arith.select %p, %x, %y : i32
+      return <<%z, %y|%y, %z>> : i32, i32 }""",
     "an argument": on_scalar(
         """%k = arith.constant 1522756 : $
         %m = arith.muli %x, %x : $

@@ -40,7 +40,9 @@ def _natural(text: str) -> int:
 
 def _threads(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", text) or not 1 <= int(text) <= MAX_THREADS:
-        raise argparse.ArgumentTypeError(f"expected an integer from 1 to {MAX_THREADS}, not '{text}'")
+        raise argparse.ArgumentTypeError(
+            f"expected an integer from 1 to {MAX_THREADS}, not '{text}'"
+        )
     return int(text)
 
 

@@ -1,9 +1,11 @@
 """What a function computes from its integer arguments, other than offsets, sizes and loop bounds.
 
 A test runs integers as numbers, since they steer. But where one is data, a few values of it show
-nothing: both programs have to compute the same expressions of it, or it takes a proof.
+nothing. One that never steers is run as an identity too. Of one that does both, the two programs
+have to compute the same expressions, or it takes a proof.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -27,6 +29,7 @@ _ELEMENTS = {
     "tensor.from_elements": None,
 }
 _HANDING_ON = ("func.call", "func.return", "scf.for", "scf.yield", "cf.br", "cf.cond_br")
+_BRANCHES = ("scf.if", "scf.condition", "scf.index_switch")
 _RECEIVING = ("func.call", "func.func", "scf.for", "scf.if")
 
 
@@ -69,8 +72,12 @@ class Expressions:
         self._function, self._numbers = function, numbers
         self.users: dict[int, Operation] = {}
         """For each expression that is a result, an element or a condition, an op that takes it."""
+        self.used: set[int] = set()
+        """The arguments in those."""
         self.data: set[int] = set()
-        """The arguments that reach a result or an element."""
+        """Those that reach a result or an element through more than a condition."""
+        self.steering: set[int] = set()
+        """Those that reach an offset, a size, a loop bound or a branch."""
         self._roots = {
             each: self._term(each.index, frozenset([each.index]), frozenset([each.index]))
             for each in function.args[:count]
@@ -99,8 +106,12 @@ class Expressions:
                 given = [terms.get(value, other) for value in op.operands]
                 terms.update({r: self._computed(op, r, given) or other for r in op.results})
                 continue
-            for value in _not_steering(op):
+            taken = Counter(_not_steering(op))
+            for value in taken:
                 self._take(op, terms.get(value, other))
+            branches = op.successors or op.name in _BRANCHES
+            for value in op.operands if branches else Counter(op.operands) - taken:
+                self.steering |= terms.get(value, other).arguments
             if op.name in _RECEIVING:
                 counters = [each.value for each in loop.counters] if (loop := Loop.of(op)) else []
                 received = [v for v in defined_values(op) if not is_tensor(v) and v not in counters]
@@ -124,6 +135,7 @@ class Expressions:
         if not term.arguments:
             return
         self.users.setdefault(term.number, op)
+        self.used |= term.arguments
         is_result = op.name == "func.return" and op.parent_op() is self._function
         if op.name in _HANDING_ON and not is_result:
             handed = self._handed
@@ -141,5 +153,13 @@ def other_expression(before: FuncOp, after: FuncOp) -> Operation | None:
     return next(((one | other)[number] for number in sorted(one.keys() ^ other.keys())), None)
 
 
+def only_data(before: FuncOp, after: FuncOp) -> set[int]:
+    """The integer arguments that are used, and steer neither function."""
+    both = [Expressions(each, len(before.args), {}) for each in (before, after)]
+    used = {i for each in both for i in each.used}
+    return used - both[0].steering - both[1].steering
+
+
 def data_arguments(before: FuncOp, after: FuncOp) -> set[int]:
-    return {i for each in (before, after) for i in Expressions(each, len(before.args), {}).data}
+    carried = {i for each in (before, after) for i in Expressions(each, len(before.args), {}).data}
+    return carried | only_data(before, after)

@@ -132,9 +132,9 @@ class Identities:
     ) -> None:
         """If `stepwise`, a reduction is its steps: slow, but equal to any loop that makes them."""
         self._first = first
-        self._shared: Signatures = first._shared if first else signatures or Signatures()
-        self._signatures = self._shared.numbers
-        self._stepwise: bool = first._stepwise if first else stepwise
+        self.shared: Signatures = first.shared if first else signatures or Signatures()
+        self._signatures = self.shared.numbers
+        self.stepwise: bool = first.stepwise if first else stepwise
         self.steps = 0
         """The work of the reductions, in elements, if they ran step by step."""
         self.path: Path = first.path if first else path or Path()
@@ -185,7 +185,7 @@ class Identities:
         return np.asarray(_mixed(sum(terms, np.uint64(0)), signature) | COMPUTED)
 
     def combine(self, op: ComputeOp, operands: Sequence[Array], rank: int) -> Array:
-        signature, shared = self._signature(op), self._shared
+        signature, shared = self._signature(op), self.shared
         if isinstance(op, AccumulatingOp):
             if signature not in shared.reductions:
                 shared.reductions[signature] = formulas.reduction(op)
@@ -234,7 +234,7 @@ class Identities:
     ) -> Array:
         count, spread = prod(lengths.values()), [stretched(term, lengths) for term in terms]
         self.steps += count * _WORK_PER_STEP + np.broadcast(total, *spread).size
-        if self._stepwise:
+        if self.stepwise:
             for trip in np.ndindex(*lengths.values()):
                 at = {axis: slice(i, i + 1) for axis, i in zip(lengths, trip, strict=True)}
                 where: Any = tuple([at.get(axis, slice(None)) for axis in range(total.ndim)])

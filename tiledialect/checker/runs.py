@@ -1,7 +1,7 @@
 """Runs two functions at one binding, and compares all that can be observed of them."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from functools import cached_property, partial
 from itertools import zip_longest
 from math import prod
@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tiledialect.checker.arguments import only_data
 from tiledialect.checker.draws import KINDS, Draws
 from tiledialect.checker.identities import (
     COMPUTED,
@@ -89,13 +90,22 @@ class Runs:
         self._shapes: list[Shape] = []
         self._signatures, self._deadline = Signatures(), Deadline()
         self._drawn: Counter[Hashable] = Counter()
+        self._data = {scalar_name(before.args[i], i) for i in only_data(before, after)}
+        self._seen_for_all_data: set[Hashable] = set()
         self._parallel = {op for op in reachable_ops(after) if op.name == "scf.forall"}
 
     @cached_property
     def _draws(self) -> Draws:
         return Draws(self.ops, self._seed, one_sign=self.tolerance is not None)
 
-    def _run(self, side: int, domain: Domain, binding: Binding, make: _Maker) -> list[Tensor]:
+    def _run(
+        self,
+        side: int,
+        domain: Domain,
+        binding: Binding,
+        make: _Maker,
+        unbound: Container[str | None] = (),
+    ) -> list[Tensor]:
         def arguments() -> list[Array]:
             check_ranked(dict(enumerate(self.before.args)))
             shapes = self.space.argument_shapes
@@ -103,7 +113,7 @@ class Runs:
             self._runners[side].machine.reserve(self.before, (sum(map(prod, self._shapes)),))
             given = [
                 np.array(binding[name]).astype(dtype_of(argument.type))
-                if (name := scalar_name(argument, position))
+                if (name := scalar_name(argument, position)) and name not in unbound
                 else make(position, self._shapes[position])
                 for position, argument in enumerate(self.before.args)
             ]
@@ -126,9 +136,34 @@ class Runs:
         for runner in self._runners:
             runner.machine.deadline = deadline
         try:
-            return self._on_each_path(binding, stepwise=False)
+            found = self._on_each_path(binding, stepwise := False)
         except _FoldsDiffer:
-            return self._on_each_path(binding, stepwise=True)
+            found = self._on_each_path(binding, stepwise := True)
+        rest = tuple([value for name, value in binding.items() if name not in self._data])
+        if self._data and not (found or self.by_numbers or rest in self._seen_for_all_data):
+            self.by_numbers = self._differs_for_some_data(binding, stepwise)
+            self._seen_for_all_data.add(rest)
+        return found
+
+    def _differs_for_some_data(self, binding: Binding, stepwise: bool) -> str | None:
+        """What differs, if integer arguments that do not steer are identities like other data."""
+        for path in self.paths:
+            first = Identities(None, path, self._signatures, stepwise)
+            second = Identities(first)
+            try:
+                expected = self._run(0, first, binding, argument_identities, self._data)
+            except Inadmissible:
+                continue
+            try:
+                found = self._run(1, second, binding, argument_identities, self._data)
+            except Inadmissible:
+                return "a condition"
+            for position, (one, other) in enumerate(zip(expected, found, strict=True)):
+                if self._first_mismatch(position, one, other, _same):
+                    return self._result(position)
+            if _observed(first) != _observed(second):
+                return "an effect"
+        return None
 
     def _on_each_path(self, binding: Binding, stepwise: bool) -> str | None:
         failure, ran = None, False

@@ -1,7 +1,7 @@
 """Compares two functions binding by binding, and makes sure that nothing stayed unseen."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Hashable, Sequence
 from functools import cache, partial
 from itertools import product
 from math import prod
@@ -122,6 +122,7 @@ class Test:
         if outcome.passed:
             self._check_coverage()
             self._check_elements(outcome)
+            self._check_flags()
             self._check_arithmetic(outcome)
             outcome.drew_integers |= self._runs.drew_integers
 
@@ -191,6 +192,24 @@ class Test:
             raise Undecided(f"no element of result {empty[0]} was compared")
         outcome.empty = len(empty)
 
+    def _check_flags(self) -> None:
+        """A new flag may be broken by numbers that were not drawn, or at another binding."""
+        runs = self._runs
+        old, new = (
+            [op for op in reachable_ops(each) if promises(op)] for each in (runs.before, runs.after)
+        )
+        added: Container[Hashable]
+        if runs.by_numbers is not None:
+            added = Counter(map(arithmetic, new)) - Counter(map(arithmetic, old))
+        elif self._space.names:
+            # Not counted, since tiles repeat an op.
+            added = set(map(arithmetic, new)) - set(map(arithmetic, old))
+        else:
+            return
+        if op := next((op for op in new if arithmetic(op) in added), None):
+            flags = " and ".join(sorted(promises(op)))
+            raise Undecided(f"{located(op)} has {flags}, and no numbers show where that fails")
+
     def _check_arithmetic(self, outcome: Comparison) -> None:
         """Numbers that agree count only within the user's tolerance."""
         runs = self._runs
@@ -200,13 +219,6 @@ class Test:
             reason = f"{located(op)} takes other arithmetic on an integer argument"
         else:
             return
-        old, new = (
-            [op for op in reachable_ops(each) if promises(op)] for each in (runs.before, runs.after)
-        )
-        added = Counter(map(arithmetic, new)) - Counter(map(arithmetic, old))
-        if op := next((op for op in new if arithmetic(op) in added), None):
-            flags = " and ".join(sorted(promises(op)))
-            raise Undecided(f"{reason}, and no numbers show where {flags} of {located(op)} fails")
         if runs.tolerance is None:
             raise Undecided(f"{reason}, though the numbers drawn agree; --tolerance accepts that")
         outcome.tolerance = runs.tolerance

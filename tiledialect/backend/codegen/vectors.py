@@ -38,7 +38,18 @@ from tiledialect.backend.terms import (
 from tiledialect.backend.vector_math import formula
 from tiledialect.symbolic.expr import Dim, bounds
 
-_CASTS = ["trunc", "zext", "sext", "fptrunc", "fpext", "bitcast", "fptosi", "fptoui", "sitofp", "uitofp"]
+_CASTS = [
+    "trunc",
+    "zext",
+    "sext",
+    "fptrunc",
+    "fpext",
+    "bitcast",
+    "fptosi",
+    "fptoui",
+    "sitofp",
+    "uitofp",
+]
 _SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 # A reduction of more steps looks whether the run has been cancelled.
 _STEPS_UNWATCHED = 2**16

@@ -24,7 +24,8 @@ from tiledialect.upstream.syntax.affine import map_of
 from tiledialect.upstream.syntax.scalar import FLOAT_PREDICATES, INTEGER_PREDICATES
 
 DIVISIONS = frozenset(
-    f"arith.{name}" for name in ["divsi", "divui", "remsi", "remui", "ceildivsi", "ceildivui", "floordivsi"]
+    f"arith.{name}"
+    for name in ["divsi", "divui", "remsi", "remui", "ceildivsi", "ceildivui", "floordivsi"]
 )
 # Arithmetic on larger numbers may be meant to wrap, as in a hash, which sizes must not.
 _LARGEST_FACTOR = 2**40
@@ -166,7 +167,18 @@ _LIBM = (
 _OTHERS: dict[str, _Rule] = {
     **{name: _libm(name) for name in _LIBM.split()},
     **{
-        n: _intrinsic(n) for n in ["sqrt", "floor", "ceil", "trunc", "round", "roundeven", "copysign", "fma", "ctpop"]
+        n: _intrinsic(n)
+        for n in [
+            "sqrt",
+            "floor",
+            "ceil",
+            "trunc",
+            "round",
+            "roundeven",
+            "copysign",
+            "fma",
+            "ctpop",
+        ]
     },
     "addf": operator.add,
     "subf": operator.sub,
