@@ -5,12 +5,13 @@ from random import Random
 
 import pytest
 
-from support.checks import function_of, load
-from support.tools import succeeds
+from support.checks import function_of, load, optimized
+from support.tools import EXAMPLES, succeeds
 from tiledialect.analysis.cost import cost_of
 from tiledialect.analysis.stats import tile_stats
 from tiledialect.symbolic.expr import evaluate
 from tiledialect.symbolic.parser import parse_dim
+from tiledialect.text import to_text
 
 HALVES = """
 func.func @f(%a: tensor<4xf32> {A}, %b: tensor<4xf32> {B}, %i: index) -> tensor<2xf32> {{
@@ -77,6 +78,47 @@ def test_a_symbolic_offset_behind_a_reshape_does_not_make_every_pair_true():
     assert pairs(text.replace("mod 8", "mod 9")) == (2, 0)
 
 
+VIEW_AT_I = "%v = tile.view %1 at [%i]  : tensor<8xf32> -> tensor<2xf32>"
+IS_LOW = "%two = arith.constant 2 : index %p = arith.cmpi ult, %i, %two : index"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("func.func", "func.func private"),
+        (VIEW_AT_I, f'{IS_LOW} cf.assert %p, "low" {VIEW_AT_I}'),
+        (
+            VIEW_AT_I,
+            f"""{IS_LOW} %none = tensor.empty() : tensor<2xf32>
+            %v = scf.if %p -> (tensor<2xf32>) {{
+              {VIEW_AT_I.replace("%v", "%w")} scf.yield %w : tensor<2xf32>
+            }} else {{ scf.yield %none : tensor<2xf32> }}""",
+        ),
+    ],
+    ids=["caller", "assertion", "branch"],
+)
+def test_an_argument_that_something_narrows_shows_no_pair(old, new):
+    assert pairs(halves(read="%i").replace(old, new)) == (None, None)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "%r = tensor.cast %1 : tensor<8xf32> to tensor<8xf32>",
+        "%r = tile.reshape %1 : tensor<8xf32> -> tensor<8xf32>",
+    ],
+)
+def test_a_slice_that_is_not_converted_does_not_count_as_reading_all(between):
+    sliced = f"{between} %v = tensor.extract_slice %r[0] [2] [1] : tensor<8xf32> to tensor<2xf32>"
+    assert pairs(halves(read="%i").replace(VIEW_AT_I, sliced)) == (None, None)
+
+
+def test_an_upstream_barrier_is_unknown_until_it_is_converted():
+    text = (EXAMPLES / "upstream.mlir").read_text()
+    assert pairs(text) == (None, None)
+    assert pairs(to_text(optimized(text, "convert-tensor-to-tile")[0])) == (2, 2)
+
+
 def test_a_count_is_that_of_brute_force_or_unknown():
     random, known = Random(0), 0
     for _ in range(120):
@@ -123,6 +165,14 @@ def test_the_bytes_of_a_dynamic_axis_are_not_zero():
     module = load(GROWING)
     assert [row[1:] for row in tile_stats(module)] == [(3, 1, None, None, None, None)]
     assert cost_of(function_of(module))[0].shortest_run_bytes is None
+
+
+def test_a_barrier_in_a_loop_of_blocks_does_not_count_once():
+    text = halves().replace("%e =", "cf.br ^again ^again: %e =").replace("%i: index", "%go: i1")
+    assert pairs(text.replace("return", "cf.cond_br %go, ^again, ^end ^end: return")) == (
+        None,
+        None,
+    )
 
 
 def test_a_barrier_in_a_while_loop_does_not_count_once():

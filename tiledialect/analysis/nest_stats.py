@@ -89,8 +89,10 @@ def _counters(op: Operation, outside: Operation | None) -> list[Counter]:
 
 
 def has_uncounted_trips(op: Operation) -> bool:
-    """Whether it is in a region that may run any number of times, as that of an `scf.while`."""
+    """Whether its block may run any number of times, as in an `scf.while` or after a branch."""
     while (around := op.parent_op()) is not None:
+        if op.parent is not None and op.parent.prev_block is not None:
+            return True
         if around.name not in _NO_LOOPS and Loop.of(around) is None:
             return True
         if isinstance(around, FuncOp):

@@ -7,7 +7,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.dialects.tensor import EmptyOp, ExtractSliceOp
+from xdsl.dialects.tensor import EmptyOp, ExtractSliceOp, InsertSliceOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.aliasing import aliased
@@ -36,6 +36,10 @@ from tiledialect.upstream.traits import trait_of
 _MOST_DRAWS = 64
 # Draws times ops: a large function gets fewer.
 _DRAWN_OPS = 20_000
+_REARRANGING = (
+    *(ViewOp.name, ReshapeOp.name),
+    *("tensor.cast", "tensor.reshape", "tensor.collapse_shape", "tensor.expand_shape"),
+)
 
 
 class TileStats(NamedTuple):
@@ -139,8 +143,20 @@ def _copied_bytes(op: MoveOp, network: Network) -> int | None:
     return _most_bytes([max(min(bounds(n, ranges)[1] for n in end), 0) for end in ends], tile)
 
 
+def _is_sliced_upstream(op: Operation) -> bool:
+    """Whether it takes a part of a tensor that was written in parts, by ops that are not traced."""
+    if not isinstance(op, ExtractSliceOp):
+        return False
+    source = op.source.owner
+    while isinstance(source, Operation) and source.name in _REARRANGING:
+        source = source.operands[0].owner
+    return isinstance(source, AssembleOp | InsertSliceOp)
+
+
 def _reader(value: SSAValue, network: Network) -> Reader:
     waits_for = network[value].inputs
+    if any(_is_sliced_upstream(use.operation) for use in value.uses):
+        return Reader(value, waits_for, waits_for, set(waits_for))
     try:
         return Reader(value, waits_for, frozenset(network.inputs_read(value)), set())
     except TooIntricate as error:
@@ -312,11 +328,19 @@ def _is_nests(value: SSAValue) -> bool:
 
 def tile_stats(module: Operation) -> list[TileStats]:
     valids, rows = ValidShapes(), list[TileStats | None]()
+    counted: set[SSAValue] = set()
     for group in dependency_groups(module):
+        counted.update(view.value for view in group.views)
         if not all(map(_is_nests, group.pieces)) or not group.pieces:
             is_mixed = any(map(_is_nests, group.pieces))
             unknown = TileStats.unknown(group.barrier, group.largest_bytes)
             rows.append(unknown if is_mixed else _plain_row(group, valids))
+    sliced = {op.operands[0]: op for op in all_ops(module) if _is_sliced_upstream(op)}
+    rows += [
+        TileStats.unknown(op, _largest_bytes(value, valids))
+        for value, op in sliced.items()
+        if value not in counted
+    ]
     for op in filter(Loop.of, all_ops(module)):
         for result in filter(is_written_in_tiles, op.results):
             rows += [] if _is_part_of_another(result) else [_nest_row(result, valids)]

@@ -14,10 +14,11 @@ from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Block, SSAValue
 
 from tiledialect.analysis.admissible import Fit, fits_of, symbol_ranges
+from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.network import Network
 from tiledialect.analysis.pieces import Chain
 from tiledialect.analysis.valid_shapes import ValidShapes
-from tiledialect.analysis.walks import solve
+from tiledialect.analysis.walks import all_ops, solve
 from tiledialect.geometry import Box, Shape
 from tiledialect.geometry.flow import (
     Assembled,
@@ -81,10 +82,13 @@ class Bindings:
         self._ranges: dict[str, tuple[int, int]] = {}
         narrowed = symbol_ranges(fits)
         divisors = {name for dim in lengths | others for name in _divisors(dim)}
+        is_free = _takes_any_arguments(function, moves)
         for leaf in sorted({leaf for dim in lengths | others for leaf in leaves(dim)}, key=str):
-            if leaf.text in valids.axes:
+            if is_free and leaf.text in valids.axes:
                 self._axes[leaf.text] = _LONG_AXIS, _LONG_AXIS
-            elif type(leaf) is Symbol or _is_argument(leaf):
+            elif (type(leaf) is Symbol and leaf.text not in valids.axes) or (
+                is_free and _is_argument(leaf)
+            ):
                 least, most = narrowed.get(leaf.text, (0, _LARGE_SYMBOL))
                 least = max(least, min(most, leaf.text in divisors))
                 self._ranges[leaf.text] = int(least), int(min(most, least + _LARGE_SYMBOL))
@@ -151,6 +155,18 @@ def _divisors(dim: Dim) -> Iterator[str]:
         yield from map(str, leaves(dim.operands[1]))
     for operand in dim.operands if isinstance(dim, Expr) else ():
         yield from _divisors(operand)
+
+
+def _takes_any_arguments(function: FuncOp, moves: Sequence[MoveOp]) -> bool:
+    """Whether no caller, assertion or branch narrows the arguments with which the moves run."""
+    for op in moves:
+        around = op.parent_op()
+        while around is not None and Loop.of(around) is not None:
+            around = around.parent_op()
+        if around is not function:
+            return False
+    is_private = function.sym_visibility is not None and function.sym_visibility.data == "private"
+    return not is_private and not any(op.name == "cf.assert" for op in all_ops(function))
 
 
 def _is_argument(leaf: Symbol) -> bool:
