@@ -7,7 +7,9 @@ import pytest
 from support import oracle
 from support.checks import false_dependencies, function_of, load, optimized
 from support.generator import Builder
+from tiledialect.checker import compare
 from tiledialect.geometry import Box, tiling
+from tiledialect.interpreter.bindings import BindingSpace
 from tiledialect.text import to_text
 
 
@@ -77,3 +79,18 @@ def test_nesting_past_the_limit_is_left_with_a_remark(monkeypatch):
     module, remarks = optimized(text, "split-reshape")
     assert false_dependencies(module) == 2
     assert "1 view left (first at line 14): assembled tensors are nested past" in remarks
+
+
+def test_a_split_among_many_run_time_offsets_is_checked_at_bindings_that_run():
+    """As in PyPTO's paged kernels: each offset is a symbol, and one length has a divisor."""
+    builder = Builder()
+    table, tensor = builder.argument((2**14, 128)), builder.empty((16, 128))
+    for row in range(16):
+        page = builder.view(table, Box((f"page{row}", 0), (1, 128)))
+        tensor = builder.assemble(page, tensor, (row, 0))
+    part = builder.argument((4,), ["min(n floordiv k, 4)"])
+    text = builder.finish([part, builder.view(tensor, Box((2, 0), (2, 128)))])
+    outcome = compare(load(text), optimized(text, "split-reshape")[0])
+    assert outcome.equivalent and outcome.sections == 1, outcome
+    module = load(text)
+    assert BindingSpace(function_of(module), module.walk()).fullest()["k"] > 0

@@ -13,7 +13,17 @@ from tiledialect.geometry import Shape
 from tiledialect.indices import names_values
 from tiledialect.limits import MAX_INTEGER, MAX_NARROWING_WORK
 from tiledialect.ops import AssembleOp, ViewOp
-from tiledialect.symbolic.expr import Dim, Dims, Expr, Interval, Ranges, bounds, clip, constants
+from tiledialect.symbolic.expr import (
+    Binary,
+    Dim,
+    Dims,
+    Expr,
+    Interval,
+    Ranges,
+    bounds,
+    clip,
+    constants,
+)
 from tiledialect.tensors import shape_of, static_shape
 
 
@@ -24,9 +34,18 @@ class Fit(NamedTuple):
     room: Dim
 
 
-def _fits_of_value(value: SSAValue, valids: ValidShapes) -> Iterable[Fit]:
-    valid = stated_valid(value)
-    return () if valid is None else map(Fit, valid, valids.shape(value))
+def _fits_of_divisors(dims: Iterable[Dim]) -> Iterator[Fit]:
+    for dim in dims:
+        if isinstance(dim, Binary) and dim.operator != "*":
+            yield Fit(dim.operands[1] - 1, dim.operands[1] - 1)
+        if isinstance(dim, Expr):
+            yield from _fits_of_divisors(dim.operands)
+
+
+def _fits_of_value(value: SSAValue, valids: ValidShapes) -> Iterator[Fit]:
+    if (valid := stated_valid(value)) is not None:
+        yield from map(Fit, valid, valids.shape(value))
+        yield from _fits_of_divisors(valid)
 
 
 def _fits_of_box(offset: Dims, valid: Dims, tensor: Dims) -> Iterator[Fit]:
@@ -58,6 +77,7 @@ def _fits_of_op(op: Operation, valids: ValidShapes) -> Iterator[Fit]:
         return
     offset, stated = op.offset.data, op.stated_valid
     yield from [Fit(start, start) for start in offset if isinstance(start, Expr)]
+    yield from _fits_of_divisors(offset)
     if isinstance(op, ViewOp):
         if stated is not None:
             yield from _fits_of_box(offset, stated, valids.shape(op.source))

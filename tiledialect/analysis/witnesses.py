@@ -32,17 +32,7 @@ from tiledialect.geometry.flow import (
 from tiledialect.geometry.writes import Footprint
 from tiledialect.indices import IndexValue
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
-from tiledialect.symbolic.expr import (
-    Binary,
-    Dim,
-    Dims,
-    Expr,
-    Interval,
-    Sum,
-    Symbol,
-    bounds,
-    leaves,
-)
+from tiledialect.symbolic.expr import Dim, Dims, Expr, Interval, Sum, Symbol, bounds, leaves
 from tiledialect.tensors import shape_of
 
 _LARGE_SYMBOL = 2**20
@@ -81,7 +71,6 @@ class Bindings:
         self._axes: _Point = {}
         self._ranges: dict[str, tuple[int, int]] = {}
         narrowed = symbol_ranges(fits)
-        divisors = {name for dim in lengths | others for name in _divisors(dim)}
         is_free = _takes_any_arguments(function, moves)
         for leaf in sorted({leaf for dim in lengths | others for leaf in leaves(dim)}, key=str):
             if is_free and leaf.text in valids.axes:
@@ -90,7 +79,6 @@ class Bindings:
                 is_free and _is_argument(leaf)
             ):
                 least, most = narrowed.get(leaf.text, (0, _LARGE_SYMBOL))
-                least = max(least, min(most, leaf.text in divisors))
                 self._ranges[leaf.text] = int(least), int(min(most, least + _LARGE_SYMBOL))
 
     def draw(self, count: int) -> Iterator[_Point]:
@@ -147,14 +135,6 @@ def _against(dim: Dim) -> Iterator[str]:
         signs = dim.coefficients if isinstance(dim, Sum) else [1] * len(dim.operands)
         for operand, sign in zip(dim.operands, signs, strict=True):
             yield from _against(operand) if sign > 0 else map(str, leaves(operand))
-
-
-def _divisors(dim: Dim) -> Iterator[str]:
-    """The symbols that something in it is divided by."""
-    if isinstance(dim, Binary) and dim.operator != "*":
-        yield from map(str, leaves(dim.operands[1]))
-    for operand in dim.operands if isinstance(dim, Expr) else ():
-        yield from _divisors(operand)
 
 
 def _takes_any_arguments(function: FuncOp, moves: Sequence[MoveOp]) -> bool:

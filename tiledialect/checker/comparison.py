@@ -129,7 +129,9 @@ class _Check:
         return Comparison(f"cannot prove it, {doubt}: {at}{difference}", undecided=True)
 
     def _by_sections(self, deadline: Deadline) -> Comparison | None:
-        is_large = work(self._ops[0]) > _WORK_FOR_WHOLE_PROGRAM and not self._lowered
+        # Each name takes runs of its own.
+        runs = _WORK_FOR_WHOLE_PROGRAM / max(work(self._ops[0]), 1)
+        is_large = not self._lowered and (runs < 1 or runs < len(self._runs.space.names))
         if not is_large or (parts := sections(*self._ops)) is None:
             return None
         outcome, proofs, has_compared = Comparison(sections=len(parts)), 0, False
