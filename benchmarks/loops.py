@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from models import fastest_runs, inputs_for
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
+from support.native import Measured
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.interpreter.run import entry_function
@@ -21,7 +22,6 @@ from tiledialect.passes.manager import run_passes
 from tiledialect.passes.tiling.tileable import Tileable, computing_ops
 from tiledialect.symbolic.expr import bounds
 from tiledialect.text import parse
-from support.native import Measured
 
 RUNS, ROUNDS = 3, 5
 TILE_AND_FUSE = """module attributes {transform.with_named_sequence} {

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from support.native import Measured, run_native
 from tiledialect.analysis.stats import tile_stats, total
 from tiledialect.interpreter.run import entry_function, random_array
 from tiledialect.passes.manager import run_passes
 from tiledialect.tensors import element_of, shape_of
 from tiledialect.text import parse
-from support.native import Measured, run_native
 
 BUDGET = 2**20
 

@@ -1,8 +1,6 @@
 """The cost model against sums done by hand and against compiled code, and what acts on it."""
 
 import json
-import os
-import shutil
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,11 +10,11 @@ from support.checks import EXACT, check_pass, false_dependencies, function_of, l
 from support.control import control_program
 from support.generator import tiled_program
 from support.mlir import needs_clang
+from support.native import run_native
 from support.nests import Program, Stage, random_program
-from support.tools import EXAMPLES, refusal, succeeds, tool
+from support.tools import refusal, succeeds
 from tiledialect.analysis.cost import cost_of
 from tiledialect.text import to_text
-from support.native import run_native
 
 LAYER = """func.func @f(%x: tensor<8x16xf32>, %w: tensor<4x4xf32>) -> tensor<32x4xf32> {
   %0 = tile.exp %x {tile.shape = array<i64: 2, 16>} : (tensor<8x16xf32>) -> tensor<8x16xf32>
@@ -188,21 +186,3 @@ def test_compiled_code_rounds_to_bf16():
     narrow, from_f64 = run_native(load(text), [a, b]).results
     assert narrow.tobytes() == a.astype(narrow.dtype).tobytes()
     assert from_f64.tolist() == [1 + 2 * half, -1 - 2 * half, np.inf, 1]
-
-
-@needs_clang
-def test_native_runs_print_results_and_tell_programs_apart(tmp_path):
-    heads = EXAMPLES / "heads.mlir"
-    native, plain = (
-        succeeds("tile-run", heads, "--sym", "n=2", *flag).stdout for flag in (["--native"], [])
-    )
-    assert native.startswith(plain) and "peak heap" in native
-    (tmp_path / "b.mlir").write_text(heads.read_text().replace("assemble %a", "assemble %b"))
-    done = tool("tile-run", heads, "--sym", "n=2", "--native", "--compare", tmp_path / "b.mlir")
-    assert done.returncode == 1 and "result 0 differs" in done.stdout
-
-
-def test_a_missing_tool_is_named_with_its_package(tmp_path):
-    command = shutil.which("tile-run"), EXAMPLES / "ragged.mlir", "--native"
-    done = tool(*command, env=os.environ | {"PATH": str(tmp_path)})
-    assert done.returncode == 1 and "mlir-22-tools" in done.stderr

@@ -7,6 +7,7 @@ import pytest
 
 from support.checks import CONTEXT, false_dependencies, function_of, load, optimized
 from support.mlir import needs_clang
+from support.native import run_native
 from support.tools import EXAMPLES, ROOT
 from tiledialect.checker import compare
 from tiledialect.interpreter import run
@@ -14,7 +15,6 @@ from tiledialect.interpreter.run import random_array
 from tiledialect.passes.manager import run_passes
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of, static_shape
 from tiledialect.text import to_text
-from support.native import run_native
 
 KERNELS = (ROOT / "test" / "upstream" / "kernels.mlir").read_text()
 BLOCK = (EXAMPLES / "attention-block.mlir").read_text()

@@ -13,6 +13,7 @@ import pytest
 
 from support.checks import CONTEXT, EXACT, check_pass, function_of, load, optimized
 from support.mlir import needs_clang
+from support.native import run_native
 from support.nests import Program, Stage, brute_force_groups, listed, random_program, unroll
 from support.tools import EXAMPLES, succeeds
 from tiledialect.analysis.stats import tile_stats, total
@@ -20,7 +21,6 @@ from tiledialect.checker import compare
 from tiledialect.interpreter import run
 from tiledialect.passes.manager import run_passes
 from tiledialect.text import to_text
-from support.native import run_native
 
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "120"))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))

@@ -10,6 +10,7 @@ import pytest
 from support.checks import check_pass, function_of, load, optimized
 from support.layers import Layer
 from support.mlir import needs_clang
+from support.native import run_native
 from tiledialect.checker import compare
 from tiledialect.compute_ops import AccumulatingOp
 from tiledialect.diagnostics import TileError
@@ -17,7 +18,6 @@ from tiledialect.interpreter import run
 from tiledialect.interpreter.run import random_array
 from tiledialect.tensors import bytes_of, element_of, static_shape
 from tiledialect.text import to_text
-from support.native import run_native
 
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "24"))
 PASSES = ["expand-function", "expand-function{loops=true}", "form-regions{budget=100000}"]

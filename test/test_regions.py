@@ -12,6 +12,7 @@ from support.checks import check_pass, function_of, load, optimized
 from support.graphs import LENGTH, Graph
 from support.layers import Layer
 from support.mlir import needs_clang
+from support.native import run_native
 from support.tools import EXAMPLES
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.checker import compare
@@ -23,7 +24,6 @@ from tiledialect.passes.manager import run_passes
 from tiledialect.symbolic.expr import bounds
 from tiledialect.tensors import bytes_of, element_of, is_tensor
 from tiledialect.text import to_text
-from support.native import run_native
 from tiledialect.upstream.traits import trait_of
 
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "150"))

@@ -58,6 +58,8 @@ class Plan:
     """In elements."""
     offsets: dict[Storage, int] = field(default_factory=dict)
     """For one that each thread has, that of the first thread."""
+    parts: dict[Loop, int] = field(default_factory=dict)
+    """How many threads may be in the loop at once."""
     part_bytes: dict[Loop, int] = field(default_factory=dict)
     """From one thread's storages to the next one's."""
     size: int = 0
@@ -133,16 +135,16 @@ class Planner:
         return plan
 
     def _place(self, plan: Plan, start: int) -> None:
-        groups: dict[Loop | None, list[Storage]] = {None: []}
+        common, groups = list[Storage](), dict[Loop, list[Storage]]()
         for storage in (each for each in plan.capacities if not each.is_result):
-            groups.setdefault(storage.loop, []).append(storage)
-        common = groups.pop(None)
+            (groups.setdefault(storage.loop, []) if storage.loop else common).append(storage)
         sizes, lifetimes = list(map(plan.bytes_of, common)), _lifetimes(common)
         for loop, group in groups.items():
             offsets = place(list(map(plan.bytes_of, group)), _lifetimes(group))
             plan.offsets.update(zip(group, offsets, strict=True))
             plan.part_bytes[loop] = max(plan.offsets[each] + plan.bytes_of(each) for each in group)
-            sizes.append(int(min(plan.threads, self._trips(loop))) * plan.part_bytes[loop])
+            plan.parts[loop] = int(min(plan.threads, self._trips(loop)))
+            sizes.append(plan.parts[loop] * plan.part_bytes[loop])
             lifetimes.append(self._storages.shared_loops[loop])
         offsets = [start + offset for offset in place(sizes, lifetimes)]
         plan.offsets.update(zip(common, offsets, strict=False))

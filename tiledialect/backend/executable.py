@@ -65,7 +65,7 @@ class Executable:
         plan = self._plans.get(key) or self._plan(binding, demands)
         while True:
             memory, arrays = self._allocate(plan)
-            table = self._table(plan, memory, {**binding, **given}, arrays)
+            table = self._table(plan, memory, dict([*binding.items(), *given.items()]), arrays)
             status = self._launch(plan, table, memory, [inputs, arrays])
             numbers = [int(table[slot]) for key, slot in self._slots.items() if type(key) is Report]
             if not status:
@@ -108,13 +108,11 @@ class Executable:
         arrays: dict[Storage, Array],
     ) -> Array:
         start = memory.ctypes.data
-        words = {
-            **given,
-            **plan.part_bytes,
-            **{storage: start + offset for storage, offset in plan.offsets.items()},
-            **{storage: array.ctypes.data for storage, array in arrays.items()},
-            **{Capacity(storage): count for storage, count in plan.capacities.items()},
-        }
+        words = dict(given)
+        words.update(plan.part_bytes.items())
+        words.update((storage, start + offset) for storage, offset in plan.offsets.items())
+        words.update((storage, array.ctypes.data) for storage, array in arrays.items())
+        words.update((Capacity(storage), count) for storage, count in plan.capacities.items())
         for key in self._slots:
             if isinstance(key, Buffer) and key.constant is not None:
                 words[key] = _address(key.constant)
@@ -159,7 +157,7 @@ class Executable:
 
         for result in self._function.results:
             shape, valid = (tuple([next(reported) for _ in result.shape]) for _ in range(2))
-            mask = result.mask and array(result.mask, np.dtype(np.bool_), shape)
+            mask = array(result.mask, np.dtype(np.bool_), shape) if result.mask else None
             tensors.append(Tensor(array(result.data, result.dtype, shape), valid, mask))
         return tensors
 

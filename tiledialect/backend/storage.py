@@ -1,4 +1,4 @@
-"""Gives each buffer its memory. An update goes in place unless the old elements are needed again."""
+"""Gives each buffer its memory. An update goes in place unless the old data is needed again."""
 
 from __future__ import annotations
 

@@ -147,9 +147,11 @@ def run(
     `functions` adds interpreter functions for ops of other dialects, which take and give `Tensor`s.
     """
     runner = Runner(entry_function(module, entry), functions)
-    return Arguments(runner.function).fitting(
-        lambda arguments: runner(Numbers(), symbols, arguments.copy), inputs, symbols, seed
-    )[1]
+
+    def attempt(arguments: list[Array]) -> list[Tensor]:
+        return runner(Numbers(), symbols, lambda: [np.asarray(a, order="C") for a in arguments])
+
+    return Arguments(runner.function).fitting(attempt, inputs, symbols, seed)[1]
 
 
 def arguments_for(

@@ -190,10 +190,10 @@ class _Writer:
         kernel, operands = kernel_of(write)
         compiled = host.compiled(kernel)
         dims = [each.offset if isinstance(each, Address) else each for each in operands]
-        tasks = substitute(
+        needed_tasks = substitute(
             compiled.tasks, lambda s: dims[s.position] if isinstance(s, Operand) else s
         )
-        *numbers, tasks = self.numbers((*dims, tasks), write.op)
+        *numbers, tasks = self.numbers((*dims, needed_tasks), write.op)
         for position, (operand, number) in enumerate(zip(operands, numbers, strict=True)):
             word = self._address(operand.buffer, number) if isinstance(operand, Address) else number
             code.set_word(self._operands, position, word)

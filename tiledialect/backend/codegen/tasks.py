@@ -107,8 +107,10 @@ def compile_kernel(module: Any, name: str, kernel: Kernel, processor: Processor)
     code = Code(module, name, TASK)
     operands, task, thread = code.arguments
     buffers = [parameter(0, kernel.term.type), *[each.detail[0] for each in loads(kernel.term)]]
-    pointers = {each: code.pointer(operands, each.count.position) for each in buffers}
-    numbers = {each: code.word(operands, each.position) for each in _numbers_of(kernel)}
+    pointers = {
+        b: code.pointer(operands, b.count.position) for b in buffers if isinstance(b.count, Operand)
+    }
+    numbers: dict[Dim, Index] = {n: code.word(operands, n.position) for n in _numbers_of(kernel)}
 
     def number(dim: Dim) -> Index:
         return Evaluator(code, numbers.__getitem__)(dim)

@@ -64,7 +64,7 @@ def _take_part(code: Code, job: Any, number: Index, thread: Any) -> None:
 
 
 class Threads:
-    """Writes `share`, which runs all tasks of a job, and `serve`, in which threads wait for some."""
+    """Writes `share`, which runs all tasks of a job, and `serve`, where threads wait for some."""
 
     def __init__(self, module: Any) -> None:
         self._module = module
@@ -136,7 +136,7 @@ class Threads:
 
     def _serving(self) -> None:
         code = Code(self._module, "serve", (POINTER,))
-        (thread,), builder = code.arguments, code.builder
+        (thread,) = code.arguments
         call = code.pointer(thread, CALL)
         code.set_word(idle := code.local(I64), 0, 0)
         with code.repeat(lambda: code.compare(_shared_word(code, call, IS_OVER), "==", 0)):

@@ -151,7 +151,8 @@ class Scope:
         return getattr(builder, f"{op}_" if op in ("and", "or") else op)(*operands)
 
     def _loaded(self, term: Term, offsets: Sequence[Any]) -> Any:
-        (buffer, place), lanes, further = term.detail, self.lanes, 0
+        (buffer, place), lanes = term.detail, self.lanes
+        further: Index = 0
         stride = self.number(place.stride(self.axis))
         if offsets:
             offset = term.operands[0]
@@ -190,14 +191,15 @@ class Scope:
             builder.store(self(start), total)
         sizes = list(map(self.number, term.detail))
         with ExitStack() as stack:
-            for size in (size for size in sizes if not isinstance(size, int)):
-                stack.enter_context(builder.if_then(code.compare(size, ">", 0)))
+            for length in (size for size in sizes if not isinstance(size, int)):
+                stack.enter_context(builder.if_then(code.compare(length, ">", 0)))
             scope = self.at({})
             scope.hoist(steps, axes)
             for axis, size in zip(axes[:-1], sizes, strict=False):
                 scope = scope.at({axis: stack.enter_context(code.count(0, size))})
             if axes:
-                first, end = 0, sizes[-1]
+                first: Index = 0
+                end = sizes[-1]
                 if prod(bounds(size)[1] for size in term.detail) > _STEPS_UNWATCHED:
                     first = stack.enter_context(code.count(0, end, _STEPS_UNWATCHED))
                     end = code.least(first + _STEPS_UNWATCHED, end)

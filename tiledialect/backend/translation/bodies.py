@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
+from types import MappingProxyType
 from typing import NamedTuple
 
 from xdsl.dialects import arith, cf, scf, tensor
@@ -38,7 +39,7 @@ Failures = Mapping[Operation, Term]
 class Scalar(NamedTuple):
     term: Term
     defined: Term = TRUE
-    failures: Failures = {}
+    failures: Failures = MappingProxyType({})
     """On the way to this value. They do no harm where a select leaves the value aside."""
 
 

@@ -62,7 +62,8 @@ class Parts(NamedTuple):
         types = [like.data.type, "i1"] if self.has_mask else [like.data.type]
         tensors = [Buffer(type, product(shape), builder.op) for type in types]
         data, *mask = (load(buffer, Affine.dense(shape)) for buffer in tensors)
-        return [*tensors, *numbers], Value(shape, data, valid, *mask, is_exact=self.has_mask)
+        value = Value(shape, data, valid, mask[0] if mask else TRUE, is_exact=self.has_mask)
+        return [*tensors, *numbers], value
 
 
 def _over(box: Box, counter: Counter, shape: Sequence[Dim]) -> Iterator[Box]:

@@ -136,6 +136,11 @@ def compute(builder: Builder, op: ComputeOp, *operands: Value) -> Value:
         scalars.append(Scalar(reindexed(data, indices), reindexed(operand.defined, indices)))
     defined = all_of(each.defined for i, each in enumerate(scalars) if not op.ignores(i))
     data, elements = scalars[0].term, list(map(element_of, op.operands[: op.ARITY]))
+    valid, every = shape, [*terms, *starts]
+    if any(each.valid != each.shape for each in every):
+        trips = op.valid_trips([v.valid for v in every], [v.shape for v in every], shape)
+        valid = tuple([trips[loop] for loop in range(rank)])
+        inner = tuple([builder.short(trips[loop]) for loop in range(rank, len(trips))])
     if is_reducing:
         data, defined, _ = _total(op, [each.term for each in scalars], defined, starts, inner)
     elif not op.ONLY_MOVES:
@@ -143,12 +148,6 @@ def compute(builder: Builder, op: ComputeOp, *operands: Value) -> Value:
             elements,
             lambda block: Scalars(block, elements[-1]).elementwise(op, result, block.args),
             *[each.term for each in scalars],
-        )
-    every = [*terms, *starts]
-    valid = shape
-    if any(each.valid != each.shape for each in every):
-        valid = op.valid_shape(
-            [each.valid for each in every], [each.shape for each in every], shape
         )
     data = data if op.ONLY_MOVES else _rounded(data, result)
     return Value.masked(data, shape, tuple(map(builder.short, valid)), defined)

@@ -51,6 +51,8 @@ _RULES: dict[str, Callable[..., Any]] = {
 
 def _reads_elements(use: Use) -> bool:
     op = use.operation
+    if op.results and all(result.first_use is None for result in op.results):
+        return False
     if op.name in STRUCTURED:
         return op.regions[0].block.args[use.index].first_use is not None
     return op.name not in ("tensor.dim", "tensor.rank")

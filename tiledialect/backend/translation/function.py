@@ -28,7 +28,7 @@ def _inputs(op: FuncOp, layouts: Sequence[Layout]) -> list[Input]:
     for argument, layout in zip(op.args, layouts, strict=True):
         stated = shape_of(argument) or [None] * len(layout)
         shape = tuple([Variable(0) if size is None else size for size in stated])
-        strides = [{"dense": None, "unit": 1}.get(kind, Variable()) for kind in layout]
+        strides = [1 if kind == "unit" else Variable() for kind in layout]
         buffer = Buffer(type_of(element_of(argument)), product(shape))
         inputs.append(Input(buffer, shape, None if "dense" in layout else tuple(strides)))
     return inputs

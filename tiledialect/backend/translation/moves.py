@@ -68,7 +68,7 @@ def view(builder: Builder, op: ViewOp, source: Value, *indices: Value) -> Value:
 def written(
     builder: Builder, tile: Value, target: Value, at: Sequence[Affine], box: Box | None
 ) -> Value:
-    """`target` with the valid part of the tile at these indices. They fill the box, if there is one."""
+    """`target` with the valid part of the tile at these indices, which fill the box, if any."""
     if box == Box.whole(target.shape):
         return Value.of(tile.data, target.shape, tile.mask)
     data, mask = (
@@ -136,7 +136,7 @@ def reshaped_term(builder: Builder, term: Term, old: Dims, new: Dims) -> Term:
 
 def reshaped(builder: Builder, source: Value, shape: Dims) -> Value:
     """Valid throughout."""
-    problem = (source.shape, " and ", shape, " differ in their number of elements")
+    problem = ("shapes ", source.shape, " and ", shape, " differ in their number of elements")
     builder.same([product(source.shape), product(shape)], *problem)
     data, mask = (
         reshaped_term(builder, t, source.shape, shape) for t in (source.data, source.defined)

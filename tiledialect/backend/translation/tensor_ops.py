@@ -79,8 +79,8 @@ def _extract_slice(builder: Builder, op: Operation, source: Value, *indices: Val
 def inserted(builder: Builder, tile: Value, target: Value, where: Sequence[Dims]) -> Value:
     offsets, sizes, strides = where
     for size, step in zip(sizes, strides, strict=True):
-        problem = "a stride of 0 writes one element several times"
-        builder.require([1 - size], problem, unless=[step - 1, -step - 1])
+        repeats = "a stride of 0 writes one element several times"
+        builder.require([1 - size], repeats, unless=[step - 1, -step - 1])
     if len(tile.shape) == len(sizes):
         problem = ("a tile of ", tile.shape, " does not fit the slice of ", sizes)
         for size, own in zip(sizes, tile.shape, strict=True):
@@ -125,7 +125,7 @@ def _in_memory(builder: Builder, scalar: Term) -> Term:
 
 def _expand_shape(builder: Builder, op: Operation, source: Value, *sizes: Value) -> Value:
     shape = builder.natural(_numbers(builder, op, sizes, "output_shape")[0])
-    problem = (source.shape, " and ", shape, " differ in their number of elements")
+    problem = ("shapes ", source.shape, " and ", shape, " differ in their number of elements")
     indices = [Affine()] * len(source.shape)
     for axis, axes in enumerate(reassociation(op)):
         group = tuple([shape[each] for each in axes])
@@ -158,7 +158,7 @@ def joined_shape(builder: Builder, inputs: Sequence[Value], axis: int) -> Dims:
 def _concat(builder: Builder, op: Operation, *inputs: Value) -> Value:
     axis = integer(op, "dim")
     shape = joined_shape(builder, inputs, axis)
-    result, start = Value.undefined(shape, inputs[0].data.type), [0] * len(shape)
+    result, start = Value.undefined(shape, inputs[0].data.type), list[Dim]([0] * len(shape))
     for each in inputs:
         own = (*shape[:axis], each.shape[axis], *shape[axis + 1 :])
         result = _put(builder, each.with_equal_shape(own), result, tuple(start))
@@ -223,7 +223,7 @@ def _pack(builder: Builder, op: Operation, source: Value, output: Value, *rest: 
 
 def _unpack(builder: Builder, op: Operation, source: Value, output: Value, *rest: Value) -> Value:
     _, order = _packing(builder, op, len(output.shape), rest)
-    cut: list[Dim] = [1] * 2 * len(output.shape)
+    cut: list[Dim] = [1 for _ in range(2 * len(output.shape))]
     for axis, size in zip(order, source.shape, strict=True):
         cut[axis] = size
     whole = tuple([product(cut[i : i + 2]) for i in range(0, len(cut), 2)])
