@@ -11,10 +11,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from models import fastest_runs, inputs_for
+from models import Measured, fastest_runs, inputs_for
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
-from support.native import Measured
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.interpreter.run import entry_function

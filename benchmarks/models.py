@@ -4,6 +4,7 @@ python benchmarks/models.py FILE... [--no-run]
 """
 
 import argparse
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,12 +12,15 @@ from pathlib import Path
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from support.native import Measured, run_native
 from tiledialect.analysis.stats import tile_stats, total
 from tiledialect.interpreter.run import entry_function, random_array
 from tiledialect.passes.manager import run_passes
 from tiledialect.tensors import element_of, shape_of
 from tiledialect.text import parse
+
+# MLIR's compiler is the judge of the tests.
+sys.path.append(str(Path(__file__).parents[1] / "test"))
+from support.native import Measured, run_native
 
 BUDGET = 2**20
 

@@ -60,6 +60,8 @@ NETWORKS: dict[str, Callable[[str], Layer]] = {
     "gpt2": gpt2,
     "vit": vit,
     "llama-2048": partial(llama, tokens=2048),
+    "llama-30-layers": partial(llama, layers=30),
+    "llama-36-layers": partial(llama, layers=36),
 }
 
 

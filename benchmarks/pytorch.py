@@ -14,7 +14,7 @@ from statistics import geometric_mean
 import numpy as np
 import torch
 from llvmlite import ir
-from networks import NETWORKS, exported, llama, made
+from networks import NETWORKS, exported, made
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
 from xdsl.dialects.builtin import ModuleOp
@@ -167,30 +167,28 @@ def speeds(names: list[str], budget: int, rounds: int) -> None:
     print("two threads against one:", ", ".join(gains))
 
 
-def compile_times(budget: int) -> None:
-    print_row("model", "MB of embedded weights", "seconds in `compile`")
-    print_row(*["---"] * 3)
-    cases = [(name, network, False) for name, network in NETWORKS.items()]
-    cases.append(("llama, 30 layers", partial(llama, layers=30), False))
-    cases += [("llama, 36 layers", partial(llama, layers=36), embeds) for embeds in (False, True)]
-    for name, network, embeds_weights in cases:
-        layer = made(network, "eager")
-        module = fused(exported(layer, embeds_weights)[0], budget)
-        start = time.perf_counter()
-        backend.compile(module)
-        seconds, size = time.perf_counter() - start, sum(w.nbytes for w in layer.parameters())
-        print_row(name, size // 10**6 * embeds_weights, f"{seconds:.1f}")
+def compile_times(names: list[str], budget: int) -> None:
+    print_row("model", "MB of weights", "s in `compile`: weights as arguments", "embedded")
+    print_row(*["---"] * 4)
+    for name in names:
+        layer, seconds = made(NETWORKS[name], "eager"), []
+        for embeds_weights in (False, True):
+            module = fused(exported(layer, embeds_weights)[0], budget)
+            start = time.perf_counter()
+            backend.compile(module)
+            seconds.append(f"{time.perf_counter() - start:.1f}")
+        print_row(name, sum(each.nbytes for each in layer.parameters()) // 10**6, *seconds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(NETWORKS), help=", ".join(NETWORKS))
+    parser.add_argument("models", nargs="*", default=list(NETWORKS)[:4], help=", ".join(NETWORKS))
     parser.add_argument("--budget", type=int, default=4 * MIB)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--compile-times", action="store_true", help="in place of run times")
     options = parser.parse_args()
     if options.compile_times:
-        compile_times(options.budget)
+        compile_times(options.models, options.budget)
     else:
         speeds(options.models, options.budget, options.rounds)
 

@@ -48,6 +48,7 @@ def test_sessions_print_what_is_shown(texts):
 # Long runs go at a tiny size. Installing and the whole test suite are what .ci/run does.
 SHORTENED = {
     "run.py": "run.py --smoke",
+    "pytorch.py": "pytorch.py llama --rounds 1",
     "DUMPS": "dumps",
     "=5000": "=10",
     "=2000": "=10",
@@ -65,7 +66,9 @@ def test_commands_succeed(texts, tmp_path):
         shutil.copy(ROOT / "examples" / "pypto-graph.json", f"dumps/g.{stage}.json")
     succeeds("gzip", "-r", "dumps")
     for command in re.split(r" && |\n", "".join(texts).strip()):
-        if ("export.py" in command and not find_spec("torch_mlir")) or (
+        if "--compile-times" in command:
+            continue
+        if (re.search("(export|pytorch).py", command) and not find_spec("torch_mlir")) or (
             re.search("(models|loops|layers).py", command) and not shutil.which("clang-22")
         ):
             continue

@@ -21,7 +21,7 @@ LAYERS = [
     "canonicalize",
     "text",
     "interpreter",
-    "checker",
+    "checker backend",
     "passes",
     "tools",
 ]

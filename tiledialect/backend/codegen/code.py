@@ -66,7 +66,7 @@ class Number:
         return self if other == 0 else self._apply("sub", other)
 
     def __rsub__(self, other: int) -> Index:
-        return Number(self.code, I64(other))._apply("sub", self)
+        return Number(self.code, self.code.builder.sub(value_of(other), self.value))
 
     def __floordiv__(self, other: Index) -> Index:
         """Of naturals."""
