@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from xdsl.context import Context
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import (
     ArrayAttr,
     DictionaryAttr,
@@ -40,7 +41,7 @@ from tiledialect.ops import (
 )
 from tiledialect.passes.emitter import INDEX, Emitter, Indices, Symbols
 from tiledialect.passes.kinds import Lowering
-from tiledialect.passes.lowering.computes import lower_compute, lower_copy
+from tiledialect.passes.lowering.computes import as_generic, lower_compute, lower_copy
 from tiledialect.passes.lowering.forall import lower_foralls
 from tiledialect.passes.lowering.loops import start_apart, yield_in_place
 from tiledialect.passes.lowering.moves import (
@@ -52,7 +53,7 @@ from tiledialect.passes.lowering.moves import (
 )
 from tiledialect.passes.mutation import erase_unused_indices, replace_values, retype
 from tiledialect.symbolic.expr import format_dims
-from tiledialect.tensors import is_tensor
+from tiledialect.tensors import is_tensor, shape_of
 
 
 @lru_cache(maxsize=4096)
@@ -86,7 +87,16 @@ _LOWERINGS: dict[type[Operation], Callable[[Emitter, Any], SSAValue]] = {
     ReshapeOp: lower_reshape,
     ConcatOp: lower_concat,
     CopyOutOp: lambda emit, op: lower_copy(emit, op.source),
+    arith.SubiOp: as_generic,
+    arith.XOrIOp: as_generic,
 }
+
+
+def _is_lowered(op: Operation) -> bool:
+    # MLIR 22 folds `x - x` and `x ^ x` to a constant, and crashes if a tile gave that a `?` axis.
+    if isinstance(op, arith.SubiOp | arith.XOrIOp):
+        return None in (shape_of(op.result) or ())
+    return isinstance(op, TileOp | PlacedOp | OpaqueOp)
 
 
 class _Externals:
@@ -159,7 +169,7 @@ class ConvertTileToTensorPass(Lowering):
             valids[result]
 
         replacements: dict[SSAValue, SSAValue] = {}
-        lowered = [each for each in ops if isinstance(each, TileOp | PlacedOp | OpaqueOp)]
+        lowered = list(filter(_is_lowered, ops))
         indices, around = Indices(), {outer for each in lowered for outer in _ops_around(each)}
         for each in lowered:
             assert each.parent is not None

@@ -6,7 +6,7 @@ from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import AffineMapAttr
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.dialects.linalg.ops import GenericOp, IndexOp, YieldOp
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from tiledialect.arithmetic.scalars import (
@@ -79,6 +79,21 @@ def zeroed(emit: Emitter, output: SSAValue) -> SSAValue:
         return add.retyped(add.number(0), element_of(output))
 
     return _generic(emit, [], output, len(shape_of(output) or ()), zero)
+
+
+def as_generic(emit: Emitter, op: Operation) -> SSAValue:
+    """For an `arith` op on tensors of one type."""
+    shape, element = emit.shape(op.operands[0]), element_of(op.results[0])
+
+    def body(block: Block) -> SSAValue:
+        scalar = op.create(
+            operands=block.args[:-1], result_types=[element], properties=dict(op.properties)
+        )
+        return Scalars(block, element)(scalar)
+
+    inputs = [(operand, range(len(shape))) for operand in op.operands]
+    generic = _generic(emit, inputs, emit.empty(shape, element), len(shape), body)
+    return emit.cast(generic, op.results[0].type)
 
 
 def _result_shape(op: ComputeOp, shapes: Sequence[Dims]) -> Dims:

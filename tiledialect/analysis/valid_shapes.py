@@ -242,18 +242,22 @@ class ValidShapes(Sizes):
                 loop, value
             ):
                 return self._like(self[init], init, value)
+            if self._surely_runs(loop) and self.is_full(loop.terminator.operands[position]):
+                return shape
         elif argument not in self._varying and self._is_kept(loop, position):
             return self._like(self[init], init, value)
         return tuple([self._handed_on(value, axis) for axis in range(len(shape))])
 
+    def _surely_runs(self, loop: Loop) -> bool:
+        ranges = [constants(self.range_of(counter)) for counter in loop.counters]
+        return all(ends is not None and ends[0] < ends[1] for ends in ranges)
+
     def _keeps_empty_ones(self, loop: Loop, result: SSAValue) -> bool:
         """A loop without trips makes a tensor without elements full. Whether that cannot happen."""
-        ranges = [constants(self.range_of(counter)) for counter in loop.counters]
-        runs = all(ends is not None and ends[0] < ends[1] for ends in ranges)
         assert isinstance(result, OpResult)
         init = loop.inits[result.index]
         return (
-            runs
+            self._surely_runs(loop)
             or self[init] == self.shape(init)
             or all(bounds(n)[0] > 0 for n in self.shape(result))
         )
