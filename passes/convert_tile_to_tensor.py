@@ -51,6 +51,7 @@ from tiledialect.passes.lowering.moves import (
     lower_reshape,
     lower_view,
 )
+from tiledialect.passes.lowering.padding import check_padding_stays_out
 from tiledialect.passes.mutation import erase_unused_indices, replace_values, retype
 from tiledialect.symbolic.expr import format_dims
 from tiledialect.tensors import is_tensor, shape_of
@@ -159,6 +160,7 @@ class ConvertTileToTensorPass(Lowering):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
+        check_padding_stays_out(op)
         ops, valids, externals = all_ops(op), ValidShapes(), _Externals(op)
         values = [value for each in ops for value in defined_values(each)]
         retype({value: _upstream(value.type) for value in values})

@@ -67,8 +67,13 @@ def reachable_ops(function: FuncOp) -> list[Operation]:
 class Runner:
     """Runs a function as often as asked."""
 
-    def __init__(self, function: FuncOp, extra: Sequence[InterpreterFunctions] = ()) -> None:
-        self.function, self.machine = function, Machine(module_of(function))
+    def __init__(
+        self,
+        function: FuncOp,
+        extra: Sequence[InterpreterFunctions] = (),
+        machine: type[Machine] = Machine,
+    ) -> None:
+        self.function, self.machine = function, machine(module_of(function))
         own = (
             TileMoveFunctions,
             TensorFunctions,
