@@ -1,11 +1,11 @@
 """`--form-regions`: writes loops that each carry tiles through as many ops as they can."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tiledialect.analysis.dominance import check_definitions_come_first
@@ -16,6 +16,7 @@ from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.expand_function import remark_on_others
 from tiledialect.passes.kinds import check_counts
 from tiledialect.passes.mutation import erase_unused, replace_values
+from tiledialect.passes.regions.graph import Node, is_scratch
 from tiledialect.passes.regions.plan import Item, Region, nodes_in
 from tiledialect.passes.regions.planning import computing, plan
 from tiledialect.passes.regions.reads import read_in_place
@@ -46,6 +47,14 @@ class FormRegionsPass(ModulePass):
             each.attributes.pop(TILE_SHAPE, None)
 
 
+def _renew_scratch(node: Node, fused: Collection[Operation], valids: ValidShapes) -> None:
+    """The plan ignores an `outs` that is only overwritten, so it may never exist whole."""
+    for position, value in enumerate(node.op.operands):
+        if value.owner in fused and is_scratch(node.whole.space, position):
+            emit = Emitter(node.op, valids, None)
+            node.op.operands[position] = emit.empty_as(value.type, valids.shape(value))
+
+
 def _write(items: Sequence[Item], valids: ValidShapes) -> None:
     """Each item goes after the last op of those so far, which no other op needs sooner."""
     regions = [item for item in items if isinstance(item, Region)]
@@ -54,14 +63,17 @@ def _write(items: Sequence[Item], valids: ValidShapes) -> None:
     block = regions[0].growth.seed.op.parent
     assert block is not None
     ops, last, replacements = list(block.ops), 0, dict[SSAValue, SSAValue]()
+    fused = {node.op for region in regions for node in region.scales}
     for item in items:
         last = max(last, *[node.order for node in nodes_in(item)])
         if isinstance(item, Region):
             scope = Scope(emit := Emitter(ops[last + 1], valids, None))
             scope.write([item])
             replacements |= {v: emit.cast(tile.value, v.type) for v, tile in scope.tiles.items()}
-        elif item.node.order < last:
+            continue
+        if item.node.order < last:
             block.insert_op_before(block.detach_op(item.node.op), ops[last + 1])
+        _renew_scratch(item.node, fused, valids)
     replace_values(replacements)
     for region in regions:
         for node in region.scales:

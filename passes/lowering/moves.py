@@ -169,6 +169,10 @@ def _regroup(emit: Emitter, source: SSAValue, shape: Dims, groups: Sequence[rang
                 operands=[source], result_types=[result], properties=properties
             )
         )
+    if any(sum(isinstance(shape[axis], Expr) for axis in group) > 1 for group in groups):
+        # MLIR 22 crashes on an `expand_shape` that cuts one axis into two `?`.
+        sizes = emit(tensor.FromElementsOp(*map(emit.index, shape)))
+        return emit(tensor.ReshapeOp.create(operands=[source, sizes], result_types=[result]))
     static, dynamic = split_dynamic_index_list(emit.mixed(shape), DYNAMIC_INDEX)
     expand: Any = tensor.ExpandShapeOp
     return emit(expand(source, dynamic, attribute, static, result))
@@ -196,7 +200,7 @@ def lower_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
 
 
 def _through_one_axis(emit: Emitter, value: SSAValue, source: Dims, shape: Dims) -> SSAValue:
-    """Leaves alone the axes at either end that stay: MLIR cannot cut one axis into two `?`."""
+    """Leaves alone the axes at either end that stay, so that fewer `?` axes are merged."""
     spare = max(min(len(source) - 1, len(shape) - 2), 0)
     head = next((i for i in range(spare) if source[i] != shape[i]), spare)
     tail = next((i for i in range(spare - head) if source[~i] != shape[~i]), spare - head)
