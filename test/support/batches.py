@@ -88,10 +88,12 @@ def _call(function, text, inputs):
     found = []
     for i, (rank, dtype) in enumerate(results):
         memref = getattr(returned, f"r{i}")
-        offset, *shape = memref.layout[: 1 + rank]
-        size = int(np.prod(shape)) * dtype.itemsize
+        offset, shape, steps = memref.layout[0], memref.layout[1:][:rank], memref.layout[1 + rank :]
+        # A slice with a `?` axis comes back with the strides of its source, whatever its type says.
+        places = np.tensordot(np.array(steps, int), np.indices(shape), 1)
+        size = int(places.max(initial=-1) + 1) * dtype.itemsize
         data = ctypes.string_at((memref.data or 0) + offset * dtype.itemsize, size)
-        array = np.frombuffer(data, dtype).reshape(shape)
+        array = np.asarray(np.frombuffer(data, dtype)[places])
         found.append(np.asarray(array.view(np.uint8) % 2 == 1) if dtype == np.bool_ else array)
     return found
 
