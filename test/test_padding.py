@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 from support.checks import load, optimized
+from support.tools import EXAMPLES
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter import run
+from tiledialect.text import to_text
 
 
 def program(body, valid="2, 3", shape="2x4", result="tensor<f32>"):
@@ -172,3 +174,9 @@ def test_random_sums_are_refused_just_if_they_mix_data_and_padding():
             optimized(text, "convert-tile-to-tensor")
         refused += mixes
     assert 20 < refused < 180
+
+
+def test_padding_that_joined_loops_carry_along_is_no_leak():
+    text = (EXAMPLES / "attention.mlir").read_text()
+    lowered, _ = optimized(text, "tile-pipeline{tile=8,16 loops=true},convert-tile-to-tensor")
+    assert "tile." not in to_text(lowered)

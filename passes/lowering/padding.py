@@ -5,7 +5,6 @@ then tell which do.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from math import prod
 
@@ -39,12 +38,12 @@ from tiledialect.interpreter.values import (
 from tiledialect.symbolic.expr import Binding, evaluate
 from tiledialect.tensors import element_of
 
-_MOST_BINDINGS = 48
+_FEWEST_BINDINGS, _MOST_BINDINGS = 4, 48
 # A step is an op or an iteration that runs, or so many elements that an op reads.
 _MOST_STEPS = 100_000
 _ELEMENTS_PER_STEP = 2**14
-# Gaps that are only not ruled out are common in tile loops, and are worth less time.
-_STEPS_ON_A_GUESS = _MOST_STEPS // 50
+# Holes that are only not ruled out are common in tiled programs, and are worth less time.
+_STEPS_ON_A_GUESS = _MOST_STEPS // 10
 _ADVICE = "reduce a tile.view of the valid part, or assemble the data into a filled tensor first"
 
 
@@ -145,10 +144,13 @@ def _cleared(function: FuncOp, suspects: Collection[Operation], work: int) -> li
             for number, argument, shape in zip(numbers, function.args, shapes, strict=True)
         ]
 
+    runs = 0
     for binding in islice(_bindings(space), _MOST_BINDINGS):
         try:
-            with suppress(Inadmissible):
-                runner(_AnyNumbers(), binding, arguments)
+            runner(_AnyNumbers(), binding, arguments)
+            runs += 1
+        except Inadmissible:
+            continue
         except _Leak as leak:
             at = f" at {space.describe(binding)}" if binding else ""
             problem = (
@@ -156,7 +158,9 @@ def _cleared(function: FuncOp, suspects: Collection[Operation], work: int) -> li
             )
             raise TileError.at(leak.op, f"{problem}; {_ADVICE}") from None
         except (TileError, Fault):
-            return []
+            if runs < _FEWEST_BINDINGS:
+                return []
+            break
     return list(filter(watcher.has_run, suspects))
 
 

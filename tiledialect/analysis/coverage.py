@@ -30,9 +30,10 @@ def spans_of(
         if len(counters) > 1 or counters & moved:
             return None
         moved |= counters
-        if not counters:
+        counter = counters.pop() if counters else None
+        if counter is None:
             found.append([(start, start + length)])
-        elif tiles_axis(start, length, whole, counter := counters.pop(), *ranges[counter]):
+        elif tiles_axis(start, length, whole, counter, *ranges[counter]):
             found.append([(0, whole)])
         elif (ends := constants(ranges[counter])) and ends[2] > 0 and ends[0] < ends[1]:
             if len(iterations := range(*ends)) > _MOST_ITERATIONS:
@@ -72,4 +73,15 @@ def gaps(writes: Sequence[Spans], rank: int) -> set[int] | None:
             for axis, cut in zip(spans, cuts, strict=True)
         ]
         covered[np.ix_(*cells)] = True
+    if covered.size and not covered.any():
+        return None
     return {axis for axis in range(rank) if np.diff(covered, axis=axis).any()}
+
+
+def fills(writes: Sequence[Spans], shape: Dims) -> bool:
+    """Whether they surely write each element."""
+    reach = all(
+        any(end == size for spans in writes for _, end in spans[axis])
+        for axis, size in enumerate(shape)
+    )
+    return reach and bool(writes) and gaps(writes, len(shape)) == set()

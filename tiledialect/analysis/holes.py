@@ -14,7 +14,7 @@ from xdsl.dialects.func import CallOp
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.calls import callees, returns_of
-from tiledialect.analysis.coverage import gaps, spans_of
+from tiledialect.analysis.coverage import fills, gaps, spans_of
 from tiledialect.analysis.loops import Loop, Update, updates_of
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.analysis.walks import all_ops, tensors_from_outside
@@ -78,8 +78,11 @@ def reads_of(op: Operation) -> Iterator[Read]:
 
 
 class Holes:
-    """Errs toward holes. With `evident`, it errs the other way where all it lacks is a proof that
-    writes leave no gap, or that a valid shape without a name in the IR is full."""
+    """Errs toward holes. With `evident`, it leaves out those that tiling often seems to make.
+
+    They are gaps between writes that depend on symbols, padding whose length has no name in the IR,
+    and padding that a stated valid shape takes in.
+    """
 
     def __init__(self, root: Operation, valids: ValidShapes, evident: bool = False) -> None:
         self._valids, self._evident, self._callees = valids, evident, callees(root)
@@ -99,7 +102,7 @@ class Holes:
 
     def _counts(self, entry: Dim) -> bool:
         is_named = isinstance(entry, int) or any(type(s) is Symbol for s in leaves(entry))
-        return is_named or not self._evident
+        return (is_named and entry != 0) or not self._evident
 
     def _padded(self, value: SSAValue) -> set[int]:
         """The axes that the valid shape may not fill."""
@@ -111,6 +114,8 @@ class Holes:
         }
 
     def _beyond(self, stated: Dims, held: Dims) -> set[int]:
+        if self._evident:
+            return set()
         return {
             i for i, (a, b) in enumerate(zip(stated, held, strict=False)) if bounds(b - a)[0] < 0
         }
@@ -197,7 +202,7 @@ class Holes:
         return found | {axis} if is_uneven else found
 
     def _written(self, base: SSAValue, updates: Sequence[Update]) -> set[int]:
-        shape, found, writes = self._valids.shape(base), set(self._holes[base]), []
+        shape, found, writes = self._valids.shape(base), set[int](), []
         for op, loops in updates:
             assert isinstance(op, AssembleOp | ParallelAssembleOp)
             tile, offset, size = op.operands[0], self._valids.offset(op), self._valids.written(op)
@@ -207,9 +212,12 @@ class Holes:
             if holes:
                 found |= holes | {axis for axis, n in enumerate(shape) if size[axis] != n}
             writes.append(spans_of(self._valids, offset, size, shape, loops))
+        known = [spans for spans in writes if spans is not None]
+        if self._holes[base] and not fills(known, shape):
+            found |= self._holes[base] | set(range(len(shape)))
         if self._valids.is_full(base):
             return found
-        known = [[[(0, entry)] for entry in self._valids[base]], *filter(None, writes)]
+        known.append([[(0, entry)] for entry in self._valids[base]])
         axes = None if None in writes else gaps(known, len(shape))
         return found | (axes if axes is not None else set() if self._evident else {_ANY})
 
