@@ -170,15 +170,15 @@ class ComputeOp(TileOp):
     def on_tile(self, tile: Tile) -> Operation:
         return same_op(self, tile)
 
-    def valid_trips(
+    def valid_iterations(
         self, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims
     ) -> dict[int, Dim]:
-        """For each loop, how many trips are valid. The first loops are the result's axes."""
+        """For each loop, how many iterations are valid. The first loops are the result's axes."""
         valids = [shapes[i] if self.ignores(i) else valid for i, valid in enumerate(valids)]
         return loop_valid(valids, shapes, self.loops(list(map(len, shapes)), len(result)), result)
 
     def valid_shape(self, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims) -> Dims:
-        trips = self.valid_trips(valids, shapes, result)
+        trips = self.valid_iterations(valids, shapes, result)
         return tuple([trips[axis] for axis in range(len(result))])
 
     def ignores(self, operand: int) -> bool:
@@ -264,10 +264,10 @@ class AccumulatingOp(ComputeOp):
         start = () if self.start is None else space.results
         return space._replace(operands=space.operands + start, resumes_at=self.ARITY)
 
-    def valid_trips(
+    def valid_iterations(
         self, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims
     ) -> dict[int, Dim]:
-        trips = super().valid_trips(valids[: self.ARITY], shapes[: self.ARITY], result)
+        trips = super().valid_iterations(valids[: self.ARITY], shapes[: self.ARITY], result)
         for axis, entry in enumerate(() if self.start is None else valids[-1]):
             trips[axis] = trips[axis] if entry == shapes[-1][axis] else minimum(trips[axis], entry)
         return trips
@@ -501,7 +501,7 @@ class ConcatOp(ComputeOp):
         accesses = tuple([(*every[:axis], index, *every[axis + 1 :]) for index in joined])
         return IterationSpace(tuple(kinds), accesses, (every,), only_moves=True)
 
-    def valid_trips(
+    def valid_iterations(
         self, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims
     ) -> dict[int, Dim]:
         writes = zip(valids, self.offsets(shapes), strict=True)

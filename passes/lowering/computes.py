@@ -167,7 +167,7 @@ def _reduction(
     combiner, working, rank = COMBINERS[type(op)], working_type(result), len(shape)
     shapes = list(map(emit.shape, op.operands))
     valids = [emit.valids[operand] for operand in op.operands]
-    trips = op.valid_trips(valids, shapes, shape)
+    trips = op.valid_iterations(valids, shapes, shape)
     lengths = {
         loop: n
         for (_, axes), s in zip(inputs, shapes[: op.ARITY], strict=True)

@@ -46,7 +46,7 @@ def _all_defined(masks: Sequence[Array], shape: Shape) -> Array | None:
 
 def _compute(machine: Machine, op: ComputeOp, operands: Sequence[Tensor], shape: Shape) -> Tensor:
     rank, sizes = len(shape), [operand.shape for operand in operands]
-    counts = op.valid_trips([operand.valid for operand in operands], sizes, shape)
+    counts = op.valid_iterations([operand.valid for operand in operands], sizes, shape)
     trips = machine.numbers(tuple([counts[loop] for loop in range(len(counts))]))
     arrays, masks = [], []
     for i, loops in enumerate(op.loops(list(map(len, sizes[: op.ARITY])), rank)):

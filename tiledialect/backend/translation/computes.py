@@ -138,7 +138,7 @@ def compute(builder: Builder, op: ComputeOp, *operands: Value) -> Value:
     data, elements = scalars[0].term, list(map(element_of, op.operands[: op.ARITY]))
     valid, every = shape, [*terms, *starts]
     if any(each.valid != each.shape for each in every):
-        trips = op.valid_trips([v.valid for v in every], [v.shape for v in every], shape)
+        trips = op.valid_iterations([v.valid for v in every], [v.shape for v in every], shape)
         valid = tuple([trips[loop] for loop in range(rank)])
         inner = tuple([builder.short(trips[loop]) for loop in range(rank, len(trips))])
     if is_reducing:
