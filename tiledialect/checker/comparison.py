@@ -35,6 +35,7 @@ from tiledialect.tensors import element_of, is_tensor, shape_of, space_of
 _WORK_FOR_WHOLE_PROGRAM = 30_000_000
 _WORK_TO_CONFIRM = 500_000_000
 _WORK_TO_PREFER_A_PROOF = 100_000_000
+_WORK_PER_SECOND = 30_000_000
 
 
 def _may_be_same(one: Attribute, other: Attribute, lowered: bool) -> bool:
@@ -184,7 +185,9 @@ class _Check:
         except OutOfTime:
             is_slow = True
         if proves_first := is_slow and by_sections is None:
-            if proof := self.decided_by_proof(deadline.share(0.6)):
+            # No time is kept for runs that would not end in it.
+            may_end = test.needed_work < 0.4 * deadline.left * _WORK_PER_SECOND
+            if proof := self.decided_by_proof(deadline.share(0.6) if may_end else deadline):
                 return proof
         try:
             test.run(outcome, deadline)
