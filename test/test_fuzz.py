@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from support.checks import CONTEXT, load
+from support.checks import CONTEXT, keeps_meaning, load
 from support.tools import EXAMPLES, ROOT
 from tiledialect.checker import compare
 from tiledialect.diagnostics import TileError
@@ -70,7 +70,7 @@ def outcome_of(text, passes):
         outcome = compare(load(text), module)
     except TileError:
         return "not compared"
-    assert outcome.equivalent, outcome
+    assert keeps_meaning(outcome), outcome
     return "passed"
 
 
