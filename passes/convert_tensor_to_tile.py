@@ -139,12 +139,14 @@ class _Converter:
         return any(axis is not None and axis[0] is result for axis in axes)
 
     def _joined(
-        self, into: SSAValue, tiles: Sequence[SSAValue], offsets: Iterable[Dims]
+        self,
+        into: SSAValue,
+        tiles: Sequence[SSAValue],
+        offsets: Iterable[Dims],
+        sizes: Sequence[Dims],
     ) -> Sequence[SSAValue]:
-        for tile, offset in zip(tiles, offsets, strict=True):
-            (into,) = self._new(
-                AssembleOp, [tile, into], into.type, offset, self._valids.shape(tile)
-            )
+        for tile, offset, size in zip(tiles, offsets, sizes, strict=True):
+            (into,) = self._new(AssembleOp, [tile, into], into.type, offset, size)
         return [into]
 
     def concat(self, op: Operation) -> Sequence[SSAValue]:
@@ -152,7 +154,10 @@ class _Converter:
         if self._is_own(shape := self._valids.shape(result), result):
             raise _Stays("its size is past the expression limits")
         empty = self._emit.empty_as(result.type, shape)
-        return self._joined(empty, op.operands, concat_offsets(shapes, integer(op, "dim")))
+        # The other axes are equal, whatever their sizes are called. Stating that rules out gaps.
+        axis = integer(op, "dim")
+        sizes = [(*shape[:axis], own[axis], *shape[axis + 1 :]) for own in shapes]
+        return self._joined(empty, op.operands, concat_offsets(shapes, axis), sizes)
 
     def pad(self, op: Operation) -> Sequence[SSAValue]:
         low, body, result = integers(op, "static_low"), op.regions[0].block, op.results[0]
@@ -167,7 +172,7 @@ class _Converter:
             value = self._emit(constant.clone())
         empty = self._emit.empty_as(result.type, self._valids.shape(result))
         filled = self._emit(FillOp([value], [empty], [result.type]))
-        return self._joined(filled, op.operands[:1], [low])
+        return self._joined(filled, op.operands[:1], [low], [self._valids.shape(op.operands[0])])
 
 
 _CONVERSIONS: dict[str, Callable[[_Converter, Any], Sequence[SSAValue]]] = {

@@ -18,13 +18,15 @@ from tiledialect.geometry.iteration import IterationSpace, part_of
 from tiledialect.interfaces import Elementwise, Tile, Tiling, Untileable
 from tiledialect.passes.emitter import Emitter, type_like
 from tiledialect.symbolic.expr import Dim, Dims, Expr
-from tiledialect.tensors import bytes_of, element_of, is_tensor, running_element, shape_of
+from tiledialect.tensors import bytes_of, element_of, is_tensor, resized, running_element, shape_of
 from tiledialect.upstream.traits import trait_of
 
 # The offset and the size of a tile, along each loop that is cut.
 Cut: TypeAlias = dict[int, tuple[Dim, Dim]]
 # Gives the part of a tensor at an offset, of a size.
 Reader: TypeAlias = Callable[[SSAValue, Dims, Dims], SSAValue]
+# MLIR's verifier takes no `?` in one operand of these for a size that another states.
+_ALIKE_IN_TYPE = ("linalg.broadcast", "linalg.transpose", "linalg.reduce", "linalg.map")
 
 
 def is_own(size: Dim, result: SSAValue, sizes: Sizes) -> bool:
@@ -144,6 +146,8 @@ class Tileable(NamedTuple):
             # Their types must agree, but some may have a `?` for what others know.
             size = self.result_part(0, cut)[1]
             operands = [emit.cast(v, type_like(v, size)) if is_tensor(v) else v for v in operands]
+        elif op.name in _ALIKE_IN_TYPE:
+            operands = self._typed_alike(emit, operands)
         types = [operands[position].type for position in self.space.destinations]
         types = types or [type_like(v, self.result_part(v.index, cut)[1]) for v in op.results]
         if self.resumes and any(self.space.kinds[loop] == "reducing" for loop in cut):
@@ -161,6 +165,19 @@ class Tileable(NamedTuple):
         for old, new in zip(op.results, small.results, strict=True):
             new.name_hint = old.name_hint and f"{old.name_hint}_tile"
         return emit.add(small)
+
+    def _typed_alike(self, emit: Emitter, operands: Sequence[SSAValue]) -> list[SSAValue]:
+        """Along each loop, all take the size or the `?` of the last operand that has the loop."""
+        loops = [[index and index.loop for index in access] for access in self.space.operands]
+        stated = {
+            loop: size
+            for axes, value in zip(loops, operands, strict=True)
+            for loop, size in zip(axes, shape_of(value) or (), strict=True)
+        }
+        return [
+            emit.cast(value, resized(value, [stated[loop] for loop in axes]))
+            for axes, value in zip(loops, operands, strict=True)
+        ]
 
     def rounded(self, emit: Emitter, totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
         """The tiles of the results, from the totals that a reduction ends with."""
