@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 
 from support.batches import IN_PLACE, OPTIMIZING, Failure, mlir_results
-from support.checks import CONTEXT, load
+from support.checks import CONTEXT, function_of, load
 from support.mlir import needs_clang
 from support.tools import ROOT
 from support.upstream_programs import assert_close, assert_same_bits, upstream_program
+from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.diagnostics import collect
 from tiledialect.interpreter import run
 from tiledialect.passes.convert_tensor_to_tile import ConvertTensorToTilePass
@@ -116,6 +117,7 @@ def test_generated_programs_give_mlirs_results_before_and_after_each_pipeline():
     [
         ("result-along-reduction", (8, 11), lambda x: x + x, {"budget": 256}),
         ("shared-start", (48,), lambda x: np.exp(x) + x, {"tile": (5,)}),
+        ("fused-outs", (16, 16), lambda x: np.exp(2 * x)[::-1, ::-1], {"budget": 256}),
     ],
 )
 def test_a_program_in_loops_gives_its_formula(name, shape, formula, pipeline):
@@ -127,3 +129,16 @@ def test_a_program_in_loops_gives_its_formula(name, shape, formula, pipeline):
     for bufferize in (IN_PLACE, OPTIMIZING):
         ((found,),) = mlir_results([(output, inputs)], bufferize)
         assert_close(found, *expected)
+
+
+def test_a_loop_that_runs_and_yields_a_full_tensor_gives_a_full_one():
+    text = """func.func @main(%x: tensor<4xf32>, %n: index) -> (tensor<4xf32>, tensor<4xf32>) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %empty = tensor.empty() : tensor<4xf32>
+      %0 = scf.for %i = %c0 to %c1 step %c1 iter_args(%a = %empty) -> tensor<4xf32> { scf.yield %x : tensor<4xf32> }
+      %1 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %empty) -> tensor<4xf32> { scf.yield %x : tensor<4xf32> }
+      return %0, %1 : tensor<4xf32>, tensor<4xf32>
+    }"""
+    results = function_of(load(text)).get_return_op().operands
+    assert list(map(ValidShapes().is_full, results)) == [True, False]

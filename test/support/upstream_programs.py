@@ -339,7 +339,10 @@ class _Program(_Scalars):
             reduced = [i for i in every if i not in chosen]
             role = "accumulate" if self.chance(0.85 if reduced else 0.15) else "overwrite"
             role = "restart" if reduced and self.chance(0.15) else role
-            is_read = role == "accumulate" or not count(loops[i] for i in reduced)
+            # Without an iteration the result is its `outs`, which MLIR keeps only if the body reads it.
+            is_skipped = not count(loops[i] for i in reduced)
+            role = "accumulate" if is_skipped and role == "overwrite" else role
+            is_read = role == "accumulate" or is_skipped
             outs.append(((self.start if is_read else self.scratch)(axes, element), indices))
             roles.append((role, reduced))
 
