@@ -117,6 +117,7 @@ def test_generated_programs_give_mlirs_results_before_and_after_each_pipeline():
     [
         ("result-along-reduction", (8, 11), lambda x: x + x, {"budget": 256}),
         ("shared-start", (48,), lambda x: np.exp(x) + x, {"tile": (5,)}),
+        ("first-term-starts", (32, 5), lambda x: np.add.outer(x.sum(1), x.sum(1)), {"budget": 128}),
         ("fused-outs", (16, 16), lambda x: np.exp(2 * x)[::-1, ::-1], {"budget": 256}),
     ],
 )

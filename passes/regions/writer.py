@@ -173,8 +173,10 @@ class Scope:
         at_end.op.operands = [inside.tiles[old].value for old in seed.op.results]
         kinds = [seed.whole.space.kinds[each] for each in self._cuts.get(seed, {})]
         tiles = loop.results if "reducing" in kinds else seed.whole.rounded(emit, loop.results)
+        # A total that starts empty is full only if the loop runs, which may not be plain to see.
+        is_open = not self.totals and any(isinstance(total.owner, EmptyOp) for total in totals)
         for old, value in zip(seed.op.results, tiles, strict=True):
-            self._define(old, value, *self._box(seed, seed.first_result + old.index))
+            self._define(old, value, *self._box(seed, seed.first_result + old.index), is_open)
 
     def _forall(self, region: Region) -> None:
         regions, emit = region.nest, self._emit
@@ -204,10 +206,12 @@ class Scope:
             return self._emit.empty_like(old, size)
         return _named(self._emit.view(target.value, target.place_of(offset), size), old, "_place")
 
-    def _define(self, old: SSAValue, value: SSAValue, offset: Dims, size: Dims) -> None:
+    def _define(
+        self, old: SSAValue, value: SSAValue, offset: Dims, size: Dims, is_open: bool = False
+    ) -> None:
         """What a loop leaves valid is known at run time, but later passes want an expression."""
         valid = self._valid(old, offset, size)
-        if valid != size or constants(size) is None or stated_valid(old) is not None:
+        if is_open or valid != size or constants(size) is None or stated_valid(old) is not None:
             if self._valids[value] != valid:
                 value = self._emit.view(_named(value, old), (0,) * len(size), size, valid)
         self.tiles[old] = _Tile(_named(value, old), offset, size)
