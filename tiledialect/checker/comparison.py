@@ -131,8 +131,10 @@ class _Check:
 
     def _by_sections(self, deadline: Deadline) -> Comparison | None:
         # Each name takes runs of its own.
-        runs = _WORK_FOR_WHOLE_PROGRAM / max(work(self._ops[0]), 1)
-        is_large = not self._lowered and (runs < 1 or runs < len(self._runs.space.names))
+        affordable = _WORK_FOR_WHOLE_PROGRAM / max(work(self._ops[0]), 1)
+        is_large = not self._lowered and (
+            affordable < 1 or affordable < len(self._runs.space.names)
+        )
         if not is_large or (parts := sections(*self._ops)) is None:
             return None
         outcome, proofs, has_compared = Comparison(sections=len(parts)), 0, False
