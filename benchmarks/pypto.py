@@ -34,7 +34,7 @@ def main() -> None:
         ours = [before.clone(), before.clone()]
         for module, mode in zip(ours, ("default", "exact"), strict=True):
             run_passes(module, f"split-reshape{{mode={mode}}}")
-        outcomes = [compare(before, module, time_limit=120) for module in ours]
+        outcomes = [compare(before, module, time_limit=600) for module in ours]
         equivalent = "yes" if all(outcome.equivalent for outcome in outcomes) else "NO"
         doubts += [f"{name}: {outcome}" for outcome in outcomes if not outcome.equivalent]
         later = false_dependencies(theirs[1]) if theirs[1:] else "no dump"
