@@ -194,6 +194,10 @@ class _Expansion:
             valid = self._valids.shape(found[i]) if is_full else self._valids[result]
             if is_spelled(valid, self._valids) and self._valids[found[i]] != valid:
                 found[i] = self._whole(found[i], valid)
+            # The loops go by the first result's names, but the users of another go by its own.
+            if i and is_full and (shape := self._valids.shape(result)) != valid:
+                view = self._emit.view(found[i], (0,) * len(shape), shape, shape)
+                found[i] = self._emit.cast(view, result.type)
         return found
 
 

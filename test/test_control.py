@@ -131,13 +131,13 @@ def results_of(text, passes, **symbols):
     return [run(module, symbols=symbols)[0] for module in (load(text), optimized(text, passes)[0])]
 
 
-def test_a_select_on_a_constant_keeps_the_least_valid_shape():
+def test_a_select_on_a_constant_keeps_the_greater_valid_shape():
     text = """func.func @f(%a: tensor<8xf32> {tile.valid = #tile.dims<[n]>}, %b: tensor<8xf32>) -> tensor<8xf32> {
       %c = arith.constant true
-      %r = arith.select %c, %b, %a : tensor<8xf32>
+      %r = arith.select %c, %a, %b : tensor<8xf32>
       func.return %r : tensor<8xf32>
     }"""
-    assert [result.valid for result in results_of(text, "canonicalize", n=3)] == [(3,), (3,)]
+    assert [result.valid for result in results_of(text, "canonicalize", n=3)] == [(8,), (8,)]
     assert "select" not in to_text(optimized(text.replace("[n]", "[8]"), "canonicalize")[0])
 
 

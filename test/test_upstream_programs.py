@@ -143,3 +143,11 @@ def test_a_loop_that_runs_and_yields_a_full_tensor_gives_a_full_one():
     }"""
     results = function_of(load(text)).get_return_op().operands
     assert list(map(ValidShapes().is_full, results)) == [True, False]
+
+
+def test_the_users_of_a_second_result_know_its_size():
+    module = load((ROOT / "test" / "programs" / "sizes-by-two-names.mlir").read_text())
+    inputs = [x := np.arange(35, dtype=np.float32).reshape(5, 7), x]
+    run_passes(module, [ConvertTensorToTilePass()], context=CONTEXT)
+    pipeline, expected = TilePipelinePass(tile=(2, 3), loops=True), [2 * x.ravel()]
+    assert_interpreted(load(lowered_after(pipeline, module, inputs, expected)), inputs, expected)

@@ -16,13 +16,14 @@ from xdsl.ir import Operation
 
 from tiledialect.analysis.calls import entry_points
 from tiledialect.analysis.holes import Holes, reads_of
+from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.diagnostics import TileError
 from tiledialect.geometry import Box
 from tiledialect.interfaces import name_of
-from tiledialect.interpreter.bindings import BindingSpace, scalar_name, stated_dims
+from tiledialect.interpreter.bindings import BindingSpace, named_symbols, scalar_name, stated_dims
 from tiledialect.interpreter.machine import Machine
 from tiledialect.interpreter.numbers import Numbers
 from tiledialect.interpreter.run import Runner, reachable_ops
@@ -125,15 +126,20 @@ def _bindings(space: BindingSpace) -> Iterator[Binding]:
     return (binding for binding in distinct.values() if not space.violations(binding))
 
 
-def _cleared(function: FuncOp, suspects: Collection[Operation], work: int) -> list[Operation]:
+def _cleared(function: FuncOp, suspects: Collection[Operation], is_guess: bool) -> list[Operation]:
     """The suspects that ran, and leaked at no binding. Raises TileError for one that leaks."""
     ops = reachable_ops(function)
     if not any(op in suspects for op in ops):
         return []
     space, runner = BindingSpace(function, ops), Runner(function, machine=_Watcher)
+    # A tile loop takes its length from one of several `?` axes that must be equal. Nothing says so
+    # any more, and a run at other sizes would show a gap.
+    if is_guess and space.labels and any(map(Loop.of, ops)):
+        if not any(named_symbols(dim) for op in ops for dim in stated_dims(op)):
+            return []
     watcher = runner.machine
     assert isinstance(watcher, _Watcher)
-    watcher.watch(suspects, work)
+    watcher.watch(suspects, _STEPS_ON_A_GUESS if is_guess else _MOST_STEPS)
 
     def arguments() -> list[Array]:
         shapes = [[evaluate(n, binding) for n in shape] for shape in space.argument_shapes]
@@ -173,8 +179,7 @@ def check_padding_stays_out(module: ModuleOp) -> None:
     if not (suspects := Holes(module, valids := ValidShapes()).reductions):
         return
     evident = Holes(module, valids, evident=True).reductions
-    work = _MOST_STEPS if evident else _STEPS_ON_A_GUESS
-    cleared = {op for each in entry_points(module) for op in _cleared(each, suspects, work)}
+    cleared = {op for each in entry_points(module) for op in _cleared(each, suspects, not evident)}
     for op in evident:
         if op not in cleared:
             problem = "it may reduce undefined elements together with data, and no run could tell"
