@@ -16,6 +16,7 @@ from support.native import run_native
 from support.tools import EXAMPLES
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.checker import compare
+from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import Tiling
 from tiledialect.interpreter import run
 from tiledialect.interpreter.machine import Machine
@@ -246,3 +247,20 @@ def test_a_move_keeps_the_valid_shape_that_it_states():
         MATMUL.replace("permutation = [1, 0]", stated), "form-regions{budget=600}"
     )
     assert run(module, symbols={"n": 3})[0].valid == (8, 3)
+
+
+def test_an_op_that_ignores_its_input_is_still_tiled_with_it():
+    text = """#m = affine_map<(i, j) -> (i, j)>
+    func.func @f(%x: tensor<8x8xf32>) -> tensor<8x8xf32> {
+      %one = arith.constant 1.0 : f32
+      %e = tensor.empty() : tensor<8x8xf32>
+      %ones = linalg.generic {indexing_maps = [#m, #m], iterator_types = ["parallel", "parallel"]}
+          ins(%x : tensor<8x8xf32>) outs(%e : tensor<8x8xf32>) {
+      ^bb0(%unread: f32, %out: f32):
+        linalg.yield %one : f32
+      } -> tensor<8x8xf32>
+      %r = linalg.add ins(%x, %ones : tensor<8x8xf32>, tensor<8x8xf32>) outs(%e : tensor<8x8xf32>) -> tensor<8x8xf32>
+      return %r : tensor<8x8xf32>
+    }"""
+    for passes in ("form-regions{budget=200}", "expand-function{tile=2,8}"):
+        assert "2x8xf32" in to_text(check_pass(text, passes)[0])

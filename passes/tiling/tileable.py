@@ -201,7 +201,9 @@ def constant_maker(value: SSAValue, sizes: Sizes) -> Tileable | None:
         maker = Tileable.of(value.op, sizes)
     except Untileable:
         return None
-    read = [v for i, v in enumerate(value.op.operands) if i not in maker.space.unread]
+    # An input that is not read still has a shape, and a valid shape.
+    overwritten = maker.space.unread.intersection(maker.space.destinations)
+    read = [v for i, v in enumerate(value.op.operands) if i not in overwritten]
     is_plain = maker.space.only_moves and VALID not in value.op.attributes
     return maker if is_plain and not any(map(is_tensor, read)) else None
 
