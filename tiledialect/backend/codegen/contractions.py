@@ -5,7 +5,6 @@ A task owns a block of the result, and keeps its totals in a panel until they ar
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from math import gcd
 from typing import Any
@@ -30,11 +29,10 @@ from tiledialect.backend.terms import (
 )
 from tiledialect.symbolic.expr import Dim, ceildiv
 
-_MOST_ROWS = int(os.environ.get("MC", 256))
-_PANEL_BYTES = int(os.environ.get("PB", 2**15))
+# A panel stays in the first cache, and the rows that pass over it in the second.
+_PANEL_BYTES, _MOST_ROWS = 2**15, 256
 # Where the left operand is packed, this many panels of columns share the effort.
 _PANELS_PER_PACKING = 4
-_LEAST_LENGTH = 2
 
 
 def _factors(reduction: Term) -> Sequence[Term]:
