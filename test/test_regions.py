@@ -263,4 +263,4 @@ def test_an_op_that_ignores_its_input_is_still_tiled_with_it():
       return %r : tensor<8x8xf32>
     }"""
     for passes in ("form-regions{budget=200}", "expand-function{tile=2,8}"):
-        assert "2x8xf32" in to_text(check_pass(text, passes)[0])
+        assert "tile.view %x" in to_text(check_pass(text, passes)[0])
