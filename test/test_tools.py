@@ -185,3 +185,11 @@ def test_floats_of_8_bits_come_in_and_only_results_go_out(name, tmp_path):
     assert {k: v.tolist() for k, v in np.load(tmp_path / "out.npz").items()} == {
         "result0": [1.5, -2]
     }
+
+
+@pytest.mark.parametrize(
+    "command", [["tile-opt"], ["tile-run"], ["tile-translate", "--import-pypto"]]
+)
+def test_bytecode_is_named_as_such(command, tmp_path):
+    (path := tmp_path / "model.mlirbc").write_bytes(b"ML\xefR\x0dMLIR22\x00")
+    assert refusal(*command, path).startswith(f"{path}:1:1: error: the file is MLIR bytecode; turn")

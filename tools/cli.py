@@ -18,6 +18,7 @@ from tiledialect.diagnostics import Location, TileError
 from tiledialect.limits import CHECK_SECONDS
 
 STDIN = "-"
+_BYTECODE_MAGIC = b"ML\xefR"
 
 
 class Arguments(ArgumentParser):
@@ -65,9 +66,16 @@ def display_name(path: str) -> str:
 
 def read_bytes(path: str) -> bytes:
     try:
-        return sys.stdin.buffer.read() if path == STDIN else Path(path).read_bytes()
+        data = sys.stdin.buffer.read() if path == STDIN else Path(path).read_bytes()
     except OSError as error:
         raise TileError(Location(display_name(path)), f"cannot read: {error.strerror}") from None
+    if data.startswith(_BYTECODE_MAGIC):
+        raise TileError(
+            Location(display_name(path), 1, 1),
+            "the file is MLIR bytecode; turn it into text with `mlir-opt FILE -o FILE.mlir`, "
+            "or with torch-mlir-opt if it has ops of torch-mlir",
+        )
+    return data
 
 
 def read_text(path: str) -> str:
