@@ -30,7 +30,9 @@ PASSES = {
         "replace each reshape between tiles by small ones",
         f"mode=exact {_SPLIT_LIMITS}",
     ),
-    "infer-shapes": PassInfo(".infer_shapes", "InferShapesPass", "refine `*` and `?` in types"),
+    "infer-shapes": PassInfo(
+        ".infer_shapes", "InferShapesPass", "refine `*` and `?` in types", "keep-public=true"
+    ),
     "infer-valid-shapes": PassInfo(
         ".infer_valid_shapes",
         "InferValidShapesPass",

@@ -159,6 +159,9 @@ def _expected_types(
 class InferShapesPass(ModulePass):
     name = "infer-shapes"
 
+    keep_public: bool = False
+    """Whether public functions keep their signatures, for callers that are not in view."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
         inference = _Inference(op)
@@ -167,7 +170,8 @@ class InferShapesPass(ModulePass):
             return
         before = {user: user.operand_types for user in all_ops(op)}
         for function in inference.open:
-            _update_signature(function, inference)
+            if is_private(function) or not self.keep_public:
+                _update_signature(function, inference)
         retype({value: resized(value, shape) for value, shape in inference.shapes.items()})
         for user, types in before.items():
             expected = _expected_types(user, types, inference)
@@ -175,6 +179,8 @@ class InferShapesPass(ModulePass):
                 user.operands = [
                     _cast(v, t, user) for v, t in zip(user.operands, expected, strict=True)
                 ]
+        for call, callee in inference.callees.items():
+            _cast_results(call, callee.function_type.outputs.data)
         # Offsets and valid shapes can be checked against the new shapes now.
         verify(op)
 
@@ -189,6 +195,18 @@ def _update_signature(function: FuncOp, inference: _Inference) -> None:
         ):
             outputs[i] = resized(value, shape) if is_tensor(value) else outputs[i]
     function.function_type = FunctionType.from_lists(inputs, outputs)
+
+
+def _cast_results(call: CallOp, declared: Sequence[Attribute]) -> None:
+    """The users of a call keep what was inferred, though its callee does not declare that."""
+    assert call.next_op is not None
+    for result, stated in zip(call.results, declared, strict=True):
+        if (inferred := result.type) != stated:
+            uses = list(result.uses)
+            retype({result: stated})
+            refined = _cast(result, inferred, call.next_op)
+            for use in uses:
+                use.operation.operands[use.index] = refined
 
 
 def _cast(value: SSAValue, to: Attribute, user: Operation) -> SSAValue:

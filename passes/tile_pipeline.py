@@ -56,14 +56,14 @@ class TilePipelinePass(Pipeline):
         limits = self.partial, self.max_pieces, self.max_bytes, self.min_run_bytes
         if self.loops and self.budget is not None:
             return [
-                InferShapesPass(),
+                InferShapesPass(keep_public=True),
                 _SplitGivenTiles("exact", *limits),
                 FormRegionsPass(self.budget),
                 SafeCanonicalizePass(),
                 LinearCSEPass(),
             ]
         return [
-            InferShapesPass(),
+            InferShapesPass(keep_public=True),
             *([] if self.budget is None else [ChooseTilesPass(self.budget)]),
             ExpandFunctionPass(self.tile, self.loops),
             SplitReshapePass("exact", *limits),
