@@ -1,5 +1,6 @@
 """What mlir-opt prints comes back from us meaning the same, as mlir-opt itself judges."""
 
+import shutil
 import tracemalloc
 
 import pytest
@@ -78,8 +79,19 @@ def test_each_named_op_has_mlirs_loops_and_body():
         ), ours.sym_name
 
 
+TM_TENSOR = (ROOT / "test" / "filecheck" / "tiledialect" / "tm-tensor.mlir").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("torch-mlir-opt"), reason="torch-mlir is absent")
+def test_torch_mlir_reads_its_own_ops_back():
+    generic = call(["torch-mlir-opt", "--mlir-print-op-generic"], TM_TENSOR)
+    custom = call(["torch-mlir-opt"], TM_TENSOR)
+    for text in (generic, custom):
+        assert call(["torch-mlir-opt"], to_text(load(text))) == custom
+
+
 def test_the_corpus_has_an_op_of_each_form():
-    used = {op.name for text in CHUNKS for op in load(text).walk()}
+    used = {op.name for text in (*CHUNKS, TM_TENSOR) for op in load(text).walk()}
     covered = [DEFINITIONS[name].form for name in used & DEFINITIONS.keys()]
     missing = {name for name, each in DEFINITIONS.items() if each.form not in covered}
     assert {name for name in missing if name.removeprefix("linalg.") not in NAMED} == set()
@@ -124,8 +136,8 @@ def test_an_op_of_no_use_to_us_is_not_judged():
     ("line", "message"),
     [
         (
-            "%0 = tm_tensor.scan dimension(1)",
-            r"2:1: error: op 'tm_tensor.scan' is not registered.*--mlir-print-op-generic",
+            "%0 = tm_tensor.fft dimension(1)",
+            r"2:1: error: op 'tm_tensor.fft' is not registered.*--mlir-print-op-generic",
         ),
         ("%0 = tosa.add %a, %a [] : oops", r"'tosa.add'.*--mlir-print-op-generic"),
         ("%0 = arith.addi %a, %a : tensor<4xf32>", "expected signless integers"),

@@ -37,7 +37,7 @@ from tiledialect.ops import AssembleOp, ViewOp
 from tiledialect.symbolic.expr import Dims
 from tiledialect.symbolic.parser import PLAIN_DIMS, parse_dims
 from tiledialect.text.attribute_parser import PLAIN_TENSOR, AttributeParser
-from tiledialect.upstream.ops import MLIR_DIALECTS, class_of, is_foreign
+from tiledialect.upstream.ops import MLIR_DIALECTS, class_of, is_foreign, kept_generic
 from tiledialect.upstream.private import LinearLexer, resume, token_of
 from tiledialect.upstream.syntax import DEFINITIONS
 from tiledialect.upstream.syntax.definition import DefinedOp
@@ -195,6 +195,9 @@ class TileParser(AttributeParser):
                 advice += ["see --allow-unregistered-dialect"] * (dialect not in MLIR_DIALECTS)
                 hint = "" if dialect == "tile" else f": {', and '.join(advice)}"
                 raise _OpError(self._span(start), f"op '{name}' is not registered{hint}")
+        elif dialect == "tm_tensor" and not custom:
+            # mlir-opt reads these only in generic form, so they must not lose it here.
+            kind = kept_generic(name)
         self.dialect_stack.append(kind.dialect_name())
         try:
             op = self._custom(kind) if custom else self.parse_generic(kind)

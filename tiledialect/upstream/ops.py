@@ -94,6 +94,13 @@ def class_of(name: str) -> type[Operation]:
     return _CLASSES[name]
 
 
+@cache
+def kept_generic(name: str) -> type[Operation]:
+    """A class for the op that is printed in generic form, and passes unverified."""
+    fields = {"name": name, "traits": traits_def(*DEFINITIONS[name].traits)}
+    return type(f"Generic{_CLASSES[name].__name__}", (Operation,), fields)
+
+
 def definition_of(op: Operation) -> Definition | None:
     return DEFINITIONS.get(op.name) if _CLASSES.get(op.name) is type(op) else None
 
