@@ -1,13 +1,13 @@
-"""`--convert-tensor-to-tile`: turns the tensor dialect's slices, reshapes and joins into ours."""
+"""`--convert-tensor-to-tile`: turns upstream's slices, reshapes, joins and packings into ours."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects import scf, tensor
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.linalg.ops import FillOp
+from xdsl.dialects import arith, scf, tensor
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp
+from xdsl.dialects.linalg.ops import FillOp, TransposeOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue, Use
 from xdsl.passes import ModulePass
 from xdsl.traits import ConstantLike
@@ -27,12 +27,13 @@ from tiledialect.ops import (
     ReshapeOp,
     ViewOp,
 )
-from tiledialect.passes.emitter import Emitter, Indices
+from tiledialect.passes.emitter import INDEX, Emitter, Indices, type_like
 from tiledialect.passes.mutation import erase_unused_indices, replace_values
-from tiledialect.symbolic.expr import Dims, bounds, leaves
-from tiledialect.tensors import is_tensor, resized, shape_of, space_of
-from tiledialect.upstream.attributes import integer, integers
+from tiledialect.symbolic.expr import Dim, Dims, bounds, ceildiv, constants, floordiv, leaves
+from tiledialect.tensors import element_bits, element_of, is_tensor, resized, shape_of, space_of
+from tiledialect.upstream.attributes import integer, integer_array, integers
 from tiledialect.upstream.ops import groups_of
+from tiledialect.upstream.packing import Packing
 from tiledialect.upstream.syntax.parts import mixed
 
 
@@ -47,6 +48,8 @@ class _Converter:
         self.replacements: dict[SSAValue, SSAValue] = {}
         self.converted: list[Operation] = []
         self.created: list[PlacedOp] = []
+        self.released: list[SSAValue] = []
+        """Values that may be left without a user."""
         self._valids, self._indices = ValidShapes(), Indices()
 
     def convert(self, op: Operation) -> None:
@@ -130,8 +133,32 @@ class _Converter:
             raise _Stays("it changes the encoding")
         shape = self._valids.shape(result)
         if self._is_own(shape, result):
-            raise _Stays("its result has several `?` axes, whose sizes are data")
+            if not isinstance(op, tensor.ReshapeOp):
+                raise _Stays("its size is past the expression limits")
+            shape = tuple(
+                self._listed(op.shape, axis) if size is None else size
+                for axis, size in enumerate(shape_of(result) or ())
+            )
         return [self._reshape(source, result.type, shape)]
+
+    def _listed(self, sizes: SSAValue, axis: int) -> Dim:
+        """An entry of the shape operand of a `tensor.reshape`."""
+        if isinstance(sizes.owner, tensor.FromElementsOp):
+            size = sizes.owner.operands[axis]
+        elif isinstance(maker := sizes.owner, arith.ConstantOp) and isinstance(
+            maker.value, DenseIntOrFPElementsAttr
+        ):
+            if (number := int(maker.value.get_values()[axis])) < 0:
+                raise _Stays("a size of its result is negative")
+            return number
+        elif element_bits(element_of(sizes)) < 64:
+            raise _Stays("its sizes are data, in a type that is narrower than `index`")
+        else:
+            size = self._emit(tensor.ExtractOp(sizes, [self._emit.index(axis)], element_of(sizes)))
+        if size.type != INDEX:
+            size = self._emit(arith.IndexCastOp(size, INDEX))
+        self.released.append(size)
+        return self._valids.index(size)
 
     def _is_own(self, shape: Dims, result: SSAValue) -> bool:
         """Whether a size is known only from the result, which is yet to be made."""
@@ -170,9 +197,61 @@ class _Converter:
             raise _Stays("its padding is not one value")
         if isinstance(constant := value.owner, Operation) and constant.parent is body:
             value = self._emit(constant.clone())
-        empty = self._emit.empty_as(result.type, self._valids.shape(result))
-        filled = self._emit(FillOp([value], [empty], [result.type]))
-        return self._joined(filled, op.operands[:1], [low], [self._valids.shape(op.operands[0])])
+        return self._padded(op.operands[0], value, result.type, self._valids.shape(result), low)
+
+    def _padded(
+        self, source: SSAValue, value: SSAValue, result: Attribute, shape: Dims, low: Dims
+    ) -> Sequence[SSAValue]:
+        filled = self._emit(FillOp([value], [self._emit.empty_as(result, shape)], [result]))
+        return self._joined(filled, [source], [low], [self._valids.shape(source)])
+
+    def _inner_tiles(self, op: Operation) -> Sequence[int]:
+        if space_of(op.operands[0]) != space_of(op.operands[1]):
+            raise _Stays("it changes the encoding")
+        if not is_tensor(op.operands[0]):
+            raise _Stays("it does not work on tensors")
+        given = mixed(op, "static_inner_tiles", groups_of(op)["tiles"])
+        tiles = constants(tuple(map(self._valids.index, given)))
+        if tiles is None or min(tiles, default=1) < 1:
+            raise _Stays("its inner tiles are not positive constants")
+        return tiles
+
+    def _transposed(self, source: SSAValue, into: SSAValue, order: Sequence[int]) -> SSAValue:
+        return self._emit(TransposeOp(source, into, integer_array(order), into.type))
+
+    def pack(self, op: Operation) -> Sequence[SSAValue]:
+        packing, tiles, (source, output) = Packing.of(op), self._inner_tiles(op), op.operands[:2]
+        shape, stated = self._valids.shape(source), shape_of(output) or ()
+        padding, along = groups_of(op)["padding"], dict(zip(packing.tiled, tiles, strict=True))
+        # Without a padding value, the tiles must divide their axes.
+        count = ceildiv if padding else floordiv
+        counts = [count(shape[axis], along.get(axis, 1)) for axis in packing.outer]
+        packed = [n if s is None else s for s, n in zip(stated, (*counts, *tiles), strict=True)]
+        whole = tuple([outer * inner for outer, inner in packing.by_axis(packed, 1)])
+        if padding and any(whole[axis] != shape[axis] for axis in packing.tiled):
+            origin = (0,) * len(whole)
+            (source,) = self._padded(source, padding[0], type_like(source, whole), whole, origin)
+        cut = self._reshape(
+            source, resized(output, packing.cut(stated)), tuple(packing.cut(packed))
+        )
+        is_in_order = packing.order == sorted(packing.order)
+        return [cut if is_in_order else self._transposed(cut, output, packing.order)]
+
+    def unpack(self, op: Operation) -> Sequence[SSAValue]:
+        packing, tiles, (source, output) = Packing.of(op), self._inner_tiles(op), op.operands[:2]
+        packed = (*self._valids.shape(source)[: len(packing.outer)], *tiles)
+        if (order := packing.cut(range(len(packed)))) != sorted(order):
+            cut = resized(source, packing.cut(shape_of(source) or ()))
+            empty = self._emit.empty_as(cut, tuple(packing.cut(packed)))
+            source = self._transposed(source, empty, order)
+        whole = tuple([outer * inner for outer, inner in packing.by_axis(packed, 1)])
+        shape = self._valids.shape(output)
+        # Only a tiled axis can have padding, whatever the sizes of the others are called.
+        if all(whole[axis] == shape[axis] for axis in packing.tiled):
+            return [self._reshape(source, output.type, shape)]
+        merged = self._reshape(source, type_like(output, whole), whole)
+        has_open_axis = None in (shape_of(output) or ())
+        return self._new(ViewOp, [merged], output.type, (0,) * len(shape), shape, has_open_axis)
 
 
 _CONVERSIONS: dict[str, Callable[[_Converter, Any], Sequence[SSAValue]]] = {
@@ -184,6 +263,8 @@ _CONVERSIONS: dict[str, Callable[[_Converter, Any], Sequence[SSAValue]]] = {
     "tensor.expand_shape": _Converter.reshape,
     "tensor.concat": _Converter.concat,
     "tensor.pad": _Converter.pad,
+    "linalg.pack": _Converter.pack,
+    "linalg.unpack": _Converter.unpack,
 }
 
 
@@ -279,12 +360,12 @@ class ConvertTensorToTilePass(ModulePass):
                 except _Stays as cause:
                     remark(each, f"{each.name} is not converted: {cause}")
         replace_values(converter.replacements)
-        released: list[SSAValue] = []
+        released = converter.released
         for old in reversed(converter.converted):
             assert old.parent is not None
             released += (
                 old.operands[1:]
-                if old.name == "tensor.reshape"
+                if old.name in ("tensor.reshape", "linalg.pack", "linalg.unpack")
                 else [v for v in old.operands if not is_tensor(v)]
             )
             old.parent.erase_op(old)

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from support import oracle
-from support.checks import EXACT, function_of, load
+from support.checks import EXACT, function_of, load, optimized
 from support.generator import random_program
 from support.layers import Layer
 from support.mlir import OPT, assert_same_numbers, call, needs_mlir
 from support.tools import EXAMPLES, succeeds
 from tiledialect.compute_ops import COMPUTE_OPS, PREDICATES
+from tiledialect.text import to_text
 
 pytestmark = needs_mlir
 KINDS = {
@@ -149,3 +150,22 @@ def test_attributes_reach_upstream():
     upstream = call([OPT], succeeds("tile-opt", "--convert-tile-to-tensor", stdin=text).stdout)
     assert all(f"k = {k} : i64" in upstream for k in range(5))
     assert_same_numbers(text)
+
+
+@needs_mlir
+def test_one_axis_becomes_two_of_run_time_size():
+    text = """func.func @f(%x: tensor<?x8xf32>) -> tensor<?x?x8xf32> {
+      %c0 = arith.constant 0 : index
+      %c2 = arith.constant 2 : i64
+      %c8 = arith.constant 8 : i64
+      %rows = tensor.dim %x, %c0 : tensor<?x8xf32>
+      %all = arith.index_cast %rows : index to i64
+      %batch = arith.divsi %all, %c2 : i64
+      %length = arith.divsi %all, %batch : i64
+      %sizes = tensor.from_elements %batch, %length, %c8 : tensor<3xi64>
+      %r = tensor.reshape %x(%sizes) : (tensor<?x8xf32>, tensor<3xi64>) -> tensor<?x?x8xf32>
+      return %r : tensor<?x?x8xf32>
+    }"""
+    assert "tile.reshape" in to_text(optimized(text, "convert-tensor-to-tile")[0])
+    inputs = [np.arange(48, dtype=np.float32).reshape(6, 8)]
+    assert_same_numbers(text, "convert-tensor-to-tile", inputs=inputs)

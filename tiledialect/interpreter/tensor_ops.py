@@ -13,6 +13,7 @@ from tiledialect.interpreter.bodies import Body, Elements, counters, extracted
 from tiledialect.interpreter.machine import Machine, functions_for, machine_of
 from tiledialect.interpreter.moves import read, reshaped, undefined, writable, write
 from tiledialect.interpreter.scalars import converted
+from tiledialect.interpreter.softmax import softmax_by_rows
 from tiledialect.interpreter.values import Array, Fault, Misfit, Tensor, slices, widened
 from tiledialect.tensors import element_of, shape_of, static_shape
 from tiledialect.upstream.attributes import integer, integers
@@ -20,6 +21,7 @@ from tiledialect.upstream.ops import class_of, groups_of
 from tiledialect.upstream.slices import slice_parameters
 from tiledialect.upstream.syntax.parts import mixed
 from tiledialect.upstream.syntax.tensor import reassociation
+from tiledialect.upstream.traits import valid_results
 
 
 def _integers(machine: Machine, scalars: Sequence[Tensor]) -> list[int]:
@@ -228,6 +230,8 @@ def _pack(machine: Machine, op: Operation, source: Tensor, output: Tensor, *rest
     padded = undefined(shape, source.data.dtype)
     if groups_of(op)["padding"]:
         padded = writable(_spread(machine, Elements(rest[0].data, rest[0].mask), shape), False)
+    elif shape != source.shape:
+        raise Misfit(f"its tiles do not divide {list(source.shape)}, and it has no padding value")
     write(padded, slices(Box.whole(source.shape)), source)
     return _rearranged(
         padded, lambda array: array.reshape(cut).transpose(order).reshape(output.shape)
@@ -250,21 +254,23 @@ def _unpack(
 
 
 def _softmax(machine: Machine, op: Operation, source: Tensor, output: Tensor) -> Tensor:
-    if (
-        not op.results
-        or (numbers := machine.domain.known(source.data)) is None
-        or numbers is not source.data
-    ):
+    if not op.results:
         return next(iter(machine.run_unknown(op, (source, output))), source)
-    axis, wide = integer(op, "dimension"), numbers.astype(widened(numbers.dtype))
-    weights = np.exp(wide - wide.max(axis, keepdims=True, initial=-np.inf))
-    data = converted(weights / weights.sum(axis, keepdims=True), numbers.dtype)
+    axis, numbers = integer(op, "dimension"), source.data
+    if machine.domain.known(numbers) is numbers:
+        wide = numbers.astype(widened(numbers.dtype))
+        weights = np.exp(wide - wide.max(axis, keepdims=True, initial=-np.inf))
+        data = converted(weights / weights.sum(axis, keepdims=True), numbers.dtype)
+    else:
+        data = softmax_by_rows(machine.domain, op, numbers)
     mask = (
         None
         if source.mask is None
         else np.broadcast_to(source.mask.all(axis, keepdims=True), data.shape)
     )
-    return Tensor(data, data.shape, mask)
+    sizes = [source.shape, output.shape]
+    (valid,) = valid_results(op, [source.valid, output.valid], sizes, sizes[:1])
+    return Tensor(data, data.shape, mask).limited_to(machine.numbers(valid))
 
 
 def _with_one_result(function: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, ...]]:

@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 
 from tiledialect.checker.arguments import data_arguments
 from tiledialect.checker.child import within
-from tiledialect.checker.proof import computes, control, moves, scalars
+from tiledialect.checker.proof import computes, control, moves, scalars, unstructured
 from tiledialect.checker.proof.counterexample import Counterexample, explained, smallest, values_at
 from tiledialect.checker.proof.integers import Failure, Integers, Unproved
 from tiledialect.checker.proof.matching import Matcher, Mismatch
@@ -27,7 +27,7 @@ from tiledialect.shapes import ShapeError
 from tiledialect.symbolic.expr import ExprError, Signed
 from tiledialect.tensors import is_tensor, shape_of
 
-_RULES = moves.RULES | scalars.RULES | computes.RULES | control.RULES
+_RULES = moves.RULES | scalars.RULES | computes.RULES | control.RULES | unstructured.RULES
 
 
 class Proved(NamedTuple):

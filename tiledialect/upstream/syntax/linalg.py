@@ -23,7 +23,7 @@ from xdsl.traits import EffectInstance, RecursiveMemoryEffect
 
 from tiledialect.diagnostics import counted
 from tiledialect.tensors import shape_of
-from tiledialect.upstream.attributes import integer
+from tiledialect.upstream.attributes import integer, integers
 from tiledialect.upstream.named_ops import (
     NAMED,
     Body,
@@ -32,6 +32,7 @@ from tiledialect.upstream.named_ops import (
     maps_of,
     takes_steps,
 )
+from tiledialect.upstream.packing import Packing
 from tiledialect.upstream.structured import STRUCTURED, count_outputs, rank_of, structure_of
 from tiledialect.upstream.syntax import parts
 from tiledialect.upstream.syntax.definition import Definition, Draft, Groups, Handwritten, require
@@ -288,6 +289,30 @@ def _check_index(op: Operation, groups: Groups) -> None:
     require(0 <= integer(op, "dim") < loops, f"the op around it has {counted(loops, 'loop')}")
 
 
+def _check_packing(op: Operation, groups: Groups) -> None:
+    tensors = op.operands[:2]
+    require(all(isinstance(v.type, ShapedType) for v in tensors), "expected ranked operands")
+    plain, packed = map(rank_of, tensors if op.name == "linalg.pack" else tensors[::-1])
+    outer, tiled = Packing.of(op)
+    require(sorted(outer) == list(range(plain)), f"{list(outer)} is no permutation of {plain} axes")
+    require(
+        len(set(tiled) & set(outer)) == len(tiled),
+        f"{list(tiled)} names an axis twice, or one out of range for rank {plain}",
+    )
+    sizes = integers(op, "static_inner_tiles")
+    require(len(sizes) == len(tiled), f"expected {counted(len(tiled), 'inner tile')}")
+    require(0 not in sizes, "a tile has no elements")
+    require(
+        packed == plain + len(tiled),
+        f"expected a packed tensor of rank {plain + len(tiled)}, but found {packed}",
+    )
+
+
+def _check_softmax(op: Operation, groups: Groups) -> None:
+    axis, rank = integer(op, "dimension"), rank_of(op.operands[0])
+    require(0 <= axis < rank, f"dimension {axis} is out of range for rank {rank}")
+
+
 def _structured(operands: str, form: Handwritten, properties: str) -> Definition:
     return Definition(operands, form, properties, _check_structured, (PureOnTensors(),), regions=1)
 
@@ -336,6 +361,7 @@ _OPS = {
         "source output",
         Format(f"attrs dimension ~( $dimension:integer ) {_IN_OUT} << -> type(result) >>", None),
         "dimension",
+        _check_softmax,
         traits=(PureOnTensors(),),
     ),
     "pack": Definition(
@@ -344,9 +370,13 @@ _OPS = {
             f"%source << padding_value ~( %padding : type(padding) ) >> {_PACKING}", result="output"
         ),
         _PACKING_PROPERTIES,
+        _check_packing,
     ),
     "unpack": Definition(
-        "source output tiles*", Format(f"%source {_PACKING}", result="output"), _PACKING_PROPERTIES
+        "source output tiles*",
+        Format(f"%source {_PACKING}", result="output"),
+        _PACKING_PROPERTIES,
+        _check_packing,
     ),
     **{f"winograd_{part}_transform": _WINOGRAD for part in ("filter", "input", "output")},
 }
