@@ -42,7 +42,7 @@ from tiledialect.ops import (
 from tiledialect.passes.emitter import INDEX, Emitter, Indices, Symbols
 from tiledialect.passes.kinds import Lowering
 from tiledialect.passes.lowering.computes import as_generic, lower_compute, lower_copy
-from tiledialect.passes.lowering.forall import lower_foralls
+from tiledialect.passes.lowering.forall import count_valid_shapes_in_order, lower_foralls
 from tiledialect.passes.lowering.loops import start_apart, yield_in_place
 from tiledialect.passes.lowering.moves import (
     lower_assemble,
@@ -161,6 +161,7 @@ class ConvertTileToTensorPass(Lowering):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
         check_padding_stays_out(op)
+        count_valid_shapes_in_order(op)
         ops, valids, externals = all_ops(op), ValidShapes(), _Externals(op)
         values = [value for each in ops for value in defined_values(each)]
         retype({value: _upstream(value.type) for value in values})

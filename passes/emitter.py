@@ -56,6 +56,8 @@ class Indices:
         self.made: dict[tuple[Block | None, Dim], SSAValue] = {}
         self.carried: dict[tuple[Operation, int, int], int] = {}
         """For a valid entry of a result of a loop or a branch, the result that now holds it."""
+        self.unset: list[tuple[Operation, int, Dim]] = []
+        """The operands that are yet to be given such an entry."""
 
 
 class Emitter:
@@ -280,8 +282,8 @@ class Emitter:
         if isinstance(symbol, Unnamed):
             raise TileError.at(
                 self.op,
-                "its valid shape cannot be derived (it passes a reshape with a `?` axis, an "
-                "scf.forall or the expression limits); state `valid` on the ops before it",
+                "its valid shape cannot be derived (it passes a reshape with a `?` axis, or "
+                "the expression limits); state `valid` on the ops before it",
             )
         if self._symbols is None:
             raise TileError.at(self.op, f"symbol '{symbol}' needs a function to be an argument of")
@@ -305,19 +307,27 @@ class Emitter:
                 holder.body.block.insert_arg(INDEX, len(holder.body.block.args))
                 sources.append((holder, position + 3))
             # Its place is taken first, since working out the entry may add others.
-            places = [len(user.operands) for user, _ in sources]
-            for user, _ in sources:
+            is_outermost = not self._indices.unset
+            for user, operand in sources:
+                entry = self.valids[user.operands[operand]][axis]
+                self._indices.unset.append((user, len(user.operands), entry))
                 user.operands = [*user.operands, holder.results[-1]]
-            for (user, operand), place in zip(sources, places, strict=True):
-                there = Emitter(user, self.valids, self._symbols)
-                there._indices.carried = self._indices.carried
-                user.operands[place] = there.index(self.valids[user.operands[operand]][axis])
+            if is_outermost:
+                self._set_carried()
         found = self._indices.carried[key]
         return (
             holder.results[found]
             if isinstance(value, OpResult)
             else holder.regions[0].block.args[found + 1]
         )
+
+    def _set_carried(self) -> None:
+        """By a list that grows, since each loop of a long chain may need the one before it."""
+        for user, place, entry in (unset := self._indices.unset):
+            there = Emitter(user, self.valids, self._symbols)
+            there._indices.carried, there._indices.unset = self._indices.carried, unset
+            user.operands[place] = there.index(entry)
+        unset.clear()
 
 
 def _is_affine(dim: Binary) -> bool:

@@ -85,8 +85,11 @@ class ValidShapes(Sizes):
         self._valid: dict[SSAValue, Dims] = {}
         self._reaches: dict[SSAValue, list[Reach]] = {}
         self._varying: set[SSAValue] = set()
+        self._entered: set[Operation] = set()
         self.carried: dict[str, tuple[SSAValue, int]] = {}
         """For each unnamed symbol that is a valid entry which a loop or a branch hands on, that."""
+        self.parallel: dict[str, tuple[SSAValue, int]] = {}
+        """The same for the results of an `scf.forall`, which can carry no number."""
 
     def __getitem__(self, value: SSAValue) -> Dims:
         if (known := self._valid.get(value)) is not None:
@@ -137,9 +140,13 @@ class ValidShapes(Sizes):
         if stated_valid(value) is not None:
             return ()
         if (carrier := carrier_of(value)) is not None:
-            return [*filter(is_tensor, carrier[0].inits), *tensors_from_outside(carrier[0].op)]
+            # All that a loop carries needs the same, and to find that takes a walk of its body.
+            if (loop := carrier[0]).op in self._entered:
+                return ()
+            self._entered.add(loop.op)
+            return [*filter(is_tensor, loop.inits), *tensors_from_outside(loop.op)]
         if isinstance(op, scf.IfOp):
-            return _yielded(op, value)
+            return yielded_by(op, value)
         if isinstance(op, Operation) and (isinstance(op, MoveOp) or carries_valid(op)):
             return filter(is_tensor, op.operands)
         return ()
@@ -166,7 +173,7 @@ class ValidShapes(Sizes):
         if (carrier := carrier_of(value)) is not None:
             return self._through_loop(value, *carrier)
         if isinstance(op, scf.IfOp):
-            return self._either(value, _yielded(op, value))
+            return self._either(value, yielded_by(op, value))
         if (
             not isinstance(value, OpResult)
             or not isinstance(op, Operation)
@@ -209,6 +216,11 @@ class ValidShapes(Sizes):
         self.carried[str(symbol)] = value, axis
         return minimum(symbol, self.shape(value)[axis])
 
+    def _written_in_parallel(self, value: SSAValue, axis: int) -> Dim:
+        symbol = self._unnamed()
+        self.parallel[str(symbol)] = value, axis
+        return minimum(symbol, self.shape(value)[axis])
+
     def _either(self, value: SSAValue, sources: Sequence[SSAValue]) -> Dims:
         """For a value that is one of the sources."""
         valid = []
@@ -233,10 +245,14 @@ class ValidShapes(Sizes):
             for update in updates:
                 full = list(map(or_, full, self._reaches_the_end(update, shape)))
             if all(full) or loop.is_parallel:
-                unknown = self._unknown(shape)
-                return tuple([shape[i] if f else unknown[i] for i, f in enumerate(full)])
+                return tuple(
+                    [
+                        shape[i] if f else self._written_in_parallel(value, i)
+                        for i, f in enumerate(full)
+                    ]
+                )
         if loop.is_parallel:
-            return self._unknown(shape)
+            return tuple([self._written_in_parallel(value, axis) for axis in range(len(shape))])
         if value is not argument:
             if self[argument] == self._like(self[init], init, argument) and self._keeps_empty_ones(
                 loop, value
@@ -282,6 +298,7 @@ class ValidShapes(Sizes):
         for cache, count in ((self._valid, known), (self._reaches, joined)):
             while len(cache) > count:
                 cache.popitem()
+        self._entered.clear()
         self._varying.add(argument)
         return False
 
@@ -322,6 +339,6 @@ class ValidShapes(Sizes):
         ]
 
 
-def _yielded(op: scf.IfOp, value: SSAValue) -> list[SSAValue]:
+def yielded_by(op: scf.IfOp, value: SSAValue) -> list[SSAValue]:
     assert isinstance(value, OpResult)
     return [last.operands[value.index] for region in op.regions if (last := region.block.last_op)]
