@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from math import inf, prod
 from typing import NamedTuple, TypeAlias
 
@@ -21,7 +22,7 @@ from tiledialect.analysis.nests import (
     rearranged,
 )
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
-from tiledialect.analysis.walks import all_ops, ancestor_in, defined_values, values_from_outside
+from tiledialect.analysis.walks import all_ops, ancestor_in, defined_values
 from tiledialect.geometry import Shape, axis_groups
 from tiledialect.geometry.groups import Grid, smallest_groups, with_stand_ins
 from tiledialect.interfaces import name_of
@@ -73,10 +74,11 @@ class OneGroup(Refusal):
 
 
 class Plan:
-    """For nests of one block, in program order. Raises Refusal."""
+    """For connected nests of one block, in program order. Raises Refusal."""
 
     def __init__(self, nests: Sequence[Nest], valids: ValidShapes) -> None:
         self.nests, self.valids = nests, valids
+        self._members = {nest.op: nest for nest in nests}
         self.edges: list[Edge] = []
         self.kept: dict[OpResult, list[Use]] = {}
         """The results that are also written whole, and the uses for which."""
@@ -103,14 +105,18 @@ class Plan:
         result = nest.op.results[position]
         return Side(result, nest, self.valids.shape(result), nest.carried[position].steps)
 
+    def whole_uses(self, edge: Edge) -> Sequence[Use]:
+        """Those for which the edge's tensor is also written whole."""
+        assert isinstance(edge.written.value, OpResult)
+        return self.kept.get(edge.written.value, ())
+
     def _follow(self, nest: Nest, result: OpResult) -> None:
-        written, members = self.side(nest, result.index), {each.op: each for each in self.nests}
-        ways = dict(rearranged(result, self.valids))
+        written, ways = self.side(nest, result.index), dict(rearranged(result, self.valids))
         self.rearrangements += ways
         for value, reshapes in ways.items():
             for use in value.uses:
                 user, shape = use.operation, self.valids.shape(value)
-                reader = members.get(ancestor_in(nest.op.parent, user) or user)
+                reader = self._members.get(ancestor_in(nest.op.parent, user) or user)
                 if asks_for_size(user, self.valids):
                     self.dims.append(user)
                 elif reader is None:
@@ -134,10 +140,10 @@ class Plan:
         for edge in self.edges:
             for counter in set(edge.read.nest.free) - {s.counter for s in edge.read.steps.values()}:
                 trips.pop(counter, None)
-        before = None
+        before, edges = None, self.edges
         while before != trips:
             before = dict(trips)
-            for edge in self.edges:
+            for edge in edges:
                 grids = edge.grids(trips)
                 for side, grid, block in zip(edge[:2], grids, smallest_groups(*grids), strict=True):
                     for axis, (counter, tile) in side.steps.items():
@@ -145,6 +151,8 @@ class Plan:
                             trips.pop(counter, None)
                         elif counter in trips:
                             trips[counter] = block[axis] // tile
+            # Back and forth, so that growth crosses a chain in one sweep, whichever way it goes.
+            edges = edges[::-1]
         return trips
 
     def _count(self, counter: Counter) -> Dim:
@@ -189,10 +197,12 @@ class Plan:
     def places(self, leading: Sequence[Dim]) -> dict[Counter, Dim]:
         """Which block of each counter's trips is in the group at these blocks of the leaders."""
         places, digits = dict(zip(self.leaders, leading, strict=True)), list(self._digits())
-        for _ in self.nests:
-            for known, other in (*digits, *[pair[::-1] for pair in digits]):
+        ways, count = [*digits, *[pair[::-1] for pair in reversed(digits)]], 0
+        while count != (count := len(places)):
+            for known, other in ways:
                 if all(counter in places for counter, _ in known):
-                    places = _renumbered(places, known, other) | places
+                    for counter, place in _renumbered(places, known, other).items():
+                        places.setdefault(counter, place)
         return places
 
     def _check_places(self) -> None:
@@ -206,39 +216,45 @@ class Plan:
 
     def _ops_to_move(self) -> list[Operation]:
         """The ops between the nests that need a whole result, and so must follow the new loop."""
-        members, passed = {nest.op for nest in self.nests}, set(self.rearrangements)
-        dims, later, needed = set(self.dims), [], set[SSAValue]()
+        members, passed = set(self._members), set(self.rearrangements)
+        dims, later, block = set(self.dims), [], self.nests[0].op.parent
+
+        def users(values: Iterable[SSAValue]) -> set[Operation | None]:
+            return {ancestor_in(block, use.operation) for value in values for use in value.uses}
+
+        readers, waiting = users(passed), set[Operation | None]()
         op: Operation | None = self.nests[0].op
         while op is not None and members:
-            used = {*op.operands, *(values_from_outside(op) if op.regions else ())}
             if op in members:
                 members.remove(op)
-                if not used.isdisjoint(needed):
+                if op in waiting:
                     raise Refusal(
                         "the reading nest also needs something that is computed from all of it"
                     )
             elif op.results and op.results[0] in passed:
-                if not used.isdisjoint(needed):
+                if op in waiting:
                     raise Refusal("its shape is computed from all of it")
                 later.append(op)
-            elif op not in dims and not (used.isdisjoint(passed) and used.isdisjoint(needed)):
+            elif op not in dims and (op in readers or op in waiting):
                 if has_effects(op):
                     raise Refusal(
                         f"{name_of(op)} uses it between the nests, and may have side effects"
                     )
                 later.append(op)
-                needed.update(op.results)
+                waiting |= users(op.results)
             op = op.next_op
         return later
 
+    @cached_property
+    def _replaced_users(self) -> set[Operation]:
+        return {edge.use.operation for edge in self.edges} | set(self.dims)
+
     def is_valid_ignored(self, result: OpResult) -> bool:
         """Whether each op that is left to use a result states a valid shape of its own."""
-        users = [use.operation for use in result.uses]
-        inside = {edge.use.operation for edge in self.edges} | set(self.dims)
         return all(
-            user in inside
+            user in self._replaced_users
             or (is_restating(user, self.valids) and stated_valid(user.results[0]) is not None)
-            for user in users
+            for user in [use.operation for use in result.uses]
         )
 
     def _check_entries(self) -> None:

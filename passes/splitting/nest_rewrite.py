@@ -37,7 +37,7 @@ class _Part:
         self._values: dict[SSAValue, SSAValue] = {}
         self._op = emit.add(nest.op.clone(self._values))
         self._ops = dict(zip(all_ops(nest.op), all_ops(self._op), strict=True))
-        self._single = {counter.value for counter, trips in plan.trips.items() if trips == 1}
+        self._single = {counter.value for counter in nest.free if plan.trips.get(counter) == 1}
         self._old_counters: dict[SSAValue, Dim] = {}
 
     def _renamed(self, dims: Dims) -> Dims:
@@ -180,6 +180,10 @@ class _Joining:
     ) -> list[SSAValue]:
         plan, whole = self._plan, dict(zip(self._plan.kept, wholes, strict=True))
         places = plan.places(list(map(self._valids.index, counters)))
+        viewed: dict[Nest, list[Edge]] = {nest: [] for nest in plan.nests}
+        for edge in plan.edges:
+            if isinstance(edge.use.operation, ViewOp):
+                viewed[edge.read.nest].append(edge)
         for nest in plan.nests:
             inits = []
             for result in nest.op.results:
@@ -195,11 +199,7 @@ class _Joining:
                         _init_of(result), offset, size
                     )
                 inits.append(init)
-            views = [
-                (edge, self._read(emit, edge, places))
-                for edge in plan.edges
-                if edge.read.nest is nest and isinstance(edge.use.operation, ViewOp)
-            ]
+            views = [(edge, self._read(emit, edge, places)) for edge in viewed[nest]]
             results = _Part(plan, nest, places, emit).build(inits, views)
             self._small.update(zip(nest.op.results, results, strict=True))
         written = []

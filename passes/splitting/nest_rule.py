@@ -1,25 +1,27 @@
 """Joins each nest of loops with the nests that read what it writes. See docs/algorithm.md."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from math import inf, prod
-from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.loops import Loop
-from tiledialect.analysis.nests import Irregular, Nest, loops_around, rearranged
+from tiledialect.analysis.nests import Irregular, Nest, loops_around, rearranged, rearranges
 from tiledialect.analysis.valid_shapes import ValidShapes
-from tiledialect.analysis.walks import all_ops, ancestor_in
+from tiledialect.analysis.walks import all_ops, ancestor_in, tensors_from_outside
 from tiledialect.diagnostics import counted
 from tiledialect.geometry.groups import Grid, better_tile, smallest_groups
 from tiledialect.indices import readable
 from tiledialect.interfaces import name_of
-from tiledialect.limits import MAX_REGION_DEPTH
+from tiledialect.limits import MAX_REFUSED_NESTS, MAX_REGION_DEPTH
 from tiledialect.ops import ReshapeOp
 from tiledialect.passes.mutation import erase_unused_indices, erase_unused_moves
 from tiledialect.passes.splitting.nest_plan import Edge, OneGroup, Plan
 from tiledialect.passes.splitting.nest_rewrite import join
+from tiledialect.passes.splitting.nest_search import connected, in_order, take_in_batches
 from tiledialect.passes.splitting.rewrites import BIG_ONE_STAYS, Limits
 from tiledialect.passes.splitting.steps import Refusal
 from tiledialect.passes.tiling.tileable import constant_maker
@@ -28,13 +30,7 @@ from tiledialect.tensors import is_tensor
 
 # With fewer groups, a remark looks for better tiles.
 _FEW_GROUPS = 8
-
-
-class Reader(NamedTuple):
-    """A loop that reads results of a nest, and the reshapes on the way."""
-
-    loop: Loop
-    reshapes: list[Operation]
+_TOO_MANY_REFUSED = f"the limit of {MAX_REFUSED_NESTS} readers that cannot be joined is reached"
 
 
 def _advice(edges: Sequence[Edge]) -> Iterator[str]:
@@ -60,14 +56,7 @@ def _outcome(plan: Plan, edge: Edge) -> str:
     count = prod(plan.counts)
     groups = counted(count, "group") if isinstance(count, int) else "groups"
     parts = [f"joined the nests into a loop over {groups} of {' and '.join(blocks)}"]
-    if users := sorted(
-        {
-            name_of(use.operation)
-            for v, uses in plan.kept.items()
-            if v is edge.written.value
-            for use in uses
-        }
-    ):
+    if users := sorted({name_of(use.operation) for use in plan.whole_uses(edge)}):
         parts.append(f"it is also written whole, for {', '.join(users)}")
     return "; ".join([*parts, *_advice([edge])])
 
@@ -80,6 +69,9 @@ class NestRule:
         self._given: set[Operation] = set()
         self._joined: dict[Operation, dict[str, None]] = {}
         self._left: dict[Operation, dict[str, None]] = {}
+        self._waiting: dict[Operation, int] = {}
+        """The loops that are yet to have their turn in this round, with their positions."""
+        self._nests: dict[Operation, Nest] = {}
         self.new_reshapes: set[Operation] = set()
 
     def apply(self, module: ModuleOp) -> dict[Operation, str]:
@@ -88,7 +80,9 @@ class NestRule:
         # A join may clear the way for one that was refused, and makes nests inside that may join.
         while loops := [op for op in ops if Loop.of(op) is not None]:
             self._left, changed = {}, False
+            self._waiting = {op: position for position, op in enumerate(loops)}
             for op in loops:
+                del self._waiting[op]
                 joined = self._join_readers(op) if op.get_toplevel_object() is module else None
                 while joined is not None:
                     joined, changed = self._join_readers(joined), True
@@ -115,19 +109,34 @@ class NestRule:
         ]
         erase_unused_indices([value for value in self._released + made if not is_tensor(value)])
 
-    def _readers(self, producer: Operation) -> list[Reader]:
-        """In program order."""
-        block, found = producer.parent, dict[Operation, Reader]()
+    def _readers(self, producer: Operation) -> dict[Operation, list[Operation]]:
+        """Each loop that reads results of a nest, with the reshapes on the way."""
+        block, found = producer.parent, dict[Operation, list[Operation]]()
         for result in filter(is_tensor, producer.results):
             for value, reshapes in rearranged(result, self._valids):
                 for use in value.uses if reshapes or self._is_exact else ():
                     loop = Loop.of(ancestor_in(block, use.operation))
                     if loop is not None and use.operation.name != "tensor.dim":
-                        found.setdefault(loop.op, Reader(loop, [])).reshapes.extend(reshapes)
-        return [found[op] for op in _in_order(producer, set(found))]
+                        found.setdefault(loop.op, []).extend(reshapes)
+        return found
 
-    def _plan(self, nests: Sequence[Nest]) -> Plan:
-        plan = Plan(nests, self._valids)
+    def _makers(self, reader: Operation) -> Iterator[Operation]:
+        """The ops behind the tensors that a nest uses."""
+        for value in (*reader.operands, *tensors_from_outside(reader)):
+            while isinstance(value, OpResult) and rearranges(value.op, self._valids):
+                value = value.op.operands[0]
+            if isinstance(value, OpResult) and value.op.parent is reader.parent:
+                yield value.op
+
+    def _nest(self, op: Operation) -> Nest:
+        if op not in self._nests:
+            loop = Loop.of(op)
+            assert loop is not None
+            self._nests[op] = Nest(loop, self._valids)
+        return self._nests[op]
+
+    def _plan(self, ops: Sequence[Operation]) -> Plan:
+        plan = Plan(nests := list(map(self._nest, in_order(ops[0], ops))), self._valids)
         self._limits.check_pieces(plan.pieces())
         for side in (edge.written for edge in plan.edges):
             amount = plan.largest_bytes(side)
@@ -141,47 +150,91 @@ class NestRule:
             raise Refusal(f"its loops would be nested past the limit of {MAX_REGION_DEPTH // 2}")
         return plan
 
-    def _leave(self, producer: Operation, reader: Reader, *causes: str) -> None:
-        for op in reader.reshapes or [producer]:
+    def _leave(self, producer: Operation, reshapes: Sequence[Operation], *causes: str) -> None:
+        for op in reshapes or [producer]:
             parts = [f"a reading nest is not joined: {causes[0]}", *causes[1:]]
             # What stays inside a group, the join around it has spoken for.
             if producer in self._given or not loops_around(producer):
                 self._left.setdefault(op, {}).update(dict.fromkeys(parts))
 
-    def _join_readers(self, producer: Operation) -> Operation | None:
+    def _with_readers(self, producer: Operation) -> Plan | None:
         """Takes as many readers as leave more than one group."""
-        root, plan, nests = Loop.of(producer), None, list[Nest]()
-        assert root is not None
-        readers = self._readers(producer)
-        for reader in readers:
+        readers, left, plans = self._readers(producer), dict[Operation, None](), list[Plan]()
+        for reader in in_order(producer, readers):
             try:
-                nests = nests or [Nest(root, self._valids)]
-                plan = self._plan([*nests, Nest(reader.loop, self._valids)])
-                nests = list(plan.nests)
-            except OneGroup as cause:
-                self._leave(producer, reader, str(cause), *_advice(cause.edges))
+                self._nest(producer)
+                self._nest(reader)
+                left[reader] = None
+            except (Irregular, ExprError) as cause:
+                self._leave(producer, readers[reader], str(cause))
+        members = [producer]
+
+        def take(batch: list[Operation]) -> bool:
+            try:
+                plans[:] = [self._plan(members + batch)]
             except (Irregular, Refusal, ExprError) as cause:
-                self._leave(producer, reader, str(cause))
-        if plan is None:
+                if len(batch) == 1:
+                    advice = _advice(cause.edges) if isinstance(cause, OneGroup) else ()
+                    self._leave(producer, readers[batch[0]], str(cause), *advice)
+                    del left[batch[0]]
+                return False
+            members.extend(batch)
+            for op in batch:
+                del left[op]
+            return True
+
+        take_in_batches(lambda refused: left, take)
+        for reader in left:
+            self._leave(producer, readers[reader], _TOO_MANY_REFUSED)
+        if plans and not self._may_keep(plans[0]):
+            for reader in members[1:]:
+                self._leave(producer, readers[reader], BIG_ONE_STAYS)
             return None
-        if not self._partial and any(edge.written.value in plan.kept for edge in plan.edges):
-            for reader in (each for each in readers if each.loop.op in [nest.op for nest in nests]):
-                self._leave(producer, reader, BIG_ONE_STAYS)
+        return plans[0] if plans else None
+
+    def _may_keep(self, plan: Plan) -> bool:
+        return self._partial or not any(map(plan.whole_uses, plan.edges))
+
+    def _with_neighbours(self, plan: Plan) -> Plan:
+        """Adds the nests that fit the same groups. To join them later would copy the others again.
+
+        One that needs larger groups waits, and so gets its loop around this one.
+        """
+        readers = cache(self._readers)
+
+        @cache
+        def neighbours(op: Operation) -> list[Operation]:
+            makers = [each for each in self._makers(op) if each in self._waiting]
+            return [*readers(op), *[each for each in makers if op in readers(each)]]
+
+        def members() -> list[Operation]:
+            return [nest.op for nest in plan.nests]
+
+        def take(batch: list[Operation]) -> bool:
+            nonlocal plan
+            with suppress(Irregular, Refusal, ExprError):
+                larger = self._plan(members() + batch)
+                if plan.trips.items() <= larger.trips.items() and self._may_keep(larger):
+                    plan = larger
+                    return True
+            return False
+
+        take_in_batches(
+            lambda refused: connected(members(), neighbours, self._waiting, refused), take
+        )
+        return plan
+
+    def _join_readers(self, producer: Operation) -> Operation | None:
+        if (plan := self._with_readers(producer)) is None:
             return None
+        plan = self._with_neighbours(plan)
         for edge in plan.edges:
             for op in edge.reshapes or [edge.written.nest.op]:
                 self._joined.setdefault(op, {})[_outcome(plan, edge)] = None
         self._released += [
-            value for nest in nests for op in all_ops(nest.op) for value in op.operands
+            value for nest in plan.nests for op in all_ops(nest.op) for value in op.operands
         ]
         self._released += [v for each in plan.rearrangements for v in each.owner.operands]  # type: ignore[union-attr]
+        # A join replaces values that other nests may use.
+        self._nests.clear()
         return join(plan)
-
-
-def _in_order(first: Operation, ops: set[Operation]) -> Iterator[Operation]:
-    op: Operation | None = first
-    while op is not None and ops:
-        if op in ops:
-            ops.remove(op)
-            yield op
-        op = op.next_op
