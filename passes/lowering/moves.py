@@ -5,7 +5,7 @@ from itertools import pairwise, starmap
 from math import prod
 from typing import Any
 
-from xdsl.dialects import tensor
+from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
     ArrayAttr,
@@ -171,7 +171,9 @@ def _regroup(emit: Emitter, source: SSAValue, shape: Dims, groups: Sequence[rang
         )
     if any(sum(isinstance(shape[axis], Expr) for axis in group) > 1 for group in groups):
         # MLIR 22 crashes on an `expand_shape` that cuts one axis into two `?`.
-        sizes = emit(tensor.FromElementsOp(*map(emit.index, shape)))
+        # And its `--convert-to-llvm` leaves a reshape whose sizes are of type `index`.
+        entries = [emit(arith.IndexCastOp(emit.index(size), i64)) for size in shape]
+        sizes = emit(tensor.FromElementsOp(*entries))
         return emit(tensor.ReshapeOp.create(operands=[source, sizes], result_types=[result]))
     static, dynamic = split_dynamic_index_list(emit.mixed(shape), DYNAMIC_INDEX)
     expand: Any = tensor.ExpandShapeOp
