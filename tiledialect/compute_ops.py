@@ -20,7 +20,9 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
+    MessageConstraint,
     ParsePropInAttrDict,
+    VerificationContext,
     base,
     irdl_op_definition,
     opt_prop_def,
@@ -61,8 +63,20 @@ NUMBERS_AND_BOOL: tuple[ElementKind, ...] = (*NUMBERS, "bool")
 ANYTHING: tuple[ElementKind, ...] = (*NUMBERS_AND_BOOL, "other")
 PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge")
 
+_Attribute = TypeVar("_Attribute", bound=Attribute)
 _Number = base(IntegerAttr) | base(FloatAttr)
 _Integers = DenseArrayBase.constr(i64)
+
+
+class _Written(MessageConstraint[_Attribute]):
+    """For a parameter. xDSL's error names neither the parameter nor its syntax."""
+
+    def verify(self, attr: Attribute, constraint_context: VerificationContext) -> None:
+        try:
+            self.constr.verify(attr, constraint_context)
+        except VerifyException:
+            name = self.message.partition(" ")[0]
+            raise VerifyException(f"'{name}' must be like `{self.message}`, not {attr}") from None
 
 
 def _as_attribute(value: Parameter) -> Attribute:
@@ -237,7 +251,7 @@ class BinaryOp(ComputeOp):
 class ScalarOp(ComputeOp):
     """%r = tile.muls %a {scalar = 0.125} : (tensor<4xf32>) -> tensor<4xf32>"""
 
-    scalar = prop_def(_Number)
+    scalar = prop_def(_Written(_Number, "scalar = 0.5"))
 
 
 class AccumulatingOp(ComputeOp):
@@ -291,8 +305,8 @@ class ReduceOp(AccumulatingOp):
 
     LAYOUT: ClassVar = ("axes", "keepdims")
 
-    axes = prop_def(_Integers)
-    keepdims = opt_prop_def(BoolAttr)
+    axes = prop_def(_Written(_Integers, "axes = array<i64: 0, -1>"))
+    keepdims = opt_prop_def(_Written[BoolAttr](BoolAttr, "keepdims = true"))
 
     @property
     def keeps_axes(self) -> bool:
@@ -370,7 +384,7 @@ class CompareOp(ComputeOp):
     name = "tile.compare"
     ARITY: ClassVar = 2
 
-    predicate = prop_def(StringAttr)
+    predicate = prop_def(_Written(StringAttr, 'predicate = "lt"'))
 
     def result_element(self, element: Attribute) -> Attribute:
         return i1
@@ -411,8 +425,8 @@ class AddrOp(ComputeOp):
     name = "tile.addr"
     ARITY: ClassVar = 3
 
-    beta = opt_prop_def(_Number)
-    alpha = opt_prop_def(_Number)
+    beta = opt_prop_def(_Written(_Number, "beta = 0.5"))
+    alpha = opt_prop_def(_Written(_Number, "alpha = 0.5"))
 
     def rule(self, *operands: PartialShape) -> PartialShape:
         return shapes.addr(*operands)
@@ -433,7 +447,7 @@ class TransposeOp(ComputeOp):
     ONLY_MOVES: ClassVar = True
     LAYOUT: ClassVar = ("perm",)
 
-    perm = prop_def(_Integers)
+    perm = prop_def(_Written(_Integers, "perm = array<i64: 1, 0>"))
 
     def rule(self, *operands: PartialShape) -> PartialShape:
         return shapes.transpose(operands[0], self.integers("perm"))
@@ -452,7 +466,7 @@ class BroadcastOp(ComputeOp):
     ONLY_MOVES: ClassVar = True
     LAYOUT: ClassVar = ("shape",)
 
-    shape = prop_def(_Integers)
+    shape = prop_def(_Written(_Integers, "shape = array<i64: 4, 8>"))
 
     def rule(self, *operands: PartialShape) -> PartialShape:
         return shapes.broadcast(operands[0], self.integers("shape"))
@@ -473,7 +487,7 @@ class ConcatOp(ComputeOp):
     ONLY_MOVES: ClassVar = True
     LAYOUT: ClassVar = ("axis",)
 
-    axis = prop_def(IntegerAttr)
+    axis = prop_def(_Written(base(IntegerAttr), "axis = 0"))
 
     def rule(self, *operands: PartialShape) -> PartialShape:
         return shapes.concat(operands, int(self.number("axis")))

@@ -245,3 +245,11 @@ func.func @addr_x_does_not_broadcast(%x: tensor<4x2xf32>, %u: tensor<4xf32>, %v:
 func.func @argument_valid(%a: tensor<4xf32> {tile.valid = #tile.dims<[5]>}) {
   func.return
 }
+
+// -----
+
+func.func @parameter_in_another_form(%a: tensor<2x3xf32>) {
+  // expected-error @+1 {{'perm' must be like `perm = array<i64: 1, 0>`}}
+  %0 = tile.transpose %a {perm = [1, 0]} : (tensor<2x3xf32>) -> tensor<3x2xf32>
+  func.return
+}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -190,18 +191,21 @@ class Code:
         return self.function
 
 
+_OVERFLOW = "a size or an offset is past 2^63 - 1"
+
+
 class Evaluator:
-    """Computes sizes and offsets. `faults` collects the conditions under which one has no value."""
+    """Computes sizes and offsets. `faults` has, for each message, when one has no value."""
 
     def __init__(self, code: Code, symbol: Callable[[Symbol], Index], checks: bool = False) -> None:
         self._code, self._symbol, self._checks = code, symbol, checks
         self._known: dict[Dim, Index] = {}
-        self.faults: list[Any] = []
+        self.faults: dict[str, list[Any]] = defaultdict(list)
 
     def __call__(self, dim: Dim) -> Index:
         if isinstance(dim, int):
             if self._checks and abs(dim) >= 2**63:
-                self.faults.append(I1(1))
+                self.faults[_OVERFLOW].append(I1(1))
             return dim
         if dim not in self._known:
             self._known[dim] = self._symbol(dim) if isinstance(dim, Symbol) else self._computed(dim)
@@ -213,7 +217,7 @@ class Evaluator:
             return a * b if name == "mul" else a + b
         pair = ir.LiteralStructType([I64, I1])
         both = code.intrinsic(f"s{name}.with.overflow", [I64], pair, value_of(a), value_of(b))
-        self.faults.append(code.builder.extract_value(both, 1))
+        self.faults[_OVERFLOW].append(code.builder.extract_value(both, 1))
         return Number(code, code.builder.extract_value(both, 0))
 
     def _computed(self, dim: Any) -> Index:
@@ -237,7 +241,7 @@ class Evaluator:
     def _divided(self, dim: Binary, dividend: Index, divisor: Index) -> Index:
         code = self._code
         if bounds(dim.operands[1])[0] < 1:
-            self.faults.append(code.compare(divisor, "<", 1))
+            self.faults["a divisor is not positive"].append(code.compare(divisor, "<", 1))
             divisor = code.greatest(divisor, 1)
         quotient = Number(code, code.builder.sdiv(value_of(dividend), value_of(divisor)))
         rest = dividend - quotient * divisor

@@ -114,11 +114,8 @@ class _Writer:
     def numbers(self, dims: Iterable[Dim], op: Operation) -> list[Index]:
         evaluator, builder = Evaluator(self._code, self._symbol, checks=True), self._code.builder
         found = list(map(evaluator, dims))
-        if evaluator.faults:
-            problem = "a size or an offset is past 2^63 - 1, or has a divisor that is not positive"
-            self._fail_if(
-                reduce(builder.or_, evaluator.faults), Check((), (), Misfit, (problem,), op), ()
-            )
+        for problem, faults in evaluator.faults.items():
+            self._fail_if(reduce(builder.or_, faults), Check((), (), Misfit, (problem,), op), ())
         return found
 
     def report(self, numbers: Iterable[Index]) -> None:
