@@ -14,7 +14,7 @@ from xdsl.transforms.common_subexpression_elimination import CommonSubexpression
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.passes.mutation import replace_values
 from tiledialect.tensors import type_text
-from tiledialect.upstream.attributes import blob_of
+from tiledialect.upstream.attributes import blob_of, elided_resources
 from tiledialect.upstream.effects import is_side_effect_free, is_trivially_dead
 
 
@@ -39,6 +39,7 @@ class _Merger:
                 tuple([len(region.blocks) for region in each.regions]),
                 each.next_op is None and each is not op,
                 isinstance(value, DenseResourceAttr) and blob_of(value),
+                bool(elided_resources(each)) and each,
             ]
         return tuple(parts)
 

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 
 from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
 from xdsl.dialects.builtin import (
+    ArrayAttr,
     Builtin,
     DenseArrayBase,
     DenseResourceAttr,
+    DictionaryAttr,
     IntegerAttr,
     StringAttr,
     i64,
@@ -70,6 +72,17 @@ def blob_of(resource: DenseResourceAttr) -> str | None:
     handle, store = resource.resource_handle, Builtin.get_interface(OpAsmDialectInterface)
     blob: str | None = vars(handle).get("blob", store and store.lookup(handle.data))
     return blob or None
+
+
+def elided_resources(op: Operation) -> list[DenseResourceAttr]:
+    """Those that it states without data. Two of them may differ, even under one name."""
+    stated, found = [*op.properties.values(), *op.attributes.values()], []
+    for each in stated:
+        if isinstance(each, ArrayAttr | DictionaryAttr):
+            stated += each.data if isinstance(each.data, tuple) else each.data.values()
+        elif isinstance(each, DenseResourceAttr) and blob_of(each) is None:
+            found.append(each)
+    return found
 
 
 def integer_array(values: Iterable[int]) -> DenseArrayBase:
