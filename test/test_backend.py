@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from support.checks import load, optimized
+from support.checks import function_of, load, optimized
 from support.compiled import assert_as_interpreted, compiled_results, finely_shared
 from support.tools import ROOT, tool
 from support.upstream_programs import assert_same_bits
 from tiledialect import backend
 from tiledialect.diagnostics import TileError
+from tiledialect.interpreter.run import arguments_for
 
 EXAMPLES = ROOT / "examples"
 FUSE = "convert-tensor-to-tile,tile-pipeline{budget=1048576 loops=true}"
@@ -42,7 +43,8 @@ def block():
 def test_fused_loops_need_less_memory_and_each_thread_has_its_part(block):
     programs = [backend.compile(load((EXAMPLES / "attention-block.mlir").read_text()), 1)]
     programs += [backend.compile(block, threads) for threads in (1, 2, 64)]
-    whole, *others = (program()[0] for program in programs)
+    inputs = arguments_for(function_of(block), [], {}, 0)
+    whole, *others = (program(inputs)[0] for program in programs)
     for other in others:
         assert_same_bits(other, whole)
     untiled, one, two, many = (program.peak_bytes for program in programs)
@@ -52,14 +54,15 @@ def test_fused_loops_need_less_memory_and_each_thread_has_its_part(block):
 
 def test_calls_from_several_threads_and_after_a_fork(block):
     program = backend.compile(block, 3)
-    expected = [program(seed=seed)[0] for seed in range(4)]
+    inputs = [arguments_for(function_of(block), [], {}, seed) for seed in range(4)]
+    expected = [program(each)[0] for each in inputs]
     with ThreadPoolExecutor(4) as pool:
         for found, wanted in zip(
-            pool.map(lambda s: program(seed=s)[0], range(4)), expected, strict=True
+            pool.map(lambda each: program(each)[0], inputs), expected, strict=True
         ):
             assert_same_bits(found, wanted)
     if not (child := os.fork()):
-        os._exit(program(seed=1)[0].tobytes() != expected[1].tobytes())
+        os._exit(program(inputs[1])[0].tobytes() != expected[1].tobytes())
     assert os.waitpid(child, 0)[1] == 0
 
 
@@ -87,7 +90,7 @@ program = backend.compile(parse(sys.stdin.read(), "long.mlir"), 2)
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 signal.setitimer(signal.ITIMER_REAL, 0.3)
 try:
-    program()
+    program([0.5])
 except KeyboardInterrupt:
     for thread in set(threading.enumerate()) - {threading.main_thread()}:
         thread.join()
@@ -283,6 +286,14 @@ def test_memory_that_cannot_be_had(size, problem):
     assert results(SPLAT, 2, np.float32(5)) == [[[5, 5], [5, 5]]]
     error = error_of(SPLAT, size, np.float32(5))
     assert error[:2] in ("2:", "3:") and problem in error
+
+
+def test_an_overflow_and_a_divisor_have_their_own_errors():
+    text = """func.func @main(%a: tensor<4xf32>, %i: index, %j: index) -> tensor<1xf32> {
+      %r = tile.view %a at [(%i * %i) floordiv %j] : tensor<4xf32> -> tensor<1xf32>
+      return %r : tensor<1xf32> }"""
+    assert error_of(text, TABLE, 2**40, 1).endswith("is past 2^63 - 1")
+    assert error_of(text, TABLE, 1, 0).endswith("op: a divisor is not positive")
 
 
 def test_a_huge_tensor_costs_nothing_in_a_branch_that_is_not_taken():

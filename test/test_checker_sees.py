@@ -264,8 +264,8 @@ def test_the_verdict_says_what_was_established():
     )
     assert str(compare(first, first)) == "equivalent: tested at 1 binding"
     assert str(compare(first, second)) == (
-        "cannot tell: the arithmetic of result 0 differs, though the numbers drawn agree; "
-        "--tolerance accepts that"
+        "cannot tell: the arithmetic of result 0 differs. The numbers drawn agree, but others may "
+        "not; --tolerance would judge by the drawn ones alone, as `close`"
     )
     assert str(compare(first, second, tolerance=1e-6)) == (
         "close: other arithmetic, within rtol 1e-06 and atol 0 on drawn numbers at 1 binding"

@@ -9,6 +9,7 @@ import pytest
 
 from support.checks import load, optimized
 from support.tools import EXAMPLES
+from tiledialect.checker import compare
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter import run
 from tiledialect.text import to_text
@@ -180,3 +181,86 @@ def test_padding_that_joined_loops_carry_along_is_no_leak():
     text = (EXAMPLES / "attention.mlir").read_text()
     lowered, _ = optimized(text, "tile-pipeline{tile=8,16 loops=true},convert-tile-to-tensor")
     assert "tile." not in to_text(lowered)
+
+
+ROW = "tensor<100xf32>"
+BOUNDS = "".join(f"%c{n} = arith.constant {n} : index\n" for n in (0, 1, 100))
+# 99 where n = 2 * m + 17, and else 100.
+RARELY_SHORT = "100 - max(0, 1 - max(n - 2 * m - 17, 2 * m + 17 - n)) * min(m, 1)"
+
+
+def on_a_row(body, valid="n", result="tensor<f32>"):
+    view = f"%v = tile.view %a at [0] valid [{valid}] : {ROW} -> {ROW}\n"
+    return program(BOUNDS + view + body, "100", "100", result)
+
+
+def summed_in_a_loop(end="%c100"):
+    return f"""%z = arith.constant 0.0 : f32
+      %s = scf.for %i = %c0 to {end} step %c1 iter_args(%t = %z) -> f32 {{
+        %e = tensor.extract %v[%i] : {ROW}
+        %u = arith.addf %t, %e : f32
+        scf.yield %u : f32 }}"""
+
+
+GENERATED = f"""%r = tensor.generate {{ ^bb0(%i: index):
+    %e = tensor.extract %v[%i] : {ROW}
+    tensor.yield %e : f32 }} : {ROW}""" + total("%r", "100")
+JOINED = f"%r = tile.concat %v, %a {{axis = 0}} : ({ROW}, {ROW}) -> tensor<200xf32>" + total("%r", "200")  # fmt: skip
+HIDDEN = {
+    "generate": (GENERATED, "tensor<f32>"),
+    "concat": (JOINED, "tensor<f32>"),
+    "loop": (summed_in_a_loop(), "f32"),
+    "scalar": (
+        f"""%c99 = arith.constant 99 : index
+        %e = tensor.extract %v[%c99] : {ROW}
+        %n = arith.negf %e : f32
+        %r = tensor.insert %n into %a[%c0] : {ROW}""" + total("%r", "100"),
+        "tensor<f32>",
+    ),
+    "gather in a body": (
+        f"""%z = arith.constant dense<0.0> : tensor<f32>
+        %s = linalg.generic {{indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> ()>], iterator_types = ["reduction"]}} ins(%a : {ROW}) outs(%z : tensor<f32>) {{
+        ^bb0(%unused: f32, %t: f32):
+          %i = linalg.index 0 : index
+          %e = tensor.extract %v[%i] : {ROW}
+          %u = arith.addf %t, %e : f32
+          linalg.yield %u : f32 }} -> tensor<f32>""",
+        "tensor<f32>",
+    ),
+    "softmax": (f"%s = linalg.softmax dimension(0) ins(%v : {ROW}) outs(%a : {ROW}) -> {ROW}", ROW),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("valid", "at"), [("n", r"n=\d+"), (RARELY_SHORT, "m=1, n=19")])
+@pytest.mark.parametrize("name", HIDDEN)
+def test_padding_is_followed_through_scalars_and_to_rare_bindings(name, valid, at):
+    body, result = HIDDEN[name]
+    with pytest.raises(TileError, match=f"reduces undefined elements together with data at {at};"):
+        optimized(on_a_row(body, valid, result), "convert-tile-to-tensor")
+
+
+def test_a_loop_that_stops_at_the_padding_is_lowered():
+    body = "%end = arith.constant 50 : index\n" + summed_in_a_loop("%end")
+    lowered, _ = optimized(on_a_row(body, "min(n + 50, 100)", "f32"), "convert-tile-to-tensor")
+    assert run(lowered, [np.ones(100, np.float32)])[0].data == 50
+
+
+def test_holes_that_no_binding_opens_are_ruled_out():
+    optimized(on_a_row(JOINED, "100 - min(n mod 2, (n + 1) mod 2)"), "convert-tile-to-tensor")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("reduction", [total("%r", "8"), UPSTREAM_SUM.replace("%a : tensor<2x4", "%r : tensor<8").replace("0, 1", "0")])  # fmt: skip
+def test_a_rewrite_that_changes_the_total_of_the_valid_elements_does_not_pass(reduction, order):
+    fewer = "%v = tile.view %a at [0, 0] valid [2, n - n mod 4 floordiv 3] : tensor<2x4xf32> -> tensor<2x4xf32>\n"
+    flat = FLAT.replace("%a", "%a valid [8]") + "\n"
+    bodies = flat + reduction, fewer + flat.replace("%a", "%v") + reduction
+    first, second = [load(program(body, "2, n")) for body in bodies][::order]
+    assert "reads undefined elements, which compiled code leaves out" in str(compare(first, second))
+    assert not compare(first, second, prove=True).passed
+
+
+@pytest.mark.parametrize("passes", PIPELINES[1:4])
+def test_tiles_keep_the_total_of_the_valid_elements(passes):
+    outcome = compare(load(LEAKS["symbolic"]), optimized(LEAKS["symbolic"], passes)[0])
+    assert outcome.equivalent and "undefined elements left out of a reduction" in str(outcome)

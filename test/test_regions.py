@@ -16,7 +16,6 @@ from support.native import run_native
 from support.tools import EXAMPLES
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.checker import compare
-from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import Tiling
 from tiledialect.interpreter import run
 from tiledialect.interpreter.machine import Machine

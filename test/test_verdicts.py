@@ -138,11 +138,6 @@ UNDECIDED = {
     ),
 }
 NO_ELEMENT = {
-    "a sum over padding": """func.func @f(%a: tensor<2x4xf32> {tile.valid = #tile.dims<[2, 3]>}) -> tensor<f32> {
-      <<%f = tile.reshape %a : tensor<2x4xf32> -> tensor<8xf32>
-      %r = tile.reduce_sum %f {axes = array<i64: 0>} : (tensor<8xf32>) -> tensor<f32>|
-      %r = arith.constant dense<42.0> : tensor<f32> >>
-      return %r : tensor<f32> }""",
     "a sum over padding, and a copy of it": """func.func @f(%a: tensor<2x4xf32> {tile.valid = #tile.dims<[2, 3]>}) -> tensor<f32> {
       %f = tile.reshape %a : tensor<2x4xf32> -> tensor<8xf32>
       %s = tile.reduce_sum %f {axes = array<i64: 0>} : (tensor<8xf32>) -> tensor<f32>

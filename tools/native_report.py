@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tiledialect.backend import Program
-from tiledialect.diagnostics import table
+from tiledialect.checker.verdict import NO_ELEMENT
+from tiledialect.diagnostics import counted, table
 from tiledialect.interpreter import Tensor
 from tiledialect.interpreter.values import Array, widened
 
@@ -16,23 +17,20 @@ _LONG_RUN = 5
 
 
 class Measured(NamedTuple):
-    arguments: list[Array]
     results: list[Tensor]
     seconds: float
     """Of the fastest run."""
     arena_bytes: int
 
 
-def measure(
-    program: Program, inputs: Sequence[Array], symbols: Mapping[str, int], seed: int
-) -> Measured:
-    arguments, results = program.run(inputs, symbols, seed=seed)
+def measure(program: Program, symbols: Mapping[str, int], inputs: Sequence[Array]) -> Measured:
+    results = program.run(inputs, symbols)
     seconds = [program.seconds]
     while len(seconds) < _RUNS and seconds[-1] < _LONG_RUN:
         del results
-        _, results = program.run(arguments, symbols)
+        results = program.run(inputs, symbols)
         seconds.append(program.seconds)
-    return Measured(arguments, results, min(seconds), program.peak_bytes)
+    return Measured(results, min(seconds), program.peak_bytes)
 
 
 def figures(names: Sequence[str], runs: Sequence[Measured]) -> str:
@@ -46,7 +44,17 @@ def figures(names: Sequence[str], runs: Sequence[Measured]) -> str:
     return table(rows)
 
 
-def difference(first: Sequence[Tensor], second: Sequence[Tensor]) -> str | None:
+def verdict(first: Sequence[Tensor], second: Sequence[Tensor]) -> tuple[str, bool]:
+    """Also whether the comparison has passed."""
+    if (found := _difference(first, second)) is not None:
+        return found, False
+    if (empty := sum(not each.defined.any() for each in first)) == len(first):
+        return f"cannot tell: no element was compared: {NO_ELEMENT}", False
+    unseen = f", {counted(empty, 'result')} without a defined element" if empty else ""
+    return f"the results have the same bits{unseen}", True
+
+
+def _difference(first: Sequence[Tensor], second: Sequence[Tensor]) -> str | None:
     """None if the second has the same bits wherever the first is defined. All NaNs are alike."""
     for position, (old, new) in enumerate(zip(first, second, strict=True)):
         if (old.shape, old.valid) != (new.shape, new.valid) or not new.defined[old.defined].all():

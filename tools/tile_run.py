@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Sequence
+from functools import partial
 from io import BytesIO
 from operator import setitem
 from textwrap import indent
@@ -20,12 +21,12 @@ from tiledialect.checker import compare
 from tiledialect.diagnostics import Location, TileError
 from tiledialect.geometry import Box
 from tiledialect.interpreter import Tensor, run
-from tiledialect.interpreter.run import entry_function
-from tiledialect.interpreter.values import Array, is_native, slices, widened
+from tiledialect.interpreter.run import Arguments, entry_function
+from tiledialect.interpreter.values import Array, Inadmissible, is_native, slices, widened
 from tiledialect.limits import MAX_THREADS
 from tiledialect.text import parse
 from tiledialect.tools import cli
-from tiledialect.tools.native_report import difference, figures, measure
+from tiledialect.tools.native_report import figures, measure, verdict
 from tiledialect.tools.plugin import UNIVERSE
 from tiledialect.tools.stages import Stages
 
@@ -160,11 +161,16 @@ def _compare_natively(before: ModuleOp, after: ModuleOp, options: argparse.Names
     first, second = (entry_function(module, options.entry) for module in (before, after))
     if first.function_type != second.function_type:
         raise TileError.at(second, "the two functions differ in their types")
-    old = measure(_compiled(before, options), inputs, symbols, options.seed)
-    new = measure(_compiled(after, options), old.arguments, symbols, options.seed)
+    arguments, attempt = Arguments(first), partial(measure, _compiled(before, options), symbols)
+    complete, old = arguments.fitting(attempt, inputs, symbols, options.seed)
+    try:
+        new = measure(_compiled(after, options), symbols, complete)
+    except Inadmissible as misfit:
+        raise arguments.with_advice(misfit, inputs) from None
     print(figures([cli.display_name(options.program), options.compare], [old, new]))
-    print((found := difference(old.results, new.results)) or "the results have the same bits")
-    return int(found is not None)
+    text, passed = verdict(old.results, new.results)
+    print(text)
+    return int(not passed)
 
 
 def tile_run(args: Sequence[str] | None = None) -> int:
@@ -196,7 +202,9 @@ def tile_run(args: Sequence[str] | None = None) -> int:
         inputs = list(map(_load_array, options.input))
         symbols, measured = dict(options.sym), None
         if options.native:
-            measured = measure(_compiled(module, options), inputs, symbols, options.seed)
+            attempt = partial(measure, _compiled(module, options), symbols)
+            arguments = Arguments(entry_function(module, options.entry))
+            _, measured = arguments.fitting(attempt, inputs, symbols, options.seed)
             results = measured.results
         else:
             results = run(module, inputs, symbols, entry=options.entry, seed=options.seed)

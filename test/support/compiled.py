@@ -79,11 +79,11 @@ def finely_shared():
 def compiled_results(program, inputs, symbols):
     """Checks that guard bytes stay whole, and that sharing memory changes no bit."""
     inputs = list(map(before_a_hole, inputs))
-    _, results = program.run(inputs, symbols)
+    results = program.run(inputs, symbols)
     for executable in program._executables.values():
         executable._plans.clear()
     with guarded():
-        _, spaced = program.run(inputs, symbols)
+        spaced = program.run(inputs, symbols)
     for executable in program._executables.values():
         executable._plans.clear()
     for one, other in zip(results, spaced, strict=True):

@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import scf, tensor
-from xdsl.dialects.func import CallOp
+from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.calls import callees, returns_of
 from tiledialect.analysis.coverage import fills, gaps, spans_of
 from tiledialect.analysis.loops import Loop, Update, updates_of
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
-from tiledialect.analysis.walks import all_ops, tensors_from_outside
+from tiledialect.analysis.walks import values_from_outside
 from tiledialect.compute_ops import ComputeOp, ConcatOp
 from tiledialect.geometry import axis_groups
 from tiledialect.geometry.valid import may_cover_padding, same_valid
@@ -31,6 +31,7 @@ from tiledialect.ops import (
 )
 from tiledialect.symbolic.expr import Dim, Dims, Symbol, bounds, leaves
 from tiledialect.tensors import is_tensor, shape_of, static_shape
+from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.dependence import sources_of_results
 from tiledialect.upstream.structured import STRUCTURED, count_outputs, structure_of
 from tiledialect.upstream.traits import is_upstream_elementwise
@@ -52,7 +53,9 @@ class Read(NamedTuple):
 
 
 def reads_of(op: Operation) -> Iterator[Read]:
-    """For one of our ops that compute, or a structured op on tensors."""
+    """For one of our ops that compute, or a structured op or a softmax on tensors."""
+    if not isinstance(op, ComputeOp) and not op.name.startswith("linalg."):
+        return
     ranks = [len(shape_of(value) or ()) for value in (*op.operands, *op.results)]
     if any(is_tensor(value) and shape_of(value) is None for value in (*op.operands, *op.results)):
         return
@@ -68,6 +71,8 @@ def reads_of(op: Operation) -> Iterator[Read]:
         outputs, found = loops[first:], sources_of_results(op.regions[0].block, first)
         sources = [{i for i in each.possible if i < first or i in each.sure} for each in found]
     else:
+        if op.name == "linalg.softmax" and op.results:
+            yield Read(0, 0, [{i} for i in range(ranks[0])], {integer(op, "dimension")}, False)
         return
     for result, (output, operands) in enumerate(zip(outputs, sources, strict=True)):
         kept = set[int]().union(*output)
@@ -77,6 +82,56 @@ def reads_of(op: Operation) -> Iterator[Read]:
             yield Read(operand, result, feeds, reduced, operand >= first)
 
 
+def reduces(op: Operation) -> bool:
+    """Whether an element of a result has several terms. A body may also extract them itself."""
+    if op.name in STRUCTURED and op.results:
+        outputs = structure_of(op).maps[-count_outputs(op) :]
+        return any(len(each.used_dims()) < each.num_dims for each in outputs)
+    return any(read.reduced for read in reads_of(op))
+
+
+class Accumulator(NamedTuple):
+    """A value that an `scf.for` carries, and combines with further terms element by element."""
+
+    position: int
+    steps: dict[Operation, list[int]]
+    """The ops that do so, each with the positions of its terms."""
+
+
+def _receivers(user: Operation, operand: int) -> Sequence[SSAValue]:
+    """The values that are made from an operand element by element, or that it is handed to."""
+    if isinstance(user, scf.ForOp):
+        return [user.body.block.args[operand - 2], user.results[operand - 3]] * (operand > 2)
+    if isinstance(user, scf.YieldOp):
+        holder = user.parent_op()
+        return holder.results[operand : operand + 1] if holder else ()
+    if any(read.operand == operand for read in reads_of(user)) and not reduces(user):
+        return user.results
+    return user.results if user.name.startswith(("arith.", "math.")) else ()
+
+
+def accumulators_of(op: Operation) -> list[Accumulator]:
+    found = []
+    for position, argument in enumerate(op.body.block.args[1:] if type(op) is scf.ForOp else ()):
+        made: list[SSAValue] = [argument]
+        for value in made:
+            uses = () if value in op.results else value.uses
+            made += {v: 0 for u in uses for v in _receivers(u.operation, u.index) if v not in made}
+        steps = {
+            step: terms
+            for value in made
+            if isinstance(step := value.owner, Operation) and not step.name.startswith("scf.")
+            if (terms := [i for i in _data_operands(step) if step.operands[i] not in made])
+        }
+        if op.results[position] in made and steps:
+            found.append(Accumulator(position, steps))
+    return found
+
+
+def _data_operands(op: Operation) -> Sequence[int]:
+    return sorted({read.operand for read in reads_of(op)}) or range(len(op.operands))
+
+
 class Holes:
     """Errs toward holes. With `evident`, it leaves out those that tiling often seems to make.
 
@@ -84,12 +139,18 @@ class Holes:
     and padding that a stated valid shape takes in.
     """
 
-    def __init__(self, root: Operation, valids: ValidShapes, evident: bool = False) -> None:
-        self._valids, self._evident, self._callees = valids, evident, callees(root)
+    def __init__(
+        self, ops: Sequence[Operation], valids: ValidShapes, evident: bool = False
+    ) -> None:
+        """`ops` are those of whole functions."""
+        self._valids, self._evident = valids, evident
+        self._callees = {
+            c: f for op in ops if isinstance(op, FuncOp) for c, f in callees(op).items()
+        }
         self._holes: dict[SSAValue, set[int]] = defaultdict(set)
         self.reductions: dict[Operation, None] = {}
-        """Those that may read defined and undefined elements into one total."""
-        ops, self._grown = all_ops(root), True
+        """Those that may read defined and undefined elements into one total, loops too."""
+        self._grown = True
         while self._grown:
             self._grown = False
             for op in ops:
@@ -121,8 +182,8 @@ class Holes:
         }
 
     def _exposed(self, value: SSAValue) -> set[int]:
-        """The holes that it has for a reader that ignores valid shapes."""
-        return self._holes[value] | self._padded(value) if is_tensor(value) else set()
+        """The holes that it has for a reader that ignores valid shapes. A scalar may be one."""
+        return self._holes[value] | self._padded(value) if is_tensor(value) else self._holes[value]
 
     def _visit(self, op: Operation) -> None:
         if (loop := Loop.of(op)) is not None:
@@ -136,7 +197,10 @@ class Holes:
             for receivers, values in [(callee.args, op.operands), *returned]:
                 for receiver, value in zip(receivers, values, strict=True):
                     self._add(receiver, self._handed(value, receiver))
-        elif not any(map(is_tensor, op.results)):
+        elif op.successors:
+            for receiver in (each for block in op.successors for each in block.args):
+                self._add(receiver, [_ANY] * any(map(self._exposed, op.operands)))
+        elif not op.results or op.name in ("tensor.dim", "tensor.rank"):
             return
         elif isinstance(op, ViewOp):
             stated = self._beyond(self._valids[op.result], self._valids.derived(op))
@@ -150,7 +214,7 @@ class Holes:
                 self._add(op.result, self._written(base, [Update(each, ()) for each in chain]))
         elif isinstance(op, ConcatOp):
             self._add(op.result, self._joined(op))
-        elif isinstance(op, ComputeOp) or op.name in STRUCTURED:
+        elif isinstance(op, ComputeOp) or op.name in (*STRUCTURED, "linalg.softmax"):
             self._compute(op)
         elif isinstance(op, CopyOutOp | tensor.CastOp) or is_upstream_elementwise(op):
             for value in op.operands:
@@ -158,14 +222,15 @@ class Holes:
         elif op.name != "tile.opaque":
             into = op.operands[1] if isinstance(op, tensor.InsertSliceOp) else None
             ignored = into if self._evident and into and not self._holes[into] else None
-            if any(self._exposed(value) for value in op.operands if value is not ignored):
+            read = [*op.operands, *values_from_outside(op)] if op.regions else op.operands
+            if any(self._exposed(value) for value in read if value is not ignored):
                 for result in op.results:
                     self._add(result, [_ANY])
 
     def _handed(self, value: SSAValue, receiver: SSAValue) -> set[int]:
         """Padding becomes a hole where the receiver is valid further."""
         if not is_tensor(value):
-            return set()
+            return self._holes[value]
         further = self._beyond(self._valids[receiver], self._valids[value])
         return self._holes[value] | further & self._padded(value)
 
@@ -223,8 +288,6 @@ class Holes:
 
     def _loop(self, loop: Loop) -> None:
         for position, (init, argument) in enumerate(zip(loop.inits, loop.arguments, strict=True)):
-            if not is_tensor(init):
-                continue
             updates, result = updates_of(loop, position), loop.op.results[position]
             if updates and all(isinstance(u.op, AssembleOp | ParallelAssembleOp) for u in updates):
                 self._add(result, self._written(init, updates))
@@ -239,17 +302,23 @@ class Holes:
                 )
             seen = init if loop.is_parallel else loop.terminator.operands[position]
             self._add(argument, self._holes[init] | self._holes[seen])
+        for position, steps in accumulators_of(loop.op):
+            terms = [step.operands[i] for step, positions in steps.items() for i in positions]
+            if self._holes[loop.op.results[position]] and any(map(self._exposed, terms)):
+                self.reductions[loop.op] = None
 
     def _compute(self, op: Operation) -> None:
-        captured = any(map(self._exposed, tensors_from_outside(op)))
+        captured = any(map(self._exposed, values_from_outside(op) if op.regions else ()))
         if not captured and not any(map(self._exposed, op.operands)):
             return
         if captured:
+            self.reductions |= {op: None} if reduces(op) else {}
             for result in op.results:
                 self._add(result, [_ANY])
         for read in reads_of(op):
             value, result = op.operands[read.operand], op.results[read.result]
             if not is_tensor(value):
+                self._add(result, self._holes[value])
                 continue
             # Ours read valid elements only. Upstream's read whole axes.
             is_ours = isinstance(op, ComputeOp)

@@ -30,7 +30,7 @@ class Program:
     peak_bytes = 0
     """The arena of the last call: all its memory but the inputs, the constants and the results."""
     seconds = 0.0
-    """What the last call took, without compiling and without making up inputs."""
+    """What the last call took, without compiling."""
 
     def __init__(self, module: ModuleOp, threads: int, entry: str | None) -> None:
         self.threads = threads
@@ -49,28 +49,19 @@ class Program:
             self._executables[layouts] = Executable(function, self.threads)
         return self._executables[layouts]
 
-    def __call__(
-        self, inputs: Sequence[Any] = (), symbols: Mapping[str, int] = {}, *, seed: int = 0
-    ) -> list[Array]:
-        """Missing inputs and None are random. Undefined elements of a result are 0."""
-        return [each.data for each in self.run(inputs, symbols, seed=seed)[1]]
+    def __call__(self, inputs: Sequence[Any], symbols: Mapping[str, int] = {}) -> list[Array]:
+        """Takes all inputs. Undefined elements of a result are 0."""
+        return [each.data for each in self.run(inputs, symbols)]
 
-    def run(
-        self, inputs: Sequence[Any] = (), symbols: Mapping[str, int] = {}, *, seed: int = 0
-    ) -> tuple[list[Array], list[Tensor]]:
-        """The arguments, and the results with their valid shapes and masks."""
-
-        def attempt(arguments: list[Array]) -> list[Tensor]:
-            # Only a stride that is no multiple of an element, as in a record, needs a copy.
-            arrays = [a.copy() if any(s % a.itemsize for s in a.strides) else a for a in arguments]
-            executable, start = self._executable(tuple(map(_layout, arrays))), perf_counter()
-            results, self.peak_bytes = executable(arrays, symbols)
-            self.seconds = perf_counter() - start
-            return [
-                each if each.mask is not None else each.limited_to(each.valid) for each in results
-            ]
-
-        return self._arguments.fitting(attempt, inputs, symbols, seed)
+    def run(self, inputs: Sequence[Any], symbols: Mapping[str, int] = {}) -> list[Tensor]:
+        """The results with their valid shapes and masks."""
+        arguments = self._arguments.checked(inputs, symbols)
+        # Only a stride that is no multiple of an element, as in a record, needs a copy.
+        arrays = [a.copy() if any(s % a.itemsize for s in a.strides) else a for a in arguments]
+        executable, start = self._executable(tuple(map(_layout, arrays))), perf_counter()
+        results, self.peak_bytes = executable(arrays, symbols)
+        self.seconds = perf_counter() - start
+        return [each if each.mask is not None else each.limited_to(each.valid) for each in results]
 
 
 def compile(module: ModuleOp, threads: int | None = None, *, entry: str | None = None) -> Program:

@@ -43,7 +43,7 @@ class _Term(NamedTuple):
     is_constant: bool = False
 
 
-def _is_arithmetic(op: Operation) -> bool:
+def is_arithmetic(op: Operation) -> bool:
     on_scalars = not any(map(is_tensor, (*op.operands, *op.results))) and not op.regions
     return on_scalars and bool(op.results) and op.name.startswith(("arith.", "math.", "affine."))
 
@@ -56,7 +56,7 @@ def _not_steering(op: Operation) -> Sequence[SSAValue]:
     return op.operands
 
 
-def _alive(ops: Sequence[Operation]) -> list[Operation]:
+def alive(ops: Sequence[Operation]) -> list[Operation]:
     dead: set[Operation] = set()
     for op in reversed(ops):
         is_unused = all(use.operation in dead for result in op.results for use in result.uses)
@@ -84,7 +84,7 @@ class Expressions:
             if not is_tensor(each) and element_kind(each.type) == "signed"
         }
         self._handed, before = self._term("handed on"), None
-        ops = _alive(reachable_ops(function)) if self._roots else []
+        ops = alive(reachable_ops(function)) if self._roots else []
         # Again, for what a loop or a call hands back.
         while before != (before := self._handed):
             self._follow(ops)
@@ -102,7 +102,7 @@ class Expressions:
         other = self._term("other")
         self.users.clear()
         for op in ops:
-            if _is_arithmetic(op):
+            if is_arithmetic(op):
                 given = [terms.get(value, other) for value in op.operands]
                 terms.update({r: self._computed(op, r, given) or other for r in op.results})
                 continue

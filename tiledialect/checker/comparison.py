@@ -16,6 +16,8 @@ from tiledialect.analysis.admissible import Fit, fits_of, symbol_ranges
 from tiledialect.analysis.calls import entry_points, functions, symbol_path
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
+from tiledialect.checker.elided import with_elided_numbered
+from tiledialect.checker.padding import find_mixing
 from tiledialect.checker.runs import Runs, located
 from tiledialect.checker.sections import sections
 from tiledialect.checker.signatures import outside_functions, structure
@@ -92,6 +94,14 @@ class _Check:
         own = [op for op in ends if isinstance(op.parent_op(), FuncOp)]
         return next((op for op in own if not isinstance(op, ReturnOp)), None)
 
+    def _total_over_holes(self, deadline: Deadline) -> str | None:
+        """Only a run of the whole compares what compiled code makes of it."""
+        if self._lowered:
+            return None
+        names = {name: n for name, n in self._symbols.items() if name in self._runs.space.names}
+        mixing = find_mixing(self._before, names, deadline.left, with_loops=False)
+        return f"{located(mixing.op)}: {mixing.problem}" if mixing else None
+
     def by_proof(self, deadline: Deadline) -> Comparison:
         space = self._runs.space
         space.deadline = deadline
@@ -104,6 +114,8 @@ class _Check:
 
         found = prove(self._before, self._after, space, self._symbols, self._lowered, deadline)
         if isinstance(found, Proved):
+            if doubt := self._total_over_holes(deadline):
+                return Comparison(f"cannot prove it: {doubt}", undecided=True)
             return Comparison(proved=True, bounded=found.bounded)
         if isinstance(found, str):
             return Comparison(f"cannot prove it: {found}", undecided=True)
@@ -136,6 +148,8 @@ class _Check:
             affordable < 1 or affordable < len(self._runs.space.names)
         )
         if not is_large or (parts := sections(*self._ops)) is None:
+            return None
+        if parts and self._total_over_holes(deadline):
             return None
         outcome, proofs, has_compared = Comparison(sections=len(parts)), 0, False
         ranges = symbol_ranges(fits_of(self._before, ValidShapes()) + self._fixed)
@@ -264,6 +278,10 @@ def compare(
     deadline = Deadline(time_limit, progress)
     within = None if tolerance is None else Tolerance.of(tolerance)
     check_known(all_ops(before) + all_ops(after), symbols)
+    try:
+        before, after = with_elided_numbered(before, after)
+    except Undecided as reason:
+        return Comparison(str(reason), undecided=True)
     firsts = entry_points(before) if entry is None else []
     firsts = firsts or [entry_function(before, entry)]
     seconds = {symbol_path(function): function for function in functions(after)}
@@ -291,6 +309,7 @@ def compare(
         untried=sum(outcome.untried for outcome in outcomes),
         sections=sum(outcome.sections or 0 for outcome in outcomes) or None,
         drew_integers=any(outcome.drew_integers for outcome in outcomes),
+        read_holes=any(outcome.read_holes for outcome in outcomes),
         empty=sum(outcome.empty for outcome in outcomes),
         bounded=any(outcome.bounded for outcome in outcomes),
         tolerance=None if all(outcome.equivalent for outcome in outcomes) else within,

@@ -4,9 +4,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tiledialect.analysis.calls import entry_points, functions, symbol_path
 from tiledialect.checker.comparison import compare_functions
+from tiledialect.checker.elided import with_elided_numbered
 from tiledialect.checker.signatures import outside_functions, structure
 from tiledialect.checker.tolerance import Stated, Tolerance
-from tiledialect.checker.verdict import OUTSIDE_FUNCTIONS
+from tiledialect.checker.verdict import OUTSIDE_FUNCTIONS, Undecided
 from tiledialect.diagnostics import TileError, warn
 from tiledialect.interpreter.deadline import Deadline
 
@@ -22,6 +23,10 @@ def check_pass(
 ) -> None:
     """Raises TileError unless each function is equivalent, or within the tolerance."""
     within, deadline = None if tolerance is None else Tolerance.of(tolerance), Deadline(time_limit)
+    try:
+        before, after = with_elided_numbered(before, after)
+    except Undecided as reason:
+        raise TileError.at(after, f"cannot check pass '{name}': {reason}") from None
     if outside_functions(before) != outside_functions(after):
         raise TileError.at(after, f"cannot check pass '{name}': {OUTSIDE_FUNCTIONS}")
     counterparts = {symbol_path(function): function for function in functions(after)}

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable
 from functools import cached_property, partial
-from itertools import zip_longest
+from itertools import product, zip_longest
 from math import prod
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tiledialect.analysis.loops import Loop
 from tiledialect.checker.arguments import only_data
 from tiledialect.checker.draws import KINDS, Draws
 from tiledialect.checker.identities import (
@@ -23,8 +24,10 @@ from tiledialect.checker.identities import (
     origin_of,
 )
 from tiledialect.checker.in_order import InOrder
+from tiledialect.checker.padding import suspects_in
 from tiledialect.checker.paths import Path, Paths
 from tiledialect.checker.sections import Section
+from tiledialect.checker.steering import unshared_steps
 from tiledialect.checker.tolerance import Tolerance, same_numbers
 from tiledialect.checker.verdict import Undecided
 from tiledialect.diagnostics import TileError, location_of
@@ -33,8 +36,10 @@ from tiledialect.indices import argument_name
 from tiledialect.interfaces import name_of
 from tiledialect.interpreter.bindings import BindingSpace, scalar_name
 from tiledialect.interpreter.deadline import Deadline
+from tiledialect.interpreter.index_inputs import as_indices, index_arguments
 from tiledialect.interpreter.landmarks import Landmarks, follows_data
-from tiledialect.interpreter.machine import Domain
+from tiledialect.interpreter.machine import Domain, Machine
+from tiledialect.interpreter.mixing import Watcher
 from tiledialect.interpreter.numbers import Numbers
 from tiledialect.interpreter.run import Runner, check_ranked, reachable_ops
 from tiledialect.interpreter.values import Array, Inadmissible, Stopped, Tensor, TooLarge, dtype_of
@@ -70,7 +75,19 @@ class Runs:
         self.tolerance = tolerance
         self.before, self.after, self.space = before, after, space
         self._seed, self.section, self._lowered = seed, section, lowered
-        self._runners = Runner(before), Runner(after)
+        # Compiled code gives no value to what a loop makes of a hole. Lowered code reads none.
+        suspects = (
+            set()
+            if lowered
+            else {op for op in suspects_in(reachable_ops(before)) if not Loop.of(op)}
+        )
+        machine = Watcher if suspects else Machine
+        self._runners = Runner(before, machine=machine), Runner(after, machine=machine)
+        self._watchers = [r.machine for r in self._runners if isinstance(r.machine, Watcher)]
+        for watcher in self._watchers[:1]:
+            watcher.suspects = suspects
+        self.read_holes = False
+        """Whether a reduction has read undefined elements together with data."""
         self.ops = reachable_ops(before) + reachable_ops(after)
         self.by_data = Landmarks(self.ops, follows_data)
         marks = {mark + step for mark in self.by_data.numbers for step in (-1, 0, 1)}
@@ -90,7 +107,8 @@ class Runs:
         self._shapes: list[Shape] = []
         self._signatures, self._deadline = Signatures(), Deadline()
         self._drawn: Counter[Hashable] = Counter()
-        self._data = {scalar_name(before.args[i], i) for i in only_data(before, after)}
+        self._data_positions = only_data(before, after)
+        self._data = {scalar_name(before.args[i], i) for i in self._data_positions}
         self._seen_for_all_data: set[Hashable] = set()
         self._parallel = {op for op in reachable_ops(after) if op.name == "scf.forall"}
 
@@ -123,6 +141,9 @@ class Runs:
             return given + [np.array(symbols[each.name_hint or ""], np.int64) for each in further]
 
         return self._runners[side](domain, binding, arguments)
+
+    def unshared_steps(self) -> list[Operation]:
+        return unshared_steps(self.before, self.after, self._data_positions, self._lowered)
 
     def _blocks(self) -> frozenset[Block]:
         """Of the last run of each."""
@@ -214,8 +235,10 @@ class Runs:
             raise Undecided("it has ops whose meaning is not known")
         if difference := self._other_effects(first, second):
             return difference
+        mixed = self._watchers[0].mixed if self._watchers else None
         if not computed:
             self._check_races(first, binding, expected)
+            self._check_other_terms(mixed, first, binding)
             return None
         if first.met_unknown or second.met_unknown:
             if first.arithmetic == second.arithmetic:
@@ -229,7 +252,34 @@ class Runs:
         if difference := self._on_numbers(binding, sizes, arithmetic, steps):
             return difference
         self._check_races(first, binding, found)
+        self._check_other_terms(mixed, first, binding)
         return None
+
+    def _check_other_terms(
+        self, mixed: Operation | None, run: Identities, binding: Binding
+    ) -> None:
+        """Compiled code leaves out the undefined terms of a total, so the others have to agree."""
+        if mixed is None:
+            return
+        self.read_holes = True
+        first = Identities(None, run.path, self._signatures, run.stepwise)
+        second = Identities(first)
+        for watcher in self._watchers:
+            watcher.marks_holes = True
+        try:
+            expected = self._run(0, first, binding, argument_identities)
+            found = self._run(1, second, binding, argument_identities)
+        finally:
+            for watcher in self._watchers:
+                watcher.marks_holes = False
+        pairs = enumerate(zip(expected, found, strict=True))
+        if any(self._first_mismatch(i, *both, _same) for i, both in pairs) or _observed(
+            first
+        ) != _observed(second):
+            raise Undecided(
+                f"{located(mixed)} reads undefined elements, which compiled code leaves out, "
+                "and the total of the others may differ"
+            )
 
     def _check_races(self, first: Identities, binding: Binding, expected: list[Tensor]) -> None:
         """The second program has to give its results in another order of its iterations too."""
@@ -293,8 +343,10 @@ class Runs:
         ]
         draws += [("swept", turn) for turn in range(self._draws.sweep(drawn) if count == 1 else 0)]
         seen, unseen = set[Block](), set(sizes)
-        for kind, turn in draws:
-            make = partial(self._drawn_argument, kind, turn)
+        # Few drawn integers are in range as indices, so each draw is also made with ones that are.
+        rooms = index_arguments(self.before, reachable_ops(self.before))
+        for (kind, turn), room in product(draws, [rooms, {}] if rooms else [rooms]):
+            make = partial(self._drawn_argument, kind, turn, room)
             try:
                 for domain in domains:
                     if not (
@@ -314,8 +366,11 @@ class Runs:
         self._drawn[arithmetic, needed] = count
         return None
 
-    def _drawn_argument(self, kind: str, turn: int, position: int, shape: Shape) -> Array:
-        return self._draws(kind, turn, position, shape, element_of(self.before.args[position]))
+    def _drawn_argument(
+        self, kind: str, turn: int, rooms: dict[int, int], position: int, shape: Shape
+    ) -> Array:
+        drawn = self._draws(kind, turn, position, shape, element_of(self.before.args[position]))
+        return as_indices(drawn, rooms[position]) if position in rooms else drawn
 
     def _other_numbers(
         self,

@@ -25,7 +25,7 @@ from tiledialect.interpreter.values import Inadmissible, TooLarge
 from tiledialect.limits import MAX_PATHS
 from tiledialect.ops import AssembleOp
 from tiledialect.symbolic.expr import Binding, constants, evaluate
-from tiledialect.tensors import shape_of
+from tiledialect.tensors import element_kind, element_of, is_tensor, shape_of
 
 # Work is counted in elements. An op costs about as much time as this many of them.
 _WORK_PER_OP = 5_000
@@ -124,6 +124,8 @@ class Test:
             self._check_elements(outcome)
             self._check_flags()
             self._check_arithmetic(outcome)
+            self._check_steering(outcome)
+            outcome.read_holes |= self._runs.read_holes
             outcome.drew_integers |= self._runs.drew_integers
 
     def _try_further(self, outcome: Comparison, deadline: Deadline, budget: int) -> None:
@@ -210,6 +212,21 @@ class Test:
             flags = " and ".join(sorted(promises(op)))
             raise Undecided(f"{located(op)} has {flags}, and no numbers show where that fails")
 
+    def _check_steering(self, outcome: Comparison) -> None:
+        if len(self._admissible) >= self._space.size:
+            return
+        for op in self._runs.unshared_steps():
+            gives_floats = op.results and all(
+                not is_tensor(each) and element_kind(element_of(each)) == "float"
+                for each in op.results
+            )
+            if not gives_floats or self._runs.tolerance is None:
+                raise Undecided(
+                    f"only one program has the arithmetic of {located(op)} on a size, a position "
+                    "or an integer argument, and the bindings tried may miss where that matters"
+                )
+            outcome.tolerance = self._runs.tolerance
+
     def _check_arithmetic(self, outcome: Comparison) -> None:
         """Numbers that agree count only within the user's tolerance."""
         runs = self._runs
@@ -220,5 +237,8 @@ class Test:
         else:
             return
         if runs.tolerance is None:
-            raise Undecided(f"{reason}, though the numbers drawn agree; --tolerance accepts that")
+            raise Undecided(
+                f"{reason}. The numbers drawn agree, but others may not; "
+                "--tolerance would judge by the drawn ones alone, as `close`"
+            )
         outcome.tolerance = runs.tolerance

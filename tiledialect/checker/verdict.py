@@ -23,6 +23,8 @@ class Comparison:
     """Into how many parts the programs were cut, if they were too large to run whole."""
     drew_integers: bool = False
     """Whether data decides an offset, a size or a trip count, which varied as a symbol does."""
+    read_holes: bool = False
+    """Whether a reduction read undefined elements. The totals of the other elements agree."""
     empty: int = 0
     """Results in which the first program defines no element."""
     proved: bool = False
@@ -56,6 +58,7 @@ class Comparison:
         if self.tolerance is not None:
             remarks = [f"close: other arithmetic, within {self.tolerance} on drawn numbers at {at}"]
         remarks += ["and at some of the integers that data may decide"] * self.drew_integers
+        remarks += ["with undefined elements left out of a reduction"] * self.read_holes
         remarks += [f"{counted(self.empty, 'result')} without a defined element"] * bool(self.empty)
         remarks += [f"skipped {self.skipped} not admissible"] * bool(self.skipped)
         remarks += [f"left out {self.untried} more to bound the time"] * bool(self.untried)

@@ -166,6 +166,15 @@ class BindingSpace:
     def names(self) -> list[str]:
         return list(self._ranges)
 
+    @property
+    def size(self) -> float:
+        """How many bindings there are, admissible or not."""
+        return prod(float(max(hi - lo + 1, 1)) for lo, hi in self._ranges.values())
+
+    def every(self) -> Iterator[Binding]:
+        ranges = [range(int(lo), int(max(lo, hi)) + 1) for lo, hi in self._ranges.values()]
+        return (dict(zip(self._ranges, values, strict=True)) for values in product(*ranges))
+
     def violations(self, binding: Binding) -> int:
         """A binding with any is not admissible. One without may still turn out not to be."""
         return sum(_value(slack, binding) < 0 for slack in self._slack)

@@ -14,6 +14,7 @@ from tiledialect.analysis.walks import defined_values
 from tiledialect.indices import values_in
 from tiledialect.interpreter.bodies import AFFINE
 from tiledialect.interpreter.computes import stored
+from tiledialect.interpreter.constants import Constants
 from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Binary, Clip, Dim, Expr, Sum
 from tiledialect.tensors import element_kind, element_of, is_tensor, shape_of, static_shape
@@ -87,7 +88,7 @@ class Landmarks:
         """The branches, selects and loops that such an integer steers."""
         self._varying: set[SSAValue] = set()
         self._searched: set[SSAValue] = set()
-        count = -1
+        self._constants, count = Constants(), -1
         # Again, for what a loop hands from its end to its start.
         while count < (count := len(self._varying)):
             for op in ops:
@@ -138,6 +139,8 @@ class Landmarks:
                 self.scales |= {abs(value)} if scale else set()
             elif value not in self._searched and value not in self._varying:
                 self._searched.add(value)
+                if (folded := self._constants[value]) is not None:
+                    pending.append(int(folded))
                 if isinstance(op, tensor.DimOp):
                     pending += [size for size in shape_of(op.operands[0]) or () if size]
                 elif isinstance(op, Operation):

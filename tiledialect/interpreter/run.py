@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from math import prod
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -20,6 +20,7 @@ from tiledialect.geometry import Shape
 from tiledialect.interpreter.bindings import BindingSpace, named_symbols, stated_dims
 from tiledialect.interpreter.computes import ComputeFunctions
 from tiledialect.interpreter.control import ControlFunctions
+from tiledialect.interpreter.index_inputs import as_indices, index_arguments
 from tiledialect.interpreter.inputs import as_elements
 from tiledialect.interpreter.machine import Domain, Machine, located, module_of
 from tiledialect.interpreter.moves import TileMoveFunctions
@@ -40,6 +41,7 @@ from tiledialect.symbolic.expr import Binding, Expr, ExprError, evaluate
 from tiledialect.tensors import element_of, is_tensor, shape_of, static_shape
 
 _MOST_LENGTHS_TRIED = 64
+_T = TypeVar("_T")
 
 
 def entry_function(module: ModuleOp, name: str | None) -> FuncOp:
@@ -173,13 +175,34 @@ class Arguments:
         self._function, self._ops = function, reachable_ops(function)
         self._users = check_known(self._ops, {})
 
+    def _missing(self, inputs: Sequence[Any]) -> list[int]:
+        return [i for i in range(len(self._function.args)) if i >= len(inputs) or inputs[i] is None]
+
+    def checked(self, inputs: Sequence[Any], symbols: Mapping[str, int]) -> list[Array]:
+        """Makes up nothing."""
+        if missing := self._missing(inputs):
+            takes = counted(len(self._function.args), "input")
+            name = self._function.sym_name.data
+            raise TileError.at(
+                self._function, f"@{name} takes {takes}, but input {missing[0]} is missing"
+            )
+        return next(self._choices(inputs, symbols, 0))
+
+    def with_advice(self, misfit: Inadmissible, inputs: Sequence[Any]) -> Inadmissible:
+        """The fault may lie with the inputs that were made up, and not with the program."""
+        if not (missing := self._missing(inputs)):
+            return misfit
+        _, location, message = misfit.diagnostic
+        which = f"input {missing[0]} was" if not missing[1:] else f"{len(missing)} inputs were"
+        return type(misfit)(location, f"{message}; {which} made up, so give real data with --input")
+
     def fitting(
         self,
-        attempt: Callable[[list[Array]], list[Tensor]],
+        attempt: Callable[[list[Array]], _T],
         inputs: Sequence[Any],
         symbols: Mapping[str, int],
         seed: int,
-    ) -> tuple[list[Array], list[Tensor]]:
+    ) -> tuple[list[Array], _T]:
         """The arguments and the results of a run. Only a run shows if made-up lengths fit."""
         misfits: list[Inadmissible] = []
         try:
@@ -191,7 +214,7 @@ class Arguments:
         except TooLarge:
             if not misfits:
                 raise
-        raise misfits[0]
+        raise self.with_advice(misfits[0], inputs)
 
     def _choices(
         self, inputs: Sequence[Any], symbols: Mapping[str, int], seed: int
@@ -213,6 +236,7 @@ class Arguments:
             yield list(given.values())
             return
         machine, elements = Machine(module_of(function)), list(map(element_of, function.args))
+        rooms = {i: n for i, n in index_arguments(function, ops).items() if i not in given}
         try:
             choices = _shapes_to_make_up(function, ops, symbols, given)
             for sizes in islice(choices, _MOST_LENGTHS_TRIED):
@@ -220,7 +244,14 @@ class Arguments:
                 machine.reserve(function, (sum(map(prod, sizes.values())),))
                 random = np.random.default_rng(seed)
                 made = {i: random_array(shape, elements[i], random) for i, shape in sizes.items()}
-                yield [array for _, array in sorted((given | made).items())]
+                made |= {
+                    i: as_indices(random.integers(room, size=sizes[i]).astype(made[i].dtype), room)
+                    for i, room in rooms.items()
+                }
+                # An index may be shifted or scaled on its way, and then 0 is the likeliest to fit.
+                zeros = {i: np.zeros_like(made[i]) for i in rooms}
+                for each in [made, made | zeros] if zeros else [made]:
+                    yield [array for _, array in sorted((given | each).items())]
         except (Fault, ExprError, ShapeError) as fault:
             raise located(function, fault) from None
 

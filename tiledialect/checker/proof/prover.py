@@ -35,7 +35,7 @@ class Proved(NamedTuple):
     """Whether only for the bindings up to `MAX_CHECKED_INDEX`."""
 
 
-def _rule_for(op: Operation) -> Rule:
+def rule_for(op: Operation) -> Rule:
     is_vector = any(value.type.name == "vector" for value in op.results)
     return computes.unknown if is_vector else _RULES.get(op.name, computes.unknown)
 
@@ -75,7 +75,7 @@ class _Proof:
     ) -> tuple[Tracer, list[Traced], list[Failure]]:
         integers, shapes = self.integers, self._space.argument_shapes
         integers.where, integers.op, integers.failures = start, function, []
-        tracer = Tracer(integers, _rule_for, self._constants, self._tick)
+        tracer = Tracer(integers, rule_for, self._constants, self._tick)
         lowered = {argument_name(name): name for name in self._names}
         arguments: list[Value] = []
         for position, value in enumerate(function.args):
