@@ -58,7 +58,16 @@ from tiledialect.tensors import is_tensor, shape_of
 
 
 @lru_cache(maxsize=4096)
+def _is_upstream(attribute: Attribute) -> bool:
+    """Only this is cached: two attributes that compare equal may hold different data."""
+    return _without_ours(attribute) == attribute
+
+
 def _upstream(attribute: Attribute) -> Attribute:
+    return attribute if _is_upstream(attribute) else _without_ours(attribute)
+
+
+def _without_ours(attribute: Attribute) -> Attribute:
     """Upstream parses none of our attributes. They leave types, and elsewhere become text."""
     if isinstance(attribute, TensorType) and isinstance(attribute.encoding, MemAttr):
         return TensorType(attribute.element_type, attribute.get_shape())

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import pytest
 
-from support.checks import load
+from support.checks import load, optimized
 from support.pairs import function
 from support.tools import EXAMPLES
 from tiledialect.diagnostics import TileError
+from tiledialect.interpreter import run
 from tiledialect.passes.convert_tile_to_tensor import ConvertTileToTensorPass
 from tiledialect.passes.manager import run_passes
 from tiledialect.text import to_text
@@ -90,3 +91,14 @@ def test_a_fault_in_the_lowering_fails(body, old, new):
         run_passes(
             load(program(body, "f32")), [FaultyLowering(old=old, new=new)], verify_equivalence=True
         )
+
+
+def test_two_modules_keep_their_own_weights_under_one_name():
+    text = """func.func @f() -> tensor<1xi8> {
+      %w = arith.constant dense_resource<w> : tensor<1xi8>
+      return %w : tensor<1xi8>
+    }
+    {-# dialect_resources: {builtin: {w: "0x01000000BYTE"}} #-}"""
+    for byte in ("07", "09"):
+        lowered, _ = optimized(text.replace("BYTE", byte), "convert-tile-to-tensor")
+        assert run(lowered)[0].data.tolist() == [int(byte)]
