@@ -18,7 +18,7 @@ from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.interpreter.run import entry_function
 from tiledialect.passes.manager import run_passes
-from tiledialect.passes.tiling.tileable import Tileable, computing_ops
+from tiledialect.schedule.tileable import Tileable, computing_ops
 from tiledialect.symbolic.expr import bounds
 from tiledialect.text import parse
 

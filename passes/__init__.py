@@ -54,13 +54,13 @@ PASSES = {
         ".form_regions",
         "FormRegionsPass",
         "write loops that carry tiles through many ops",
-        "budget=BYTES",
+        "budget=BYTES peak=BYTES",
     ),
     "tile-pipeline": PassInfo(
         ".tile_pipeline",
         "TilePipelinePass",
         "infer shapes, expand, split exactly, canonicalize, cse, dce, schedule",
-        f"budget=BYTES tile=32,128 loops=true {_SPLIT_LIMITS}",
+        f"budget=BYTES peak=BYTES tile=32,128 loops=true {_SPLIT_LIMITS}",
     ),
     "insert-copy-out": PassInfo(
         ".insert_copy_out", "InsertCopyOutPass", "copy each strided view before it is reshaped"
@@ -74,8 +74,14 @@ PASSES = {
     "print-tile-cost": PassInfo(
         ".print_tile_cost",
         "PrintTileCostPass",
-        "write peak memory, work and copies to stderr",
-        "json length=N svg=FILE.svg",
+        "write peak memory, work, traffic and copies to stderr",
+        "json length=N budget=BYTES svg=FILE.svg",
+    ),
+    "print-schedule": PassInfo(
+        ".print_schedule",
+        "PrintSchedulePass",
+        "write the tree of loops, with tiles, bytes and traffic, to stderr",
+        "length=N budget=BYTES",
     ),
     "schedule-tiles": PassInfo(
         ".schedule_tiles", "ScheduleTilesPass", "use each tile soon after it is made"

@@ -43,7 +43,7 @@ from tiledialect.passes.emitter import INDEX, Emitter, Indices, Symbols
 from tiledialect.passes.kinds import Lowering
 from tiledialect.passes.lowering.computes import as_generic, lower_compute, lower_copy
 from tiledialect.passes.lowering.forall import count_valid_shapes_in_order, lower_foralls
-from tiledialect.passes.lowering.loops import start_apart, yield_in_place
+from tiledialect.passes.lowering.loops import compute_tiles_apart, start_apart, yield_in_place
 from tiledialect.passes.lowering.moves import (
     lower_assemble,
     lower_concat,
@@ -170,6 +170,8 @@ class ConvertTileToTensorPass(Lowering):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
         check_padding_stays_out(op)
+        if not self.forall:
+            compute_tiles_apart(op)
         count_valid_shapes_in_order(op)
         ops, valids, externals = all_ops(op), ValidShapes(), _Externals(op)
         values = [value for each in ops for value in defined_values(each)]

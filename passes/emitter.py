@@ -27,6 +27,7 @@ from tiledialect.symbolic.expr import (
     Symbol,
     Unnamed,
     constants,
+    maximum,
     substitute,
 )
 from tiledialect.tensors import element_of, shape_of, space_of, tensor_type
@@ -209,6 +210,13 @@ class Emitter:
             return self._symbol(dim)
         # As MLIR's own tiler writes the places of tiles.
         if names_values([dim]) and not (isinstance(dim, Binary) and not _is_affine(dim)):
+            return self._affine(dim)
+        # No analysis sees through the division that is spelled out for negative numbers.
+        if (
+            isinstance(dim, Binary)
+            and _is_affine(dim)
+            and dim.operands[0] != maximum(dim.operands[0], 0)
+        ):
             return self._affine(dim)
         operands = list(map(self.index, dim.operands))
         if isinstance(dim, Sum):

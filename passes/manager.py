@@ -62,9 +62,9 @@ def parse_passes(pipeline: str, available: PassTable | None = None) -> list[Modu
         available = get_all_passes() | loaders()
     # xDSL allows no space around a comma or a brace. Strings keep theirs.
     pipeline = re.sub(r'("(?:\\.|[^"\\])*")|\s*([,{}])\s*', r"\1\2", pipeline.strip())
-    # It also wants quotes around a value such as `ub:1024` or `out/a.svg`.
+    # It also wants quotes around a value such as `1MiB`, `ub:1024` or `out/a.svg`.
     pipeline = re.sub(
-        r'"(?:\\.|[^"\\])*"|(?<=[=,])(?![-+.\deE]+[\s,}])([\w-]*[:./][^\s,{}"]*)',
+        r'"(?:\\.|[^"\\])*"|(?<=[=,])(?![-+.\deE]+[\s,}])((?:[\w-]*[:./]|\d+[a-zA-Z])[^\s,{}"]*)',
         lambda match: match[0] if match[1] is None else f'"{match[1]}"',
         pipeline,
     )
@@ -76,9 +76,11 @@ def parse_passes(pipeline: str, available: PassTable | None = None) -> list[Modu
     return [_make_pass(spec, available) for spec in specs]
 
 
-def _stages(passes: Iterable[ModulePass]) -> Iterator[ModulePass]:
+def _stages(passes: Iterable[ModulePass]) -> Iterator[tuple[ModulePass, ModulePass | None]]:
+    """Each with the pass that it is the last stage of, if any."""
     for each in passes:
-        yield from each.stages() if isinstance(each, Pipeline) else [each]
+        stages = each.stages() if isinstance(each, Pipeline) else [each]
+        yield from ((stage, each if stage is stages[-1] else None) for stage in stages)
 
 
 def apply_passes(
@@ -92,7 +94,7 @@ def apply_passes(
     stage: Callable[[str], AbstractContextManager[object]] = nullcontext,
 ) -> None:
     """Runs passes on a verified module. `stage(name)` is entered around each part of the work."""
-    for each in _stages(passes):
+    for each, ended in _stages(passes):
         changes = not isinstance(each, Report)
         before = module.clone() if verify_equivalence and changes else None
         with stage(each.name):
@@ -104,13 +106,14 @@ def apply_passes(
                 raise TileError(
                     location_of(module), f"pass '{each.name}' failed: {error}"
                 ) from None
-        if changes:
+        if changes and (ended is not None or before is not None):
             with stage("verify"):
                 try:
                     verify(module)
                 except TileError as error:
                     _, location, message = error.diagnostic
-                    raise TileError(location, f"after pass '{each.name}': {message}") from None
+                    name = ended.name if ended is not None and before is None else each.name
+                    raise TileError(location, f"after pass '{name}': {message}") from None
         if before is not None:
             with stage("verify-equivalence"):
                 from tiledialect.checker.passes import check_pass

@@ -14,7 +14,7 @@ from tiledialect.analysis.calls import functions, symbol_path
 from tiledialect.analysis.cost import Cost, cost_of
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.diagnostics import Location, TileError, table, warn
-from tiledialect.passes.kinds import Report, check_counts
+from tiledialect.passes.kinds import Bytes, Report, check_counts, optional_bytes
 from tiledialect.passes.memory_chart import chart
 
 # For each run of this pass on a module so far, each function's cost and live bytes.
@@ -57,16 +57,22 @@ class PrintTileCostPass(Report):
     """The size of each `?` axis that nothing bounds."""
     svg: str | None = None
     """A file for the picture of the live bytes."""
+    budget: Bytes | None = None
+    """A larger tile counts as traffic too."""
 
     def __post_init__(self) -> None:
         check_counts(0, length=self.length)
+        optional_bytes(1, budget=self.budget)
         if self.svg is not None and not self.svg.endswith(".svg"):
             raise ValueError(f"svg must name a file that ends in .svg, not {self.svg}")
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
         stages, found = _STAGES.setdefault(op, []), list(functions(op))
-        measured = [cost_of(function, self.length) for function in found]
+        measured = [
+            cost_of(function, self.length, optional_bytes(1, budget=self.budget))
+            for function in found
+        ]
         stages.append({symbol_path(f): each for f, each in zip(found, measured, strict=True)})
         history = [[stage[key] for stage in stages if key in stage] for key in stages[-1]]
         if self.json:

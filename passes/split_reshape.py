@@ -17,6 +17,7 @@ from tiledialect.diagnostics import remark, remarks_wanted
 from tiledialect.limits import MAX_MOVE_DEPTH, MAX_VALID_SYMBOLS
 from tiledialect.ops import MoveOp, ReshapeOp
 from tiledialect.passes.infer_shapes import ShapeAdvice
+from tiledialect.passes.kinds import Bytes
 from tiledialect.passes.splitting.default_rule import is_splittable, plan_whole_pieces
 from tiledialect.passes.splitting.exact_rule import plan_exactly, reads_all_its_pieces
 from tiledialect.passes.splitting.growth import explain_growth
@@ -44,7 +45,7 @@ class SplitReshapePass(ModulePass):
     """Whether to split even if the big tensor stays alive beside the small ones."""
     max_pieces: int | None = None
     max_bytes: ByteLimits = None
-    min_run_bytes: int | None = None
+    min_run_bytes: Bytes | None = None
     """In exact mode, wider parts are gathered where a copy would move shorter runs than this."""
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """`--tile-pipeline`: from a layer on whole tensors to tiles with no barrier between them."""
 
 from dataclasses import dataclass
+from weakref import WeakSet
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -9,26 +10,43 @@ from xdsl.passes import ModulePass
 
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.walks import all_ops
+from tiledialect.diagnostics import collect
 from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
 from tiledialect.passes.canonicalize import SafeCanonicalizePass
 from tiledialect.passes.choose_tiles import ChooseTilesPass
-from tiledialect.passes.cse import LinearCSEPass
+from tiledialect.passes.cse import LinearCSEPass, MergeFreeOpsPass
 from tiledialect.passes.dce import DCEPass
 from tiledialect.passes.expand_function import ExpandFunctionPass
 from tiledialect.passes.form_regions import FormRegionsPass
 from tiledialect.passes.infer_shapes import InferShapesPass
-from tiledialect.passes.kinds import Pipeline
+from tiledialect.passes.kinds import Bytes, Pipeline
 from tiledialect.passes.schedule_tiles import ScheduleTilesPass
 from tiledialect.passes.split_reshape import SplitReshapePass
+from tiledialect.passes.splitting.nest_rule import NestRule
 from tiledialect.passes.splitting.rewrites import ByteLimits
+
+# The modules that came with loops of their own.
+_WITH_LOOPS: WeakSet[ModuleOp] = WeakSet()
 
 
 class _SplitGivenTiles(SplitReshapePass):
     """A model on whole tensors has no barrier yet, and needs no remark on each reshape."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(Loop.of(each) or _reads_tiles(each) for each in all_ops(op)):
+        if any(map(Loop.of, ops := all_ops(op))):
+            _WITH_LOOPS.add(op)
+        if op in _WITH_LOOPS or any(map(_reads_tiles, ops)):
             super().apply(ctx, op)
+
+
+class _JoinGivenLoops(SplitReshapePass):
+    """With the new loops beside them."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if op in _WITH_LOOPS:
+            _WITH_LOOPS.remove(op)
+            with collect():
+                NestRule(self._limits, True, self.partial).apply(op)
 
 
 def _reads_tiles(op: Operation) -> bool:
@@ -43,24 +61,29 @@ class TilePipelinePass(Pipeline):
     partial: bool = True
     max_pieces: int | None = None
     max_bytes: ByteLimits = None
-    budget: int | None = None
+    budget: Bytes | None = None
     loops: bool = False
-    min_run_bytes: int | None = None
+    min_run_bytes: Bytes | None = None
+    peak: Bytes | None = None
 
     def __post_init__(self) -> None:
         if self.tile and self.budget is not None:
             raise ValueError("give either tile or budget, since a budget chooses every tile")
+        if self.peak is not None and not (self.loops and self.budget is not None):
+            raise ValueError("peak needs a budget and loops=true")
         self.stages()  # Each checks its own options.
 
     def stages(self) -> list[ModulePass]:
         limits = self.partial, self.max_pieces, self.max_bytes, self.min_run_bytes
         if self.loops and self.budget is not None:
+            splits, joins = _SplitGivenTiles("exact", *limits), _JoinGivenLoops("exact", *limits)
             return [
                 InferShapesPass(keep_public=True),
-                _SplitGivenTiles("exact", *limits),
-                FormRegionsPass(self.budget),
+                splits,
+                FormRegionsPass(self.budget, self.peak),
+                joins,
                 SafeCanonicalizePass(),
-                LinearCSEPass(),
+                MergeFreeOpsPass(),
             ]
         return [
             InferShapesPass(keep_public=True),

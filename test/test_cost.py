@@ -40,7 +40,7 @@ def cost(module, length=None):
 )
 def test_a_small_layer(passes, expected):
     found = cost(optimized(LAYER, passes)[0])
-    assert (found.peak_bytes, *found[3:]) == expected
+    assert (found.peak_bytes, *found[3:6], *found[8:]) == expected
 
 
 def test_nests_cost_what_their_unrolled_forms_do():
@@ -96,7 +96,7 @@ def test_two_stages_stand_side_by_side_and_in_one_picture(tmp_path):
     assert "cannot write" in refusal("tile-opt", *flags, stdin=text, cwd=tmp_path)
     (tmp_path / "out").mkdir()
     lines = succeeds("tile-opt", *flags, stdin=text, cwd=tmp_path).stderr.splitlines()
-    assert [line.split()[1:] for line in lines[7:9]] == [["before", "after"], ["512", "256"]]
+    assert [line.split()[1:] for line in lines[9:11]] == [["before", "after"], ["512", "256"]]
     words = list(ElementTree.parse(tmp_path / "out" / "a.svg").getroot().itertext())
     assert {
         "Live intermediate bytes in @a<b>&",

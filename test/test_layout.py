@@ -18,7 +18,7 @@ LAYERS = [
     "attributes tensors shapes indices interfaces ops compute_ops dialect upstream.attributes",
     "upstream",
     "analysis arithmetic",
-    "canonicalize",
+    "canonicalize schedule",
     "text",
     "interpreter",
     "checker backend",

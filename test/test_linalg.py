@@ -135,11 +135,11 @@ def test_a_stated_tile_is_kept_and_may_cut_the_reduction():
 
 
 def test_what_cannot_be_tiled_gets_a_remark():
-    softmax = MATMUL.replace(
+    opaque = MATMUL.replace(
         "func.return",
-        "%s = linalg.softmax dimension(1) ins(%a : tensor<8x6xf32>) outs(%a : tensor<8x6xf32>) -> tensor<8x6xf32> func.return",
+        '%s = tile.opaque "sort"(%a) : (tensor<8x6xf32>) -> tensor<8x6xf32> func.return',
     )
-    assert "not tiled: it has no tiling rule" in optimized(softmax, "expand-function{tile=2}")[1]
+    assert "not tiled: it has no tiling rule" in optimized(opaque, "expand-function{tile=2}")[1]
     assert "no tile fits the budget of 8 bytes" in optimized(KERNELS, "choose-tiles{budget=8}")[1]
     conv = KERNELS.replace(
         "linalg.conv_2d_nchw_fchw {",

@@ -11,6 +11,8 @@ from support.checks import check_pass, function_of, load, optimized
 from support.layers import Layer
 from support.mlir import needs_clang
 from support.native import run_native
+from tiledialect.analysis.memory import Lengths
+from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.checker import compare
 from tiledialect.compute_ops import AccumulatingOp
 from tiledialect.diagnostics import TileError
@@ -121,9 +123,12 @@ def test_the_budget_cuts_k(element, loops):
     text = program("matmul", [f"8x256x{element}", f"256x8x{element}"], f"8x8x{element}")
     tiled, said = check_pass(text, f"tile-pipeline{{budget=800 loops={loops}}}")
     assert "no tile fits" not in said and len(reductions(tiled)) > 1
+    valids = ValidShapes()
     for op in reductions(tiled):
-        values = (*op.operands, op.result)
-        assert sum(bytes_of(np.prod(static_shape(v)), element_of(v)) for v in values) <= 800
+        sizes = [
+            (Lengths(valids, None).most(valids.shape(v)), v) for v in (*op.operands, op.result)
+        ]
+        assert sum(bytes_of(np.prod(shape), element_of(v)) for shape, v in sizes) <= 800
 
 
 @pytest.mark.parametrize("passes", PASSES[1:])

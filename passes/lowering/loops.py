@@ -1,16 +1,21 @@
 """Puts lowered loops into a form that MLIR's bufferizer takes, and cannot get wrong."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from xdsl.dialects import scf, tensor
 from xdsl.dialects.linalg.ops import CopyOp, GenericOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.loops import Loop, carrier_of, updates_of
+from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
+from tiledialect.interfaces import Untileable
+from tiledialect.ops import ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.lowering.computes import lower_copy, zeroed
+from tiledialect.schedule.tileable import Tileable
 from tiledialect.tensors import element_kind, element_of, shape_of, static_shape
 from tiledialect.upstream.slices import RESHAPES
 from tiledialect.upstream.structured import STRUCTURED
@@ -33,6 +38,23 @@ def yield_in_place(loop: Loop, valids: ValidShapes) -> None:
     }
     for position, value in fresh.items():
         end.operands[position] = emit(CopyOp([value], [loop.arguments[position]], [value.type]))
+
+
+def compute_tiles_apart(root: Operation) -> None:
+    """In a loop, an op that only overwrites a view gets an empty tensor in its place.
+
+    IREE cannot compile a matmul whose sums start in a slice of the tensor that the loop carries.
+    """
+    valids = ValidShapes()
+    for op in all_ops(root):
+        if op.name not in STRUCTURED or not loops_around(op):
+            continue
+        with suppress(Untileable):
+            space = Tileable.of(op, valids).space
+            for position in space.unread.intersection(space.destinations):
+                if isinstance((view := op.operands[position]).owner, ViewOp):
+                    empty = Emitter(op, valids, None).empty_as(view.type, valids.shape(view))
+                    op.operands[position] = empty
 
 
 def _reads(op: Operation, value: SSAValue) -> bool:

@@ -16,7 +16,7 @@ from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import replace_values, retype
 from tiledialect.passes.splitting.nest_plan import Edge, Plan, Side
-from tiledialect.passes.tiling.tileable import hint, made_anew
+from tiledialect.passes.tiling.tiles import hint, made_anew
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv, substitute
 from tiledialect.tensors import shape_of
 from tiledialect.upstream.attributes import integer_array

@@ -24,7 +24,7 @@ from tiledialect.passes.splitting.nest_rewrite import join
 from tiledialect.passes.splitting.nest_search import connected, in_order, take_in_batches
 from tiledialect.passes.splitting.rewrites import BIG_ONE_STAYS, Limits
 from tiledialect.passes.splitting.steps import Refusal
-from tiledialect.passes.tiling.tileable import constant_maker
+from tiledialect.schedule.tileable import constant_maker
 from tiledialect.symbolic.expr import ExprError, constants
 from tiledialect.tensors import is_tensor
 

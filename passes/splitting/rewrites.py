@@ -15,14 +15,14 @@ from tiledialect.analysis.walks import all_ops, ancestor_in
 from tiledialect.diagnostics import counted
 from tiledialect.geometry import Shape
 from tiledialect.ops import MoveOp, ViewOp
-from tiledialect.passes.kinds import check_counts
+from tiledialect.passes.kinds import Bytes, byte_count, check_counts, optional_bytes
 from tiledialect.passes.mutation import erase_unused_moves, replace_values
 from tiledialect.passes.splitting.steps import Refusal, Step
 from tiledialect.symbolic.expr import Dims
 from tiledialect.tensors import space_name
 
 # A limit for all memory spaces, or several of the form `ub:65536`, or both.
-ByteLimits: TypeAlias = int | tuple[int | str, ...] | None
+ByteLimits: TypeAlias = Bytes | tuple[Bytes, ...] | None
 BIG_ONE_STAYS = "partial=false, and the big tensor would stay alive for its other users"
 
 
@@ -51,20 +51,21 @@ class Limits(NamedTuple):
     run_bytes: int = 0
 
     @staticmethod
-    def of(pieces: int | None, max_bytes: ByteLimits, run_bytes: int | None) -> "Limits":
+    def of(pieces: int | None, max_bytes: ByteLimits, run_bytes: Bytes | None) -> "Limits":
         """Raises ValueError."""
         general, by_space = None, {}
         for entry in (
             () if max_bytes is None else max_bytes if isinstance(max_bytes, tuple) else (max_bytes,)
         ):
-            if isinstance(entry, int):
-                check_counts(0, max_bytes=(general := entry))
-            elif match := re.fullmatch(r"([\w.$]+):([0-9]{1,18})", entry):
-                by_space[match[1]] = int(match[2])
+            space, _, size = entry.rpartition(":") if isinstance(entry, str) else ("", "", entry)
+            if not re.fullmatch(r"[\w.$]*", space) or not re.match(r"-?[0-9]", str(size)):
+                raise ValueError(f"max-bytes takes N or SPACE:N, as in ub:64KiB, not {entry}")
+            if space:
+                by_space[space] = byte_count(0, max_bytes=size)
             else:
-                raise ValueError(f"max-bytes takes N or SPACE:N, as in ub:65536, not {entry}")
-        check_counts(0, max_pieces=pieces, min_run_bytes=run_bytes)
-        return Limits(pieces, general, by_space, run_bytes or 0)
+                general = byte_count(0, max_bytes=size)
+        check_counts(0, max_pieces=pieces)
+        return Limits(pieces, general, by_space, optional_bytes(0, min_run_bytes=run_bytes) or 0)
 
     def exceeded(self, amount: float, like: SSAValue) -> str | None:
         """The option that a tensor of this size, in the memory space of `like`, is over."""

@@ -1,7 +1,8 @@
 """What a function costs in memory, work and copies. docs/cost.md has the model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
@@ -11,22 +12,25 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.aliasing import aliased
-from tiledialect.analysis.loops import Counter, Loop, carrier_of
+from tiledialect.analysis.iterations import MOST_KINDS, Iterations
+from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.memory import Lengths, Lifetimes, product
-from tiledialect.analysis.nest_stats import Ranges, has_uncounted_trips
+from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import Irregular, Nest, loops_around
+from tiledialect.analysis.traffic import Traffic
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import values_from_outside
 from tiledialect.geometry.layout import run_length
 from tiledialect.interfaces import Tiling, Untileable
 from tiledialect.ops import AssembleOp, CopyOutOp, ParallelAssembleOp, PlacedOp, ViewOp
-from tiledialect.symbolic.expr import bounds
+from tiledialect.symbolic.expr import Dims
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
 from tiledialect.upstream.traits import trait_of
 
 _WRITES = (AssembleOp, tensor.InsertSliceOp)
+# They count as no work, but write all of a new tensor.
+_FILLED_WHOLE = [f"tensor.{n}" for n in ("pad", "concat", "generate", "splat", "gather", "scatter")]
 _PARALLEL_WRITES = (ParallelAssembleOp.name, "tensor.parallel_insert_slice")
-_MOST_KINDS_OF_TRIPS = 256
 
 
 class Cost(NamedTuple):
@@ -38,6 +42,8 @@ class Cost(NamedTuple):
     work: int | None
     critical_path: int | None
     work_before_first_output: int | None
+    traffic_bytes: int | None
+    least_traffic_bytes: int | None
     copied_bytes: int | None
     shortest_run_bytes: int | None
 
@@ -46,60 +52,35 @@ def _known(amount: float) -> int | None:
     return None if amount == inf else int(amount)
 
 
-class _Model:
+class Model:
     """An amount that is unknown is endless here."""
 
-    def __init__(self, function: FuncOp, length: int | None) -> None:
+    def __init__(self, function: FuncOp, length: int | None, budget: int | None) -> None:
         self._function, self._valids = function, ValidShapes()
         self._lengths = Lengths(self._valids, length)
-        self.memory = Lifetimes(function, self._lengths)
+        self.memory, self.counts = (
+            Lifetimes(function, self._lengths),
+            Iterations(self._valids, self._lengths),
+        )
+        self._budget, self._loops = budget, dict[Operation, Dims | None]()
         self._independent: dict[Operation, bool] = {}
-
-    def _trips(self, counters: Sequence[Counter], ranges: Ranges) -> list[tuple[float, Ranges]]:
-        """How many trips there are of each kind: a loop's last may be short, and so is its own."""
-        kinds: list[tuple[float, Ranges]] = [(1, ranges)]
-        for counter in counters:
-            ends, name = self._valids.range_of(counter), str(self._valids.index(counter.value))
-            outer, kinds = kinds, []
-            for count, at in outer:
-                known = [bounds(end, self._lengths.assumed(ends) | at) for end in ends]
-                if any(least != most for least, most in known) or known[2][0] < 1:
-                    return [(inf, ranges)]
-                trips = range(*[int(least) for least, _ in known])
-                parts = (trips[:-1], trips[-1:]) if len(outer) < _MOST_KINDS_OF_TRIPS else (trips,)
-                kinds += [(count * len(p), at | {name: (p[0], p[-1])}) for p in parts if p]
-        return kinds
-
-    def _total(
-        self,
-        op: Operation,
-        outside: int,
-        amount: Callable[[Operation, Ranges], float],
-        ranges: Ranges,
-    ) -> float:
-        """Over the trips of the loops around the op, but for the `outside` outermost."""
-        if has_uncounted_trips(op):
-            return product([inf, amount(op, ranges)])
-        counters = [counter for loop in loops_around(op)[outside:] for counter in loop.counters]
-        return sum(product([n, amount(op, at)]) for n, at in self._trips(counters, ranges))
-
-    def _elements(self, value: SSAValue, ranges: Ranges) -> float:
-        if shape_of(value) is None:
-            return inf
-        return product(self._lengths.most(self._valids.shape(value), ranges))
 
     def _own_work(self, op: Operation, ranges: Ranges) -> float:
         """Of one run of an op, without the loops in it."""
         if isinstance(op, CallOp | scf.WhileOp):
             return inf
         tensors = list(filter(is_tensor, (*op.operands, *op.results)))
-        if (tiling := trait_of(op, Tiling)) is not None and None not in map(shape_of, tensors):
-            with suppress(Untileable):
-                shapes = list(map(self._valids.shape, (*op.operands, *op.results)))
-                return product(self._lengths.most(tiling.loops(op).sizes(shapes), ranges))
+        if op not in self._loops:
+            self._loops[op], tiling = None, trait_of(op, Tiling)
+            if tiling is not None and None not in map(shape_of, tensors):
+                with suppress(Untileable):
+                    shapes = list(map(self._valids.shape, (*op.operands, *op.results)))
+                    self._loops[op] = tiling.loops(op).sizes(shapes)
+        if (loops := self._loops[op]) is not None:
+            return product(self._lengths.most(loops, ranges))
         if any(any(map(is_tensor, each.results)) for each in op.walk() if each is not op):
             return inf
-        return max([self._elements(value, ranges) for value in tensors], default=0)
+        return max([self.counts.elements(value, ranges) for value in tensors], default=0)
 
     def _working(self, root: Operation) -> Iterator[Operation]:
         """The ops in `root`, and itself, that compute on tensors."""
@@ -120,10 +101,12 @@ class _Model:
 
     def work(self, root: Operation, ranges: Ranges) -> float:
         outside = len(loops_around(root))
-        return sum(self._total(op, outside, self._own_work, ranges) for op in self._working(root))
+        return sum(
+            self.counts.total(op, outside, self._own_work, ranges) for op in self._working(root)
+        )
 
     def _is_independent(self, loop: Loop) -> bool:
-        """Whether its trips can run at once."""
+        """Whether its iterations can run at once."""
         if loop.op not in self._independent:
             self._independent[loop.op] = loop.is_parallel
             with suppress(Irregular):
@@ -139,10 +122,8 @@ class _Model:
             if (loop := Loop.of(op)) is None:
                 end += self.work(op, ranges)
             else:
-                kinds = self._trips(loop.counters, ranges)
-                paths = [
-                    (count, self.path(loop.body, at)) for count, at in kinds[:_MOST_KINDS_OF_TRIPS]
-                ]
+                kinds = self.counts.kinds(loop.counters, ranges)
+                paths = [(count, self.path(loop.body, at)) for count, at in kinds[:MOST_KINDS]]
                 is_independent = self._is_independent(loop)
                 end += (
                     max([p for _, p in paths], default=0)
@@ -154,7 +135,7 @@ class _Model:
         return longest
 
     def _first_tile(self, value: SSAValue) -> tuple[SSAValue, Ranges]:
-        """The first tile that is written into a tensor, with the counters of its trip."""
+        """The first tile that is written into a tensor, with the counters of its iteration."""
         ranges: Ranges = {}
         while isinstance(value, OpResult):
             op, loop = value.op, Loop.of(value.op)
@@ -166,7 +147,7 @@ class _Model:
                 value = source
             elif loop is not None and self._is_independent(loop):
                 writes = loop.parallel_writes(value.index) if loop.is_parallel else ()
-                if not (kinds := self._trips(loop.counters, ranges)) or (
+                if not (kinds := self.counts.kinds(loop.counters, ranges)) or (
                     loop.is_parallel and not writes
                 ):
                     break
@@ -204,7 +185,7 @@ class _Model:
     def _copied(self, op: Operation, ranges: Ranges) -> float:
         copy = self._copy(op)
         assert copy is not None
-        count = self._elements(copy[0], ranges)
+        count = self.counts.elements(copy[0], ranges)
         if isinstance(op, AssembleOp | ParallelAssembleOp) and shape_of(copy[0]) is not None:
             written = self._lengths.most(self._valids.written(op), ranges)
             count = product(
@@ -212,17 +193,31 @@ class _Model:
             )
         return inf if count == inf else bytes_of(int(count), element_of(copy[0]))
 
+    @cached_property
+    def traffic(self) -> Traffic:
+        traffic = Traffic(self.memory, self.counts, self._budget)
+        for op in self._working(self._function):
+            traffic.add_computation(op, self._own_work)
+        for op in self.memory.ops:
+            if op.name in _FILLED_WHOLE:
+                traffic.add_computation(op, self._own_work)
+            elif (copy := self._copy(op)) is not None:
+                is_write = copy[0] is op.operands[0]
+                target = op.operands[1] if is_write else copy[0]
+                traffic.add_copy(op, op.operands[0], target, self._copied)
+        return traffic
+
     def copies(self) -> tuple[float, float]:
         """The bytes, and the shortest run among them."""
         total, shortest, is_known = 0.0, inf, True
         for op in self.memory.ops:
             if (copy := self._copy(op)) is None or not (
-                amount := self._total(op, 0, self._copied, {})
+                amount := self.counts.total(op, 0, self._copied, {})
             ):
                 continue
             total += amount
             counters = [counter for loop in loops_around(op) for counter in loop.counters]
-            for _, at in self._trips(counters, {}):
+            for _, at in self.counts.kinds(counters, {}):
                 size, *shapes = [
                     self._lengths.most(self._valids.shape(v), at) for v in (copy[0], *copy[1])
                 ]
@@ -250,12 +245,14 @@ def _inputs(op: Operation) -> list[SSAValue]:
     return [*op.operands, *(values_from_outside(op) if op.regions else ())]
 
 
-def cost_of(function: FuncOp, length: int | None = None) -> tuple[Cost, list[int] | None]:
+def cost_of(
+    function: FuncOp, length: int | None = None, budget: int | None = None
+) -> tuple[Cost, list[int] | None]:
     """Also the live bytes at each op. `length` is what each open `?` axis is taken for."""
     name = function.sym_name.data
     if len(function.body.blocks) != 1:
-        return Cost(name, None, {}, None, None, None, None, None), None
-    model, end = _Model(function, length), function.get_return_op()
+        return Cost(name, None, {}, *[None] * (len(Cost._fields) - 3)), None
+    model, end = Model(function, length, budget), function.get_return_op()
     outputs = filter(is_tensor, end.operands if end is not None else ())
     spaces = sorted({buffer.space for buffer in model.memory.buffers})
     has_calls = any(isinstance(op, CallOp) for op in model.memory.ops)
@@ -267,6 +264,8 @@ def cost_of(function: FuncOp, length: int | None = None) -> tuple[Cost, list[int
         _known(model.work(function, {})),
         _known(model.path(function.body.block, {})),
         _known(min(map(model.work_before, outputs), default=inf)),
+        None if has_calls else _known(sum(model.traffic.of_ops.values())),
+        None if has_calls else _known(model.traffic.least()),
         _known(copied),
         _known(shortest),
     )

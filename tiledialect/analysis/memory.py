@@ -15,7 +15,8 @@ from tiledialect.analysis.liveness import Lifetime, Timeline
 from tiledialect.analysis.loops import Loop, destination_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.walks import all_ops
-from tiledialect.symbolic.expr import Dim, Dims, Symbol, bounds, leaves
+from tiledialect.symbolic.expr import Dim, Dims, Symbol, leaves
+from tiledialect.symbolic.ranges import UpperBounds
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of, space_name
 
 
@@ -23,7 +24,7 @@ class Lengths:
     """The most that sizes can be. With `length`, that is the size of each open `?` axis."""
 
     def __init__(self, sizes: Sizes, length: int | None) -> None:
-        self.sizes, self._length = sizes, length
+        self.sizes, self._length, self._upper = sizes, length, UpperBounds()
 
     def assumed(self, dims: Iterable[Dim]) -> dict[str, tuple[float, float]]:
         if (length := self._length) is None:
@@ -33,7 +34,13 @@ class Lengths:
 
     def most(self, dims: Dims, ranges: Mapping[str, tuple[float, float]] = {}) -> list[float]:
         known = {**self.assumed(dims), **ranges}
-        return [dim if isinstance(dim, int) else max(bounds(dim, known)[1], 0) for dim in dims]
+        return [dim if isinstance(dim, int) else max(self._upper(dim, known), 0) for dim in dims]
+
+    def bounds(self, dim: Dim, ranges: Mapping[str, tuple[float, float]]) -> tuple[float, float]:
+        if isinstance(dim, int):
+            return dim, dim
+        known = {**self.assumed([dim]), **ranges}
+        return -self._upper(-dim, known), self._upper(dim, known)
 
     def bytes(self, value: SSAValue) -> float:
         """Endless if it is unknown."""

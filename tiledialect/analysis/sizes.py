@@ -10,7 +10,7 @@ from itertools import count
 from math import inf, prod
 
 from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import IndexType, IntegerAttr, i64
+from xdsl.dialects.builtin import IndexType, IntegerAttr, i1, i64
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineDimExpr, AffineExpr, AffineSymExpr
 
@@ -43,7 +43,6 @@ from tiledialect.upstream.syntax.tensor import reassociation
 from tiledialect.upstream.traits import trait_of
 
 _LABELS = count()
-_DEEPEST_INTEGER = 6
 _SIGNED_LESS = arith.CMPI_COMPARISON_OPERATIONS.index("slt")
 _Binary = Callable[[Dim, Dim], Dim]
 _EXACT: dict[str, _Binary] = {
@@ -66,6 +65,14 @@ _AFFINE: dict[str, Callable[..., Dim]] = {
     "affine.max": maximum,
 }
 _ARITHMETIC = {*_EXACT, *_BY_POSITIVE, *_ON_NATURALS, *_AFFINE, "tensor.dim"}
+_ON_INTEGERS = {
+    *_EXACT,
+    *_BY_POSITIVE,
+    "arith.index_cast",
+    "arith.select",
+    "arith.cmpi",
+    "arith.extui",
+}
 
 
 def affine_value(expr: AffineExpr, dims: Sequence[Dim], symbols: Sequence[Dim]) -> Dim:
@@ -75,6 +82,10 @@ def affine_value(expr: AffineExpr, dims: Sequence[Dim], symbols: Sequence[Dim]) 
     if isinstance(expr, AffineDimExpr | AffineSymExpr):
         return (dims if isinstance(expr, AffineDimExpr) else symbols)[expr.position]
     return expr.eval((), ())
+
+
+def _is_number(value: SSAValue) -> bool:
+    return isinstance(value.type, IndexType) or value.type in (i1, i64)
 
 
 def _by_count(source: Dims, stated: Sequence[int | None]) -> Sequence[Dim] | None:
@@ -92,6 +103,7 @@ class Sizes:
         self._resized: set[SSAValue] = set()
         self.axes: dict[str, tuple[SSAValue, int]] = {}
         """For each unnamed symbol that is the size of a `?` axis, that axis."""
+        self.has_assumptions = False
 
     def shape(self, value: SSAValue) -> Dims:
         """The shape, with an expression for each `?` axis."""
@@ -104,6 +116,18 @@ class Sizes:
         if isinstance(value, int):
             return value
         return solve(value, self._sizes, self._size_needs, self._size)[0]
+
+    def integer(self, value: SSAValue) -> Dim | None:
+        """Of an `index`, or of an i64 or an i1 that is computed from sizes."""
+        if not _is_number(value):
+            return None
+        return next(iter(solve(value, self._sizes, self._size_needs, self._size)), None)
+
+    def assume(self, argument: SSAValue, axis: int, size: Dim) -> None:
+        """Before anything is asked that depends on it."""
+        shape = self.shape(argument)
+        self.has_assumptions = True
+        self._sizes[argument] = (*shape[:axis], size, *shape[axis + 1 :])
 
     def resolve(self, dims: Dims) -> Dims:
         """Entries that name `index` values, in terms of what those are computed from."""
@@ -129,6 +153,11 @@ class Sizes:
         if isinstance(op, Block):
             loop = Loop.of(op.parent_op())
             operands = () if loop is None else loop.op.operands
+        elif isinstance(op, tensor.ReshapeOp) and isinstance(op.shape.owner, tensor.FromElementsOp):
+            source = [op.source] if None in (shape_of(op.source) or ()) else []
+            return [*source, *filter(_is_number, op.shape.owner.operands)]
+        elif op.name in _ON_INTEGERS and not is_tensor(value):
+            return list(filter(_is_number, op.operands))
         elif is_tensor(value) or op.name in _ARITHMETIC:
             operands = op.operands
         else:
@@ -137,6 +166,12 @@ class Sizes:
 
     def _size(self, value: SSAValue) -> Dims:
         found: Sequence[Dim | None] | None = None
+        if value.type in (i1, i64):
+            with suppress(ExprError):
+                found = [
+                    self._integer_by_rule(op) if isinstance(op := value.owner, Operation) else None
+                ]
+            return tuple([dim for dim in found or () if dim is not None and within_limits(dim)])
         with suppress(ExprError, Untileable):
             found = self._shape_by_rule(value) if is_tensor(value) else [self._index_by_rule(value)]
         stated = shape_of(value) if is_tensor(value) else (None,)
@@ -158,7 +193,7 @@ class Sizes:
         if isinstance(op, arith.ConstantOp):
             return int(op.value.value.data) if isinstance(op.value, IntegerAttr) else None
         if isinstance(op, arith.IndexCastOp):
-            return self._integer(op.input)
+            return self.integer(op.input) if op.input.type == i64 else None
         if op.name not in _ARITHMETIC:
             return None
         if isinstance(op, tensor.DimOp):
@@ -174,26 +209,25 @@ class Sizes:
         rule = _BY_POSITIVE.get(op.name) or (_ON_NATURALS[op.name] if least >= 0 else None)
         return rule(*operands) if rule is not None and least_divisor > 0 else None
 
-    def _integer(self, value: SSAValue, depth: int = 0) -> Dim | None:
+    def _integer_by_rule(self, op: Operation) -> Dim | None:
         """Exporters compute sizes in i64, and guard them against being negative."""
-        op = value.owner
-        if isinstance(value.type, IndexType):
-            return self.index(value)
-        if value.type != i64 or not isinstance(op, Operation) or depth > _DEEPEST_INTEGER:
-            return None
         if isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr):
-            return int(op.value.value.data)
-        if isinstance(op, arith.IndexCastOp):
-            return self.index(op.input)
-        if isinstance(op, arith.SelectOp) and isinstance(test := op.cond.owner, arith.CmpiOp):
-            lhs, rhs = (self._integer(side, depth + 1) for side in test.operands)
-            if test.predicate.value.data != _SIGNED_LESS or lhs is None or rhs is None:
-                return None
-            return self._integer(op.rhs, depth + 1) if bounds(lhs - rhs)[0] >= 0 else None
-        if op.name not in _EXACT:
+            return abs(op.value.value.data) if op.result.type == i1 else int(op.value.value.data)
+        operands = list(map(self.integer, op.operands)) if op.name in _ON_INTEGERS else [None]
+        if isinstance(op, arith.SelectOp) and isinstance(operands[0], int):
+            return operands[2 - operands[0]]
+        known = [each for each in operands if each is not None]
+        if len(known) < len(operands):
             return None
-        lhs, rhs = (self._integer(side, depth + 1) for side in op.operands)
-        return None if lhs is None or rhs is None else _EXACT[op.name](lhs, rhs)
+        if isinstance(op, arith.CmpiOp):
+            least, most = bounds(known[0] - known[1])
+            is_less = op.predicate.value.data == _SIGNED_LESS and op.lhs.type != i1
+            return 0 if is_less and least >= 0 else 1 if is_less and most < 0 else None
+        if op.results[0].type != i64:
+            return None
+        if op.name in _BY_POSITIVE:
+            return _BY_POSITIVE[op.name](*known) if bounds(known[1])[0] > 0 else None
+        return _EXACT[op.name](*known) if op.name in _EXACT else known[0] if not known[1:] else None
 
     def _counter(self, value: SSAValue, block: Block) -> Dim | None:
         """A symbol that knows the first and the last value that its loop can give it."""
@@ -274,7 +308,9 @@ class Sizes:
         if isinstance(op, tensor.ReshapeOp):
             listed = op.shape.owner
             sizes = listed.operands if isinstance(listed, tensor.FromElementsOp) else ()
-            known = list(map(self._integer, sizes))
+            known = [
+                self.integer(v) if n is None else n for v, n in zip(sizes, stated, strict=False)
+            ]
             is_listed = bool(known) and None not in known and stated.count(None) > 1
             return known if is_listed else _by_count(self.shape(op.operands[0]), stated)
         if isinstance(op, tensor.ConcatOp):

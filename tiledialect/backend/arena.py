@@ -16,6 +16,7 @@ from tiledialect.backend.storage import Storage, Storages
 from tiledialect.backend.terms import nodes
 from tiledialect.interpreter.values import Array
 from tiledialect.symbolic.expr import Binding, Dim, Interval, bounds
+from tiledialect.symbolic.ranges import UpperBounds
 
 ALIGNMENT = 64
 # A storage of a constant size up to this is always there. Compiled code asks for any other.
@@ -82,7 +83,7 @@ class Planner:
     """For one binding of the symbols and of the inputs' sizes."""
 
     def __init__(self, function: Function, storages: Storages, binding: Binding) -> None:
-        self._storages = storages
+        self._storages, self._upper = storages, UpperBounds()
         self._ranges: dict[str, Interval] = {name: (n, n) for name, n in binding.items()}
         for loop in (each for each in walk(function.body) if isinstance(each, Loop)):
             for counter in loop.counters:
@@ -94,7 +95,7 @@ class Planner:
         self._work = self._work_of(function.body)
 
     def _most(self, dim: Dim) -> float:
-        return max(bounds(dim, self._ranges)[1], 0)
+        return max(self._upper(dim, self._ranges), 0)
 
     def _trips(self, loop: Loop) -> float:
         return most_product(self._most(c.trips) for c in loop.counters) if loop.counters else inf

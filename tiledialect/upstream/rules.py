@@ -206,6 +206,15 @@ def _cast_valid(
     return valids
 
 
+def _softmax_loops(op: Operation) -> IterationSpace:
+    if not op.results:
+        raise Untileable("it does not work on tensors alone")
+    rank, axis = len(shape_of(op.results[0]) or ()), integer(op, "dimension")
+    kinds: list[LoopKind] = ["whole" if loop == axis else "parallel" for loop in range(rank)]
+    every = along(*range(rank))
+    return IterationSpace(tuple(kinds), (every, every), (every,), frozenset([1]), (1,))
+
+
 _ELEMENTWISE = (Elementwise(), Tiling(_elementwise_loops, needs_offsets=lambda op: False))
 _STRUCTURED = (
     Tiling(_loops_to_tile, _structured_tile, lambda op: bool(_indices(op))),
@@ -215,5 +224,9 @@ RULES: dict[type[Operation], tuple[OpTrait, ...]] = {
     **{class_of(name): _ELEMENTWISE for name in ELEMENTWISE},
     **{class_of(name): _STRUCTURED for name in STRUCTURED},
     arith.SelectOp: (*_ELEMENTWISE, ValidShape(_select_valid)),
+    class_of("linalg.softmax"): (
+        Tiling(_softmax_loops, needs_offsets=lambda op: False),
+        ValidShape(lambda op, valids, shapes, results: results),
+    ),
     class_of("tensor.cast"): (ValidShape(_cast_valid),),
 }

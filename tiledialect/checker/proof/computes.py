@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from xdsl.ir import Block, Operation
-from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr
+from xdsl.ir.affine import AffineDimExpr
 from xdsl.traits import MemoryEffectKind
 
 from tiledialect.analysis.sizes import affine_value
@@ -113,19 +113,11 @@ def _structured(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Seq
         for expr, size in zip(each.results, tensor.shape, strict=True):
             if isinstance(expr, AffineDimExpr):
                 integers.require(integers.equal(sizes.setdefault(expr.position, size), size))
-    written = [
-        [
-            e
-            for e, n in zip(each.results, tensor.shape, strict=True)
-            if (e, n) != (AffineConstantExpr(0), 1)
-        ]
-        for each, tensor in zip(maps[first:], tensors[first:], strict=True)
-    ]
-    kept = list(dict.fromkeys([e.position for e in written[0] if isinstance(e, AffineDimExpr)]))
-    if any(
-        len(each) != len(kept) or set(each) != set(map(AffineDimExpr, kept)) for each in written
-    ):
-        raise Unproved("an output's indexing map does more than permute loops")
+    used = [sorted(each.used_dims()) for each in maps[first:]]
+    if any(each != used[0] for each in used):
+        raise Unproved("its outputs run along different loops")
+    plain = [e.position for e in maps[first].results if isinstance(e, AffineDimExpr)]
+    kept = list(dict.fromkeys(plain + used[0]))
     reduced = [loop for loop in sorted(sizes) if loop not in kept]
 
     def at(index: Dims, position: int) -> Dims:
@@ -162,7 +154,15 @@ def _structured(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Seq
     shapes, index, results = [each.shape for each in tensors], integers.variables(len(kept)), []
     valids = valid_results(op, [each.valid for each in tensors], shapes, shapes[first:])
     for position, (tensor, valid) in enumerate(zip(found, valids, strict=True), first):
+        places = integers.graph(index, at(index, position), integers.within(index, tensor.shape))
+        if not places.intersect_params(integers.where).is_injective():
+            raise Unproved("an output's indexing map gives two iterations one element")
         arranged = through(integers.graph(index, at(index, position)).reverse(), tensor.elements)
+        unwritten = (integers.box(shapes[position]) - places.range()).intersect_params(
+            integers.where
+        )
+        if not unwritten.is_empty():
+            arranged = arranged.union(tensors[position].elements.intersect_domain(unwritten))
         results.append(tracer.limited(Traced(shapes[position], shapes[position], arranged), valid))
     return list(map(tracer.typed, op.results, results))
 
@@ -186,8 +186,14 @@ def _extract(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
     source, indices = tracer.traced(operands[0]), list(map(tracer.known, operands[1:]))
     numbers = tuple([index for index in indices if not isinstance(index, Traced)])
     if len(numbers) < len(indices):
-        whole = _as_one(tracer, op, source._replace(valid=source.shape))
-        return [tracer.computed(op, arithmetic(op), [whole, *indices], strict=False)]
+        # Some function of the indices that data decides, and of the elements that they may pick.
+        axes = [axis for axis, index in enumerate(indices) if isinstance(index, Traced)]
+        free = dict(zip(axes, tracer.integers.variables(len(axes)), strict=True))
+        at = [free[axis] if isinstance(n, Traced) else n for axis, n in enumerate(indices)]
+        shape = tuple([source.shape[axis] for axis in axes])
+        part = through(tracer.integers.graph(tuple(free.values()), tuple(at)), source.elements)
+        given = [_as_one(tracer, op, Traced(shape, shape, part)), *[indices[axis] for axis in axes]]
+        return [tracer.computed(op, (arithmetic(op), *axes), given, strict=False)]
     found = tracer.element(source, numbers)
     return [
         tracer.known(found) if element_kind(op.result_types[0]) in ("signed", "bool") else found

@@ -12,6 +12,7 @@ from xdsl.dialects import arith
 from xdsl.ir import Attribute, Operation
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineExpr
 
+from tiledialect.analysis.quotients import MOST_EXACT, quotient_of
 from tiledialect.analysis.sizes import affine_value
 from tiledialect.checker.formulas import keeps_bits
 from tiledialect.checker.poison import flags_of
@@ -175,6 +176,12 @@ def either(tracer: Tracer, op: Operation, condition: Value, then: Value, otherwi
 def _on_scalars(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
     if op.name == "arith.select":
         return [either(tracer, op, *operands)]
+    if (quotient := quotient_of(op.results[0])) is not None:
+        dividend, integers = tracer.values[quotient.dividend], tracer.integers
+        if not isinstance(dividend, Traced) and integers.holds(
+            integers.ordered(0, dividend, MOST_EXACT)
+        ):
+            return [integers.settled(minimum(dividend // quotient.divisor, quotient.most))]
     numbers = [each for each in operands if not isinstance(each, Traced)]
     if len(numbers) == len(operands):
         with suppress(Unproved, ExprError):

@@ -1,32 +1,25 @@
-"""An op as the tiling passes see it, and how one tile of it is made."""
+"""An op that can be cut: its loops, and the part of each tensor that a tile touches."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from xdsl.dialects.builtin import DenseArrayBase, IntegerType, TensorType
-from xdsl.dialects.tensor import EmptyOp
-from xdsl.ir import Attribute, Operation, OpResult, SSAValue
+from xdsl.dialects.builtin import DenseArrayBase, IntegerType
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID
-from tiledialect.compute_ops import CastOp
 from tiledialect.diagnostics import TileError
 from tiledialect.geometry.iteration import IterationSpace, part_of
-from tiledialect.interfaces import Elementwise, Tile, Tiling, Untileable
-from tiledialect.passes.emitter import Emitter, type_like
+from tiledialect.interfaces import Tiling, Untileable
 from tiledialect.symbolic.expr import Dim, Dims, Expr
-from tiledialect.tensors import bytes_of, element_of, is_tensor, resized, running_element, shape_of
+from tiledialect.tensors import bytes_of, element_of, is_tensor, running_element, shape_of
 from tiledialect.upstream.traits import trait_of
 
 # The offset and the size of a tile, along each loop that is cut.
 Cut: TypeAlias = dict[int, tuple[Dim, Dim]]
-# Gives the part of a tensor at an offset, of a size.
-Reader: TypeAlias = Callable[[SSAValue, Dims, Dims], SSAValue]
-# MLIR's verifier takes no `?` in one operand of these for a size that another states.
-_ALIKE_IN_TYPE = ("linalg.broadcast", "linalg.transpose", "linalg.reduce", "linalg.map")
 
 
 def is_own(size: Dim, result: SSAValue, sizes: Sizes) -> bool:
@@ -52,11 +45,6 @@ def stated_tile(op: Operation) -> list[int] | None:
     raise TileError.at(
         op, f"'{TILE_SHAPE}' must be an array<i64: ...> of sizes of 1 or more, not {stated}"
     )
-
-
-def _of_element(tensor: Attribute, element: Attribute) -> Attribute:
-    assert isinstance(tensor, TensorType)
-    return TensorType(element, tensor.shape, tensor.encoding)
 
 
 class Tileable(NamedTuple):
@@ -127,71 +115,6 @@ class Tileable(NamedTuple):
     def result_part(self, index: int, cut: Cut) -> tuple[Dims, Dims]:
         return self.part(len(self.op.operands) + index, cut)
 
-    def make(
-        self, emit: Emitter, cut: Cut, read: Reader, totals: Sequence[SSAValue] = ()
-    ) -> Operation:
-        """One tile. It goes on from `totals`, where an earlier tile has begun a reduction."""
-        op, operands = self.op, list[SSAValue]()
-        going_on = dict(zip(self.space.destinations, totals, strict=False))
-        resumed = totals if self.resumes else ()
-        for position, value in enumerate(op.operands[: self.space.resumes_at if resumed else None]):
-            offset, size = self.part(position, cut)
-            if position in going_on or not is_tensor(value):
-                operands.append(going_on.get(position, value))
-            elif position in self.space.unread and position in self.space.destinations:
-                operands.append(emit.empty_like(value, size))
-            elif 0 not in size:
-                operands.append(read(value, offset, size))
-        if trait_of(op, Elementwise) is not None:
-            # Their types must agree, but some may have a `?` for what others know.
-            size = self.result_part(0, cut)[1]
-            operands = [emit.cast(v, type_like(v, size)) if is_tensor(v) else v for v in operands]
-        elif op.name in _ALIKE_IN_TYPE:
-            operands = self._typed_alike(emit, operands)
-        types = [operands[position].type for position in self.space.destinations]
-        types = types or [type_like(v, self.result_part(v.index, cut)[1]) for v in op.results]
-        if self.resumes and any(self.space.kinds[loop] == "reducing" for loop in cut):
-            operands += resumed
-            types = [_of_element(types[0], running_element(element_of(op.results[0])))]
-        moved = [
-            cut[loop][0] if loop in cut and self._counts_trips else 0
-            for loop in range(len(self.sizes))
-        ]
-        tiling = trait_of(op, Tiling)
-        assert tiling is not None
-        small = tiling.make(op, Tile(emit.mixed(moved), operands, types))
-        for name in (TILE_SHAPE, VALID):
-            small.attributes.pop(name, None)
-        for old, new in zip(op.results, small.results, strict=True):
-            new.name_hint = old.name_hint and f"{old.name_hint}_tile"
-        return emit.add(small)
-
-    def _typed_alike(self, emit: Emitter, operands: Sequence[SSAValue]) -> list[SSAValue]:
-        """Along each loop, all take the size or the `?` of the last operand that has the loop."""
-        loops = [[index and index.loop for index in access] for access in self.space.operands]
-        stated = {
-            loop: size
-            for axes, value in zip(loops, operands, strict=True)
-            for loop, size in zip(axes, shape_of(value) or (), strict=True)
-        }
-        return [
-            emit.cast(value, resized(value, [stated[loop] for loop in axes]))
-            for axes, value in zip(loops, operands, strict=True)
-        ]
-
-    def rounded(self, emit: Emitter, totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        """The tiles of the results, from the totals that a reduction ends with."""
-        result = self.op.results[0]
-        if element_of(totals[0]) == element_of(result):
-            return totals
-        rounded = _of_element(totals[0].type, element_of(result))
-        return [hint(emit(CastOp.create(operands=totals, result_types=[rounded])), result, "_tile")]
-
-    @property
-    def _counts_trips(self) -> bool:
-        tiling = trait_of(self.op, Tiling)
-        return tiling is not None and tiling.needs_offsets(self.op)
-
 
 def constant_maker(value: SSAValue, sizes: Sizes) -> Tileable | None:
     """The op behind `value` if it only spreads a scalar, so that any part can be made anew."""
@@ -213,20 +136,6 @@ def cut_for(maker: Tileable, index: int, offset: Dims, size: Dims) -> Cut:
     axes = zip(maker.space.results[index], offset, size, strict=True)
     found = {i.loop: (start, n) for i, start, n in axes if i is not None and i.loop is not None}
     return {loop: span for loop, span in found.items() if span != (0, maker.sizes[loop])}
-
-
-def made_anew(emit: Emitter, value: SSAValue, offset: Dims, size: Dims) -> SSAValue | None:
-    """A part of an empty or a filled tensor, as a small one of its own."""
-    if isinstance(value.owner, EmptyOp) and VALID not in value.owner.attributes:
-        return emit.empty_like(value, size)
-    if (maker := constant_maker(value, emit.valids)) is None:
-        return None
-    return maker.make(emit, cut_for(maker, 0, offset, size), lambda v, *_: v).results[0]
-
-
-def hint(value: SSAValue, like: SSAValue, suffix: str) -> SSAValue:
-    value.name_hint = like.name_hint and f"{like.name_hint.removesuffix(suffix)}{suffix}"
-    return value
 
 
 def is_used(values: Iterable[SSAValue]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tiledialect.analysis.nests import is_spelled
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.diagnostics import remark
-from tiledialect.passes.tiling.tileable import Tileable
+from tiledialect.schedule.tileable import Tileable
 from tiledialect.symbolic.expr import Expr
 
 

@@ -1,0 +1,297 @@
+"""Writes the loops of a schedule. No other code does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from xdsl.dialects.tensor import EmptyOp
+from xdsl.ir import SSAValue
+
+from tiledialect.analysis.nests import is_spelled
+from tiledialect.analysis.valid_shapes import stated_valid
+from tiledialect.ops import AssembleOp
+from tiledialect.passes.emitter import Emitter
+from tiledialect.passes.tiling.scope import Part, Scope, clamped, named, result_box
+from tiledialect.passes.tiling.tiles import rounded
+from tiledialect.passes.tiling.windows import Windows
+from tiledialect.schedule.bodies import tile_length
+from tiledialect.schedule.lengths import parts, quotient, typical
+from tiledialect.schedule.schedule import Loop, Span, warm_up
+from tiledialect.schedule.sites import Site
+from tiledialect.schedule.tileable import Cut, constant_maker
+from tiledialect.symbolic.expr import Dim, constants, maximum, minimum
+from tiledialect.tensors import element_of, running_element
+
+# For each old result, the value that stands for it.
+_Values: TypeAlias = Mapping[SSAValue, SSAValue]
+
+
+class _Iteration(NamedTuple):
+    scope: Scope
+    cores: Mapping[Site, Cut]
+    """The cuts without their halos."""
+
+
+class _Units(NamedTuple):
+    """Those of one iteration. The size is stated apart, since that is how types know it."""
+
+    first: Dim
+    end: Dim
+    size: Dim
+
+    def taken(self, span: Span, scale: Dim, extent: Dim) -> tuple[Dim, Dim]:
+        """The offset and the size along the span's axis."""
+        is_forward = typical(span.period) > 0
+        first, end = (self.first, self.end) if is_forward else (self.end, self.first)
+        start, stop = span.before + scale * first, span.after + scale * end
+        if not span.is_clipped:
+            return start, (scale if is_forward else -scale) * self.size + (span.after - span.before)
+        if span.may_be_empty:
+            return clamped(start, extent), clamped(stop, extent) - clamped(start, extent)
+        return maximum(start, 0), minimum(stop, extent) - maximum(start, 0)
+
+
+class LoopWriter:
+    """Of one loop, in the scope around it. `around` has the op of each node there.
+
+    Without `forall`, a parallel loop too becomes an `scf.for`.
+    """
+
+    def __init__(
+        self, scope: Scope, loop: Loop, around: Sequence[Site], forall: bool = True
+    ) -> None:
+        self._scope, self._loop, self._forall = scope, loop, forall
+        self._sites = [around[member.node] for member in loop.members]
+        self._ops = {site.op for site in self._sites}
+        members = list(zip(loop.members, self._sites, strict=True))
+        self._outputs = {site.op.results[i]: site for each, site in members for i in each.outputs}
+        self._carried = frozenset(site for member, site in members if member.is_carried)
+
+    def write(self) -> None:
+        """The scope then has the loop's outputs."""
+        self._scope.emit.location = self._sites[-1].op.location
+        if self._loop.slides:
+            values = self._sliding()
+        else:
+            values = (
+                self._parallel() if self._loop.is_parallel and self._forall else self._in_order()
+            )
+        for (old, site), value in zip(self._outputs.items(), values, strict=True):
+            self._define(old, site, value)
+
+    def _define(self, old: SSAValue, site: Site, value: SSAValue) -> None:
+        """What a loop leaves valid is known at run time, but later passes want an expression."""
+        scope, valids = self._scope, self._scope.emit.valids
+        valid = scope.valid(old, box := scope.box(old, site))
+        is_plain = valid == box.size and constants(valid) is not None and stated_valid(old) is None
+        is_known = is_plain and valids.is_full(value)
+        if not is_known and valids[value] != valid and is_spelled(valid, valids):
+            value = scope.emit.view(named(value, old), (0,) * len(valid), box.size, valid)
+        scope.parts[old] = Part(named(value, old), box)
+
+    def _body(self, scope: Scope, loop: Loop, windows: Windows | None = None) -> None:
+        # What is only updated into an output starts out in its place too.
+        for site in reversed(self._sites):
+            for old in (old for old in site.op.results if old in scope.places):
+                source = site.destination(old)
+                if source is not None and all(use.operation is site.op for use in source.uses):
+                    scope.places[source] = scope.places[old]
+        for item in loop.body.items:
+            nodes = [item] if isinstance(item, int) else [member.node for member in item.members]
+            if windows is not None:
+                windows.open(self._sites[node] for node in nodes)
+            if isinstance(item, int):
+                scope.write(self._sites[item])
+            else:
+                LoopWriter(scope, item, self._sites, self._forall).write()
+            if windows is not None:
+                windows.close(self._sites[node] for node in nodes)
+
+    def _iteration(self, around: Scope, emit: Emitter, loop: Loop, first: Dim) -> _Iteration:
+        """Of the units from `first` on."""
+        lengths, cuts, cores = dict(around.lengths), dict(around.cuts), {}
+        units, tile = around.dim(loop.units), tile_length(around.depth + 1, loop.units, loop.step)
+        is_even = loop.slides or units % loop.step == 0
+        length = loop.step if is_even else minimum(units - first, loop.step)
+        own_units = _Units(
+            first, first + length if is_even else minimum(first + loop.step, units), length
+        )
+        lengths.update({factor.name: length for factor in parts(tile)[1]})
+        for position, (member, site) in enumerate(zip(loop.members, self._sites, strict=True)):
+            outer = around.cuts.get(site, {})
+            cuts[site], cores[site] = dict(outer), dict(outer)
+            for own, span in member.spans:
+                base, extent = outer.get(own, (0, site.sizes[own]))
+                scale = around.dim(quotient(span.period, loop.units) or 0)
+                for cut, taken in ((cuts[site], span), (cores[site], Span(span.period))):
+                    start, size = own_units.taken(taken, scale, extent)
+                    cut[own] = base + start, size
+                if not (span.is_regular or loop.slides):
+                    (factor,) = parts(loop.body.problem.nodes[position].sizes[own])[1]
+                    lengths[factor.name] = cuts[site][own][1]
+        spans = [span for member in loop.members for _, span in member.spans]
+        may_be_empty = around.may_be_empty or loop.slides or any(s.may_be_empty for s in spans)
+        summing = around.summing | self._carried
+        inside = Scope(
+            emit,
+            lengths,
+            around.depth + 1,
+            cuts,
+            dict(around.parts),
+            summing,
+            may_be_empty,
+            around.sliding,
+        )
+        return _Iteration(inside, cores)
+
+    def _counter(self, scope: Scope, counter: SSAValue) -> Dim:
+        counter.name_hint = "k" if self._carried else "ijlmn"[min(scope.depth, 4)]
+        return scope.emit.valids.index(counter)
+
+    def _origin(self, old: SSAValue, site: Site) -> SSAValue | None:
+        """What its op updates, or the first of a chain of assembles in this loop does."""
+        first = destination = site.destination(old)
+        if not isinstance(site.op, AssembleOp) or old in self._scope.starts:
+            return first
+        while destination is not None and destination.has_one_use():
+            if destination.owner not in self._ops:
+                return destination
+            if not isinstance(write := destination.owner, AssembleOp):
+                break
+            destination = write.destination
+        return first
+
+    def _init(self, old: SSAValue, site: Site, in_place: bool) -> tuple[SSAValue, bool]:
+        """What the loop writes this result into, and whether its op starts from what is there."""
+        scope, valids = self._scope, self._scope.emit.valids
+        box, destination = scope.box(old, site), self._origin(old, site)
+        if old in scope.starts:
+            return scope.starts[old], True
+        resumes = site.tileable is not None and site.tileable.resumes
+        if resumes and site in scope.summing:
+            return scope.emit.empty(box.size, running_element(element_of(old))), False
+        if in_place and destination is not None and not resumes:
+            # Only an assemble never narrows the valid shape of what it updates.
+            is_kept = valids.is_full(destination) or isinstance(site.op, AssembleOp)
+            is_there = destination in scope.parts or not (
+                isinstance(destination.owner, EmptyOp) or constant_maker(destination, valids)
+            )
+            if is_kept and is_there and destination.owner not in self._ops:
+                return scope.read(destination, *box), True
+        return scope.room_for(old, box), False
+
+    def _parallel(self) -> Sequence[SSAValue]:
+        scope, nest, outputs = self._scope, self._loop.perfect_nest, self._outputs
+        updated = {old: site.only_updated(old) for old, site in outputs.items()}
+        inits = [self._init(old, site, in_place=True) for old, site in outputs.items()]
+        ends, steps = tuple([scope.dim(each.units) for each in nest]), [each.step for each in nest]
+        op, at_end = scope.emit.parallel_loop(ends, steps, [init for init, _ in inits])
+        arguments, inside = op.regions[0].block.args, scope
+        for each, counter in zip(nest, arguments, strict=False):
+            inside, cores = self._iteration(inside, at_end, each, self._counter(inside, counter))
+        targets = {
+            old: Part(named(argument, old, "_out"), scope.box(old, site))
+            for (old, site), argument in zip(outputs.items(), arguments[len(nest) :], strict=True)
+        }
+        for (old, site), (_, is_start) in zip(outputs.items(), inits, strict=True):
+            if is_start and cores[site] == inside.cuts[site]:
+                box, origin = inside.box(old, site), self._origin(old, site)
+                start = inside.view(targets[old], box, old if old in scope.starts else origin)
+                if origin is not None and origin is not site.destination(old):
+                    inside.parts[origin] = Part(start, box)
+                    continue
+                inside.starts[old] = start
+                # To read the old tensor as well would take a copy of it.
+                if old not in scope.starts and (source := updated[old]) is not None:
+                    inside.parts[source] = Part(start, box)
+            elif old in scope.starts:
+                given = targets[old]._replace(value=scope.starts[old])
+                inside.starts[old] = inside.view(given, inside.box(old, site), old)
+            elif cores[site] == inside.cuts[site] and element_of(targets[old].value) == element_of(
+                old
+            ):
+                inside.places[old] = targets[old]
+        self._body(inside, nest[-1])
+        for old, site in outputs.items():
+            core, target = result_box(site, cores[site], old), targets[old]
+            at_end.parallel_assemble(inside.read(old, *core), target.value, core.within(target.box))
+        return op.results
+
+    def _in_order(self) -> Sequence[SSAValue]:
+        scope, values = self._scope, dict[SSAValue, SSAValue]()
+        for old, site in self._outputs.items():
+            has_start = site.stage.results[site.op.results.index(old)].destination is not None
+            # A valid shape that the first iteration narrows is the same in all later ones.
+            if site.tileable and site.tileable.resumes and not scope.emit.valids.is_full(old):
+                has_start = False
+            if site not in self._carried:
+                values[old] = self._init(old, site, in_place=False)[0]
+            elif has_start or old in scope.starts:
+                values[old] = scope.start(site, old)
+        found = self._nest(scope, scope.emit, self._loop.perfect_nest, values)
+        for position, site in enumerate(self._outputs.values()):
+            if site in self._carried - scope.summing and site.tileable and site.tileable.resumes:
+                found[position] = rounded(site.tileable, scope.emit, [found[position]])[0]
+        return found
+
+    def _nest(
+        self, around: Scope, emit: Emitter, nest: Sequence[Loop], given: _Values
+    ) -> list[SSAValue]:
+        """Each loop carries the outputs whole."""
+        loop = nest[0]
+
+        def iteration(emit: Emitter, first: Dim, given: _Values) -> list[SSAValue]:
+            inside = self._iteration(around, emit, loop, first)
+            if nest[1:]:
+                return self._nest(inside.scope, emit, nest[1:], given)
+            return self._updated(inside, loop, given)
+
+        # An op that has no start makes its accumulator in a first iteration, before the loop.
+        first = 0 if len(given) == len(self._outputs) else loop.step
+        inits = iteration(emit, 0, given) if first else list(given.values())
+        op, at_end = emit.loop(first, around.dim(loop.units), loop.step, inits)
+        counter, *arguments = op.regions[0].block.args
+        given = {
+            old: named(argument, old, "_sum" if site in self._carried else "_out")
+            for (old, site), argument in zip(self._outputs.items(), arguments, strict=True)
+        }
+        at_end.op.operands = iteration(at_end, self._counter(around, counter), given)
+        return list(op.results)
+
+    def _updated(self, iteration: _Iteration, loop: Loop, given: _Values) -> list[SSAValue]:
+        scope, (inside, cores), found = self._scope, iteration, []
+        for old, site in self._outputs.items():
+            if site in self._carried and old in given:
+                inside.starts[old] = given[old]
+            elif old in scope.starts:
+                # A halo would read what an earlier iteration has written.
+                start = given[old] if cores[site] == inside.cuts[site] else scope.starts[old]
+                whole = Part(start, scope.box(old, site))
+                inside.starts[old] = inside.view(whole, inside.box(old, site), old)
+        self._body(inside, loop)
+        for old, site in self._outputs.items():
+            tile = inside.read(old, *(core := result_box(site, cores[site], old)))
+            if site not in self._carried:
+                tile = inside.emit.assemble(tile, given[old], core.within(scope.box(old, site)))
+            found.append(inside.emit.cast(tile, given[old].type) if old in given else tile)
+        return found
+
+    def _sliding(self) -> Sequence[SSAValue]:
+        scope, loop, outputs = self._scope, self._loop, self._outputs
+        windows = Windows(scope, loop, self._sites)
+        inits = [scope.room_for(old, scope.box(old, site)) for old, site in outputs.items()]
+        first = -warm_up(loop.members, loop.units, loop.step) * loop.step
+        op, at_end = scope.emit.loop(
+            first, scope.dim(loop.units), loop.step, inits + windows.first_tails()
+        )
+        counter, *arguments = op.regions[0].block.args
+        inside = self._iteration(scope, at_end, loop, self._counter(scope, counter)).scope
+        windows.enter(inside, arguments[len(inits) :])
+        self._body(inside, loop, windows)
+        written = [
+            windows.written(old, site, named(argument, old, "_out"))
+            for (old, site), argument in zip(outputs.items(), arguments, strict=False)
+        ]
+        at_end.op.operands = written + windows.tails
+        return op.results[: len(inits)]

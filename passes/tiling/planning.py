@@ -1,0 +1,119 @@
+"""From a module to the schedule of each of its blocks."""
+
+from typing import NamedTuple
+
+from xdsl.dialects import arith, cf, tensor
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.traits import IsTerminator
+
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops
+from tiledialect.limits import MAX_REPEATED_WORK
+from tiledialect.ops import AssembleOp, MoveOp
+from tiledialect.passes.emitter import Emitter
+from tiledialect.passes.mutation import erase_unused
+from tiledialect.passes.tiling.reads import read_in_place
+from tiledialect.passes.tiling.sizes import compute_sizes, equal_sizes
+from tiledialect.passes.tiling.slices import compute_slices_only
+from tiledialect.schedule.schedule import Loop, Schedule
+from tiledialect.schedule.search import best_schedule
+from tiledialect.schedule.stages import Stages
+from tiledialect.schedule.tileable import has_tiling
+
+_MANY_PIECES = 8
+
+
+class Plan(NamedTuple):
+    block: Block
+    stages: Stages
+    schedule: Schedule
+    valids: ValidShapes
+
+    @property
+    def has_loops(self) -> bool:
+        return any(isinstance(item, Loop) for item in self.schedule.items)
+
+
+def _with_equal_sizes(block: Block) -> ValidShapes:
+    valids, function = ValidShapes(), block.parent_op()
+    while function is not None and not isinstance(function, FuncOp):
+        function = function.parent_op()
+    if function is None:
+        return valids
+    for (position, axis), other in equal_sizes(function).items():
+        size = other if isinstance(other, int) else valids.shape(function.args[other[0]])[other[1]]
+        valids.assume(function.args[position], axis, size)
+    return valids
+
+
+def check_equal_sizes(function: FuncOp) -> None:
+    """Loops run over one of several equal sizes, and would no longer notice if they differ."""
+    first = function.body.blocks[0].first_op
+    assert first is not None
+    emit = Emitter(first, ValidShapes(), None)
+    for (position, axis), other in equal_sizes(function).items():
+        size = emit(tensor.DimOp(function.args[position], emit.index(axis)))
+        if isinstance(other, int):
+            wanted, text = emit.index(other), str(other)
+        else:
+            wanted = emit(tensor.DimOp(function.args[other[0]], emit.index(other[1])))
+            text = f"as long as axis {other[1]} of argument {other[0]}"
+        check = cf.AssertOp(
+            emit(arith.CmpiOp(size, wanted, "eq")),
+            f"axis {axis} of argument {position} must be {text}",
+        )
+        check.location = function.location
+        emit.add(check)
+
+
+def _write_pieces_early(block: Block) -> None:
+    """In a long concatenation, so that one loop can hold a piece and the write of it."""
+    places = {op: (position, 0) for position, op in enumerate(block.ops)}
+    lengths: dict[SSAValue, int] = {}
+    writes = [op for op in block.ops if isinstance(op, AssembleOp)]
+    for write in writes:
+        lengths[write.result] = lengths.get(write.destination, 0) + 1
+    for write in reversed(writes):
+        lengths[write.destination] = lengths[write.result]
+    for write in (each for each in writes if lengths[each.result] > _MANY_PIECES):
+        if isinstance(start := write.destination.owner, tensor.EmptyOp) and not start.operands:
+            if start.parent is block and (first := block.first_op) not in (start, None):
+                block.insert_op_before(block.detach_op(start), first)
+                places[start] = -1, 0
+        if makers := [v.op for v in write.operands if isinstance(v, OpResult) and v.op in places]:
+            last = max(makers, key=places.__getitem__)
+            block.insert_op_after(block.detach_op(write), last)
+            places[write] = places[last][0], places[last][1] + 1
+
+
+def prepare(function: FuncOp, budget: int) -> None:
+    """Rewrites that let the scheduler see what a tile needs."""
+    compute_sizes(function)
+    erase_unused(function)
+    if (block := function.body.first_block) is not None:
+        read_in_place(function, _with_equal_sizes(block), budget)
+        _write_pieces_early(block)
+    erase_unused(function)
+    compute_slices_only(function, budget)
+
+
+def blocks_to_plan(root: Operation) -> list[Block]:
+    """Inner ones come first."""
+    ops = [op for op in all_ops(root) if has_tiling(op) or isinstance(op, MoveOp)]
+    blocks = filter(None, dict.fromkeys(op.parent for op in ops))
+    ended = [block for block in blocks if block.last_op and block.last_op.has_trait(IsTerminator)]
+    return sorted(ended, key=_depth, reverse=True)
+
+
+def plan_for(block: Block, budget: int, peak: int | None, unrolled: bool = False) -> Plan:
+    """Unrolled tiles cut no `?` axis, repeat no work, and have no peak to keep."""
+    stages = Stages(block, valids := _with_equal_sizes(block), cuts_dynamic_axes=not unrolled)
+    repeats = 0 if unrolled else MAX_REPEATED_WORK
+    schedule = best_schedule(stages.problem, budget, 2**62 if unrolled else peak, repeats)
+    return Plan(block, stages, schedule, valids)
+
+
+def _depth(block: Block) -> int:
+    around = block.parent_block()
+    return 0 if around is None else 1 + _depth(around)

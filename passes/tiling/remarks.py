@@ -1,0 +1,128 @@
+"""Says what each loop holds, and why each tensor between loops stays whole."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from tiledialect.diagnostics import TileError, counted, location_of, remarks_wanted
+from tiledialect.interfaces import name_of
+from tiledialect.limits import ASSUMED_LOOP_AXIS
+from tiledialect.passes.tiling.planning import Plan
+from tiledialect.schedule.cost import Graph
+from tiledialect.schedule.demand import Frontier, Growth, Overlap
+from tiledialect.schedule.lengths import parts, typical
+from tiledialect.schedule.schedule import Loop, Member, Schedule, Tensor
+from tiledialect.schedule.sites import Site
+
+
+class Note(NamedTuple):
+    bytes: int
+    op: Operation
+    text: str
+    is_tensor: bool = False
+    sets_peak: bool = False
+    """Then it is for an error, and no remark."""
+
+
+def _described(op: Operation) -> str:
+    return f"the {name_of(op)} at {location_of(op)}"
+
+
+def _region(loop: Loop, sites: Sequence[Site], is_inner: bool) -> Note:
+    nest = loop.perfect_nest
+    body = nest[-1].body
+    iterations = prod(-(-typical(each.units) // each.step) for each in nest)
+    is_dynamic = any(isinstance(f.name, str) for each in nest for f in parts(each.units)[1])
+    named = Counter(
+        name_of(s.op) for s in sites if s.stage.instructions and s.op.name != "linalg.generic"
+    )
+    among = ", ".join(f"{count} {name}" for name, count in named.most_common(3))
+    last, inner = body.problem.nodes[-1], sum(isinstance(item, Loop) for item in body.items)
+    has_open_axes = any(
+        isinstance(f.name, str)
+        for n in body.problem.nodes
+        for size in n.sizes
+        for f in parts(size)[1]
+    )
+    runs = "iterations along a `?` axis" if is_dynamic else counted(iterations, "iteration")
+    verb = "makes" if loop.is_parallel else "slides on by" if loop.slides else "adds to"
+    text = (
+        f"{'an inner' if is_inner else 'a'} region of {counted(len(sites), 'op')}"
+        + f" ({among})" * bool(among)
+        + f" ends here: {runs}, each of which {verb} a tile of"
+        + f" {list(map(typical, last.shapes[len(last.sources)]))} and holds {body.cost.peak} bytes"
+        + f" with {counted(inner, 'inner region')}" * bool(inner)
+        + f", if a `?` axis has {ASSUMED_LOOP_AXIS} elements" * (is_dynamic or has_open_axes)
+    )
+    return Note(body.cost.peak, sites[-1].op, text)
+
+
+def _causes(graph: Graph, schedule: Schedule, sites: Sequence[Site]) -> dict[Tensor, str]:
+    """For each tensor that passes from one item to a later one, the first that needs it whole."""
+    frontier, causes = Frontier(len(sites), frozenset(), graph.outputs), {}
+    for item in reversed(schedule.items):
+        members = [Member(item, ())] if isinstance(item, int) else item.members
+        inside, refused = {member.node for member in members}, {}
+        if isinstance(item, Loop):
+            ends = [m for m in reversed(members) if inside.isdisjoint(graph.users[m.node])]
+            refused = Growth(
+                graph, frontier, {m.node: m.spans[-1][0] for m in ends}, Overlap.REPEAT
+            ).refused
+        for user, tensor in ((n, t) for n in inside for t in graph.inputs[n] if t[0] not in inside):
+            root, reader = graph.root[tensor], _described(sites[user].op)
+            is_fixed = sites[user].stage.role == "fixed"
+            if root in causes and isinstance(item, int) and not is_fixed:
+                continue
+            if (refusal := refused.get(tensor[0], refused.get(root[0]))) is not None:
+                causes[root] = refusal.message.format(
+                    *[_described(sites[n].op) for n in refusal.nodes]
+                )
+            elif isinstance(item, Loop):
+                causes.setdefault(root, f"to make it in the loop of {reader} would cost more")
+            elif not sites[user].stage.is_alias:
+                causes[root] = f"{reader} {'cannot be tiled' if is_fixed else 'needs no loop'}"
+        frontier = frontier.before(members, graph)
+    return causes
+
+
+def _notes(schedule: Schedule, sites: Sequence[Site], budget: int, small: int) -> Iterator[Note]:
+    """What fits in `small` bytes needs no excuse."""
+    graph, is_inner = Graph(schedule.problem, budget), schedule.problem.depth > 0
+    for item in schedule.items:
+        if isinstance(item, Loop):
+            yield _region(item, members := [sites[m.node] for m in item.members], is_inner)
+            yield from _notes(item.perfect_nest[-1].body, members, budget, small)
+        elif graph.alone(item, 0).overflow and sites[item].stage.stated_steps is None:
+            size = graph.op_bytes(item)
+            text = f"no tile fits the budget of {budget} bytes; this one takes {size}"
+            yield Note(size, sites[item].op, text)
+    for tensor, cause in (
+        _causes(graph, schedule, sites).items() if schedule.cost.peak > small else ()
+    ):
+        value, size = sites[tensor[0]].op.results[tensor[1]], graph.bytes[tensor]
+        name = f"%{value.name_hint}" if value.name_hint else "its result"
+        held = f"keeps {size} bytes in each iteration" if is_inner else "stays whole"
+        if size > small // 16:
+            yield Note(size, sites[tensor[0]].op, f"{name}, a {value.type}, {held}: {cause}", True)
+
+
+def notes_on(plan: Plan, budget: int) -> list[Note]:
+    return (
+        list(_notes(plan.schedule, plan.stages.sites, budget, budget)) if remarks_wanted() else []
+    )
+
+
+def largest_tensor(plan: Plan) -> list[Note]:
+    notes = [note for note in _notes(plan.schedule, plan.stages.sites, 2**62, 0) if note.is_tensor]
+    return [max(notes, key=lambda note: note.bytes)._replace(sets_peak=True)] if notes else []
+
+
+def too_large(function: Operation, notes: Sequence[Note], least: int, peak: int) -> TileError:
+    problem = f"no schedule fits a peak of {peak} bytes; the least that was found is {least}"
+    if not (tensors := [note for note in notes if note.sets_peak]):
+        return TileError.at(function, problem)
+    largest = max(tensors, key=lambda note: note.bytes)
+    return TileError.at(largest.op, f"{problem}. Above all, {largest.text}")

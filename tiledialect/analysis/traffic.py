@@ -1,0 +1,152 @@
+"""The bytes that ops move to and from slow memory. docs/cost.md has the model."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from math import inf, prod
+
+import numpy as np
+from xdsl.dialects import tensor
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Operation, SSAValue
+
+from tiledialect.analysis.aliasing import aliased
+from tiledialect.analysis.iterations import Amount, Iterations
+from tiledialect.analysis.memory import Buffer, Lifetimes, product
+from tiledialect.analysis.nest_stats import Ranges
+from tiledialect.analysis.nests import loops_around
+from tiledialect.analysis.walks import all_ops
+from tiledialect.interfaces import Tiling, Untileable
+from tiledialect.ops import ViewOp
+from tiledialect.symbolic.expr import Dims
+from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
+from tiledialect.upstream.ops import groups_of
+from tiledialect.upstream.syntax.parts import mixed
+from tiledialect.upstream.traits import trait_of
+
+# From the first index to past the last, along each axis.
+_Extent = tuple[tuple[float, float], ...]
+_MOST_CELLS = 2**22
+
+
+def _width(value: SSAValue) -> int:
+    return bytes_of(1, element_of(value))
+
+
+def _union(extents: Sequence[_Extent]) -> float:
+    """The elements in any of them, or in the largest if they are too many to tell."""
+    edges = [
+        sorted({edge for span in spans for edge in span}) for spans in zip(*extents, strict=True)
+    ]
+    if not extents[1:] or prod(map(len, edges)) > _MOST_CELLS or any(inf in each for each in edges):
+        return max(product(end - start for start, end in extent) for extent in extents)
+    cells = np.zeros([len(each) - 1 for each in edges])
+    for extent in extents:
+        cells[tuple(slice(*np.searchsorted(*pair)) for pair in zip(edges, extent, strict=True))] = 1
+    for each in reversed(edges):
+        cells = cells @ np.diff(each)
+    return float(cells)
+
+
+class Traffic:
+    """Arguments, constants, results and what is made outside all loops lie in slow memory."""
+
+    def __init__(self, memory: Lifetimes, counts: Iterations, budget: int | None) -> None:
+        self._memory, self._counts, self._budget = memory, counts, budget or inf
+        self.of_ops: dict[Operation, float] = defaultdict(float)
+        self._read: dict[SSAValue, set[_Extent]] = defaultdict(set)
+
+    def _is_slow(self, value: SSAValue) -> bool:
+        buffer = self._memory.buffer_of[value]
+        is_whole = buffer.is_free or not loops_around(self._memory.ops[buffer.first])
+        return is_whole or buffer.bytes > self._budget
+
+    def _bytes(self, value: SSAValue, ranges: Ranges) -> float:
+        return self._counts.elements(value, ranges) * _width(value)
+
+    def add_computation(self, op: Operation, points: Amount) -> None:
+        unread: frozenset[int] = frozenset()
+        tensors = filter(is_tensor, (*op.operands, *op.results))
+        if (tiling := trait_of(op, Tiling)) is not None and None not in map(shape_of, tensors):
+            with suppress(Untileable):
+                unread = tiling.loops(op).unread
+        read = [v for i, v in enumerate(op.operands) if is_tensor(v) and i not in unread]
+        whole = [v for v in (*read, *filter(is_tensor, op.results)) if self._is_slow(v)]
+        tables = [each.tensor for each in all_ops(op) if isinstance(each, tensor.ExtractOp)]
+        tables = [
+            table for table in tables if not op.is_ancestor(table.owner) and self._is_slow(table)
+        ]
+
+        def moved(op: Operation, ranges: Ranges) -> float:
+            gathered = [min(self._bytes(v, ranges), points(op, ranges) * _width(v)) for v in tables]
+            return sum([self._bytes(value, ranges) for value in whole] + gathered)
+
+        if whole or tables:
+            self.of_ops[op] += self._counts.total(op, 0, moved, {})
+        for value in read:
+            self._note_read(op, value)
+
+    def add_copy(self, op: Operation, source: SSAValue, target: SSAValue, size: Amount) -> None:
+        if ends := self._is_slow(source) + self._is_slow(target):
+            self.of_ops[op] += ends * self._counts.total(op, 0, size, {})
+        self._note_read(op, op.results[0] if isinstance(op, ViewOp) else source)
+
+    def _window(self, value: SSAValue) -> tuple[SSAValue, Dims] | None:
+        """The tensor that the value is a box of, and its offset there."""
+        op, sizes = value.owner, self._counts.sizes
+        if isinstance(op, ViewOp):
+            return op.source, sizes.offset(op)
+        if not isinstance(op, tensor.ExtractSliceOp):
+            return None
+        offset, strides = (
+            tuple(map(sizes.index, mixed(op, f"static_{part}", groups_of(op)[part])))
+            for part in ("offsets", "strides")
+        )
+        return (op.source, offset) if strides == (1,) * len(sizes.shape(value)) else None
+
+    def _note_read(self, op: Operation, value: SSAValue) -> None:
+        """What all iterations together read, if the value is a view of a given tensor."""
+        sizes, lengths = self._counts.sizes, self._counts.lengths
+        if self._memory.buffer_of[value].is_writable or shape_of(value) is None:
+            return
+        shape, window = sizes.shape(value), self._window(value)
+        # A reshape of a tile reads what the tile does.
+        for source in _sources(value) if window is None else ():
+            if (window := self._window(source)) is not None:
+                shape, value = sizes.shape(source), source
+                break
+        offset: Dims = (0,) * len(shape)
+        while window is not None:
+            offset = tuple([a + b for a, b in zip(offset, window[1], strict=True)])
+            window = self._window(value := window[0])
+        counters = [counter for loop in loops_around(op) for counter in loop.counters]
+        kinds = self._counts.kinds(counters, {})
+        if isinstance(value.owner, tensor.EmptyOp) or not kinds or kinds[0][0] == inf:
+            return
+        for _, at in kinds:
+            limits = lengths.most(sizes.shape(value), at)
+            ends = lengths.most(tuple([a + n for a, n in zip(offset, shape, strict=True)]), at)
+            starts = [max(lengths.bounds(start, at)[0], 0) for start in offset]
+            spans = [
+                (min(a, b, n), min(b, n)) for a, b, n in zip(starts, ends, limits, strict=True)
+            ]
+            self._read[value].add(tuple(spans))
+
+    def least(self) -> float:
+        """Each given element that is read comes in once, and each new result goes out once."""
+        buffer_of, given = self._memory.buffer_of, dict[Buffer, float]()
+        for value, extents in self._read.items():
+            size = min(_union(list(extents)) * _width(value), buffer_of[value].bytes)
+            given[buffer_of[value]] = max(given.get(buffer_of[value], 0), size)
+        ends = [op for op in self._memory.ops if isinstance(op, ReturnOp)]
+        results = {buffer_of[v]: v for op in ends for v in filter(is_tensor, op.operands)}
+        written = [
+            self._bytes(value, {}) for buffer, value in results.items() if buffer.is_writable
+        ]
+        return min(sum([*given.values(), *written]), sum(self.of_ops.values()))
+
+
+def _sources(value: SSAValue | None) -> Iterator[SSAValue]:
+    while value is not None:
+        yield value
+        value = aliased(value)

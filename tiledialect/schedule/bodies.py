@@ -1,0 +1,192 @@
+"""The problem inside a loop: its members on the tiles of one iteration."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+from tiledialect.schedule.cost import Graph, arithmetic_of, work_of
+from tiledialect.schedule.demand import own_loops, spans_read
+from tiledialect.schedule.lengths import Length, count, quotient, times, typical, varying
+from tiledialect.schedule.schedule import (
+    Fate,
+    Member,
+    Node,
+    Outside,
+    Problem,
+    Span,
+    Tensor,
+    warm_up,
+)
+
+_Spans = Mapping[int, Span | None]
+
+
+def tile_length(depth: int, units: Length, step: int) -> Length:
+    """How many units an iteration takes. The last one may be short."""
+    is_even = step == 1 or quotient(units, step) is not None
+    return step if is_even else varying(("tile", depth), min(step, typical(units)))
+
+
+def tail_bytes(node: Node, member: Member) -> int:
+    """Of the rows that a sliding loop keeps of this member."""
+    if not member.kept:
+        return 0
+    rows = typical(node.sizes[member.spans[0][0]])
+    return count(node.shapes[-1]) // rows * member.kept * node.stage.results[0].element_bytes
+
+
+class Cutter:
+    """Gives the body of one loop, at any step."""
+
+    def __init__(self, graph: Graph, members: Sequence[Member], units: Length) -> None:
+        self._graph, self._members, self._units = graph, members, units
+        self._slides = any(member.kept for member in members)
+        self._inside = {member.node: position for position, member in enumerate(members)}
+        self._settled = [set(graph.nodes[member.node].settled) for member in members]
+
+    @cached_property
+    def _uncut(self) -> list[tuple[Node, Member, list[_Spans]]]:
+        reads = list(map(self._read_spans, self._members))
+        return list(zip(map(self._wire, self._members), self._members, reads, strict=True))
+
+    def _read_spans(self, member: Member) -> list[_Spans]:
+        """For each operand, and then for each result."""
+        node, own = self._graph.nodes[member.node], dict(member.spans)
+        irregular = [loop for loop in own if self._slides or not own[loop].is_regular]
+        self._settled[self._inside[member.node]].update(irregular)
+        found: list[_Spans] = []
+        for operand, source in enumerate(node.sources):
+            found.append(spans := spans_read(node, operand, member.spans))
+            if isinstance(source, tuple) and source[0] in self._inside:
+                producer = self._inside[source[0]]
+                made = dict(self._members[producer].spans)
+                loops = self._graph.nodes[source[0]].stage.results[source[1]].loops
+                for axis, span in spans.items():
+                    loop = loops[axis]
+                    if loop is not None and (span is None or made.get(loop) != span):
+                        self._settled[producer].add(loop)
+        written = (enumerate(result.loops) for result in node.stage.results)
+        return found + [{axis: own[loop] for axis, loop in each if loop in own} for each in written]
+
+    def _wire(self, member: Member) -> Node:
+        graph, node, inside = self._graph, self._graph.nodes[member.node], self._inside
+        starts = {result.destination for result in node.stage.results if member.is_carried}
+
+        def source_of(operand: int, source: Tensor | Outside) -> Tensor | Outside:
+            if isinstance(source, tuple) and source[0] in inside:
+                return inside[source[0]], source[1]
+            if operand in starts:
+                source = (member.node, 0)
+            return source if source is Outside.ANEW else Outside(graph.is_slow(source))
+
+        def fate(index: int) -> Fate:
+            if index not in member.outputs:
+                return Fate.NOTHING
+            is_regular = all(span.is_regular for _, span in member.spans)
+            if node.stage.is_alias or self._slides or not is_regular:
+                return Fate.KEPT
+            return Fate.SLOW if graph.is_slow((member.node, index)) else Fate.FAST
+
+        return node._replace(
+            sources=tuple(map(source_of, range(len(node.sources)), node.sources)),
+            fates=tuple(map(fate, range(len(node.fates)))),
+            settled=frozenset(self._settled[inside[member.node]]),
+            is_summing=node.is_summing or member.is_carried,
+            tail_bytes=tail_bytes(node, member),
+            stepped=self._stepped(member),
+            follows=None,
+        )
+
+    def _stepped(self, member: Member) -> frozenset[int]:
+        """The loops around one op come in the order of its axes: no other saves memory."""
+        nodes = self._graph.nodes
+        stepped = nodes[member.node].stepped if len(self._members) == len(nodes) else frozenset()
+        if member is not self._members[-1] or any(
+            arithmetic_of(nodes[m.node]) for m in self._members[:-1]
+        ):
+            return stepped
+        loops, own = own_loops(nodes[member.node]), member.spans[-1][0]
+        return stepped.union(loops[: loops.index(own)] if own in loops else ())
+
+    def problem(self, step: int) -> Problem:
+        depth, known = self._graph.problem.depth + 1, dict[tuple[Span, Length], Length]()
+        tile = step if self._slides else tile_length(depth, self._units, step)
+
+        def length(span: Span | None, extent: Length) -> Length:
+            if span is None:
+                return extent
+            if (span, extent) not in known:
+                scale = quotient(span.period, self._units)
+                size = -(-abs(typical(span.period)) * typical(tile) // typical(self._units))
+                size = max(size + span.after - span.before, 1)
+                if self._slides:
+                    known[span, extent] = size
+                elif scale is not None and span.is_regular:
+                    known[span, extent] = times(scale, tile)
+                else:
+                    known[span, extent] = varying((depth, span, extent), min(size, typical(extent)))
+            return known[span, extent]
+
+        def cut(lengths: tuple[Length, ...], spans: _Spans) -> tuple[Length, ...]:
+            if not spans:
+                return lengths
+            return tuple([length(spans[i], n) if i in spans else n for i, n in enumerate(lengths)])
+
+        nodes = [
+            node._replace(
+                sizes=cut(node.sizes, dict(member.spans)),
+                shapes=tuple(map(cut, node.shapes, reads)),
+                stepped=node.stepped.union([loop for loop, _ in member.spans if step > 1]),
+            )
+            for node, member, reads in self._uncut
+        ]
+        return Problem(tuple(nodes), depth)
+
+    def may_take(self, step: int) -> bool:
+        """A tail comes from one tile."""
+        units = typical(self._units)
+        return not self._slides or all(
+            member.kept * units <= step * typical(member.spans[0][1].period)
+            for member in self._members
+        )
+
+    def iterations(self, step: int) -> int:
+        early = warm_up(self._members, self._units, step) if self._slides else 0
+        return -(-typical(self._units) // step) + early
+
+    def _padded_inputs(self, member: Member) -> Iterator[tuple[int, Span, int]]:
+        """A sliding loop copies what it reads from outside. Of each: elements, span and rows."""
+        node = self._graph.nodes[member.node]
+        for operand, (source, shape) in enumerate(zip(node.sources, node.shapes, strict=False)):
+            is_made = source is Outside.ANEW or (
+                isinstance(source, tuple) and source[0] in self._inside
+            )
+            for axis, span in () if is_made else spans_read(node, operand, member.spans).items():
+                if span is not None and node.stage.role == "compute":
+                    yield count(shape), span, typical(shape[axis])
+
+    @cached_property
+    def _work(self) -> tuple[float, float, float]:
+        """For each unit, for each iteration, and what would be done anyway."""
+        for_unit = for_iteration = needed = 0.0
+        for member in self._members:
+            work, share, halo = work_of(node := self._graph.nodes[member.node]), 0.0, 1.0
+            for loop, span in member.spans[:1]:
+                size = typical(node.sizes[loop])
+                share, halo = (
+                    abs(typical(span.period)) / size,
+                    max(span.after - span.before, 0) / size,
+                )
+                for_iteration += member.kept * work / size
+            for elements, window, rows in self._padded_inputs(member) if self._slides else ():
+                for_unit += elements
+                for_iteration += elements * max(window.after - window.before, 0) / rows
+            share = share if self._slides else min(share, 1)
+            for_unit, for_iteration = for_unit + work * share, for_iteration + work * halo
+            needed += work * (min(share + halo, 1) * (not member.is_copy))
+        return for_unit / typical(self._units), for_iteration, needed
+
+    def repeated_work(self, step: int) -> float:
+        """What this loop itself does more than once."""
+        (for_unit, for_iteration, needed), iterations = self._work, self.iterations(step)
+        units = iterations * step if self._slides else typical(self._units)
+        return max(round(for_unit * units + for_iteration * iterations - needed), 0)

@@ -1,0 +1,234 @@
+"""What a schedule costs: bytes alive, and time from work and traffic. See docs/cost.md."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+from tiledialect.schedule.lengths import count, typical
+from tiledialect.schedule.schedule import Cost, Fate, Node, Outside, Problem, Tensor
+
+# A core with vectors of 64 bytes, and a cache before its memory. Only the ratios matter.
+_LANES = 16
+_PRODUCTS_PER_CYCLE = 2 * _LANES
+# A tile is read where it was just written. What passes between loops has waited in fast memory.
+_TILE_BYTES_PER_CYCLE, _FAST_BYTES_PER_CYCLE, _SLOW_BYTES_PER_CYCLE = 128, 32, 8
+_LINE_BYTES = 64
+_CYCLES_PER_OP = 100
+# For each effort, the share of the best time so far.
+_WORTH_PRICING = 0, 0.8, 0.96, inf
+
+
+class Effort(IntEnum):
+    """Of a search."""
+
+    PEAK = 0
+    """Only memory counts."""
+    FIRST = 1
+    BEST = 2
+    EXHAUSTIVE = 3
+
+
+class Limits(NamedTuple):
+    room: int
+    repeats: int
+    """The work that may be done again, in percent."""
+    effort: Effort
+    is_lenient: bool = False
+    """Whether a copy of an op counts for only a part of its work."""
+
+    def rank(self, cost: Cost) -> tuple[int, int, float]:
+        """To fit comes first, and speed second."""
+        return cost.overflow, max(cost.peak - self.room, 0), cost.cycles
+
+    def admit(self, cost: Cost) -> bool:
+        return not cost.overflow and cost.peak <= self.room
+
+    def is_worth(self, least_cycles: float, best: Cost) -> bool:
+        """Whether to price a choice that could take so little time."""
+        return least_cycles < _WORTH_PRICING[self.effort] * best.cycles
+
+
+def _row(node: Node, place: int) -> int:
+    axis = node.stage.row_axes[place]
+    return 1 if axis is None else typical(node.shapes[place][axis])
+
+
+def work_of(node: Node) -> int:
+    """The points of its loops. What is repeated counts, though it only move elements."""
+    if node.stage.role == "assemble":
+        return count(node.shapes[0])
+    return count(node.sizes) if node.stage.role == "compute" else 0
+
+
+def arithmetic_of(node: Node) -> int:
+    return count(node.sizes) if node.stage.instructions else 0
+
+
+class Graph:
+    """The sizes and the users of a problem's tensors."""
+
+    def __init__(self, problem: Problem, budget: int) -> None:
+        self.problem, self.nodes, self.budget = problem, problem.nodes, budget
+        self.users: list[list[int]] = [[] for _ in self.nodes]
+        self.inputs: list[list[Tensor]] = []
+        self.results: list[frozenset[Tensor]] = []
+        self.bytes: dict[Tensor, int] = {}
+        """Of its own memory, which an alias lacks, and a tile that is computed in its place."""
+        self.root: dict[Tensor, Tensor] = {}
+        """The tensor whose memory it shares."""
+        self.outputs = frozenset(
+            (i, r) for i, node in enumerate(self.nodes) for r, fate in enumerate(node.fates) if fate
+        )
+        self._is_slow: dict[Tensor | Outside, bool] = {
+            each: each is Outside.SLOW for each in Outside
+        }
+        for position, node in enumerate(self.nodes):
+            self._add(position, node)
+        for position in reversed(range(len(self.nodes))):
+            self._share_place(position)
+
+    def _add(self, position: int, node: Node) -> None:
+        stage, inputs = node.stage, [each for each in node.sources if isinstance(each, tuple)]
+        self.inputs.append(inputs)
+        self.results.append(frozenset([(position, i) for i in range(len(node.fates))]))
+        for producer in {each for each, _ in inputs} | {node.follows}:
+            if producer is not None:
+                self.users[producer].append(position)
+        for index, result in enumerate(stage.results):
+            tensor = position, index
+            if stage.is_alias:
+                source = node.sources[0]
+                self.root[tensor] = self.root[source] if isinstance(source, tuple) else tensor
+                self.bytes[tensor], self._is_slow[tensor] = 0, self._is_slow[source]
+                if source is not Outside.ANEW:
+                    continue
+            size = count(node.shapes[len(stage.operands) + index]) * result.element_bytes
+            size += node.tail_bytes
+            is_placed = node.fates[index] > Fate.KEPT or stage.is_pinned
+            self.root[tensor], self.bytes[tensor] = tensor, 0 if is_placed else size
+            is_large = size > self.budget or not self.problem.depth
+            self._is_slow[tensor] = node.fates[index] is Fate.SLOW if is_placed else is_large
+
+    def _share_place(self, position: int) -> None:
+        """What is only updated into a tensor that is there already starts out in that too."""
+        node = self.nodes[position]
+        for index, result in enumerate(node.stage.results):
+            if node.stage.is_alias and node.fates[index] > Fate.KEPT:
+                self.bytes[self.root[position, index]] = 0
+            elif result.destination is not None and not self.bytes[position, index]:
+                source = node.sources[result.destination]
+                if isinstance(source, tuple) and self.users[source[0]] == [position]:
+                    self.bytes[source] *= source in self.outputs
+
+    def is_slow(self, tensor: Tensor | Outside) -> bool:
+        return self._is_slow[tensor]
+
+    def live(self, tensors: Iterable[Tensor]) -> int:
+        return sum([self.bytes[root] for root in {self.root[tensor] for tensor in tensors}])
+
+    def reused(self, position: int, needed: Iterable[Tensor]) -> int:
+        """The bytes that a node saves by updating in place what is not needed after it."""
+        node, saved = self.nodes[position], 0
+        for index, result in enumerate(node.stage.results):
+            source = None if result.destination is None else node.sources[result.destination]
+            if isinstance(source, tuple) and all(self.root[t] != self.root[source] for t in needed):
+                saved += min(self.bytes[position, index], self.bytes[self.root[source]])
+        return saved
+
+    def _touched(self, node: Node) -> list[int]:
+        """The bytes of each operand and each result."""
+        stage, points = node.stage, count(node.sizes)
+        found = [
+            (min(count(shape), points) if each.is_gathered else count(shape)) * each.element_bytes
+            for each, shape in zip(stage.operands, node.shapes, strict=False)
+        ]
+        for result, shape in zip(stage.results, node.shapes[len(found) :], strict=True):
+            # The accumulator goes in and comes out.
+            is_wide = node.is_summing and stage.total_bytes
+            found.append(
+                count(shape) * (2 * stage.total_bytes if is_wide else result.element_bytes)
+            )
+        return found
+
+    def op_bytes(self, position: int) -> int:
+        node = self.nodes[position]
+        return sum(self._touched(node)) if node.stage.role == "compute" else 0
+
+    def _overflow(self, position: int) -> int:
+        node = self.nodes[position]
+        if (stated := node.stage.stated_steps) is not None:
+            return sum(typical(node.sizes[loop]) > step for loop, step in stated)
+        return (max(self.op_bytes(position) - 1, 0) // self.budget).bit_length()
+
+    def _cycles(self, position: int) -> tuple[float, float]:
+        """Of a node as it is, and the least that further loops could leave of that."""
+        node = self.nodes[position]
+        stage, first = node.stage, len(node.stage.operands)
+        if stage.role not in ("compute", "assemble"):
+            return 0, 0
+        row, touched = _row(node, first), self._touched(node)
+        rate = _PRODUCTS_PER_CYCLE if stage.is_contraction else _LANES / max(stage.instructions, 1)
+        padding = -(-row // _LANES) * _LANES / row
+        least = _CYCLES_PER_OP + work_of(node) * (stage.role == "compute") / rate * padding
+        avoidable, tensors = 0.0, (*node.sources, *[(position, i) for i in range(len(node.fates))])
+        widths = [each.element_bytes for each in stage.operands]
+        widths += [each.element_bytes for each in stage.results]
+        for place, (tensor, size) in enumerate(zip(tensors, touched, strict=True)):
+            if place < first and (tensor is Outside.ANEW or not stage.operands[place].is_read):
+                continue
+            if stage.role == "assemble":
+                size = touched[0] * (place != 1)
+            is_tile = isinstance(tensor, tuple) and (place < first or not node.fates[tensor[1]])
+            least += size / (_TILE_BYTES_PER_CYCLE if is_tile else _FAST_BYTES_PER_CYCLE)
+            if self._is_slow[tensor]:
+                # A row begins and ends inside a cache line.
+                waste = _LINE_BYTES / (_row(node, place) * widths[place])
+                cycles = size * (1 + waste) / _SLOW_BYTES_PER_CYCLE
+                if isinstance(tensor, tuple) and self.bytes[self.root[tensor]]:
+                    avoidable += cycles
+                else:
+                    least += cycles
+        return least + avoidable, least
+
+    @cached_property
+    def _times(self) -> list[tuple[float, float]]:
+        return list(map(self._cycles, range(len(self.nodes))))
+
+    def least_cycles(self, positions: Iterable[int]) -> float:
+        return sum([self._times[position][1] for position in positions])
+
+    def alone(self, position: int, peak: int) -> Cost:
+        """Of a node without a further loop."""
+        return Cost(peak, self._times[position][0], 0, self._overflow(position))
+
+    @cached_property
+    def epilogue(self) -> set[int]:
+        """The nodes from which no reduction is reached."""
+        found: set[int] = set()
+        for position in reversed(range(len(self.nodes))):
+            is_parallel = "reducing" not in self.nodes[position].stage.kinds
+            if is_parallel and found.issuperset(self.users[position]):
+                found.add(position)
+        return found
+
+    @cached_property
+    def work(self) -> int:
+        return sum(map(arithmetic_of, self.nodes))
+
+    @cached_property
+    def untiled_peak(self) -> int:
+        peak, needed = 0, set(self.outputs)
+        for position in reversed(range(len(self.nodes))):
+            made = self.results[position]
+            saved = self.reused(position, needed - made)
+            needed.update(made, self.inputs[position])
+            peak = max(peak, self.live(needed) - saved)
+            needed -= made
+        return peak
+
+    @cached_property
+    def untiled(self) -> Cost:
+        overflow = sum(map(self._overflow, range(len(self.nodes))))
+        return Cost(self.untiled_peak, sum([cycles for cycles, _ in self._times]), 0, overflow)

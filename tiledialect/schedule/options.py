@@ -1,0 +1,104 @@
+"""The loops that could end at a frontier."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tiledialect.schedule.bodies import tail_bytes
+from tiledialect.schedule.cost import Graph, work_of
+from tiledialect.schedule.demand import Frontier, Growth, Overlap, own_loops, related_loops
+from tiledialect.schedule.lengths import Length
+from tiledialect.schedule.schedule import Member
+
+
+class Option(NamedTuple):
+    """A loop that has no step yet."""
+
+    members: tuple[Member, ...]
+    units: Length
+    before: Frontier
+    held: int
+    """The bytes that are alive around it."""
+    saved: int
+    """The bytes of the tensors that it keeps from being whole."""
+
+
+def held_around(graph: Graph, members: Iterable[Member], after: Frontier, before: Frontier) -> int:
+    tails = sum([tail_bytes(graph.nodes[each.node], each) for each in members if each.kept])
+    return graph.live(after.needed | before.needed) + tails
+
+
+class Options:
+    """Of one graph. With `all_ends`, a loop may begin at any of the nodes that could join it."""
+
+    def __init__(self, graph: Graph, all_ends: bool) -> None:
+        self._graph, self._all_ends = graph, all_ends
+        self._related: dict[tuple[int, int], tuple[int, int]] = {}
+        self._known: dict[Frontier, list[Option]] = {}
+
+    def at(self, frontier: Frontier) -> list[Option]:
+        if frontier not in self._known:
+            found = {o.members: o for g in self._growths(frontier) for o in self._ends(frontier, g)}
+            self._known[frontier] = list(found.values())
+        return self._known[frontier]
+
+    def _growths(self, frontier: Frontier) -> Iterator[Growth]:
+        graph, (seed, *ready) = self._graph, frontier.ready(self._graph)
+        for loop in own_loops(graph.nodes[seed]):
+            siblings = self._siblings(seed, loop, ready)
+            for seeds in [{seed: loop}, *[{seed: loop} | siblings] * bool(siblings)]:
+                yield (growth := Growth(graph, frontier, seeds, Overlap.REPEAT))
+                members = growth.members.values()
+                if any(
+                    not m.spans or (m.is_copy and work_of(graph.nodes[m.node])) for m in members
+                ):
+                    yield Growth(graph, frontier, seeds, Overlap.HALO)
+                if any(
+                    span.after > span.before and not span.may_be_empty
+                    for m in members
+                    for _, span in m.spans
+                ):
+                    yield Growth(graph, frontier, seeds, Overlap.SLIDE)
+
+    def _siblings(self, seed: int, loop: int, ready: list[int]) -> dict[int, int]:
+        """The other nodes that could end the same loop, each with its own."""
+        if ready and not self._related:
+            self._related = related_loops(self._graph)
+        return {
+            node: own
+            for node in ready
+            for own in reversed(own_loops(self._graph.nodes[node]))
+            if self._related.get((node, own)) == self._related.get((seed, loop), ())
+        }
+
+    def _ends(self, frontier: Frontier, growth: Growth) -> Iterator[Option]:
+        """Of each run of members with the same units and halo, the end that leaves least alive."""
+        graph, members = self._graph, list(growth.members.values())
+        ends: dict[object, tuple[int, int, int]] = {}
+        needed, halo, saved = set(frontier.needed), 0, 0
+        holders = Counter([graph.root[tensor] for tensor in needed])
+        live = graph.live(needed)
+        for end, (member, units) in enumerate(zip(members, growth.units, strict=True), 1):
+            made = graph.results[member.node]
+            freed = needed & (made - frontier.needed if member.is_copy else made)
+            for tensor in freed | {
+                each for each in graph.inputs[member.node] if each not in needed
+            }:
+                change, root = -1 if tensor in freed else 1, graph.root[tensor]
+                holders[root] += change
+                live += change * graph.bytes[root] * (holders[root] == (change > 0))
+            needed -= freed
+            needed.update(graph.inputs[member.node])
+            saved += sum([graph.bytes[each] for each in made - frontier.needed])
+            halo = max(
+                [halo + member.kept, *[span.after - span.before for _, span in member.spans]]
+            )
+            if growth.slides and not halo:
+                continue
+            key = end if self._all_ends or end == 1 else (units, halo)
+            ends[key] = min(ends.get(key, (2**127, 0, 0)), (live, -end, saved))
+        for _, end, saved in ends.values():
+            inside = tuple(sorted(members[:-end]))
+            before = frontier.before(inside, graph)
+            held = held_around(graph, inside, frontier, before)
+            yield Option(inside, growth.units[-end - 1], before, held, saved)

@@ -1,0 +1,236 @@
+"""A schedule as a plain value: a tree of loops whose leaves are stages.
+
+Nothing here points into the IR. So equal layers pose equal problems, which are solved once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import Literal, NamedTuple, TypeAlias
+
+from tiledialect.geometry.iteration import LoopKind
+from tiledialect.schedule.lengths import Length, parts, typical
+
+
+class Read(NamedTuple):
+    """The index along one axis: `constant` plus each loop times its factor, over `divisor`."""
+
+    terms: tuple[tuple[int, int], ...]
+    constant: int = 0
+    divisor: int = 1
+    is_clipped: bool = False
+    """Whether it may leave the tensor, and then reads nothing, as in a pad."""
+
+    @property
+    def loop(self) -> int | None:
+        """The loop, if the index is just that."""
+        is_plain = self[1:] == (0, 1, False) and len(self.terms) == 1 and self.terms[0][1] == 1
+        return self.terms[0][0] if is_plain else None
+
+
+class Operand(NamedTuple):
+    axes: tuple[Read | None, ...]
+    """None stands for an axis that any iteration may read all of."""
+    element_bytes: int
+    is_read: bool = True
+    is_gathered: bool = False
+
+
+class Result(NamedTuple):
+    loops: tuple[int | None, ...]
+    element_bytes: int
+    destination: int | None = None
+    """The operand that it is an update of."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """What the search knows of an op, apart from its sizes. Equal ones are one object."""
+
+    role: Literal["compute", "view", "reshape", "assemble", "fixed"]
+    """A fixed op is never cut, and need not work on tensors."""
+    kinds: tuple[LoopKind, ...]
+    operands: tuple[Operand, ...]
+    results: tuple[Result, ...]
+    instructions: int = 0
+    """At each point of its loops."""
+    is_contraction: bool = False
+    is_repeatable: bool = False
+    """Whether it is cheap enough to be made again where it is used."""
+    has_checks: bool = False
+    """Then all of it has to run, though only a part be needed."""
+    row_axes: tuple[int | None, ...] = ()
+    """For each operand and result, the last axis of the whole tensor that is longer than 1."""
+    takes_any_data: bool = False
+    """Whether a tile may reach past its tensors, since no operand makes it fail."""
+    is_final: bool = False
+    """Whether its users must wait for all of it, since it states a valid shape for the whole."""
+    is_pinned: bool = False
+    """Whether it updates an argument, which takes no new memory as long as it stays whole."""
+    needs_static_tiles: bool = False
+    total_bytes: int = 0
+    """Of one element of its accumulator, if a cut reduction has one that the op has not."""
+    stated_steps: tuple[tuple[int, int], ...] | None = None
+    """For each loop that its `tile.shape` cuts, the step."""
+
+    @property
+    def is_alias(self) -> bool:
+        return self.role in ("view", "reshape")
+
+
+class Outside(Enum):
+    """The source of an operand that no node makes."""
+
+    FAST = 0
+    SLOW = 1
+    ANEW = 2
+    """An empty or a filled tensor, of which each user makes the tile that it needs."""
+
+
+class Fate(IntEnum):
+    """What becomes of a result after the nodes around it have run."""
+
+    NOTHING = 0
+    KEPT = 1
+    FAST = 2
+    """It is computed in a tensor that is there already, in fast memory."""
+    SLOW = 3
+
+
+# A node by its position, and which of its results.
+Tensor: TypeAlias = tuple[int, int]
+
+
+class Node(NamedTuple):
+    """A stage inside some loops, on the tiles of one iteration."""
+
+    stage: Stage
+    sizes: tuple[Length, ...]
+    """Of its loops."""
+    shapes: tuple[tuple[Length, ...], ...]
+    """Of its operands, then its results."""
+    sources: tuple[Tensor | Outside, ...]
+    fates: tuple[Fate, ...]
+    settled: frozenset[int] = frozenset()
+    """The loops along which its tile is not the one that its users read, as with a halo."""
+    is_summing: bool = False
+    """Whether a loop around it carries its results."""
+    tail_bytes: int = 0
+    """Of the rows that a sliding loop puts before its result, which makes that a window."""
+    stepped: frozenset[int] = frozenset()
+    """The loops that the nest right around it cuts, where a smaller step replaces a new loop."""
+    follows: int | None = None
+    """A node that it must not pass, since that has a side effect."""
+
+
+class Problem(NamedTuple):
+    """The ops of a block, or the body of a loop. Each node comes after those that it reads."""
+
+    nodes: tuple[Node, ...]
+    depth: int = 0
+
+
+class Span(NamedTuple):
+    """What the iterations of a loop take of an axis.
+
+    Those from `a` to `b` out of `units` take `before + period * a / units` up to
+    `after + period * b / units`. A negative period runs backwards. So a 3 x 3 convolution of
+    stride 2 with 56 rows reads `Span(112, 0, 1)` of its padded image.
+    """
+
+    period: Length
+    before: int = 0
+    after: int = 0
+    is_clipped: bool = False
+    """Whether it may leave the axis, and is cut off there."""
+    may_be_empty: bool = False
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether the tiles lie edge to edge, and are all a multiple of the loop's own."""
+        return self[1:] == (0, 0, False, False) and typical(self.period) > 0
+
+
+class Member(NamedTuple):
+    """A node that is computed at a loop."""
+
+    node: int
+    spans: tuple[tuple[int, Span], ...]
+    """For each of its own loops that is cut. Without any, each iteration makes all of it."""
+    outputs: tuple[int, ...] = ()
+    """The results that are stored outside the loop."""
+    is_copy: bool = False
+    """Whether it is also computed elsewhere, for other users."""
+    is_carried: bool = False
+    """Whether the loop cuts its reduction, and so carries its accumulators."""
+    kept: int = 0
+    """The rows that its users need of the iteration before. With any, the loop slides."""
+
+
+def warm_up(members: Iterable[Member], units: Length, step: int) -> int:
+    """The iterations that a sliding loop begins early, for the members that run ahead."""
+    spans = [span for member in members for _, span in member.spans]
+    return max([-(-s.after * typical(units) // (typical(s.period) * step)) for s in spans] + [0])
+
+
+class Cost(NamedTuple):
+    peak: int = 0
+    """The most bytes of intermediate tensors that are alive at once."""
+    cycles: float = 0
+    repeated: float = 0
+    """The work that is done more than once."""
+    overflow: int = 0
+    """Over all ops, the doublings of the budget that their tiles would need."""
+
+    def then(self, other: Cost) -> Cost:
+        return Cost(
+            max(self.peak, other.peak),
+            self.cycles + other.cycles,
+            self.repeated + other.repeated,
+            self.overflow + other.overflow,
+        )
+
+
+class Loop(NamedTuple):
+    """Each iteration takes `step` of the units. The members are the nodes of its body, in order."""
+
+    members: tuple[Member, ...]
+    units: Length
+    step: int
+    body: Schedule
+
+    @property
+    def is_parallel(self) -> bool:
+        return not any(member.is_carried or member.kept for member in self.members)
+
+    @property
+    def slides(self) -> bool:
+        return any(member.kept for member in self.members)
+
+    @property
+    def perfect_nest(self) -> list[Loop]:
+        """It, and the loops inside that make one `scf.forall` with it."""
+        nest = [self]
+        while len(items := nest[-1].body.items) == 1 and isinstance(inner := items[0], Loop):
+            cut = {
+                (i, own) for each in nest for i, m in enumerate(each.members) for own, _ in m.spans
+            }
+            again = any((i, own) in cut for i, m in enumerate(inner.members) for own, _ in m.spans)
+            has_halo = any(
+                m.outputs and not span.is_regular for m in nest[-1].members for _, span in m.spans
+            )
+            # The factor of a `?` axis is named by its expression, and that of a tile is not.
+            varies = any(not isinstance(factor.name, str) for factor in parts(inner.units)[1])
+            if again or has_halo or varies or not (self.is_parallel and inner.is_parallel):
+                break
+            nest.append(inner)
+        return nest
+
+
+class Schedule(NamedTuple):
+    problem: Problem
+    items: tuple[int | Loop, ...]
+    """In the order in which they run. A number is a node without a further loop."""
+    cost: Cost = Cost()

@@ -1,0 +1,313 @@
+"""Describes one op as a stage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from xdsl.dialects import arith, cf, tensor
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import IsTerminator
+
+from tiledialect.analysis.aliasing import aliased
+from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.nests import is_spelled
+from tiledialect.analysis.quotients import MOST_EXACT, quotient_of
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops, values_from_outside
+from tiledialect.attributes import VALID
+from tiledialect.geometry.iteration import Index, LoopKind
+from tiledialect.indices import IndexValue
+from tiledialect.interfaces import Tiling, Untileable
+from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
+from tiledialect.schedule.schedule import Operand, Read, Result, Stage
+from tiledialect.schedule.stated import steps_of
+from tiledialect.schedule.tileable import Tileable, has_tiling, is_own, stated_tile
+from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum
+from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
+from tiledialect.upstream.attributes import integer
+from tiledialect.upstream.traits import trait_of
+
+_EQUAL = arith.CMPI_COMPARISON_OPERATIONS.index("eq")
+# An elementary function takes about as long as so many additions.
+_MATH_INSTRUCTIONS = 12
+# Parts of the names of the scalar ops that some operands make undefined.
+_PARTIAL = ("divsi", "divui", "remsi", "remui", "fpto", "ipowi", "assert", "extract")
+
+
+class Gather(NamedTuple):
+    op: tensor.ExtractOp
+    axes: tuple[Read | None, ...]
+
+
+@dataclass(eq=False)
+class Site:
+    """The op of a node."""
+
+    op: Operation
+    stage: Stage
+    tensors: list[SSAValue]
+    """For each operand of its stage."""
+    sizes: Dims = ()
+    tileable: Tileable | None = None
+    gathers: Sequence[Gather] = ()
+
+    def destination(self, result: SSAValue) -> SSAValue | None:
+        """What the result is an update of, unless that is only overwritten."""
+        position = self.stage.results[self.op.results.index(result)].destination
+        is_read = position is not None and self.stage.operands[position].is_read
+        return self.tensors[position or 0] if is_read else None
+
+    def only_updated(self, result: SSAValue) -> SSAValue | None:
+        """That destination, if only this op reads it, and only where it writes."""
+        source, operands = (
+            self.destination(result),
+            zip(self.tensors, self.stage.operands, strict=True),
+        )
+        reads = {(each.axes, each.is_gathered) for value, each in operands if value is source}
+        is_own = source is not None and _readers(source) == {self.op}
+        return source if is_own and len(reads) == 1 else None
+
+
+def _readers(value: SSAValue) -> set[Operation]:
+    return {use.operation for use in value.uses if not isinstance(use.operation, tensor.DimOp)}
+
+
+def may_be_cut(op: Operation) -> bool:
+    is_copy = isinstance(op, ViewOp) and op.moves_data
+    return has_tiling(op) or (isinstance(op, MoveOp) and not is_copy)
+
+
+def _width(value: SSAValue) -> int:
+    return bytes_of(1, element_of(value)) if is_tensor(value) else 0
+
+
+def _unknown_axes(value: SSAValue) -> tuple[None, ...]:
+    return (None,) * len((is_tensor(value) and shape_of(value)) or ())
+
+
+def read_whole(value: SSAValue) -> Operand:
+    return Operand(_unknown_axes(value), _width(value))
+
+
+def _plain(loops: Iterable[int]) -> tuple[Read, ...]:
+    return tuple([Read(((loop, 1),)) for loop in loops])
+
+
+def _read_of(index: Index | None) -> Read | None:
+    """A tile of an op keeps its indexing map, so its box begins where the loops do."""
+    if index is None or index.constant > 0:
+        return None
+    return Read(index.terms, index.constant, 1, index.clipped)
+
+
+def _loop_in(dim: Dim) -> int | None:
+    op = dim.value.owner if isinstance(dim, IndexValue) else None
+    return integer(op, "dim") if isinstance(op, Operation) and op.name == "linalg.index" else None
+
+
+def gathered_read(index: SSAValue, size: Dim, loops: Dims, valids: ValidShapes) -> Read | None:
+    """The index of a `tensor.extract` in a body, if that follows from the op's loops alone."""
+    op = index.owner
+    # PyTorch broadcasts a `?` axis by `size == 1 ? 0 : index`, and the index is then 0 too.
+    if isinstance(op, arith.SelectOp) and isinstance(test := op.cond.owner, arith.CmpiOp):
+        length, *others = map(valids.index, (*test.operands, op.lhs))
+        loop = _loop_in(valids.index(op.rhs))
+        is_broadcast = (test.predicate.value.data, *others) == (_EQUAL, 1, 0)
+        if not is_broadcast or loop is None or loops[loop] != length:
+            return None
+        index = op.rhs
+    dim, divisor = valids.index(index), 1
+    if isinstance(op, arith.IndexCastOp) and (quotient := quotient_of(op.input)) is not None:
+        loop = _loop_in(dividend := valids.integer(quotient.dividend) or 0)
+        length = None if loop is None else loops[loop]
+        if isinstance(length, int) and length <= min(
+            MOST_EXACT, (quotient.most + 1) * quotient.divisor
+        ):
+            dim, divisor = dividend, quotient.divisor
+    elif isinstance(dim, Binary) and dim.operator == "floordiv":
+        if isinstance(by := dim.operands[1], int):
+            dim, divisor = dim.operands[0], by
+    if isinstance(dim, int):
+        return None
+    terms = zip(dim.operands, dim.coefficients, strict=True) if isinstance(dim, Sum) else [(dim, 1)]
+    found = [(_loop_in(term), factor) for term, factor in terms]
+    known = tuple(sorted((loop, factor) for loop, factor in found if loop is not None))
+    if len(dict(known)) < len(found):
+        return None
+    read = Read(known, dim.constant if isinstance(dim, Sum) else 0, divisor)
+    return read._replace(is_clipped=read.loop is None or loops[read.loop] != size)
+
+
+def _instructions(op: Operation) -> int:
+    return sum(
+        _MATH_INSTRUCTIONS if each.name.startswith("math.") else not each.has_trait(IsTerminator)
+        for each in all_ops(op)[1:] or [op]
+    )
+
+
+def _takes_any_data(op: Operation) -> bool:
+    if op.name.startswith("tile."):
+        return op.name not in ("tile.div", "tile.cast", "tile.opaque")
+    return not any(part in each.name for each in all_ops(op) for part in _PARTIAL)
+
+
+def fixed_site(op: Operation, made: Iterable[SSAValue] = ()) -> Site:
+    """Of an op that is never cut. It also waits for those of its scalars that are in `made`."""
+    used = dict.fromkeys([*op.operands, *(values_from_outside(op) if op.regions else ())])
+    tensors, loop = [v for v in used if is_tensor(v) or v in made], Loop.of(op)
+    starts = {i: tensors.index(v) for i, v in enumerate(loop.inits if loop else ()) if is_tensor(v)}
+    results = [
+        Result(
+            _unknown_axes(v),
+            _width(v) * (not isinstance(op, tensor.EmptyOp) and aliased(v) is None),
+            starts.get(v.index),
+        )
+        for v in op.results
+    ]
+    return Site(op, Stage("fixed", (), tuple(map(read_whole, tensors)), tuple(results)), tensors)
+
+
+class Sites:
+    """Of the ops of one block, which must come in order."""
+
+    def __init__(self, valids: ValidShapes) -> None:
+        self._valids = valids
+        self._ends_of_chains: dict[SSAValue, SSAValue] = {}
+        self._pinned: set[SSAValue] = set()
+
+    def of(self, op: Operation) -> Site:
+        """Raises Untileable."""
+        valids = self._valids
+        site = self._move(op) if isinstance(op, MoveOp) else self.computing(Tileable.of(op, valids))
+        if any(is_own(n, result, valids) for result in op.results for n in valids.shape(result)):
+            raise Untileable("the size of its result is known only once it has run")
+        if not all(is_spelled(valids[result], valids) for result in op.results):
+            raise Untileable("its valid shape is known only once it has run")
+        stated = stated_tile(op) if site.tileable else None
+        steps = (
+            site.tileable and stated is not None and steps_of(site.tileable, stated, True, valids)
+        )
+        is_pinned = any(map(self._is_argument, filter(None, map(site.destination, op.results))))
+        self._pinned.update(op.results if is_pinned else ())
+        read = [
+            v for v, each in zip(site.tensors, site.stage.operands, strict=True) if each.is_read
+        ]
+        read = [v for v in read if not (isinstance(op, AssembleOp) and v is op.destination)]
+        site.stage = replace(
+            site.stage,
+            is_repeatable=not site.stage.has_checks and stated is None,
+            is_final=VALID in op.attributes,
+            is_pinned=is_pinned,
+            takes_any_data=_takes_any_data(op) and all(map(valids.is_full, (*read, *op.results))),
+            stated_steps=tuple(steps.items()) if isinstance(steps, dict) else None,
+        )
+        return site
+
+    def _is_argument(self, value: SSAValue) -> bool:
+        """Whether it lies in an argument of the function that nothing else needs."""
+        block = value.owner
+        is_given = isinstance(block, Block) and isinstance(block.parent_op(), FuncOp)
+        return (is_given or value in self._pinned) and len(_readers(value)) == 1
+
+    def _move(self, op: MoveOp) -> Site:
+        valids, width = self._valids, _width(op.result)
+        if any(shape_of(v) is None or 0 in valids.shape(v) for v in (*op.tensors, op.result)):
+            raise Untileable("it has a tensor of unknown rank, or without elements")
+        source, result = valids.shape(op.tensors[0]), valids.shape(op.result)
+        sizes = source + result if isinstance(op, ReshapeOp) else result
+        kinds: list[LoopKind] = ["parallel" for _ in sizes]
+        reads = list[Read | None](_plain(range(len(source))))
+        is_plain = valids.is_full(op.tensors[0]) and self._ends_full(op)
+        for axis, start in enumerate(() if isinstance(op, ReshapeOp) else valids.offset(op)):
+            if (start, source[axis]) == (0, result[axis]):
+                continue
+            if not (is_plain and isinstance(start, int)):
+                kinds[axis], reads[axis] = "whole", None
+            elif isinstance(op, ViewOp):
+                reads[axis] = Read(((axis, 1),), start)
+            else:
+                reads[axis] = Read(((axis, 1),), -start, 1, True)
+        operands = Operand(tuple(reads), width), Operand(_plain(range(len(result))), width)
+        loops = tuple(range(len(sizes) - len(result), len(sizes)))
+        if isinstance(op, AssembleOp):
+            stage = Stage("assemble", tuple(kinds), operands, (Result(loops, width, 1),))
+        else:
+            stage = Stage(
+                "view" if isinstance(op, ViewOp) else "reshape",
+                tuple(kinds),
+                operands[:1],
+                (Result(loops, width),),
+            )
+        return Site(op, stage, list(op.tensors), sizes)
+
+    def _ends_full(self, op: MoveOp) -> bool:
+        """Whether it is valid throughout, or is a step towards a tensor that is."""
+        valids = self._valids
+        if not isinstance(op, AssembleOp):
+            return valids.is_full(op.result)
+        value = self._ends_of_chains.get(op.destination, op.result)
+        while isinstance(user := value.get_user_of_unique_use(), AssembleOp):
+            if user.destination is not value:
+                break
+            value = user.result
+        if value is not op.result:
+            self._ends_of_chains[op.result] = value
+        return valids.written(op) == valids.shape(op.operands[0]) and valids.is_full(value)
+
+    def _gathers(self, op: Operation, loops: Dims) -> list[Gather]:
+        valids, found = self._valids, []
+        for each in op.regions[0].block.ops if op.regions else ():
+            if isinstance(each, tensor.ExtractOp) and not op.is_ancestor(each.tensor.owner):
+                axes = zip(each.indices, valids.shape(each.tensor), strict=True)
+                reads = tuple([gathered_read(index, size, loops, valids) for index, size in axes])
+                is_full = valids.is_full(each.tensor)
+                found.append(Gather(each, reads if is_full else _unknown_axes(each.tensor)))
+        return found
+
+    def computing(self, tileable: Tileable) -> Site:
+        op, space, gathers = tileable.op, tileable.space, self._gathers(tileable.op, tileable.sizes)
+        positions = [i for i, value in enumerate(op.operands) if is_tensor(value)]
+        accesses = list(zip(op.operands, space.operands, strict=True))
+        read = [access for i, access in enumerate(accesses) if i not in space.unread]
+        overwritten = {i for i in space.destinations if accesses[i] not in read}
+        operands = [
+            Operand(
+                tuple(map(_read_of, space.operands[i])),
+                _width(op.operands[i]),
+                i not in overwritten,
+            )
+            for i in positions
+        ]
+        operands += [Operand(each.axes, _width(each.op.tensor), True, True) for each in gathers]
+        starts = space.destinations or [i for i in positions[-1:] if i == space.resumes_at]
+        destinations = dict(enumerate(map(positions.index, starts)))
+        results = [
+            Result(
+                tuple([index and index.loop for index in access]),
+                _width(v),
+                destinations.get(v.index),
+            )
+            for access, v in zip(space.results, op.results, strict=True)
+        ]
+        tiling = trait_of(op, Tiling)
+        stage = Stage(
+            "compute",
+            tuple(
+                [
+                    kind if tileable.may_loop_over(i) else "whole"
+                    for i, kind in enumerate(space.kinds)
+                ]
+            ),
+            tuple(operands),
+            tuple(results),
+            instructions=0 if space.only_moves else max(_instructions(op), 1),
+            is_contraction="reducing" in space.kinds and len(positions) - len(starts) > 1,
+            has_checks=any(isinstance(each, cf.AssertOp) for each in all_ops(op)),
+            needs_static_tiles=tiling is not None and tiling.static_tiles(op),
+            total_bytes=tileable.total_bytes if tileable.resumes and not starts else 0,
+        )
+        tensors = [op.operands[i] for i in positions] + [each.op.tensor for each in gathers]
+        return Site(op, stage, tensors, tileable.sizes, tileable, gathers)

@@ -1,0 +1,167 @@
+"""Reads the ops of a block as a problem for the search."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial, reduce
+
+from xdsl.dialects import cf, tensor
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.traits import ConstantLike
+
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops, values_from_outside
+from tiledialect.attributes import VALID
+from tiledialect.diagnostics import remark
+from tiledialect.indices import IndexValue
+from tiledialect.interfaces import Untileable
+from tiledialect.limits import ASSUMED_AXIS, ASSUMED_LOOP_AXIS
+from tiledialect.schedule.lengths import Length, times, varying
+from tiledialect.schedule.schedule import Fate, Node, Operand, Outside, Problem, Stage, Tensor
+from tiledialect.schedule.sites import Site, Sites, fixed_site, may_be_cut, read_whole
+from tiledialect.schedule.tileable import constant_maker, has_tiling, is_used
+from tiledialect.symbolic.expr import Binary, Dim, Sum, bounds, leaves
+from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.upstream.effects import is_side_effect_free
+
+_UNBOUNDED = 2**62
+
+
+class Stages:
+    """`sites` has the op of each node. The other ops of the block need no node, and stay first."""
+
+    def __init__(self, block: Block, valids: ValidShapes, cuts_dynamic_axes: bool = True) -> None:
+        self._valids, self._cuts_dynamic_axes = valids, cuts_dynamic_axes
+        self._assumed = ASSUMED_LOOP_AXIS if cuts_dynamic_axes else ASSUMED_AXIS
+        self.sites: list[Site] = []
+        self.dims: dict[object, Dim] = {}
+        """For each factor that stands for a run-time size, by its name."""
+        self._reader, self._known = Sites(valids), dict[object, Stage]()
+        self._made: dict[SSAValue, Tensor] = {}
+        self._nodes: list[Node] = []
+        self._effect: int | None = None
+        self._is_anew: dict[SSAValue, bool] = {}
+        *ops, last = block.ops
+        for op in ops:
+            self._add(op)
+
+        def fate(value: SSAValue) -> Fate:
+            users = [block.find_ancestor_op_in_block(use.operation) for use in value.uses]
+            if last in users and isinstance(last, ReturnOp):
+                return Fate.SLOW
+            casts = [op.dest for op in users if isinstance(op, tensor.CastOp)]
+            if isinstance(last, ReturnOp) and any(cast in last.operands for cast in casts):
+                return Fate.SLOW
+            return Fate.KEPT if last in users or None in users else Fate.NOTHING
+
+        nodes = zip(self._nodes, self.sites, strict=True)
+        self.problem = Problem(
+            tuple([node._replace(fates=tuple(map(fate, site.op.results))) for node, site in nodes])
+        )
+
+    def _length(self, dim: Dim) -> Length:
+        if isinstance(dim, int):
+            return dim
+        if isinstance(dim, Binary) and dim.operator == "*":
+            return reduce(times, map(self._length, dim.operands))
+        if isinstance(dim, Sum) and not (
+            dim.operands[1:] or dim.constant or dim.coefficients[0] < 0
+        ):
+            return times(self._length(dim.operands[0]), dim.coefficients[0])
+        constant = dim.constant if isinstance(dim, Sum) else 0
+        base = dim - constant
+        open_ended = [leaf.text for leaf in leaves(dim) if leaf.hi > _UNBOUNDED]
+        most = min(bounds(base, dict.fromkeys(open_ended, (self._assumed,) * 2))[1], _UNBOUNDED)
+        self.dims[dim.text] = dim
+        size = int(most) + constant
+        return varying(dim.text, max(size, 1), str(base) if size > 0 else None)
+
+    def _shape(self, value: SSAValue) -> tuple[Length, ...]:
+        is_ranked = is_tensor(value) and shape_of(value) is not None
+        return tuple(map(self._length, self._valids.shape(value))) if is_ranked else ()
+
+    def _is_made_anew(self, value: SSAValue) -> bool:
+        """Its scalars have to be there from the start."""
+        if value not in self._is_anew and isinstance(value, OpResult):
+            op = value.op
+            is_empty = isinstance(op, tensor.EmptyOp) and VALID not in op.attributes
+            is_plain = is_empty or constant_maker(value, self._valids) is not None
+            used = [*op.operands, *(values_from_outside(op) if op.regions else ())]
+            waits = any(each in self._made for each in used)
+            self._is_anew[value] = is_plain and not waits and is_side_effect_free(op)
+        return self._is_anew.get(value, False)
+
+    def _needs_node(self, op: Operation) -> bool:
+        used = [*op.operands, *(values_from_outside(op) if op.regions else ())]
+        if any(value in self._made for value in used):
+            return True
+        if not is_side_effect_free(op):
+            return self._effect is not None or not isinstance(op, cf.AssertOp)
+        if not any(map(is_tensor, op.results)) or op.has_trait(ConstantLike):
+            return False
+        if not self._is_made_anew(result := op.results[0]):
+            return True
+        return not (
+            isinstance(op, tensor.EmptyOp) or all(may_be_cut(u.operation) for u in result.uses)
+        )
+
+    def _site(self, op: Operation) -> Site:
+        try:
+            if may_be_cut(op) and is_used(op.results):
+                return self._reader.of(op)
+        except Untileable as cause:
+            if has_tiling(op):
+                remark(op, f"not tiled: {cause}")
+        return fixed_site(op, self._made)
+
+    def _add(self, op: Operation) -> None:
+        if not self._needs_node(op):
+            return
+        site = self._site(op)
+        stage, position = site.stage, len(self.sites)
+        if stage.role != "fixed":
+            others = [v for v in dict.fromkeys(self._others(site)) if v in self._made]
+            site.tensors += others
+            waited = [read_whole(value)._replace(element_bytes=0) for value in others]
+            stage = replace(stage, operands=(*stage.operands, *waited))
+        if not self._cuts_dynamic_axes:
+            loops = zip(stage.kinds, site.sizes, strict=True)
+            stage = replace(
+                stage, kinds=tuple([k if isinstance(n, int) else "whole" for k, n in loops])
+            )
+        shapes = tuple(map(self._shape, (*site.tensors, *op.results)))
+        rows = [max([i for i, n in enumerate(each) if n != 1], default=None) for each in shapes]
+        stage = replace(stage, row_axes=tuple(rows))
+        site.stage = stage = self._known.setdefault(tuple(vars(stage).values()), stage)
+        self.sites.append(site)
+        self._nodes.append(
+            Node(
+                stage,
+                tuple(map(self._length, site.sizes)),
+                shapes,
+                tuple(map(partial(self._source, stage), site.tensors, stage.operands)),
+                (),
+                follows=self._effect,
+            )
+        )
+        self._made.update({value: (position, value.index) for value in op.results})
+        if stage.role == "fixed" and not is_side_effect_free(op):
+            self._effect = position
+
+    def _others(self, site: Site) -> Iterator[SSAValue]:
+        """What else an op waits for: scalars, what its body uses, and what tells its sizes."""
+        gathers = {each.op for each in site.gathers}
+        yield from (value for value in site.op.operands if not is_tensor(value))
+        for inner in all_ops(site.op)[1:]:
+            yield from inner.operands[inner in gathers :]
+        for leaf in (leaf for size in site.sizes for leaf in leaves(size)):
+            if isinstance(leaf, IndexValue):
+                yield leaf.value
+            elif leaf.text in self._valids.axes:
+                yield self._valids.axes[leaf.text][0]
+
+    def _source(self, stage: Stage, value: SSAValue, operand: Operand) -> Tensor | Outside:
+        is_tiled = stage.role != "fixed" and operand.element_bytes and not operand.is_gathered
+        if not operand.is_read or (is_tiled and self._is_made_anew(value)):
+            return Outside.ANEW
+        return self._made.get(value, Outside.SLOW)

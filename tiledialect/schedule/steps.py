@@ -1,0 +1,229 @@
+"""Chooses the step of one loop. Smaller ones need less memory, and mostly more time."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import lru_cache
+from math import gcd, isqrt, lcm
+from typing import NamedTuple
+
+from tiledialect.schedule.bodies import Cutter
+from tiledialect.schedule.cost import Effort, Graph, Limits, arithmetic_of, work_of
+from tiledialect.schedule.demand import own_loops
+from tiledialect.schedule.lengths import Length, parts, quotient, typical
+from tiledialect.schedule.options import Option
+from tiledialect.schedule.schedule import Cost, Loop, Problem, Schedule
+
+# A step is at least this factor from the next.
+_STEP_RATIO = 1.3
+_VECTOR = 16
+_FORGIVEN_SHARE = 0.75
+# What must be alive between inner loops leaves them the rest of the room.
+_SHARE_BETWEEN_LOOPS = 0.75
+
+
+class Priced(NamedTuple):
+    loop: Loop
+    cost: Cost
+
+
+@lru_cache(maxsize=1024)
+def _steps_for(units: Length, must_divide: bool) -> list[int]:
+    """Divisors give static shapes, so other steps only fill the gaps."""
+    size, (number, factors) = typical(units), parts(units)
+    small = [n for n in range(1, min(isqrt(number), 2**12) + 1) if number % n == 0]
+    divisors = {n for each in small for n in (each, number // each) if n < size}
+    if must_divide:
+        return sorted(divisors, reverse=True)
+    powers = [n << shift for shift in range(size.bit_length()) for n in (2, 3)]
+    even = [-(-size // iterations) for iterations in powers]
+    ragged = powers if factors else [n + -n % _VECTOR if n > 2 * _VECTOR else n for n in even]
+    found: list[int] = []
+    for step in (
+        *sorted(divisors, key=lambda n: (n > 1 and n % _VECTOR > 0, -n)),
+        *sorted(ragged, key=lambda n: (n.bit_count(), -n)),
+    ):
+        if step < size and all(max(step, n) >= _STEP_RATIO * min(step, n) for n in found):
+            found.append(step)
+    return sorted(found, reverse=True)
+
+
+def _steps(graph: Graph, option: Option) -> list[int]:
+    """From the largest. A stated `tile.shape` leaves one."""
+    stages = [(graph.nodes[member.node].stage, member.spans) for member in option.members]
+    must_divide = any(stage.needs_static_tiles and spans for stage, spans in stages)
+    stated = [
+        step // gcd(step, parts(quotient(span.period, option.units) or 1)[0])
+        for stage, spans in stages
+        for loop, step in stage.stated_steps or ()
+        for own, span in spans
+        if own == loop
+    ]
+    if not stated:
+        return _steps_for(option.units, must_divide)
+    step = lcm(*stated)
+    is_uneven = must_divide and quotient(option.units, step) is None
+    return [] if is_uneven or step >= typical(option.units) else [step]
+
+
+class Stepper:
+    """`solve` gives the schedule of a body, and `graph_of` the one graph of equal problems."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        option: Option,
+        limits: Limits,
+        graph_of: Callable[[Problem], Graph],
+        solve: Callable[[Graph, Limits], Schedule],
+    ) -> None:
+        self._graph, self._option, self._limits = graph, option, limits
+        self._graph_of, self._solve = graph_of, solve
+        self._cutter, self._size = (
+            Cutter(graph, option.members, option.units),
+            typical(option.units),
+        )
+        self._work = max(sum([arithmetic_of(graph.nodes[each.node]) for each in option.members]), 1)
+        self._least_cycles = (
+            graph.least_cycles([m.node for m in option.members if not m.is_copy])
+            if limits.effort
+            else 0
+        )
+        copies = [work_of(graph.nodes[each.node]) for each in option.members if each.is_copy]
+        self._forgiven = _FORGIVEN_SHARE * sum(copies) * limits.is_lenient
+        self._bodies: dict[int, Graph] = {}
+        self.steps = [
+            step
+            for step in _steps(graph, option)
+            if self._cutter.may_take(step) and self._spare_repeats(step) >= 0
+        ]
+
+    def _spare_repeats(self, step: int) -> int:
+        own = max(self._cutter.repeated_work(step) - self._forgiven, 0)
+        return int((self._limits.repeats * self._work - 100 * own) // (self._work + own))
+
+    def _body(self, step: int) -> Graph:
+        if step not in self._bodies:
+            self._bodies[step] = self._graph_of(self._cutter.problem(step))
+        return self._bodies[step]
+
+    def _runs(self, step: int) -> float:
+        """The last iteration may be short."""
+        count = self._cutter.iterations(step)
+        return count - (-self._size % step) / step / 2
+
+    def _priced(self, step: int, effort: Effort, room: int | None = None) -> Priced:
+        limits = Limits(
+            self._limits.room if room is None else room,
+            self._spare_repeats(step),
+            effort,
+            self._limits.is_lenient,
+        )
+        body, count = self._solve(self._body(step), limits), self._cutter.iterations(step)
+        repeated = self._cutter.repeated_work(step) + count * body.cost.repeated
+        cost = body.cost._replace(cycles=self._runs(step) * body.cost.cycles, repeated=repeated)
+        return Priced(Loop(self._option.members, self._option.units, step, body), cost)
+
+    def _best_of(self, *priced: Priced | None) -> Priced:
+        return min(filter(None, priced), key=lambda each: self._limits.rank(each.cost))
+
+    def _may_beat(self, step: int, best: Priced) -> bool:
+        inner = self._body(step)
+        least = self._runs(step) * inner.least_cycles(range(len(inner.nodes)))
+        return not self._limits.admit(best.cost) or self._limits.is_worth(least, best.cost)
+
+    def _may_fit(self, step: int, best: Priced) -> bool:
+        return self._priced(step, Effort.PEAK).cost.peak <= max(self._limits.room, best.cost.peak)
+
+    def _least(self, room: int) -> Priced:
+        """A larger step leaves more of the repeated work to the halos of inner loops."""
+        best = self._priced(self.steps[-1], Effort.PEAK, room)
+        for step in reversed(self.steps[:-1]):
+            if (
+                best.cost.peak <= room
+                or self._spare_repeats(step) <= self._spare_repeats(best.loop.step) + 1
+            ):
+                break
+            if (found := self._priced(step, Effort.PEAK, room)).cost.peak >= best.cost.peak:
+                break
+            best = found
+        return best
+
+    def _first_plain(self) -> int:
+        """The position of the largest step that needs no further loop."""
+
+        def fits(step: int) -> bool:
+            body = self._body(step)
+            return body.untiled_peak <= self._limits.room and not body.untiled.overflow
+
+        last = len(self.steps) - 1
+        return (
+            bisect_left(self.steps, True, hi=last, key=fits) if fits(self.steps[last]) else last + 1
+        )
+
+    def _is_stuck(self, step: int) -> bool:
+        """Whether an op is too large, and no further loop could cut it."""
+        body = self._body(step)
+        return any(body.alone(i, 0).overflow and not own_loops(n) for i, n in enumerate(body.nodes))
+
+    def _guess(self, steps: list[int]) -> Priced:
+        """The first that fits, among tiles no longer than a square that fills the budget.
+
+        More room than the budget would only go to tensors in slow memory.
+        """
+        budget, span = self._graph.budget, self._option.members[-1].spans[-1][1]
+        most = isqrt(budget // 8) * self._size / abs(typical(span.period))
+        least = self._least(min(budget, self._limits.room) // 3)
+        room = min(self._limits.room, least.cost.peak + budget)
+        wanted = least.cost.peak + int((room - least.cost.peak) * _SHARE_BETWEEN_LOOPS)
+        best, last = None, min(least.loop.step, steps[0])
+        for step in [each for each in steps if each >= last] or steps[-1:]:
+            if step > most and step > max(last, steps[-1]):
+                continue
+            if self._is_stuck(step) and step > max(last, steps[-1]):
+                continue
+            peak = self._priced(step, Effort.PEAK, wanted).cost.peak
+            if peak <= wanted or step <= max(last, steps[-1]):
+                best = self._best_of(best, found := self._priced(step, Effort.FIRST, room))
+                if self._limits.admit(found.cost) or best is not found:
+                    break
+                peak = max(found.cost.peak, wanted * 2 ** min(found.cost.overflow, 2))
+            most = step * max(wanted, 1) / max(peak, 1)
+        assert best is not None
+        return best
+
+    def first(self) -> Priced:
+        """A good step, soon. An exhaustive search gets the best."""
+        steps, effort = self.steps, self._limits.effort
+        if effort is Effort.PEAK:
+            return self._least(self._limits.room)
+        if effort is Effort.EXHAUSTIVE:
+            return self._best_of(*[self._priced(step, effort) for step in steps])
+        plain = self._first_plain()
+        best = self._priced(steps[plain], Effort.FIRST) if steps[plain:] else None
+        if best and not (plain and self._limits.is_worth(self._least_cycles, best.cost)):
+            return best
+        if best and self._is_stuck(steps[plain - 1]):
+            return best
+        return self._best_of(best, self._guess(steps[:plain]))
+
+    def thorough(self, start: Priced) -> Priced:
+        """Prices each step that might be better."""
+        best = start
+        for step in self.steps:
+            if self._may_beat(step, best) and self._may_fit(step, best):
+                best = self._best_of(best, self._priced(step, Effort.BEST))
+        return best
+
+    def refined(self, start: Priced) -> Priced:
+        """Goes to smaller and to larger steps while that helps."""
+        best, position = start, self.steps.index(start.loop.step)
+        for others in (self.steps[position + 1 :], self.steps[:position][::-1]):
+            last = start
+            for step in others:
+                if not (self._may_beat(step, best) and self._may_fit(step, start)):
+                    break
+                best = self._best_of(best, found := self._priced(step, Effort.FIRST))
+                if self._best_of(last, found) is last:
+                    break
+                last = found
+        return self._best_of(best, self._priced(best.loop.step, Effort.BEST))
