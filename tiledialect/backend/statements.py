@@ -58,7 +58,7 @@ class Carried:
     yielded: Buffer
     result: Buffer
     is_disjoint: bool = False
-    """Whether each iteration only writes to it, and to a part of its own."""
+    """Whether each iteration keeps to a part of its own."""
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -61,6 +62,8 @@ class Storages:
         self.shared_loops: dict[Loop, Lifetime] = {}
         """Those whose iterations the threads share: the outermost that are parallel."""
         self._dying: dict[Statement, set[Buffer]] = {}
+        self._refills: Counter[Storage] = Counter()
+        """The copies into each. One in a loop writes more than the iteration's own part."""
         self._find_last_uses(function.body, set(function.returned))
         self._assign(function.body)
         for position, result in enumerate(function.results):
@@ -103,6 +106,7 @@ class Storages:
     ) -> Buffer:
         block.append(write := Write.copy(source, op))
         self._hold(write.target, to, op)
+        self._refills[self.of[write.target]] += 1
         return write.target
 
     def _is_spent(self, buffer: Buffer, statement: Statement) -> bool:
@@ -157,10 +161,14 @@ class Storages:
                 each.init = self._copy(each.init, block, loop.op)
             storages.append(self.of[each.init])
             self.of[each.argument] = self.of[each.result] = storages[-1]
+        before = [self._refills[storage] for storage in storages]
         self._assign(loop.body)
         yields = self._move([each.yielded for each in loop.carried], storages, loop.body, loop.op)
-        for each, yielded in zip(loop.carried, yields, strict=True):
+        for each, yielded, storage, count in zip(
+            loop.carried, yields, storages, before, strict=True
+        ):
             each.yielded = yielded
+            each.is_disjoint &= self._refills[storage] == count
 
     def _assign_branch(self, branch: Branch) -> None:
         for side in branch.sides:

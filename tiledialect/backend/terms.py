@@ -72,6 +72,15 @@ class Affine:
 
 
 @dataclass(eq=False)
+class Part:
+    """A tile that is updated where it lies. Around it are the elements of `lender`."""
+
+    place: Affine
+    shape: Dims
+    lender: Buffer
+
+
+@dataclass(eq=False)
 class Buffer:
     """Elements in memory. It is written once: an update makes another, perhaps in its place."""
 
@@ -80,6 +89,8 @@ class Buffer:
     op: Operation | None = None
     """What it is made for. None for an input or a constant."""
     constant: Array | None = None
+    parts: tuple[Part, ...] = ()
+    """Each lies inside the one before."""
 
 
 _TERMS: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()

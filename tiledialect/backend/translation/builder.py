@@ -15,6 +15,7 @@ from tiledialect.backend.terms import (
     FALSE,
     Affine,
     Buffer,
+    Part,
     Term,
     accumulator,
     dim_of,
@@ -27,7 +28,7 @@ from tiledialect.backend.terms import (
     reindexed,
 )
 from tiledialect.backend.translation.scalars import resized
-from tiledialect.backend.translation.values import Box, Value
+from tiledialect.backend.translation.values import Box, Value, shifted
 from tiledialect.indices import IndexValue
 from tiledialect.interpreter.values import Array, Fault, Misfit
 from tiledialect.symbolic.expr import Dim, Dims, Expr, bounds, clip, substitute
@@ -63,6 +64,14 @@ def is_large(term: Term) -> bool:
 
 def without_unit_axes(term: Term, shape: Dims) -> Term:
     return reindexed(term, {axis: Affine() for axis, size in enumerate(shape) if size == 1})
+
+
+def _without_units(place: Affine, sizes: Dims) -> Affine:
+    return place.at({axis: Affine() for axis, size in enumerate(sizes) if size == 1})
+
+
+def _place_in(layout: Affine, at: Sequence[Affine], sizes: Dims) -> Affine:
+    return _without_units(layout.at(dict(enumerate(at))), sizes)
 
 
 class Builder:
@@ -130,21 +139,50 @@ class Builder:
         apart = {value: value if value is last else self.unreduced(value) for value in values}
         return [apart[value] for value in values]
 
+    def _located(self, term: Term, shape: Dims) -> tuple[Buffer, Affine, tuple[Part, ...]]:
+        """A buffer in which a tensor can be updated, its place there, and the parts around it."""
+        term = without_unit_axes(term, shape)
+        parts = term.detail[0].parts if term.op == "load" and not term.operands else ()
+        for depth, part in enumerate(parts, 1):
+            if (part.place, part.shape) == (term.affine, shape):
+                return term.detail[0], part.place, parts[:depth]
+        return self.buffer(term, shape), Affine.dense(shape), ()
+
+    def lent(self, whole: Term, shape: Dims, box: Box) -> tuple[Part, ...]:
+        """For a loop that is to carry this box of a tensor where it lies."""
+        source, layout, around = self._located(whole, shape)
+        return *around, Part(_place_in(layout, shifted(box.offset), box.size), box.size, source)
+
     def updated(self, old: Term, shape: Dims, at: Sequence[Affine], new: Term, sizes: Dims) -> Term:
         """`old` with `new` at these indices."""
         if old is new and not old.axes:
             return old
-        dense, source = Affine.dense(shape), self.buffer(old, shape)
-        units = {axis: Affine() for axis, size in enumerate(sizes) if size == 1}
-        place, new = dense.at(dict(enumerate(at))).at(units), reindexed(new, units)
+        source, layout, around = self._located(old, shape)
+        return load(self.written(source, _place_in(layout, at, sizes), new, sizes, around), layout)
+
+    def written(
+        self, source: Buffer, place: Affine, new: Term, sizes: Dims, around: tuple[Part, ...]
+    ) -> Buffer:
+        """`source` with `new` at this place, which lies inside the parts `around`."""
+        new = without_unit_axes(new, sizes)
+        if new.op == "load" and not new.operands:
+            there: Buffer = new.detail[0]
+            if there is source and new.affine == place:
+                return source
+            for part in (part for part in there.parts if part.place == new.affine):
+                is_returned = (
+                    part.lender is source and _without_units(place, part.shape) == part.place
+                )
+                if is_returned or (part in around and (part.place, part.shape) == (place, sizes)):
+                    return there
         # A tile that is made from other parts of the tensor is finished before it is written.
         if any(each.detail[0] is source and each is not load(source, place) for each in loads(new)):
             aside = Buffer(new.type, product(sizes), self.op)
             self.block.append(Write(aside, None, sizes, Affine.dense(sizes), new, self.op))
             new = load(aside, Affine.dense(sizes))
-        target = Buffer(source.type, source.count, self.op)
+        target = Buffer(source.type, source.count, self.op, parts=around)
         self.block.append(Write(target, source, sizes, place, new, self.op))
-        return load(target, dense)
+        return target
 
     def read(self, buffer: Buffer, lo: float = -inf, hi: float = inf) -> Dim:
         self.block.append(Read(variable := Variable(lo, hi), buffer))

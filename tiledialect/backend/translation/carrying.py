@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tiledialect.backend.sizes import Counter, at_most, product, symbols_in
 from tiledialect.backend.statements import Branch, Carried, Loop, Merged, local_names
-from tiledialect.backend.terms import TRUE, Affine, Buffer, index, load
+from tiledialect.backend.terms import TRUE, Affine, Buffer, Part, Term, index, load
 from tiledialect.backend.translation.builder import Builder
-from tiledialect.backend.translation.values import Box, Value
+from tiledialect.backend.translation.values import Box, Value, identity
 from tiledialect.geometry.trips import tiles_axis
 from tiledialect.interpreter.values import Fault
 from tiledialect.symbolic.expr import Dim, bounds, substitute
 
 _MOST_ITERATIONS_LISTED = 64
+# Where a carried tile lies in a larger tensor. Without any part, it has a buffer of its own.
+Home: TypeAlias = tuple[Part, ...]
 
 
 class Parts(NamedTuple):
@@ -39,16 +41,19 @@ class Parts(NamedTuple):
             self.sizes | other.sizes, self.valid | other.valid, self.has_mask or other.has_mask
         )
 
-    def packed(self, builder: Builder, value: Value) -> list[Buffer]:
+    def packed(self, builder: Builder, value: Value, data: Buffer | None = None) -> list[Buffer]:
+        """`data` is a buffer that has the elements already."""
         numbers = [value.shape[i] for i in sorted(self.sizes)]
         numbers += [value.valid[i] for i in sorted(self.valid)]
-        tensors = [value.data, value.defined] if self.has_mask else [value.data]
         return [
-            *[builder.buffer(term, value.shape) for term in tensors],
+            data or builder.buffer(value.data, value.shape),
+            *([builder.buffer(value.defined, value.shape)] if self.has_mask else []),
             *[builder.buffer(index(number), ()) for number in numbers],
         ]
 
-    def unpacked(self, builder: Builder, like: Value) -> tuple[list[Buffer], Value]:
+    def unpacked(
+        self, builder: Builder, like: Value, home: Home = ()
+    ) -> tuple[list[Buffer], Value]:
         """New buffers, and the value that they hold."""
         numbers = [Buffer("i64", 1, builder.op) for _ in (*self.sizes, *self.valid)]
         given = iter(numbers)
@@ -62,6 +67,9 @@ class Parts(NamedTuple):
         types = [like.data.type, "i1"] if self.has_mask else [like.data.type]
         tensors = [Buffer(type, product(shape), builder.op) for type in types]
         data, *mask = (load(buffer, Affine.dense(shape)) for buffer in tensors)
+        if home:
+            tensors[0] = Buffer(types[0], home[-1].lender.count, builder.op, parts=home)
+            data = load(tensors[0], home[-1].place)
         value = Value(shape, data, valid, mask[0] if mask else TRUE, is_exact=self.has_mask)
         return [*tensors, *numbers], value
 
@@ -108,12 +116,28 @@ def _after_loop(result: Value, init: Value, yielded: Value, counters: Sequence[C
     return replace(result.with_boxes(init.known_boxes, boxes), origin=init.origin)
 
 
+def _at_home(builder: Builder, old: Term, new: Value) -> Buffer:
+    """The larger tensor, with other elements in the tile `old`."""
+    if new.data.op != "undefined":
+        old = builder.updated(old, new.shape, identity(len(new.shape)), new.data, new.shape)
+    buffer: Buffer = old.detail[0]
+    return buffer
+
+
+def _moved_home(builder: Builder, home: Home, init: Value) -> Buffer:
+    part = home[-1]
+    if init.data.op == "undefined":
+        return part.lender
+    return builder.written(part.lender, part.place, init.data, init.shape, home[:-1])
+
+
 def repeated(
     builder: Builder,
     counters: list[Counter],
     inits: Sequence[Value],
     iteration: Callable[[Sequence[Value]], Sequence[Value]],
     finish: Callable[[Loop, Sequence[Sequence[Carried]]], None] = lambda loop, carried: None,
+    homes: Sequence[Home] = (),
 ) -> list[Value]:
     """Appends a loop. Its body is translated again if more changes than its start suggests."""
     parts = list(map(Parts.of, inits))
@@ -126,9 +150,11 @@ def repeated(
         parts = list(map(Parts.union, parts, known))
     while True:
         loop = Loop(counters, [], [], builder.op)
+        homes = [homes[i] if homes and not each.sizes else () for i, each in enumerate(parts)]
         with builder.nested(loop.body):
             arguments = [
-                each.unpacked(builder, init) for each, init in zip(parts, inits, strict=True)
+                each.unpacked(builder, init, home)
+                for each, init, home in zip(parts, inits, homes, strict=True)
             ]
             yielded = iteration([replace(value, origin=value) for _, value in arguments])
             builder.op = loop.op
@@ -138,15 +164,21 @@ def repeated(
             ]
             if needed == parts:
                 yields = [
-                    each.packed(builder, new) for each, new in zip(parts, yielded, strict=True)
+                    each.packed(builder, new, _at_home(builder, old.data, new) if home else None)
+                    for each, new, (_, old), home in zip(
+                        parts, yielded, arguments, homes, strict=True
+                    )
                 ]
                 break
         parts = builder.carried_parts[loop.op] = needed
-    firsts = [each.packed(builder, init) for each, init in zip(parts, inits, strict=True)]
+    firsts = [
+        each.packed(builder, init, _moved_home(builder, home, init) if home else None)
+        for each, init, home in zip(parts, inits, homes, strict=True)
+    ]
     builder.block.append(loop)
     carried, results = [], []
     for i, init in enumerate(inits):
-        buffers, result = parts[i].unpacked(builder, init)
+        buffers, result = parts[i].unpacked(builder, init, homes[i])
         carried.append(list(map(Carried, firsts[i], arguments[i][0], yields[i], buffers)))
         if counters and yielded[i].origin is arguments[i][1] and not result.is_whole:
             local = local_names(loop.body)

@@ -10,19 +10,20 @@ from xdsl.ir import Block, Operation, Region, SSAValue, Use
 from xdsl.traits import SymbolTable
 
 from tiledialect.analysis import loops
-from tiledialect.analysis.valid_shapes import stated_valid
+from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.backend.sizes import Counter, at_most, product, symbols_in
 from tiledialect.backend.statements import Carried, Loop, local_names
 from tiledialect.backend.terms import index, make
 from tiledialect.backend.translation import computes, moves
 from tiledialect.backend.translation.bodies import Body
 from tiledialect.backend.translation.builder import Builder, is_large
-from tiledialect.backend.translation.carrying import either, repeated
+from tiledialect.backend.translation.carrying import Home, either, repeated
 from tiledialect.backend.translation.elements import type_of
+from tiledialect.backend.translation.in_place import is_handed_on, reads_own_tiles, write_of
 from tiledialect.backend.translation.scalars import resized
 from tiledialect.backend.translation.structured import structured
 from tiledialect.backend.translation.tensor_ops import TENSOR_OPS, inserted, slice_of
-from tiledialect.backend.translation.values import Box, Value
+from tiledialect.backend.translation.values import Box, Value, identity
 from tiledialect.compute_ops import COMPUTE_OPS
 from tiledialect.interpreter.bodies import AFFINE
 from tiledialect.interpreter.machine import located
@@ -108,6 +109,9 @@ class Translator:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._depth = self._inlined = 0
+        self._valids = ValidShapes()
+        self._outputs: dict[SSAValue, Value] = {}
+        """For each output of an `scf.forall`, what the iterations so far have made of it."""
         self._own: dict[str, Callable[..., Sequence[Value]]] = {
             "func.call": self._call,
             "scf.if": self._if,
@@ -147,8 +151,13 @@ class Translator:
                 results = _RULES[op.name](builder, op, *operands)
             else:
                 raise Fault("the back end cannot compile it")
-            builder.op = op
-            self._define(op.results, [results] if isinstance(results, Value) else results)
+            builder.op, results = op, [results] if isinstance(results, Value) else results
+            if is_handed_on(op):
+                # As a formula, it would keep its source alive until the iteration ends.
+                (new,), every = results, identity(len(results[0].shape))
+                data = builder.updated(operands[1].data, new.shape, every, new.data, new.shape)
+                results = [replace(new, data=data)]
+            self._define(op.results, results)
         except (Fault, ExprError, ShapeError) as fault:
             raise located(op, fault) from None
 
@@ -282,6 +291,20 @@ class Translator:
         valid = [v + (n - v) * lacking for v, n in zip(value.valid, value.shape, strict=True)]
         return replace(value, valid=tuple(map(self._builder.short, valid)))
 
+    def _homes(self, loop: loops.Loop, inits: Sequence[Value]) -> list[Home]:
+        """A tile that is assembled after its loop is computed in its place."""
+        builder, homes = self._builder, list[Home]()
+        for result, init in zip(loop.op.results, inits, strict=True):
+            if (write := write_of(result, self._valids)) is None:
+                homes.append(())
+                continue
+            target = self._outputs.get(write.operands[1]) or builder[write.operands[1]]
+            builder.op, box = write, Box(builder.dims(write.offsets), init.shape)
+            moves.check_placed(builder, *box, target.shape)
+            builder.op = loop.op
+            homes.append(builder.lent(target.data, target.shape, box))
+        return homes
+
     def _for(self, op: scf.ForOp, operands: Sequence[Value]) -> list[Value]:
         loop = loops.Loop.of(op)
         assert loop is not None
@@ -293,7 +316,8 @@ class Translator:
 
         results = operands[3:]
         if counters[0].trips != 0:
-            results = repeated(self._builder, counters, results, iteration)
+            homes = self._homes(loop, results)
+            results = repeated(self._builder, counters, results, iteration, homes=homes)
         return [self._after(counters, each) for each in results]
 
     def _forall(self, op: Operation, operands: Sequence[Value]) -> list[Value]:
@@ -301,10 +325,14 @@ class Translator:
         assert loop is not None
         counters, boxes = self._counters(loop), list[list[Box | None]]()
         inits = [builder.shared(builder[init]) for init in loop.inits]
+        is_read = any(init.data.op == "load" for init in inits)
+        is_in_place = is_read and reads_own_tiles(loop, self._valids)
 
         def iteration(carried: Sequence[Value]) -> list[Value]:
             # The body sees the outputs as they were before the loop.
-            self._block(loop.body, [*self._counted(loop, counters), *inits])
+            seen = [replace(inits[0], data=carried[0].data)] if is_in_place else inits
+            self._outputs.update(zip(loop.arguments, carried, strict=True))
+            self._block(loop.body, [*self._counted(loop, counters), *seen])
             outputs, boxes[:] = list(carried), [[] for _ in carried]
             for builder.op in loop.terminator.regions[0].block.ops:
                 position = loop.arguments.index(builder.op.operands[1])
@@ -323,7 +351,9 @@ class Translator:
 
         results = inits
         if all(counter.trips != 0 for counter in counters):
-            results = repeated(builder, counters, inits, iteration, finish)
+            results = repeated(
+                builder, counters, inits, iteration, finish, self._homes(loop, inits)
+            )
         return [
             builder.limited(each, each.shape)
             if loop.has_upstream_writes(i)

@@ -15,7 +15,7 @@ from tiledialect.symbolic.expr import Dim, Dims, ceildiv, clip, constants
 from tiledialect.tensors import shape_of
 
 
-def _check_placed(builder: Builder, offset: Dims, valid: Dims, shape: Dims) -> None:
+def check_placed(builder: Builder, offset: Dims, valid: Dims, shape: Dims) -> None:
     builder.require(offset, "the offset ", offset, " is below 0")
     problem = ("the valid part ", offset, " + ", valid, " leaves the tensor ", shape)
     for start, length, size in zip(offset, valid, shape, strict=True):
@@ -42,7 +42,7 @@ def view(builder: Builder, op: ViewOp, source: Value, *indices: Value) -> Value:
     if op.stated_valid is None:
         builder.require(offset, "the offset ", offset, " is below 0")
     else:
-        _check_placed(builder, offset, valid, source.shape)
+        check_placed(builder, offset, valid, source.shape)
         builder.limited(Value.of(source.data, shape), valid)
     # Where the valid shape is full, the check above has shown the view to be inside.
     inside = tuple(
@@ -86,7 +86,7 @@ def written(
 def assembled(builder: Builder, tile: Value, target: Value, offset: Dims) -> Value:
     if not len(tile.shape) == len(target.shape) == len(offset):
         raise Misfit("the tile, the tensor and the offset differ in rank")
-    _check_placed(builder, offset, tile.valid, target.shape)
+    check_placed(builder, offset, tile.valid, target.shape)
     result = written(builder, tile, target, shifted(offset), Box(offset, tile.valid))
     if result.is_whole:
         return result
