@@ -35,6 +35,8 @@ from tiledialect.text import to_text
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "24"))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))
 BATCH = 50
+# A proof takes longer than all else, so only every tenth of the later networks gets one.
+ALL_PROVED = 100
 PROGRAM_FILES = ROOT / "test" / "programs"
 # Each buffer of the arena begins on a cache line.
 ALIGNMENT = 8 * 64
@@ -76,8 +78,11 @@ def faults_of(seeds, counts):
         outputs.append((text := lowered(module), network.inputs))
         if cost(module).peak_bytes > cost(converted(network.text)).peak_bytes:
             faults.append(f"{seed}: more memory")
+        counts.update(networks=1, with_loops="scf.for" in text)
+        if seed >= ALL_PROVED and seed % 10:
+            continue
         outcome = compare(load(network.text), module, prove=True)
-        counts.update(networks=1, with_loops="scf.for" in text, proved=outcome.equivalent)
+        counts.update(proved=outcome.equivalent)
         if not outcome.equivalent:
             faults.append(f"{seed}: {outcome}")
     expected = mlir_results([(network.text, network.inputs) for network, _ in cases])

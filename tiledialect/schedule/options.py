@@ -72,7 +72,10 @@ class Options:
         }
 
     def _ends(self, frontier: Frontier, growth: Growth) -> Iterator[Option]:
-        """Of each run of members with the same units and halo, the end that leaves least alive."""
+        """Of each run of members with the same units and halo, two ends.
+
+        One leaves least alive. The other does so counting what it keeps from being whole.
+        """
         graph, members = self._graph, list(growth.members.values())
         ends: dict[object, tuple[int, int, int]] = {}
         needed, halo, saved = set(frontier.needed), 0, 0
@@ -96,8 +99,10 @@ class Options:
             if growth.slides and not halo:
                 continue
             key = end if self._all_ends or end == 1 else (units, halo)
-            ends[key] = min(ends.get(key, (2**127, 0, 0)), (live, -end, saved))
-        for _, end, saved in ends.values():
+            for measure, rank in enumerate((live, live - saved)):
+                found = rank, -end, saved
+                ends[key, measure] = min(ends.get((key, measure), found), found)
+        for end, saved in dict.fromkeys(each[1:] for each in ends.values()):
             inside = tuple(sorted(members[:-end]))
             before = frontier.before(inside, graph)
             held = held_around(graph, inside, frontier, before)

@@ -122,10 +122,9 @@ def gathered_read(index: SSAValue, size: Dim, loops: Dims, valids: ValidShapes) 
     dim, divisor = valids.index(index), 1
     if isinstance(op, arith.IndexCastOp) and (quotient := quotient_of(op.input)) is not None:
         loop = _loop_in(dividend := valids.integer(quotient.dividend) or 0)
-        length = None if loop is None else loops[loop]
-        if isinstance(length, int) and length <= min(
-            MOST_EXACT, (quotient.most + 1) * quotient.divisor
-        ):
+        count = None if loop is None else loops[loop]
+        unclamped = min(MOST_EXACT, (quotient.most + 1) * quotient.divisor)
+        if isinstance(count, int) and count <= unclamped:
             dim, divisor = dividend, quotient.divisor
     elif isinstance(dim, Binary) and dim.operator == "floordiv":
         if isinstance(by := dim.operands[1], int):
