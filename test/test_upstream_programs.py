@@ -112,6 +112,10 @@ def test_generated_programs_give_mlirs_results_before_and_after_each_pipeline():
     assert not faults
 
 
+def test_rare_programs():
+    assert not faults_of([37, 63, 146, 177], Counter())
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "formula", "pipeline"),
     [

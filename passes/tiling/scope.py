@@ -25,7 +25,7 @@ from tiledialect.schedule.sites import Site
 from tiledialect.schedule.tileable import Cut, constant_maker, cut_for
 from tiledialect.symbolic.expr import Dim, Dims, constants, maximum, minimum
 from tiledialect.symbolic.ranges import UpperBounds
-from tiledialect.tensors import element_of, shape_of
+from tiledialect.tensors import element_of, is_tensor, shape_of
 
 
 def clamped(position: Dim, extent: Dim) -> Dim:
@@ -216,10 +216,12 @@ class Scope:
         has_starts = tileable.space.destinations or op.results[0] in self.starts
         starts = [self.start(site, old) for old in op.results] if has_starts else []
         new = make_tile(tileable, self.emit, self.cuts.get(site, {}), self.read, starts)
+        # As a linalg op, a select would take the valid shape of the operand that it leaves aside.
+        old, tensors = op.results[0], filter(is_tensor, (*op.operands, *op.results))
         if (
-            op.results[0] in self.places
+            old in self.places
             and is_arithmetic(new)
-            and self.emit.valids.is_full(old := op.results[0])
+            and all(map(self.emit.valids.is_full, tensors))
         ):
             new = computed_in(new, self.room_for(old, self.box(old, site)), self.emit)
         for inner in all_ops(new)[1:]:

@@ -137,7 +137,7 @@ def _hull(one: Span, other: Span) -> Span:
 
 def _partner(node: Node, loop: int) -> int | None:
     """The axis of a reshape's source that begins where this loop over its result does."""
-    source, result = node.shapes
+    source, *_, result = node.shapes
     before: Length = 1
     outside = reduce(times, result[: loop - len(source)], before)
     for axis, size in enumerate(source):
