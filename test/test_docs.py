@@ -52,7 +52,7 @@ SHORTENED = {
     "DUMPS": "dumps",
     "=5000": "=10",
     "=2000": "=10",
-    "MUTANTS=10000": "MUTANTS=20",
+    "MUTANTS=1000": "MUTANTS=20",
     "SPLITS": "examples/ragged.mlir",
     "MODELS": "examples/upstream.mlir",
     "LOOPS": "examples/nests.mlir",

@@ -35,7 +35,7 @@ from tiledialect.text import to_text
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "24"))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))
 BATCH = 50
-# A proof takes longer than all else, so only every tenth of the later networks gets one.
+# Proofs and our own compiler take longest, so they see only every tenth of the later networks.
 ALL_PROVED = 100
 PROGRAM_FILES = ROOT / "test" / "programs"
 # Each buffer of the arena begins on a cache line.
@@ -81,6 +81,8 @@ def faults_of(seeds, counts):
         counts.update(networks=1, with_loops="scf.for" in text)
         if seed >= ALL_PROVED and seed % 10:
             continue
+        compiled = (backend.compile(each)(network.inputs) for each in (module, load(network.text)))
+        assert_same_bits(*compiled)
         outcome = compare(load(network.text), module, prove=True)
         counts.update(proved=outcome.equivalent)
         if not outcome.equivalent:
