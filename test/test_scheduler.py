@@ -30,6 +30,7 @@ from tiledialect.passes.manager import run_passes
 from tiledialect.passes.tiling.planning import plan_for
 from tiledialect.schedule.cost import Effort
 from tiledialect.schedule.search import best_schedule
+from tiledialect.tensors import shape_of
 from tiledialect.text import to_text
 
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "24"))
@@ -266,6 +267,17 @@ def test_an_axis_that_is_checked_to_be_1_still_lowers():
     x = np.arange(300 * 8, dtype=np.float32).reshape(300, 1, 8)
     (found,) = run(load(lowered(module := fused(text, "budget=1KiB")[0])), [x])
     assert "scf.forall" in to_text(module) and (found.data == x[:, 0]).all()
+
+
+@pytest.mark.parametrize("empty", ["ROWS", "256"])
+def test_tensors_without_elements_are_scheduled(empty):
+    text = MLP.replace(empty, "0").replace("ROWS", "96")
+    assert_same_bits(
+        *[
+            backend.compile(m)([np.ones(shape_of(a), np.float32) for a in function_of(m).args])
+            for m in (fused(text, "budget=1KiB")[0], load(text))
+        ]
+    )
 
 
 def test_a_larger_peak_buys_less_traffic():

@@ -52,7 +52,7 @@ class Limits(NamedTuple):
 
 def _row(node: Node, place: int) -> int:
     axis = node.stage.row_axes[place]
-    return 1 if axis is None else typical(node.shapes[place][axis])
+    return 1 if axis is None else max(typical(node.shapes[place][axis]), 1)
 
 
 def work_of(node: Node) -> int:
@@ -184,7 +184,7 @@ class Graph:
             least += size / (_TILE_BYTES_PER_CYCLE if is_tile else _FAST_BYTES_PER_CYCLE)
             if self._is_slow[tensor]:
                 # A row begins and ends inside a cache line.
-                waste = _LINE_BYTES / (_row(node, place) * widths[place])
+                waste = _LINE_BYTES / (_row(node, place) * max(widths[place], 1))
                 cycles = size * (1 + waste) / _SLOW_BYTES_PER_CYCLE
                 if isinstance(tensor, tuple) and self.bytes[self.root[tensor]]:
                     avoidable += cycles

@@ -162,7 +162,9 @@ def own_loops(node: Node) -> list[int]:
     loops = [loop for loop in written if loop is not None and kinds[loop] == "parallel"]
     loops += [loop for loop in range(len(kinds)) if may_carry(node, loop)]
     return [
-        loop for loop in loops if node.sizes[loop] != 1 and loop not in node.settled | node.stepped
+        loop
+        for loop in loops
+        if node.sizes[loop] not in (0, 1) and loop not in node.settled | node.stepped
     ]
 
 
@@ -237,7 +239,7 @@ class Growth:
             member = self._slid(member) if self.slides else member
             periods = [span.period for _, span in member.spans]
             units = reduce(common, periods, (self.units or periods)[-1])
-            if units == 1:
+            if units == 1 or 0 in periods:
                 raise Refused("no tile size suits both sides of {0}", position)
         except Refused as cause:
             self.refused[position] = cause.with_traceback(None)
