@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -64,6 +65,7 @@ class LoopWriter:
         self._scope, self._loop, self._forall = scope, loop, forall
         self._sites = [around[member.node] for member in loop.members]
         self._ops = {site.op for site in self._sites}
+        self._readers = Counter(value for site in self._sites for value in site.tensors)
         members = list(zip(loop.members, self._sites, strict=True))
         self._outputs = {site.op.results[i]: site for each, site in members for i in each.outputs}
         self._carried = frozenset(site for member, site in members if member.is_carried)
@@ -154,10 +156,13 @@ class LoopWriter:
         first = destination = site.destination(old)
         if not isinstance(site.op, AssembleOp) or old in self._scope.starts:
             return first
-        while destination is not None and destination.has_one_use():
+        while destination is not None and self._readers[destination] == 1:
             if destination.owner not in self._ops:
                 return destination
-            if not isinstance(write := destination.owner, AssembleOp):
+            if (
+                not isinstance(write := destination.owner, AssembleOp)
+                or destination in self._outputs
+            ):
                 break
             destination = write.destination
         return first

@@ -260,7 +260,9 @@ class Network:
     def concat(self, x):
         if (axis := self.static_axis(x)) is None or x.shape[axis] > 40:
             return None
-        pieces = self.random.sample([x, self.unary(x), self.sliced(x, axis, 1, 2)], 2)
+        pieces = self.random.sample(
+            [x, self.unary(x), self.sliced(x, axis, 1, 2)], self.random.randint(2, 3)
+        )
         size = sum(each.shape[axis] for each in pieces)
         out = x._replace(shape=(*x.shape[:axis], size, *x.shape[axis + 1 :]))
         names, types = ", ".join(p.name for p in pieces), ", ".join(p.type for p in pieces)
