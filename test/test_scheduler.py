@@ -257,6 +257,15 @@ def test_the_least_traffic_is_the_same_in_each_form():
     assert [cost(each).least_traffic_bytes for each in forms] == [given] * 4
 
 
+def test_a_splat_is_no_traffic():
+    text = """func.func @main(%x: tensor<4096xf32>) -> tensor<4096xf32> {
+      %ones = arith.constant dense<1.0> : tensor<4096xf32>
+      %sum = arith.addf %x, %ones : tensor<4096xf32>
+      return %sum : tensor<4096xf32> }"""
+    found = cost(load(text))
+    assert found.traffic_bytes == found.least_traffic_bytes == 2 * 4 * 4096
+
+
 def test_sums_over_the_same_rows_share_a_loop():
     module, _ = fused((PROGRAM_FILES / "loss-and-gradients.mlir").read_text(), "budget=32KiB")
     assert cost(module).peak_bytes < 2**16

@@ -6,7 +6,8 @@ from contextlib import suppress
 from math import inf, prod
 
 import numpy as np
-from xdsl.dialects import tensor
+from xdsl.dialects import arith, tensor
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Operation, SSAValue
 
@@ -31,6 +32,16 @@ _MOST_CELLS = 2**22
 
 def _width(value: SSAValue) -> int:
     return bytes_of(1, element_of(value))
+
+
+def _is_splat(value: SSAValue) -> bool:
+    """Whether it is a constant of one repeated element, or shares the memory of one."""
+    *_, root = _sources(value)
+    data = root.owner.value if isinstance(root.owner, arith.ConstantOp) else None
+    if not isinstance(data, DenseIntOrFPElementsAttr):
+        return False
+    raw, width = memoryview(data.data.data), _width(root)
+    return raw[width:] == raw[: len(raw) - width]
 
 
 def _union(extents: Sequence[_Extent]) -> float:
@@ -59,7 +70,7 @@ class Traffic:
     def _is_slow(self, value: SSAValue) -> bool:
         buffer = self._memory.buffer_of[value]
         is_whole = buffer.is_free or not loops_around(self._memory.ops[buffer.first])
-        return is_whole or buffer.bytes > self._budget
+        return (is_whole or buffer.bytes > self._budget) and not _is_splat(value)
 
     def _bytes(self, value: SSAValue, ranges: Ranges) -> float:
         return self._counts.elements(value, ranges) * _width(value)
@@ -107,7 +118,7 @@ class Traffic:
     def _note_read(self, op: Operation, value: SSAValue) -> None:
         """What all iterations together read, if the value is a view of a given tensor."""
         sizes, lengths = self._counts.sizes, self._counts.lengths
-        if self._memory.buffer_of[value].is_writable or shape_of(value) is None:
+        if self._memory.buffer_of[value].is_writable or shape_of(value) is None or _is_splat(value):
             return
         shape, window = sizes.shape(value), self._window(value)
         # A reshape of a tile reads what the tile does.

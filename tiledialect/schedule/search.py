@@ -28,6 +28,8 @@ _BEAM = 4
 _MOST_GROWN_BEHIND = 8_000
 # Once the bodies have had so many nodes, each further choice is the first that fits.
 _PATIENCE, _PATIENCE_FOR_A_NODE, _NODES_FOR_A_BODY = 30_000, 10, 4
+# But a loop that takes this share of all time still gets its best step.
+_DEAR_SHARE = 0.25
 # In a problem of so few ops, a loop may begin and end at any of them.
 _FEW_OPS, _FEW_NODES = 3, 6
 # A problem of so many nodes is worth searching for equal layers.
@@ -143,22 +145,26 @@ class Search:
                 ways = {ahead: ways[ahead]}
         way, items, cost = ways[frontier], [], Cost()
         limits = limits._replace(room=max(limits.room, way.cost.peak))
+        dear = _DEAR_SHARE * way.cost.cycles if graph is self.whole and limits.effort else inf
         while way.later is not None:
             for step in reversed(way.steps):
-                step = self._refined(graph, step, limits) if limits.effort is Effort.BEST else step
+                if limits.effort is Effort.BEST or (
+                    limits.effort is Effort.FIRST and step.cost.cycles > dear
+                ):
+                    step = self._refined(graph, step, limits, step.cost.cycles > dear)
                 items.append(step.item)
                 cost = cost.then(step.cost)
             way = way.later
         return Schedule(graph.problem, tuple(items), cost)
 
-    def _refined(self, graph: Graph, step: _Step, limits: Limits) -> _Step:
+    def _refined(self, graph: Graph, step: _Step, limits: Limits, is_dear: bool) -> _Step:
         """With the best step and the best body."""
         if isinstance(loop := step.item, int):
             return step
         held = step.cost.peak - loop.body.cost.peak
         inner = limits._replace(room=limits.room - held)
         if (key := (loop.body.problem, loop.units, loop.step, inner)) not in self._refinements:
-            if self._patience < 0:
+            if self._patience < 0 and not is_dear:
                 return step
             option = Option(loop.members, loop.units, step.before, held, 0)
             stepper = Stepper(graph, option, inner, self.graph, self.best)
