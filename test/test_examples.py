@@ -40,6 +40,14 @@ def quantise(w):
     return [(groups / scale * 127).astype(np.int8).reshape(w.shape), scale]
 
 
+def convolutions(image, first, second):
+    def convolved(x, weights):
+        windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
+        return np.einsum("ncyxij,fcij->nfyx", windows, weights)
+
+    return [convolved(np.maximum(convolved(image, first), 0), second)]
+
+
 def upstream(a, b):
     return [a.reshape(2, 2, 4), b[1].reshape(2, 4)]
 
@@ -53,6 +61,7 @@ CASES = {
     "upstream": (upstream, {}),
     "attention-block": (attention_block, {}),
     "loops": (lambda x: [np.sqrt(np.exp(x)).reshape(1024, 16, 128)], {}),
+    "convolutions": (convolutions, {}),
     "nests": (lambda x: [-np.square(x).reshape(1152, 4)], {}),
 }
 PIPELINE = "convert-tensor-to-tile,tile-pipeline"
@@ -64,7 +73,9 @@ def test_example_gives_numpys_result(name):
     tiling = "convert-tensor-to-tile," + "choose-tiles{budget=1048576}," * (
         name == "attention-block"
     )
-    before, (after, _) = load(text), optimized(text, f"{tiling}tile-pipeline")
+    # The convolutions have no reshape to split: they are there to be fused.
+    options = "{budget=65536 loops=true}" * (name == "convolutions")
+    before, (after, _) = load(text), optimized(text, f"{tiling}tile-pipeline{options}")
     random = np.random.default_rng(0)
     inputs = [random_array(shape_of(a), element_of(a), random) for a in function_of(before).args]
     # Large scores would make the softmax magnify rounding.
@@ -76,6 +87,9 @@ def test_example_gives_numpys_result(name):
             assert result.defined[inside].all()
             found, expected = result.data[inside].astype(float), expected.astype(float)
             np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5 * abs(expected).max())
+    if options:
+        assert any(op.name.startswith("scf.for") for op in after.walk())
+        return
     tiled, _ = optimized(text, f"{tiling}infer-shapes,expand-function")
     # A group keeps the false dependencies among its own tiles.
     assert false_dependencies(tiled) > false_dependencies(after) * 2
