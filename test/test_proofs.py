@@ -225,6 +225,27 @@ def test_a_product_of_symbols_is_a_further_symbol():
     ).equivalent
 
 
+@pytest.mark.parametrize(("start", "verdict"), [("%k", "equivalent"), ("0", "not equivalent")])
+def test_a_ragged_tile_of_merged_axes_is_proved(start, verdict):
+    head = "func.func @f(%x: tensor<256x9x64xf32>) -> tensor<256x576xf32> {"
+    whole = f"""{head}
+      %y = tile.reshape %x : tensor<256x9x64xf32> -> tensor<256x576xf32>
+      func.return %y : tensor<256x576xf32>
+    }}"""
+    tiled = f"""{head}
+      %empty = tensor.empty() : tensor<256x576xf32>
+      %y = scf.forall (%k) = (0) to (9) step (5) shared_outs(%out = %empty) -> (tensor<256x576xf32>) {{
+        %heads = tile.view %x at [0, {start}, 0] size [256, min(9 - %k, 5), 64] : tensor<256x9x64xf32> -> tensor<256x?x64xf32>
+        %rows = tile.reshape %heads size [256, min(576 - %k * 64, 320)] : tensor<256x?x64xf32> -> tensor<256x?xf32>
+        scf.forall.in_parallel {{
+          tile.parallel_assemble %rows into %out at [0, %k * 64] : tensor<256x?xf32> into tensor<256x576xf32>
+        }}
+      }}
+      func.return %y : tensor<256x576xf32>
+    }}"""
+    assert str(proof(whole, tiled)).startswith(verdict)
+
+
 def test_other_arithmetic_is_not_proved():
     twice = on_vectors("%r = tile.add %a, %a : (T, T) -> T")
     outcome = proof(twice, on_vectors("%r = tile.muls %a {scalar = 2} : (T) -> T"))

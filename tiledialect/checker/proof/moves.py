@@ -9,7 +9,7 @@ import islpy as isl
 import numpy as np
 from xdsl.ir import Operation
 
-from tiledialect.checker.proof.integers import Unproved
+from tiledialect.checker.proof.integers import Integers, Unproved
 from tiledialect.checker.proof.tracer import (
     Rule,
     Traced,
@@ -24,7 +24,7 @@ from tiledialect.checker.proof.tracer import (
 from tiledialect.compute_ops import ConcatOp
 from tiledialect.geometry.valid import concat_offsets, reshape_valid
 from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
-from tiledialect.symbolic.expr import Dim, Dims, constants, maximum, minimum
+from tiledialect.symbolic.expr import Dim, Dims, Sum, Symbol, constants, maximum, minimum
 from tiledialect.tensors import shape_of
 from tiledialect.upstream.attributes import integer, integers
 from tiledialect.upstream.slices import slice_parameters
@@ -116,12 +116,24 @@ def _flat(index: Dims, shape: Dims) -> Dim:
     return sum([i * prod(shape[axis + 1 :]) for axis, i in enumerate(index)], 0)
 
 
-def _groups(old: Dims, new: Dims) -> list[tuple[slice, slice]]:
+def _equal_strides(numbers: Integers, one: Dim, other: Dim) -> bool:
+    """Sizes such as `64 * min(9 - k, 5)` and `min(576 - 64 * k, 320)` go by different symbols."""
+    linear = all(
+        isinstance(each, Symbol)
+        or (isinstance(each, Sum) and all(isinstance(term, Symbol) for term in each.operands))
+        for each in (one, other)
+    )
+    return linear and numbers.holds(numbers.equal(one, other))
+
+
+def _groups(numbers: Integers, old: Dims, new: Dims) -> list[tuple[slice, slice]]:
     """Runs of axes with the same number of elements, so that fewer strides hold a symbol."""
     ends = {prod(reversed(new[axis:])): axis for axis in range(len(new), 0, -1)}
     cuts = [(0, 0)]
     for axis in range(1, len(old)):
-        if (other := ends.get(prod(reversed(old[axis:])))) is not None and other >= cuts[-1][1]:
+        if (other := ends.get(stride := prod(reversed(old[axis:])))) is None:
+            other = next((ends[end] for end in ends if _equal_strides(numbers, stride, end)), None)
+        if other is not None and other >= cuts[-1][1]:
             cuts.append((axis, other))
     cuts.append((len(old), len(new)))
     return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in pairwise(cuts)]
@@ -131,7 +143,7 @@ def _reshaped(tracer: Tracer, source: Traced, shape: Dims) -> Traced:
     numbers, old = tracer.integers, source.shape
     if shape == old:
         return source._replace(valid=shape)
-    groups = _groups(old, shape)
+    groups = _groups(numbers, old, shape)
     if not numbers.holds(numbers.equal(prod(old[groups[0][0]]), prod(shape[groups[0][1]]))):
         numbers.require(numbers.equal(prod(old), prod(shape)))
     index, before = numbers.variables(len(shape)), numbers.variables(len(old), len(shape))
