@@ -42,6 +42,11 @@ class Failure(NamedTuple):
     is_assertion: bool
 
 
+def is_linear_in_symbols(dim: Dim) -> bool:
+    terms = dim.operands if isinstance(dim, Sum) else (dim,)
+    return all(isinstance(term, Symbol) for term in terms)
+
+
 class Integers:
     op: Operation
     """The op at hand, which is blamed for what `require` rules out."""
@@ -170,10 +175,7 @@ class Integers:
 
     def settled(self, dim: Dim) -> Dim:
         """`dim`, in a form that does not grow from op to op."""
-        is_plain = isinstance(dim, int | Symbol) or (
-            isinstance(dim, Sum) and all(isinstance(each, Symbol) for each in dim.operands)
-        )
-        if is_plain:
+        if isinstance(dim, int) or is_linear_in_symbols(dim):
             return dim
         if self._settled.get(dim, (None,))[0] is not self.where:
             self._settled[dim] = self.where, self.named(self.function(dim))

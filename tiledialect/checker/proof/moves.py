@@ -9,7 +9,7 @@ import islpy as isl
 import numpy as np
 from xdsl.ir import Operation
 
-from tiledialect.checker.proof.integers import Integers, Unproved
+from tiledialect.checker.proof.integers import Integers, Unproved, is_linear_in_symbols
 from tiledialect.checker.proof.tracer import (
     Rule,
     Traced,
@@ -24,7 +24,7 @@ from tiledialect.checker.proof.tracer import (
 from tiledialect.compute_ops import ConcatOp
 from tiledialect.geometry.valid import concat_offsets, reshape_valid
 from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
-from tiledialect.symbolic.expr import Dim, Dims, Sum, Symbol, constants, maximum, minimum
+from tiledialect.symbolic.expr import Dim, Dims, constants, maximum, minimum
 from tiledialect.tensors import shape_of
 from tiledialect.upstream.attributes import integer, integers
 from tiledialect.upstream.slices import slice_parameters
@@ -118,11 +118,7 @@ def _flat(index: Dims, shape: Dims) -> Dim:
 
 def _equal_strides(numbers: Integers, one: Dim, other: Dim) -> bool:
     """Sizes such as `64 * min(9 - k, 5)` and `min(576 - 64 * k, 320)` go by different symbols."""
-    linear = all(
-        isinstance(each, Symbol)
-        or (isinstance(each, Sum) and all(isinstance(term, Symbol) for term in each.operands))
-        for each in (one, other)
-    )
+    linear = is_linear_in_symbols(one) and is_linear_in_symbols(other)
     return linear and numbers.holds(numbers.equal(one, other))
 
 
