@@ -101,10 +101,11 @@ def allocated_bytes(call: Callable[[], torch.Tensor]) -> int:
     return max(accumulate(changes)) - result.nbytes
 
 
-def fused(text: str, budget: int) -> ModuleOp:
+def fused(text: str, budget: int, reassociate: bool = False) -> ModuleOp:
     module = parse(text, "model.mlir")
+    options = f"budget={budget} loops=true reassociate={str(reassociate).lower()}"
     with collect():
-        run_passes(module, f"convert-tensor-to-tile,tile-pipeline{{budget={budget} loops=true}}")
+        run_passes(module, f"convert-tensor-to-tile,tile-pipeline{{{options}}}")
     return module
 
 

@@ -54,13 +54,13 @@ PASSES = {
         ".form_regions",
         "FormRegionsPass",
         "write loops that carry tiles through many ops",
-        "budget=BYTES peak=BYTES",
+        "budget=BYTES peak=BYTES reassociate=true",
     ),
     "tile-pipeline": PassInfo(
         ".tile_pipeline",
         "TilePipelinePass",
         "infer shapes, expand, split exactly, canonicalize, cse, dce, schedule",
-        f"budget=BYTES peak=BYTES tile=32,128 loops=true {_SPLIT_LIMITS}",
+        f"budget=BYTES peak=BYTES tile=32,128 loops=true reassociate=true {_SPLIT_LIMITS}",
     ),
     "insert-copy-out": PassInfo(
         ".insert_copy_out", "InsertCopyOutPass", "copy each strided view before it is reshaped"

@@ -48,6 +48,8 @@ class FormRegionsPass(ModulePass):
     """The fast memory, which holds the tiles of one op together."""
     peak: Bytes | None = None
     """For all intermediate tensors that are alive at once."""
+    reassociate: bool = False
+    """Whether sums may be rounded differently, so that they can stream."""
 
     def __post_init__(self) -> None:
         self._limits()
@@ -60,7 +62,7 @@ class FormRegionsPass(ModulePass):
         check_definitions_come_first(op)
         remark_on_others(op)
         for function in functions(op):
-            for note in _schedule_within(function, budget, peak):
+            for note in _schedule_within(function, budget, peak, self.reassociate):
                 remark(note.op, note.text)
         for each in all_ops(op):
             each.attributes.pop(TILE_SHAPE, None)
@@ -70,12 +72,14 @@ def _peak_of(function: FuncOp) -> int:
     return Lifetimes(function, Lengths(ValidShapes(), ASSUMED_LOOP_AXIS)).peak() or 0
 
 
-def _schedule(function: FuncOp, budget: int, peak: int | None) -> tuple[list[Note], Plan | None]:
+def _schedule(
+    function: FuncOp, budget: int, peak: int | None, reassociates: bool
+) -> tuple[list[Note], Plan | None]:
     """Also gives the plan of the outermost block."""
-    prepare(function, budget)
+    prepare(function, budget, reassociates)
     notes, plan = [], None
     for block in blocks_to_plan(function):
-        plan = plan_for(block, budget, peak)
+        plan = plan_for(block, budget, peak, reassociates=reassociates)
         notes += notes_on(plan, budget)
         if peak is not None:
             notes += largest_tensor(plan)
@@ -84,11 +88,13 @@ def _schedule(function: FuncOp, budget: int, peak: int | None) -> tuple[list[Not
     return notes, plan
 
 
-def _schedule_within(function: FuncOp, budget: int, peak: int | None) -> list[Note]:
+def _schedule_within(
+    function: FuncOp, budget: int, peak: int | None, reassociates: bool
+) -> list[Note]:
     """The search only estimates memory, so loops are measured unless they are far from a bound."""
     given, wanted = function.clone(), peak
     is_stated = any(TILE_SHAPE in op.attributes for op in all_ops(function))
-    notes, plan = _schedule(function, budget, peak)
+    notes, plan = _schedule(function, budget, peak, reassociates)
     if plan is None or len(function.body.blocks) > 1:
         return _said(notes)
     untiled = Graph(plan.schedule.problem, budget).untiled_peak
@@ -109,7 +115,7 @@ def _schedule_within(function: FuncOp, budget: int, peak: int | None) -> list[No
             break
         wanted = int(plan.schedule.cost.peak * limit / found * _STEP_DOWN)
         with collect():
-            notes, plan = _schedule(function, budget, wanted)
+            notes, plan = _schedule(function, budget, wanted, reassociates)
         least = min(least, found := _peak_of(function))
     if peak is not None and before > peak:
         raise too_large(function, notes, min(least, before), peak)

@@ -65,12 +65,15 @@ class TilePipelinePass(Pipeline):
     loops: bool = False
     min_run_bytes: Bytes | None = None
     peak: Bytes | None = None
+    reassociate: bool = False
 
     def __post_init__(self) -> None:
         if self.tile and self.budget is not None:
             raise ValueError("give either tile or budget, since a budget chooses every tile")
         if self.peak is not None and not (self.loops and self.budget is not None):
             raise ValueError("peak needs a budget and loops=true")
+        if self.reassociate and not (self.loops and self.budget is not None):
+            raise ValueError("reassociate needs a budget and loops=true")
         self.stages()  # Each checks its own options.
 
     def stages(self) -> list[ModulePass]:
@@ -80,7 +83,7 @@ class TilePipelinePass(Pipeline):
             return [
                 InferShapesPass(keep_public=True),
                 splits,
-                FormRegionsPass(self.budget, self.peak),
+                FormRegionsPass(self.budget, self.peak, self.reassociate),
                 joins,
                 SafeCanonicalizePass(),
                 MergeFreeOpsPass(),

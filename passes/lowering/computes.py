@@ -3,11 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import AffineMapAttr
-from xdsl.dialects.linalg.attrs import IteratorTypeAttr
-from xdsl.dialects.linalg.ops import GenericOp, IndexOp, YieldOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.ir.affine import AffineExpr, AffineMap
+from xdsl.dialects.linalg.ops import IndexOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tiledialect.arithmetic.scalars import (
     COMBINERS,
@@ -17,44 +14,9 @@ from tiledialect.arithmetic.scalars import (
 )
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.passes.emitter import Emitter, type_of
+from tiledialect.passes.generics import Indexing, generic
 from tiledialect.symbolic.expr import Dim, Dims, Expr, clip, maximum, minimum
 from tiledialect.tensors import element_of, shape_of
-
-# The loop along each axis of an operand. None stands for an axis that is always at 0.
-Indexing = Sequence[int | None]
-
-
-def _generic(
-    emit: Emitter,
-    inputs: Sequence[tuple[SSAValue, Indexing]],
-    output: SSAValue,
-    loops: int,
-    body: Callable[[Block], SSAValue],
-) -> SSAValue:
-    rank = len(shape_of(output) or ())
-    operands = [*inputs, (output, range(rank))]
-    block = Block(arg_types=[element_of(value) for value, _ in operands])
-    block.add_op(YieldOp(body(block)))
-    for op in block.ops:
-        op.location = emit.op.location
-    maps = [
-        AffineMapAttr(
-            AffineMap(
-                loops,
-                0,
-                tuple(
-                    AffineExpr.constant(0) if i is None else AffineExpr.dimension(i) for i in axes
-                ),
-            )
-        )
-        for _, axes in operands
-    ]
-    kinds = [IteratorTypeAttr.parallel()] * rank + [IteratorTypeAttr.reduction()] * (loops - rank)
-    return emit(
-        GenericOp(
-            [value for value, _ in inputs], [output], Region(block), maps, kinds, [output.type]
-        )
-    )
 
 
 def _map(
@@ -64,9 +26,7 @@ def _map(
     element: Attribute,
     body: Callable[[Block], SSAValue],
 ) -> SSAValue:
-    return _generic(
-        emit, [(source, range(len(shape)))], emit.empty(shape, element), len(shape), body
-    )
+    return generic(emit, [(source, range(len(shape)))], emit.empty(shape, element), body)
 
 
 def lower_copy(emit: Emitter, source: SSAValue) -> SSAValue:
@@ -78,7 +38,7 @@ def zeroed(emit: Emitter, output: SSAValue) -> SSAValue:
         add = Scalars(block, element_of(output))
         return add.retyped(add.number(0), element_of(output))
 
-    return _generic(emit, [], output, len(shape_of(output) or ()), zero)
+    return generic(emit, [], output, zero)
 
 
 def as_generic(emit: Emitter, op: Operation) -> SSAValue:
@@ -92,8 +52,8 @@ def as_generic(emit: Emitter, op: Operation) -> SSAValue:
         return Scalars(block, element)(scalar)
 
     inputs = [(operand, range(len(shape))) for operand in op.operands]
-    generic = _generic(emit, inputs, emit.empty(shape, element), len(shape), body)
-    return emit.cast(generic, op.results[0].type)
+    lowered = generic(emit, inputs, emit.empty(shape, element), body)
+    return emit.cast(lowered, op.results[0].type)
 
 
 def _result_shape(op: ComputeOp, shapes: Sequence[Dims]) -> Dims:
@@ -137,7 +97,7 @@ def _indexed(
         indices = [add(arith.MinSIOp(add(IndexOp(axis)), end)) for axis, end in enumerate(last)]
         return add(tensor.ExtractOp(value, indices, element_of(value)))
 
-    return _generic(emit, [], emit.empty(wanted, element_of(value)), len(wanted), body), indexing
+    return generic(emit, [], emit.empty(wanted, element_of(value)), len(wanted), body), indexing
 
 
 def lower_compute(emit: Emitter, op: ComputeOp) -> SSAValue:
@@ -157,7 +117,7 @@ def lower_compute(emit: Emitter, op: ComputeOp) -> SSAValue:
         values = [add.retyped(value, working_type(value.type)) for value in block.args[:-1]]
         return add.retyped(add.elementwise(op, result, values), result)
 
-    return _generic(emit, inputs, emit.empty(shape, result), len(shape), body)
+    return generic(emit, inputs, emit.empty(shape, result), body)
 
 
 def _reduction(
@@ -190,10 +150,10 @@ def _reduction(
         return updated
 
     if op.start is None:
-        totals = _generic(emit, [], emit.empty(shape, working), rank, start)
+        totals = generic(emit, [], emit.empty(shape, working), start)
     else:
         totals = _retyped(emit, emit.cast(op.start, type_of(shape, result)), shape, working)
-    return _retyped(emit, _generic(emit, inputs, totals, len(trips), step), shape, result)
+    return _retyped(emit, generic(emit, inputs, totals, step), shape, result)
 
 
 def _retyped(emit: Emitter, source: SSAValue, shape: Dims, to: Attribute) -> SSAValue:

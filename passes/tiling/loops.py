@@ -14,6 +14,7 @@ from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.ops import AssembleOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.tiling.scope import Part, Scope, clamped, named, result_box
+from tiledialect.passes.tiling.streams import BLOCK, Repairs, finish, skipping, unless_hidden
 from tiledialect.passes.tiling.tiles import rounded
 from tiledialect.passes.tiling.windows import Windows
 from tiledialect.schedule.bodies import tile_length
@@ -21,7 +22,7 @@ from tiledialect.schedule.lengths import parts, quotient, typical
 from tiledialect.schedule.schedule import Loop, Span, warm_up
 from tiledialect.schedule.sites import Site
 from tiledialect.schedule.tileable import Cut, constant_maker
-from tiledialect.symbolic.expr import Dim, constants, maximum, minimum
+from tiledialect.symbolic.expr import Dim, ceildiv, constants, maximum, minimum
 from tiledialect.tensors import element_of, running_element
 
 # For each old result, the value that stands for it.
@@ -69,6 +70,7 @@ class LoopWriter:
         members = list(zip(loop.members, self._sites, strict=True))
         self._outputs = {site.op.results[i]: site for each, site in members for i in each.outputs}
         self._carried = frozenset(site for member, site in members if member.is_carried)
+        self._running = [site for member, site in members if member.is_running]
 
     def write(self) -> None:
         """The scope then has the loop's outputs."""
@@ -92,7 +94,7 @@ class LoopWriter:
             value = scope.emit.view(named(value, old), (0,) * len(valid), box.size, valid)
         scope.parts[old] = Part(named(value, old), box)
 
-    def _body(self, scope: Scope, loop: Loop, windows: Windows | None = None) -> None:
+    def _body(self, scope: Scope, loop: Loop, around: Windows | Repairs | None = None) -> None:
         # What is only updated into an output starts out in its place too.
         for site in reversed(self._sites):
             for old in (old for old in site.op.results if old in scope.places):
@@ -101,14 +103,14 @@ class LoopWriter:
                     scope.places[source] = scope.places[old]
         for item in loop.body.items:
             nodes = [item] if isinstance(item, int) else [member.node for member in item.members]
-            if windows is not None:
-                windows.open(self._sites[node] for node in nodes)
+            if around is not None:
+                around.open(self._sites[node] for node in nodes)
             if isinstance(item, int):
                 scope.write(self._sites[item])
             else:
                 LoopWriter(scope, item, self._sites, self._forall).write()
-            if windows is not None:
-                windows.close(self._sites[node] for node in nodes)
+            if around is not None:
+                around.close(self._sites[node] for node in nodes)
 
     def _iteration(self, around: Scope, emit: Emitter, loop: Loop, first: Dim) -> _Iteration:
         """Of the units from `first` on."""
@@ -234,11 +236,44 @@ class LoopWriter:
                 values[old] = self._init(old, site, in_place=False)[0]
             elif has_start or old in scope.starts:
                 values[old] = scope.start(site, old)
-        found = self._nest(scope, scope.emit, self._loop.perfect_nest, values)
+        if self._running and len(values) == len(self._outputs):
+            found = self._streaming(values)
+        else:
+            found = self._nest(scope, scope.emit, self._loop.perfect_nest, values)
+        totals = dict(zip(self._outputs, found, strict=True))
+        for stream in filter(None, [site.stream for site in self._running]):
+            finish(scope.emit, stream, totals)
+        found = list(totals.values())
         for position, site in enumerate(self._outputs.values()):
             if site in self._carried - scope.summing and site.tileable and site.tileable.resumes:
                 found[position] = rounded(site.tileable, scope.emit, [found[position]])[0]
         return found
+
+    def _streaming(self, given: _Values) -> list[SSAValue]:
+        """Over the blocks that no mask hides."""
+        scope, loop, greatest = self._scope, self._loop, self._running[0]
+        blocks, cuts = ceildiv(scope.dim(loop.units), loop.step), dict(scope.cuts)
+        for member, site in zip(loop.members, self._sites, strict=True):
+            cuts[site] = dict(cuts.get(site, {}))
+            for own, span in member.spans if member.is_carried else ():
+                length = scope.dim(quotient(span.period, loop.units) or 0) * loop.step
+                cuts[site][own] = cuts[site].get(own, (0, 0))[0] + BLOCK * length, length
+        seen = [s for s in self._sites if s in self._outputs.values() or s.stage.has_checks]
+        may_skip = self._carried.issuperset(seen)
+        if not (skips := may_skip and skipping(scope.emit, greatest, seen, cuts, blocks)):
+            return self._nest(scope, scope.emit, [loop], given)
+        op, at_end = scope.emit.loop(*skips.bounds, 1, list(given.values()))
+        counter, *arguments = op.regions[0].block.args
+        block = skips.block(self._counter(scope, counter))
+        given = {old: named(a, old, "_sum") for old, a in zip(given, arguments, strict=True)}
+
+        def iteration(emit: Emitter) -> list[SSAValue]:
+            return self._updated(self._iteration(scope, emit, loop, block * loop.step), loop, given)
+
+        at_end.op.operands = unless_hidden(
+            at_end, skips, block, given[greatest.op.results[0]], arguments, iteration
+        )
+        return list(op.results)
 
     def _nest(
         self, around: Scope, emit: Emitter, nest: Sequence[Loop], given: _Values
@@ -274,7 +309,8 @@ class LoopWriter:
                 start = given[old] if cores[site] == inside.cuts[site] else scope.starts[old]
                 whole = Part(start, scope.box(old, site))
                 inside.starts[old] = inside.view(whole, inside.box(old, site), old)
-        self._body(inside, loop)
+        self._body(inside, loop, repairs := Repairs(inside, self._running))
+        repairs.end()
         for old, site in self._outputs.items():
             tile = inside.read(old, *(core := result_box(site, cores[site], old)))
             if site not in self._carried:

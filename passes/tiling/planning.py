@@ -1,5 +1,6 @@
 """From a module to the schedule of each of its blocks."""
 
+from functools import partial
 from typing import NamedTuple
 
 from xdsl.dialects import arith, cf, tensor
@@ -9,16 +10,20 @@ from xdsl.traits import IsTerminator
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
+from tiledialect.diagnostics import collect
 from tiledialect.limits import MAX_REPEATED_WORK
 from tiledialect.ops import AssembleOp, MoveOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.tiling.reads import read_in_place
+from tiledialect.passes.tiling.reassociation import reassociate
 from tiledialect.passes.tiling.sizes import compute_sizes, equal_sizes
 from tiledialect.passes.tiling.slices import compute_slices_only
 from tiledialect.schedule.schedule import Loop, Schedule
 from tiledialect.schedule.search import best_schedule
 from tiledialect.schedule.stages import Stages
+from tiledialect.schedule.streaming.streams import streams_in
+from tiledialect.schedule.streaming.terms import Graph
 from tiledialect.schedule.tileable import has_tiling
 
 _MANY_PIECES = 8
@@ -87,7 +92,7 @@ def _write_pieces_early(block: Block) -> None:
             places[write] = places[last][0], places[last][1] + 1
 
 
-def prepare(function: FuncOp, budget: int) -> None:
+def prepare(function: FuncOp, budget: int, reassociates: bool = False) -> None:
     """Rewrites that let the scheduler see what a tile needs."""
     compute_sizes(function)
     erase_unused(function)
@@ -96,6 +101,8 @@ def prepare(function: FuncOp, budget: int) -> None:
         _write_pieces_early(block)
     erase_unused(function)
     compute_slices_only(function, budget)
+    if reassociates:
+        reassociate(function, partial(blocks_to_plan, function), _with_equal_sizes)
 
 
 def blocks_to_plan(root: Operation) -> list[Block]:
@@ -106,9 +113,14 @@ def blocks_to_plan(root: Operation) -> list[Block]:
     return sorted(ended, key=_depth, reverse=True)
 
 
-def plan_for(block: Block, budget: int, peak: int | None, unrolled: bool = False) -> Plan:
+def plan_for(
+    block: Block, budget: int, peak: int | None, unrolled: bool = False, reassociates: bool = False
+) -> Plan:
     """Unrolled tiles cut no `?` axis, repeat no work, and have no peak to keep."""
-    stages = Stages(block, valids := _with_equal_sizes(block), cuts_dynamic_axes=not unrolled)
+    valids = _with_equal_sizes(block)
+    with collect():
+        streams = streams_in(Graph(block, valids)) if reassociates else []
+    stages = Stages(block, valids, not unrolled, streams)
     repeats = 0 if unrolled else MAX_REPEATED_WORK
     schedule = best_schedule(stages.problem, budget, 2**62 if unrolled else peak, repeats)
     return Plan(block, stages, schedule, valids)

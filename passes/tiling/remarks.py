@@ -49,6 +49,7 @@ def _region(loop: Loop, sites: Sequence[Site], is_inner: bool) -> Note:
     )
     runs = "iterations along a `?` axis" if is_dynamic else counted(iterations, "iteration")
     verb = "makes" if loop.is_parallel else "slides on by" if loop.slides else "adds to"
+    verb = "repairs and adds to" if any(each.is_running for each in loop.members) else verb
     text = (
         f"{'an inner' if is_inner else 'a'} region of {counted(len(sites), 'op')}"
         + f" ({among})" * bool(among)
@@ -95,8 +96,7 @@ def _notes(schedule: Schedule, sites: Sequence[Site], budget: int, small: int) -
         if isinstance(item, Loop):
             yield _region(item, members := [sites[m.node] for m in item.members], is_inner)
             yield from _notes(item.perfect_nest[-1].body, members, budget, small)
-        elif graph.alone(item, 0).overflow and sites[item].stage.stated_steps is None:
-            size = graph.op_bytes(item)
+        elif (size := graph.op_bytes(item)) > budget and sites[item].stage.stated_steps is None:
             text = f"no tile fits the budget of {budget} bytes; this one takes {size}"
             yield Note(size, sites[item].op, text)
     for tensor, cause in (

@@ -13,10 +13,11 @@ from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.ops import AssembleOp, ParallelAssembleOp
-from tiledialect.symbolic.expr import leaves
+from tiledialect.symbolic.expr import Dims, leaves
 from tiledialect.tensors import is_tensor, shape_of
 
 MOST_KINDS = 256
+_MOST_LISTED = 4096
 # Of one run of an op, while the counters around it are in these ranges.
 Amount: TypeAlias = Callable[[Operation, Ranges], float]
 
@@ -38,7 +39,7 @@ class Iterations:
     def _kinds(self, counters: Sequence[Counter], ranges: Ranges) -> list[tuple[float, Ranges]]:
         outer, kinds = self.kinds(counters[:-1], ranges), []
         ends, name = self.sizes.range_of(counters[-1]), str(self.sizes.index(counters[-1].value))
-        for count, at in outer:
+        for count, at in self._one_by_one(counters[:-1], ends, ranges) or outer:
             known = [self.lengths.bounds(end, at) for end in ends]
             if count == inf or any(least != most for least, most in known) or known[2][0] < 1:
                 return [(inf, ranges)]
@@ -47,6 +48,28 @@ class Iterations:
             parts = [steps] if are_alike else [steps[:1], steps[1:-1], steps[1:][-1:]]
             kinds += [
                 (count * len(part), at | {name: (part[0], part[-1])}) for part in parts if part
+            ]
+        return kinds
+
+    def _one_by_one(
+        self, counters: Sequence[Counter], ends: Dims, ranges: Ranges
+    ) -> list[tuple[float, Ranges]]:
+        """With a kind for each value of the counters that the bounds of an inner loop follow."""
+        names, kinds = (
+            {leaf.text for end in ends for leaf in leaves(end)},
+            self.kinds(counters, ranges),
+        )
+        for counter in counters:
+            name, step = str(self.sizes.index(counter.value)), self.sizes.index(counter.step)
+            if name not in names or not isinstance(step, int) or any(n == inf for n, _ in kinds):
+                continue
+            parts = [range(int(at[name][0]), int(at[name][1]) + 1, step) for _, at in kinds]
+            if sum(map(len, parts)) > _MOST_LISTED:
+                return []
+            kinds = [
+                (count // len(part), at | {name: (value, value)})
+                for (count, at), part in zip(kinds, parts, strict=True)
+                for value in part
             ]
         return kinds
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import count
 from math import inf, prod
 
-from xdsl.dialects import arith, tensor
+from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.builtin import IndexType, IntegerAttr, i1, i64
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineDimExpr, AffineExpr, AffineSymExpr
@@ -250,6 +250,10 @@ class Sizes:
             return self.shape(loop.inits[position]) if is_kept else None
         if not isinstance(op, Operation):
             return None
+        if isinstance(op, scf.IfOp) and isinstance(value, OpResult):
+            ends = filter(None, [region.block.last_op for region in op.regions])
+            sides = [end.operands[value.index] for end in ends]
+            return [a if a == b else None for a, b in zip(*map(self.shape, sides), strict=True)]
         if (destination := destination_of(value)) is not None:
             return self.shape(destination)
         if any(is_tensor(operand) and shape_of(operand) is None for operand in op.operands):

@@ -7,10 +7,10 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from tiledialect.backend.sizes import product
 from tiledialect.backend.statements import Write
 from tiledialect.backend.terms import Affine, Buffer, Term, affines, nodes, reduced_axes, rewritten
 from tiledialect.symbolic.expr import Dim, Dims, Operand
+from tiledialect.symbolic.products import product
 
 
 class Address(NamedTuple):

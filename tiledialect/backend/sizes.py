@@ -1,13 +1,10 @@
 """Run-time sizes and offsets, and what can be proved of them while compiling."""
 
 from collections.abc import Iterable
-from functools import reduce
 from itertools import count
 from math import inf
-from operator import mul
 
 from tiledialect.symbolic.expr import (
-    Binary,
     Clip,
     Dim,
     Expr,
@@ -43,23 +40,6 @@ class Counter(Variable):
         self.last = first + (self.trips - 1) * step if isinstance(self.trips, int) else end - 1
         lo = bounds(first)[0]
         super().__init__(lo, max(lo, bounds(self.last)[1]))
-
-
-def product(dims: Iterable[Dim]) -> Dim:
-    """In one form for any order and grouping of the factors, so that equal strides are equal."""
-    constant, factors, pending = 1, list[Dim](), list(dims)
-    while pending:
-        dim = pending.pop()
-        if isinstance(dim, int):
-            constant *= dim
-        elif isinstance(dim, Binary) and dim.operator == "*":
-            pending += dim.operands
-        elif isinstance(dim, Sum) and len(dim.operands) == 1 and not dim.constant:
-            constant *= dim.coefficients[0]
-            pending.append(dim.operands[0])
-        else:
-            factors.append(dim)
-    return reduce(mul, sorted(factors, key=str)) * constant if factors else constant
 
 
 def symbols_in(dims: Iterable[Dim]) -> set[str]:

@@ -17,9 +17,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 from xdsl.ir import Operation
 
-from tiledialect.backend.sizes import at_most, product
+from tiledialect.backend.sizes import at_most
 from tiledialect.interpreter.values import Array
 from tiledialect.symbolic.expr import Dim, Dims
+from tiledialect.symbolic.products import product
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,8 +16,10 @@ from tiledialect.analysis.admissible import Fit, fits_of, symbol_ranges
 from tiledialect.analysis.calls import entry_points, functions, symbol_path
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
+from tiledialect.checker.draws import ORDINARY_KINDS
 from tiledialect.checker.elided import with_elided_numbered
 from tiledialect.checker.padding import find_mixing
+from tiledialect.checker.poison import is_reassociated
 from tiledialect.checker.runs import Runs, located
 from tiledialect.checker.sections import sections
 from tiledialect.checker.signatures import outside_functions, structure
@@ -183,9 +185,21 @@ class _Check:
                 return outcome
         return None
 
+    def _by_numbers(self, deadline: Deadline) -> Comparison:
+        self._runs.space.deadline, outcome = deadline, Comparison()
+        if structure(self._before) == structure(self._after):
+            return self.by_proof(deadline)
+        try:
+            Test(self._runs, self._seed).run(outcome, deadline, len(ORDINARY_KINDS))
+        except Undecided as error:
+            return replace(outcome, difference=str(error), undecided=True)
+        return outcome
+
     def by_test(self, deadline: Deadline) -> Comparison:
         """A proof stands in where runs would take long, or leave something unseen."""
         by_sections = None
+        if self._runs.reassociated and self._tolerance is not None:
+            return self._by_numbers(deadline)
         with suppress(Undecided, TooLarge):
             by_sections = self._by_sections(deadline)
         if by_sections and by_sections.passed:
@@ -249,6 +263,13 @@ def compare_functions(
     check = _Check(before, after, seed, symbols, lowered, tolerance)
     if (end := check.unknown_end()) and structure(before) != structure(after):
         return Comparison(f"{located(end)} ends a function, in some unknown way", undecided=True)
+    old, new = (list(filter(is_reassociated, reachable_ops(each))) for each in (before, after))
+    if new and not old and (prove or tolerance is None):
+        return Comparison(
+            f"{located(new[0])} is reassociated, so the rounding differs; "
+            "--tolerance, without a proof, would judge by drawn numbers, as `close`",
+            undecided=True,
+        )
     deadline = deadline or Deadline(CHECK_SECONDS)
     try:
         return check.by_proof(deadline) if prove else check.by_test(deadline)
@@ -313,5 +334,6 @@ def compare(
         empty=sum(outcome.empty for outcome in outcomes),
         bounded=any(outcome.bounded for outcome in outcomes),
         tolerance=None if all(outcome.equivalent for outcome in outcomes) else within,
+        is_reassociated=any(outcome.is_reassociated for outcome in outcomes),
         proved=all(outcome.proved for outcome in outcomes),
     )

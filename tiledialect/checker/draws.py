@@ -20,7 +20,8 @@ from tiledialect.interpreter.values import Array, DType, dtype_of, widened
 from tiledialect.tensors import element_kind
 
 # Positive ones too, or a logarithm would hide half of the elements behind NaN.
-KINDS = ("usual", "positive", "equal", "ties", "constants", "extremes", "sprinkled", "wide", "bits")
+ORDINARY_KINDS = ("usual", "positive", "equal", "ties")
+KINDS = (*ORDINARY_KINDS, "constants", "extremes", "sprinkled", "wide", "bits")
 _HUGE = ("extremes", "sprinkled", "wide", "bits")
 _MOST_ELEMENTS_OF_A_CONSTANT = 256
 _MOST_COMBINED_CONSTANTS = 12

@@ -37,6 +37,11 @@ def promises(op: Operation) -> frozenset[str]:
     return flags_of(op) & _PROMISES
 
 
+def is_reassociated(op: Operation) -> bool:
+    """Whether it has the flag with which `reassociate=true` marks its own arithmetic."""
+    return flags_of(op) == {"reassoc"}
+
+
 def _integers(array: Array, bits: int, signed: bool) -> Any:
     """Python's, which do not wrap."""
     half = 2 ** (bits - 1) * signed

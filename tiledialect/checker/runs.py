@@ -13,7 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.analysis.loops import Loop
 from tiledialect.checker.arguments import only_data
-from tiledialect.checker.draws import KINDS, Draws
+from tiledialect.checker.draws import KINDS, ORDINARY_KINDS, Draws
 from tiledialect.checker.identities import (
     COMPUTED,
     IDENTITY,
@@ -26,6 +26,7 @@ from tiledialect.checker.identities import (
 from tiledialect.checker.in_order import InOrder
 from tiledialect.checker.padding import suspects_in
 from tiledialect.checker.paths import Path, Paths
+from tiledialect.checker.poison import is_reassociated
 from tiledialect.checker.sections import Section
 from tiledialect.checker.steering import unshared_steps
 from tiledialect.checker.tolerance import Tolerance, same_numbers
@@ -110,6 +111,8 @@ class Runs:
         self._data_positions = only_data(before, after)
         self._data = {scalar_name(before.args[i], i) for i in self._data_positions}
         self._seen_for_all_data: set[Hashable] = set()
+        self.reassociated = next(filter(is_reassociated, reachable_ops(after)), None)
+        """An op of the second program which holds only over the reals."""
         self._parallel = {op for op in reachable_ops(after) if op.name == "scf.forall"}
 
     @cached_property
@@ -156,6 +159,8 @@ class Runs:
         self._deadline = deadline
         for runner in self._runners:
             runner.machine.deadline = deadline
+        if self.reassociated and self.tolerance is not None:
+            return self._on_ordinary_numbers(binding)
         try:
             found = self._on_each_path(binding, stepwise := False)
         except _FoldsDiffer:
@@ -165,6 +170,27 @@ class Runs:
             self.by_numbers = self._differs_for_some_data(binding, stepwise)
             self._seen_for_all_data.add(rest)
         return found
+
+    def _on_ordinary_numbers(self, binding: Binding) -> str | None:
+        """A reassociated program may overflow elsewhere, and skip a term that is NaN."""
+        results, failure = range(len(self.before.function_type.outputs)), None
+        rooms, has_run = index_arguments(self.before, reachable_ops(self.before)), False
+        self.by_numbers = "a reassociated result"
+        for turn, kind in enumerate(ORDINARY_KINDS):
+            make, unseen = partial(self._drawn_argument, kind, turn, rooms), set(results)
+            try:
+                if difference := self._other_numbers(Numbers(), binding, make, results, unseen):
+                    return difference
+            except Inadmissible as error:
+                failure = error
+                continue
+            has_run = True
+            self.compared.update(set(results) - unseen)
+            self.visited.update(*[runner.machine.visited for runner in self._runners])
+            self.filled.update(*[runner.machine.filled for runner in self._runners])
+        if failure is not None and not has_run:
+            raise failure
+        return None
 
     def _differs_for_some_data(self, binding: Binding, stepwise: bool) -> str | None:
         """What differs, if integer arguments that do not steer are identities like other data."""

@@ -213,7 +213,8 @@ class Test:
             raise Undecided(f"{located(op)} has {flags}, and no numbers show where that fails")
 
     def _check_steering(self, outcome: Comparison) -> None:
-        if len(self._admissible) >= self._space.size:
+        is_by_numbers = self._runs.reassociated and self._runs.tolerance is not None
+        if len(self._admissible) >= self._space.size or is_by_numbers:
             return
         for op in self._runs.unshared_steps():
             gives_floats = op.results and all(
@@ -241,4 +242,4 @@ class Test:
                 f"{reason}. The numbers drawn agree, but others may not; "
                 "--tolerance would judge by the drawn ones alone, as `close`"
             )
-        outcome.tolerance = runs.tolerance
+        outcome.tolerance, outcome.is_reassociated = runs.tolerance, bool(runs.reassociated)

@@ -35,6 +35,8 @@ class Comparison:
     """Whether they were shown neither to be equivalent nor to differ."""
     tolerance: Tolerance | None = None
     """The user's, if the programs compute differently and drawn numbers are within it."""
+    is_reassociated: bool = False
+    """Whether only ordinary numbers were drawn, since the second program is marked so."""
 
     @property
     def passed(self) -> bool:
@@ -57,6 +59,7 @@ class Comparison:
         remarks = [f"equivalent: tested at {at}"]
         if self.tolerance is not None:
             remarks = [f"close: other arithmetic, within {self.tolerance} on drawn numbers at {at}"]
+        remarks += ["none of them huge, infinite or NaN"] * self.is_reassociated
         remarks += ["and at some of the integers that data may decide"] * self.drew_integers
         remarks += ["with undefined elements left out of a reduction"] * self.read_holes
         remarks += [f"{counted(self.empty, 'result')} without a defined element"] * bool(self.empty)

@@ -40,6 +40,7 @@ class Cutter:
     def __init__(self, graph: Graph, members: Sequence[Member], units: Length) -> None:
         self._graph, self._members, self._units = graph, members, units
         self._slides = any(member.kept for member in members)
+        self._streams = any(member.is_running for member in members)
         self._inside = {member.node: position for position, member in enumerate(members)}
         self._settled = [set(graph.nodes[member.node].settled) for member in members]
 
@@ -86,6 +87,9 @@ class Cutter:
                 return Fate.KEPT
             return Fate.SLOW if graph.is_slow((member.node, index)) else Fate.FAST
 
+        # The repair comes between these, so no further loop may hold them.
+        is_streamed = self._streams and node.stage.stream_part in ("maximum", "row", "sum")
+        self._settled[inside[member.node]].update(range(len(node.sizes) * is_streamed))
         return node._replace(
             sources=tuple(map(source_of, range(len(node.sources)), node.sources)),
             fates=tuple(map(fate, range(len(node.fates)))),
@@ -94,6 +98,7 @@ class Cutter:
             tail_bytes=tail_bytes(node, member),
             stepped=self._stepped(member),
             follows=None,
+            is_streamed=is_streamed,
         )
 
     def _stepped(self, member: Member) -> frozenset[int]:

@@ -160,7 +160,12 @@ class Graph:
         node = self.nodes[position]
         if (stated := node.stage.stated_steps) is not None:
             return sum(typical(node.sizes[loop]) > step for loop, step in stated)
-        return (max(self.op_bytes(position) - 1, 0) // self.budget).bit_length()
+        doublings = (max(self.op_bytes(position) - 1, 0) // self.budget).bit_length()
+        if longest := node.stage.longest_tiles:
+            # Only a streaming loop skips what the mask hides.
+            doublings += not node.is_streamed
+            doublings += sum([((typical(node.sizes[i]) - 1) // n).bit_length() for i, n in longest])
+        return doublings
 
     def _cycles(self, position: int) -> tuple[float, float]:
         """Of a node as it is, and the least that further loops could leave of that."""
@@ -172,6 +177,8 @@ class Graph:
         rate = _PRODUCTS_PER_CYCLE if stage.is_contraction else _LANES / max(stage.instructions, 1)
         padding = -(-row // _LANES) * _LANES / row
         least = _CYCLES_PER_OP + work_of(node) * (stage.role == "compute") / rate * padding
+        if node.is_streamed and stage.stream_part == "sum":
+            least += 2 * _CYCLES_PER_OP + 2 * touched[first] / _TILE_BYTES_PER_CYCLE
         avoidable, tensors = 0.0, (*node.sources, *[(position, i) for i in range(len(node.fates))])
         widths = [each.element_bytes for each in stage.operands]
         widths += [each.element_bytes for each in stage.results]

@@ -339,6 +339,8 @@ class Growth:
             and (each not in self.members or self.members[each].is_copy)
         ]
         cuts = [each for each in wanted if each is not None]
+        if not (cuts or earlier or self.slides) and (streamed := self._streamed(position)):
+            return streamed
         if len(cuts) < len(wanted) or len({(loop, span.period) for loop, span in cuts}) > 1:
             if (
                 self._overlap is Overlap.REPEAT
@@ -364,6 +366,28 @@ class Growth:
         if outputs or node.stage.has_checks:
             span = _hull(span, Span(span.period))
         return Member(position, self._spans(position, loop, span), outputs)
+
+    def _streamed(self, position: int) -> Member | None:
+        """A maximum joins the loop of the sums that depend on it, and so do the ops in between."""
+        graph, node = self._graph, self._graph.nodes[position]
+        if node.stage.stream_part not in ("maximum", "row") or node.settled or node.is_summing:
+            return None
+        if node.stage.stream_part == "row":
+            return None if self._outputs(position) else Member(position, ())
+        pending = [user for user, _, _ in self._demands[position]]
+        for user in pending:
+            member, other = self.members[user], graph.nodes[user]
+            if other.stage.stream_part == "sum":
+                if not member.is_carried or other.is_summing or other.settled:
+                    return None
+            elif other.stage.stream_part in ("row", "term"):
+                if member.outputs or member.is_copy or other.settled:
+                    return None
+                pending += {each for each, _, _ in self._demands[user]}.difference(pending)
+            else:
+                return None
+        loops = [loop for loop in own_loops(node) if node.stage.kinds[loop] == "reducing"]
+        return self._seed(position, loops[0])._replace(is_running=True) if loops else None
 
     def _may_repeat(self, node: Node) -> bool:
         """A contraction only if it makes much of little, as attention's scores do."""

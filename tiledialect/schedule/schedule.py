@@ -45,6 +45,10 @@ class Result(NamedTuple):
     """The operand that it is an update of."""
 
 
+# A row op lies between the maximum and the terms, and has one element for each row.
+StreamPart: TypeAlias = Literal["maximum", "row", "term", "sum"]
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """What the search knows of an op, apart from its sizes. Equal ones are one object."""
@@ -74,6 +78,10 @@ class Stage:
     """Of one element of its accumulator, if a cut reduction has one that the op has not."""
     stated_steps: tuple[tuple[int, int], ...] | None = None
     """For each loop that its `tile.shape` cuts, the step."""
+    stream_part: StreamPart | None = None
+    """If one loop may carry a maximum together with the sums that depend on it."""
+    longest_tiles: tuple[tuple[int, int], ...] = ()
+    """Of a maximum under a mask: for some loops, the most that leaves whole blocks hidden."""
 
     @property
     def is_alias(self) -> bool:
@@ -123,6 +131,8 @@ class Node(NamedTuple):
     """The loops that the nest right around it cuts, where a smaller step replaces a new loop."""
     follows: int | None = None
     """A node that it must not pass, since that has a side effect."""
+    is_streamed: bool = False
+    """Whether the loop right around it streams it, with a repair between maximum and sums."""
 
 
 class Problem(NamedTuple):
@@ -167,6 +177,8 @@ class Member(NamedTuple):
     """Whether the loop cuts its reduction, and so carries its accumulators."""
     kept: int = 0
     """The rows that its users need of the iteration before. With any, the loop slides."""
+    is_running: bool = False
+    """Whether it is a maximum that later members read before it is complete."""
 
 
 def warm_up(members: Iterable[Member], units: Length, step: int) -> int:

@@ -24,6 +24,7 @@ from tiledialect.interfaces import Tiling, Untileable
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.schedule.schedule import Operand, Read, Result, Stage
 from tiledialect.schedule.stated import steps_of
+from tiledialect.schedule.streaming.streams import Stream
 from tiledialect.schedule.tileable import Tileable, has_tiling, is_own, stated_tile
 from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
@@ -53,6 +54,7 @@ class Site:
     sizes: Dims = ()
     tileable: Tileable | None = None
     gathers: Sequence[Gather] = ()
+    stream: Stream | None = None
 
     def destination(self, result: SSAValue) -> SSAValue | None:
         """What the result is an update of, unless that is only overwritten."""

@@ -1,6 +1,6 @@
 """Reads the ops of a block as a problem for the search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -19,6 +19,8 @@ from tiledialect.limits import ASSUMED_AXIS, ASSUMED_LOOP_AXIS
 from tiledialect.schedule.lengths import Length, times, varying
 from tiledialect.schedule.schedule import Fate, Node, Operand, Outside, Problem, Stage, Tensor
 from tiledialect.schedule.sites import Site, Sites, fixed_site, may_be_cut, read_whole
+from tiledialect.schedule.streaming.indices import Elements
+from tiledialect.schedule.streaming.streams import Stream
 from tiledialect.schedule.tileable import constant_maker, has_tiling, is_used
 from tiledialect.symbolic.expr import Binary, Dim, Sum, bounds, leaves
 from tiledialect.tensors import is_tensor, shape_of
@@ -30,7 +32,14 @@ _UNBOUNDED = 2**62
 class Stages:
     """`sites` has the op of each node. The other ops of the block need no node, and stay first."""
 
-    def __init__(self, block: Block, valids: ValidShapes, cuts_dynamic_axes: bool = True) -> None:
+    def __init__(
+        self,
+        block: Block,
+        valids: ValidShapes,
+        cuts_dynamic_axes: bool = True,
+        streams: Iterable[Stream] = (),
+    ) -> None:
+        self._streams = {op: stream for stream in streams for op in stream.parts}
         self._valids, self._cuts_dynamic_axes = valids, cuts_dynamic_axes
         self._assumed = ASSUMED_LOOP_AXIS if cuts_dynamic_axes else ASSUMED_AXIS
         self.sites: list[Site] = []
@@ -124,6 +133,10 @@ class Stages:
             site.tensors += others
             waited = [read_whole(value)._replace(element_bytes=0) for value in others]
             stage = replace(stage, operands=(*stage.operands, *waited))
+        if (stream := self._streams.get(op)) is not None and stage.role != "fixed":
+            site.stream, part = stream, stream.parts[op]
+            longest = stream.longest_tiles(Elements(self._valids)) if part == "maximum" else ()
+            stage = replace(stage, stream_part=part, longest_tiles=longest)
         if not self._cuts_dynamic_axes:
             loops = zip(stage.kinds, site.sizes, strict=True)
             stage = replace(

@@ -15,7 +15,6 @@ from tiledialect.backend.codegen.register_tile import register_tile
 from tiledialect.backend.codegen.threads import PANELS, has_ended
 from tiledialect.backend.kernels import Kernel, are_adjacent, parameter, reduction_in
 from tiledialect.backend.processor import Processor
-from tiledialect.backend.sizes import product
 from tiledialect.backend.terms import (
     Affine,
     Buffer,
@@ -28,6 +27,7 @@ from tiledialect.backend.terms import (
     substituted,
 )
 from tiledialect.symbolic.expr import Dim, ceildiv
+from tiledialect.symbolic.products import product
 
 # A panel stays in the first cache, and the rows that pass over it in the second.
 _PANEL_BYTES, _MOST_ROWS = 2**15, 256

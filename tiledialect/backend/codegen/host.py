@@ -23,12 +23,12 @@ from tiledialect.backend.codegen.code import (
 from tiledialect.backend.codegen.tasks import Compiled, compile_kernel
 from tiledialect.backend.kernels import Address, Kernel, kernel_of
 from tiledialect.backend.processor import Processor
-from tiledialect.backend.sizes import product
 from tiledialect.backend.statements import Branch, Check, Function, Loop, Read, Statement, Write
 from tiledialect.backend.storage import Storage, Storages
 from tiledialect.backend.terms import Buffer, bytes_per_element
 from tiledialect.interpreter.values import Misfit
 from tiledialect.symbolic.expr import Dim, Operand, Symbol, substitute
+from tiledialect.symbolic.products import product
 
 
 class Capacity(NamedTuple):

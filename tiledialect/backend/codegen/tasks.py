@@ -11,9 +11,9 @@ from tiledialect.backend.codegen.threads import TASK
 from tiledialect.backend.codegen.vectors import Scope, transposable
 from tiledialect.backend.kernels import Kernel, parameter, reduction_in
 from tiledialect.backend.processor import Processor
-from tiledialect.backend.sizes import product
 from tiledialect.backend.terms import loads, nodes
 from tiledialect.symbolic.expr import Dim, Operand, ceildiv, clip
+from tiledialect.symbolic.products import product
 
 # So many elements take some microseconds, against a tenth of one for claiming a task.
 _TASK_ELEMENTS = 2**14

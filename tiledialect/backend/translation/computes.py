@@ -7,7 +7,6 @@ from xdsl.dialects import arith
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tiledialect.arithmetic.scalars import COMBINERS, Scalars, neutral, working_type
-from tiledialect.backend.sizes import product
 from tiledialect.backend.terms import Affine, Buffer, Term, all_of, load, reindexed
 from tiledialect.backend.translation.bodies import Scalar, computed, forbid, selected
 from tiledialect.backend.translation.builder import Builder
@@ -21,6 +20,7 @@ from tiledialect.compute_ops import ComputeOp, ConcatOp
 from tiledialect.interpreter.computes import stored
 from tiledialect.interpreter.values import Fault
 from tiledialect.symbolic.expr import Dim, Dims, clip, maximum, minimum
+from tiledialect.symbolic.products import product
 from tiledialect.tensors import element_kind, element_of, is_tensor, static_shape
 from tiledialect.upstream.traits import valid_results
 

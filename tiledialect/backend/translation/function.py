@@ -6,7 +6,7 @@ from typing import TypeAlias
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from tiledialect.backend.sizes import Variable, product
+from tiledialect.backend.sizes import Variable
 from tiledialect.backend.statements import Check, Function, Input, Result
 from tiledialect.backend.terms import TRUE, Affine, Buffer, const, load
 from tiledialect.backend.translation.builder import Builder
@@ -17,6 +17,7 @@ from tiledialect.interpreter.machine import located
 from tiledialect.interpreter.values import Array, Fault, dtype_of
 from tiledialect.shapes import ShapeError
 from tiledialect.symbolic.expr import Dim, Expr, ExprError, leaves
+from tiledialect.symbolic.products import product
 from tiledialect.tensors import element_of, shape_of
 
 # For each axis: "dense" if the whole is row-major, else "unit" for a stride of 1, or "any".

@@ -1,10 +1,10 @@
 """The dialect's ops that move data. Most of them only change the indices of a formula."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from tiledialect.backend.sizes import at_most, product
+from tiledialect.backend.sizes import at_most
 from tiledialect.backend.terms import TRUE, Affine, Term, affines, load, make, reindexed
 from tiledialect.backend.translation.builder import Builder
 from tiledialect.backend.translation.values import Box, Value, identity, shifted
@@ -12,6 +12,7 @@ from tiledialect.geometry.valid import clamp_valid, join_valid, may_cover_paddin
 from tiledialect.interpreter.values import Fault, Misfit
 from tiledialect.ops import CopyOutOp, PlacedOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv, clip, constants
+from tiledialect.symbolic.products import matching_axes, product
 from tiledialect.tensors import shape_of
 
 
@@ -104,21 +105,8 @@ def assemble(builder: Builder, op: PlacedOp, tile: Value, target: Value, *indice
     return assembled(builder, placed_tile(builder, op, tile), target, builder.dims(op.offsets))
 
 
-def _groups(old: Dims, new: Dims) -> Iterator[tuple[list[int], list[int]]]:
-    """The shortest runs of axes that surely hold as many elements, without the axes of 1."""
-    sources, results = ([i for i, n in enumerate(shape) if n != 1] for shape in (old, new))
-    while sources or results:
-        ends = {product(new[a] for a in results[:j]): j for j in range(len(results) - 1, 0, -1)}
-        found = (
-            (i, ends.get(product(old[a] for a in sources[:i]))) for i in range(1, len(sources))
-        )
-        i, j = next(((i, j) for i, j in found if j), (len(sources), len(results)))
-        yield sources[:i], results[:j]
-        sources, results = sources[i:], results[j:]
-
-
 def reshaped_term(builder: Builder, term: Term, old: Dims, new: Dims) -> Term:
-    groups = list(_groups(old, new))
+    groups = list(matching_axes(old, new))
     neighbours = [pair for sources, _ in groups for pair in pairwise(sources)]
     if not all(
         affine.stride(outer) == product((affine.stride(inner), old[inner]))
@@ -157,7 +145,7 @@ def _covering(source: Value, shape: Dims) -> Dims:
     """As `reshape_valid`, for sizes that only the running program knows."""
     valid: list[Dim] = list(shape)
     present = product(v for v, size in zip(source.valid, source.shape, strict=True) if size == 1)
-    for sources, results in _groups(source.shape, shape):
+    for sources, results in matching_axes(source.shape, shape):
         sizes, ends = ([dims[axis] for axis in sources] for dims in (source.shape, source.valid))
         if sizes != ends and results:
             last = sum((end - 1) * product(sizes[i + 1 :]) for i, end in enumerate(ends))

@@ -7,7 +7,6 @@ from typing import Any
 
 from xdsl.ir import Operation
 
-from tiledialect.backend.sizes import product
 from tiledialect.backend.terms import (
     TRUE,
     Affine,
@@ -28,6 +27,7 @@ from tiledialect.backend.translation.scalars import math_function
 from tiledialect.backend.translation.values import Box, Value, identity, shifted
 from tiledialect.interpreter.values import Fault
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv, clip
+from tiledialect.symbolic.products import product
 from tiledialect.tensors import element_of, shape_of, static_shape
 from tiledialect.upstream.attributes import integer, integers
 from tiledialect.upstream.ops import groups_of

@@ -1,0 +1,65 @@
+"""Builds a `linalg.generic`, and changes the inputs of one."""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DenseArrayBase, i32
+from xdsl.dialects.linalg.attrs import IteratorTypeAttr
+from xdsl.dialects.linalg.ops import GenericOp, YieldOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir.affine import AffineExpr, AffineMap
+
+from tiledialect.passes.emitter import Emitter
+from tiledialect.tensors import element_of, shape_of
+from tiledialect.upstream.structured import count_outputs, structure_of
+
+# The loop along each axis of an operand. None stands for an axis that is always at 0.
+Indexing = Sequence[int | None]
+
+
+def generic(
+    emit: Emitter,
+    inputs: Sequence[tuple[SSAValue, Indexing]],
+    output: SSAValue,
+    body: Callable[[Block], SSAValue],
+    written: Indexing | None = None,
+) -> SSAValue:
+    """The output runs along the first loops, unless `written` says otherwise. The rest reduce."""
+    written = range(len(shape_of(output) or ())) if written is None else written
+    operands = [*inputs, (output, written)]
+    loops = 1 + max([i for _, axes in operands for i in axes if i is not None], default=-1)
+    block = Block(arg_types=[element_of(value) for value, _ in operands])
+    block.add_op(YieldOp(body(block)))
+    for op in block.walk():
+        op.location = emit.location
+    indices = [
+        tuple([AffineExpr.constant(0) if i is None else AffineExpr.dimension(i) for i in axes])
+        for _, axes in operands
+    ]
+    maps = [AffineMapAttr(AffineMap(loops, 0, each)) for each in indices]
+    kinds = [
+        IteratorTypeAttr.parallel() if loop in written else IteratorTypeAttr.reduction()
+        for loop in range(loops)
+    ]
+    given = [value for value, _ in inputs]
+    return emit(GenericOp(given, [output], Region(block), maps, kinds, [output.type]))
+
+
+def broadcast(value: SSAValue, loops: Sequence[int]) -> tuple[SSAValue, Indexing]:
+    """As an input along these loops, which its axes of one element do not follow."""
+    sizes = zip(loops, shape_of(value) or (), strict=True)
+    return value, [None if size == 1 else loop for loop, size in sizes]
+
+
+def set_maps(op: Operation, maps: Sequence[AffineMap]) -> None:
+    op.properties["indexing_maps"] = ArrayAttr(map(AffineMapAttr, maps))
+
+
+def set_inputs(op: Operation, where: slice, *new: tuple[SSAValue, AffineMap]) -> None:
+    """The arguments of its body are the caller's to change."""
+    maps, operands, outputs = list(structure_of(op).maps), list(op.operands), count_outputs(op)
+    operands[where], maps[where] = [value for value, _ in new], [each for _, each in new]
+    set_maps(op, maps)
+    op.operands = operands
+    op.properties["operandSegmentSizes"] = DenseArrayBase.from_list(
+        i32, [len(operands) - outputs, outputs]
+    )

@@ -1,0 +1,173 @@
+"""The rewrites of `reassociate=true` that come before the scheduler. See docs/streaming.md."""
+
+from collections.abc import Callable, Iterable
+from math import inf
+
+from xdsl.dialects import math
+from xdsl.dialects.func import FuncOp
+from xdsl.dialects.linalg.ops import GenericOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.arithmetic.scalars import Scalars, working_type
+from tiledialect.compute_ops import ComputeOp, ConcatOp
+from tiledialect.diagnostics import collect
+from tiledialect.passes.emitter import Emitter
+from tiledialect.passes.generics import generic
+from tiledialect.passes.lowering.computes import as_generic, lower_compute
+from tiledialect.passes.mutation import erase_unused
+from tiledialect.passes.tiling.picks import pick_by_reductions
+from tiledialect.passes.tiling.sums import from_zero, scale_afterwards, spread_inputs
+from tiledialect.schedule.streaming.streams import Stream, streams_in
+from tiledialect.schedule.streaming.terms import Graph, reduced_loops
+from tiledialect.symbolic.products import product
+from tiledialect.tensors import element_of, is_tensor, shape_of, space_name
+from tiledialect.upstream.attributes import integer
+from tiledialect.upstream.traits import is_upstream_elementwise
+
+
+def _softmax(emit: Emitter, op: Operation) -> SSAValue:
+    source, axis, element = op.operands[0], integer(op, "dimension"), element_of(op.results[0])
+    shape, wide = emit.valids.shape(source), working_type(element)
+    every = range(len(shape))
+    rows = [loop for loop in every if loop != axis]
+
+    def scalars(compute: Callable[..., SSAValue]) -> Callable[[Block], SSAValue]:
+        def body(block: Block) -> SSAValue:
+            add = Scalars(block, element)
+            found = compute(add, *[add.retyped(each, wide) for each in block.args])
+            return add.retyped(found, block.args[-1].type)
+
+        return body
+
+    def reduced(value: SSAValue, combiner: str, neutral: float) -> SSAValue:
+        room = emit.empty(tuple([shape[loop] for loop in rows]), wide)
+        start = generic(emit, [], room, scalars(lambda add, _: add.number(neutral)))
+        step = scalars(lambda add, a, b: add.binary(combiner, a, b))
+        return generic(emit, [(value, every)], start, step, rows)
+
+    inputs = [(source, every), (reduced(source, "maximum", -inf), rows)]
+    shifted = scalars(lambda add, a, b, _: add(math.ExpOp(add.binary("sub", a, b))))
+    weights = generic(emit, inputs, emit.empty(shape, wide), shifted)
+    inputs = [(weights, every), (reduced(weights, "add", 0), rows)]
+    divided = scalars(lambda add, a, b, _: add.binary("div", a, b))
+    return generic(emit, inputs, emit.empty(shape, element), divided)
+
+
+def _spell_out(block: Block, valids: ValidShapes) -> None:
+    """As linalg ops with bodies, from which a repair is derived."""
+    for op in list(block.ops):
+        tensors = list(filter(is_tensor, (*op.operands, *op.results)))
+        is_ours = isinstance(op, ComputeOp) and not isinstance(op, ConcatOp)
+        if not (is_ours or op.name == "linalg.softmax" or is_upstream_elementwise(op)):
+            continue
+        if op.attributes or len(op.results) != 1 or len(tensors) <= len(op.operands):
+            continue
+        if all(
+            shape_of(v) is not None and space_name(v) == "undecided" and valids.is_full(v)
+            for v in tensors
+        ):
+            emit = Emitter(op, valids, None)
+            if isinstance(op, ComputeOp):
+                new = lower_compute(emit, op)
+            else:
+                new = (_softmax if op.name == "linalg.softmax" else as_generic)(emit, op)
+            new.name_hint = op.results[0].name_hint
+            op.results[0].replace_all_uses_with(emit.cast(new, op.results[0].type))
+            Rewriter.erase_op(op)
+
+
+def _own_rows(stream: Stream) -> None:
+    """In the loop, these ops see the maximum so far. Their other users need the last one."""
+    values = dict[SSAValue, SSAValue]()
+    for op in stream.rows:
+        Rewriter.insert_op(op.clone(values), InsertPoint.after(op))
+    for op in (*stream.terms, *stream.sums):
+        op.operands = [values.get(value, value) for value in op.operands]
+
+
+def _drop_unused_results(op: Operation) -> None:
+    """PyTorch exports an argmax beside each maximum."""
+    unused, block = op.results[1:], op.regions[0].block
+    if not unused or any(each.first_use for each in unused) or not isinstance(op, GenericOp):
+        return
+    assert block.last_op is not None
+    block.last_op.operands = block.last_op.operands[:1]
+    erase_unused(op)
+    for argument in block.args[-len(unused) :]:
+        block.erase_arg(argument)
+    maps, start = op.indexing_maps.data[: -len(unused)], op.outputs[0]
+    new = GenericOp(op.inputs, [start], op.detach_region(0), maps, op.iterator_types, [start.type])
+    op.results[0].replace_all_uses_with(Emitter(op, ValidShapes(), None)(new))
+    Rewriter.erase_op(op)
+
+
+def _sink_row_ops(graph: Graph) -> None:
+    """To their first user. The reduction behind them can then end the same loop as a later sum."""
+    rows: dict[Operation, None] = {}
+    for op in graph.block.ops:
+        tileable = graph.structured(op)
+        if (tileable and not reduced_loops(tileable)) or op.name == "tile.reshape":
+            count = product(graph.valids.shape(op.results[0]))
+            for value in (
+                v for v in op.operands if is_tensor(v) and isinstance(v.owner, Operation)
+            ):
+                maker = graph.structured(value.owner)
+                is_row = value.owner in rows or (
+                    maker and value.owner.name in _REDUCTIONS and reduced_loops(maker)
+                )
+                if is_row and product(graph.valids.shape(value)) == count:
+                    rows[op] = None
+    places = {op: (position, 0) for op, position in graph.positions.items()}
+    for op in reversed(rows):
+        if users := [user for result in op.results for user in graph.users(result)]:
+            first = min(users, key=places.__getitem__)
+            graph.block.insert_op_before(graph.block.detach_op(op), first)
+            places[op] = places[first][0], places[first][1] - 1
+
+
+_REDUCTIONS = ("linalg.generic", "linalg.reduce")
+
+
+def _reassociate(block: Block, valids: ValidShapes) -> bool:
+    """Whether a sum can now share a loop that it could not before."""
+    _spell_out(block, valids)
+    graph, is_changed = Graph(block, valids), False
+    for op in list(block.ops):
+        pick_by_reductions(graph, op)
+    erase_unused(block.parent_op())
+    graph = Graph(block, valids)
+    with collect():
+        bounded = {op for stream in streams_in(graph) for op in stream.parts}
+    for op in reversed(list(block.ops)):
+        for position, _ in reversed(list(spread_inputs(graph, op))) if op.parent else ():
+            if (
+                op.parent
+                and op.results[0].first_use
+                and scale_afterwards(graph, op, position, op in bounded)
+            ):
+                if op.parent and not op.results[0].first_use:
+                    Rewriter.erase_op(op)
+                graph, is_changed = Graph(block, valids), True
+    erase_unused(block.parent_op())
+    streams = streams_in(graph := Graph(block, valids))
+    for stream in streams:
+        _own_rows(stream)
+    for op in [op for stream in streams for op in stream.sums]:
+        from_zero(graph, op)
+    for stream in streams:
+        _drop_unused_results(stream.maximum.op)
+    erase_unused(block.parent_op())
+    _sink_row_ops(Graph(block, valids))
+    return is_changed or bool(streams)
+
+
+def reassociate(
+    function: FuncOp, blocks: Callable[[], Iterable[Block]], valids: Callable[[Block], ValidShapes]
+) -> None:
+    """A function in which nothing is found stays as it is."""
+    given = function.body.clone()
+    if not sum(_reassociate(block, valids(block)) for block in blocks()):
+        function.detach_region(function.body).erase()
+        function.add_region(given)

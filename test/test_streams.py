@@ -1,0 +1,251 @@
+"""`reassociate=true`: streaming reductions, against numpy in f64 and against MLIR."""
+
+import re
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from support.checks import function_of, load
+from support.native import run_native
+from support.streams import Attention, Program
+from support.tools import ROOT, refusal, succeeds
+from tiledialect import backend
+from tiledialect.analysis.cost import cost_of
+from tiledialect.checker import compare
+from tiledialect.passes.manager import run_passes
+from tiledialect.schedule.streaming.formulas import REDUCED, Formula, Repair
+from tiledialect.schedule.streaming.repairs import is_repair
+from tiledialect.text import parse, to_text
+
+
+def streamed(text, budget="8KiB", reassociate="true"):
+    """The module, and the remarks."""
+    module, options = load(text), f"budget={budget} loops=true reassociate={reassociate}"
+    remarks = run_passes(module, f"convert-tensor-to-tile,tile-pipeline{{{options}}}")
+    return module, "\n".join(each.message for each in remarks)
+
+
+def repairs(module):
+    return "%repair" in to_text(module)
+
+
+def error(found, expected):
+    assert (np.isnan(found) == np.isnan(expected)).all()
+    return np.nan_to_num(np.abs(found - expected)).max(initial=0)
+
+
+def hard_inputs(program, random, **sizes):
+    """Usual, huge and tiny scores, then ties. The first keys are padding, which hides some rows."""
+    for scale, is_tied, padded in (
+        (1, 0, 0),
+        (1, 0, 70),
+        (1e3, 0, 70),
+        (1e15, 0, 9),
+        (1e-20, 0, 9),
+        (4, 1, 70),
+    ):
+        q, k, v, bias, padding = program.inputs(random, **sizes)
+        q, k, bias = (np.round(each) if is_tied else each for each in (q, k, bias))
+        padding = np.where(np.arange(len(padding)) < padded, -1, padding + 2)
+        yield [q * np.float32(scale), k, v, bias * np.float32(scale), padding.astype(np.float32)]
+
+
+@pytest.mark.parametrize(
+    "attention",
+    [
+        Attention(),
+        Attention("causal"),
+        Attention("causal", "lowest", is_capped=True),
+        Attention("window", "lowest", dynamic="ij"),
+        Attention("window", is_added=False, dynamic="j"),
+        Attention("chunks", "lowest", is_added=False),
+    ],
+    ids=str,
+)
+def test_attention_errs_at_most_twice_as_much_as_the_untiled_program(attention):
+    program, text = attention.program()
+    module, random = streamed(text)[0], np.random.default_rng(0)
+    assert repairs(module)
+    ours, untiled = backend.compile(module, 2), backend.compile(load(text), 1)
+    lengths = [{}, {"j": 0}, {"j": 1}, {"j": 203}] if attention.dynamic else [{}]
+    for inputs in (each for sizes in lengths for each in hard_inputs(program, random, **sizes)):
+        expected = attention.reference(*inputs)
+        if attention.hidden == "lowest" and attention.is_added:
+            # In f64, the mask does not absorb the scores of a row that is hidden whole.
+            hidden = np.isnan(attention._replace(hidden="ninf").reference(*inputs))
+            expected = np.where(
+                hidden, inputs[2].sum(1)[:, None, None] / max(len(inputs[3]), 1), expected
+            )
+        limit = 2 * error(untiled(inputs)[0], expected) + 2**-23
+        assert error(ours(inputs)[0], expected) <= limit
+
+
+def test_mlir_runs_a_streaming_loop():
+    attention = Attention("window", "lowest", is_added=False, dynamic="j")
+    program, text = attention.program()
+    inputs = list(hard_inputs(program, np.random.default_rng(1)))[1]
+    found = run_native(streamed(text)[0], inputs).results[0]
+    assert error(found, attention.reference(*inputs)) < 1e-5
+
+
+def test_memory_does_not_grow_with_the_length_and_keys_are_read_seldom():
+    for length in (4096, 65536):
+        module = streamed(Attention().program(length, length, 64, 1, 1)[1], "128KiB")[0]
+        assert cost_of(function_of(module))[0].peak_bytes < 256 * 1024
+        (rows,) = re.findall(rf"scf.forall .* to \({length}\) step \((\d+)\)", to_text(module))
+        assert int(rows) >= 64
+
+
+@pytest.mark.parametrize(("mask", "share"), [("causal", 0.56), ("window", 0.15)])
+def test_hidden_blocks_cost_no_work(mask, share):
+    texts = [Attention(each).program(2048, 2048, 64, 1, 1)[1] for each in (mask, "none")]
+    work, whole = (cost_of(function_of(streamed(text, "4MiB")[0]))[0].work for text in texts)
+    assert work < share * whole
+
+
+def log_sum_exp(p):
+    greatest, _, total = p.shifted(p.dot("ij", p.argument("ik"), p.argument("jk")))
+    return p.text(p.generic("i", "math.log %a; arith.addf %0, %b", total, greatest))
+
+
+def scaled_norm(p):
+    x = p.dot("ij", p.argument("ik"), p.argument("jk"))
+    greatest = p.maximum(p.generic("ij", "math.absf %a", x))
+    squares = p.sum(p.generic("ij", "arith.divf %a, %b; arith.mulf %0, %0", x, greatest))
+    return p.text(p.generic("i", "math.sqrt %a; arith.mulf %0, %b", squares, greatest))
+
+
+def soft_minimum(p):
+    x = p.dot("ij", p.argument("ik"), p.argument("jk"))
+    least = p.generic("i", "arith.minimumf %a, %o", x, start="inf")
+    body = (
+        "arith.subf %b, %a; arith.mulf %0, $3.0; math.exp2 %1; arith.mulf %2, %a; arith.addf %3, %o"
+    )
+    return p.text(p.generic("i", body, x, least, start=p.argument("i")))
+
+
+def rms_norm(p):
+    x, weights = p.dot("ij", p.argument("ik"), p.argument("jk")), p.argument("jk")
+    squares = p.dot("i", x, x)
+    body = "arith.divf %b, $500.0; arith.addf %0, $1.0e-5; math.rsqrt %1; arith.mulf %a, %2; arith.mulf %3, %c"
+    return p.text(p.dot("ik", p.generic("ij", body, x, squares, p.argument("j")), weights))
+
+
+@pytest.mark.parametrize("build", [log_sum_exp, scaled_norm, soft_minimum, rms_norm])
+@pytest.mark.parametrize("dynamic", ["", "j"])
+def test_other_sums_stream(build, dynamic):
+    program = Program({"i": 24, "j": 3000, "k": 8}, dynamic)
+    text, random = build(program), np.random.default_rng(0)
+    module = streamed(text)[0]
+    assert cost_of(function_of(module), 3000)[0].peak_bytes < 3000 * 4
+    assert to_text(module).count("scf.for ") == 1
+    ours, untiled = backend.compile(module, 1), backend.compile(load(text), 1)
+    for length in (3000, 0, 1) if dynamic else (3000,):
+        inputs = program.inputs(random, j=length)
+        inputs[0][0] = 0
+        np.testing.assert_allclose(ours(inputs)[0], untiled(inputs)[0], 1e-4, 1e-4)
+
+
+def test_a_loss_holds_no_row_of_logits():
+    text = (ROOT / "test" / "programs" / "cross-entropy.mlir").read_text()
+    module, random = streamed(text, "32KiB")[0], np.random.default_rng(0)
+    assert repairs(module) and cost_of(function_of(module))[0].peak_bytes < 64 * 1024
+    x, weights, labels = (
+        random.standard_normal(s, np.float32) for s in ((512, 64), (4096, 64), 512)
+    )
+    logits = x.astype(np.float64) @ weights.T
+    picked = logits[np.arange(512), (np.abs(labels) * np.float32(4001)).astype(int) % 4096]
+    expected = np.mean(np.logaddexp.reduce(logits, 1) - picked)
+    np.testing.assert_allclose(backend.compile(module)([x, weights, labels])[0], expected, 1e-6)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("bf16", ml_dtypes.bfloat16), ("f16", np.float16)])
+def test_narrow_floats_accumulate_in_f32(name, dtype):
+    """In its own type, a sum of so many equal weights would stall."""
+    text = """func.func @main(%s: tensor<4x8192xT>, %v: tensor<8192x8xT>) -> tensor<4x8xT> {
+      %e = tensor.empty() : tensor<4x8192xT>
+      %p = linalg.softmax dimension(1) ins(%s : tensor<4x8192xT>) outs(%e : tensor<4x8192xT>) -> tensor<4x8192xT>
+      %z = arith.constant dense<0.0> : tensor<4x8xT>
+      %o = linalg.matmul ins(%p, %v : tensor<4x8192xT>, tensor<8192x8xT>) outs(%z : tensor<4x8xT>) -> tensor<4x8xT>
+      return %o : tensor<4x8xT>
+    }""".replace("xT>", f"x{name}>")
+    module = streamed(text)[0]
+    (found,) = backend.compile(module)([np.zeros((4, 8192), dtype), np.full((8192, 8), 96, dtype)])
+    assert (found == 96).all()
+
+
+def test_our_own_ops_stream():
+    text = """func.func @main(%s: tensor<4x4000xf32>, %v: tensor<4000x8xf32>) -> tensor<4x8xf32> {
+      %m = tile.reduce_max %s {axes = array<i64: 1>, keepdims = true} : (tensor<4x4000xf32>) -> tensor<4x1xf32>
+      %d = tile.sub %s, %m : (tensor<4x4000xf32>, tensor<4x1xf32>) -> tensor<4x4000xf32>
+      %e = math.exp %d : tensor<4x4000xf32>
+      %l = tile.reduce_sum %e {axes = array<i64: 1>, keepdims = true} : (tensor<4x4000xf32>) -> tensor<4x1xf32>
+      %p = tile.div %e, %l : (tensor<4x4000xf32>, tensor<4x1xf32>) -> tensor<4x4000xf32>
+      %o = tile.matmul %p, %v : (tensor<4x4000xf32>, tensor<4000x8xf32>) -> tensor<4x8xf32>
+      return %o : tensor<4x8xf32>
+    }"""
+    module = streamed(text)[0]
+    assert repairs(module) and compare(load(text), module, tolerance=(1e-4, 1e-5)).passed
+
+
+@pytest.mark.parametrize(
+    ("reduction", "term", "why"),
+    [
+        (
+            "arith.addf %a, %o",
+            "arith.subf %a, %b; arith.mulf %0, %0",
+            "it is no maximum or minimum",
+        ),
+        ("arith.addf %a, %o", "arith.subf %a, %b; math.exp %0", "it is no maximum or minimum"),
+        ("arith.maximumf %a, %o", "arith.subf %a, %b; math.tanh %0", "no factor repairs"),
+        ("arith.maximumf %a, %o", "arith.subf %b, %a; math.exp %0", "could overflow"),
+        ("arith.maximumf %a, %o", "arith.subf %c, %b; math.exp %0", "could overflow"),
+        ("arith.maximumf %a, %o", "arith.divf %a, %b; arith.mulf %0, %0", "could overflow"),
+        (
+            "arith.maximumf %a, %o",
+            "arith.cmpf oeq, %a, %b; arith.select %0, %c, $0.0",
+            "decides a select",
+        ),
+    ],
+)
+def test_without_a_safe_repair_nothing_changes_and_a_remark_says_why(reduction, term, why):
+    p = Program({"i": 8, "j": 3000})
+    x, y = p.argument("ij"), p.argument("ij")
+    text = p.text(p.sum(p.generic("ij", term, x, p.generic("i", reduction, x, start="0.0"), y)))
+    module, remarks = streamed(text)
+    assert to_text(module) == to_text(streamed(text, reassociate="false")[0])
+    assert why in remarks
+
+
+def test_the_proof_refuses_a_planted_repair():
+    x, v = Formula("leaf", detail="x"), Formula("leaf", detail="v")
+    weight = Formula("math.exp", (Formula("arith.subf", (x, REDUCED)),))
+    term = Formula("arith.mulf", (weight, v))
+    assert is_repair(term, Repair(False, Fraction(1)))
+    planted = [Repair(False, Fraction(n)) for n in (-1, 0, 2, 1 + Fraction(1, 2**60))]
+    planted += [Repair(True, Fraction(1)), Repair(False, Fraction(1), is_binary=True)]
+    assert not any(is_repair(term, each) for each in planted)
+    # It holds for only one side of the select.
+    chosen = Formula("arith.select", (Formula("leaf", (), "c", True), term, v))
+    assert not is_repair(chosen, Repair(False, Fraction(1)))
+
+
+def test_the_checker_needs_a_tolerance_and_sees_a_wrong_repair(tmp_path):
+    _, text = Attention("window", "lowest").program(groups=1, heads=1)
+    (path := tmp_path / "in.mlir").write_text(text)
+    command = (
+        "tile-opt",
+        path,
+        "--form-regions=budget=8KiB,reassociate=true",
+        "--verify-equivalence",
+    )
+    assert "cannot check pass 'form-regions'" in refusal(*command)
+    done = succeeds(*command, "--tolerance", "1e-4,1e-5")
+    assert "close: " in done.stderr and "none of them huge" in done.stderr
+    wrong = re.sub(r"arith.mulf (?=.*reassoc)", "arith.divf ", done.stdout)
+    assert str(compare(load(text), parse(wrong), tolerance=(1e-4, 1e-5))).startswith(
+        "not equivalent"
+    )
+    assert str(compare(load(text), parse(done.stdout), prove=True)).startswith("cannot tell")
