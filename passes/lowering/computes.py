@@ -97,7 +97,7 @@ def _indexed(
         indices = [add(arith.MinSIOp(add(IndexOp(axis)), end)) for axis, end in enumerate(last)]
         return add(tensor.ExtractOp(value, indices, element_of(value)))
 
-    return generic(emit, [], emit.empty(wanted, element_of(value)), len(wanted), body), indexing
+    return generic(emit, [], emit.empty(wanted, element_of(value)), body), indexing
 
 
 def lower_compute(emit: Emitter, op: ComputeOp) -> SSAValue:

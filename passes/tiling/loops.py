@@ -240,7 +240,7 @@ class LoopWriter:
             found = self._streaming(values)
         else:
             found = self._nest(scope, scope.emit, self._loop.perfect_nest, values)
-        totals = dict(zip(self._outputs, found, strict=True))
+        totals = dict[SSAValue, SSAValue](zip(self._outputs, found, strict=True))
         for stream in filter(None, [site.stream for site in self._running]):
             finish(scope.emit, stream, totals)
         found = list(totals.values())

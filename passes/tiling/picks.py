@@ -104,11 +104,12 @@ def pick_by_reductions(graph: Graph, op: Operation) -> bool:
 
     def picks() -> list[tensor.ExtractOp]:
         extracts = [each for each in block.ops if isinstance(each, tensor.ExtractOp)]
-        return [each for each in extracts if _is_pick(graph, each, gather.sizes)]
+        return [each for each in extracts if _is_pick(graph, each, loops)]
 
     gather = graph.structured(op) if op.name == "linalg.generic" else None
     if gather is None or "reducing" in gather.space.kinds:
         return False
+    loops = gather.sizes
     block, accesses = op.regions[0].block, [i for access in gather.space.operands for i in access]
     if not all(
         i is not None and (i.loop is not None or not (i.terms or i.constant)) for i in accesses

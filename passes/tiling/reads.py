@@ -150,7 +150,8 @@ def _stretch_arguments(op: Operation, loops: Dims, valids: ValidShapes) -> None:
                 for index, size in axes
             )
             if is_stretched and comes_from_arguments(source := extract.tensor, _LONGEST_INLINED):
-                maker = Tileable.of(source.owner, valids)
+                maker = elementwise_maker(source, valids)
+                assert maker is not None
                 compute_in_gather(extract, maker, valids)
                 Rewriter.erase_op(maker.op)
 

@@ -130,13 +130,13 @@ def _sink_row_ops(graph: Graph) -> None:
 _REDUCTIONS = ("linalg.generic", "linalg.reduce")
 
 
-def _reassociate(block: Block, valids: ValidShapes) -> bool:
+def _reassociate(function: FuncOp, block: Block, valids: ValidShapes) -> bool:
     """Whether a sum can now share a loop that it could not before."""
     _spell_out(block, valids)
     graph, is_changed = Graph(block, valids), False
     for op in list(block.ops):
         pick_by_reductions(graph, op)
-    erase_unused(block.parent_op())
+    erase_unused(function)
     graph = Graph(block, valids)
     with collect():
         bounded = {op for stream in streams_in(graph) for op in stream.parts}
@@ -150,7 +150,7 @@ def _reassociate(block: Block, valids: ValidShapes) -> bool:
                 if op.parent and not op.results[0].first_use:
                     Rewriter.erase_op(op)
                 graph, is_changed = Graph(block, valids), True
-    erase_unused(block.parent_op())
+    erase_unused(function)
     streams = streams_in(graph := Graph(block, valids))
     for stream in streams:
         _own_rows(stream)
@@ -158,7 +158,7 @@ def _reassociate(block: Block, valids: ValidShapes) -> bool:
         from_zero(graph, op)
     for stream in streams:
         _drop_unused_results(stream.maximum.op)
-    erase_unused(block.parent_op())
+    erase_unused(function)
     _sink_row_ops(Graph(block, valids))
     return is_changed or bool(streams)
 
@@ -168,6 +168,6 @@ def reassociate(
 ) -> None:
     """A function in which nothing is found stays as it is."""
     given = function.body.clone()
-    if not sum(_reassociate(block, valids(block)) for block in blocks()):
+    if not sum(_reassociate(function, block, valids(block)) for block in blocks()):
         function.detach_region(function.body).erase()
         function.add_region(given)

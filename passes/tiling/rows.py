@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xdsl.dialects import arith
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.arithmetic.scalars import Scalars
@@ -15,7 +16,7 @@ from tiledialect.tensors import element_of
 
 def reassociated(kind: Any, *operands: SSAValue) -> Operation:
     """The flag tells the checker that the program is the same only over the reals."""
-    op: Operation = kind(*operands, arith.FastMathFlagsAttr([arith.FastMathFlag.REASSOC]))
+    op: Operation = kind(*operands, arith.FastMathFlagsAttr([FastMathFlag.REASSOC]))
     return op
 
 

@@ -240,7 +240,8 @@ def unless_hidden(
     if skips.unless_below > -inf:
         runs = emit(arith.OrIOp(runs, _is_any_below(emit, greatest, skips.unless_below)))
     ends = [scf.YieldOp(*carried) for _ in range(2)]
-    branch = scf.IfOp(runs, [v.type for v in carried], *[Region(Block([end])) for end in ends])
+    then, otherwise = (Region(Block([end])) for end in ends)
+    branch = scf.IfOp(runs, [value.type for value in carried], then, otherwise)
     for op in branch.walk():
         op.location = emit.location
     emit.add(branch)

@@ -224,12 +224,13 @@ def scale_afterwards(graph: Graph, op: Operation, position: int, is_bounded: boo
     if narrow and not (is_bounded or is_condition):
         remark(op, f"its factor stays before the sums: without it, {min(narrow)} could overflow")
         return False
-    is_sum = op is terms.sums[0].op
-    if is_sum:
+    if op is terms.sums[0].op:
         # The new sum has a body of its own.
-        op = from_zero(graph, op).owner
-        path, argument = _factor_in(op, position), op.regions[0].block.args[position]
-        terms.sums[0], factor = terms.sums[0]._replace(op=op), path[0]
+        total_op = from_zero(graph, op).owner
+        assert isinstance(total_op, Operation)
+        op, path = total_op, _factor_in(total_op, position) or path
+        argument, factor = op.regions[0].block.args[position], path[0]
+        terms.sums[0] = terms.sums[0]._replace(op=op)
     for total, way in zip(terms.sums, ways, strict=True):
         _scale(graph, total, source, argument, path, int(way or 0))
     _drop_factor(op, position, factor, int(not ways[0]) if is_condition else 1)

@@ -61,7 +61,7 @@ class Repair(NamedTuple):
 
 def number_of(value: SSAValue) -> float | None:
     """Of a constant scalar, or of a constant tensor of one repeated element."""
-    stated = value.owner.value if isinstance(value.owner, arith.ConstantOp) else None
+    stated: object = value.owner.value if isinstance(value.owner, arith.ConstantOp) else None
     if isinstance(stated, DenseIntOrFPElementsAttr) and len(stated):
         raw, width = stated.data.data, bytes_of(1, element_of(value))
         is_splat = memoryview(raw)[width:] == memoryview(raw)[: len(raw) - width]
@@ -80,7 +80,10 @@ def predicate_of(op: Operation) -> str:
 def formula_of(
     value: SSAValue, given: Mapping[SSAValue, Formula], leaf: Callable[[SSAValue], Formula]
 ) -> Formula:
-    """Of a value in a body. Over the reals, a cast between floats does nothing."""
+    """Of a value in a body, whose arguments `given` begins with.
+
+    Over the reals, a cast between floats does nothing.
+    """
     left = MAX_FORMULA_SIZE
 
     def build(value: SSAValue) -> Formula:
@@ -95,7 +98,7 @@ def formula_of(
             return Formula("number", (), number, is_condition)
         if not isinstance(op, Operation) or not (op.operands or op.regions):
             return leaf(value)
-        is_inside = op.parent is home
+        is_inside = op.parent is body
         if is_inside and (op.regions or op.results[1:]):
             raise NoRepair(f"a term has a {op.name}")
         if op.name in FLOAT_CASTS:
@@ -107,6 +110,5 @@ def formula_of(
             return Formula("unknown", (leaf(value), *operands), "", is_condition)
         return Formula(op.name, tuple(map(build, op.operands)), predicate_of(op), is_condition)
 
-    home = next(iter(given)).owner
-    home = home.parent if isinstance(home, Operation) else home
+    body = next(iter(given)).owner
     return build(value)

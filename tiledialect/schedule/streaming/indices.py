@@ -187,14 +187,14 @@ class Elements:
             return first + index.constant, last + index.constant
 
         arguments = op.op.regions[0].block.args[: op.space.destinations[0]]
-        given = {
+        given: dict[SSAValue, Known] = {
             argument: self._tensor(operand, tuple(map(along, access, shape)), depth + 1)
             for argument, operand, access, shape in zip(
                 arguments, op.op.operands, op.space.operands, op.shapes, strict=False
             )
             if argument.first_use is not None
         }
-        return self._scalar(value, dict[SSAValue, Known](given), loops, depth)
+        return self._scalar(value, given, loops, depth)
 
     def _tensor(self, value: SSAValue, box: tuple[Range, ...], depth: int) -> Known:
         if not is_tensor(value):

@@ -108,7 +108,7 @@ def _candidates(term: Formula) -> Iterator[Repair]:
         at = sympy.Symbol("r", real=True, positive=is_ratio or None)
         for value in [each for each in _values(term, {REDUCED: at}) if each != 0][:1]:
             slope = sympy.simplify(-sympy.diff(value, at) / value * (at if is_ratio else 1))
-            for is_binary, rate in ((False, slope), (True, slope / sympy.log(2))):
+            for is_binary, rate in ((False, slope), (True, sympy.simplify(slope / sympy.log(2)))):
                 if rate.is_Rational and rate != 0:
                     yield Repair(is_ratio, Fraction(rate.p, rate.q), is_binary)
 

@@ -61,7 +61,7 @@ class Stream:
         assert scanned is not None
         if self.sign < 0 or any(each.is_ratio or not each.vanishes for each in self.repairs):
             return NEVER, -inf
-        most = min(LOW, -6 * _UNDERFLOW / min(each.rate for each in self.repairs))
+        most = min(LOW, -6 * _UNDERFLOW / min(float(each.rate) for each in self.repairs))
         known = elements.in_body(self.maximum, scanned, loops).numbers
         masks = {number: when for number, when in known.items() if number <= most}
         return either(*masks.values()), max(masks, default=-inf)

@@ -189,7 +189,8 @@ class Terms:
         rows, along = layouts.pop()[0], next(iter(alongs), None)
         formulas: dict[SSAValue, Formula] = {block.args[-1]: self._leaf(op, block.args[-1])}
         for position in read:
-            value, key = op.operands[position], (op, position)
+            value = op.operands[position]
+            key: Hashable = op, position
             if value in self.dependents:
                 formulas[block.args[position]] = self.dependents[value].formula
                 continue
