@@ -49,6 +49,7 @@ def test_sessions_print_what_is_shown(texts):
 SHORTENED = {
     "run.py": "run.py --smoke",
     "pytorch.py": "pytorch.py llama --rounds 1",
+    "attention.py": "attention.py --help",
     "DUMPS": "dumps",
     "=5000": "=10",
     "=2000": "=10",
@@ -68,9 +69,9 @@ def test_commands_succeed(texts, tmp_path):
     for command in re.split(r" && |\n", "".join(texts).strip()):
         if "--compile-times" in command:
             continue
-        if (re.search("(export|pytorch).py", command) and not find_spec("torch_mlir")) or (
-            re.search("(models|loops|layers).py", command) and not shutil.which("clang-22")
-        ):
+        if (
+            re.search("(attention|export|pytorch).py", command) and not find_spec("torch_mlir")
+        ) or (re.search("(models|loops|layers).py", command) and not shutil.which("clang-22")):
             continue
         if not command.startswith("pip install") and command != "pytest -n auto":
             for long, short in SHORTENED.items():

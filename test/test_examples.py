@@ -28,6 +28,12 @@ def attention_block(x, gain, wq, wk, wv, wo):
     return [x + mixed.transpose(1, 0, 2).reshape(512, 256) @ wo.T]
 
 
+def causal_attention(q, k, v):
+    scores = np.where(np.tri(len(q), dtype=bool), q @ k.T, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return [weights / weights.sum(-1, keepdims=True) @ v]
+
+
 def rotary(x, cos, sin):
     even, odd = np.split(x.astype(np.float32).reshape(128, 32, 64, 2), 2, -1)
     turned = np.concatenate([even * cos - odd * sin, even * sin + odd * cos], -1)
@@ -54,6 +60,7 @@ def upstream(a, b):
 
 CASES = {
     "attention": (attention, {"n": 100}),
+    "causal-attention": (causal_attention, {}),
     "rotary": (rotary, {}),
     "quantise": (quantise, {}),
     "heads": (lambda a, b: [a[:3].reshape(3, 2, 8), b[:3].reshape(3, 2, 8)], {"n": 3}),
@@ -64,6 +71,11 @@ CASES = {
     "convolutions": (convolutions, {}),
     "nests": (lambda x: [-np.square(x).reshape(1152, 4)], {}),
 }
+# These have no reshape to split.
+FUSED = {
+    "convolutions": "{budget=65536 loops=true}",
+    "causal-attention": "{budget=1MiB loops=true reassociate=true}",
+}
 PIPELINE = "convert-tensor-to-tile,tile-pipeline"
 
 
@@ -73,13 +85,12 @@ def test_example_gives_numpys_result(name):
     tiling = "convert-tensor-to-tile," + "choose-tiles{budget=1048576}," * (
         name == "attention-block"
     )
-    # The convolutions have no reshape to split: they are there to be fused.
-    options = "{budget=65536 loops=true}" * (name == "convolutions")
+    options = FUSED.get(name, "")
     before, (after, _) = load(text), optimized(text, f"{tiling}tile-pipeline{options}")
     random = np.random.default_rng(0)
     inputs = [random_array(shape_of(a), element_of(a), random) for a in function_of(before).args]
     # Large scores would make the softmax magnify rounding.
-    inputs = [each / 8 if name == "attention-block" else each for each in inputs]
+    inputs = [each / 8 if name.endswith(("-block", "-attention")) else each for each in inputs]
     for module in (before, after):
         for result, expected in zip(run(module, inputs, symbols), reference(*inputs), strict=True):
             inside = tuple(map(slice, expected.shape))
@@ -99,7 +110,7 @@ def test_example_gives_numpys_result(name):
 @needs_mlir
 @pytest.mark.parametrize("passes", ["infer-shapes", PIPELINE])
 @pytest.mark.parametrize(
-    "name", [name for name in CASES if name not in ("attention-block", "loops")]
+    "name", [name for name in CASES if name not in ("attention-block", "causal-attention", "loops")]
 )
 def test_example_runs_in_upstream_mlir(name, passes):
     assert_same_numbers((EXAMPLES / f"{name}.mlir").read_text(), passes, CASES[name][1])

@@ -173,7 +173,7 @@ def test_narrow_floats_accumulate_in_f32(name, dtype):
     }""".replace("xT>", f"x{name}>")
     module = streamed(text)[0]
     (found,) = backend.compile(module)([np.zeros((4, 8192), dtype), np.full((8192, 8), 96, dtype)])
-    assert (found == 96).all()
+    assert repairs(module) and (found == 96).all()
 
 
 def test_our_own_ops_stream():

@@ -64,10 +64,10 @@ def _spell_out(block: Block, valids: ValidShapes) -> None:
             continue
         if op.attributes or len(op.results) != 1 or len(tensors) <= len(op.operands):
             continue
-        if all(
-            shape_of(v) is not None and space_name(v) == "undecided" and valids.is_full(v)
-            for v in tensors
-        ):
+        # A softmax only overwrites its `outs`.
+        read = op.operands[:1] if op.name == "linalg.softmax" else tensors
+        is_plain = all(shape_of(v) is not None and space_name(v) == "undecided" for v in tensors)
+        if is_plain and all(map(valids.is_full, read)):
             emit = Emitter(op, valids, None)
             if isinstance(op, ComputeOp):
                 new = lower_compute(emit, op)

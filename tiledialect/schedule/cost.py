@@ -161,11 +161,43 @@ class Graph:
         if (stated := node.stage.stated_steps) is not None:
             return sum(typical(node.sizes[loop]) > step for loop, step in stated)
         doublings = (max(self.op_bytes(position) - 1, 0) // self.budget).bit_length()
-        if longest := node.stage.longest_tiles:
-            # Only a streaming loop skips what the mask hides.
-            doublings += not node.is_streamed
+        if node.stage.stream_part is None:
+            return doublings
+        if position not in self.stranded:
+            longest = node.stage.longest_tiles
             doublings += sum([((typical(node.sizes[i]) - 1) // n).bit_length() for i, n in longest])
-        return doublings
+        # Only a streaming loop skips what a mask hides.
+        return doublings + any(
+            position in (top, *sums) for top, sums in self._waiting.items() if sums
+        )
+
+    def _sums_after(self, position: int) -> list[int]:
+        """Those of a maximum, if a further loop could stream them all."""
+        found, pending = [], [position]
+        for each in pending:
+            node = self.nodes[each]
+            if node.stage.stream_part == "sum" and not node.is_summing:
+                found.append(each)
+                continue
+            users = [user for user in self.users[each] if self.nodes[user].stage.stream_part]
+            if not users or (each != position and any(node.fates)):
+                return []
+            pending += set(users).difference(pending)
+        return found
+
+    @cached_property
+    def _waiting(self) -> dict[int, list[int]]:
+        """The masked maxima that do not stream yet, each with its sums."""
+        return {
+            position: self._sums_after(position)
+            for position, node in enumerate(self.nodes)
+            if node.stage.longest_tiles and not node.is_streamed
+        }
+
+    @cached_property
+    def stranded(self) -> set[int]:
+        """The masked maxima that no further loop can stream, since their sums lie elsewhere."""
+        return {position for position, sums in self._waiting.items() if not sums}
 
     def _cycles(self, position: int) -> tuple[float, float]:
         """Of a node as it is, and the least that further loops could leave of that."""

@@ -17,6 +17,8 @@ from tiledialect.schedule.schedule import Cost, Loop, Problem, Schedule
 _STEP_RATIO = 1.3
 _VECTOR = 16
 _FORGIVEN_SHARE = 0.75
+# As an overflow, it outweighs any blocks that are too long.
+_STRANDED = 32
 # What must be alive between inner loops leaves them the rest of the room.
 _SHARE_BETWEEN_LOOPS = 0.75
 
@@ -121,6 +123,12 @@ class Stepper:
         body, count = self._solve(self._body(step), limits), self._cutter.iterations(step)
         repeated = self._cutter.repeated_work(step) + count * body.cost.repeated
         cost = body.cost._replace(cycles=self._runs(step) * body.cost.cycles, repeated=repeated)
+        if effort and self._body(step).stranded:
+            # The loop is to blame, and not its body: that would search in vain.
+            nodes = {self._option.members[each].node for each in self._body(step).stranded}
+            cost = cost._replace(
+                overflow=cost.overflow + _STRANDED * len(nodes - self._graph.stranded)
+            )
         return Priced(Loop(self._option.members, self._option.units, step, body), cost)
 
     def _best_of(self, *priced: Priced | None) -> Priced:
@@ -163,7 +171,14 @@ class Stepper:
     def _is_stuck(self, step: int) -> bool:
         """Whether an op is too large, and no further loop could cut it."""
         body = self._body(step)
-        return any(body.alone(i, 0).overflow and not own_loops(n) for i, n in enumerate(body.nodes))
+        return any(
+            (body.alone(position, 0).overflow and not own_loops(node))
+            or any(
+                i in node.stepped and typical(node.sizes[i]) > n
+                for i, n in node.stage.longest_tiles
+            )
+            for position, node in enumerate(body.nodes)
+        )
 
     def _guess(self, steps: list[int]) -> Priced:
         """The first that fits, among tiles no longer than a square that fills the budget.
