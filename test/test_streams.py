@@ -176,7 +176,8 @@ def test_narrow_floats_accumulate_in_f32(name, dtype):
     assert repairs(module) and (found == 96).all()
 
 
-def test_our_own_ops_stream():
+@pytest.mark.parametrize("keys", ["4000", "?"])
+def test_our_own_ops_stream(keys):
     text = """func.func @main(%s: tensor<4x4000xf32>, %v: tensor<4000x8xf32>) -> tensor<4x8xf32> {
       %m = tile.reduce_max %s {axes = array<i64: 1>, keepdims = true} : (tensor<4x4000xf32>) -> tensor<4x1xf32>
       %d = tile.sub %s, %m : (tensor<4x4000xf32>, tensor<4x1xf32>) -> tensor<4x4000xf32>
@@ -186,8 +187,10 @@ def test_our_own_ops_stream():
       %o = tile.matmul %p, %v : (tensor<4x4000xf32>, tensor<4000x8xf32>) -> tensor<4x8xf32>
       return %o : tensor<4x8xf32>
     }"""
-    module = streamed(text)[0]
-    assert repairs(module) and compare(load(text), module, tolerance=(1e-4, 1e-5)).passed
+    module, random = streamed(text.replace("4000", keys))[0], np.random.default_rng(0)
+    inputs = [random.standard_normal(shape, np.float32) for shape in ((4, 4000), (4000, 8))]
+    found, expected = (backend.compile(each)(inputs)[0] for each in (module, load(text)))
+    assert repairs(module) and error(found, expected) < 1e-5
 
 
 @pytest.mark.parametrize(

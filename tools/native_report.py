@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiledialect.backend import Program
+from tiledialect.checker.tolerance import Stated, Tolerance
 from tiledialect.checker.verdict import NO_ELEMENT
 from tiledialect.diagnostics import counted, table
 from tiledialect.interpreter import Tensor
@@ -44,17 +45,24 @@ def figures(names: Sequence[str], runs: Sequence[Measured]) -> str:
     return table(rows)
 
 
-def verdict(first: Sequence[Tensor], second: Sequence[Tensor]) -> tuple[str, bool]:
+def verdict(
+    first: Sequence[Tensor], second: Sequence[Tensor], within: Stated | None
+) -> tuple[str, bool]:
     """Also whether the comparison has passed."""
     if (found := _difference(first, second)) is not None:
-        return found, False
+        tolerance = None if within is None else Tolerance.of(within)
+        if tolerance is None or _difference(first, second, tolerance) is not None:
+            return found, False
+        return f"close: on these inputs, the results are within {tolerance}", True
     if (empty := sum(not each.defined.any() for each in first)) == len(first):
         return f"cannot tell: no element was compared: {NO_ELEMENT}", False
     unseen = f", {counted(empty, 'result')} without a defined element" if empty else ""
     return f"the results have the same bits{unseen}", True
 
 
-def _difference(first: Sequence[Tensor], second: Sequence[Tensor]) -> str | None:
+def _difference(
+    first: Sequence[Tensor], second: Sequence[Tensor], tolerance: Tolerance | None = None
+) -> str | None:
     """None if the second has the same bits wherever the first is defined. All NaNs are alike."""
     for position, (old, new) in enumerate(zip(first, second, strict=True)):
         if (old.shape, old.valid) != (new.shape, new.valid) or not new.defined[old.defined].all():
@@ -62,7 +70,7 @@ def _difference(first: Sequence[Tensor], second: Sequence[Tensor]) -> str | None
         a, b = old.data[old.defined], new.data[old.defined]
         with np.errstate(all="ignore"):
             differs = (a.view(f"V{a.itemsize}") != b.view(f"V{a.itemsize}")) & ((a == a) | (b == b))
-            if differs.any():
+            if differs.any() and not (tolerance and tolerance.admits(a, b).all()):
                 x, y = (each[differs].astype(widened(a.dtype)).astype(complex) for each in (a, b))
                 return f"result {position} differs, by at most {np.abs(x - y).max():.3g}"
     return None

@@ -168,7 +168,7 @@ def _compare_natively(before: ModuleOp, after: ModuleOp, options: argparse.Names
     except Inadmissible as misfit:
         raise arguments.with_advice(misfit, inputs) from None
     print(figures([cli.display_name(options.program), options.compare], [old, new]))
-    text, passed = verdict(old.results, new.results)
+    text, passed = verdict(old.results, new.results, options.tolerance)
     print(text)
     return int(not passed)
 

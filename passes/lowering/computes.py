@@ -133,7 +133,9 @@ def _reduction(
         for (_, axes), s in zip(inputs, shapes[: op.ARITY], strict=True)
         for loop, n in zip(axes, s, strict=True)
     }
-    ends = {loop: emit.index(n) for loop, n in trips.items() if loop >= rank and n != lengths[loop]}
+    is_partial = not all(map(emit.valids.is_full, op.operands))
+    short = [loop for loop, n in trips.items() if loop >= rank and n != lengths[loop]]
+    ends = {loop: emit.index(trips[loop]) for loop in short if is_partial}
 
     def start(block: Block) -> SSAValue:
         return Scalars(block, result).number(neutral(combiner, result))

@@ -82,8 +82,8 @@ def from_zero(graph: Graph, op: Operation) -> SSAValue:
     )
     for each in block.ops:
         each.location = op.location
-    total = emit(new)
     erase_unused(new)
+    total = emit(new)
 
     def finished(block: Block) -> SSAValue:
         add = Scalars(block, element)

@@ -14,7 +14,8 @@
 // CHECK: scf.yield %[[NEW]],
 // CHECK: arith.divf {{.*}} fastmath<reassoc>
 // REMARK: each of which repairs and adds to a tile of [4, 8]
-func.func @softmax_times_values(%s: tensor<4x4096xf32>, %v: tensor<4096x8xf32>) -> tensor<4x8xf32> {
+func.func @softmax_times_values(%q: tensor<4x8xf32>, %k: tensor<8x4096xf32>, %v: tensor<4096x8xf32>) -> tensor<4x8xf32> {
+  %s = tile.matmul %q, %k : (tensor<4x8xf32>, tensor<8x4096xf32>) -> tensor<4x4096xf32>
   %empty = tensor.empty() : tensor<4x4096xf32>
   %p = linalg.softmax dimension(1) ins(%s : tensor<4x4096xf32>) outs(%empty : tensor<4x4096xf32>) -> tensor<4x4096xf32>
   %o = tile.matmul %p, %v : (tensor<4x4096xf32>, tensor<4096x8xf32>) -> tensor<4x8xf32>
@@ -25,7 +26,7 @@ func.func @softmax_times_values(%s: tensor<4x4096xf32>, %v: tensor<4096x8xf32>) 
 
 // CHECK-LABEL: @no_repair
 // CHECK-NOT: reassoc
-// REMARK: shares no loop with {{.*}}: no factor repairs a sum of these terms when it changes
+// REMARK: shares no loop with {{.*}}: no factor repairs these terms
 func.func @no_repair(%s: tensor<4x4096xf32>) -> tensor<4xf32> {
   %m = tile.reduce_max %s {axes = array<i64: 1>, keepdims = true} : (tensor<4x4096xf32>) -> tensor<4x1xf32>
   %d = tile.sub %s, %m : (tensor<4x4096xf32>, tensor<4x1xf32>) -> tensor<4x4096xf32>

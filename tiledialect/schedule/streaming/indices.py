@@ -110,7 +110,9 @@ def _range(name: str, a: Range, b: Range = (0, 0)) -> Range | None:
         return (a[0] * factor, a[1] * factor) if factor > 0 else (a[1] * factor, a[0] * factor)
     if name == "muli" and isinstance(a[0], int) and a[0] == a[1] != 0 and b[0] != b[1]:
         return _range(name, b, a)
-    if factor > 0 and (name == "floordivsi" or (name == "divsi" and bounds(a[0])[0] >= 0)):
+    if factor > 0 and (
+        name == "floordivsi" or (name in ("divsi", "divui") and bounds(a[0])[0] >= 0)
+    ):
         return a[0] // factor, a[1] // factor
     if name in ("minsi", "maxsi"):
         pick = minimum if name == "minsi" else maximum

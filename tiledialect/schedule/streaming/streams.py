@@ -99,6 +99,10 @@ def _entries(graph: Graph, rows: Terms, source: SSAValue) -> Iterator[Operation]
                 seen.add(op)
                 rows.dependents[op.results[0]] = found
                 pending.append(op.results[0])
+            elif isinstance(source.owner, Operation) and combined(source.owner, *_EXTREMES):
+                remark(
+                    source.owner, f"does not stream through {described(op)}, which reads other data"
+                )
 
 
 def _repaired(stream: Stream, terms: Terms) -> dict[Operation, tuple[Sum, Repair]]:
@@ -106,7 +110,7 @@ def _repaired(stream: Stream, terms: Terms) -> dict[Operation, tuple[Sum, Repair
 
     maximum = stream.maximum
     if (scanned := combined(maximum.op, *_EXTREMES)) is None:
-        raise NoRepair("it is no maximum or minimum, and no factor or divisor of the terms")
+        raise NoRepair("it is no maximum or minimum, and cannot follow the sum as a factor")
     formula, found = terms.scanned(maximum, scanned, reduced_loops(maximum)[0]), {}
     for each in terms.sums:
         if not each.is_along_rows:
