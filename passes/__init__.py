@@ -60,7 +60,20 @@ PASSES = {
         ".tile_pipeline",
         "TilePipelinePass",
         "infer shapes, expand, split exactly, canonicalize, cse, dce, schedule",
-        f"budget=BYTES peak=BYTES tile=32,128 loops=true reassociate=true {_SPLIT_LIMITS}",
+        f"target=NAME|FILE.toml budget=BYTES peak=BYTES tile=32,128 loops=true "
+        f"reassociate=true {_SPLIT_LIMITS}",
+    ),
+    "check-target": PassInfo(
+        ".check_target",
+        "CheckTargetPass",
+        "fail unless memories, copies, tiles and addresses fit a target",
+        "target=NAME|FILE.toml",
+    ),
+    "print-memory-plan": PassInfo(
+        ".print_memory_plan",
+        "PrintMemoryPlanPass",
+        "write each buffer's address and lifetime to stderr",
+        "json svg=FILE.svg",
     ),
     "insert-copy-out": PassInfo(
         ".insert_copy_out", "InsertCopyOutPass", "copy each strided view before it is reshaped"

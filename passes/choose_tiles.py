@@ -11,12 +11,12 @@ from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.attributes import TILE_SHAPE
 from tiledialect.diagnostics import remark
 from tiledialect.limits import ASSUMED_AXIS
-from tiledialect.passes.kinds import Bytes, byte_count
 from tiledialect.passes.tiling.planning import blocks_to_plan, plan_for
-from tiledialect.schedule.cost import Graph
+from tiledialect.schedule.cost import Graph, Machine
 from tiledialect.schedule.lengths import typical
 from tiledialect.schedule.schedule import Loop, Node, Schedule
 from tiledialect.schedule.sites import Site
+from tiledialect.sizes import Bytes, byte_count
 from tiledialect.upstream.attributes import integer_array
 
 
@@ -36,7 +36,7 @@ class ChooseTilesPass(ModulePass):
         check_definitions_come_first(op)
         budget = byte_count(1, budget=self.budget)
         for block in blocks_to_plan(op):
-            plan = plan_for(block, budget, None, unrolled=not self.loops)
+            plan = plan_for(block, Machine(budget), None, unrolled=not self.loops)
             wholes = dict(zip(plan.stages.sites, plan.schedule.problem.nodes, strict=True))
             for site, node, size in _leaves(plan.schedule, plan.stages.sites, budget):
                 if site.tileable is None or TILE_SHAPE in site.op.attributes:
@@ -56,7 +56,7 @@ def _leaves(
     schedule: Schedule, sites: Sequence[Site], budget: int
 ) -> Iterator[tuple[Site, Node, int]]:
     """Each op on its innermost tile, with the bytes of that."""
-    graph = Graph(schedule.problem, budget)
+    graph = Graph(schedule.problem, Machine(budget))
     for item in schedule.items:
         if isinstance(item, Loop):
             yield from _leaves(item.body, [sites[member.node] for member in item.members], budget)

@@ -20,7 +20,6 @@ from tiledialect.diagnostics import collect, remark
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.expand_function import remark_on_others
-from tiledialect.passes.kinds import Bytes, byte_count, optional_bytes
 from tiledialect.passes.mutation import erase_unused, replace_values
 from tiledialect.passes.tiling.loops import LoopWriter
 from tiledialect.passes.tiling.planning import (
@@ -32,9 +31,10 @@ from tiledialect.passes.tiling.planning import (
 )
 from tiledialect.passes.tiling.remarks import Note, largest_tensor, notes_on, too_large
 from tiledialect.passes.tiling.scope import Box, Scope
-from tiledialect.schedule.cost import Graph
+from tiledialect.schedule.cost import Graph, Machine
 from tiledialect.schedule.schedule import Outside
 from tiledialect.schedule.sites import Site
+from tiledialect.sizes import Bytes, byte_count, optional_bytes
 
 _MANY_OPS = 200
 _SAFE_FACTOR, _STEP_DOWN, _ATTEMPTS = 3, 0.9, 4
@@ -57,12 +57,16 @@ class FormRegionsPass(ModulePass):
     def _limits(self) -> tuple[int, int | None]:
         return byte_count(1, budget=self.budget), optional_bytes(0, peak=self.peak)
 
+    def machine(self, budget: int) -> Machine:
+        return Machine(budget)
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         budget, peak = self._limits()
+        machine = self.machine(budget)
         check_definitions_come_first(op)
         remark_on_others(op)
         for function in functions(op):
-            for note in _schedule_within(function, budget, peak, self.reassociate):
+            for note in _schedule_within(function, machine, peak, self.reassociate):
                 remark(note.op, note.text)
         for each in all_ops(op):
             each.attributes.pop(TILE_SHAPE, None)
@@ -73,37 +77,37 @@ def _peak_of(function: FuncOp) -> int:
 
 
 def _schedule(
-    function: FuncOp, budget: int, peak: int | None, reassociates: bool
+    function: FuncOp, machine: Machine, peak: int | None, reassociates: bool
 ) -> tuple[list[Note], Plan | None]:
     """Also gives the plan of the outermost block."""
-    prepare(function, budget, reassociates)
+    prepare(function, machine.budget, reassociates)
     notes, plan = [], None
     for block in blocks_to_plan(function):
-        plan = plan_for(block, budget, peak, reassociates=reassociates)
-        notes += notes_on(plan, budget)
+        plan = plan_for(block, machine, peak, reassociates=reassociates)
+        notes += notes_on(plan, machine.budget)
         if peak is not None:
             notes += largest_tensor(plan)
-        _write(plan)
+        write_loops(plan)
     erase_unused(function)
     return notes, plan
 
 
 def _schedule_within(
-    function: FuncOp, budget: int, peak: int | None, reassociates: bool
+    function: FuncOp, machine: Machine, peak: int | None, reassociates: bool
 ) -> list[Note]:
     """The search only estimates memory, so loops are measured unless they are far from a bound."""
     given, wanted = function.clone(), peak
     is_stated = any(TILE_SHAPE in op.attributes for op in all_ops(function))
-    notes, plan = _schedule(function, budget, peak, reassociates)
+    notes, plan = _schedule(function, machine, peak, reassociates)
     if plan is None or len(function.body.blocks) > 1:
         return _said(notes)
-    untiled = Graph(plan.schedule.problem, budget).untiled_peak
+    untiled = Graph(plan.schedule.problem, machine).untiled_peak
     is_far = len(plan.stages.sites) > _MANY_OPS and _SAFE_FACTOR * plan.schedule.cost.peak < untiled
     if peak is None and (is_stated or is_far):
         return _said(notes)
     before, least = _peak_of(given), _peak_of(function)
     # Our compute ops have no destination, so a tile of one takes memory where the whole took none.
-    own = budget * any(isinstance(op, ComputeOp) for op in all_ops(given))
+    own = machine.budget * any(isinstance(op, ComputeOp) for op in all_ops(given))
     limit, found = min(inf if is_stated else max(before, own), inf if peak is None else peak), least
     for attempt in range(_ATTEMPTS):
         if found <= limit:
@@ -115,7 +119,7 @@ def _schedule_within(
             break
         wanted = int(plan.schedule.cost.peak * limit / found * _STEP_DOWN)
         with collect():
-            notes, plan = _schedule(function, budget, wanted, reassociates)
+            notes, plan = _schedule(function, machine, wanted, reassociates)
         least = min(least, found := _peak_of(function))
     if peak is not None and before > peak:
         raise too_large(function, notes, min(least, before), peak)
@@ -128,7 +132,7 @@ def _said(notes: list[Note]) -> list[Note]:
     return sorted([note for note in notes if not note.sets_peak], key=lambda note: -note.bytes)
 
 
-def _write(plan: Plan) -> None:
+def write_loops(plan: Plan) -> None:
     """All nodes go to the end of the block, in the schedule's order."""
     if not plan.has_loops:
         return

@@ -19,8 +19,9 @@ from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import counted, table
 from tiledialect.interfaces import name_of
-from tiledialect.passes.kinds import Bytes, Report, check_counts, optional_bytes
+from tiledialect.passes.kinds import Report
 from tiledialect.schedule.tileable import has_tiling
+from tiledialect.sizes import Bytes, check_counts, optional_bytes
 from tiledialect.tensors import is_tensor, shape_of
 
 _NAMED_OPS = 2

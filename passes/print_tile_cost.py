@@ -14,8 +14,9 @@ from tiledialect.analysis.calls import functions, symbol_path
 from tiledialect.analysis.cost import Cost, cost_of
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.diagnostics import Location, TileError, table, warn
-from tiledialect.passes.kinds import Bytes, Report, check_counts, optional_bytes
+from tiledialect.passes.kinds import Report
 from tiledialect.passes.memory_chart import chart
+from tiledialect.sizes import Bytes, check_counts, optional_bytes
 
 # For each run of this pass on a module so far, each function's cost and live bytes.
 _Stage = dict[object, tuple[Cost, list[int] | None]]

@@ -17,7 +17,6 @@ from tiledialect.diagnostics import remark, remarks_wanted
 from tiledialect.limits import MAX_MOVE_DEPTH, MAX_VALID_SYMBOLS
 from tiledialect.ops import MoveOp, ReshapeOp
 from tiledialect.passes.infer_shapes import ShapeAdvice
-from tiledialect.passes.kinds import Bytes
 from tiledialect.passes.splitting.default_rule import is_splittable, plan_whole_pieces
 from tiledialect.passes.splitting.exact_rule import plan_exactly, reads_all_its_pieces
 from tiledialect.passes.splitting.growth import explain_growth
@@ -31,6 +30,7 @@ from tiledialect.passes.splitting.rewrites import (
     Rewrite,
     withdraw_partial,
 )
+from tiledialect.sizes import Bytes
 
 _TOO_DEEP = f"assembled tensors are nested past the limit of {MAX_MOVE_DEPTH}"
 

@@ -19,11 +19,16 @@ from tiledialect.passes.dce import DCEPass
 from tiledialect.passes.expand_function import ExpandFunctionPass
 from tiledialect.passes.form_regions import FormRegionsPass
 from tiledialect.passes.infer_shapes import InferShapesPass
-from tiledialect.passes.kinds import Bytes, Pipeline
+from tiledialect.passes.kinds import Pipeline
+from tiledialect.passes.plan_for_target import PlanForTarget
 from tiledialect.passes.schedule_tiles import ScheduleTilesPass
 from tiledialect.passes.split_reshape import SplitReshapePass
 from tiledialect.passes.splitting.nest_rule import NestRule
 from tiledialect.passes.splitting.rewrites import ByteLimits
+from tiledialect.schedule.cost import Machine
+from tiledialect.sizes import Bytes, optional_bytes
+from tiledialect.target.description import Target
+from tiledialect.target.reading import load_target
 
 # The modules that came with loops of their own.
 _WITH_LOOPS: WeakSet[ModuleOp] = WeakSet()
@@ -49,6 +54,17 @@ class _JoinGivenLoops(SplitReshapePass):
                 NestRule(self._limits, True, self.partial).apply(op)
 
 
+@dataclass(frozen=True)
+class _FormRegionsFor(FormRegionsPass):
+    """At the rates of a target that has a cache."""
+
+    target: Target | None = None
+
+    def machine(self, budget: int) -> Machine:
+        assert self.target is not None
+        return Machine.of(self.target)
+
+
 def _reads_tiles(op: Operation) -> bool:
     return isinstance(op, ViewOp | ReshapeOp) and isinstance(op.source.owner, AssembleOp)
 
@@ -66,28 +82,36 @@ class TilePipelinePass(Pipeline):
     min_run_bytes: Bytes | None = None
     peak: Bytes | None = None
     reassociate: bool = False
+    target: str | None = None
+    """The name of a built-in one, or a TOML file."""
 
     def __post_init__(self) -> None:
         if self.tile and self.budget is not None:
             raise ValueError("give either tile or budget, since a budget chooses every tile")
-        if self.peak is not None and not (self.loops and self.budget is not None):
-            raise ValueError("peak needs a budget and loops=true")
-        if self.reassociate and not (self.loops and self.budget is not None):
-            raise ValueError("reassociate needs a budget and loops=true")
+        if self.target is not None and (self.tile or self.budget is not None):
+            raise ValueError("a target chooses every tile, so give no tile and no budget with it")
+        is_scheduled = self.target is not None or (self.loops and self.budget is not None)
+        if self.peak is not None and not is_scheduled:
+            raise ValueError("peak needs a budget and loops=true, or a target")
+        if self.reassociate and not is_scheduled:
+            raise ValueError("reassociate needs a budget and loops=true, or a target")
         self.stages()  # Each checks its own options.
 
     def stages(self) -> list[ModulePass]:
         limits = self.partial, self.max_pieces, self.max_bytes, self.min_run_bytes
-        if self.loops and self.budget is not None:
-            splits, joins = _SplitGivenTiles("exact", *limits), _JoinGivenLoops("exact", *limits)
-            return [
-                InferShapesPass(keep_public=True),
-                splits,
-                FormRegionsPass(self.budget, self.peak, self.reassociate),
-                joins,
-                SafeCanonicalizePass(),
-                MergeFreeOpsPass(),
-            ]
+        splits, joins = _SplitGivenTiles("exact", *limits), _JoinGivenLoops("exact", *limits)
+        regions: ModulePass | None = None
+        if self.target is not None:
+            target, peak = load_target(self.target), optional_bytes(0, peak=self.peak)
+            if not target.is_cached:
+                planned = PlanForTarget(target, peak, self.reassociate)
+                return [InferShapesPass(keep_public=True), splits, planned]
+            regions = _FormRegionsFor(Machine.of(target).budget, peak, self.reassociate, target)
+        elif self.loops and self.budget is not None:
+            regions = FormRegionsPass(self.budget, self.peak, self.reassociate)
+        if regions is not None:
+            tidying = SafeCanonicalizePass(), MergeFreeOpsPass()
+            return [InferShapesPass(keep_public=True), splits, regions, joins, *tidying]
         return [
             InferShapesPass(keep_public=True),
             *([] if self.budget is None else [ChooseTilesPass(self.budget)]),

@@ -12,12 +12,13 @@ from tiledialect.interpreter.numbers import KERNELS
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    "limits upstream.private diagnostics",
+    "limits sizes upstream.private diagnostics",
     "symbolic",
     "geometry",
     "attributes tensors shapes indices interfaces ops compute_ops dialect upstream.attributes",
     "upstream",
     "analysis arithmetic",
+    "target",
     "canonicalize schedule",
     "text",
     "interpreter",

@@ -28,6 +28,7 @@ from tiledialect.interpreter.machine import Machine
 from tiledialect.limits import ASSUMED_LOOP_AXIS, MAX_REPEATED_WORK
 from tiledialect.passes.manager import run_passes
 from tiledialect.passes.tiling.planning import plan_for
+from tiledialect.schedule.cost import Machine as Rates
 from tiledialect.schedule.cost import Effort
 from tiledialect.schedule.search import best_schedule
 from tiledialect.tensors import shape_of
@@ -185,9 +186,9 @@ def test_the_search_is_close_to_an_exhaustive_one():
     for seed in range(PROGRAMS // 2):
         network = Network(seed, ops=2, shape=(8, 4), steps=Random(seed).sample(SMALL_STEPS, 2))
         block = function_of(converted(network.text)).body.block
-        problem = plan_for(block, 256, None).stages.problem
+        problem = plan_for(block, Rates(256), None).stages.problem
         found, best = (
-            best_schedule(problem, 256, None, MAX_REPEATED_WORK, effort).cost
+            best_schedule(problem, Rates(256), None, MAX_REPEATED_WORK, effort).cost
             for effort in (Effort.BEST, Effort.EXHAUSTIVE)
         )
         assert found.overflow == best.overflow

@@ -29,6 +29,10 @@ DimsLike: TypeAlias = Iterable[int | str | Expr | SSAValue]
 VALID = "tile.valid"
 # Asks `--expand-function` for a tile shape.
 TILE_SHAPE = "tile.shape"
+# The name of an op's unit, while a function is planned.
+UNIT = "tile.unit"
+# Where the buffer that an op makes begins in its memory, and where it does in odd iterations.
+ADDRESS, SECOND_ADDRESS = "tile.address", "tile.second_address"
 
 
 def _as_dim(entry: int | str | Expr | SSAValue) -> Dim:

@@ -95,7 +95,10 @@ def remark(op: Operation, message: str) -> None:
 
 
 def warn(op: Operation, message: str) -> None:
-    diagnostic = Diagnostic("warning", location_of(op), message)
+    report(Diagnostic("warning", location_of(op), message))
+
+
+def report(diagnostic: Diagnostic) -> None:
     if collector := _collector.get():
         collector[0].append(diagnostic)
     else:

@@ -129,6 +129,8 @@ class TileOpt(xDSLOptMain):
             passes = [
                 p for text in self.args.passes for p in parse_passes(text, self.available_passes)
             ]
+        except TileError as error:
+            self._parser.exit(1, f"{error}\n")
         except ValueError as error:
             self._parser.exit(1, f"tile-opt: error: {error}\n")
         self._stages.silent = {each.name for each in passes if isinstance(each, Report)}

@@ -15,9 +15,9 @@ from tiledialect.analysis.walks import all_ops, ancestor_in
 from tiledialect.diagnostics import counted
 from tiledialect.geometry import Shape
 from tiledialect.ops import MoveOp, ViewOp
-from tiledialect.passes.kinds import Bytes, byte_count, check_counts, optional_bytes
 from tiledialect.passes.mutation import erase_unused_moves, replace_values
 from tiledialect.passes.splitting.steps import Refusal, Step
+from tiledialect.sizes import Bytes, byte_count, check_counts, optional_bytes
 from tiledialect.symbolic.expr import Dims
 from tiledialect.tensors import space_name
 

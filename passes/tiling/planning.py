@@ -19,6 +19,7 @@ from tiledialect.passes.tiling.reads import read_in_place
 from tiledialect.passes.tiling.reassociation import reassociate
 from tiledialect.passes.tiling.sizes import compute_sizes, equal_sizes
 from tiledialect.passes.tiling.slices import compute_slices_only
+from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.schedule import Loop, Schedule
 from tiledialect.schedule.search import best_schedule
 from tiledialect.schedule.stages import Stages
@@ -114,15 +115,20 @@ def blocks_to_plan(root: Operation) -> list[Block]:
 
 
 def plan_for(
-    block: Block, budget: int, peak: int | None, unrolled: bool = False, reassociates: bool = False
+    block: Block,
+    machine: Machine,
+    peak: int | None,
+    unrolled: bool = False,
+    reassociates: bool = False,
 ) -> Plan:
     """Unrolled tiles cut no `?` axis, repeat no work, and have no peak to keep."""
     valids = _with_equal_sizes(block)
     with collect():
         streams = streams_in(Graph(block, valids)) if reassociates else []
-    stages = Stages(block, valids, not unrolled, streams)
+    stages = Stages(block, valids, not unrolled, streams, machine.target)
+    machine = machine._replace(unbounded=frozenset(stages.unbounded))
     repeats = 0 if unrolled else MAX_REPEATED_WORK
-    schedule = best_schedule(stages.problem, budget, 2**62 if unrolled else peak, repeats)
+    schedule = best_schedule(stages.problem, machine, 2**62 if unrolled else peak, repeats)
     return Plan(block, stages, schedule, valids)
 
 

@@ -11,7 +11,7 @@ from tiledialect.diagnostics import TileError, counted, location_of, remarks_wan
 from tiledialect.interfaces import name_of
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.passes.tiling.planning import Plan
-from tiledialect.schedule.cost import Graph
+from tiledialect.schedule.cost import Graph, Machine
 from tiledialect.schedule.demand import Frontier, Growth, Overlap
 from tiledialect.schedule.lengths import parts, typical
 from tiledialect.schedule.schedule import Loop, Member, Schedule, Tensor
@@ -91,7 +91,7 @@ def _causes(graph: Graph, schedule: Schedule, sites: Sequence[Site]) -> dict[Ten
 
 def _notes(schedule: Schedule, sites: Sequence[Site], budget: int, small: int) -> Iterator[Note]:
     """What fits in `small` bytes needs no excuse."""
-    graph, is_inner = Graph(schedule.problem, budget), schedule.problem.depth > 0
+    graph, is_inner = Graph(schedule.problem, Machine(budget)), schedule.problem.depth > 0
     for item in schedule.items:
         if isinstance(item, Loop):
             yield _region(item, members := [sites[m.node] for m in item.members], is_inner)
@@ -113,6 +113,11 @@ def notes_on(plan: Plan, budget: int) -> list[Note]:
     return (
         list(_notes(plan.schedule, plan.stages.sites, budget, budget)) if remarks_wanted() else []
     )
+
+
+def regions_of(plan: Plan) -> list[Note]:
+    notes = _notes(plan.schedule, plan.stages.sites, 2**62, 2**62)
+    return list(notes) if remarks_wanted() else []
 
 
 def largest_tensor(plan: Plan) -> list[Note]:

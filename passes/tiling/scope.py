@@ -169,7 +169,7 @@ class Scope:
         if old in self.parts or (maker := constant_maker(old, self.emit.valids)) is None:
             return None
         room = [self.room_for(becomes or old, box)] if maker.space.destinations else []
-        filled = make_tile(maker, self.emit, cut_for(maker, 0, *box), lambda v, *_: v, room)
+        filled = make_tile(maker, self.emit, cut_for(maker, 0, *box), self.read, room)
         return named(filled.results[0], old)
 
     def read(self, old: SSAValue, offset: Dims, size: Dims) -> SSAValue:

@@ -100,7 +100,7 @@ def made_anew(emit: Emitter, value: SSAValue, offset: Dims, size: Dims) -> SSAVa
         return emit.empty_like(value, size)
     if (maker := constant_maker(value, emit.valids)) is None:
         return None
-    return make_tile(maker, emit, cut_for(maker, 0, offset, size), lambda v, *_: v).results[0]
+    return make_tile(maker, emit, cut_for(maker, 0, offset, size), emit.view).results[0]
 
 
 def is_arithmetic(op: Operation) -> bool:

@@ -14,6 +14,9 @@ class Lifetime:
     first: int
     last: int
 
+    def meets(self, other: "Lifetime") -> bool:
+        return self.first <= other.last and other.first <= self.last
+
 
 class Timeline(Generic[_Step]):
     """`steps` are in the order of the text, and `count_inside` says how many each one holds."""

@@ -1,6 +1,5 @@
 """What `compile` gives: a callable that takes inputs of any sizes and strides."""
 
-import os
 from collections.abc import Mapping, Sequence
 from time import perf_counter
 from typing import Any
@@ -13,11 +12,8 @@ from tiledialect.backend.translation.function import Layout, translate
 from tiledialect.interpreter.run import Arguments, entry_function
 from tiledialect.interpreter.values import Array, Tensor
 from tiledialect.limits import MAX_THREADS
+from tiledialect.target.host import usable_cores
 from tiledialect.tensors import is_tensor, shape_of
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _layout(array: Array) -> Layout:

@@ -90,6 +90,11 @@ class Cutter:
         # The repair comes between these, so no further loop may hold them.
         is_streamed = self._streams and node.stage.stream_part in ("maximum", "row", "sum")
         self._settled[inside[member.node]].update(range(len(node.sizes) * is_streamed))
+        if member.is_carried and not graph.is_cached:
+            # Accumulators stay in one buffer.
+            self._settled[inside[member.node]].update(
+                set(node.stage.results[0].loops) & {*range(len(node.sizes))}
+            )
         return node._replace(
             sources=tuple(map(source_of, range(len(node.sources)), node.sources)),
             fates=tuple(map(fate, range(len(node.fates)))),
@@ -144,7 +149,7 @@ class Cutter:
             )
             for node, member, reads in self._uncut
         ]
-        return Problem(tuple(nodes), depth)
+        return Problem(tuple(nodes), depth, self._graph.accumulators_around(self._members))
 
     def may_take(self, step: int) -> bool:
         """A tail comes from one tile."""

@@ -1,23 +1,51 @@
 """What a schedule costs: bytes alive, and time from work and traffic. See docs/cost.md."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
 from tiledialect.schedule.lengths import count, typical
-from tiledialect.schedule.schedule import Cost, Fate, Node, Outside, Problem, Tensor
+from tiledialect.schedule.schedule import Cost, Fate, Loop, Member, Node, Outside, Problem, Tensor
+from tiledialect.target.description import Target
 
-# A core with vectors of 64 bytes, and a cache before its memory. Only the ratios matter.
-_LANES = 16
-_PRODUCTS_PER_CYCLE = 2 * _LANES
-# A tile is read where it was just written. What passes between loops has waited in fast memory.
-_TILE_BYTES_PER_CYCLE, _FAST_BYTES_PER_CYCLE, _SLOW_BYTES_PER_CYCLE = 128, 32, 8
-_LINE_BYTES = 64
-_CYCLES_PER_OP = 100
+# A tile is read where it was just written.
+_TILE_BYTES_PER_CYCLE = 128
+LINE_BYTES = 64
+CYCLES_PER_OP = 100
+# The tiles of an op may fill so many caches, since a kernel works on parts of them in turn.
+_CACHES_IN_A_BUDGET = 4
 # For each effort, the share of the best time so far.
 _WORTH_PRICING = 0, 0.8, 0.96, inf
+
+
+class Machine(NamedTuple):
+    """As it stands, a core with vectors of 64 bytes, and a cache before its memory."""
+
+    budget: int
+    lanes: int = 16
+    products_per_cycle: float = 32
+    fast_bytes_per_cycle: float = 32
+    """For what has waited in the cache between two loops."""
+    slow_bytes_per_cycle: float = 8
+    target: Target | None = None
+    """If its units work in memories of their own."""
+    unbounded: frozenset[object] = frozenset()
+    """The names of the factors that may be of any size."""
+
+    @staticmethod
+    def of(target: Target) -> Machine:
+        near, home = target.largest_memory, target.home
+        size, rate = int(min(near.size, 2**40)), max(unit.per_cycle for unit in target.units)
+        if target.is_cached:
+            lanes = max(int(target.general_unit.per_cycle), 1)
+            rates = near.bytes_per_cycle, target.rate(home, near.name)
+            return Machine(_CACHES_IN_A_BUDGET * size, lanes, rate, *rates)
+        multiple = max([n for unit in target.units for n in unit.multiple] + [16])
+        return Machine(size, multiple, target=target)
 
 
 class Effort(IntEnum):
@@ -69,8 +97,11 @@ def arithmetic_of(node: Node) -> int:
 class Graph:
     """The sizes and the users of a problem's tensors."""
 
-    def __init__(self, problem: Problem, budget: int) -> None:
-        self.problem, self.nodes, self.budget = problem, problem.nodes, budget
+    is_cached = True
+
+    def __init__(self, problem: Problem, machine: Machine) -> None:
+        self.problem, self.nodes = problem, problem.nodes
+        self.machine, self.budget = machine, machine.budget
         self.users: list[list[int]] = [[] for _ in self.nodes]
         self.inputs: list[list[Tensor]] = []
         self.results: list[frozenset[Tensor]] = []
@@ -156,11 +187,23 @@ class Graph:
         node = self.nodes[position]
         return sum(self._touched(node)) if node.stage.role == "compute" else 0
 
+    def _too_large(self, position: int) -> int:
+        """How often the memory would have to double."""
+        return (max(self.op_bytes(position) - 1, 0) // self.budget).bit_length()
+
+    def accumulators_around(self, members: Sequence[Member]) -> tuple[tuple[str, int], ...]:
+        """The bytes of each memory that other sums hold while a loop of these runs."""
+        return ()
+
+    def loop_cycles(self, loop: Loop, cycles: float) -> float:
+        """From those of its iterations."""
+        return cycles
+
     def _overflow(self, position: int) -> int:
         node = self.nodes[position]
         if (stated := node.stage.stated_steps) is not None:
             return sum(typical(node.sizes[loop]) > step for loop, step in stated)
-        doublings = (max(self.op_bytes(position) - 1, 0) // self.budget).bit_length()
+        doublings = self._too_large(position)
         if node.stage.stream_part is None:
             return doublings
         if position not in self.stranded:
@@ -206,11 +249,12 @@ class Graph:
         if stage.role not in ("compute", "assemble"):
             return 0, 0
         row, touched = _row(node, first), self._touched(node)
-        rate = _PRODUCTS_PER_CYCLE if stage.is_contraction else _LANES / max(stage.instructions, 1)
-        padding = -(-row // _LANES) * _LANES / row
-        least = _CYCLES_PER_OP + work_of(node) * (stage.role == "compute") / rate * padding
+        _, lanes, products, fast, slow, *_ = self.machine
+        rate = products if stage.is_contraction else lanes / max(stage.instructions, 1)
+        padding = -(-row // lanes) * lanes / row
+        least = CYCLES_PER_OP + work_of(node) * (stage.role == "compute") / rate * padding
         if node.is_streamed and stage.stream_part == "sum":
-            least += 2 * _CYCLES_PER_OP + 2 * touched[first] / _TILE_BYTES_PER_CYCLE
+            least += 2 * CYCLES_PER_OP + 2 * touched[first] / _TILE_BYTES_PER_CYCLE
         avoidable, tensors = 0.0, (*node.sources, *[(position, i) for i in range(len(node.fates))])
         widths = [each.element_bytes for each in stage.operands]
         widths += [each.element_bytes for each in stage.results]
@@ -220,11 +264,11 @@ class Graph:
             if stage.role == "assemble":
                 size = touched[0] * (place != 1)
             is_tile = isinstance(tensor, tuple) and (place < first or not node.fates[tensor[1]])
-            least += size / (_TILE_BYTES_PER_CYCLE if is_tile else _FAST_BYTES_PER_CYCLE)
+            least += size / (_TILE_BYTES_PER_CYCLE if is_tile else fast)
             if self._is_slow[tensor]:
                 # A row begins and ends inside a cache line.
-                waste = _LINE_BYTES / (_row(node, place) * max(widths[place], 1))
-                cycles = size * (1 + waste) / _SLOW_BYTES_PER_CYCLE
+                waste = LINE_BYTES / (_row(node, place) * max(widths[place], 1))
+                cycles = size * (1 + waste) / slow
                 if isinstance(tensor, tuple) and self.bytes[self.root[tensor]]:
                     avoidable += cycles
                 else:

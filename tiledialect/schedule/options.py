@@ -53,7 +53,7 @@ class Options:
                     not m.spans or (m.is_copy and work_of(graph.nodes[m.node])) for m in members
                 ):
                     yield Growth(graph, frontier, seeds, Overlap.HALO)
-                if any(
+                if graph.is_cached and any(
                     span.after > span.before and not span.may_be_empty
                     for m in members
                     for _, span in m.spans

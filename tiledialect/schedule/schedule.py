@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tiledialect.geometry.iteration import LoopKind
 from tiledialect.schedule.lengths import Length, parts, typical
+from tiledialect.target.assignment import Assignment
 
 
 class Read(NamedTuple):
@@ -82,6 +83,8 @@ class Stage:
     """If one loop may carry a maximum together with the sums that depend on it."""
     longest_tiles: tuple[tuple[int, int], ...] = ()
     """Of a maximum under a mask: for some loops, the most that leaves whole blocks hidden."""
+    assignment: Assignment | None = None
+    """On a target with memories of its own."""
 
     @property
     def is_alias(self) -> bool:
@@ -140,6 +143,8 @@ class Problem(NamedTuple):
 
     nodes: tuple[Node, ...]
     depth: int = 0
+    accumulators: tuple[tuple[str, int], ...] = ()
+    """The bytes of each memory that are held by sums in the loops around it."""
 
 
 class Span(NamedTuple):

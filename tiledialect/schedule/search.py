@@ -14,11 +14,12 @@ from math import inf
 from typing import NamedTuple
 
 from tiledialect.limits import MAX_NESTED_REGIONS
-from tiledialect.schedule.cost import Effort, Graph, Limits, arithmetic_of
+from tiledialect.schedule.cost import Effort, Graph, Limits, Machine, arithmetic_of
 from tiledialect.schedule.demand import Frontier
 from tiledialect.schedule.layers import likeness, moved
 from tiledialect.schedule.options import Option, Options, held_around
 from tiledialect.schedule.schedule import Cost, Loop, Member, Problem, Schedule
+from tiledialect.schedule.scratchpads import ScratchpadGraph
 from tiledialect.schedule.steps import Priced, Stepper
 
 # For each effort: how many loops that fit are priced at a frontier, and how many at all.
@@ -85,8 +86,8 @@ def _beam(graph: Graph, ways: dict[Frontier, _Way], limits: Limits) -> dict[Fron
 class Search:
     """`floor` is the room that a loop gets where less is left."""
 
-    def __init__(self, problem: Problem, budget: int, floor: int) -> None:
-        self._budget, self._floor = budget, floor
+    def __init__(self, problem: Problem, machine: Machine, floor: int) -> None:
+        self._machine, self._floor = machine, floor
         self._graphs: dict[Problem, Graph] = {}
         self._options: dict[tuple[Graph, bool], Options] = {}
         self._solved: dict[tuple[Graph, Limits], list[tuple[int, Schedule]]] = {}
@@ -99,7 +100,8 @@ class Search:
 
     def graph(self, problem: Problem) -> Graph:
         if (graph := self._graphs.get(problem)) is None:
-            graph = self._graphs[problem] = Graph(problem, self._budget)
+            kind = Graph if self._machine.target is None else ScratchpadGraph
+            graph = self._graphs[problem] = kind(problem, self._machine)
             self._patience -= len(problem.nodes) + _NODES_FOR_A_BODY
         return graph
 
@@ -298,13 +300,14 @@ def _in_layer(graph: Graph, step: _Step, shift: int, frontier: Frontier) -> _Ste
 
 
 def best_schedule(
-    problem: Problem, budget: int, peak: int | None, repeats: int, effort: Effort = Effort.BEST
+    problem: Problem, machine: Machine, peak: int | None, repeats: int, effort: Effort = Effort.BEST
 ) -> Schedule:
     """Within `peak`, if any is, and else with the least peak that was found.
 
     Without a `peak`, the bound is about one budget above the tensors that have to stay whole.
     """
-    search = Search(problem, budget, floor := budget // 8 if peak is None else 0)
+    budget = machine.budget
+    search = Search(problem, machine, floor := budget // 8 if peak is None else 0)
     graph = search.whole
     # A repeated contraction may add much to one loop's work, if that is little of the whole.
     for is_lenient in (True, False):
@@ -312,7 +315,10 @@ def best_schedule(
         least = search.best(graph, limits).cost.peak
         room = max(least - floor, 0) + budget if peak is None else max(peak, least)
         found = search.best(
-            graph, limits._replace(room=min(room, graph.untiled_peak), effort=effort)
+            graph,
+            limits._replace(
+                room=min(room, graph.untiled_peak) if graph.is_cached else room, effort=effort
+            ),
         )
         if 100 * found.cost.repeated <= repeats * graph.work:
             break

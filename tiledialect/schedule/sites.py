@@ -9,7 +9,6 @@ from typing import NamedTuple
 from xdsl.dialects import arith, cf, tensor
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.traits import IsTerminator
 
 from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.loops import Loop
@@ -27,13 +26,12 @@ from tiledialect.schedule.stated import steps_of
 from tiledialect.schedule.streaming.streams import Stream
 from tiledialect.schedule.tileable import Tileable, has_tiling, is_own, stated_tile
 from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum
+from tiledialect.target.assignment import instructions_of
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.traits import trait_of
 
 _EQUAL = arith.CMPI_COMPARISON_OPERATIONS.index("eq")
-# An elementary function takes about as long as so many additions.
-_MATH_INSTRUCTIONS = 12
 # Parts of the names of the scalar ops that some operands make undefined.
 _PARTIAL = ("divsi", "divui", "remsi", "remui", "fpto", "ipowi", "assert", "extract")
 
@@ -140,13 +138,6 @@ def gathered_read(index: SSAValue, size: Dim, loops: Dims, valids: ValidShapes) 
         return None
     read = Read(known, dim.constant if isinstance(dim, Sum) else 0, divisor)
     return read._replace(is_clipped=read.loop is None or loops[read.loop] != size)
-
-
-def _instructions(op: Operation) -> int:
-    return sum(
-        _MATH_INSTRUCTIONS if each.name.startswith("math.") else not each.has_trait(IsTerminator)
-        for each in all_ops(op)[1:] or [op]
-    )
 
 
 def _takes_any_data(op: Operation) -> bool:
@@ -304,7 +295,7 @@ class Sites:
             ),
             tuple(operands),
             tuple(results),
-            instructions=0 if space.only_moves else max(_instructions(op), 1),
+            instructions=0 if space.only_moves else max(instructions_of(op), 1),
             is_contraction="reducing" in space.kinds and len(positions) - len(starts) > 1,
             has_checks=any(isinstance(each, cf.AssertOp) for each in all_ops(op)),
             needs_static_tiles=tiling is not None and tiling.static_tiles(op),

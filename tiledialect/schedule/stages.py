@@ -5,13 +5,14 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from xdsl.dialects import cf, tensor
+from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, values_from_outside
-from tiledialect.attributes import VALID
+from tiledialect.attributes import UNIT, VALID
 from tiledialect.diagnostics import remark
 from tiledialect.indices import IndexValue
 from tiledialect.interfaces import Untileable
@@ -23,6 +24,8 @@ from tiledialect.schedule.streaming.indices import Elements
 from tiledialect.schedule.streaming.streams import Stream
 from tiledialect.schedule.tileable import constant_maker, has_tiling, is_used
 from tiledialect.symbolic.expr import Binary, Dim, Sum, bounds, leaves
+from tiledialect.target.assignment import Assignment
+from tiledialect.target.description import Target
 from tiledialect.tensors import is_tensor, shape_of
 from tiledialect.upstream.effects import is_side_effect_free
 
@@ -38,7 +41,9 @@ class Stages:
         valids: ValidShapes,
         cuts_dynamic_axes: bool = True,
         streams: Iterable[Stream] = (),
+        target: Target | None = None,
     ) -> None:
+        self._target, self.unbounded = target, set[object]()
         self._streams = {op: stream for stream in streams for op in stream.parts}
         self._valids, self._cuts_dynamic_axes = valids, cuts_dynamic_axes
         self._assumed = ASSUMED_LOOP_AXIS if cuts_dynamic_axes else ASSUMED_AXIS
@@ -82,6 +87,7 @@ class Stages:
         open_ended = [leaf.text for leaf in leaves(dim) if leaf.hi > _UNBOUNDED]
         most = min(bounds(base, dict.fromkeys(open_ended, (self._assumed,) * 2))[1], _UNBOUNDED)
         self.dims[dim.text] = dim
+        self.unbounded.update([dim.text] * (bounds(dim)[1] > _UNBOUNDED))
         size = int(most) + constant
         return varying(dim.text, max(size, 1), str(base) if size > 0 else None)
 
@@ -137,6 +143,13 @@ class Stages:
             site.stream, part = stream, stream.parts[op]
             longest = stream.longest_tiles(Elements(self._valids)) if part == "maximum" else ()
             stage = replace(stage, stream_part=part, longest_tiles=longest)
+        if (
+            self._target
+            and site.tileable
+            and isinstance(name := op.attributes.get(UNIT), StringAttr)
+        ):
+            assignment = Assignment.of(op, site.tileable.space, self._target.unit(name.data))
+            stage = replace(stage, assignment=assignment)
         if not self._cuts_dynamic_axes:
             loops = zip(stage.kinds, site.sizes, strict=True)
             stage = replace(

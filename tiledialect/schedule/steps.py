@@ -14,8 +14,7 @@ from tiledialect.schedule.options import Option
 from tiledialect.schedule.schedule import Cost, Loop, Problem, Schedule
 
 # A step is at least this factor from the next.
-_STEP_RATIO = 1.3
-_VECTOR = 16
+_STEP_RATIO, _PADDED_STEP_RATIO = 1.3, 1.15
 _FORGIVEN_SHARE = 0.75
 # As an overflow, it outweighs any blocks that are too long.
 _STRANDED = 32
@@ -29,7 +28,7 @@ class Priced(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _steps_for(units: Length, must_divide: bool) -> list[int]:
+def _steps_for(units: Length, must_divide: bool, multiple: int, is_padded: bool) -> list[int]:
     """Divisors give static shapes, so other steps only fill the gaps."""
     size, (number, factors) = typical(units), parts(units)
     small = [n for n in range(1, min(isqrt(number), 2**12) + 1) if number % n == 0]
@@ -38,13 +37,17 @@ def _steps_for(units: Length, must_divide: bool) -> list[int]:
         return sorted(divisors, reverse=True)
     powers = [n << shift for shift in range(size.bit_length()) for n in (2, 3)]
     even = [-(-size // iterations) for iterations in powers]
-    ragged = powers if factors else [n + -n % _VECTOR if n > 2 * _VECTOR else n for n in even]
-    found: list[int] = []
+    ragged = powers if factors else [n + -n % multiple if n > 2 * multiple else n for n in even]
+    if is_padded:
+        # Any other step would pad every tile.
+        divisors = {n for n in divisors if n < multiple or n % multiple == 0}
+        ragged = [n + -n % multiple * (n > multiple) for n in (*ragged, *powers)]
+    found, ratio = list[int](), _PADDED_STEP_RATIO if is_padded else _STEP_RATIO
     for step in (
-        *sorted(divisors, key=lambda n: (n > 1 and n % _VECTOR > 0, -n)),
+        *sorted(divisors, key=lambda n: (n > 1 and n % multiple > 0, -n)),
         *sorted(ragged, key=lambda n: (n.bit_count(), -n)),
     ):
-        if step < size and all(max(step, n) >= _STEP_RATIO * min(step, n) for n in found):
+        if step < size and all(max(step, n) >= ratio * min(step, n) for n in found):
             found.append(step)
     return sorted(found, reverse=True)
 
@@ -61,7 +64,7 @@ def _steps(graph: Graph, option: Option) -> list[int]:
         if own == loop
     ]
     if not stated:
-        return _steps_for(option.units, must_divide)
+        return _steps_for(option.units, must_divide, graph.machine.lanes, not graph.is_cached)
     step = lcm(*stated)
     is_uneven = must_divide and quotient(option.units, step) is None
     return [] if is_uneven or step >= typical(option.units) else [step]
@@ -122,14 +125,16 @@ class Stepper:
         )
         body, count = self._solve(self._body(step), limits), self._cutter.iterations(step)
         repeated = self._cutter.repeated_work(step) + count * body.cost.repeated
-        cost = body.cost._replace(cycles=self._runs(step) * body.cost.cycles, repeated=repeated)
+        loop = Loop(self._option.members, self._option.units, step, body)
+        cycles = self._graph.loop_cycles(loop, self._runs(step) * body.cost.cycles) if effort else 0
+        cost = body.cost._replace(cycles=cycles, repeated=repeated)
         if effort and self._body(step).stranded:
             # The loop is to blame, and not its body: that would search in vain.
             nodes = {self._option.members[each].node for each in self._body(step).stranded}
             cost = cost._replace(
                 overflow=cost.overflow + _STRANDED * len(nodes - self._graph.stranded)
             )
-        return Priced(Loop(self._option.members, self._option.units, step, body), cost)
+        return Priced(loop, cost)
 
     def _best_of(self, *priced: Priced | None) -> Priced:
         return min(filter(None, priced), key=lambda each: self._limits.rank(each.cost))

@@ -6,9 +6,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from xdsl.dialects.builtin import DenseArrayBase, IntegerType
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.sizes import Sizes
+from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID
 from tiledialect.diagnostics import TileError
@@ -117,7 +120,7 @@ class Tileable(NamedTuple):
 
 
 def constant_maker(value: SSAValue, sizes: Sizes) -> Tileable | None:
-    """The op behind `value` if it only spreads a scalar, so that any part can be made anew."""
+    """The op behind `value` if it only spreads a scalar or a bias, so any part can be made anew."""
     if not isinstance(value, OpResult) or len(value.op.results) > 1 or not has_tiling(value.op):
         return None
     try:
@@ -128,7 +131,15 @@ def constant_maker(value: SSAValue, sizes: Sizes) -> Tileable | None:
     overwritten = maker.space.unread.intersection(maker.space.destinations)
     read = [v for i, v in enumerate(value.op.operands) if i not in overwritten]
     is_plain = maker.space.only_moves and VALID not in value.op.attributes
-    return maker if is_plain and not any(map(is_tensor, read)) else None
+    is_bias = value.op.name == "linalg.broadcast" and len(maker.shapes[0]) == 1 < len(maker.sizes)
+    is_bias = is_bias and _is_given(read[0]) and sizes.shape(read[0]) == shape_of(read[0])
+    return maker if is_plain and (is_bias or not any(map(is_tensor, read))) else None
+
+
+def _is_given(value: SSAValue) -> bool:
+    if isinstance(value, OpResult):
+        return value.op.has_trait(ConstantLike) and stated_valid(value) is None
+    return isinstance(value.owner.parent_op(), FuncOp) and stated_valid(value) is None
 
 
 def cut_for(maker: Tileable, index: int, offset: Dims, size: Dims) -> Cut:

@@ -136,7 +136,7 @@ def _is_nan(value: Any) -> bool:
 def _running(term: Formula, scanned: Formula, sign: int) -> Repair | str:
     repair = next((each for each in _candidates(term) if is_repair(term, each)), None)
     if repair is None:
-        return "no factor repairs these terms: it would be an exponential or a power, at a constant rate"
+        return "no factor repairs these terms, among powers and exponentials of a constant rate"
     is_natural = all(each.is_nonnegative for each in _values(scanned, {}))
     shrinks = repair.rate * sign > 0 and (not repair.is_ratio or (sign > 0 and is_natural))
     if not (shrinks and _stays_in_range(term, scanned)):

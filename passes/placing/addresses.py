@@ -1,0 +1,114 @@
+"""Packs the buffers of each memory by their lifetimes, and doubles those whose copy can overlap."""
+
+from collections.abc import Iterator, Sequence
+from math import inf, prod
+
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from tiledialect.analysis.liveness import Lifetime
+from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.nests import loops_around
+from tiledialect.analysis.placement import place
+from tiledialect.attributes import ADDRESS, SECOND_ADDRESS
+from tiledialect.ops import ViewOp
+from tiledialect.symbolic.expr import ceildiv
+from tiledialect.target.assignment import rounded_up
+from tiledialect.target.buffers import Buffer, Buffers
+from tiledialect.target.description import Memory, Target
+from tiledialect.tensors import space_name
+
+
+def _iterations_of_a_core(loop: Loop, buffers: Buffers, cores: int) -> float:
+    ranges = map(buffers.valids.range_of, loop.counters)
+    counts = buffers.lengths.most(tuple([ceildiv(b - a, step) for a, b, step in ranges]))
+    is_shared = loop.is_parallel and not any(each.is_parallel for each in loops_around(loop.op))
+    return prod(counts) / (cores if is_shared else 1)
+
+
+def _prefetchable(buffers: Buffers, target: Target) -> dict[Operation, list[Buffer]]:
+    """For each loop without one inside, the copies that its next iteration could begin early."""
+    found: dict[Operation, list[Buffer]] = {}
+    outer = {loop.op for op in buffers.ops if Loop.of(op) for loop in loops_around(op)}
+    early = set[Buffer]()
+    for buffer in buffers.all:
+        view, loop = buffer.op, Loop.of(buffer.op.parent_op())
+        if loop is None or loop.op in outer or not isinstance(view, ViewOp):
+            continue
+        root = view.source
+        while (
+            root not in buffers.of and loop.op.is_ancestor(root.owner) and root.owner.name in _FREE
+        ):
+            root = root.owner.operands[0]
+        if buffers.of.get(root) in early or not loop.op.is_ancestor(root.owner):
+            if _iterations_of_a_core(loop, buffers, target.cores) > 1:
+                early.add(buffer)
+                found.setdefault(loop.op, []).append(buffer)
+    return found
+
+
+_FREE = ("tile.view", "tile.reshape", "tensor.cast")
+
+
+def _stretches(buffers: Sequence[Buffer], spans: dict[Buffer, Lifetime]) -> Iterator[list[Buffer]]:
+    stretch, end = list[Buffer](), -1
+    for buffer in sorted(buffers, key=lambda each: spans.get(each, each).first):
+        span = spans.get(buffer, buffer)
+        if stretch and span.first > end:
+            yield stretch
+            stretch = []
+        stretch.append(buffer)
+        end = max(end, span.last)
+    yield from [stretch] if stretch else []
+
+
+def _packed(
+    buffers: Sequence[Buffer], doubled: dict[Buffer, Lifetime], memory: Memory
+) -> list[int] | None:
+    """The addresses of the buffers, then the second ones. None if they do not fit."""
+    every = [*buffers, *doubled]
+    sizes = [rounded_up(int(each.bytes), memory.alignment) for each in every]
+    lifetimes = [doubled.get(each, each) for each in every]
+    pairs = list(zip(sizes, lifetimes, strict=True))
+    for start in {each.first for each in lifetimes}:
+        if sum([size for size, each in pairs if each.first <= start <= each.last]) > memory.size:
+            return None
+    offsets = place(sizes, lifetimes)
+    fits = all(at + each.bytes <= memory.size for at, each in zip(offsets, every, strict=True))
+    return offsets if fits else None
+
+
+def _state(buffer: Buffer, name: str, address: int) -> None:
+    op, stated = buffer.op, IntegerAttr(address, i64)
+    if len(op.results) == 1:
+        op.attributes[name] = stated
+        return
+    old = op.attributes.get(name)
+    entries = list(old if isinstance(old, ArrayAttr) else [stated] * len(op.results))
+    entries[op.results.index(buffer.made)] = stated
+    op.attributes[name] = ArrayAttr(entries)
+
+
+def assign_addresses(function: FuncOp, target: Target) -> dict[str, Operation]:
+    """Returns the memories whose buffers could not be packed, each with an op among them."""
+    own = {memory.name for memory in target.own_memories}
+    buffers = Buffers(function, lambda value: name if (name := space_name(value)) in own else None)
+    loops, misfits = _prefetchable(buffers, target), {}
+    spans = {each: buffers.timeline.spans[loop] for loop in loops for each in loops[loop]}
+    for memory in target.own_memories:
+        for stretch in _stretches([b for b in buffers.all if b.memory == memory.name], spans):
+            doubled: dict[Buffer, Lifetime] = {}
+            is_bounded = all(each.bytes < inf for each in stretch)
+            if not is_bounded or (offsets := _packed(stretch, {}, memory)) is None:
+                misfits[memory.name] = max(stretch, key=lambda each: each.bytes).op
+                continue
+            wanted = sorted(filter(spans.__contains__, stretch), key=lambda each: -each.bytes)
+            for group in [wanted, *[[each] for each in wanted]]:
+                more = doubled | {each: spans[each] for each in group}
+                if more.keys() != doubled.keys() and (found := _packed(stretch, more, memory)):
+                    doubled, offsets = more, found
+            for position, buffer in enumerate([*stretch, *doubled]):
+                name = ADDRESS if position < len(stretch) else SECOND_ADDRESS
+                _state(buffer, name, offsets[position])
+    return misfits

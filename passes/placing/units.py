@@ -1,0 +1,204 @@
+"""Before the scheduler: brings ops into a form that can be padded, and chooses their units."""
+
+from math import inf, prod
+
+from xdsl.dialects import arith, tensor
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr, StringAttr, f32
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.dialects.linalg.ops import FillOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
+from xdsl.traits import ConstantLike
+
+from tiledialect.analysis.memory import Lengths
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops, defined_values
+from tiledialect.attributes import ADDRESS, SECOND_ADDRESS, UNIT, VALID
+from tiledialect.compute_ops import (
+    AddrOp,
+    BroadcastOp,
+    CastOp,
+    ComputeOp,
+    ConcatOp,
+    MatmulOp,
+    ReduceOp,
+)
+from tiledialect.diagnostics import TileError, remark
+from tiledialect.geometry.valid import concat_offsets
+from tiledialect.interfaces import Untileable, name_of
+from tiledialect.limits import ASSUMED_LOOP_AXIS
+from tiledialect.ops import CopyOutOp
+from tiledialect.passes.emitter import Emitter
+from tiledialect.passes.lowering.computes import as_generic, lower_compute
+from tiledialect.passes.mutation import retype
+from tiledialect.schedule.sites import Sites
+from tiledialect.schedule.tileable import Tileable, constant_maker, has_tiling
+from tiledialect.target.assignment import Assignment, contraction_groups, updated_operands
+from tiledialect.target.description import Target, Unit
+from tiledialect.tensors import (
+    element_of,
+    is_tensor,
+    running_element,
+    shape_of,
+    space_name,
+    tensor_type,
+)
+from tiledialect.upstream.traits import is_upstream_elementwise
+
+
+def forget_memories(function: FuncOp, target: Target) -> None:
+    """Of an earlier plan, or as the user has stated them. The function's own type stays."""
+    end = function.get_return_op()
+    if end is None or len(function.body.blocks) > 1:
+        raise TileError.at(function, "a function of several blocks cannot be planned for a target")
+    for value in filter(is_tensor, (*function.args, *end.operands)):
+        if space_name(value) not in ("undecided", target.home):
+            problem = f"arguments and results live in {target.home}, but one is a {value.type}"
+            raise TileError.at(function, problem)
+    types = {}
+    for op in all_ops(function):
+        for name in (ADDRESS, SECOND_ADDRESS):
+            op.attributes.pop(name, None)
+        for value in filter(is_tensor, defined_values(op)):
+            if shape_of(value) is None:
+                raise TileError.at(op, "an unranked tensor has no size to plan with")
+            if not (isinstance(op, CallOp) or op.has_trait(ConstantLike)):
+                types[value] = tensor_type(shape_of(value), element_of(value))
+        if isinstance(op, CopyOutOp) and VALID not in op.attributes:
+            Rewriter.replace_op(op, [], [op.source])
+    retype(types)
+
+
+def _joined(emit: Emitter, op: ConcatOp) -> SSAValue:
+    shapes = list(map(emit.shape, op.operands))
+    axis = op.joined_axis(len(shapes[0]))
+    shape = (*shapes[0][:axis], sum(each[axis] for each in shapes), *shapes[0][axis + 1 :])
+    whole = emit.empty(shape, element_of(op.result))
+    for piece, offset in zip(op.operands, concat_offsets(shapes, axis), strict=True):
+        whole = emit.assemble(piece, whole, offset)
+    return whole
+
+
+def _filled(emit: Emitter, constant: arith.ConstantOp) -> SSAValue | None:
+    data, shape = constant.value, emit.shape(constant.result)
+    if not isinstance(data, DenseIntOrFPElementsAttr) or not prod(shape) or not data.is_splat():
+        return None
+    number = next(iter(data.iter_attrs()))
+    assert isinstance(number, IntegerAttr | FloatAttr)
+    room = emit.empty(shape, element_of(constant.result))
+    return emit(FillOp([emit(arith.ConstantOp(number))], [room], [room.type]))
+
+
+def _is_narrow(op: MatmulOp) -> bool:
+    return running_element(element_of(op.result)) != element_of(op.result)
+
+
+def give_destinations(function: FuncOp) -> None:
+    """An op without one is padded as a whole, which its type or its shape rule may forbid."""
+    valids = ValidShapes()
+    for op in filter(has_tiling, all_ops(function)):
+        emit, new = Emitter(op, valids, None), None
+        if isinstance(op, ConcatOp):
+            new = _joined(emit, op)
+        elif (
+            isinstance(op, MatmulOp)
+            and _is_narrow(op)
+            and "whole" not in op.iteration_space().kinds
+        ):
+            # Its accumulators are of f32, and have to fit as such.
+            total = emit(MatmulOp(*op.operands, element=f32))
+            total.name_hint = op.result.name_hint
+            new = emit(CastOp(total, element=element_of(op.result)))
+        elif isinstance(op, ComputeOp):
+            is_rigid = isinstance(op, ReduceOp | BroadcastOp | AddrOp)
+            if is_rigid or "whole" in op.iteration_space().kinds:
+                new = lower_compute(emit, op)
+        elif is_upstream_elementwise(op) and all(map(is_tensor, op.operands)):
+            new = as_generic(emit, op) if len(op.results) == 1 else None
+        elif op.regions and isinstance(start := op.operands[-1].owner, arith.ConstantOp):
+            op.operands[-1] = _filled(emit, start) or start.result
+        if new is not None:
+            old = op.results[0]
+            if valids[new] != valids[old] and not (valids.is_full(new) and valids.is_full(old)):
+                new = emit.view(new, (0,) * len(valids[old]), valids.shape(new), valids[old])
+            new.name_hint = old.name_hint
+            Rewriter.replace_op(op, [], [emit.cast(new, old.type)])
+
+
+class _Choice:
+    def __init__(self, tileable: Tileable, target: Target, valids: ValidShapes) -> None:
+        self._tileable, self._target, self._valids = tileable, target, valids
+        self.groups = contraction_groups(tileable.op, tileable.space)
+
+    def _most(self, length: int | None) -> list[float]:
+        return Lengths(self._valids, length).most(self._tileable.sizes)
+
+    def objection(self, on: Assignment) -> str | None:
+        """Why the unit cannot run the op."""
+        op, space, unit = self._tileable.op, self._tileable.space, on.unit
+        for name, group, n in zip("MNK", self.groups, unit.multiple, strict=False):
+            if n > 1 and not any(map(on.may_pad, group)):
+                return (
+                    f"unit {unit.name} needs a multiple of {n} as {name}, and it has no such axis"
+                )
+        for position in set(updated_operands(op, space)) - space.unread:
+            is_spread = constant_maker(op.operands[position], self._valids) is not None
+            if not is_spread and self._target.route(self._target.home, unit.writes) is None:
+                return f"it starts from a tensor, and no path leads to {unit.writes}"
+        return self._misfit(on)
+
+    def _misfit(self, on: Assignment) -> str | None:
+        tileable, target = self._tileable, self._target
+        kinds, op = Sites(self._valids).computing(tileable).stage.kinds, tileable.op
+        sizes = [n if k == "whole" else 1 for n, k in zip(self._most(None), kinds, strict=True)]
+        cut = {loop: (0, 1) for loop, kind in enumerate(kinds) if kind != "whole"}
+        tensors = [i for i, value in enumerate((*op.operands, *op.results)) if is_tensor(value)]
+        shapes = [Lengths(self._valids, None).most(tileable.part(i, cut)[1]) for i in tensors]
+        if inf in (*sizes, *[n for shape in shapes for n in shape]):
+            return f"it cannot be cut along a `?` axis, so no tile surely fits {on.unit.writes}"
+        extents = on.extents(target, list(map(int, sizes)))
+        padded = on.padded(extents, [tuple(map(int, shape)) for shape in shapes])
+        for name, needed in on.needs(target, padded).items():
+            if needed > target.capacity(name):
+                return too_large(target, name, needed, extents, on.unit)
+        return None
+
+    def cycles(self, on: Assignment) -> float:
+        sizes = [int(min(n, 2**40)) for n in self._most(ASSUMED_LOOP_AXIS)]
+        return prod(on.extents(self._target, sizes)) / on.unit.per_cycle
+
+
+def too_large(target: Target, memory: str, needed: int, tile: list[int], unit: Unit) -> str:
+    return (
+        f"on unit {unit.name} it needs {needed:,} bytes in {memory}, which has "
+        f"{int(target.capacity(memory)):,}, for its smallest tile, whose loops are {tile}"
+    )
+
+
+def _unit_for(op: Operation, target: Target, valids: ValidShapes) -> Unit:
+    """The fastest that can run it."""
+    try:
+        tileable = Tileable.of(op, valids)
+    except Untileable as cause:
+        raise TileError.at(op, f"'{name_of(op)}' op cannot be planned: {cause}") from None
+    choice = _Choice(tileable, target, valids)
+    units = [unit for unit in target.units if unit.runs == "any" or choice.groups]
+    options = sorted([Assignment.of(op, tileable.space, unit) for unit in units], key=choice.cycles)
+    objections = []
+    for on in options:
+        if (objection := choice.objection(on)) is None:
+            for each in objections[:1]:
+                remark(op, f"runs on unit {on.unit.name}: {each}")
+            return on.unit
+        objections.append(objection)
+    problem = "; ".join(objections) or "it has no unit that runs 'any'"
+    raise TileError.at(op, f"'{name_of(op)}' op does not fit {target.name}: {problem}")
+
+
+def choose_units(function: FuncOp, target: Target) -> None:
+    """Each tile of an op inherits the attribute."""
+    valids = ValidShapes()
+    for op in filter(has_tiling, all_ops(function)):
+        is_spread = constant_maker(op.results[0], valids) is not None
+        if not isinstance(op, tensor.EmptyOp) and not (is_spread and not target.has_general_unit):
+            op.attributes[UNIT] = StringAttr(_unit_for(op, target, valids).name)

@@ -1,0 +1,173 @@
+"""What a schedule costs on a target whose units work in memories of their own.
+
+A tile stays on the core from one op to the next. What enters or leaves a loop lies at home, except
+for the accumulators of a sum.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from math import ceil, inf, prod
+from typing import NamedTuple
+
+from tiledialect.schedule.cost import CYCLES_PER_OP, LINE_BYTES, Graph
+from tiledialect.schedule.lengths import Length, count, parts, typical
+from tiledialect.schedule.schedule import Loop, Member, Node, Outside, Stage, Tensor
+from tiledialect.target.assignment import bytes_in
+from tiledialect.target.description import Target
+
+# Of the shorter of work and copies, this share still counts where they overlap.
+_UNHIDDEN = 0.25
+
+
+class _Footprint(NamedTuple):
+    needs: Counter[str]
+    doubled: Counter[str]
+    """With two buffers for each input."""
+    results: int
+    cycles: float
+
+
+@lru_cache(maxsize=2**16)
+def _footprint(
+    target: Target,
+    stage: Stage,
+    sizes: tuple[Length, ...],
+    shapes: tuple[tuple[Length, ...], ...],
+    is_summing: bool,
+) -> _Footprint:
+    on = stage.assignment
+    assert on is not None
+    if is_summing and stage.total_bytes:
+        on = on._replace(results=(on.results[0]._replace(width=stage.total_bytes),))
+    extents = on.extents(target, list(map(typical, sizes)))
+    own = (*shapes[: len(on.operands)], *shapes[len(stage.operands) :])
+    padded = on.padded(extents, [tuple(map(typical, shape)) for shape in own])
+    memory, results = target.memories[on.unit.writes], padded[len(on.operands) :]
+    made = sum(bytes_in(memory, p.room, t.width) for p, t in zip(results, on.results, strict=True))
+    cycles = prod(extents) * on.instructions / on.unit.per_cycle
+    return _Footprint(on.needs(target, padded), on.needs(target, padded, 2), made, cycles)
+
+
+def _doublings(needed: float, size: float) -> int:
+    return 0 if size == inf else (max(int(needed) - 1, 0) // int(size)).bit_length()
+
+
+class ScratchpadGraph(Graph):
+    """Cycles are those of all cores together, idle ones too."""
+
+    is_cached = False
+
+    @property
+    def _target(self) -> Target:
+        assert self.machine.target is not None
+        return self.machine.target
+
+    def _footprint(self, node: Node) -> _Footprint:
+        return _footprint(self._target, node.stage, node.sizes, node.shapes, node.is_summing)
+
+    def _accumulators(self, positions: Iterable[int]) -> Counter[str]:
+        held = Counter(dict(self.problem.accumulators))
+        for node in (self.nodes[each] for each in positions if self.nodes[each].is_summing):
+            assert node.stage.assignment is not None
+            held[node.stage.assignment.unit.writes] += self._footprint(node).results
+        return held
+
+    def accumulators_around(self, members: Sequence[Member]) -> tuple[tuple[str, int], ...]:
+        others = set(self._summing).difference(member.node for member in members)
+        return tuple(sorted(self._accumulators(others).items()))
+
+    @cached_property
+    def _summing(self) -> list[int]:
+        return [position for position, node in enumerate(self.nodes) if node.is_summing]
+
+    def _excess(self, position: int, needs: Counter[str]) -> int:
+        if self._summing or self.problem.accumulators:
+            needs = needs + self._accumulators(set(self._summing) - {position})
+        return sum([_doublings(size, self._target.capacity(name)) for name, size in needs.items()])
+
+    def _too_large(self, position: int) -> int:
+        node, target = self.nodes[position], self._target
+        if node.stage.assignment is not None:
+            needs = self._footprint(node).needs
+        elif node.stage.role == "assemble" and node.sources[1] is Outside.ANEW:
+            memory = target.memories[target.general_unit.writes]
+            shapes, width = node.shapes[:2], node.stage.results[0].element_bytes
+            sizes = [bytes_in(memory, tuple(map(typical, shape)), width) for shape in shapes]
+            needs = Counter({memory.name: sum(sizes)})
+        else:
+            return 0
+        tiles = (n for i, shape in enumerate(node.shapes) if _is_held(node, i) for n in shape)
+        names = {factor.name for length in tiles for factor in parts(length)[1]}
+        return self._excess(position, needs) + len(names & self.machine.unbounded)
+
+    def _copy(self, source: str, to: str, shape: Sequence[Length], width: int) -> float:
+        route = self._target.route(source, to) or ()
+        row = next((n for n in map(typical, reversed(shape)) if n > 1), 1) * max(width, 1)
+        size = count(shape) * width * (1 + LINE_BYTES / row / 2 * (self._target.home in route))
+        return size * self._target.cycles_per_byte(route)
+
+    def _made_in(self, tensor: Tensor | Outside) -> str:
+        if isinstance(tensor, tuple):
+            node = self.nodes[self.root[tensor][0]]
+            if node.stage.assignment is not None:
+                return node.stage.assignment.unit.writes
+            if node.stage.role == "assemble" and node.sources[1] is Outside.ANEW:
+                return self._target.general_unit.writes
+        return self._target.home
+
+    def _cycles(self, position: int) -> tuple[float, float]:
+        node, home = self.nodes[position], self._target.home
+        if (on := node.stage.assignment) is None:
+            if node.stage.role != "assemble":
+                return 0, 0
+            unit, width = self._target.general_unit, node.stage.results[0].element_bytes
+            loaded = self._copy(self._made_in(node.sources[0]), unit.writes, node.shapes[0], width)
+            stored = self._copy(unit.writes, home, node.shapes[0], width) * any(node.fates)
+            return CYCLES_PER_OP + loaded + stored, 0
+        footprint, copies, avoidable = self._footprint(node), 0.0, 0.0
+        for tile, source, shape in zip(on.operands, node.sources, node.shapes, strict=False):
+            if tile.memory and source is not Outside.ANEW:
+                if not (tile.is_updated and node.is_summing):
+                    copies += self._copy(self._made_in(source), tile.memory, shape, tile.width)
+        results = zip(on.results, node.fates, node.shapes[len(node.sources) :], strict=True)
+        for tile, fate, shape in results:
+            if fate and not node.is_summing:
+                copies += self._copy(on.unit.writes, home, shape, tile.width)
+        work = CYCLES_PER_OP + footprint.cycles
+        least = max(work, copies) + _UNHIDDEN * min(work, copies)
+        if not self.problem.depth:
+            return (work + copies) * self._target.cores, least
+        if self._excess(position, footprint.doubled):
+            avoidable = work + copies - least
+        return least + avoidable, least
+
+    def loop_cycles(self, loop: Loop, cycles: float) -> float:
+        """With the ways through home that the ops on either side of its edge do not count."""
+        home, inside = self._target.home, {member.node for member in loop.members}
+        entering = {t for node in inside for t in self.inputs[node] if t[0] not in inside}
+        leaving = [(m.node, index) for m in loop.members for index in m.outputs]
+        carried = {member.node for member in loop.members if member.is_carried}
+        for tensor in (*entering, *leaving):
+            node, memory = self.nodes[tensor[0]], self._made_in(tensor)
+            is_output = bool(node.fates[tensor[1]])
+            if is_output == (tensor[0] in carried) and not node.is_summing:
+                shape = node.shapes[len(node.sources) + tensor[1]]
+                cycles += self._copy(
+                    memory, home, shape, node.stage.results[tensor[1]].element_bytes
+                )
+        if self.problem.depth:
+            return cycles
+        shares = [ceil(typical(each.units) / each.step) for each in loop.perfect_nest]
+        iterations, cores = prod(shares) if loop.is_parallel else 1, self._target.cores
+        return cycles * ceil(iterations / cores) * cores / iterations
+
+
+def _is_held(node: Node, place: int) -> bool:
+    """Whether the tile of this operand or result is on the core."""
+    on = node.stage.assignment
+    if on is None or place >= len(node.sources):
+        return place >= len(node.sources)
+    return place < len(on.operands) and on.operands[place].memory is not None

@@ -1,0 +1,197 @@
+"""An op on a unit: where its operands lie, and how its tiles are padded."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from math import gcd, lcm, prod
+from typing import NamedTuple, TypeAlias
+
+from xdsl.ir import Operation
+from xdsl.traits import IsTerminator
+
+from tiledialect.analysis.walks import all_ops
+from tiledialect.compute_ops import ComputeOp, MatmulOp
+from tiledialect.geometry import Shape
+from tiledialect.geometry.iteration import Access, IterationSpace
+from tiledialect.target.description import Memory, Target, Unit
+from tiledialect.tensors import bytes_of, element_of, is_tensor
+
+# An elementary function takes about as long as so many additions.
+_MATH_INSTRUCTIONS = 12
+_WIDENING = ("arith.extf", "arith.extsi", "arith.extui")
+_PRODUCTS = [["arith.mulf", "arith.addf"], ["arith.muli", "arith.addi"]]
+# The loops of M, N and K: those of the first input alone, of the second alone, and the reduced.
+Groups: TypeAlias = tuple[tuple[int, ...], ...]
+
+
+def instructions_of(op: Operation) -> int:
+    """At each point of its loops."""
+    return sum(
+        _MATH_INSTRUCTIONS if each.name.startswith("math.") else not each.has_trait(IsTerminator)
+        for each in all_ops(op)[1:] or [op]
+    )
+
+
+def updated_operands(op: Operation, space: IterationSpace) -> tuple[int, ...]:
+    """For each result, the operand whose buffer it takes over, if the op has such."""
+    has_start = space.resumes_at is not None and space.resumes_at < len(op.operands)
+    return (len(op.operands) - 1,) if has_start else space.destinations
+
+
+def _sums_products(op: Operation) -> bool:
+    if isinstance(op, MatmulOp) or len(op.operands) != 3 or not op.regions:
+        return isinstance(op, MatmulOp)
+    *steps, end = op.regions[0].block.ops
+    if [each.name for each in steps if each.name not in _WIDENING] not in _PRODUCTS:
+        return False
+    add, total = steps[-1], op.regions[0].block.args[-1]
+    return total.has_one_use() and total in add.operands and end.operands[0] is add.results[0]
+
+
+def contraction_groups(op: Operation, space: IterationSpace) -> Groups:
+    """None at all, unless the op sums the products of two inputs."""
+    if not _sums_products(op):
+        return ()
+    first, second, written = (
+        {loop for index in access if index for loop, _ in index.terms}
+        for access in (*space.operands[:2], space.results[0])
+    )
+    groups = written & first - second, written & second - first, (first | second) - written
+    return tuple([tuple(sorted(each)) for each in groups]) if groups[2] else ()
+
+
+def is_spreading(op: Operation, space: IterationSpace) -> bool:
+    """Whether it is a fill or a broadcast, as a unit starts its accumulators with."""
+    inputs = [a for i, a in enumerate(space.operands) if i not in updated_operands(op, space)]
+    rank = len(space.results[0])
+    return space.only_moves and len(op.results) == 1 and all(not a or len(a) < rank for a in inputs)
+
+
+def rounded_up(number: int, multiple: int) -> int:
+    return number + -number % multiple
+
+
+def row_elements(memory: Memory, width: int) -> int:
+    """Of which a last axis is a multiple."""
+    return lcm(memory.row_multiple, width) // width
+
+
+def with_whole_rows(shape: Shape, memory: Memory, width: int) -> Shape:
+    return (*shape[:-1], *[rounded_up(size, row_elements(memory, width)) for size in shape[-1:]])
+
+
+def bytes_in(memory: Memory, shape: Shape, width: int) -> int:
+    """Up to the next address that another buffer may have."""
+    return rounded_up(prod(with_whole_rows(shape, memory, width)) * width, memory.alignment)
+
+
+class Tile(NamedTuple):
+    """An operand or a result."""
+
+    access: Access
+    width: int
+    memory: str | None
+    """None if the op needs only its shape."""
+    is_updated: bool = False
+
+
+class Padded(NamedTuple):
+    shown: tuple[int | None, ...]
+    """The axes as the op sees them. None stands for the size of the data."""
+    room: Shape
+    """What its buffer must hold."""
+
+
+class Assignment(NamedTuple):
+    unit: Unit
+    operands: tuple[Tile, ...]
+    """The tensors among them."""
+    results: tuple[Tile, ...]
+    groups: Groups
+    static: frozenset[int]
+    """The loops that run over the padding too."""
+    makes_buffers: bool
+    """Whether it has no destination, so that the type of its result is that of a buffer."""
+    instructions: int
+
+    @staticmethod
+    def of(op: Operation, space: IterationSpace, unit: Unit) -> Assignment:
+        updated, operands = updated_operands(op, space), list[Tile]()
+        for position, (value, access) in enumerate(zip(op.operands, space.operands, strict=True)):
+            if is_tensor(value):
+                memory = unit.writes if position in updated else unit.read(len(operands))
+                is_read = position not in space.unread or isinstance(op, ComputeOp)
+                width = bytes_of(1, element_of(value))
+                operands.append(
+                    Tile(access, width, memory if is_read else None, position in updated)
+                )
+        results = [
+            Tile(access, bytes_of(1, element_of(value)), unit.writes)
+            for value, access in zip(op.results, space.results, strict=True)
+        ]
+        groups, makes_buffers = contraction_groups(op, space), not space.destinations
+        written = {index.loop for index in space.results[0] if index and index.loop is not None}
+        static = written if makes_buffers or (groups and max(unit.multiple) > 1) else set()
+        # Our own reductions read valid elements only. Those of linalg would read the padding.
+        static = set(range(len(space.kinds))) if isinstance(op, ComputeOp) else static
+        instructions = 1 if groups else max(instructions_of(op), 1)
+        tiles = tuple(operands), tuple(results)
+        return Assignment(unit, *tiles, groups, frozenset(static), makes_buffers, instructions)
+
+    def extents(self, target: Target, sizes: Sequence[int]) -> list[int]:
+        """Of the loops, with their padding."""
+        steps = [1] * len(sizes)
+        for tile in self.results if self.makes_buffers else ():
+            for index in filter(None, tile.access[-1:]):
+                if index.loop is not None:
+                    row = row_elements(target.memories[self.unit.writes], tile.width)
+                    steps[index.loop] = lcm(steps[index.loop], row)
+        extents = list(map(rounded_up, sizes, steps))
+        for group, multiple in zip(self.groups, self.unit.multiple, strict=False):
+            total = prod([extents[loop] for loop in group])
+            options = [
+                (rounded_up(size, lcm(steps[i], multiple // gcd(multiple, total // size))), i)
+                for i in reversed(group)
+                if (size := max(extents[i], 1)) and self.may_pad(i)
+            ]
+            if options:
+                size, loop = min(options, key=lambda each: each[0] / max(extents[each[1]], 1))
+                extents[loop] = size
+        return extents
+
+    def may_pad(self, loop: int) -> bool:
+        """A reduced loop of a window has no axis of its own to end at."""
+        indices = [i for tile in self.operands for i in tile.access if i and loop in dict(i.terms)]
+        return loop in self.static or all(index.loop == loop for index in indices)
+
+    def padded(self, extents: Sequence[int], shapes: Sequence[Shape]) -> list[Padded]:
+        """For the operands, then the results."""
+        found = []
+        for tile, shape in zip(self.operands + self.results, shapes, strict=True):
+            shown, room = list[int | None](), []
+            for index, size in zip(tile.access, shape, strict=True):
+                length = index.length(extents) if index and index.terms else size
+                assert isinstance(length, int)
+                room.append(max(length, size))
+                is_static = index is not None and not self.static.isdisjoint(dict(index.terms))
+                shown.append(room[-1] if is_static else None)
+            found.append(Padded(tuple(shown), tuple(room)))
+        return found
+
+    def needs(self, target: Target, padded: Sequence[Padded], copies: int = 1) -> Counter[str]:
+        """The bytes in each memory, if all comes from home and goes there, inputs in `copies`."""
+        before, after, home = Counter[str](), Counter[str](), target.home
+        for tile, each in zip(self.operands, padded, strict=False):
+            route = tile.memory and not tile.is_updated and target.route(home, tile.memory)
+            for name in route[1:] if route else ():
+                before[name] += copies * bytes_in(target.memories[name], each.room, tile.width)
+        for tile, each in zip(self.results, padded[len(self.operands) :], strict=True):
+            route = target.route(self.unit.writes, home) or ()
+            is_loaded = any(each.is_updated and each.memory for each in self.operands)
+            staging = (is_loaded and target.route(home, self.unit.writes)) or ()
+            for name in {*route, *staging} - {home}:
+                size = bytes_in(target.memories[name], each.room, tile.width)
+                after[name] += size
+                before[name] += size * (name == self.unit.writes)
+        return before | after

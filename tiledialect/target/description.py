@@ -1,0 +1,113 @@
+"""A machine's memories, the paths between them, and its units."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from math import inf
+from typing import Literal, NamedTuple, TypeAlias
+
+# The memories that a tile passes, with both ends.
+Route: TypeAlias = tuple[str, ...]
+
+
+class Memory(NamedTuple):
+    name: str
+    size: float
+    alignment: int
+    row_multiple: int
+    bytes_per_cycle: float
+
+
+class Unit(NamedTuple):
+    name: str
+    runs: Literal["contraction", "any"]
+    reads: tuple[str, ...]
+    writes: str
+    multiple: tuple[int, ...]
+    """M, N and K."""
+    per_cycle: float
+
+    def read(self, position: int) -> str:
+        """The last entry serves all further inputs."""
+        return self.reads[min(position, len(self.reads) - 1)]
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    name: str
+    cores: int
+    home: str
+    paths: tuple[tuple[str, str], ...]
+    memories: Mapping[str, Memory]
+    units: tuple[Unit, ...]
+
+    def rate(self, source: str, to: str) -> float:
+        """Bytes for each cycle of one core, while all cores share the home memory."""
+        return min(
+            self.memories[name].bytes_per_cycle / (self.cores if name == self.home else 1)
+            for name in (source, to)
+        )
+
+    @cached_property
+    def _routes(self) -> dict[tuple[str, str], Route]:
+        def rank(route: Route) -> tuple[bool, int, float]:
+            return self.home in route[1:-1], len(route), self.cycles_per_byte(route)
+
+        routes: dict[tuple[str, str], Route] = {(name, name): (name,) for name in self.memories}
+        pending = list(routes.values())
+        for route in pending:
+            for longer in [(*route, to) for source, to in self.paths if source == route[-1]]:
+                ends = longer[0], longer[-1]
+                if ends not in routes or rank(longer) < rank(routes[ends]):
+                    routes[ends] = longer
+                    pending.append(longer)
+        return routes
+
+    def route(self, source: str, to: str) -> Route | None:
+        """The one with the fewest copies, and past the home memory if there is such."""
+        return self._routes.get((source, to))
+
+    def cycles_per_byte(self, route: Route) -> float:
+        return sum(1 / self.rate(*path) for path in pairwise(route))
+
+    def copies_within(self, memory: str) -> bool:
+        """Whether a tile can be copied to another place in the same memory."""
+        has_unit = any(u.runs == "any" and u.reads[0] == u.writes == memory for u in self.units)
+        return has_unit or memory == self.home or (memory, memory) in self.paths
+
+    @cached_property
+    def is_cached(self) -> bool:
+        """Whether all units work in the home memory. Any other memory is then a cache."""
+        return all({*unit.reads, unit.writes} == {self.home} for unit in self.units)
+
+    @property
+    def has_general_unit(self) -> bool:
+        return any(unit.runs == "any" for unit in self.units)
+
+    @cached_property
+    def general_unit(self) -> Unit:
+        """The fastest that runs any op, if there is such."""
+        return max(self.units, key=lambda unit: (unit.runs == "any", unit.per_cycle))
+
+    def unit(self, name: str) -> Unit:
+        return next(unit for unit in self.units if unit.name == name)
+
+    @property
+    def own_memories(self) -> list[Memory]:
+        return [each for each in self.memories.values() if each.name != self.home]
+
+    @property
+    def largest_memory(self) -> Memory:
+        """Among a core's own, if it has any."""
+        return max(self.own_memories or self.memories.values(), key=lambda each: each.size)
+
+    def capacity(self, memory: str) -> float:
+        """The home memory is no limit for tiles."""
+        return inf if memory == self.home else self.memories[memory].size
+
+    def resized(self, memory: str, size: int) -> Target:
+        changed = self.memories[memory]._replace(size=size)
+        return replace(self, memories={**self.memories, memory: changed})

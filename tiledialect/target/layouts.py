@@ -1,0 +1,75 @@
+"""How the tensors on a core lie in their buffers: their strides, and how far they may be padded."""
+
+from itertools import pairwise
+from math import inf, prod
+from typing import NamedTuple
+
+from xdsl.ir import OpResult, SSAValue
+
+from tiledialect.analysis.aliasing import RESHAPING, SLICING
+from tiledialect.analysis.loops import carrier_of
+from tiledialect.ops import ViewOp
+from tiledialect.symbolic.products import matching_axes
+from tiledialect.target.buffers import ALIASING, Buffers, updated_by
+
+
+class Layout(NamedTuple):
+    strides: tuple[float, ...] | None
+    """In elements. None after a reshape that would need a copy."""
+    room: tuple[float, ...]
+    """The elements along each axis from its origin to the end of its buffer."""
+
+
+def _dense(shape: list[float]) -> tuple[float, ...]:
+    return tuple([prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
+class Layouts(dict[SSAValue, Layout]):
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers, self._valids, self._lengths = buffers, buffers.valids, buffers.lengths
+        for value in buffers.of:
+            self[value] = self._of(value)
+
+    def __missing__(self, value: SSAValue) -> Layout:
+        most = self._lengths.most(self._valids.shape(value))
+        return Layout(_dense(most), tuple(most))
+
+    def _of(self, value: SSAValue) -> Layout:
+        buffer, op = self._buffers.of[value], value.owner
+        if buffer.made is value:
+            return self.__missing__(value)
+        if not isinstance(op, ALIASING):
+            if (carrier := carrier_of(value)) is not None:
+                return self[carrier[0].inits[carrier[1]]]
+            source = updated_by(value) if isinstance(value, OpResult) else None
+            return self.__missing__(value) if source is None else self[source]
+        strides, room = source_layout = self[op.operands[0]]
+        most = self._lengths.most(self._valids.shape(value))
+        if isinstance(op, ViewOp):
+            starts = self._lengths.most(self._valids.offset(op))
+            left = [own - start for own, start in zip(room, starts, strict=True)]
+            if self._valids.is_full(value):
+                # All its data is there, though a short tile may begin later than a long one.
+                left = list(map(max, left, most))
+            return Layout(strides, tuple(left))
+        if isinstance(op, RESHAPING):
+            return Layout(
+                None if strides is None else self._reshaped(op.operands[0], value, strides, most),
+                tuple(most),
+            )
+        return Layout((inf,) * len(most), tuple(most)) if isinstance(op, SLICING) else source_layout
+
+    def _reshaped(
+        self, source: SSAValue, result: SSAValue, strides: tuple[float, ...], most: list[float]
+    ) -> tuple[float, ...] | None:
+        old, found = self._valids.shape(source), [1.0] * len(most)
+        for sources, results in matching_axes(old, self._valids.shape(result)):
+            for outer, inner in pairwise(sources):
+                if (
+                    not isinstance(size := old[inner], int)
+                    or strides[outer] != strides[inner] * size
+                ):
+                    return None
+            for axis, stride in zip(results, _dense([most[each] for each in results]), strict=True):
+                found[axis] = stride * (strides[sources[-1]] if sources else 1)
+        return tuple(found)

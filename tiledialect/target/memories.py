@@ -1,0 +1,169 @@
+"""The memory of each tensor and the unit of each op, as far as a function states them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from xdsl.dialects import scf, tensor
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.traits import ConstantLike
+
+from tiledialect.analysis.loops import Loop, carrier_of
+from tiledialect.analysis.walks import all_ops, defined_values
+from tiledialect.attributes import ADDRESS
+from tiledialect.geometry.iteration import IterationSpace
+from tiledialect.interfaces import Tiling, Untileable
+from tiledialect.ops import AssembleOp, CopyOutOp
+from tiledialect.target.assignment import contraction_groups, is_spreading, updated_operands
+from tiledialect.target.buffers import ALIASING, updated_by
+from tiledialect.target.description import Target, Unit
+from tiledialect.tensors import is_tensor, shape_of, space_name
+from tiledialect.upstream.syntax.control import PARALLEL_WRITES
+from tiledialect.upstream.traits import trait_of
+
+UNDECIDED = "undecided"
+_WRITES = (AssembleOp, tensor.InsertSliceOp)
+_NO_WORK = (*ALIASING, *_WRITES, CopyOutOp, tensor.EmptyOp, tensor.InsertOp, tensor.FromElementsOp)
+
+
+class Need(NamedTuple):
+    """An operand or a result, and where a unit has it."""
+
+    value: SSAValue
+    memory: str
+    is_result: bool
+
+
+class Transfer(NamedTuple):
+    tile: SSAValue
+    source: str
+    to: str
+
+
+def is_computing(op: Operation) -> bool:
+    if isinstance(op, (*_NO_WORK, CallOp, scf.IfOp, scf.WhileOp)) or Loop.of(op) is not None:
+        return False
+    return any(map(is_tensor, op.results)) and not op.has_trait(ConstantLike)
+
+
+def space_of_loops(op: Operation) -> IterationSpace | None:
+    tensors = filter(is_tensor, (*op.operands, *op.results))
+    if (tiling := trait_of(op, Tiling)) is not None and None not in map(shape_of, tensors):
+        with suppress(Untileable):
+            return tiling.loops(op)
+    return None
+
+
+def needs_of(op: Operation, unit: Unit) -> list[Need]:
+    space = space_of_loops(op)
+    updated, unread = (updated_operands(op, space), space.unread) if space else ((), frozenset())
+    inputs = [v for i, v in enumerate(op.operands) if is_tensor(v) and i not in updated]
+    is_start = unit.runs == "contraction" and space is not None and is_spreading(op, space)
+    read = {value for position, value in enumerate(op.operands) if position not in unread}
+    return [
+        *[Need(v, unit.read(i + is_start), False) for i, v in enumerate(inputs) if v in read],
+        *[Need(op.operands[i], unit.writes, False) for i in updated if i not in unread],
+        *[Need(value, unit.writes, True) for value in filter(is_tensor, op.results)],
+    ]
+
+
+class Memories:
+    """With addresses, a tensor that states no memory is at home.
+
+    Without any, it is where it is made, and a copy to where it is needed is taken to follow.
+    """
+
+    def __init__(self, function: FuncOp, target: Target) -> None:
+        self.target, self.ops = target, all_ops(function)[1:]
+        self.has_addresses = any(ADDRESS in op.attributes for op in self.ops)
+        self._inferred: dict[SSAValue, str] = {}
+        self.units: dict[Operation, Unit | None] = {}
+        for op in self.ops:
+            if is_computing(op):
+                self.units[op] = self._unit(op)
+            for value in () if self.has_addresses else filter(self.is_open, defined_values(op)):
+                self._inferred[value] = self._made_in(value, op)
+
+    def __getitem__(self, value: SSAValue) -> str:
+        stated = space_name(value)
+        return self._inferred.get(value, self.target.home) if stated == UNDECIDED else stated
+
+    def on_core(self, value: SSAValue) -> str | None:
+        return None if (memory := self[value]) == self.target.home else memory
+
+    def is_open(self, value: SSAValue) -> bool:
+        """Whether its memory may still be chosen."""
+        is_given = isinstance(value.owner.parent_op(), FuncOp) and not isinstance(value, OpResult)
+        return (
+            is_tensor(value)
+            and space_name(value) == UNDECIDED
+            and not (is_given or self.has_addresses)
+        )
+
+    def _made_in(self, value: SSAValue, op: Operation) -> str:
+        if (unit := self.units.get(op)) is not None:
+            return unit.writes
+        if isinstance(op, ALIASING):
+            return self[op.operands[0]]
+        if (carrier := carrier_of(value)) is not None:
+            return self[carrier[0].inits[carrier[1]]]
+        source = updated_by(value) if isinstance(value, OpResult) else None
+        return self.target.home if source is None else self[source]
+
+    def misplaced(self, op: Operation, unit: Unit) -> list[Need]:
+        return [
+            need
+            for need in needs_of(op, unit)
+            if self[need.value] != need.memory
+            and not (
+                self.is_open(need.value)
+                and (need.is_result or self.target.route(self[need.value], need.memory))
+            )
+        ]
+
+    def _unit(self, op: Operation) -> Unit | None:
+        """Among those that can run it, the one that suits the stated memories best."""
+        space = space_of_loops(op)
+        sums_products = space is not None and bool(contraction_groups(op, space))
+        is_free = space is None or sums_products or is_spreading(op, space)
+
+        def rank(unit: Unit) -> tuple[int, bool, bool]:
+            is_special = unit.runs == "contraction"
+            is_uneven = (
+                is_special and sums_products and self.has_addresses and not _may_suit(op, unit)
+            )
+            return len(self.misplaced(op, unit)), is_uneven, is_special != sums_products
+
+        units = [unit for unit in self.target.units if is_free or unit.runs == "any"]
+        return min(units, key=lambda unit: (*rank(unit), -unit.per_cycle), default=None)
+
+    def implied_copies(self, op: Operation) -> list[Transfer]:
+        unit = self.units.get(op)
+        needs = [each for each in needs_of(op, unit) if not each.is_result] if unit else []
+        moves = [Transfer(need.value, self[need.value], need.memory) for need in needs]
+        return [
+            each
+            for each in dict.fromkeys(moves)
+            if each.source != each.to and self.is_open(each.tile)
+        ]
+
+    def copies(self, op: Operation) -> Iterator[Transfer]:
+        """Those that the op states. A write may turn out to be in place."""
+        if isinstance(op, _WRITES) or op.name in PARALLEL_WRITES:
+            yield Transfer(op.operands[0], self[op.operands[0]], self[op.operands[1]])
+        elif isinstance(op, (CopyOutOp, *ALIASING)):
+            ends = self[op.operands[0]], self[op.results[0]]
+            if ends[0] != ends[1] or isinstance(op, CopyOutOp):
+                yield Transfer(op.results[0], *ends)
+
+
+def _may_suit(op: Operation, unit: Unit) -> bool:
+    """A unit with multiples takes no op that lacks their axes."""
+    space = space_of_loops(op)
+    assert space is not None
+    return all(
+        g or n == 1 for g, n in zip(contraction_groups(op, space), unit.multiple, strict=True)
+    )
