@@ -88,7 +88,7 @@ PASSES = {
         ".print_tile_cost",
         "PrintTileCostPass",
         "write peak memory, work, traffic and copies to stderr",
-        "json length=N budget=BYTES svg=FILE.svg",
+        "json length=N budget=BYTES svg=FILE.svg target=NAME|FILE.toml sweep=MEMORY",
     ),
     "print-schedule": PassInfo(
         ".print_schedule",

@@ -4,7 +4,6 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from xdsl.context import Context
@@ -13,10 +12,14 @@ from xdsl.dialects.builtin import ModuleOp
 from tiledialect.analysis.calls import functions, symbol_path
 from tiledialect.analysis.cost import Cost, cost_of
 from tiledialect.analysis.dominance import check_definitions_come_first
-from tiledialect.diagnostics import Location, TileError, table, warn
+from tiledialect.diagnostics import table, warn
+from tiledialect.passes import charts, target_cost
 from tiledialect.passes.kinds import Report
 from tiledialect.passes.memory_chart import chart
 from tiledialect.sizes import Bytes, check_counts, optional_bytes
+from tiledialect.target.description import Target
+from tiledialect.target.estimate import estimate
+from tiledialect.target.reading import load_target
 
 # For each run of this pass on a module so far, each function's cost and live bytes.
 _Stage = dict[object, tuple[Cost, list[int] | None]]
@@ -60,15 +63,46 @@ class PrintTileCostPass(Report):
     """A file for the picture of the live bytes."""
     budget: Bytes | None = None
     """A larger tile counts as traffic too."""
+    target: str | None = None
+    """The name of a built-in one, or a TOML file."""
+    sweep: str | None = None
+    """A memory of the target, for whose sizes the program is planned."""
 
     def __post_init__(self) -> None:
         check_counts(0, length=self.length)
         optional_bytes(1, budget=self.budget)
-        if self.svg is not None and not self.svg.endswith(".svg"):
-            raise ValueError(f"svg must name a file that ends in .svg, not {self.svg}")
+        charts.check_name(self.svg)
+        names = (
+            []
+            if self.target is None
+            else [each.name for each in load_target(self.target).own_memories]
+        )
+        if self.sweep is not None and self.sweep not in names:
+            known = f"one of {', '.join(names)}" if names else "a memory of a target"
+            raise ValueError(f"sweep must name {known}, not {self.sweep}")
+
+    def _sweep(self, op: ModuleOp, target: Target, memory: str) -> None:
+        found = target_cost.sweep(op, target, memory, self.length)
+        if self.svg is not None:
+            panels = (
+                target_cost.sweep_panel(name, target, memory, each) for name, each in found.items()
+            )
+            charts.write(self.svg, charts.picture(panels))
+        listed = [
+            {"function": name, **{key: target_cost.known(n) for key, n in each._asdict().items()}}
+            for name, points in found.items()
+            for each in points
+        ]
+        tables = [
+            target_cost.sweep_table(name, target, memory, each) for name, each in found.items()
+        ]
+        print(json.dumps(listed, indent=2) if self.json else "\n".join(tables), file=sys.stderr)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
+        target = None if self.target is None else load_target(self.target)
+        if target is not None and self.sweep is not None:
+            return self._sweep(op, target, self.sweep)
         stages, found = _STAGES.setdefault(op, []), list(functions(op))
         measured = [
             cost_of(function, self.length, optional_bytes(1, budget=self.budget))
@@ -76,10 +110,15 @@ class PrintTileCostPass(Report):
         ]
         stages.append({symbol_path(f): each for f, each in zip(found, measured, strict=True)})
         history = [[stage[key] for stage in stages if key in stage] for key in stages[-1]]
-        if self.json:
-            print(json.dumps([cost._asdict() for cost, _ in measured], indent=2), file=sys.stderr)
-        for runs in () if self.json else history:
-            print(as_table([cost for cost, _ in runs]), file=sys.stderr)
+        objects = [cost._asdict() for cost, _ in measured]
+        tables = [as_table([cost for cost, _ in runs]) for runs in history]
+        for position, function in enumerate(found if target is not None else ()):
+            assert target is not None
+            loads = estimate(function, target, self.length)
+            objects[position] |= target_cost.as_fields(target, loads)
+            tables[position] = target_cost.as_table(function, target, loads)
+        for text in [json.dumps(objects, indent=2)] if self.json else tables:
+            print(text, file=sys.stderr)
         if self.svg is None:
             return
         panels = []
@@ -96,7 +135,4 @@ class PrintTileCostPass(Report):
                     function,
                     "the picture leaves out memory that is unknown; for `?` axes, give length=N",
                 )
-        try:
-            Path(self.svg).write_text(chart(panels), encoding="utf-8")
-        except OSError as error:
-            raise TileError(Location(self.svg), f"cannot write: {error.strerror}") from None
+        charts.write(self.svg, chart(panels))

@@ -69,6 +69,29 @@ def _reads_tiles(op: Operation) -> bool:
     return isinstance(op, ViewOp | ReshapeOp) and isinstance(op.source.owner, AssembleOp)
 
 
+def _around(regions: ModulePass, splits: ModulePass, joins: ModulePass) -> list[ModulePass]:
+    tidying = SafeCanonicalizePass(), MergeFreeOpsPass()
+    return [InferShapesPass(keep_public=True), splits, regions, joins, *tidying]
+
+
+_SPLITS, _JOINS = _SplitGivenTiles("exact"), _JoinGivenLoops("exact")
+
+
+def stages_for(
+    target: Target,
+    peak: int | None = None,
+    reassociate: bool = False,
+    splits: ModulePass = _SPLITS,
+    joins: ModulePass = _JOINS,
+) -> list[ModulePass]:
+    if target.is_cached:
+        return _around(
+            _FormRegionsFor(Machine.of(target).budget, peak, reassociate, target), splits, joins
+        )
+    # Nothing may follow the addresses, since any change could lengthen a lifetime.
+    return [InferShapesPass(keep_public=True), splits, PlanForTarget(target, peak, reassociate)]
+
+
 @dataclass(frozen=True)
 class TilePipelinePass(Pipeline):
     name = "tile-pipeline"
@@ -100,18 +123,11 @@ class TilePipelinePass(Pipeline):
     def stages(self) -> list[ModulePass]:
         limits = self.partial, self.max_pieces, self.max_bytes, self.min_run_bytes
         splits, joins = _SplitGivenTiles("exact", *limits), _JoinGivenLoops("exact", *limits)
-        regions: ModulePass | None = None
         if self.target is not None:
-            target, peak = load_target(self.target), optional_bytes(0, peak=self.peak)
-            if not target.is_cached:
-                planned = PlanForTarget(target, peak, self.reassociate)
-                return [InferShapesPass(keep_public=True), splits, planned]
-            regions = _FormRegionsFor(Machine.of(target).budget, peak, self.reassociate, target)
-        elif self.loops and self.budget is not None:
-            regions = FormRegionsPass(self.budget, self.peak, self.reassociate)
-        if regions is not None:
-            tidying = SafeCanonicalizePass(), MergeFreeOpsPass()
-            return [InferShapesPass(keep_public=True), splits, regions, joins, *tidying]
+            peak = optional_bytes(0, peak=self.peak)
+            return stages_for(load_target(self.target), peak, self.reassociate, splits, joins)
+        if self.loops and self.budget is not None:
+            return _around(FormRegionsPass(self.budget, self.peak, self.reassociate), splits, joins)
         return [
             InferShapesPass(keep_public=True),
             *([] if self.budget is None else [ChooseTilesPass(self.budget)]),

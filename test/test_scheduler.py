@@ -28,8 +28,8 @@ from tiledialect.interpreter.machine import Machine
 from tiledialect.limits import ASSUMED_LOOP_AXIS, MAX_REPEATED_WORK
 from tiledialect.passes.manager import run_passes
 from tiledialect.passes.tiling.planning import plan_for
-from tiledialect.schedule.cost import Machine as Rates
 from tiledialect.schedule.cost import Effort
+from tiledialect.schedule.cost import Machine as Rates
 from tiledialect.schedule.search import best_schedule
 from tiledialect.tensors import shape_of
 from tiledialect.text import to_text

@@ -15,6 +15,7 @@ from tiledialect.diagnostics import Diagnostic, TileError, collect
 from tiledialect.passes import PASSES, STAND_INS, loaders
 from tiledialect.passes.kinds import Report
 from tiledialect.passes.manager import apply_passes, parse_passes
+from tiledialect.target.reading import BUILT_IN, description_of
 from tiledialect.text import to_text
 from tiledialect.text.parser import TileParser
 from tiledialect.text.verifier import verify
@@ -105,10 +106,17 @@ class TileOpt(xDSLOptMain):
         # An option of its own, so that the plain flag does not take the input file for its value.
         add(
             "--verify-equivalence=prove",
+            "--prove",
             dest="verify_equivalence",
             action="store_const",
             const="prove",
             help="prove it, for every binding",
+        )
+        add(
+            "--print-target",
+            metavar="NAME",
+            choices=BUILT_IN,
+            help="print a built-in target's TOML",
         )
         cli.add_tolerance(arg_parser, "--verify-equivalence")
         cli.add_time_limit(arg_parser, "checking one pass")
@@ -161,6 +169,9 @@ class TileOpt(xDSLOptMain):
     def run(self) -> int:
         """Returns the exit status. After an error it writes no output at all."""
         args, name = self.args, cli.display_name(self.args.input_file)
+        if args.print_target is not None:
+            cli.write_output(args.output_file, description_of(args.print_target).encode())
+            return 0
         cli.refuse_to_overwrite(args.output_file, [args.input_file])
         text = cli.read_text(args.input_file)
         chunks = (

@@ -11,7 +11,7 @@ from xdsl.traits import IsTerminator
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import collect
-from tiledialect.limits import MAX_REPEATED_WORK
+from tiledialect.limits import MAX_INTEGER, MAX_REPEATED_WORK
 from tiledialect.ops import AssembleOp, MoveOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import erase_unused
@@ -126,7 +126,9 @@ def plan_for(
     with collect():
         streams = streams_in(Graph(block, valids)) if reassociates else []
     stages = Stages(block, valids, not unrolled, streams, machine.target)
-    machine = machine._replace(unbounded=frozenset(stages.unbounded))
+    is_bounded = peak is not None and peak < MAX_INTEGER
+    fuses = machine.fuses_kernels or is_bounded or bool(streams)
+    machine = machine._replace(fuses_kernels=fuses, unbounded=frozenset(stages.unbounded))
     repeats = 0 if unrolled else MAX_REPEATED_WORK
     schedule = best_schedule(stages.problem, machine, 2**62 if unrolled else peak, repeats)
     return Plan(block, stages, schedule, valids)

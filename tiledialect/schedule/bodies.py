@@ -149,7 +149,8 @@ class Cutter:
             )
             for node, member, reads in self._uncut
         ]
-        return Problem(tuple(nodes), depth, self._graph.accumulators_around(self._members))
+        cores = max(self._graph.cores_for(self._members) / self.iterations(step), 1)
+        return Problem(tuple(nodes), depth, self._graph.accumulators_around(self._members), cores)
 
     def may_take(self, step: int) -> bool:
         """A tail comes from one tile."""

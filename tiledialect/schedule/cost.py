@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Cost, Fate, Loop, Member, Node, Outside, Problem, Tensor
-from tiledialect.target.description import Target
+from tiledialect.target.description import CYCLES_PER_OP, Target
 
 # A tile is read where it was just written.
 _TILE_BYTES_PER_CYCLE = 128
 LINE_BYTES = 64
-CYCLES_PER_OP = 100
 # The tiles of an op may fill so many caches, since a kernel works on parts of them in turn.
 _CACHES_IN_A_BUDGET = 4
 # For each effort, the share of the best time so far.
@@ -33,6 +32,8 @@ class Machine(NamedTuple):
     slow_bytes_per_cycle: float = 8
     target: Target | None = None
     """If its units work in memories of their own."""
+    fuses_kernels: bool = True
+    """Whether a loop may hold more than one contraction and the ops after it."""
     unbounded: frozenset[object] = frozenset()
     """The names of the factors that may be of any size."""
 
@@ -45,7 +46,7 @@ class Machine(NamedTuple):
             rates = near.bytes_per_cycle, target.rate(home, near.name)
             return Machine(_CACHES_IN_A_BUDGET * size, lanes, rate, *rates)
         multiple = max([n for unit in target.units for n in unit.multiple] + [16])
-        return Machine(size, multiple, target=target)
+        return Machine(size, multiple, target=target, fuses_kernels=False)
 
 
 class Effort(IntEnum):
@@ -194,6 +195,19 @@ class Graph:
     def accumulators_around(self, members: Sequence[Member]) -> tuple[tuple[str, int], ...]:
         """The bytes of each memory that other sums hold while a loop of these runs."""
         return ()
+
+    @cached_property
+    def is_hopeless(self) -> bool:
+        """Whether no further loop could make it fit."""
+        return False
+
+    def keeps_apart(self, position: int, users: Iterable[int], members: Iterable[int]) -> bool:
+        """Whether a node gains nothing from the loop of these users, or costs them their tiles."""
+        return False
+
+    def cores_for(self, members: Sequence[Member]) -> float:
+        """How many could share a loop of these. With a cache, they also share each op."""
+        return 1
 
     def loop_cycles(self, loop: Loop, cycles: float) -> float:
         """From those of its iterations."""

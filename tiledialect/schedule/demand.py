@@ -207,6 +207,8 @@ class Overlap(Enum):
     """That, and also contractions, and tensors that are cheap to make whole."""
     SLIDE = auto()
     """Each computes only new rows, and keeps the last ones for the next."""
+    KERNEL = auto()
+    """As with a halo, among the nodes that the machine does not keep apart."""
 
 
 class Growth:
@@ -331,6 +333,9 @@ class Growth:
             or node.tail_bytes
         ):
             raise Refused("{0} makes it whole", position)
+        users = [each for each, _, _ in demands]
+        if self._overlap is Overlap.KERNEL and graph.keeps_apart(position, users, self.members):
+            raise Refused("{0} gains nothing from that loop", position)
         wanted = [self._read_by(position, *demand) for demand in demands]
         earlier = [
             each

@@ -47,6 +47,10 @@ class Options:
         for loop in own_loops(graph.nodes[seed]):
             siblings = self._siblings(seed, loop, ready)
             for seeds in [{seed: loop}, *[{seed: loop} | siblings] * bool(siblings)]:
+                if not graph.is_cached:
+                    yield Growth(graph, frontier, seeds, Overlap.KERNEL)
+                    if not graph.machine.fuses_kernels:
+                        continue
                 yield (growth := Growth(graph, frontier, seeds, Overlap.REPEAT))
                 members = growth.members.values()
                 if any(

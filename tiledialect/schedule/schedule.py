@@ -145,6 +145,8 @@ class Problem(NamedTuple):
     depth: int = 0
     accumulators: tuple[tuple[str, int], ...] = ()
     """The bytes of each memory that are held by sums in the loops around it."""
+    cores: float = 1
+    """How many the loops around it leave for each of their iterations."""
 
 
 class Span(NamedTuple):

@@ -12,14 +12,16 @@ from functools import cached_property, lru_cache
 from math import ceil, inf, prod
 from typing import NamedTuple
 
-from tiledialect.schedule.cost import CYCLES_PER_OP, LINE_BYTES, Graph
+from tiledialect.schedule.cost import LINE_BYTES, Graph
 from tiledialect.schedule.lengths import Length, count, parts, typical
 from tiledialect.schedule.schedule import Loop, Member, Node, Outside, Stage, Tensor
 from tiledialect.target.assignment import bytes_in
-from tiledialect.target.description import Target
+from tiledialect.target.description import CYCLES_PER_OP, Target
 
 # Of the shorter of work and copies, this share still counts where they overlap.
 _UNHIDDEN = 0.25
+# Beside the accumulators around it, an op has no use for fewer bytes.
+_LEAST_TILES = 512
 
 
 class _Footprint(NamedTuple):
@@ -49,6 +51,10 @@ def _footprint(
     made = sum(bytes_in(memory, p.room, t.width) for p, t in zip(results, on.results, strict=True))
     cycles = prod(extents) * on.instructions / on.unit.per_cycle
     return _Footprint(on.needs(target, padded), on.needs(target, padded, 2), made, cycles)
+
+
+def _contracts(stage: Stage) -> bool:
+    return bool(stage.assignment and stage.assignment.groups)
 
 
 def _doublings(needed: float, size: float) -> int:
@@ -82,6 +88,34 @@ class ScratchpadGraph(Graph):
     @cached_property
     def _summing(self) -> list[int]:
         return [position for position, node in enumerate(self.nodes) if node.is_summing]
+
+    @cached_property
+    def is_hopeless(self) -> bool:
+        held = self._accumulators(self._summing).items()
+        return any(size > self._target.capacity(name) for name, size in held) or any(
+            self._excess(each, Counter({self._made_in((each, 0)): _LEAST_TILES}))
+            for each, node in enumerate(self.nodes)
+            if node.stage.assignment and self._too_large(each) and not node.is_summing
+        )
+
+    def keeps_apart(self, position: int, users: Iterable[int], members: Iterable[int]) -> bool:
+        """A loop holds the ops after a contraction, but none before it, and no way through home.
+
+        Those before would be cut by rows alone, and so would the contraction before a reduction.
+        """
+        if (stage := self.nodes[position].stage).is_alias:
+            return False
+        pending, inside = list(users), set(members)
+        for user in pending:
+            if self.nodes[user].stage.is_alias:
+                pending += inside.intersection(self.users[user])
+            elif (on := self.nodes[user].stage.assignment) is not None:
+                route = self._target.route(self._made_in((position, 0)), on.unit.reads[0])
+                if on.groups or (stage.assignment and self._target.home in (route or ())[1:-1]):
+                    return True
+        stages = [self.nodes[each].stage for each in inside]
+        reduces = any("reducing" in each.kinds and not _contracts(each) for each in stages)
+        return reduces and _contracts(stage)
 
     def _excess(self, position: int, needs: Counter[str]) -> int:
         if self._summing or self.problem.accumulators:
@@ -126,8 +160,8 @@ class ScratchpadGraph(Graph):
             unit, width = self._target.general_unit, node.stage.results[0].element_bytes
             loaded = self._copy(self._made_in(node.sources[0]), unit.writes, node.shapes[0], width)
             stored = self._copy(unit.writes, home, node.shapes[0], width) * any(node.fates)
-            return CYCLES_PER_OP + loaded + stored, 0
-        footprint, copies, avoidable = self._footprint(node), 0.0, 0.0
+            return (CYCLES_PER_OP + loaded + stored) * self._cores, 0
+        footprint, copies = self._footprint(node), 0.0
         for tile, source, shape in zip(on.operands, node.sources, node.shapes, strict=False):
             if tile.memory and source is not Outside.ANEW:
                 if not (tile.is_updated and node.is_summing):
@@ -138,11 +172,16 @@ class ScratchpadGraph(Graph):
                 copies += self._copy(on.unit.writes, home, shape, tile.width)
         work = CYCLES_PER_OP + footprint.cycles
         least = max(work, copies) + _UNHIDDEN * min(work, copies)
-        if not self.problem.depth:
-            return (work + copies) * self._target.cores, least
-        if self._excess(position, footprint.doubled):
-            avoidable = work + copies - least
-        return least + avoidable, least
+        overlaps = self.problem.depth and not self._excess(position, footprint.doubled)
+        return (least if overlaps else work + copies) * self._cores, least
+
+    @property
+    def _cores(self) -> float:
+        return self.problem.cores if self.problem.depth else self._target.cores
+
+    def cores_for(self, members: Sequence[Member]) -> float:
+        is_outermost = not self.problem.depth or len(members) == len(self.nodes)
+        return self._cores if is_outermost and not any(m.is_carried for m in members) else 1
 
     def loop_cycles(self, loop: Loop, cycles: float) -> float:
         """With the ways through home that the ops on either side of its edge do not count."""
@@ -158,11 +197,12 @@ class ScratchpadGraph(Graph):
                 cycles += self._copy(
                     memory, home, shape, node.stage.results[tensor[1]].element_bytes
                 )
-        if self.problem.depth:
+        cycles *= self._cores / self.cores_for(loop.members)
+        if self.problem.depth or not loop.is_parallel:
             return cycles
-        shares = [ceil(typical(each.units) / each.step) for each in loop.perfect_nest]
-        iterations, cores = prod(shares) if loop.is_parallel else 1, self._target.cores
-        return cycles * ceil(iterations / cores) * cores / iterations
+        # The last round may leave cores idle.
+        iterations = prod([ceil(typical(each.units) / each.step) for each in loop.perfect_nest])
+        return cycles * ceil(iterations / self._cores) / max(iterations / self._cores, 1)
 
 
 def _is_held(node: Node, place: int) -> bool:

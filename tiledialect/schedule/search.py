@@ -29,6 +29,7 @@ _BEAM = 4
 _MOST_GROWN_BEHIND = 8_000
 # Once the bodies have had so many nodes, each further choice is the first that fits.
 _PATIENCE, _PATIENCE_FOR_A_NODE, _NODES_FOR_A_BODY = 30_000, 10, 4
+_PATIENCE_FOR_KERNELS = 4
 # But a loop that takes this share of all time still gets its best step.
 _DEAR_SHARE = 0.25
 # In a problem of so few ops, a loop may begin and end at any of them.
@@ -95,6 +96,7 @@ class Search:
         self._refinements: dict[object, Priced] = {}
         self._in_layers: dict[object, tuple[Frontier, list[_Step]]] = {}
         self._patience = _PATIENCE + _PATIENCE_FOR_A_NODE * len(problem.nodes)
+        self._patience *= 1 if machine.fuses_kernels else _PATIENCE_FOR_KERNELS
         self.whole = self.graph(problem)
         self._is_small = _is_small(self.whole)
 
@@ -109,7 +111,11 @@ class Search:
         if self._patience < 0 and limits.effort is Effort.BEST:
             limits = limits._replace(effort=Effort.FIRST)
         untiled = self._untiled(graph, limits)
-        if limits.admit(untiled.cost) or graph.problem.depth >= MAX_NESTED_REGIONS:
+        if (
+            limits.admit(untiled.cost)
+            or graph.problem.depth >= MAX_NESTED_REGIONS
+            or graph.is_hopeless
+        ):
             return untiled
         known = self._solved.setdefault((graph, limits._replace(room=0)), [])
         for room, schedule in known:
@@ -171,7 +177,8 @@ class Search:
             option = Option(loop.members, loop.units, step.before, held, 0)
             stepper = Stepper(graph, option, inner, self.graph, self.best)
             rough = Priced(loop, step.cost._replace(peak=loop.body.cost.peak))
-            self._refinements[key] = stepper.refined(rough)
+            is_wide = is_dear and not graph.is_cached
+            self._refinements[key] = (stepper.thorough if is_wide else stepper.refined)(rough)
         better, cost = self._refinements[key]
         return _Step(
             better._replace(members=loop.members), cost._replace(peak=held + cost.peak), step.before

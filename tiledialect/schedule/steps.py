@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import lru_cache
-from math import gcd, isqrt, lcm
+from math import gcd, isqrt, lcm, log2
 from typing import NamedTuple
 
 from tiledialect.schedule.bodies import Cutter
@@ -15,6 +15,7 @@ from tiledialect.schedule.schedule import Cost, Loop, Problem, Schedule
 
 # A step is at least this factor from the next.
 _STEP_RATIO, _PADDED_STEP_RATIO = 1.3, 1.15
+_SAMPLE_RATIO, _USUAL_STEP = 2, 128
 _FORGIVEN_SHARE = 0.75
 # As an overflow, it outweighs any blocks that are too long.
 _STRANDED = 32
@@ -176,7 +177,7 @@ class Stepper:
     def _is_stuck(self, step: int) -> bool:
         """Whether an op is too large, and no further loop could cut it."""
         body = self._body(step)
-        return any(
+        return body.is_hopeless or any(
             (body.alone(position, 0).overflow and not own_loops(node))
             or any(
                 i in node.stepped and typical(node.sizes[i]) > n
@@ -211,6 +212,24 @@ class Stepper:
         assert best is not None
         return best
 
+    def _sampled(self, plain: int) -> Priced:
+        """Among steps that lie far apart. A small loop has few, and its time falls, then rises."""
+        steps = [step for step in self.steps[:plain] if not self._is_stuck(step)]
+        tried = list[int]()
+        for step in (*self.steps[plain : plain + 1], *steps, *self.steps[plain + 1 :]):
+            if all(max(step, n) >= _SAMPLE_RATIO * min(step, n) for n in tried):
+                tried.append(step)
+        best, *others = sorted(
+            tried or self.steps[-1:], key=lambda step: abs(log2(step / _USUAL_STEP))
+        )
+        found = self._priced(best, Effort.FIRST)
+        for side in ([n for n in others if n < best], [n for n in others if n > best]):
+            for step in side:
+                last, found = found, self._best_of(found, self._priced(step, Effort.FIRST))
+                if found is last and self._limits.admit(found.cost):
+                    break
+        return found
+
     def first(self) -> Priced:
         """A good step, soon. An exhaustive search gets the best."""
         steps, effort = self.steps, self._limits.effort
@@ -219,6 +238,8 @@ class Stepper:
         if effort is Effort.EXHAUSTIVE:
             return self._best_of(*[self._priced(step, effort) for step in steps])
         plain = self._first_plain()
+        if not self._graph.machine.fuses_kernels:
+            return self._sampled(plain)
         best = self._priced(steps[plain], Effort.FIRST) if steps[plain:] else None
         if best and not (plain and self._limits.is_worth(self._least_cycles, best.cost)):
             return best

@@ -9,6 +9,8 @@ from itertools import pairwise
 from math import inf
 from typing import Literal, NamedTuple, TypeAlias
 
+# To start one.
+CYCLES_PER_OP = 100
 # The memories that a tile passes, with both ends.
 Route: TypeAlias = tuple[str, ...]
 

@@ -1,0 +1,56 @@
+"""What the SVG pictures share."""
+
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+
+from tiledialect.diagnostics import Location, TileError
+
+WIDTH, HEIGHT, LEFT, TOP, PANEL = 620, 160, 80, 50, 250
+BOTTOM = TOP + HEIGHT
+COLOURS = ("#cf222e", "#1a7f37", "#0969da", "#8250df")
+AXES = f'<path d="M{LEFT} {TOP}V{BOTTOM}H{LEFT + WIDTH}" stroke="#8c959f" fill="none"/>'
+
+
+def in_units(amount: float) -> str:
+    for unit in ("bytes", "KiB", "MiB"):
+        if amount < 1024:
+            return f"{amount:.4g} {unit}"
+        amount /= 1024
+    return f"{amount:.4g} GiB"
+
+
+def escaped(text: str) -> str:
+    """XML has no way to write most control characters."""
+    return escape("".join(each if each.isprintable() else "?" for each in text))
+
+
+def label(x: float, y: float, text: str, anchor: str = "start", colour: str = "#24292f") -> str:
+    return (
+        f'<text x="{x:g}" y="{y:g}" text-anchor="{anchor}" fill="{colour}">{escaped(text)}</text>'
+    )
+
+
+def picture(panels: Iterable[Iterable[str]]) -> str:
+    """One panel below the other."""
+    groups = [
+        "\n".join([f'<g transform="translate(0 {position * PANEL})">', *panel, "</g>"])
+        for position, panel in enumerate(panels)
+    ]
+    size = f'width="{LEFT + WIDTH + 20}" height="{PANEL * len(groups)}"'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    )
+    return "\n".join([head, f'<rect {size} fill="white"/>', *groups, "</svg>", ""])
+
+
+def check_name(svg: str | None) -> None:
+    if svg is not None and not svg.endswith(".svg"):
+        raise ValueError(f"svg must name a file that ends in .svg, not {svg}")
+
+
+def write(svg: str, text: str) -> None:
+    try:
+        Path(svg).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise TileError(Location(svg), f"cannot write: {error.strerror}") from None

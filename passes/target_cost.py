@@ -1,0 +1,147 @@
+"""`--print-tile-cost=target=...`: the loads of paths and units, and a sweep over a memory's size."""
+
+from collections.abc import Iterator, Sequence
+from math import inf, log2
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+
+from tiledialect.analysis.calls import functions
+from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.walks import all_ops
+from tiledialect.diagnostics import TileError, collect, table
+from tiledialect.passes import charts
+from tiledialect.passes.charts import BOTTOM, COLOURS, HEIGHT, LEFT, TOP, WIDTH, in_units, label
+from tiledialect.passes.tile_pipeline import stages_for
+from tiledialect.target.bound import least_traffic
+from tiledialect.target.description import Target
+from tiledialect.target.estimate import Estimate, estimate
+from tiledialect.text import make_context
+
+_FACTORS = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8)
+
+
+def known(amount: float | None) -> int | None:
+    return None if amount is None or amount == inf else round(amount)
+
+
+def _cell(amount: float | None) -> str:
+    return "" if amount is None else "unknown" if amount == inf else f"{amount:,.0f}"
+
+
+def as_fields(target: Target, found: Estimate) -> dict[str, object]:
+    paths = [each for each in found.loads if each.bytes is not None]
+    return {
+        "target": target.name,
+        "path_bytes": {each.name: known(each.bytes) for each in paths},
+        "path_cycles": {each.name: known(each.cycles) for each in paths},
+        "unit_cycles": {e.name: known(e.cycles) for e in found.loads if e.bytes is None},
+        "home_bytes": known(found.home_bytes),
+        "cycles": known(found.cycles),
+        "limit": found.limit,
+    }
+
+
+def as_table(function: FuncOp, target: Target, found: Estimate) -> str:
+    rows = [
+        [
+            f"  {each.name}",
+            _cell(each.bytes),
+            _cell(each.cycles),
+            "the limit" * (each.name == found.limit),
+        ]
+        for each in found.loads
+    ]
+    head = [f"@{function.sym_name.data} on {ascii(target.name)[1:-1]}", "bytes", "cycles", ""]
+    end = [f"to and from {target.home}, and all", _cell(found.home_bytes), _cell(found.cycles), ""]
+    return f"{table([head, *rows, end])}\nThe cycles follow from the target's rates, which are assumptions."
+
+
+class Point(NamedTuple):
+    size: int
+    home_bytes: float | None
+    """None if there is no plan."""
+    least_bytes: float
+    cycles: float | None
+
+
+def sweep(
+    module: ModuleOp, target: Target, memory: str, length: int | None
+) -> dict[str, list[Point]]:
+    """Plans the module for each size."""
+    for op in filter(Loop.of, all_ops(module)):
+        raise TileError.at(
+            op, "a sweep plans the program itself, so it must come before any tiling"
+        )
+    points: dict[str, list[Point]] = {each.sym_name.data: [] for each in functions(module)}
+    for size in sorted({max(int(target.memories[memory].size * n), 1) for n in _FACTORS}):
+        changed, planned = target.resized(memory, size), module.clone()
+        try:
+            with collect():
+                for stage in stages_for(changed):
+                    stage.apply(make_context(), planned)
+            found = [estimate(each, changed, length) for each in functions(planned)]
+        except TileError:
+            if size == target.memories[memory].size:
+                raise
+            found = []
+        for position, function in enumerate(functions(module)):
+            traffic, cycles = (
+                (found[position].home_bytes, found[position].cycles) if found else (None, None)
+            )
+            points[function.sym_name.data].append(
+                Point(size, traffic, least_traffic(function, changed, length), cycles)
+            )
+    return points
+
+
+def sweep_table(name: str, target: Target, memory: str, points: Sequence[Point]) -> str:
+    head = [
+        f"@{name}, with {memory} of",
+        f"bytes to and from {target.home}",
+        "lower bound",
+        "cycles",
+    ]
+    rows = [
+        [in_units(p.size), _cell(p.home_bytes) or "no plan", _cell(p.least_bytes), _cell(p.cycles)]
+        for p in points
+    ]
+    return table([head, *rows])
+
+
+def sweep_panel(name: str, target: Target, memory: str, points: Sequence[Point]) -> Iterator[str]:
+    curves = {
+        "planned": [
+            (p.size, p.home_bytes)
+            for p in points
+            if p.home_bytes is not None and p.home_bytes < inf
+        ],
+        "lower bound": [(p.size, p.least_bytes) for p in points if p.least_bytes < inf],
+    }
+    top = max([1, *[amount for curve in curves.values() for _, amount in curve]])
+
+    def x(size: int) -> int:
+        return (
+            LEFT
+            + 20
+            + round(
+                (WIDTH - 40)
+                * log2(size / points[0].size)
+                / max(log2(points[-1].size / points[0].size), 1)
+            )
+        )
+
+    yield label(LEFT, 18, f"Traffic of @{name} to and from {target.home}, by the size of {memory}")
+    for position, (title, curve) in enumerate(curves.items()):
+        dots, colour = (
+            [(x(size), round(BOTTOM - HEIGHT * n / top, 1)) for size, n in curve],
+            COLOURS[position],
+        )
+        yield label(LEFT + 100 * position, 38, title, colour=colour)
+        yield f'<polyline points="{" ".join(f"{a},{b}" for a, b in dots)}" stroke="{colour}" fill="none"/>'
+        yield from (f'<circle cx="{a}" cy="{b}" r="3" fill="{colour}"/>' for a, b in dots)
+    yield charts.AXES
+    yield label(LEFT - 6, TOP + 4, in_units(top), "end")
+    yield label(LEFT - 6, BOTTOM + 4, "0", "end")
+    yield from (label(x(each.size), BOTTOM + 18, in_units(each.size), "middle") for each in points)
