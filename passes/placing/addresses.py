@@ -5,8 +5,9 @@ from math import inf, prod
 
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, i64
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
+from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.liveness import Lifetime
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.nests import loops_around
@@ -27,6 +28,11 @@ def _iterations_of_a_core(loop: Loop, buffers: Buffers, cores: int) -> float:
     return prod(counts) / (cores if is_shared else 1)
 
 
+def _is_made_in(loop: Loop, value: SSAValue) -> bool:
+    """What a parallel loop carries was there before it."""
+    return loop.op.is_ancestor(value.owner) and not (loop.is_parallel and value in loop.arguments)
+
+
 def _prefetchable(buffers: Buffers, target: Target) -> dict[Operation, list[Buffer]]:
     """For each loop without one inside, the copies that its next iteration could begin early."""
     found: dict[Operation, list[Buffer]] = {}
@@ -37,18 +43,13 @@ def _prefetchable(buffers: Buffers, target: Target) -> dict[Operation, list[Buff
         if loop is None or loop.op in outer or not isinstance(view, ViewOp):
             continue
         root = view.source
-        while (
-            root not in buffers.of and loop.op.is_ancestor(root.owner) and root.owner.name in _FREE
-        ):
-            root = root.owner.operands[0]
-        if buffers.of.get(root) in early or not loop.op.is_ancestor(root.owner):
+        while root not in buffers.of and _is_made_in(loop, root) and (source := aliased(root)):
+            root = source
+        if buffers.of.get(root) in early or not (root in buffers.of or _is_made_in(loop, root)):
             if _iterations_of_a_core(loop, buffers, target.cores) > 1:
                 early.add(buffer)
                 found.setdefault(loop.op, []).append(buffer)
     return found
-
-
-_FREE = ("tile.view", "tile.reshape", "tensor.cast")
 
 
 def _stretches(buffers: Sequence[Buffer], spans: dict[Buffer, Lifetime]) -> Iterator[list[Buffer]]:

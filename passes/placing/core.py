@@ -94,10 +94,10 @@ class Core:
 
     def last_stop(self, tensor: SSAValue) -> SSAValue:
         """The tensor in a memory from which one copy takes it home."""
+        if tensor not in self.home and not self.copies(tensor):
+            self.plan.remakers[tensor](self, None)
         if tensor in self.home:
             return self.home[tensor]
-        if not self.copies(tensor):
-            self.plan.remakers[tensor](self, None)
         home = self._target.home
         routes = {c: self._target.route(c.slot.memory, home) for c in self.copies(tensor)}
         copy, route = min([(c, r) for c, r in routes.items() if r], key=lambda each: len(each[1]))

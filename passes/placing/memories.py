@@ -29,6 +29,7 @@ from tiledialect.passes.mutation import erase_unused, retype
 from tiledialect.passes.placing.core import Core, DoesNotFit, Plan, Want
 from tiledialect.passes.placing.tiles import Copy, given_tensors, shown, window
 from tiledialect.passes.placing.units import too_large
+from tiledialect.passes.tiling.planning import with_equal_sizes
 from tiledialect.schedule.tileable import Tileable, has_tiling
 from tiledialect.symbolic.expr import Dims
 from tiledialect.symbolic.products import matching_axes
@@ -71,7 +72,9 @@ def _seen(shape: Dims, padded: Padded) -> Dims:
 class _Writer:
     def __init__(self, function: FuncOp, target: Target, reserve: Mapping[str, int]) -> None:
         self._target, self._valids, self._indices = target, ValidShapes(), Indices()
-        self._given = given_tensors(function, self._valids)
+        # The scheduler has counted on the sizes that every run requires.
+        self._lengths = Lengths(with_equal_sizes(function.body.block), None)
+        self._given = given_tensors(function, self._valids, self._lengths)
         self._plan = Plan(target, self._given, reserve, {}, {})
         self._work = {op: self._work_of(op) for op in filter(has_tiling, all_ops(function))}
         self._types = {value: value.type for value in self._given}
@@ -79,7 +82,10 @@ class _Writer:
     def _work_of(self, op: Operation) -> _Work:
         tileable, name = Tileable.of(op, self._valids), op.attributes.pop(UNIT, None)
         tensors = list(filter(is_tensor, (*op.operands, *op.results)))
-        sizes = [int(min(n, 2**62)) for n in Lengths(self._valids, None).most(tileable.sizes)]
+        sizes = [
+            int(min(n, 2**62))
+            for n in self._lengths.most(Tileable.of(op, self._lengths.sizes).sizes)
+        ]
         unit = self._target.unit(name.data) if isinstance(name, StringAttr) else None
         return _Work(tileable, sizes, tensors, unit or self._target.general_unit)
 

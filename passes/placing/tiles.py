@@ -43,11 +43,11 @@ class Given(NamedTuple):
         return tensor_type([n if isinstance(n, int) else None for n in sizes], self.element, memory)
 
 
-def given_tensors(function: FuncOp, valids: ValidShapes) -> dict[SSAValue, Given]:
-    lengths, found = Lengths(valids, None), {}
+def given_tensors(function: FuncOp, valids: ValidShapes, lengths: Lengths) -> dict[SSAValue, Given]:
+    found = {}
     for value in (v for op in all_ops(function) for v in defined_values(op) if is_tensor(v)):
         shape, is_full = valids.shape(value), valids.is_full(value)
-        valid, most = shape if is_full else valids[value], lengths.most(shape)
+        valid, most = shape if is_full else valids[value], lengths.most(lengths.sizes.shape(value))
         found[value] = Given(
             shape,
             valid if is_spelled(valid, valids) else None,

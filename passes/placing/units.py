@@ -33,6 +33,7 @@ from tiledialect.passes.lowering.computes import as_generic, lower_compute
 from tiledialect.passes.mutation import retype
 from tiledialect.schedule.sites import Sites
 from tiledialect.schedule.tileable import Tileable, constant_maker, has_tiling
+from tiledialect.shapes import normalize_axes
 from tiledialect.target.assignment import Assignment, contraction_groups, updated_operands
 from tiledialect.target.description import Target, Unit
 from tiledialect.tensors import (
@@ -93,6 +94,19 @@ def _is_narrow(op: MatmulOp) -> bool:
     return running_element(element_of(op.result)) != element_of(op.result)
 
 
+def _without_kept_axes(emit: Emitter, op: ReduceOp) -> SSAValue | None:
+    """Such an axis could not be padded. Nor has a narrow total the size of its accumulators."""
+    element, source = element_of(op.result), op.operands[0]
+    if not op.keeps_axes and running_element(element) == element:
+        return None
+    reduced = normalize_axes(op.integers("axes"), len(emit.shape(source)))
+    shape = tuple([n for axis, n in enumerate(emit.shape(source)) if axis not in reduced])
+    start = [emit.reshape(each, shape) for each in op.operands[1:]]
+    total = emit(type(op)(source, *start, element=running_element(element), axes=list(reduced)))
+    total = total if element_of(total) == element else emit(CastOp(total, element=element))
+    return emit.reshape(total, emit.shape(op.result)) if op.keeps_axes else total
+
+
 def give_destinations(function: FuncOp) -> None:
     """An op without one is padded as a whole, which its type or its shape rule may forbid."""
     valids = ValidShapes()
@@ -109,9 +123,10 @@ def give_destinations(function: FuncOp) -> None:
             total = emit(MatmulOp(*op.operands, element=f32))
             total.name_hint = op.result.name_hint
             new = emit(CastOp(total, element=element_of(op.result)))
+        elif isinstance(op, ReduceOp):
+            new = _without_kept_axes(emit, op)
         elif isinstance(op, ComputeOp):
-            is_rigid = isinstance(op, ReduceOp | BroadcastOp | AddrOp)
-            if is_rigid or "whole" in op.iteration_space().kinds:
+            if isinstance(op, BroadcastOp | AddrOp) or "whole" in op.iteration_space().kinds:
                 new = lower_compute(emit, op)
         elif is_upstream_elementwise(op) and all(map(is_tensor, op.operands)):
             new = as_generic(emit, op) if len(op.results) == 1 else None

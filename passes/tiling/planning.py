@@ -41,7 +41,7 @@ class Plan(NamedTuple):
         return any(isinstance(item, Loop) for item in self.schedule.items)
 
 
-def _with_equal_sizes(block: Block) -> ValidShapes:
+def with_equal_sizes(block: Block) -> ValidShapes:
     valids, function = ValidShapes(), block.parent_op()
     while function is not None and not isinstance(function, FuncOp):
         function = function.parent_op()
@@ -98,12 +98,12 @@ def prepare(function: FuncOp, budget: int, reassociates: bool = False) -> None:
     compute_sizes(function)
     erase_unused(function)
     if (block := function.body.first_block) is not None:
-        read_in_place(function, _with_equal_sizes(block), budget)
+        read_in_place(function, with_equal_sizes(block), budget)
         _write_pieces_early(block)
     erase_unused(function)
     compute_slices_only(function, budget)
     if reassociates:
-        reassociate(function, partial(blocks_to_plan, function), _with_equal_sizes)
+        reassociate(function, partial(blocks_to_plan, function), with_equal_sizes)
 
 
 def blocks_to_plan(root: Operation) -> list[Block]:
@@ -122,7 +122,7 @@ def plan_for(
     reassociates: bool = False,
 ) -> Plan:
     """Unrolled tiles cut no `?` axis, repeat no work, and have no peak to keep."""
-    valids = _with_equal_sizes(block)
+    valids = with_equal_sizes(block)
     with collect():
         streams = streams_in(Graph(block, valids)) if reassociates else []
     stages = Stages(block, valids, not unrolled, streams, machine.target)

@@ -29,7 +29,7 @@ _BEAM = 4
 _MOST_GROWN_BEHIND = 8_000
 # Once the bodies have had so many nodes, each further choice is the first that fits.
 _PATIENCE, _PATIENCE_FOR_A_NODE, _NODES_FOR_A_BODY = 30_000, 10, 4
-_PATIENCE_FOR_KERNELS = 4
+_PATIENCE_FOR_KERNELS = 2
 # But a loop that takes this share of all time still gets its best step.
 _DEAR_SHARE = 0.25
 # In a problem of so few ops, a loop may begin and end at any of them.
@@ -98,7 +98,7 @@ class Search:
         self._patience = _PATIENCE + _PATIENCE_FOR_A_NODE * len(problem.nodes)
         self._patience *= 1 if machine.fuses_kernels else _PATIENCE_FOR_KERNELS
         self.whole = self.graph(problem)
-        self._is_small = _is_small(self.whole)
+        self._is_small = _is_small(self.whole) and machine.fuses_kernels
 
     def graph(self, problem: Problem) -> Graph:
         if (graph := self._graphs.get(problem)) is None:
