@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 import torch
-from pytorch import MIB, THREADS, eager, fastest, fused, print_row
+from pytorch import MIB, THREADS, eager, fused
+from timing import fastest, print_row
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 from torch_mlir import fx

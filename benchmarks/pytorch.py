@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from llvmlite import ir
 from networks import NETWORKS, exported, made
+from timing import fastest, print_row
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
 from xdsl.dialects.builtin import ModuleOp
@@ -70,20 +71,6 @@ class Peak:
         self._run(data.ctypes.data, self.STEPS)
 
 
-def fastest(calls: dict[Hashable, Callable[[], object]], rounds: int) -> dict[Hashable, float]:
-    """In turns, so that a busy moment falls on all. Each turn is three calls."""
-    seconds = dict.fromkeys(calls, float("inf"))
-    for _ in range(rounds):
-        for key, call in calls.items():
-            # PyTorch's threads spin for a while after their work.
-            time.sleep(0.05)
-            for _ in range(3):
-                start = time.perf_counter()
-                call()
-                seconds[key] = min(seconds[key], time.perf_counter() - start)
-    return seconds
-
-
 def eager(
     function: Callable[..., torch.Tensor], threads: int, *inputs: torch.Tensor
 ) -> torch.Tensor:
@@ -107,10 +94,6 @@ def fused(text: str, budget: int, reassociate: bool = False) -> ModuleOp:
     with collect():
         run_passes(module, f"convert-tensor-to-tile,tile-pipeline{{{options}}}")
     return module
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def compare(

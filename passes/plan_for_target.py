@@ -1,6 +1,7 @@
 """The stage of `--tile-pipeline=target=...` that schedules, assigns memories and packs them."""
 
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 from xdsl.context import Context
@@ -11,12 +12,13 @@ from xdsl.passes import ModulePass
 from tiledialect.analysis.calls import functions
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.walks import all_ops
-from tiledialect.attributes import TILE_SHAPE
-from tiledialect.diagnostics import TileError, remark
+from tiledialect.attributes import ADDRESS, SECOND_ADDRESS, TILE_SHAPE
+from tiledialect.diagnostics import TileError, collect, remark
 from tiledialect.limits import MAX_INTEGER
 from tiledialect.passes.form_regions import write_loops
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.placing.addresses import assign_addresses
+from tiledialect.passes.placing.levels import inner_target, plan_alone, with_outer_units
 from tiledialect.passes.placing.memories import TooLarge, assign_memories
 from tiledialect.passes.placing.units import choose_units, forget_memories, give_destinations
 from tiledialect.passes.tiling.planning import blocks_to_plan, plan_for, prepare
@@ -35,10 +37,20 @@ def _restore(function: FuncOp, saved: FuncOp) -> None:
     function.add_region(saved.body.clone())
 
 
+def _plan_inner(target: Target, function: FuncOp) -> None:
+    """The addresses are given with those of the function around it."""
+    plan_function(function, target, None, False)
+    for op in all_ops(function):
+        for name in (ADDRESS, SECOND_ADDRESS):
+            op.attributes.pop(name, None)
+
+
 def _place(function: FuncOp, target: Target) -> None:
     scheduled, reserve = function.clone(), dict[str, int]()
     for share in (*_RESERVES, None):
-        assign_memories(function, target, reserve)
+        for op, (unit, sizes) in assign_memories(function, target, reserve).items():
+            with collect():
+                plan_alone(op, sizes, partial(_plan_inner, inner_target(unit, target)))
         if not (misfits := assign_addresses(function, target)):
             return
         if share is None:
@@ -52,6 +64,7 @@ def _place(function: FuncOp, target: Target) -> None:
 def plan_function(function: FuncOp, target: Target, peak: int | None, reassociates: bool) -> None:
     """Raises TileError."""
     forget_memories(function, target)
+    target = with_outer_units(target)
     prepare(function, Machine.of(target).budget, reassociates)
     give_destinations(function)
     erase_unused(function)

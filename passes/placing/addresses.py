@@ -34,13 +34,12 @@ def _is_made_in(loop: Loop, value: SSAValue) -> bool:
 
 
 def _prefetchable(buffers: Buffers, target: Target) -> dict[Operation, list[Buffer]]:
-    """For each loop without one inside, the copies that its next iteration could begin early."""
+    """For each loop, the copies that its next iteration could begin early."""
     found: dict[Operation, list[Buffer]] = {}
-    outer = {loop.op for op in buffers.ops if Loop.of(op) for loop in loops_around(op)}
     early = set[Buffer]()
     for buffer in buffers.all:
         view, loop = buffer.op, Loop.of(buffer.op.parent_op())
-        if loop is None or loop.op in outer or not isinstance(view, ViewOp):
+        if loop is None or not isinstance(view, ViewOp):
             continue
         root = view.source
         while root not in buffers.of and _is_made_in(loop, root) and (source := aliased(root)):
@@ -104,7 +103,8 @@ def assign_addresses(function: FuncOp, target: Target) -> dict[str, Operation]:
             if not is_bounded or (offsets := _packed(stretch, {}, memory)) is None:
                 misfits[memory.name] = max(stretch, key=lambda each: each.bytes).op
                 continue
-            wanted = sorted(filter(spans.__contains__, stretch), key=lambda each: -each.bytes)
+            wanted = [each for each in stretch if each in spans]
+            wanted.sort(key=lambda each: (-len(loops_around(each.op)), -each.bytes))
             for group in [wanted, *[[each] for each in wanted]]:
                 more = doubled | {each: spans[each] for each in group}
                 if more.keys() != doubled.keys() and (found := _packed(stretch, more, memory)):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import pairwise
 from math import inf
 from typing import NamedTuple
@@ -133,10 +133,15 @@ class Core:
         slot.copies = {}
         self.slots = [each for each in self.slots if each is not slot]
 
-    def flush(self, kept: Sequence[Slot] = ()) -> None:
-        """Before a loop, which may need all the room."""
-        while slot := next((s for s in self.slots if not s.is_carried and s not in kept), None):
+    def vacate(self, memories: Container[str]) -> None:
+        while slot := next(
+            (s for s in self.slots if s.memory in memories and not s.is_carried), None
+        ):
             self._evict(slot)
+
+    def flush(self) -> None:
+        """Before a loop, which may need all the room."""
+        self.vacate(self._target.memories)
         for slot in self.slots:
             self._save(slot)
 

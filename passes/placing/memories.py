@@ -27,6 +27,7 @@ from tiledialect.ops import AssembleOp, CopyOutOp, ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter, Indices
 from tiledialect.passes.mutation import erase_unused, retype
 from tiledialect.passes.placing.core import Core, DoesNotFit, Plan, Want
+from tiledialect.passes.placing.levels import inner_target
 from tiledialect.passes.placing.tiles import Copy, given_tensors, shown, window
 from tiledialect.passes.placing.units import too_large
 from tiledialect.passes.tiling.planning import with_equal_sizes
@@ -77,6 +78,8 @@ class _Writer:
         self._given = given_tensors(function, self._valids, self._lengths)
         self._plan = Plan(target, self._given, reserve, {}, {})
         self._work = {op: self._work_of(op) for op in filter(has_tiling, all_ops(function))}
+        self.outer: dict[Operation, tuple[Unit, list[int]]] = {}
+        """The ops that are still to be tiled for their true unit, with their loops."""
         self._types = {value: value.type for value in self._given}
 
     def _work_of(self, op: Operation) -> _Work:
@@ -217,6 +220,15 @@ class _Writer:
         """`op` is that of the work, or a copy of it."""
         (on, extents, padded), given, emit = self._layout(work, unit), self._given, core.emit
         count, updated = len(on.operands), work.updated
+        if unit.inner is not None:
+            self.outer[op] = unit, work.sizes
+            core.vacate({*inner_target(unit, self._target).memories} - {unit.writes})
+        for old, tile in zip(work.tensors, on.operands + on.results, strict=True):
+            if given[old].most is None and tile.memory not in (None, self._target.home):
+                problem = f"it is not cut along a `?` axis, so no tile surely fits {tile.memory}"
+                raise TileError.at(
+                    op, f"'{name_of(op)}' op does not fit {self._target.name}: {problem}"
+                )
         for inner in all_ops(op)[1:]:
             inner.operands = [core.at_home(v) if v in given else v for v in inner.operands]
         wants = {
@@ -454,7 +466,10 @@ class _Writer:
             ]
 
 
-def assign_memories(function: FuncOp, target: Target, reserve: Mapping[str, int]) -> None:
-    """Raises TooLarge."""
-    _Writer(function, target, reserve).function(function)
+def assign_memories(
+    function: FuncOp, target: Target, reserve: Mapping[str, int]
+) -> dict[Operation, tuple[Unit, list[int]]]:
+    """Returns the ops on outer units. Raises TooLarge."""
+    (writer := _Writer(function, target, reserve)).function(function)
     erase_unused(function)
+    return {op: each for op, each in writer.outer.items() if op.parent is not None}

@@ -2,12 +2,12 @@
 
 from math import inf, prod
 
-from xdsl.dialects import arith, tensor
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr, StringAttr, f32
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.dialects.linalg.ops import FillOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.memory import Lengths
@@ -178,6 +178,16 @@ class _Choice:
                 return too_large(target, name, needed, extents, on.unit)
         return None
 
+    def is_large(self, on: Assignment) -> bool:
+        """Whether it is a matmul, of which the unit's accumulators span neither M nor N."""
+        op, space, sizes = *self._tileable[:2], self._most(ASSUMED_LOOP_AXIS)
+        indices = [index for access in space.operands for index in access]
+        read = [value for value in op.operands[:2] if not self._valids.is_full(value)]
+        if not self.groups or read or any(index is None or index.terms[1:] for index in indices):
+            return False
+        side = (self._target.capacity(on.unit.writes) / on.results[0].width) ** 0.5
+        return all(prod(sizes[loop] for loop in group) > side for group in self.groups[:2])
+
     def cycles(self, on: Assignment) -> float:
         sizes = [int(min(n, 2**40)) for n in self._most(ASSUMED_LOOP_AXIS)]
         return prod(on.extents(self._target, sizes)) / on.unit.per_cycle
@@ -197,14 +207,15 @@ def _unit_for(op: Operation, target: Target, valids: ValidShapes) -> Unit:
     except Untileable as cause:
         raise TileError.at(op, f"'{name_of(op)}' op cannot be planned: {cause}") from None
     choice = _Choice(tileable, target, valids)
-    units = [unit for unit in target.units if unit.runs == "any" or choice.groups]
+    units = [u for u in target.units if u.inner is None and (u.runs == "any" or choice.groups)]
     options = sorted([Assignment.of(op, tileable.space, unit) for unit in units], key=choice.cycles)
     objections = []
     for on in options:
         if (objection := choice.objection(on)) is None:
             for each in objections[:1]:
                 remark(op, f"runs on unit {on.unit.name}: {each}")
-            return on.unit
+            outer = next((unit for unit in target.units if unit.inner is on.unit), None)
+            return outer if outer is not None and choice.is_large(on) else on.unit
         objections.append(objection)
     problem = "; ".join(objections) or "it has no unit that runs 'any'"
     raise TileError.at(op, f"'{name_of(op)}' op does not fit {target.name}: {problem}")
@@ -212,8 +223,22 @@ def _unit_for(op: Operation, target: Target, valids: ValidShapes) -> Unit:
 
 def choose_units(function: FuncOp, target: Target) -> None:
     """Each tile of an op inherits the attribute."""
-    valids = ValidShapes()
-    for op in filter(has_tiling, all_ops(function)):
-        is_spread = constant_maker(op.results[0], valids) is not None
-        if not isinstance(op, tensor.EmptyOp) and not (is_spread and not target.has_general_unit):
-            op.attributes[UNIT] = StringAttr(_unit_for(op, target, valids).name)
+    valids, pending = ValidShapes(), list(filter(has_tiling, all_ops(function)))
+    for op in pending:
+        if not target.has_general_unit and constant_maker(op.results[0], valids) is not None:
+            continue
+        unit = _unit_for(op, target, valids)
+        op.attributes[UNIT] = StringAttr(unit.name)
+        if unit.inner is not None and isinstance(op, MatmulOp):
+            # Its inner tiles need a destination.
+            block, emit = op.parent, Emitter(op, valids, None)
+            assert block is not None
+            known, new = set(block.ops), lower_compute(emit, op)
+            Rewriter.replace_op(op, [], [emit.cast(new, op.result.type)])
+            pending += (made := [e for e in block.ops if e not in known and has_tiling(e)])
+            for constant in (
+                e for fill in made[:1] for e in all_ops(fill) if e.has_trait(ConstantLike)
+            ):
+                # So that it is seen as a fill, of which each tile is made anew.
+                constant.detach()
+                Rewriter.insert_op(constant, InsertPoint.before(made[0]))

@@ -236,12 +236,13 @@ def simulate(module, description, inputs, symbols=None):
     return results, runner.machine.moved
 
 
-def have_same_bits(found, expected):
+def agree(found, expected, tolerance=0.0):
+    """Wherever `expected` is defined."""
     return all(
         a.valid == b.valid
         and a.defined[b.defined].all()
-        and np.array_equal(
-            a.data[b.defined].astype(float), b.data[b.defined].astype(float), equal_nan=True
+        and np.allclose(
+            *[t.data[b.defined].astype(float) for t in (a, b)], tolerance, tolerance, True
         )
         for a, b in zip(found, expected, strict=True)
     )

@@ -79,7 +79,7 @@ class Limits(NamedTuple):
         return least_cycles < _WORTH_PRICING[self.effort] * best.cycles
 
 
-def _row(node: Node, place: int) -> int:
+def row_of(node: Node, place: int) -> int:
     axis = node.stage.row_axes[place]
     return 1 if axis is None else max(typical(node.shapes[place][axis]), 1)
 
@@ -262,7 +262,7 @@ class Graph:
         stage, first = node.stage, len(node.stage.operands)
         if stage.role not in ("compute", "assemble"):
             return 0, 0
-        row, touched = _row(node, first), self._touched(node)
+        row, touched = row_of(node, first), self._touched(node)
         _, lanes, products, fast, slow, *_ = self.machine
         rate = products if stage.is_contraction else lanes / max(stage.instructions, 1)
         padding = -(-row // lanes) * lanes / row
@@ -281,7 +281,7 @@ class Graph:
             least += size / (_TILE_BYTES_PER_CYCLE if is_tile else fast)
             if self._is_slow[tensor]:
                 # A row begins and ends inside a cache line.
-                waste = LINE_BYTES / (_row(node, place) * max(widths[place], 1))
+                waste = LINE_BYTES / (row_of(node, place) * max(widths[place], 1))
                 cycles = size * (1 + waste) / slow
                 if isinstance(tensor, tuple) and self.bytes[self.root[tensor]]:
                     avoidable += cycles

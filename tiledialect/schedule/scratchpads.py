@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 from math import ceil, inf, prod
 from typing import NamedTuple
 
-from tiledialect.schedule.cost import LINE_BYTES, Graph
+from tiledialect.schedule.cost import LINE_BYTES, Graph, row_of
 from tiledialect.schedule.lengths import Length, count, parts, typical
 from tiledialect.schedule.schedule import Loop, Member, Node, Outside, Stage, Tensor
 from tiledialect.target.assignment import bytes_in
@@ -137,11 +137,11 @@ class ScratchpadGraph(Graph):
         names = {factor.name for length in tiles for factor in parts(length)[1]}
         return self._excess(position, needs) + len(names & self.machine.unbounded)
 
-    def _copy(self, source: str, to: str, shape: Sequence[Length], width: int) -> float:
+    def _copy(self, source: str, to: str, node: Node, place: int, width: int) -> float:
+        """Of an operand or a result. At home, each row begins inside a line."""
         route = self._target.route(source, to) or ()
-        row = next((n for n in map(typical, reversed(shape)) if n > 1), 1) * max(width, 1)
-        size = count(shape) * width * (1 + LINE_BYTES / row / 2 * (self._target.home in route))
-        return size * self._target.cycles_per_byte(route)
+        waste = LINE_BYTES / 2 / row_of(node, place) * (self._target.home in route)
+        return count(node.shapes[place]) * (width + waste) * self._target.cycles_per_byte(route)
 
     def _made_in(self, tensor: Tensor | Outside) -> str:
         if isinstance(tensor, tuple):
@@ -158,19 +158,26 @@ class ScratchpadGraph(Graph):
             if node.stage.role != "assemble":
                 return 0, 0
             unit, width = self._target.general_unit, node.stage.results[0].element_bytes
-            loaded = self._copy(self._made_in(node.sources[0]), unit.writes, node.shapes[0], width)
-            stored = self._copy(unit.writes, home, node.shapes[0], width) * any(node.fates)
+            loaded = self._copy(self._made_in(node.sources[0]), unit.writes, node, 0, width)
+            stored = self._copy(unit.writes, home, node, 0, width) * any(node.fates)
             return (CYCLES_PER_OP + loaded + stored) * self._cores, 0
         footprint, copies = self._footprint(node), 0.0
-        for tile, source, shape in zip(on.operands, node.sources, node.shapes, strict=False):
+        for place, (tile, source) in enumerate(zip(on.operands, node.sources, strict=False)):
             if tile.memory and source is not Outside.ANEW:
                 if not (tile.is_updated and node.is_summing):
-                    copies += self._copy(self._made_in(source), tile.memory, shape, tile.width)
-        results = zip(on.results, node.fates, node.shapes[len(node.sources) :], strict=True)
-        for tile, fate, shape in results:
-            if fate and not node.is_summing:
-                copies += self._copy(on.unit.writes, home, shape, tile.width)
+                    copies += self._copy(
+                        self._made_in(source), tile.memory, node, place, tile.width
+                    )
+        for index, tile in enumerate(() if node.is_summing else on.results):
+            if node.fates[index]:
+                copies += self._copy(
+                    on.unit.writes, home, node, len(node.sources) + index, tile.width
+                )
         work = CYCLES_PER_OP + footprint.cycles
+        if on.unit.inner is not None:
+            # Outer tiles are there to save traffic, and leave overlaps to the inner ones.
+            cycles = work + copies + _UNHIDDEN**2 * footprint.results * on.unit.reload
+            return cycles * self._cores, cycles
         least = max(work, copies) + _UNHIDDEN * min(work, copies)
         overlaps = self.problem.depth and not self._excess(position, footprint.doubled)
         return (least if overlaps else work + copies) * self._cores, least
@@ -193,10 +200,8 @@ class ScratchpadGraph(Graph):
             node, memory = self.nodes[tensor[0]], self._made_in(tensor)
             is_output = bool(node.fates[tensor[1]])
             if is_output == (tensor[0] in carried) and not node.is_summing:
-                shape = node.shapes[len(node.sources) + tensor[1]]
-                cycles += self._copy(
-                    memory, home, shape, node.stage.results[tensor[1]].element_bytes
-                )
+                width = node.stage.results[tensor[1]].element_bytes
+                cycles += self._copy(memory, home, node, len(node.sources) + tensor[1], width)
         cycles *= self._cores / self.cores_for(loop.members)
         if self.problem.depth or not loop.is_parallel:
             return cycles

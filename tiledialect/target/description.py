@@ -31,6 +31,10 @@ class Unit(NamedTuple):
     multiple: tuple[int, ...]
     """M, N and K."""
     per_cycle: float
+    inner: Unit | None = None
+    """The true unit, if this one stands for it on the tiles of a larger memory."""
+    reload: float = 0
+    """Then, the cycles that a byte of accumulators takes to that unit and back."""
 
     def read(self, position: int) -> str:
         """The last entry serves all further inputs."""

@@ -1,6 +1,6 @@
 """The bytes on each path of a target, and the cycles of each unit. docs/targets.md has the model."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xdsl.dialects import scf, tensor
 from xdsl.dialects.func import CallOp, FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.iterations import Amount, Iterations
@@ -56,8 +56,13 @@ class _Estimator:
         self._buffers = Lifetimes(function, self._lengths).buffer_of
         self.bytes: dict[tuple[str, str], float] = dict.fromkeys(target.paths, 0)
         self.cycles: dict[object, float] = defaultdict(float)
-        self.times: dict[object, Counter[bool]] = defaultdict(Counter)
-        """For each innermost loop, the cycles of the copies that overlap, and of all else."""
+        self.times: dict[Block | None, dict[bool, float]] = defaultdict(lambda: defaultdict(float))
+        """For each block, the cycles of the copies that overlap, and of all else."""
+
+    def time_of(self, block: Block) -> float:
+        inner = [each for op in block.ops for region in op.regions for each in region.blocks]
+        own = self.times[block]
+        return max(own[True], own[False] + sum(map(self.time_of, inner)))
 
     def _share(self, op: Operation, cycles: float) -> float:
         """Of the op's runs, that of the busiest core."""
@@ -79,7 +84,7 @@ class _Estimator:
         self, op: Operation, resource: object, cycles: float, overlaps: bool = False
     ) -> None:
         self.cycles[resource] += cycles
-        self.times[op.parent][overlaps] += cycles  # type: ignore[assignment]
+        self.times[op.parent][overlaps] += cycles
 
     def _valid_bytes(self, value: SSAValue, op: Operation, ranges: Ranges) -> float:
         is_write = isinstance(op, AssembleOp | ParallelAssembleOp)
@@ -205,7 +210,7 @@ def estimate(function: FuncOp, target: Target, length: int | None = None) -> Est
     at_home = sum(
         size * path.count(target.home) for path, size in model.bytes.items() if target.home in path
     )
-    cycles = sum(max(each.values()) for each in model.times.values())
+    cycles = sum(map(model.time_of, function.body.blocks))
     if len(function.body.blocks) > 1:
         loads = [Load(each.name, each.bytes if each.bytes is None else inf, inf) for each in loads]
         cycles = at_home = inf

@@ -114,7 +114,7 @@ def _memory(name: str, entries: object, home: str) -> Memory:
 
 
 def _unit(name: str, entries: object, memory: Callable[[Any], str]) -> Unit:
-    table = _Table(entries, f"unit.{name}", *Unit._fields[1:])
+    table = _Table(entries, f"unit.{name}", *Unit._fields[1:6])
     unit = Unit(
         name,
         table.get("runs", _one_of("contraction", "any")),
