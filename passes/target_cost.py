@@ -1,4 +1,4 @@
-"""`--print-tile-cost=target=...`: the loads of paths and units, and a sweep over a memory's size."""
+"""`--print-tile-cost=target=...`: the loads of paths and units, and the sweep over a size."""
 
 from collections.abc import Iterator, Sequence
 from math import inf, log2
@@ -55,7 +55,8 @@ def as_table(function: FuncOp, target: Target, found: Estimate) -> str:
     ]
     head = [f"@{function.sym_name.data} on {ascii(target.name)[1:-1]}", "bytes", "cycles", ""]
     end = [f"to and from {target.home}, and all", _cell(found.home_bytes), _cell(found.cycles), ""]
-    return f"{table([head, *rows, end])}\nThe cycles follow from the target's rates, which are assumptions."
+    caveat = "The cycles follow from the target's rates, which are assumptions."
+    return f"{table([head, *rows, end])}\n{caveat}"
 
 
 class Point(NamedTuple):
@@ -139,7 +140,8 @@ def sweep_panel(name: str, target: Target, memory: str, points: Sequence[Point])
             COLOURS[position],
         )
         yield label(LEFT + 100 * position, 38, title, colour=colour)
-        yield f'<polyline points="{" ".join(f"{a},{b}" for a, b in dots)}" stroke="{colour}" fill="none"/>'
+        line = " ".join(f"{a},{b}" for a, b in dots)
+        yield f'<polyline points="{line}" stroke="{colour}" fill="none"/>'
         yield from (f'<circle cx="{a}" cy="{b}" r="3" fill="{colour}"/>' for a, b in dots)
     yield charts.AXES
     yield label(LEFT - 6, TOP + 4, in_units(top), "end")

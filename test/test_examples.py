@@ -1,5 +1,7 @@
 """Each example against plain numpy, and against upstream MLIR, before and after the pipeline."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -34,6 +36,11 @@ def causal_attention(q, k, v):
     return [weights / weights.sum(-1, keepdims=True) @ v]
 
 
+def matmul_gelu(x, w):
+    y = (x.astype(np.float32) @ w.astype(np.float32)).astype(np.float16).astype(float)
+    return [(y / 2 * (1 + np.vectorize(math.erf)(y / 2**0.5))).astype(np.float16)]
+
+
 def rotary(x, cos, sin):
     even, odd = np.split(x.astype(np.float32).reshape(128, 32, 64, 2), 2, -1)
     turned = np.concatenate([even * cos - odd * sin, even * sin + odd * cos], -1)
@@ -61,6 +68,7 @@ def upstream(a, b):
 CASES = {
     "attention": (attention, {"n": 100}),
     "causal-attention": (causal_attention, {}),
+    "matmul-gelu": (matmul_gelu, {}),
     "rotary": (rotary, {}),
     "quantise": (quantise, {}),
     "heads": (lambda a, b: [a[:3].reshape(3, 2, 8), b[:3].reshape(3, 2, 8)], {"n": 3}),
@@ -73,6 +81,7 @@ CASES = {
 }
 # These have no reshape to split.
 FUSED = {
+    "matmul-gelu": "{target=ascend-910b}",
     "convolutions": "{budget=65536 loops=true}",
     "causal-attention": "{budget=1MiB loops=true reassociate=true}",
 }
@@ -97,7 +106,8 @@ def test_example_gives_numpys_result(name):
             assert (result.valid, result.data.dtype) == (expected.shape, expected.dtype)
             assert result.defined[inside].all()
             found, expected = result.data[inside].astype(float), expected.astype(float)
-            np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5 * abs(expected).max())
+            rtol = 2e-3 if name == "matmul-gelu" else 1e-5
+            np.testing.assert_allclose(found, expected, rtol=rtol, atol=1e-5 * abs(expected).max())
     if options:
         assert any(op.name.startswith("scf.for") for op in after.walk())
         return
@@ -110,7 +120,12 @@ def test_example_gives_numpys_result(name):
 @needs_mlir
 @pytest.mark.parametrize("passes", ["infer-shapes", PIPELINE])
 @pytest.mark.parametrize(
-    "name", [name for name in CASES if name not in ("attention-block", "causal-attention", "loops")]
+    "name",
+    [
+        name
+        for name in CASES
+        if name not in ("attention-block", "causal-attention", "loops", "matmul-gelu")
+    ],
 )
 def test_example_runs_in_upstream_mlir(name, passes):
     assert_same_numbers((EXAMPLES / f"{name}.mlir").read_text(), passes, CASES[name][1])

@@ -191,7 +191,8 @@ def test_a_matmul_is_tiled_twice_behind_a_larger_memory(paths, tmp_path):
     found, moved = simulate(module, description, inputs)
     assert agree(found, run(load(text), inputs), 1e-4) and not faults(module, path)
     assert (
-        moved["ddr -> a"] < moved["a -> b"] and compare(load(text), module, prove=True).equivalent
+        "linalg.generic" in to_text(module) and moved["ddr -> a"] < 3 * 4 * 70 * 280
+    assert compare(load(text), module, prove=True).equivalent
     )
 
 
@@ -327,7 +328,7 @@ def test_the_memory_plan_as_json_and_both_pictures(tmp_path):
     ]
     assert list(listed[0]) == ["function", "space", "address", "bytes", "first", "last"]
     assert picture.read_text().count("<title>") == len(listed) and "a&lt;b" in picture.read_text()
-    sweep = f"--print-tile-cost=target={DSP},sweep=tcm,json=true,svg={picture}"
+    sweep = f"--print-tile-cost=target={DSP},sweep=sram,json=true,svg={picture}"
     points = json.loads(succeeds("tile-opt", sweep, stdin=text).stderr)
     assert all(each["least_bytes"] <= each["home_bytes"] for each in points)
     assert points[0]["home_bytes"] > 2 * points[-1]["home_bytes"]

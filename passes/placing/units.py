@@ -178,12 +178,20 @@ class _Choice:
                 return too_large(target, name, needed, extents, on.unit)
         return None
 
-    def is_large(self, on: Assignment) -> bool:
+    def is_large(self, on: Assignment, outer: Unit) -> bool:
         """Whether it is a matmul, of which the unit's accumulators span neither M nor N."""
         op, space, sizes = *self._tileable[:2], self._most(ASSUMED_LOOP_AXIS)
         indices = [index for access in space.operands for index in access]
         read = [value for value in op.operands[:2] if not self._valids.is_full(value)]
         if not self.groups or read or any(index is None or index.terms[1:] for index in indices):
+            return False
+        count = prod(
+            sizes[index.loop] for index in space.results[0] if index and index.loop is not None
+        )
+        # Without a parallel loop around them, the inner tiles would be shared among the cores.
+        if self._target.cores > 1 and count * on.results[0].width <= self._target.capacity(
+            outer.writes
+        ):
             return False
         side = (self._target.capacity(on.unit.writes) / on.results[0].width) ** 0.5
         return all(prod(sizes[loop] for loop in group) > side for group in self.groups[:2])
@@ -215,7 +223,7 @@ def _unit_for(op: Operation, target: Target, valids: ValidShapes) -> Unit:
             for each in objections[:1]:
                 remark(op, f"runs on unit {on.unit.name}: {each}")
             outer = next((unit for unit in target.units if unit.inner is on.unit), None)
-            return outer if outer is not None and choice.is_large(on) else on.unit
+            return outer if outer is not None and choice.is_large(on, outer) else on.unit
         objections.append(objection)
     problem = "; ".join(objections) or "it has no unit that runs 'any'"
     raise TileError.at(op, f"'{name_of(op)}' op does not fit {target.name}: {problem}")

@@ -62,9 +62,9 @@ class Simulator(Machine):
         data[inside] = (raw & 1 if data.dtype == bool else raw).view(data.dtype).reshape(-1)
         return Tensor(data, tensor.valid, tensor.mask)
 
-    def store(self, value, tensor):
+    def store(self, value, tensor, place=None):
         """A unit writes its padding too."""
-        inside, cells = self._cells(value, tensor)
+        inside, cells = self._cells(place or value, tensor)
         require(inside.all(), "a result lies outside its buffer")
         raw = np.ascontiguousarray(tensor.data).reshape(-1).view(np.uint8)
         self.bytes[self.space(value)][cells] = raw.reshape(cells.shape)
@@ -167,7 +167,10 @@ class Simulator(Machine):
             for write in op.regions[0].block.ops:
                 tile = write.operands[0]
                 self.environment[tile] = self.load(tile, self.environment[tile])
-                self.copy(tile, write.operands[1], self.environment[tile])
+                self.copy(tile, into := write.operands[1], found := self.environment[tile])
+                if into in self.places:
+                    self.places[write] = self.window(write, into, found.valid)[0]
+                    self.store(into, Tensor.of(found.data[tuple(map(slice, found.valid))]), write)
         if op.name == "scf.yield" and op.parent_op().name == "scf.for":
             for value, argument in zip(op.operands, op.parent.args[1:], strict=True):
                 if argument in self.places:
@@ -182,10 +185,9 @@ class Simulator(Machine):
             return super().run_op(op, inputs)
         self.prefetch(op)
         inputs = tuple(map(self.load, op.operands, inputs))
-        if op.name == "scf.for":
-            for init, *others in zip(
-                op.operands[3:], op.body.block.args[1:], op.results, strict=True
-            ):
+        if op.name in ("scf.for", "scf.forall"):
+            carried = [each[-len(op.results) :] for each in (op.operands, op.regions[0].block.args)]
+            for init, *others in zip(*carried, op.results, strict=True):
                 for each in others:
                     self.share(each, init)
         results = super().run_op(op, inputs)

@@ -362,6 +362,8 @@ class Growth:
         loop, span = cuts[0][0], reduce(_hull, [span for _, span in cuts])
         if not span.may_be_empty and span.after - span.before >= abs(typical(span.period)):
             raise Refused("each tile of {0} reads nearly all of it", user)
+        if self._overlap is Overlap.KERNEL and graph.machine.unbounded and not span.is_regular:
+            raise Refused("no bound would be known for its halo in the loop of {0}", user)
         covers = span.period == node.sizes[loop]
         if earlier or ((outputs or node.stage.has_checks) and not covers):
             if not self._is_worth_repeating(position):

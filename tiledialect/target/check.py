@@ -207,7 +207,8 @@ class _Check:
             )
         if any(wanted):
             shape = ", ".join(str(new or old) for new, old in zip(wanted, found, strict=True))
-            problem = f"M, N and K are [{', '.join(found)}], but unit {unit.name} takes multiples of {list(unit.multiple)}"
+            problem = f"M, N and K are [{', '.join(found)}], but unit {unit.name} "
+            problem += f"takes multiples of {list(unit.multiple)}"
             yield Fault(op, f"{problem}; a tile of [{shape}] with a valid shape would fit")
 
     def _layout(self, op: Operation) -> Iterator[Fault]:
@@ -278,10 +279,11 @@ class _Check:
                 padded[-1] = rounded_up(int(padded[-1]), row_elements(memory, width))
                 buffer.bytes = prod(padded) * width
                 if not self.memories.is_open(buffer.made):
-                    problem = f"a row in {name} is a multiple of {memory.row_multiple} bytes, unlike those of {buffer.made.type}"
+                    problem = f"a row in {name} is a multiple of {memory.row_multiple} bytes, "
+                    problem += f"unlike those of {buffer.made.type}; a tile of "
                     yield Fault(
                         buffer.op,
-                        f"{problem}; a tile of {list(map(int, padded))} with a valid shape would fit",
+                        f"{problem}{list(map(int, padded))} with a valid shape would fit",
                         name,
                         buffer.first,
                     )
@@ -375,7 +377,8 @@ class _Check:
                 if is_exact
                 else "no placement was found, though one may exist"
             )
-            problem += f": with their alignment and lifetimes, the buffers take {least:,} bytes of {memory.name}, which has {memory.size:,}"
+            problem += f": with their alignment and lifetimes, the buffers take {least:,} "
+            problem += f"bytes of {memory.name}, which has {memory.size:,}"
             advice = self._fitting_tile(largest, largest.bytes - (least - memory.size))
             yield Fault(self._buffers.ops[fullest], f"{problem}; {advice}", memory.name, fullest)
 

@@ -1,4 +1,4 @@
-"""The bytes on each path of a target, and the cycles of each unit. docs/targets.md has the model."""
+"""The bytes on each path of a target, and each unit's cycles. docs/targets.md has the model."""
 
 from collections import defaultdict
 from collections.abc import Iterator

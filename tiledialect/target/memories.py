@@ -14,9 +14,10 @@ from xdsl.traits import ConstantLike
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import ADDRESS
+from tiledialect.compute_ops import TransposeOp
 from tiledialect.geometry.iteration import IterationSpace
 from tiledialect.interfaces import Tiling, Untileable
-from tiledialect.ops import AssembleOp, CopyOutOp
+from tiledialect.ops import AssembleOp, CopyOutOp, ViewOp
 from tiledialect.target.assignment import contraction_groups, is_spreading, updated_operands
 from tiledialect.target.buffers import ALIASING, updated_by
 from tiledialect.target.description import Target, Unit
@@ -82,7 +83,7 @@ class Memories:
         self._inferred: dict[SSAValue, str] = {}
         self.units: dict[Operation, Unit | None] = {}
         for op in self.ops:
-            if is_computing(op):
+            if is_computing(op) and not self._is_part_of_copy(op):
                 self.units[op] = self._unit(op)
             for value in () if self.has_addresses else filter(self.is_open, defined_values(op)):
                 self._inferred[value] = self._made_in(value, op)
@@ -103,9 +104,23 @@ class Memories:
             and not (is_given or self.has_addresses)
         )
 
+    def _is_part_of_copy(self, op: Operation) -> bool:
+        """Before addresses are given, a transpose may stand for the way in which a tile is loaded."""
+        if self.has_addresses or not isinstance(op, TransposeOp):
+            return False
+        view = op.operands[0].owner
+        is_loaded = isinstance(view, ViewOp) and view.moves_data and view.result.has_one_use()
+        return is_loaded and space_name(op.result) == space_name(op.operands[0])
+
+    def _works_at_home(self, op: Operation, value: SSAValue) -> bool:
+        """Nor is it known then whether an unknown op gathers from an argument, or scatters to one."""
+        is_unknown = not self.has_addresses and space_of_loops(op) is None
+        return is_unknown and self[value] == self.target.home and not self.is_open(value)
+
     def _made_in(self, value: SSAValue, op: Operation) -> str:
         if (unit := self.units.get(op)) is not None:
-            return unit.writes
+            whole = [v for v in op.operands if is_tensor(v) and self._works_at_home(op, v)]
+            return self.target.home if value.type in [v.type for v in whole] else unit.writes
         if isinstance(op, ALIASING):
             return self[op.operands[0]]
         if (carrier := carrier_of(value)) is not None:
@@ -118,6 +133,7 @@ class Memories:
             need
             for need in needs_of(op, unit)
             if self[need.value] != need.memory
+            and (need.is_result or not self._works_at_home(op, need.value))
             and not (
                 self.is_open(need.value)
                 and (need.is_result or self.target.route(self[need.value], need.memory))

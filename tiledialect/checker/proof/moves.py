@@ -269,8 +269,13 @@ def _upstream_reshape(tracer: Tracer, op: Operation, source: Traced, sizes: Trac
     stated = shape_of(op.results[0])
     if stated is None or None not in stated:
         return _reshaped(tracer, source, _by_count(tracer, op, source))
-    given = [tracer.number(tracer.element(sizes, (axis,))) for axis in range(len(stated))]
-    return _reshaped(tracer, source, _sizes(tracer, given))
+    given = [tracer.known(tracer.element(sizes, (axis,))) for axis in range(len(stated))]
+    # A size that the type states needs no other source.
+    given = [
+        n if isinstance(v, Traced) and n is not None else v
+        for v, n in zip(given, stated, strict=True)
+    ]
+    return _reshaped(tracer, source, _sizes(tracer, list(map(tracer.number, given))))
 
 
 def _generated(tracer: Tracer, op: Operation, shape: Dims) -> Traced:
