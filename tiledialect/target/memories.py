@@ -105,7 +105,7 @@ class Memories:
         )
 
     def _is_part_of_copy(self, op: Operation) -> bool:
-        """Before addresses are given, a transpose may stand for the way in which a tile is loaded."""
+        """Without addresses, a transpose may stand for the way in which a tile is loaded."""
         if self.has_addresses or not isinstance(op, TransposeOp):
             return False
         view = op.operands[0].owner
@@ -113,7 +113,7 @@ class Memories:
         return is_loaded and space_name(op.result) == space_name(op.operands[0])
 
     def _works_at_home(self, op: Operation, value: SSAValue) -> bool:
-        """Nor is it known then whether an unknown op gathers from an argument, or scatters to one."""
+        """Without addresses, an unknown op may gather from an argument, or scatter to one."""
         is_unknown = not self.has_addresses and space_of_loops(op) is None
         return is_unknown and self[value] == self.target.home and not self.is_open(value)
 
