@@ -18,8 +18,9 @@ from tiledialect.limits import MAX_INTEGER
 from tiledialect.passes.form_regions import write_loops
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.placing.addresses import assign_addresses
+from tiledialect.passes.placing.computes import TooLarge
 from tiledialect.passes.placing.levels import inner_target, plan_alone, with_outer_units
-from tiledialect.passes.placing.memories import TooLarge, assign_memories
+from tiledialect.passes.placing.memories import assign_memories
 from tiledialect.passes.placing.units import choose_units, forget_memories, give_destinations
 from tiledialect.passes.tiling.planning import blocks_to_plan, plan_for, prepare
 from tiledialect.passes.tiling.remarks import regions_of

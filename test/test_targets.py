@@ -190,10 +190,8 @@ def test_a_matmul_is_tiled_twice_behind_a_larger_memory(paths, tmp_path):
     inputs = arguments_for(function_of(module), (), {}, 0)
     found, moved = simulate(module, description, inputs)
     assert agree(found, run(load(text), inputs), 1e-4) and not faults(module, path)
-    assert (
-        "linalg.generic" in to_text(module) and moved["ddr -> a"] < 3 * 4 * 70 * 280
+    assert "linalg.generic" in to_text(module) and moved["ddr -> a"] < 3 * 4 * 70 * 280
     assert compare(load(text), module, prove=True).equivalent
-    )
 
 
 @needs_clang

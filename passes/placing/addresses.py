@@ -53,7 +53,7 @@ def _prefetchable(buffers: Buffers, target: Target) -> dict[Operation, list[Buff
 
 def _stretches(buffers: Sequence[Buffer], spans: dict[Buffer, Lifetime]) -> Iterator[list[Buffer]]:
     stretch, end = list[Buffer](), -1
-    for buffer in sorted(buffers, key=lambda each: spans.get(each, each).first):
+    for buffer in sorted(buffers, key=lambda each: (spans.get(each) or each).first):
         span = spans.get(buffer, buffer)
         if stretch and span.first > end:
             yield stretch

@@ -192,7 +192,9 @@ class Core:
         return slot.bytes > sum(self._bytes(want, slot.memory) for want in own)
 
     def _next_use(self, slot: Slot) -> float:
-        return min([uses[0] for each in slot.copies if (uses := self._later_uses(each))] or [inf])
+        return min(
+            (uses[0] for each in slot.copies if (uses := self._later_uses(each))), default=inf
+        )
 
     def _prepare(self, want: Want) -> bool:
         """Whether the tensor had to be made or sent home, before it can come."""

@@ -18,8 +18,9 @@ from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.geometry import Shape
 from tiledialect.ops import ViewOp
 from tiledialect.passes.emitter import Emitter
+from tiledialect.shapes import PartialShape
 from tiledialect.symbolic.expr import Dims, constants
-from tiledialect.tensors import bytes_of, element_of, is_tensor, tensor_type
+from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of, tensor_type
 
 
 class Given(NamedTuple):
@@ -33,10 +34,15 @@ class Given(NamedTuple):
     """None if nothing bounds an axis."""
     element: Attribute
     name: str | None
+    stated_shape: PartialShape
 
     @property
     def width(self) -> int:
         return bytes_of(1, self.element)
+
+    def stated(self, memory: str) -> Attribute:
+        """With a `?` wherever its type had one."""
+        return tensor_type(self.stated_shape, self.element, memory)
 
     def type(self, memory: Attribute | str, shape: Dims | None = None) -> Attribute:
         sizes = self.shape if shape is None else shape
@@ -55,6 +61,7 @@ def given_tensors(function: FuncOp, valids: ValidShapes, lengths: Lengths) -> di
             None if inf in most else tuple(map(int, most)),
             element_of(value),
             value.name_hint,
+            shape_of(value),
         )
     return found
 

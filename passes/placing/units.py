@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAt
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.dialects.linalg.ops import FillOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.memory import Lengths
@@ -32,7 +32,7 @@ from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.lowering.computes import as_generic, lower_compute
 from tiledialect.passes.mutation import retype
 from tiledialect.schedule.sites import Sites
-from tiledialect.schedule.tileable import Tileable, constant_maker, has_tiling
+from tiledialect.schedule.tileable import Cut, Tileable, constant_maker, has_tiling
 from tiledialect.shapes import normalize_axes
 from tiledialect.target.assignment import Assignment, contraction_groups, updated_operands
 from tiledialect.target.description import Target, Unit
@@ -166,7 +166,7 @@ class _Choice:
         tileable, target = self._tileable, self._target
         kinds, op = Sites(self._valids).computing(tileable).stage.kinds, tileable.op
         sizes = [n if k == "whole" else 1 for n, k in zip(self._most(None), kinds, strict=True)]
-        cut = {loop: (0, 1) for loop, kind in enumerate(kinds) if kind != "whole"}
+        cut: Cut = {loop: (0, 1) for loop, kind in enumerate(kinds) if kind != "whole"}
         tensors = [i for i, value in enumerate((*op.operands, *op.results)) if is_tensor(value)]
         shapes = [Lengths(self._valids, None).most(tileable.part(i, cut)[1]) for i in tensors]
         if inf in (*sizes, *[n for shape in shapes for n in shape]):
@@ -217,7 +217,7 @@ def _unit_for(op: Operation, target: Target, valids: ValidShapes) -> Unit:
     choice = _Choice(tileable, target, valids)
     units = [u for u in target.units if u.inner is None and (u.runs == "any" or choice.groups)]
     options = sorted([Assignment.of(op, tileable.space, unit) for unit in units], key=choice.cycles)
-    objections = []
+    objections: list[str] = []
     for on in options:
         if (objection := choice.objection(on)) is None:
             for each in objections[:1]:
@@ -248,5 +248,4 @@ def choose_units(function: FuncOp, target: Target) -> None:
                 e for fill in made[:1] for e in all_ops(fill) if e.has_trait(ConstantLike)
             ):
                 # So that it is seen as a fill, of which each tile is made anew.
-                constant.detach()
-                Rewriter.insert_op(constant, InsertPoint.before(made[0]))
+                block.insert_op_before(made[0].regions[0].block.detach_op(constant), made[0])

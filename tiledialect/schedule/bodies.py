@@ -92,9 +92,8 @@ class Cutter:
         self._settled[inside[member.node]].update(range(len(node.sizes) * is_streamed))
         if member.is_carried and not graph.is_cached:
             # Accumulators stay in one buffer.
-            self._settled[inside[member.node]].update(
-                set(node.stage.results[0].loops) & {*range(len(node.sizes))}
-            )
+            written = [i for i in node.stage.results[0].loops if i is not None]
+            self._settled[inside[member.node]].update(written)
         return node._replace(
             sources=tuple(map(source_of, range(len(node.sources)), node.sources)),
             fates=tuple(map(fate, range(len(node.fates)))),

@@ -65,8 +65,10 @@ def stated_address(value: SSAValue, name: str = ADDRESS) -> int | None:
     return int(stated.value.data)
 
 
-def updated_by(value: OpResult) -> SSAValue | None:
+def updated_by(value: SSAValue) -> SSAValue | None:
     """The tensor whose buffer a result may take over."""
+    if not isinstance(value, OpResult):
+        return None
     if (loop := Loop.of(value.op)) is not None:
         return loop.inits[value.index]
     if value.op.name == "linalg.softmax":

@@ -128,7 +128,7 @@ class _Check:
     def _hidden_copies(self, op: Operation) -> Iterator[Transfer]:
         """Those that it takes to keep a tensor that is needed again, or to yield one."""
         buffer_of, memories = self._buffers.of, self.memories
-        pairs = [(updated_by(value), value) for value in filter(is_tensor, op.results)]
+        pairs = list[tuple[SSAValue | None, SSAValue]]((updated_by(v), v) for v in op.results)
         if isinstance(op, scf.ForOp) and (loop := Loop.of(op)):
             pairs += zip(loop.terminator.operands, loop.arguments, strict=True)
         if isinstance(op, scf.IfOp):
@@ -237,8 +237,8 @@ class _Check:
             return
         loops = [*loops_around(op), *filter(None, [Loop.of(op)])]
         shared = next((loop.op for loop in loops if loop.is_parallel), None)
-        for buffer in used if shared is not None else ():
-            if shared is op or buffer.first < self._spans[shared].first:
+        for buffer in used:
+            if shared is op or (shared is not None and buffer.first < self._spans[shared].first):
                 if not self.memories.is_open(buffer.made):
                     problem = f"{buffer.name} is in one core's {buffer.memory}"
                     yield Fault(
@@ -311,7 +311,7 @@ class _Check:
             if buffer.address is None:
                 why = ", since the tensor that it updates is needed again" * (
                     updated_by(buffer.made) is not None
-                )  # type: ignore[arg-type]
+                )
                 yield Fault(
                     buffer.op,
                     f"it makes a buffer in {name}{why}, but has no {ADDRESS}",

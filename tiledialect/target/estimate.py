@@ -131,6 +131,9 @@ class _Estimator:
         shapes = list(map(self._valids.shape, (*op.operands, *op.results)))
         return self._lengths.most(space.sizes(shapes), ranges)
 
+    def _gathered(self, width: int, op: Operation, ranges: Ranges) -> float:
+        return width * product(self._points(op, ranges))
+
     def _work(self, unit: Unit, op: Operation, ranges: Ranges) -> float:
         sizes, space = self._points(op, ranges), space_of_loops(op)
         if inf in sizes or space is None:
@@ -155,7 +158,8 @@ class _Estimator:
         buffer, cache, home = self._buffers[value], self._target.largest_memory, self._target.home
         size = partial(self._valid_bytes, tile or value)
         if buffer.is_free or buffer.bytes > cache.size:
-            self._move(op, *(cache.name, home)[:: 1 if is_written else -1], size, share)
+            source, to = (cache.name, home) if is_written else (home, cache.name)
+            self._move(op, source, to, size, share)
         else:
             total = self._counts.total(op, 0, size, {})
             self._spend(
@@ -178,13 +182,7 @@ class _Estimator:
             for gather in (each for each in all_ops(op) if isinstance(each, tensor.ExtractOp)):
                 width, to = bytes_of(1, gather.result.type), unit.reads[0]
                 if self._memories[gather.tensor] != to:
-                    self._move(
-                        op,
-                        target.home,
-                        to,
-                        lambda op, at, n=width: n * product(self._points(op, at)),
-                        share,
-                    )  # type: ignore[misc]
+                    self._move(op, target.home, to, partial(self._gathered, width), share)
         for tile, source, to in self._copies(op):
             share = self._share(op, 0)
             if not (target.is_cached and target.own_memories):

@@ -4,7 +4,7 @@ from itertools import pairwise
 from math import inf, prod
 from typing import NamedTuple
 
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import SSAValue
 
 from tiledialect.analysis.aliasing import RESHAPING, SLICING
 from tiledialect.analysis.loops import carrier_of
@@ -41,7 +41,7 @@ class Layouts(dict[SSAValue, Layout]):
         if not isinstance(op, ALIASING):
             if (carrier := carrier_of(value)) is not None:
                 return self[carrier[0].inits[carrier[1]]]
-            source = updated_by(value) if isinstance(value, OpResult) else None
+            source = updated_by(value)
             return self.__missing__(value) if source is None else self[source]
         strides, room = source_layout = self[op.operands[0]]
         most = self._lengths.most(self._valids.shape(value))

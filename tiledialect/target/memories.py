@@ -125,7 +125,7 @@ class Memories:
             return self[op.operands[0]]
         if (carrier := carrier_of(value)) is not None:
             return self[carrier[0].inits[carrier[1]]]
-        source = updated_by(value) if isinstance(value, OpResult) else None
+        source = updated_by(value)
         return self.target.home if source is None else self[source]
 
     def misplaced(self, op: Operation, unit: Unit) -> list[Need]:
