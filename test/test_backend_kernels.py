@@ -13,7 +13,7 @@ from support.compiled import assert_as_interpreted, compiled_results, finely_sha
 from support.tools import ROOT
 from support.upstream_programs import assert_same_bits
 from tiledialect import backend
-from tiledialect.backend.executable import generate
+from tiledialect.backend.binary import generate
 from tiledialect.backend.processor import Processor
 from tiledialect.backend.translation.function import translate
 from tiledialect.interpreter.run import arguments_for, entry_function

@@ -24,7 +24,7 @@ LAYERS = [
     "interpreter",
     "checker backend",
     "passes",
-    "tools",
+    "pytorch tools",
 ]
 # xDSL asks an op for its patterns, so the ops name them, when they are asked.
 ALLOWED = {("ops", "canonicalize")}

@@ -45,9 +45,11 @@ def guarded():
     def apart(sizes, lifetimes):
         return list(accumulate([size + GUARD for size in sizes], initial=GUARD))[:-1]
 
-    def table(executable, plan, memory, given, results):
-        runs.append((plan, plan.threads * executable._panel_bytes, memory, results))
-        return real_table(executable, plan, memory, given, results)
+    def table(executable, plan, memory, results):
+        runs.append(
+            (plan.arena, plan.arena.threads * executable.binary.panel_bytes, memory, results)
+        )
+        return real_table(executable, plan, memory, results)
 
     with (
         patch.multiple(arena, allocate=allocate, place=apart),
@@ -55,7 +57,10 @@ def guarded():
     ):
         yield
     for plan, panels, memory, results in runs:
-        for start, storages in ((memory, plan.offsets), *[(a, {s: 0}) for s, a in results.items()]):
+        for start, storages in (
+            (memory, plan.offsets),
+            *[(a.owner, {s: 0}) for s, a in results.items()],
+        ):
             if not start.size:
                 continue
             whole = surroundings[start.ctypes.data].copy()

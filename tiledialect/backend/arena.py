@@ -1,10 +1,13 @@
 """The memory of one call: its size, and where each storage lies in it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import inf
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +15,10 @@ from tiledialect.analysis.liveness import Lifetime
 from tiledialect.analysis.memory import product as most_product
 from tiledialect.analysis.placement import place
 from tiledialect.backend.statements import Function, Loop, Statement, Write, blocks_of, walk
-from tiledialect.backend.storage import Storage, Storages
+from tiledialect.backend.storage import SharedLoop, Storage, Storages
 from tiledialect.backend.terms import nodes
 from tiledialect.interpreter.values import Array
-from tiledialect.symbolic.expr import Binding, Dim, Interval, bounds
+from tiledialect.symbolic.expr import Dim, Expr, Ranges, bounds
 from tiledialect.symbolic.ranges import UpperBounds
 
 ALIGNMENT = 64
@@ -59,9 +62,9 @@ class Plan:
     """In elements."""
     offsets: dict[Storage, int] = field(default_factory=dict)
     """For one that each thread has, that of the first thread."""
-    parts: dict[Loop, int] = field(default_factory=dict)
+    parts: dict[SharedLoop, int] = field(default_factory=dict)
     """How many threads may be in the loop at once."""
-    part_bytes: dict[Loop, int] = field(default_factory=dict)
+    part_bytes: dict[SharedLoop, int] = field(default_factory=dict)
     """From one thread's storages to the next one's."""
     size: int = 0
     """The threads' panels come first."""
@@ -70,7 +73,7 @@ class Plan:
     def bytes_of(self, storage: Storage) -> int:
         return _aligned(self.capacities[storage] * storage.element_bytes)
 
-    @property
+    @cached_property
     def results(self) -> list[Storage]:
         return [each for each in self.capacities if each.is_result]
 
@@ -79,41 +82,55 @@ class Plan:
         return self.size + sum(map(self.bytes_of, self.results))
 
 
+class Needs(NamedTuple):
+    """What a function asks of a call, in terms of its inputs' sizes."""
+
+    storages: list[Storage]
+    counters: list[tuple[str, Dim, Dim]]
+    """The first and the last value of each, outer ones first."""
+    work: Counter[tuple[Dim | None, ...]]
+    """A sum of products. None is the number of iterations of a loop that states none."""
+
+    @staticmethod
+    def of(function: Function, storages: Storages) -> "Needs":
+        loops = [each for each in walk(function.body) if isinstance(each, Loop)]
+        counters = [(c.text, c.first, c.last) for loop in loops for c in loop.counters]
+        return Needs(storages.all, counters, Counter(_work_of(function.body, ())))
+
+
+def _work_of(
+    block: Sequence[Statement], around: tuple[Dim | None, ...]
+) -> Iterator[tuple[Dim | None, ...]]:
+    for statement in block:
+        yield around
+        if isinstance(statement, Write):
+            terms = nodes(statement.term, enters=lambda term: term.reduces)
+            sizes = [n for term in terms if term.op == "reduce" for n in term.detail]
+            yield (*around, *statement.sizes, *sizes)
+        own: Sequence[Dim | None] = ()
+        if isinstance(statement, Loop):
+            own = [each.trips for each in statement.counters] or [None]
+        for inner in blocks_of(statement):
+            yield from _work_of(inner, (*around, *own))
+
+
 class Planner:
-    """For one binding of the symbols and of the inputs' sizes."""
+    """For all bindings of the symbols and of the inputs' sizes in some ranges."""
 
-    def __init__(self, function: Function, storages: Storages, binding: Binding) -> None:
-        self._storages, self._upper = storages, UpperBounds()
-        self._ranges: dict[str, Interval] = {name: (n, n) for name, n in binding.items()}
-        for loop in (each for each in walk(function.body) if isinstance(each, Loop)):
-            for counter in loop.counters:
-                least = bounds(counter.first, self._ranges)[0]
-                self._ranges[counter.text] = (
-                    least,
-                    max(least, bounds(counter.last, self._ranges)[1]),
-                )
-        self._work = self._work_of(function.body)
+    def __init__(self, needs: Needs, ranges: Ranges) -> None:
+        self._storages, self._upper, self._ranges = needs.storages, UpperBounds(), dict(ranges)
+        for name, first, last in needs.counters:
+            least = bounds(first, self._ranges)[0]
+            self._ranges[name] = least, max(least, bounds(last, self._ranges)[1])
+        self._work = sum(count * self._product(each) for each, count in needs.work.items())
 
-    def _most(self, dim: Dim) -> float:
-        return max(self._upper(dim, self._ranges), 0)
+    def _most(self, dim: Dim | None) -> float:
+        if isinstance(dim, Expr):
+            return max(self._upper(dim, self._ranges), 0)
+        return inf if dim is None else max(dim, 0)
 
-    def _trips(self, loop: Loop) -> float:
-        return most_product(self._most(c.trips) for c in loop.counters) if loop.counters else inf
-
-    def _work_of(self, block: Sequence[Statement]) -> float:
-        total: float = len(block)
-        for statement in block:
-            inner = sum(map(self._work_of, blocks_of(statement)))
-            total += (
-                most_product([inner, self._trips(statement)])
-                if isinstance(statement, Loop)
-                else inner
-            )
-            if isinstance(statement, Write):
-                terms = nodes(statement.term, enters=lambda term: term.reduces)
-                sizes = [n for term in terms if term.op == "reduce" for n in term.detail]
-                total += most_product(map(self._most, (*statement.sizes, *sizes)))
-        return total
+    def _product(self, dims: Sequence[Dim | None]) -> float:
+        return most_product(map(self._most, dims))
 
     def plan(self, threads: int, panel_bytes: int, demands: Mapping[Storage, int]) -> Plan:
         """`demands` has the sizes that a run has asked for, since only it could know them.
@@ -123,7 +140,7 @@ class Planner:
         threads = threads if self._work > _WORK_FOR_THREADS else 1
         for is_frugal in (False, True):
             capacities = {}
-            for storage in self._storages.all:
+            for storage in self._storages:
                 counts = [self._most(n) for n in storage.counts if is_granted(n) or not is_frugal]
                 capacities[storage] = int(
                     max([demands.get(storage, 0), *filter(inf.__gt__, counts)])
@@ -136,7 +153,7 @@ class Planner:
         return plan
 
     def _place(self, plan: Plan, start: int) -> None:
-        common, groups = list[Storage](), dict[Loop, list[Storage]]()
+        common, groups = list[Storage](), dict[SharedLoop, list[Storage]]()
         for storage in (each for each in plan.capacities if not each.is_result):
             (groups.setdefault(storage.loop, []) if storage.loop else common).append(storage)
         sizes, lifetimes = list(map(plan.bytes_of, common)), _lifetimes(common)
@@ -144,9 +161,9 @@ class Planner:
             offsets = place(list(map(plan.bytes_of, group)), _lifetimes(group))
             plan.offsets.update(zip(group, offsets, strict=True))
             plan.part_bytes[loop] = max(plan.offsets[each] + plan.bytes_of(each) for each in group)
-            plan.parts[loop] = int(min(plan.threads, self._trips(loop)))
+            plan.parts[loop] = int(min(plan.threads, self._product(loop.iterations)))
             sizes.append(plan.parts[loop] * plan.part_bytes[loop])
-            lifetimes.append(self._storages.shared_loops[loop])
+            lifetimes.append(loop.lifetime)
         offsets = [start + offset for offset in place(sizes, lifetimes)]
         plan.offsets.update(zip(common, offsets, strict=False))
         for group, offset in zip(groups.values(), offsets[len(common) :], strict=True):

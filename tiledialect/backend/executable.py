@@ -1,27 +1,24 @@
-"""A function that is compiled for one layout of its inputs, and how a call of it runs."""
+"""A binary that is loaded, and how a call of it runs."""
 
 import ctypes
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import prod
 from threading import Thread
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tiledialect.backend import arena
+from tiledialect.backend.binary import Binary, Failure
 from tiledialect.backend.codegen import threads
-from tiledialect.backend.codegen.host import Capacity, Host, Report
-from tiledialect.backend.processor import Processor, load
-from tiledialect.backend.pruning import prune
-from tiledialect.backend.statements import Check, Function
-from tiledialect.backend.storage import Storage, Storages
-from tiledialect.backend.terms import Buffer
-from tiledialect.geometry import Shape
-from tiledialect.interpreter.machine import located
+from tiledialect.backend.codegen.host import Capacity, Report
+from tiledialect.backend.storage import Storage
 from tiledialect.interpreter.values import Array, Excess, Tensor
-from tiledialect.symbolic.expr import Binding, Expr
+from tiledialect.symbolic.expr import Binding, Ranges
 
 _PLANS_KEPT = 64
+# Sizes that agree in so many leading bits share a plan, which is then up to an eighth too large.
+_LEADING_BITS = 4
 _NO_ELEMENTS = np.zeros(arena.ALIGNMENT, np.uint8)
 
 
@@ -30,93 +27,142 @@ class Outcome(NamedTuple):
     peak_bytes: int
 
 
-def generate(function: Function, processor: Processor) -> Host:
-    prune(function)
-    return Host(function, Storages(function), processor)
+class Memory(NamedTuple):
+    """For one result."""
+
+    address: int
+    owner: Any
 
 
-def _address(array: Array) -> int:
+class Run(NamedTuple):
+    results: dict[Storage, Memory]
+    numbers: list[int]
+    """The shape and the valid shape of each result."""
+    peak_bytes: int
+
+
+class _Plan(NamedTuple):
+    arena: arena.Plan
+    table: Array
+    """With offsets in the arena where addresses will be."""
+    is_offset: Array
+
+
+def address_of(array: Array) -> int:
     """A gather reads the first element in place of one outside, even if there is none."""
     return int((array if array.size else _NO_ELEMENTS).ctypes.data)
 
 
+def _in_numpy(size: int) -> Memory:
+    array = arena.allocate(size)
+    return Memory(array.ctypes.data, array)
+
+
+def _neighbours(number: int) -> tuple[int, int]:
+    spare = max(number.bit_length() - _LEADING_BITS, 0)
+    return number >> spare << spare, number | (1 << spare) - 1
+
+
 class Executable:
-    def __init__(self, function: Function, threads: int) -> None:
-        self._function, self._threads = function, threads
-        host = generate(function, Processor.host())
-        self._storages, self._slots, self._failures = host.storages, host.slots, host.failures
-        self._panel_bytes = host.panel_bytes
-        self._library = load(host.module, ["run", "serve"])
+    def __init__(self, binary: Binary) -> None:
+        self.binary, self._library = binary, binary.code.load(["run", "serve"])
         self._run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self._library["run"])
         self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._library["serve"])
-        self._plans: dict[Hashable, arena.Plan] = {}
+        self._plans: dict[Hashable, _Plan] = {}
+        self._reports = [slot for key, slot in binary.slots.items() if type(key) is Report]
+        # An input that is not read has the spare word at the end of the table.
+        self._inputs = np.array([-1 if p.slot is None else p.slot for p in binary.parameters], int)
 
-    def __call__(self, inputs: Sequence[Array], symbols: Binding) -> Outcome:
-        binding, given = dict(symbols), dict[Hashable, int]()
-        for (buffer, shape, strides), array in zip(self._function.inputs, inputs, strict=True):
-            steps = [stride // array.itemsize for stride in array.strides]
-            pairs = [
-                *zip(shape, array.shape, strict=True),
-                *zip(strides or (), steps, strict=False),
-            ]
-            binding |= {dim.text: number for dim, number in pairs if isinstance(dim, Expr)}
-            given[buffer] = _address(array)
-        key, demands = tuple(sorted(binding.items())), dict[Storage, int]()
-        plan = self._plans.get(key) or self._plan(binding, demands)
+    def __reduce__(self) -> tuple[type, tuple[Binary]]:
+        return Executable, (self.binary,)
+
+    def __call__(self, inputs: Sequence[Array], symbols: Binding, threads: int) -> Outcome:
+        sizes, strides = dict(symbols), {}
+        for each, array in zip(self.binary.parameters, inputs, strict=True):
+            sizes |= {name: array.shape[axis] for axis, name in each.sizes.items()}
+            strides |= {n: array.strides[i] // array.itemsize for i, n in each.strides.items()}
+        run = self.run(inputs, list(map(address_of, inputs)), sizes, strides, threads, _in_numpy)
+        reported, tensors = iter(run.numbers), []
+        for dtype, rank, data, mask in self.binary.results:
+            shape, valid = (tuple([next(reported) for _ in range(rank)]) for _ in range(2))
+            defined = mask and np.ndarray(shape, np.bool_, run.results[mask].owner)
+            tensors.append(
+                Tensor(np.ndarray(shape, dtype, run.results[data].owner), valid, defined)
+            )
+        return Outcome(tensors, run.peak_bytes)
+
+    def run(
+        self,
+        inputs: object,
+        addresses: Sequence[int],
+        sizes: Binding,
+        strides: Binding,
+        threads: int,
+        allocate: Callable[[int], Memory],
+    ) -> Run:
+        """`inputs` owns the memory at the addresses. `allocate` gives that of a result."""
+        slots, demands = self.binary.slots, dict[Storage, int]()
+        ranges = {name: (n, n) for name, n in sizes.items()}
+        key: Hashable = (threads, *ranges.items())
+        if self._plans and key not in self._plans:
+            # Sizes vary, as a cache's do from token to token, and planning takes milliseconds.
+            ranges = {name: _neighbours(n) for name, n in sizes.items()}
+            key = (threads, *ranges.items())
+        plan = self._plans.get(key) or self._plan(ranges, threads, demands)
         while True:
-            memory, arrays = self._allocate(plan)
-            table = self._table(plan, memory, dict([*binding.items(), *given.items()]), arrays)
-            status = self._launch(plan, table, memory, [inputs, arrays])
-            numbers = [int(table[slot]) for key, slot in self._slots.items() if type(key) is Report]
+            memory, results = self._allocate(plan.arena, allocate)
+            table = self._table(plan, memory, results)
+            table[self._inputs] = addresses
+            for name, number in (*sizes.items(), *strides.items()):
+                table[slots.get(name, -1)] = number
+            status = self._launch(plan.arena, table, memory, [inputs, results])
+            numbers = table[self._reports].tolist()
             if not status:
                 break
-            if isinstance(failure := self._failures[status - 1], Check):
-                raise located(failure.op, failure.fault(_message(failure, numbers)))
+            if isinstance(failure := self.binary.failures[status - 1], Failure):
+                raise failure.origin.error(failure.fault(_message(failure, numbers)))
             # A size that depends on data is found by a run. Nothing has been changed by it.
-            demands = {
-                **plan.capacities,
-                failure: max(numbers[0], 3 * plan.capacities[failure] // 2),
-            }
-            del memory, arrays
-            plan = self._plan(binding, demands)
-        self._plans = {**dict(list(self._plans.items())[1 - _PLANS_KEPT :]), key: plan}
-        return Outcome(self._results(arrays, numbers), plan.size)
+            capacities = plan.arena.capacities
+            demands = {**capacities, failure: max(numbers[0], 3 * capacities[failure] // 2)}
+            del memory, results
+            plan = self._plan(ranges, threads, demands)
+        if self._plans.get(key) is not plan:
+            self._plans = {**dict(list(self._plans.items())[1 - _PLANS_KEPT :]), key: plan}
+        return Run(results, numbers, plan.arena.size)
 
-    def _plan(self, binding: Binding, demands: dict[Storage, int]) -> arena.Plan:
-        planner = arena.Planner(self._function, self._storages, binding)
-        return planner.plan(self._threads, self._panel_bytes, demands)
+    def _plan(self, ranges: Ranges, threads: int, demands: dict[Storage, int]) -> _Plan:
+        binary = self.binary
+        plan = arena.Planner(binary.needs, ranges).plan(threads, binary.panel_bytes, demands)
+        table, is_offset = np.zeros((2, binary.table_length + 1), np.int64)
+        if plan.fits:
+            words = dict[Hashable, int]([*plan.part_bytes.items(), *plan.offsets.items()])
+            words.update((Capacity(storage), count) for storage, count in plan.capacities.items())
+            for key, slot in binary.slots.items():
+                table[slot], is_offset[slot] = words.get(key, 0), key in plan.offsets
+            table[list(binary.constants)] = list(map(address_of, binary.constants.values()))
+        return _Plan(plan, table, is_offset)
 
-    def _allocate(self, plan: arena.Plan) -> tuple[Array, dict[Storage, Array]]:
+    def _allocate(
+        self, plan: arena.Plan, allocate: Callable[[int], Memory]
+    ) -> tuple[Array, dict[Storage, Memory]]:
         try:
             if not plan.fits:
                 raise MemoryError
-            results = {each: arena.allocate(plan.bytes_of(each)) for each in plan.results}
+            results = {each: allocate(plan.bytes_of(each)) for each in plan.results}
             return arena.allocate(plan.size), results
         except MemoryError:
             largest = max(plan.capacities, key=plan.bytes_of, default=None)
             problem = f"the run needs {plan.total:,} bytes of memory, which cannot be had"
             if largest is None:
-                raise located(self._function.op, Excess(problem)) from None
+                raise self.binary.origin.error(Excess(problem)) from None
             problem += f"; this op's tensor takes {plan.bytes_of(largest):,}"
-            raise located(largest.op, Excess(problem)) from None
+            raise largest.origin.error(Excess(problem)) from None
 
-    def _table(
-        self,
-        plan: arena.Plan,
-        memory: Array,
-        given: dict[Hashable, int],
-        arrays: dict[Storage, Array],
-    ) -> Array:
-        start = memory.ctypes.data
-        words = dict(given)
-        words.update(plan.part_bytes.items())
-        words.update((storage, start + offset) for storage, offset in plan.offsets.items())
-        words.update((storage, array.ctypes.data) for storage, array in arrays.items())
-        words.update((Capacity(storage), count) for storage, count in plan.capacities.items())
-        for key in self._slots:
-            if isinstance(key, Buffer) and key.constant is not None:
-                words[key] = _address(key.constant)
-        return np.array([words.get(key, 0) for key in self._slots], np.int64)
+    def _table(self, plan: _Plan, memory: Array, results: dict[Storage, Memory]) -> Array:
+        table: Array = plan.table + plan.is_offset * memory.ctypes.data
+        for storage, each in results.items():
+            table[self.binary.slots.get(storage, -1)] = each.address
+        return table
 
     def _launch(self, plan: arena.Plan, table: Array, memory: Array, *kept: object) -> int:
         """Returns the status. Threads last for one call, so a fork or another caller meets none."""
@@ -126,7 +172,9 @@ class Executable:
         call, own = records[0], records[1:]
         call[threads.THREADS], own[:, threads.CALL] = plan.threads, records.ctypes.data
         own[:, threads.NUMBER] = range(plan.threads)
-        own[:, threads.PANELS] = memory.ctypes.data + own[:, threads.NUMBER] * self._panel_bytes
+        own[:, threads.PANELS] = (
+            memory.ctypes.data + own[:, threads.NUMBER] * self.binary.panel_bytes
+        )
 
         def work(number: int, *alive: object) -> None:
             if number:
@@ -149,18 +197,6 @@ class Executable:
             raise
         return int(call[threads.STATUS])
 
-    def _results(self, arrays: dict[Storage, Array], numbers: Sequence[int]) -> list[Tensor]:
-        reported, tensors = iter(numbers), []
-
-        def array(buffer: Buffer, dtype: np.dtype, shape: Shape) -> Array:
-            return np.ndarray(shape, dtype, arrays[self._storages.of[buffer]])
-
-        for result in self._function.results:
-            shape, valid = (tuple([next(reported) for _ in result.shape]) for _ in range(2))
-            mask = array(result.mask, np.dtype(np.bool_), shape) if result.mask else None
-            tensors.append(Tensor(array(result.data, result.dtype, shape), valid, mask))
-        return tensors
-
 
 def _run_all(workers: Sequence[Thread]) -> None:
     workers[0].start()
@@ -174,7 +210,7 @@ def _run_all(workers: Sequence[Thread]) -> None:
         worker.join()
 
 
-def _message(check: Check, numbers: Sequence[int]) -> str:
+def _message(failure: Failure, numbers: Sequence[int]) -> str:
     given = iter(numbers)
-    parts = (p if isinstance(p, str) else [next(given) for _ in p] for p in check.message)
+    parts = (p if isinstance(p, str) else [next(given) for _ in p] for p in failure.message)
     return "".join(map(str, parts))

@@ -68,16 +68,29 @@ class Processor(NamedTuple):
 
 @cache
 def _linker() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
     return binding.create_lljit_compiler()
 
 
-def load(module: Any, exported: list[str]) -> Any:
-    """Maps each name to an address, and keeps the code in memory for as long as it lives."""
-    library = binding.JITLibraryBuilder().add_object_img(Processor.host().machine_code(module))
-    for name in (name for name in module.globals if name.startswith(LIBM)):
-        # Under a name of ours, LLVM does not replace a call by its own idea of the result.
-        function = getattr(ctypes.CDLL(None), name.removeprefix(LIBM))
-        library.import_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
-    for name in exported:
-        library.export_symbol(name)
-    return library.add_current_process().link(_linker(), f"program{next(_LIBRARIES)}")
+class ObjectCode(NamedTuple):
+    """For this processor."""
+
+    image: bytes
+    imported: list[str]
+
+    @staticmethod
+    def of(module: Any) -> ObjectCode:
+        imported = [name for name in module.globals if name.startswith(LIBM)]
+        return ObjectCode(Processor.host().machine_code(module), imported)
+
+    def load(self, exported: list[str]) -> Any:
+        """Maps each name to an address, and keeps the code in memory for as long as it lives."""
+        library = binding.JITLibraryBuilder().add_object_img(self.image)
+        for name in self.imported:
+            # Under a name of ours, LLVM does not replace a call by its own idea of the result.
+            function = getattr(ctypes.CDLL(None), name.removeprefix(LIBM))
+            library.import_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
+        for name in exported:
+            library.export_symbol(name)
+        return library.add_current_process().link(_linker(), f"program{next(_LIBRARIES)}")

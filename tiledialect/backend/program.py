@@ -7,6 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from tiledialect.backend.binary import Binary
 from tiledialect.backend.executable import Executable
 from tiledialect.backend.translation.function import Layout, translate
 from tiledialect.interpreter.run import Arguments, entry_function
@@ -42,7 +43,7 @@ class Program:
     def _executable(self, layouts: tuple[Layout, ...]) -> Executable:
         if layouts not in self._executables:
             function = translate(self._function, layouts, self._constants)
-            self._executables[layouts] = Executable(function, self.threads)
+            self._executables[layouts] = Executable(Binary.of(function))
         return self._executables[layouts]
 
     def __call__(self, inputs: Sequence[Any], symbols: Mapping[str, int] = {}) -> list[Array]:
@@ -55,7 +56,7 @@ class Program:
         # Only a stride that is no multiple of an element, as in a record, needs a copy.
         arrays = [a.copy() if any(s % a.itemsize for s in a.strides) else a for a in arguments]
         executable, start = self._executable(tuple(map(_layout, arrays))), perf_counter()
-        results, self.peak_bytes = executable(arrays, symbols)
+        results, self.peak_bytes = executable(arrays, symbols, self.threads)
         self.seconds = perf_counter() - start
         return [each if each.mask is not None else each.limited_to(each.valid) for each in results]
 

@@ -20,19 +20,29 @@ from tiledialect.backend.statements import (
     walk,
 )
 from tiledialect.backend.terms import Buffer, bytes_per_element, load, loads
-from tiledialect.symbolic.expr import Dim
+from tiledialect.interpreter.machine import Origin
+from tiledialect.symbolic.expr import Dim, Dims
+
+
+@dataclass(eq=False)
+class SharedLoop:
+    """A loop whose iterations the threads share."""
+
+    iterations: Dims
+    """Along each counter."""
+    lifetime: Lifetime
 
 
 @dataclass(eq=False)
 class Storage:
     """Memory that the program writes. It holds one live buffer at a time."""
 
-    op: Operation
+    origin: Origin
     element_bytes: int
     counts: dict[Dim, None] = field(default_factory=dict)
     """Of the buffers that it holds."""
     lifetime: Lifetime | None = None
-    loop: Loop | None = None
+    loop: SharedLoop | None = None
     """The loop whose threads have one each."""
     is_result: bool = False
 
@@ -59,8 +69,8 @@ class Storages:
 
     def __init__(self, function: Function) -> None:
         self.of: dict[Buffer, Storage] = {}
-        self.shared_loops: dict[Loop, Lifetime] = {}
-        """Those whose iterations the threads share: the outermost that are parallel."""
+        self.shared_loops: dict[Loop, SharedLoop] = {}
+        """The outermost that are parallel."""
         self._dying: dict[Statement, set[Buffer]] = {}
         self._refills: Counter[Storage] = Counter()
         """The copies into each. One in a loop writes more than the iteration's own part."""
@@ -98,7 +108,9 @@ class Storages:
             live |= used
 
     def _hold(self, buffer: Buffer, storage: Storage | None, op: Operation) -> None:
-        storage = self.of[buffer] = storage or Storage(op, bytes_per_element(buffer.type))
+        storage = self.of[buffer] = storage or Storage(
+            Origin.of(op), bytes_per_element(buffer.type)
+        )
         storage.counts[buffer.count] = None
 
     def _copy(
@@ -176,7 +188,7 @@ class Storages:
         storages: list[Storage] = []
         for result, yields in branch.merged:
             spent = (self.of[each] for each in yields if self._is_spent(each, branch))
-            new = Storage(branch.op, bytes_per_element(result.type))
+            new = Storage(Origin.of(branch.op), bytes_per_element(result.type))
             storages.append(next((each for each in spent if each not in storages), new))
             self.of[result] = storages[-1]
         moved = [
@@ -201,9 +213,11 @@ class Storages:
         )
         for statement in timeline:
             span = timeline.spans[statement]
-            shared = next((loop for loop in self.shared_loops.keys() & timeline.loops), None)
+            around = self.shared_loops.keys() & timeline.loops
+            shared = next((self.shared_loops[loop] for loop in around), None)
             if shared is None and isinstance(statement, Loop) and statement.is_shared:
-                self.shared_loops[statement] = span
+                iterations = tuple([each.trips for each in statement.counters])
+                self.shared_loops[statement] = SharedLoop(iterations, span)
             for storage in self._used_by(statement):
                 if storage.lifetime is None:
                     storage.lifetime, storage.loop = Lifetime(span.first, span.last), shared

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from xdsl.dialects import cf
 from xdsl.dialects.builtin import ModuleOp
@@ -17,7 +17,7 @@ from xdsl.traits import IsTerminator
 from tiledialect import shapes
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.analysis.walks import all_ops, values_from_outside
-from tiledialect.diagnostics import TileError
+from tiledialect.diagnostics import Location, TileError, location_of
 from tiledialect.geometry import Shape
 from tiledialect.indices import IndexValue
 from tiledialect.interfaces import InferShapes, name_of
@@ -300,10 +300,24 @@ def functions_for(
     return register_impls(type("Functions", (InterpreterFunctions,), methods))
 
 
+class Origin(NamedTuple):
+    """What an error says of its op. Compiled code keeps this, and no IR."""
+
+    name: str
+    location: Location
+
+    @staticmethod
+    def of(op: Operation) -> Origin:
+        return Origin(name_of(op), location_of(op))
+
+    def error(self, fault: Exception) -> TileError:
+        kinds = {Stop: Stopped, Excess: TooLarge, Misfit | ExprError | ShapeError: Inadmissible}
+        kind = next((kinds[cause] for cause in kinds if isinstance(fault, cause)), TileError)
+        return kind(self.location, f"'{self.name}' op: {fault}")
+
+
 def located(op: Operation, fault: Exception) -> TileError:
-    kinds = {Stop: Stopped, Excess: TooLarge, Misfit | ExprError | ShapeError: Inadmissible}
-    kind = next((kinds[cause] for cause in kinds if isinstance(fault, cause)), TileError)
-    return kind.at(op, f"'{name_of(op)}' op: {fault}")
+    return Origin.of(op).error(fault)
 
 
 def machine_of(interpreter: Interpreter) -> Machine:

@@ -227,9 +227,10 @@ class _Writer:
 
     def _shared_loop(self, loop: Loop) -> None:
         host = self._host
-        code = Code(host.module, f"iteration.{host.slot(loop)}", threads.TASK)
+        slot = host.slot(host.storages.shared_loops[loop])
+        code = Code(host.module, f"iteration.{slot}", threads.TASK)
         table, number, thread = code.arguments
-        part = code.word(thread, threads.PART) * code.word(table, host.slot(loop))
+        part = code.word(thread, threads.PART) * code.word(table, slot)
         (body := _Writer(host, code, table, thread, part)).iteration(loop, number)
         task = ir.FormattedConstant(POINTER, body.finish().get_reference())
         call = self._code.pointer(self._thread, threads.CALL)

@@ -1,0 +1,88 @@
+"""From a graph of ATen ops to one that calls compiled parts."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from itertools import count
+from pathlib import Path
+
+from torch.fx import GraphModule
+from xdsl.dialects.builtin import ModuleOp
+
+from tiledialect.backend.binary import Binary
+from tiledialect.backend.executable import Executable
+from tiledialect.backend.translation.function import translate
+from tiledialect.diagnostics import Diagnostic, collect
+from tiledialect.interpreter.run import entry_function
+from tiledialect.passes.tile_pipeline import TilePipelinePass
+from tiledialect.pytorch.importing.graphs import Imported, location_of
+from tiledialect.pytorch.options import Options
+from tiledialect.pytorch.partition import Partition, joined, update_in_place
+from tiledialect.pytorch.parts import Part
+from tiledialect.text import make_context, to_text
+
+
+@contextmanager
+def _showing(step: str) -> Iterator[None]:
+    is_watched = sys.stderr is not None and sys.stderr.isatty()
+    if is_watched:
+        print(f"tiledialect: {step} ...", end="", file=sys.stderr, flush=True)
+    try:
+        yield
+    finally:
+        if is_watched:
+            print("\r\033[K", end="", file=sys.stderr, flush=True)
+
+
+def fallbacks_of(partition: Partition) -> list[str]:
+    """One line for each kind of op, at its first place."""
+    lines: dict[tuple[object, str], str] = {}
+    for node, reason in partition.refused.items():
+        place = location_of(node)
+        line = f"{place.filename.data}:{place.line.data}: {node.target}: {reason}"
+        lines.setdefault((node.target, reason), line)
+    return list(lines.values())
+
+
+def _dump(folder: Path, module: ModuleOp, remarks: list[Diagnostic]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    path = next(p for n in count() if not (p := folder / f"part-{n}.mlir").exists())
+    path.write_text(to_text(module, locations=True), "utf-8")
+    path.with_suffix(".txt").write_text("".join(f"{each}\n" for each in remarks), "utf-8")
+
+
+def _compiled(function: Imported, options: Options, title: str) -> Part:
+    module, target = function.module, "host" if options.budget is None else None
+    pipeline = TilePipelinePass(
+        budget=options.budget,
+        loops=True,
+        peak=options.peak,
+        reassociate=options.reassociate,
+        target=target,
+    )
+    with _showing(f"scheduling {title}"), collect(remarks=bool(options.dump)) as remarks:
+        for stage in pipeline.stages():
+            stage.apply(make_context(), module)
+    if options.dump:
+        _dump(options.dump, module, remarks)
+    with _showing(f"compiling {title}"):
+        strides = [each.strides for each in function.arguments]
+        binary = Binary.of(translate(entry_function(module, None), strides, {}))
+    return Part(Executable(binary), function.arguments, function.results)
+
+
+def compiled_graph(graph: GraphModule, options: Options) -> tuple[GraphModule, list[str]]:
+    """With a line for each kind of op that is left to PyTorch."""
+    with _showing(f"reading {len(graph.graph.nodes):,} ops"):
+        graph = GraphModule(graph, deepcopy(graph.graph))
+        update_in_place(graph.graph)
+        partition = Partition(graph.graph)
+    if (fallbacks := fallbacks_of(partition)) and not options.fallback:
+        raise NotImplementedError("\n".join(["tiledialect cannot compile these ops:", *fallbacks]))
+    functions = {i: stage.function for i, stage in enumerate(partition.stages) if stage.function}
+    parts = {
+        position: _compiled(function, options, f"part {number} of {len(functions)}")
+        for number, (position, function) in enumerate(functions.items(), 1)
+    }
+    return joined(graph, partition.stages, parts), fallbacks

@@ -1,0 +1,1 @@
+"""Writes graphs of ATen ops as linalg on tensors."""

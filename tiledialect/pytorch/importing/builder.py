@@ -1,0 +1,180 @@
+"""Writes arrays as ops, and decides which of them get a tensor of their own."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import torch
+from xdsl.dialects import arith
+from xdsl.dialects.linalg.ops import FillOp
+from xdsl.ir import Block, SSAValue
+
+from tiledialect.passes.emitter import Emitter
+from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis, long_axes
+from tiledialect.pytorch.importing.bodies import Body
+from tiledialect.pytorch.importing.elements import Element, element_type, working
+from tiledialect.symbolic.expr import Dim, Dims, constants
+from tiledialect.symbolic.products import matching_axes
+
+# A longer formula is stored, which bounds the depth of recursion and the size of a body.
+_MOST_COST = 5 * DEAR
+
+
+def _common_shape(arrays: Sequence[Array]) -> Dims:
+    rank = max(each.rank for each in arrays)
+    shapes = [(1,) * (rank - each.rank) + each.shape for each in arrays]
+    return tuple([next((n for n in sizes if n != 1), 1) for sizes in zip(*shapes, strict=True)])
+
+
+class Builder:
+    def __init__(self, emit: Emitter) -> None:
+        self.emit = emit
+        self.view = cache(self._view)
+        self.tensor = cache(self._tensor)
+        self.stored = cache(self._stored)
+
+    def _view(self, value: SSAValue, offset: Dims, size: Dims) -> SSAValue:
+        is_known = constants((*offset, *size, *self.emit.shape(value))) is not None
+        return self.emit.view(value, offset, size, None if is_known else size)
+
+    def body(self, sizes: Dims) -> Body:
+        return Body(self.emit, sizes, self.view)
+
+    def _tensor(self, array: Array) -> SSAValue:
+        """With all of its elements, in row-major order."""
+        if array.value is not None:
+            return array.value
+        if array.source is not None:
+            valid = None if constants(array.shape) is not None else array.shape
+            return self.emit.reshape(self.tensor(array.source), array.shape, valid)
+        body = self.body(array.shape)
+        element = array.at(body, body.loops)
+        output = self.emit.empty(array.shape, element_type(array.dtype))
+        if not (body.block.args or array.varies) and body.block.first_op is body.block.last_op:
+            constant = body.block.first_op
+            if isinstance(constant, arith.ConstantOp) and element.dtype == array.dtype:
+                if constant.result.type == element_type(array.dtype):
+                    return self.emit(FillOp([self.emit(constant.clone())], [output], [output.type]))
+        return body.finish(output, array.dtype, list(range(array.rank)), lambda old: element)
+
+    def _stored(self, array: Array) -> Array:
+        """The same, as plain loads. Axes along which it does not vary take no memory."""
+        if not array.cost and array.loads:
+            return array
+        shape = tuple([n if i in array.varies else 1 for i, n in enumerate(array.shape)])
+        kept = Array.of(self.tensor(array.sliced_to(shape)), shape, array.dtype)
+        return kept.broadcast(array.shape)
+
+    def shared(self, array: Array) -> Array:
+        """For several uses of each element."""
+        if array.source is not None:
+            return self.reshaped(self.shared(array.source), array.shape)
+        return array if array.is_cheap else self.stored(array)
+
+    def pointwise(
+        self, function: Callable[..., Element], dtype: torch.dtype, *operands: Array, cost: int = 1
+    ) -> Array:
+        shape = _common_shape(operands)
+        spread = [each.broadcast(shape) for each in operands]
+        varies = frozenset[int]().union(*[each.varies for each in spread])
+        for position, (own, each) in enumerate(zip(operands, spread, strict=True)):
+            if each.cost > _MOST_COST or not (each.is_cheap or each.varies == varies):
+                spread[position] = self.stored(own).broadcast(shape)
+
+        def formula(body: Body, at: Dims) -> Element:
+            return function(*[each.at(body, at) for each in spread]).to(dtype)
+
+        loads = frozenset[frozenset[int]]().union(*[each.loads for each in spread])
+        return Array(shape, dtype, formula, varies, loads, cost + sum(e.cost for e in spread))
+
+    def reshaped(self, array: Array, shape: Dims) -> Array:
+        array = array.source or array
+        if shape == array.shape:
+            return array
+        indices: list[Dim] = [0] * array.rank
+        for old, new in matching_axes(array.shape, shape):
+            if len(old) == len(new) == 1:
+                indices[old[0]] = axis(new[0])
+            elif array.varies.intersection(old):
+                break
+        else:
+            return array.reindexed(shape, indices)
+
+        def load(body: Body, at: Dims) -> Element:
+            return body.load(self.tensor(result), shape, array.dtype, at)
+
+        every = long_axes(shape)
+        result = Array(shape, array.dtype, load, every, frozenset([every]), source=array)
+        return result
+
+    def reduced(
+        self,
+        step: Callable[..., Element],
+        start: Array,
+        over: Sequence[int],
+        *operands: Array,
+        keeps_axes: bool = True,
+    ) -> Array:
+        """`step` takes the accumulator and an element of each operand."""
+        sizes = _common_shape(operands)
+        kept = [i for i in range(len(sizes)) if i not in over]
+        written = [i if i in kept else None for i in range(len(sizes))] if keeps_axes else [*kept]
+        shape = tuple([1 if loop is None else sizes[loop] for loop in written])
+        body, output = self.body(sizes), self.tensor(start.broadcast(shape))
+        elements = [each.broadcast(sizes).at(body, body.loops) for each in operands]
+        value = body.finish(output, start.dtype, written, lambda total: step(total, *elements))
+        return Array.of(value, shape, start.dtype)
+
+    def contracted(self, left: Array, right: Array, over: Sequence[int]) -> Array:
+        """Sums the products of two arrays that lie in memory, in f32 or wider."""
+        zero = Array.number(0, working(left.dtype))
+        return self.reduced(
+            lambda total, a, b: total + a * b, zero, over, left, right, keeps_axes=False
+        )
+
+    def assembled(self, into: Array, *pieces: tuple[Array, Dims]) -> Array:
+        value = self.tensor(into)
+        for piece, offset in pieces:
+            value = self.emit.assemble(self.tensor(piece.to(into.dtype)), value, offset)
+        return Array.of(value, into.shape, into.dtype)
+
+    def empty(self, shape: Dims, dtype: torch.dtype) -> Array:
+        return Array.of(self.emit.empty(shape, element_type(dtype)), shape, dtype)
+
+    def padded(self, array: Array, before: Dims, after: Dims, number: float) -> Array:
+        if not any((*before, *after)):
+            return array
+        shape = tuple([a + n + b for a, n, b in zip(before, array.shape, after, strict=True)])
+        return self.assembled(Array.number(number, array.dtype).broadcast(shape), (array, before))
+
+    def gathered(self, source: Array, shape: Dims, indices: Sequence[Array | Dim]) -> Array:
+        """An index is an array, or a formula of the new axes. One out of range fails the run."""
+        plain = [
+            axis(each.counts)
+            if isinstance(each, Array) and each.counts is not None and shape[each.counts] == size
+            else each
+            for each, size in zip(indices, source.shape, strict=True)
+        ]
+        formulas = [0 if isinstance(each, Array) else each for each in plain]
+        if not (arrays := [each for each in plain if isinstance(each, Array)]):
+            return self.shared(source).reindexed(shape, formulas)
+        value, rest = self.tensor(source), Array.of(self.tensor(source), source.shape, source.dtype)
+
+        def formula(body: Body, at: Dims) -> Element:
+            entries = [
+                each.at(body, at).to(torch.int64)
+                if isinstance(each, Array)
+                else each
+                if isinstance(each, int)
+                else at[axes(len(shape)).index(each)]
+                for each in plain
+            ]
+            return body.gather(value, source.dtype, entries)
+
+        varies = rest.reindexed(shape, formulas).varies.union(*[each.varies for each in arrays])
+        return Array(shape, source.dtype, formula, varies, frozenset([varies]), DEAR)
+
+    @staticmethod
+    def try_out(function: Callable[..., Element], *operands: Array) -> None:
+        """A formula is written late. This raises `Unsupported` at the op that it belongs to."""
+        block = Block()
+        function(*[Element.number(block, each.dtype, 1) for each in operands])

@@ -1,0 +1,215 @@
+"""Sums of products: matmuls, convolutions and attention."""
+
+from collections.abc import Sequence
+from math import inf
+from typing import Any
+
+from xdsl.dialects import math
+
+from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis
+from tiledialect.pytorch.importing.builder import Builder
+from tiledialect.pytorch.importing.elements import Element, Unsupported, working
+from tiledialect.pytorch.importing.reductions import (
+    combined,
+    exponentials,
+    total,
+    unless_hidden,
+    windows,
+)
+from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
+from tiledialect.symbolic.expr import Dims
+
+
+def _unmerged(kept: int, *arrays: Array) -> Dims:
+    """The axes before the last `kept`, as they were before a reshape merged them for a matmul.
+
+    With those, `x.view(b * t, n)` and the view back cancel, and grouped heads are not copied.
+    """
+    sources = [each.source or each for each in arrays]
+    pairs = zip(sources, arrays, strict=True)
+    found = [s.shape[:-kept] for s, each in pairs if s.shape[-kept:] == each.shape[-kept:]]
+    return max([arrays[0].shape[:-kept], *found], key=len)
+
+
+def _with_batch(builder: Builder, x: Array, batch: Dims) -> Array:
+    return builder.reshaped(x, (*batch, *x.shape[-2:]))
+
+
+def _matmul(builder: Builder, left: Array, right: Array) -> Array:
+    """The left one may have more axes, which are rows too."""
+    left, right = builder.stored(left), builder.stored(right).transposed
+    right = right.with_axes([-3]) if right.rank > 2 else right
+    return builder.contracted(left.with_axes([-2]), right, [left.rank])
+
+
+def _product(builder: Builder, left: Array, right: Array) -> Array:
+    if left.rank == 2:
+        return _matmul(builder, builder.reshaped(left, (*_unmerged(1, left), left.shape[1])), right)
+    batch = _unmerged(2, left, right)
+    return _matmul(builder, _with_batch(builder, left, batch), _with_batch(builder, right, batch))
+
+
+@rule("mm.default bmm.default")
+def _mm(call: Call, left: Array, right: Array) -> Array:
+    return call.builder.reshaped(_product(call.builder, left, right).to(call.dtype), call.shape)
+
+
+@rule("addmm.default")
+def _addmm(call: Call, bias: Array, left: Array, right: Array, beta: Any, alpha: Any) -> Array:
+    builder, (beta, alpha) = call.builder, static(beta, alpha)
+    products = _product(builder, left, right)
+
+    def formula(product: Element, bias: Element) -> Element:
+        product = product if alpha == 1 else product * alpha
+        return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
+
+    bias = builder.reshaped(builder.shared(bias).broadcast(call.shape), products.shape)
+    return builder.reshaped(builder.pointwise(formula, call.dtype, products, bias), call.shape)
+
+
+@rule("convolution")
+def _convolution(
+    call: Call,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: object,
+    groups: int,
+) -> Array:
+    if transposed:
+        raise Unsupported("it is transposed")
+    builder, (batch, filters, *places) = call.builder, call.shape
+    _, depth, *size = weight.shape
+    count, (groups,) = len(size), static(groups)
+    split = (groups, filters // groups) if groups > 1 else (filters,)
+    if groups > 1:
+        x = builder.reshaped(x, (batch, groups, depth, *x.shape[2:]))
+    seen = windows(builder, x, tuple(places), (size, stride, padding, dilation), 0)
+    # The loops are the result's axes, the input's channel, and the window.
+    shape, channel = (batch, *split, *places, depth, *size), 1 + len(split) + count
+    loops = axes(len(shape))
+    at = [*loops[: len(split)], axis(channel), *loops[1 + len(split) : channel], *loops[-count:]]
+    weight = builder.stored(builder.reshaped(weight, (*split, depth, *size)))
+    weight = weight.reindexed(shape, [*loops[1 : 1 + len(split)], *loops[channel:]])
+    sums = builder.contracted(weight, seen.reindexed(shape, at), range(channel, len(shape)))
+    sums = builder.reshaped(sums, call.shape)
+    if bias is None:
+        return sums.to(call.dtype)
+    return builder.pointwise(Element.__add__, call.dtype, sums, bias.with_axes(range(1, count + 1)))
+
+
+class _Attention:
+    """With an axis for the heads of keys, and one for the queries' heads that share each."""
+
+    def __init__(
+        self, builder: Builder, query: Array, key: Array, value: Array, scale: Any, dropout: float
+    ) -> None:
+        if dropout:
+            raise Unsupported("it has dropout")
+        self._builder, self._heads = builder, query.shape[:2]
+        self.dtype = working(query.dtype)
+        if key.shape[1] == query.shape[1]:
+            self.batch = _unmerged(2, key, value)
+            key, value = (_with_batch(builder, each, self.batch) for each in (key, value))
+        else:
+            heads, shared = static(query.shape[1], key.shape[1])
+            self.batch = (query.shape[0], shared, heads // shared)
+            key, value = (builder.stored(each).with_axes([2]) for each in (key, value))
+        self.query, self.key, self.value = map(builder.stored, (self.grouped(query), key, value))
+        width = Array.number(query.shape[-1], self.dtype)
+        self.scale = (
+            builder.pointwise(lambda n: 1 / n.call(math.SqrtOp), self.dtype, width)
+            if scale is None and not isinstance(query.shape[-1], int)
+            else as_array(query.shape[-1] ** -0.5 if scale is None else scale, self.dtype)  # type: ignore[operator]
+        )
+
+    def grouped(self, x: Array) -> Array:
+        return _with_batch(self._builder, x.broadcast((*self._heads, *x.shape[-2:])), self.batch)
+
+    def scores(self, is_causal: bool, mask: Array | None) -> Array:
+        builder, dtype = self._builder, self.dtype
+        products = _matmul(builder, self.query, self.key.transposed)
+        scores = builder.pointwise(Element.__mul__, dtype, products, self.scale)
+        if mask is not None:
+            scores = builder.pointwise(Element.__add__, dtype, scores, self.grouped(mask))
+        if is_causal:
+            rows, keys = map(Array.range, scores.shape[-2:])
+            scores = builder.pointwise(
+                lambda score, row, key: key.compare("le", row).select(score, -inf),
+                dtype,
+                *(scores, rows.with_axes([1]), keys),
+            )
+        return builder.stored(scores)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def _attention(
+    call: Call,
+    query: Array,
+    key: Array,
+    value: Array,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Array | None,
+    scale: Any,
+) -> list[Array]:
+    builder = call.builder
+    heads = _Attention(builder, query, key, value, scale, dropout_p)
+    scores = heads.scores(is_causal, attn_mask)
+    terms, top = exponentials(builder, scores, scores.rank - 1)
+    terms = builder.stored(terms)
+    whole = combined(builder, "add", terms, [scores.rank - 1])
+    mixed = _matmul(builder, terms, heads.value)
+    mixed = builder.pointwise(Element.__truediv__, call.dtype, mixed, whole, cost=DEAR)
+    logarithm = builder.pointwise(lambda m, s: m + s.call(math.LogOp), heads.dtype, top, whole)
+    return [
+        builder.reshaped(unless_hidden(builder, top, mixed), call.shape),
+        builder.reshaped(unless_hidden(builder, top, logarithm), call.shape[:-1]),
+    ]
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu_backward")
+def _attention_backward(
+    call: Call,
+    gradient: Array,
+    query: Array,
+    key: Array,
+    value: Array,
+    result: Array,
+    logarithm: Array,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Array | None,
+    scale: Any,
+) -> list[Array]:
+    builder = call.builder
+    heads = _Attention(builder, query, key, value, scale, dropout_p)
+    dtype, scores = heads.dtype, heads.scores(is_causal, attn_mask)
+    gradient, result = builder.stored(heads.grouped(gradient)), heads.grouped(result)
+    logarithm = heads.grouped(logarithm.with_axes([-1]))
+    weights = builder.stored(
+        builder.pointwise(lambda s, log: (s - log).call(math.ExpOp), dtype, scores, logarithm)
+    )
+    shift = total(
+        builder, builder.pointwise(Element.__mul__, dtype, gradient, result), [scores.rank - 1]
+    )
+    slopes = builder.pointwise(
+        lambda weight, slope, shift, scale: weight * (slope - shift) * scale,
+        dtype,
+        *(weights, _matmul(builder, gradient, heads.value.transposed), shift, heads.scale),
+    )
+    slopes = builder.stored(slopes)
+
+    def summed(part: Array, like: Array) -> Array:
+        is_shared = like.shape[1] != query.shape[1]
+        return builder.reshaped(total(builder, part, [2]) if is_shared else part, like.shape)
+
+    return [
+        builder.reshaped(_matmul(builder, slopes, heads.key), query.shape),
+        summed(_matmul(builder, slopes.transposed, heads.query), key),
+        summed(_matmul(builder, weights.transposed, gradient), value),
+    ]

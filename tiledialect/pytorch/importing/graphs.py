@@ -1,0 +1,219 @@
+"""Writes some nodes of a graph as a function."""
+
+import re
+from collections.abc import Sequence
+from operator import getitem
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+from xdsl.dialects import arith, func, tensor
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, i64
+from xdsl.ir import Block, Region
+
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.passes.emitter import INDEX, Emitter
+from tiledialect.passes.mutation import erase_unused
+from tiledialect.pytorch import private
+from tiledialect.pytorch.importing import contractions, moves, pointwise, reductions  # noqa: F401
+from tiledialect.pytorch.importing.arrays import Array
+from tiledialect.pytorch.importing.builder import Builder
+from tiledialect.pytorch.importing.elements import Unsupported, element_type
+from tiledialect.pytorch.importing.rules import RULES, Call
+from tiledialect.pytorch.nodes import NUMBERS, is_empty, is_number, layout_of, name_of
+from tiledialect.pytorch.parts import Layout
+from tiledialect.symbolic.expr import Dim, Dims, bounds, ceildiv, maximum, minimum
+from tiledialect.symbolic.products import product
+from tiledialect.tensors import tensor_type
+
+_FUNCTIONS: dict[str, Any] = {
+    "Add": lambda *terms: sum(terms),
+    "Mul": lambda *factors: product(factors),
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), lambda a, b: a // maximum(b, 1)),
+    **dict.fromkeys(("Mod", "PythonMod"), lambda a, b: a % maximum(b, 1)),
+    "CeilDiv": lambda a, b: ceildiv(a, maximum(b, 1)),
+    "Max": maximum,
+    "Min": minimum,
+}
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_TORCH = str(Path(torch.__file__).parent)
+# PyTorch compiles again for a size of 0 or 1.
+_LEAST_SIZE = 2
+
+
+class Imported(NamedTuple):
+    module: ModuleOp
+    arguments: list[Layout]
+    results: list[Layout]
+    refused: dict[Node, str]
+    """With the reasons. If there are any, the module is of no use."""
+
+
+def location_of(node: Node) -> FileLineColLoc:
+    """The innermost line that is not PyTorch's own."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "") or [("<graph>", 0)]
+    file, line = ([each for each in frames if not each[0].startswith(_TORCH)] or frames)[-1]
+    return FileLineColLoc(StringAttr(file), IntAttr(int(line)), IntAttr(1))
+
+
+class _Importer:
+    def __init__(self, first: Node) -> None:
+        self.block = Block([end := func.ReturnOp()])
+        end.location = location_of(first)
+        self.emit = Emitter(end, ValidShapes(), None)
+        self.builder = Builder(self.emit)
+        self.values: dict[Node, Any] = {}
+        self._symbols: dict[sympy.Expr, Dim] = {}
+        self._least: dict[str, tuple[float, float]] = {}
+
+    def dim(self, size: Any) -> Dim:
+        if isinstance(size, torch.SymInt):
+            size = size.node.expr
+        if isinstance(size, int | sympy.Integer):
+            return int(size)
+        if size in self._symbols:
+            return self._symbols[size]
+        name, operands = type(size).__name__, size.args
+        if name == "Pow" and operands[1].is_Integer and operands[1] > 0:
+            return product([self.dim(operands[0])] * int(operands[1]))
+        divides = "Div" in name or "Mod" in name
+        if name not in _FUNCTIONS or (divides and not operands[-1].is_positive):
+            raise Unsupported(f"it has the size {size}")
+        found: Dim = _FUNCTIONS[name](*map(self.dim, operands))
+        return found
+
+    def shape(self, example: torch.Tensor) -> Dims:
+        return tuple(map(self.dim, example.shape))
+
+    def is_negative(self, dim: Dim) -> bool:
+        least, most = bounds(dim, self._least)
+        if least < 0 <= most:
+            raise Unsupported("the sign of one of its indices is known only at run time")
+        return most < 0
+
+    def add_arguments(self, inputs: Sequence[Node], layouts: Sequence[Layout]) -> None:
+        """A symbol is the first axis that has it as its size, or else a number that is passed."""
+        examples = [node.meta["val"] for node in inputs]
+        for example, layout in zip(examples, layouts, strict=True):
+            sizes = [example.shape[axis] for axis in layout.order]
+            stated = [private.known_size(size) for size in sizes]
+            type = tensor_type(stated, element_type(layout.dtype))
+            argument = self.block.insert_arg(type, len(self.block.args))
+            for size, dim in zip(sizes, self.emit.shape(argument), strict=True):
+                if not isinstance(dim, int) and size.node.expr.is_Symbol:
+                    self._symbols.setdefault(size.node.expr, dim)
+                    self._least[dim.text] = _LEAST_SIZE * size.node.has_hint(), dim.hi
+        for example, argument in zip(examples, self.block.args, strict=True):
+            if isinstance(example, torch.SymInt):
+                number = self.emit(tensor.ExtractOp(argument, [], i64))
+                dim = self.emit.valids.index(self.emit(arith.IndexCastOp(number, INDEX)))
+                is_size = example.node.expr.is_nonnegative
+                self._symbols.setdefault(example.node.expr, maximum(dim, 0) if is_size else dim)
+        for node, layout, argument in zip(inputs, layouts, self.block.args, strict=True):
+            own = self.emit.shape(argument)
+            for axis, dim in zip(layout.order, own, strict=True):
+                if not self._is_known(size := node.meta["val"].shape[axis]):
+                    self._symbols[size.node.expr] = dim
+            shape = tuple([self.dim(node.meta["val"].shape[axis]) for axis in layout.order])
+            # The view gives equal sizes one name.
+            value = (
+                argument if shape == own else self.builder.view(argument, (0,) * len(own), shape)
+            )
+            array = Array.of(value, shape, layout.dtype)
+            self.values[node] = array.permuted(layout.inverse)
+
+    def _is_known(self, size: Any) -> bool:
+        try:
+            self.dim(size)
+        except Unsupported:
+            return False
+        return True
+
+    def _operand(self, node: Node) -> Any:
+        example = node.meta["val"]
+        if isinstance(example, torch.SymInt):
+            return self.dim(example)
+        if is_empty(node) or isinstance(example, int | float):
+            return None if is_empty(node) else example
+        if self.values[node] is None:
+            raise Unsupported("")
+        return self.values[node]
+
+    def add(self, node: Node) -> None:
+        if node.target is getitem:
+            self.values[node] = self._operand(node.args[0])[node.args[1]]  # type: ignore[arg-type]
+        else:
+            self.emit.location = location_of(node)
+            self.values[node] = self._computed(node)
+        if isinstance(array := self.values[node], Array):
+            array = array.to(node.meta["val"].dtype)
+            if array.shape != (shape := self.shape(node.meta["val"])):
+                # PyTorch may know two sizes to be equal by a guard.
+                array = array.sliced_to(shape)
+            uses = [user for user in node.users if not is_number(user)]
+            self.values[node] = self.builder.shared(array) if uses[1:] else array
+
+    def _computed(self, node: Node) -> Any:
+        name, examples = name_of(node), node.meta["val"]
+        first = examples[0] if isinstance(examples, tuple | list) else examples
+        arguments, named = map_arg(private.all_arguments(node), self._operand)
+        element_type(first.dtype)
+        call = Call(self.builder, node, self.shape(first), first.dtype, self.is_negative)
+        return (RULES.get(name) or RULES[name.partition(".")[0]])(call, *arguments, **named)
+
+    def stand_in(self, example: Any) -> Any:
+        """For the result of a refused op, so that the ops after it can be tried too."""
+        if isinstance(example, tuple | list):
+            return list(map(self.stand_in, example))
+        try:
+            return self.builder.empty(self.shape(example), example.dtype)
+        except Unsupported:
+            return None
+
+
+def refusal(node: Node) -> str | None:
+    """Why the op has to run in PyTorch, as far as its name and its types tell."""
+    name = name_of(node)
+    if name not in RULES and name.partition(".")[0] not in RULES:
+        return "it has no rule"
+    tensors = [each for each in (node, *node.all_input_nodes) if not is_number(each)]
+    if any(map(is_empty, tensors)) and name != "cat.default":
+        return "it has a tensor without elements"
+    for example in private.leaves([each.meta.get("val") for each in tensors]):
+        if not isinstance(example, torch.Tensor) or example.device.type != "cpu":
+            return "it has a tensor that is not on the CPU"
+        if example.layout != torch.strided or example.is_neg():
+            return "it has a tensor that is not a plain array"
+        try:
+            element_type(example.dtype)
+        except Unsupported as cause:
+            return str(cause)
+    return None
+
+
+def imported(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> Imported:
+    """Arguments and results have their axes in the order in which they lie in memory."""
+    arguments = [
+        Layout((), NUMBERS[type(n.meta["val"])], True) if is_number(n) else layout_of(n.meta["val"])
+        for n in inputs
+    ]
+    importer, refused = _Importer(nodes[0] if nodes else outputs[0]), {}
+    importer.add_arguments(inputs, arguments)
+    for node in nodes:
+        try:
+            importer.add(node)
+        except Unsupported as cause:
+            refused |= {node: str(cause)} if str(cause) else {}
+            importer.values[node] = importer.stand_in(node.meta["val"])
+    results, end = [layout_of(node.meta["val"]) for node in outputs], importer.emit.op
+    for node, layout in zip(() if refused else outputs, results, strict=False):
+        array = importer.values[node].permuted(layout.order)
+        end.operands = [*end.operands, importer.builder.tensor(array)]
+    types = importer.block.arg_types, end.operand_types
+    module = ModuleOp([function := func.FuncOp("main", types, Region(importer.block))])
+    module.location = function.location = end.location
+    erase_unused(function)
+    return Imported(module, arguments, results, refused)

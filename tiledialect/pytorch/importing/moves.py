@@ -1,0 +1,207 @@
+"""Ops that move elements: views, joins, gathers and scatters."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from xdsl.dialects import cf
+
+from tiledialect.pytorch.importing.arrays import Array, axes, axis
+from tiledialect.pytorch.importing.elements import Element, Unsupported
+from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
+from tiledialect.symbolic.expr import Dim, Dims, maximum
+
+
+def _offset(rank: int, along: int, start: Dim) -> Dims:
+    return tuple([start if i == along % rank else 0 for i in range(rank)])
+
+
+def _start(call: Call, index: Dim | None, size: Dim) -> Dim:
+    """Where a slice that is not empty begins."""
+    if index is None or not call.is_negative(index):
+        return index or 0
+    try:
+        return 0 if call.is_negative(index + size) else index + size
+    except Unsupported:
+        return maximum(index + size, 0)
+
+
+@rule("view.default _unsafe_view squeeze unsqueeze")
+def _reshape(call: Call, x: Array, *_: object) -> Array:
+    return call.builder.reshaped(x, call.shape)
+
+
+@rule("permute")
+def _permute(call: Call, x: Array, dims: Sequence[int]) -> Array:
+    return x.permuted(dims)
+
+
+@rule("expand")
+def _expand(call: Call, x: Array, size: object, implicit: bool) -> Array:
+    return x if call.shape == x.shape else call.builder.shared(x).broadcast(call.shape)
+
+
+@rule("slice.Tensor")
+def _slice(call: Call, x: Array, dim: int, start: Dim | None, end: object, step: int) -> Array:
+    return x.sliced(dim, _start(call, start, x.shape[dim]), call.shape[dim], *static(step))
+
+
+@rule("select.int")
+def _select(call: Call, x: Array, dim: int, index: Dim) -> Array:
+    indices = axes(x.rank - 1)
+    indices.insert(dim % x.rank, index + x.shape[dim] if call.is_negative(index) else index)
+    return x.reindexed(call.shape, indices)
+
+
+@rule("split_with_sizes")
+def _split(call: Call, x: Array, sizes: Sequence[Dim], dim: int) -> list[Array]:
+    starts = accumulate(sizes, initial=0)
+    return [x.sliced(dim, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+@rule("flip")
+def _flip(call: Call, x: Array, dims: Sequence[int]) -> Array:
+    indices = axes(x.rank)
+    for dim in dims if x.rank else ():
+        indices[dim] = x.shape[dim] - 1 - indices[dim]
+    return x.reindexed(x.shape, indices)
+
+
+@rule("repeat")
+def _repeat(call: Call, x: Array, repeats: Sequence[Dim]) -> Array:
+    x = call.builder.shared(x).with_axes(range(len(repeats) - x.rank))
+    shape = tuple([size for pair in zip(repeats, x.shape, strict=True) for size in pair])
+    return call.builder.reshaped(x.with_axes(range(0, len(shape), 2)).broadcast(shape), call.shape)
+
+
+@rule("cat")
+def _cat(call: Call, tensors: Sequence[Array | None], dim: int) -> Array:
+    pieces = [each for each in tensors if each is not None]
+    if len(pieces) == 1:
+        return pieces[0].to(call.dtype)
+    starts = accumulate((each.shape[dim] for each in pieces), initial=0)
+    placed = [(each, _offset(each.rank, dim, at)) for each, at in zip(pieces, starts, strict=False)]
+    return call.builder.assembled(call.builder.empty(call.shape, call.dtype), *placed)
+
+
+@rule("constant_pad_nd")
+def _pad(call: Call, x: Array, pad: Sequence[Dim], value: float) -> Array:
+    before, after = list[Dim]([0] * x.rank), list[Dim]([0] * x.rank)
+    for i, (low, high) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
+        front, back = (-each if call.is_negative(each) else 0 for each in (low, high))
+        if (length := x.shape[-i] - front - back) == 0 or call.is_negative(length):
+            raise Unsupported("it cuts off a whole axis")
+        x, before[-i], after[-i] = x.sliced(-i, front, length), low + front, high + back
+    return call.builder.padded(x, tuple(before), tuple(after), *static(value))
+
+
+@rule("slice_scatter")
+def _slice_scatter(
+    call: Call, x: Array, source: Array, dim: int, start: Dim | None, end: object, step: int
+) -> Array:
+    if step != 1:
+        raise Unsupported("it writes with a step")
+    if source.shape == x.shape:
+        return source.to(call.dtype)
+    return call.builder.assembled(
+        x, (source, _offset(x.rank, dim, _start(call, start, x.shape[dim])))
+    )
+
+
+@rule("select_scatter")
+def _select_scatter(call: Call, x: Array, source: Array, dim: int, index: Dim) -> Array:
+    return _slice_scatter(call, x, source.with_axes([dim]), dim, index, None, 1)
+
+
+@rule("embedding")
+def _embedding(call: Call, weight: Array, indices: Array, *_: object) -> Array:
+    rows = call.builder.shared(indices).with_axes([-1]).broadcast(call.shape)
+    return call.builder.gathered(weight, call.shape, [rows, axis(indices.rank)])
+
+
+@rule("gather")
+def _gather(call: Call, x: Array, dim: int, index: Array, sparse_grad: bool) -> Array:
+    if not x.rank or x.rank != index.rank:
+        raise Unsupported("it has a tensor without axes")
+    indices = list[Array | Dim](axes(x.rank))
+    indices[dim] = index
+    shape = [size if i == dim % x.rank else call.shape[i] for i, size in enumerate(x.shape)]
+    return call.builder.gathered(x.sliced_to(tuple(shape)), call.shape, indices)
+
+
+@rule("index_select")
+def _index_select(call: Call, x: Array, dim: int, index: Array) -> Array:
+    if not x.rank:
+        raise Unsupported("it has a tensor without axes")
+    indices = list[Array | Dim](axes(x.rank))
+    indices[dim] = call.builder.shared(index).reindexed(
+        call.shape, [axis(dim % x.rank)][: index.rank]
+    )
+    return call.builder.gathered(x, call.shape, indices)
+
+
+def _from_the_front(call: Call, index: Array, size: Dim) -> Array:
+    """A negative index counts from the end."""
+    if index.dtype in (torch.bool, torch.uint8):
+        raise Unsupported("it indexes by a mask")
+    if index.counts is not None:
+        return index
+    operands = index.to(torch.int64), Array.number(size, torch.int64)
+    wrapped = call.builder.pointwise(
+        lambda i, n: i.compare("lt", 0).select(i + n, i), torch.int64, *operands
+    )
+    return call.builder.shared(wrapped)
+
+
+@rule("index.Tensor _unsafe_index")
+def _index(call: Call, x: Array, indices: Sequence[Array | None]) -> Array:
+    given = {i: each for i, each in enumerate(indices) if each is not None}
+    count = len(call.shape) - (x.rank - len(given))
+    # The axes of the indices stand where these did, unless a slice lies between them.
+    first = min(given) if max(given) - min(given) < len(given) else 0
+    others = (i for i in range(len(call.shape)) if not first <= i < first + count)
+    after = range(first + count - len(call.shape), 0)
+    found = [
+        _from_the_front(call, given[i], x.shape[i]).with_axes(after).broadcast(call.shape)
+        if i in given
+        else axis(next(others))
+        for i in range(x.rank)
+    ]
+    return call.builder.gathered(x, call.shape, found)
+
+
+@rule("index_put")
+def _index_put(
+    call: Call, x: Array, indices: Sequence[Array | None], values: Any, accumulate: bool
+) -> Array:
+    """Along one axis, as for a cache: each place looks for the last entry that names it."""
+    given = [(i, each) for i, each in enumerate(indices) if each is not None]
+    (dim, index), builder = given[0], call.builder
+    if accumulate or given[1:] or index.rank != 1:
+        raise Unsupported("it accumulates, or scatters by more than one vector of indices")
+    size, length = x.shape[dim], index.shape[0]
+
+    def checked(i: Element, n: Element) -> Element:
+        is_inside = i.compare("ge", 0) & i.compare("lt", n)
+        i.block.add_op(cf.AssertOp(is_inside.value, "an index lies outside the tensor"))
+        return i
+
+    def last(found: Element, place: Element, named: Element, entry: Element) -> Element:
+        return place.compare("eq", named).select(entry, found)
+
+    operands = _from_the_front(call, index, size), Array.number(size, torch.int64)
+    named = builder.stored(builder.pointwise(checked, torch.int64, *operands))
+    places, none = Array.range(size).with_axes([1]), Array.number(-1, torch.int64)
+    entry = builder.reduced(last, none, [1], places, named, Array.range(length), keeps_axes=False)
+    entry = entry.reindexed(x.shape, [axis(dim)])
+    source = as_array(values, x.dtype).broadcast((*x.shape[:dim], length, *x.shape[dim + 1 :]))
+    if dim in source.varies:
+        at = list[Array | Dim](axes(x.rank))
+        at[dim] = builder.pointwise(lambda i: i.binary("maximum", 0), torch.int64, entry)
+        source = builder.gathered(source, x.shape, at)
+    else:
+        source = source.reindexed(x.shape, [0 if i == dim else axis(i) for i in range(x.rank)])
+    return builder.pointwise(
+        lambda i, new, old: i.compare("ge", 0).select(new, old), x.dtype, entry, source, x
+    )

@@ -1,0 +1,220 @@
+"""Ops that make each element from the operands' elements at its place, or from its index."""
+
+import math as constants
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch.fx.node import map_arg
+from xdsl.dialects import arith, math
+
+from tiledialect.pytorch.importing.arrays import DEAR, Array
+from tiledialect.pytorch.importing.elements import Element, Unsupported, working
+from tiledialect.pytorch.importing.rules import RULES, Call, as_array, rule, static
+
+_Formula = Callable[..., Element]
+
+
+def _math(kind: Any) -> _Formula:
+    return lambda x, *others: x.call(kind, *others)
+
+
+def _rounding(kind: Any) -> _Formula:
+    return lambda x: x.call(kind) if x.is_float else x
+
+
+def _sigmoid(x: Element) -> Element:
+    return 1 / ((-x).call(math.ExpOp) + 1)
+
+
+def _truncated_remainder(x: Element, y: Element) -> Element:
+    if x.is_float:
+        raise Unsupported("it is a remainder of floats")
+    return x.call(arith.RemUIOp if x.dtype == torch.uint8 else arith.RemSIOp, y)
+
+
+def _remainder(x: Element, y: Element) -> Element:
+    rest = _truncated_remainder(x, y)
+    differs = rest.compare("ne", 0) & (rest.compare("lt", 0) ^ y.compare("lt", 0))
+    return differs.select(rest + y, rest)
+
+
+def _truncated_quotient(x: Element, y: Element) -> Element:
+    if x.is_float:
+        return (x / y).call(math.TruncOp)
+    return x.call(arith.DivUIOp if x.dtype == torch.uint8 else arith.DivSIOp, y)
+
+
+def _floored_quotient(x: Element, y: Element) -> Element:
+    if x.is_float:
+        raise Unsupported("it is a floored quotient of floats")
+    return x.call(arith.DivUIOp if x.dtype == torch.uint8 else arith.FloorDivSIOp, y)
+
+
+_CHEAP: dict[str, _Formula] = {
+    "mul": Element.__mul__,
+    "neg": Element.__neg__,
+    "abs": Element.__abs__,
+    "relu": lambda x: x.binary("maximum", 0),
+    "maximum": lambda x, y: x.binary("maximum", y),
+    "minimum": lambda x, y: x.binary("minimum", y),
+    "sign": lambda x: x.like(x.compare("gt", 0)) - x.compare("lt", 0),
+    "floor": _rounding(math.FloorOp),
+    "ceil": _rounding(math.CeilOp),
+    "trunc": _rounding(math.TruncOp),
+    "round.default": _rounding(math.RoundEvenOp),
+    "bitwise_and": Element.__and__,
+    "bitwise_or": Element.__or__,
+    "bitwise_xor": Element.__xor__,
+    "bitwise_not": Element.__invert__,
+    "logical_and": Element.__and__,
+    "logical_or": Element.__or__,
+    "logical_xor": Element.__xor__,
+    "logical_not": Element.__invert__,
+    "leaky_relu": lambda x, slope: x.compare("gt", 0).select(x, x * slope),
+}
+_DEAR: dict[str, _Formula] = {
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": lambda x: 1 / x.call(math.SqrtOp),
+    "sigmoid": _sigmoid,
+    "silu": lambda x: x / ((-x).call(math.ExpOp) + 1),
+    "fmod": _truncated_remainder,
+    "remainder": _remainder,
+    "floor_divide": _floored_quotient,
+    **{
+        name.lower(): _math(getattr(math, f"{name}Op"))
+        for names in ("Sqrt Exp Exp2 Log Log2 Log10 Erf", "Sin Cos Tan Sinh Cosh Tanh Atan2")
+        for name in names.split()
+    },
+    **{name.lower(): _math(getattr(math, f"{name}Op")) for name in ("Asin", "Acos", "Atan")},
+    "expm1": _math(math.ExpM1Op),
+    "log1p": _math(math.Log1pOp),
+}
+
+
+def apply(formula: _Formula, cost: int, call: Call, *operands: Any) -> Array:
+    """PyTorch brings tensors to the type of the result, and numbers to its working type."""
+    arrays = [
+        as_array(each, call.dtype if isinstance(each, Array) else working(call.dtype))
+        for each in operands
+    ]
+    call.builder.try_out(formula, *arrays)
+    return call.builder.pointwise(formula, call.dtype, *arrays, cost=cost)
+
+
+RULES.update({name: partial(apply, formula, 1) for name, formula in _CHEAP.items()})
+RULES.update({name: partial(apply, formula, DEAR) for name, formula in _DEAR.items()})
+
+
+@rule("add")
+def _add(call: Call, x: Any, other: Any, alpha: Any) -> Array:
+    if alpha != 1:
+        return apply(lambda x, y, factor: x + y * factor, 2, call, x, other, alpha)
+    if other == 0 and isinstance(x, Array) and not call.dtype.is_floating_point:
+        return x.to(call.dtype)
+    return apply(Element.__add__, 1, call, x, other)
+
+
+@rule("sub")
+def _sub(call: Call, x: Any, other: Any, alpha: Any) -> Array:
+    if alpha != 1:
+        return apply(lambda x, y, factor: x - y * factor, 2, call, x, other, alpha)
+    return apply(Element.__sub__, 1, call, x, other)
+
+
+@rule("div")
+def _div(call: Call, x: Any, other: Any, rounding_mode: str | None = None) -> Array:
+    formulas = {None: Element.__truediv__, "trunc": _truncated_quotient, "floor": _floored_quotient}
+    return apply(formulas[rounding_mode], DEAR, call, x, other)
+
+
+@rule("pow")
+def _pow(call: Call, x: Any, exponent: Any) -> Array:
+    special: dict[object, _Formula] = {
+        1: lambda x: x,
+        2: lambda x: x * x,
+        3: lambda x: x * x * x,
+        0.5: _math(math.SqrtOp),
+        -0.5: _DEAR["rsqrt"],
+        -1: _DEAR["reciprocal"],
+        -2: lambda x: 1 / (x * x),
+    }
+    if exponent in special:
+        return apply(special[exponent], 2 if exponent in (1, 2, 3) else DEAR, call, x)
+    return apply(lambda x, y: x.binary("pow", y), DEAR, call, x, exponent)
+
+
+@rule("gelu")
+def _gelu(call: Call, x: Array, approximate: str) -> Array:
+    def formula(x: Element) -> Element:
+        if approximate == "tanh":
+            inner = (x + x * x * x * 0.044715) * constants.sqrt(2 / constants.pi)
+            return x * 0.5 * (inner.call(math.TanhOp) + 1)
+        return x * 0.5 * ((x * constants.sqrt(0.5)).call(math.ErfOp) + 1)
+
+    return apply(formula, DEAR, call, x)
+
+
+@rule("clamp hardtanh")
+def _clamp(call: Call, x: Array, low: Any, high: Any) -> Array:
+    if low is not None:
+        x = apply(_CHEAP["maximum"], 1, call, x, low)
+    return x if high is None else apply(_CHEAP["minimum"], 1, call, x, high)
+
+
+def _compare(predicate: str, call: Call, x: Any, other: Any) -> Array:
+    examples = map_arg(call.node.args, lambda node: node.meta["val"])
+    kinds = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
+    dtype = torch.result_type(*[kinds.get(type(each), each) for each in examples])  # type: ignore[arg-type]
+    operands = as_array(x, dtype), as_array(other, dtype)
+    return call.builder.pointwise(lambda x, y: x.compare(predicate, y), torch.bool, *operands)
+
+
+RULES.update({name: partial(_compare, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")})
+
+
+@rule("isnan")
+def _isnan(call: Call, x: Array) -> Array:
+    return call.builder.pointwise(lambda x: x.compare("ne", x), torch.bool, x)
+
+
+@rule("where.self")
+def _where(call: Call, condition: Array, x: Array, other: Array) -> Array:
+    operands = condition.to(torch.bool), x.to(call.dtype), other.to(call.dtype)
+    return call.builder.pointwise(Element.select, call.dtype, *operands)
+
+
+@rule("_to_copy clone lift_fresh_copy alias detach convert_element_type")
+def _converted(call: Call, x: Array, *_: object, **__: object) -> Array:
+    return x.to(call.dtype)
+
+
+@rule("copy")
+def _copy(call: Call, x: Array, source: Any, *_: object) -> Array:
+    return as_array(source, call.dtype).broadcast(call.shape)
+
+
+@rule("full full_like fill")
+def _full(call: Call, size: object, fill_value: Any, **_: object) -> Array:
+    return as_array(fill_value, call.dtype).broadcast(call.shape)
+
+
+@rule("scalar_tensor")
+def _scalar(call: Call, number: Any, **_: object) -> Array:
+    return as_array(number, call.dtype)
+
+
+@rule("empty empty_permuted empty_strided")
+def _empty(call: Call, *_: object, **__: object) -> Array:
+    return Array.number(0, call.dtype).broadcast(call.shape)
+
+
+@rule("arange.start_step")
+def _arange(call: Call, start: Any, end: object, step: Any, **_: object) -> Array:
+    counter = Array.range(*call.shape)
+    if (start, step) == (0, 1):
+        return counter.to(call.dtype)
+    dtype = torch.float64 if call.dtype.is_floating_point else torch.int64
+    operands = [as_array(each, dtype) for each in (counter, start, *static(step))]
+    return call.builder.pointwise(lambda i, first, by: first + i * by, call.dtype, *operands)

@@ -1,0 +1,283 @@
+"""Sums and extremes, and what is made of them: norms, softmax and pooling."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from math import inf, prod
+from typing import Any
+
+import torch
+from xdsl.dialects import math
+
+from tiledialect.arithmetic.scalars import neutral
+from tiledialect.indices import IndexValue
+from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis
+from tiledialect.pytorch.importing.builder import Builder
+from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type, working
+from tiledialect.pytorch.importing.rules import RULES, Call, rule, static
+from tiledialect.symbolic.expr import Dim, Dims, bounds, maximum
+from tiledialect.symbolic.products import product
+
+# PyTorch sums pairwise. A longer sum in order would be less exact, so it accumulates in f64.
+_LONGEST_IN_F32 = 2**13
+_LANES = 64
+
+
+def _along(x: Array, dim: int | Iterable[int] | None) -> list[int]:
+    dims = [dim] if isinstance(dim, int) else list(dim or range(x.rank))
+    return sorted({each % x.rank for each in dims}) if x.rank else []
+
+
+def _count(x: Array, over: Sequence[int]) -> Dim:
+    return product(x.shape[each] for each in over)
+
+
+def combined(builder: Builder, name: str, x: Array, over: Sequence[int]) -> Array:
+    """Keeps the axes, and the working type."""
+    if _count(x, over) == 1:
+        return x.to(working(x.dtype))
+    dtype = working(x.dtype)
+    start = Array.number(1 if name == "mul" else neutral(name, element_type(dtype)), dtype)
+    return builder.reduced(lambda total, each: total.binary(name, each), start, over, x)
+
+
+def _in_lanes(builder: Builder, name: str, x: Array, over: Sequence[int]) -> Array:
+    """Lanes hold different results, so where those are few, partial results come first."""
+    shape = tuple([1 if i in over else size for i, size in enumerate(x.shape)])
+    if bounds(product(shape))[1] >= _LANES // 4 or x.rank - 1 not in over:
+        return combined(builder, name, x, over)
+    outer, row = list(over[:-1]), x.shape[-1]
+    if isinstance(row, int) and row > _LANES and not row % _LANES:
+        x, outer = builder.reshaped(x, (*x.shape[:-1], row // _LANES, _LANES)), list(over)
+    partial_results = combined(builder, name, x, outer)
+    return builder.reshaped(combined(builder, name, partial_results, [x.rank - 1]), shape)
+
+
+def total(builder: Builder, x: Array, over: Sequence[int]) -> Array:
+    is_long = x.dtype.is_floating_point and bounds(_count(x, over))[1] > _LONGEST_IN_F32
+    return _in_lanes(builder, "add", x.to(torch.float64) if is_long else x, over)
+
+
+def mean(builder: Builder, x: Array, over: Sequence[int], correction: float = 0) -> Array:
+    def divided(total: Element, count: Element) -> Element:
+        return total / ((count - correction).binary("maximum", 0) if correction else count)
+
+    summed = total(builder, x, over)
+    count = Array.number(_count(x, over), summed.dtype)
+    return builder.pointwise(divided, working(x.dtype), summed, count, cost=DEAR)
+
+
+def _result(call: Call, x: Array, dtype: torch.dtype | None = None) -> Array:
+    return call.builder.reshaped(x.to(dtype or call.dtype), call.shape)
+
+
+@rule("sum")
+def _sum(call: Call, x: Array, dim: Any = None, keepdim: bool = False, **_: object) -> Array:
+    return _result(call, total(call.builder, x.to(call.dtype), _along(x, dim)))
+
+
+@rule("mean")
+def _mean(call: Call, x: Array, dim: Any = None, keepdim: bool = False, **_: object) -> Array:
+    return _result(call, mean(call.builder, x.to(call.dtype), _along(x, dim)))
+
+
+def _reduce(name: str, call: Call, x: Array, dim: Any = None, *_: object, **__: object) -> Array:
+    return _result(call, _in_lanes(call.builder, name, x.to(call.dtype), _along(x, dim)))
+
+
+RULES.update(dict.fromkeys(("amax", "max.default"), partial(_reduce, "maximum")))
+RULES.update(dict.fromkeys(("amin", "min.default"), partial(_reduce, "minimum")))
+RULES["prod"] = partial(_reduce, "mul")
+
+
+@rule("any")
+def _any(call: Call, x: Array, dim: Any = None, keepdim: bool = False) -> Array:
+    over = [] if dim == [] else _along(x, dim)
+    return _result(call, combined(call.builder, "maximum", x.to(torch.bool), over))
+
+
+def _first_equal(
+    builder: Builder, x: Array, best: Array, places: Array, over: Sequence[int]
+) -> Array:
+    def place(each: Element, best: Element, at: Element) -> Element:
+        return (each.compare("eq", best) | each.compare("ne", each)).select(at, 2**63 - 1)
+
+    return combined(
+        builder, "minimum", builder.pointwise(place, torch.int64, x, best, places), over
+    )
+
+
+def _extreme(name: str, call: Call, x: Array, dim: int | None, keepdim: bool) -> list[Array]:
+    """With its index."""
+    builder = call.builder
+    x = builder.shared(builder.reshaped(x, (product(x.shape),)) if dim is None or not x.rank else x)
+    (along,) = over = _along(x, dim or 0)
+    best = _in_lanes(builder, name, x, over)
+    places = Array.range(x.shape[along]).reindexed(x.shape, [axis(along)])
+    index = _first_equal(builder, x, best, places, over)
+    return [_result(call, best, x.dtype), _result(call, index, torch.int64)]
+
+
+RULES["max.dim"], RULES["min.dim"] = partial(_extreme, "maximum"), partial(_extreme, "minimum")
+RULES["argmax"] = lambda *arguments: _extreme("maximum", *arguments)[1]
+RULES["argmin"] = lambda *arguments: _extreme("minimum", *arguments)[1]
+
+
+def _moments(
+    builder: Builder, x: Array, over: Sequence[int], correction: float = 0
+) -> tuple[Array, Array]:
+    """The variance and the mean."""
+    middle = builder.stored(mean(builder, x, over))
+    squares = builder.pointwise(lambda x, m: (d := x - m) * d, middle.dtype, x, middle)
+    return mean(builder, squares, over, correction), middle
+
+
+@rule("var_mean.correction")
+def _var_mean(call: Call, x: Array, dim: Any, correction: Any, keepdim: bool) -> list[Array]:
+    (correction,) = static(1 if correction is None else correction)
+    found = _moments(call.builder, call.builder.shared(x), _along(x, dim), correction)
+    return [_result(call, each) for each in found]
+
+
+RULES["var.correction"] = lambda *arguments, **named: _var_mean(*arguments, **named)[0]
+
+
+@rule("native_layer_norm")
+def _layer_norm(
+    call: Call, x: Array, shape: Dims, weight: Array | None, bias: Array | None, eps: float
+) -> list[Array]:
+    builder, x, (eps,) = call.builder, call.builder.shared(x), static(eps)
+    variance, middle = _moments(builder, x, range(x.rank - len(shape), x.rank))
+    dtype = middle.dtype
+    scale = builder.stored(
+        builder.pointwise(lambda v: 1 / (v + eps).call(math.SqrtOp), dtype, variance)
+    )
+    normed = builder.pointwise(lambda x, m, s: (x - m) * s, dtype, x, middle, scale)
+    for operand, formula in ((weight, Element.__mul__), (bias, Element.__add__)):
+        normed = builder.pointwise(formula, dtype, normed, operand) if operand else normed
+    return [normed, middle, scale]
+
+
+def exponentials(builder: Builder, x: Array, along: int) -> tuple[Array, Array]:
+    """Of the distance from the greatest of each row, and that."""
+    top = combined(builder, "maximum", x, [along])
+    terms = builder.pointwise(lambda x, m: (x - m).call(math.ExpOp), top.dtype, x, top, cost=DEAR)
+    return terms, top
+
+
+@rule("_softmax _safe_softmax")
+def _softmax(call: Call, x: Array, dim: int, _: object) -> Array:
+    builder, x = call.builder, call.builder.shared(x.to(call.dtype) if x.rank else x.with_axes([0]))
+    terms, top = exponentials(builder, x, dim % x.rank)
+    terms = builder.stored(terms)
+    whole = combined(builder, "add", terms, [dim % x.rank])
+    weights = builder.pointwise(Element.__truediv__, call.dtype, terms, whole, cost=DEAR)
+    if call.node.target is torch.ops.aten._safe_softmax.default:
+        weights = unless_hidden(builder, top, weights)
+    return _result(call, weights)
+
+
+def unless_hidden(builder: Builder, top: Array, x: Array) -> Array:
+    """PyTorch's attention gives 0 for a row whose scores are all -inf."""
+    return builder.pointwise(lambda m, x: m.compare("eq", -inf).select(0, x), x.dtype, top, x)
+
+
+@rule("_log_softmax")
+def _log_softmax(call: Call, x: Array, dim: int, _: object) -> Array:
+    builder, x = call.builder, call.builder.shared(x if x.rank else x.with_axes([0]))
+    terms, top = exponentials(builder, x, dim % x.rank)
+    whole = combined(builder, "add", terms, [dim % x.rank])
+    logarithm = builder.pointwise(lambda s: s.call(math.LogOp), whole.dtype, whole, cost=DEAR)
+    return _result(
+        call, builder.pointwise(lambda x, m, s: x - m - s, call.dtype, x, top, logarithm)
+    )
+
+
+@rule("cumsum")
+def _cumsum(call: Call, x: Array, dim: int, **_: object) -> Array:
+    builder, x = call.builder, x.to(call.dtype)
+    if not x.rank or x.shape[dim] == 1:
+        return x
+    dtype = torch.float64 if x.dtype.is_floating_point else x.dtype
+    source = Array.of(builder.tensor(x), x.shape, x.dtype)
+    row = source.sliced(dim, 0, 1).shape
+    starts = [Array.number(0, each).broadcast(n) for each, n in ((dtype, row), (x.dtype, x.shape))]
+    loop, emit = builder.emit.loop(0, x.shape[dim], 1, list(map(builder.tensor, starts)))
+    counter, so_far, into = loop.regions[0].block.args
+    inner, step = Builder(emit), IndexValue(counter, 0)
+    operands = Array.of(so_far, row, dtype), source.sliced(dim, step, 1)
+    summed = inner.tensor(inner.pointwise(Element.__add__, dtype, *operands))
+    offset = tuple([step if i == dim % x.rank else 0 for i in range(x.rank)])
+    sums = inner.assembled(Array.of(into, x.shape, x.dtype), (Array.of(summed, row, dtype), offset))
+    emit.op.operands = [summed, inner.tensor(sums)]
+    return Array.of(loop.results[1], x.shape, x.dtype)
+
+
+def windows(
+    builder: Builder, x: Array, places: Dims, settings: Sequence[Sequence[int]], number: float
+) -> Array:
+    """Its last axes become the places, and then the positions in a window.
+
+    `settings` has the window's size, the stride, the padding and the dilation.
+    """
+    count, first = len(places), x.rank - len(places)
+    size, stride, padding, dilation = (static(*each) * (count // len(each)) for each in settings)
+    ends = [(places[i] - 1) * stride[i] + (size[i] - 1) * dilation[i] + 1 for i in range(count)]
+    after = [
+        maximum(ends[i] - padding[i] - x.shape[first + i], 0)
+        if isinstance(ends[i], int)
+        else padding[i]
+        for i in range(count)
+    ]
+    x = builder.padded(x, (*[0] * first, *padding), (*[0] * first, *after), number)
+    inner = [axis(first + i) * stride[i] + axis(x.rank + i) * dilation[i] for i in range(count)]
+    return builder.stored(x).reindexed((*x.shape[:first], *places, *size), axes(first) + inner)
+
+
+def _pooled(call: Call, x: Array, ceil_mode: bool, *settings: Any, number: float) -> Array:
+    places = call.shape[-2:]
+    if ceil_mode and not all(isinstance(each, int) for each in places):
+        raise Unsupported("it rounds up a size that is known only at run time")
+    return windows(call.builder, x, places, settings, number)
+
+
+@rule("max_pool2d_with_indices")
+def _max_pool(
+    call: Call, x: Array, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> list[Array]:
+    builder, settings = call.builder, (size, stride or size, padding, dilation)
+    seen = _pooled(call, x, ceil_mode, *settings, number=neutral("maximum", element_type(x.dtype)))
+    best = combined(builder, "maximum", seen, over := [x.rank, x.rank + 1])
+    (height, width), last = x.shape[-2:], 2**63 - 1
+    parts = Array.range(height).with_axes([1]), Array.number(width, torch.int64), Array.range(width)
+    places = builder.pointwise(lambda row, n, column: row * n + column, torch.int64, *parts)
+    index = _first_equal(
+        builder, seen, best, _pooled(call, places, ceil_mode, *settings, number=last), over
+    )
+    return [_result(call, best), _result(call, index, torch.int64)]
+
+
+@rule("avg_pool2d")
+def _average_pool(
+    call: Call,
+    x: Array,
+    size: Any,
+    stride: Any,
+    padding: Any,
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> Array:
+    builder, dtype = call.builder, working(x.dtype)
+    if not x.dtype.is_floating_point:
+        raise Unsupported("it averages integers")
+
+    def sums(x: Array, padding: Any) -> Array:
+        seen = _pooled(call, x, ceil_mode, size, stride or size, padding, [1], number=0)
+        return combined(builder, "add", seen, [x.rank, x.rank + 1])
+
+    count = Array.number(divisor or prod(static(*size) * (2 // len(size))), dtype)
+    if divisor is None and (ceil_mode or (any(padding) and not counts_padding)):
+        more = [2 * each * counts_padding for each in padding * (2 // len(padding))]
+        shape = tuple([n + extra for n, extra in zip(x.shape[-2:], more, strict=True)])
+        count = sums(Array.number(1, dtype).broadcast(shape), [0] if counts_padding else padding)
+    return _result(call, builder.pointwise(Element.__truediv__, dtype, sums(x, padding), count))

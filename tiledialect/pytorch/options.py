@@ -1,0 +1,38 @@
+"""The options of `torch.compile(model, backend="tiledialect", options=...)`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tiledialect.sizes import optional_bytes
+
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("budget", "peak"), int | str | None),
+    **dict.fromkeys(("reassociate", "fallback"), bool),
+    "dump": str | os.PathLike | None,
+}
+
+
+class Options(NamedTuple):
+    budget: int | None
+    peak: int | None
+    reassociate: bool
+    fallback: bool
+    dump: Path | None
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> "Options":
+        """Raises ValueError."""
+        for name, value in given.items():
+            if name not in _TYPES:
+                raise ValueError(f"there is no option {name!r}; there are {', '.join(_TYPES)}")
+            if not isinstance(value, _TYPES[name]):
+                raise ValueError(f"the option {name!r} cannot be {value!r}")
+        return Options(
+            optional_bytes(1, budget=given.get("budget")),
+            optional_bytes(0, peak=given.get("peak")),
+            given.get("reassociate", True),
+            given.get("fallback", True),
+            None if given.get("dump") is None else Path(given["dump"]),
+        )

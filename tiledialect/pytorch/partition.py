@@ -1,0 +1,212 @@
+"""Divides a graph into parts that we compile, and the ops that PyTorch runs between them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from operator import getitem
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from tiledialect.pytorch import private
+from tiledialect.pytorch.importing.graphs import Imported, imported, refusal
+from tiledialect.pytorch.nodes import base_of, is_empty, is_number, layout_of, name_of
+
+_aten = torch.ops.aten
+# Checks that the graph makes of itself. They are no work, so they need no warning.
+_CHECKS = "_assert", "sym_constrain_range", "_local_scalar_dense"
+
+
+class Stage(NamedTuple):
+    """A compiled part, and the ops that PyTorch runs after it."""
+
+    inputs: list[Node]
+    outputs: list[Node]
+    function: Imported | None
+    others: list[Node]
+
+
+def _root(node: Node) -> Node:
+    return node if (base := base_of(node)) is None else _root(base)
+
+
+def update_in_place(graph: Graph) -> None:
+    """AOTAutograd copies a whole new cache over the old one. This writes only what changes."""
+    copies = graph.find_nodes(op="call_function", target=_aten.copy_.default)
+    changed = {each.args[0] for each in copies}
+    for copy in copies:
+        target, new = copy.args[:2]
+        roots = {_root(each) for each in new.all_input_nodes[1:]}
+        if copy.users or new.op != "call_function" or new.args[:1] != (target,) or roots & changed:
+            continue
+        if target in private.leaves(new.args[1:]):
+            continue
+        views = {
+            _aten.slice_scatter.default: _aten.slice,
+            _aten.select_scatter.default: _aten.select,
+        }
+        if new.target is _aten.index_put.default:
+            copy.target, copy.args = _aten.index_put_.default, new.args
+        elif new.target in views and not new.kwargs:
+            with graph.inserting_before(copy):
+                part = graph.call_function(views[new.target], (target, *new.args[2:]))
+            part.meta["is_update"], copy.args = True, (part, new.args[1])
+        if not new.users:
+            graph.erase_node(new)
+
+
+class Partition:
+    def __init__(self, graph: Graph) -> None:
+        self._nodes = [node for node in graph.nodes if node.op == "call_function"]
+        self._places = {node: place for place, node in enumerate(graph.nodes)}
+        self._end = graph.output_node()
+        self._symbols = {
+            node.meta["val"].node.expr: node
+            for node in reversed(graph.nodes)
+            if isinstance(node.meta.get("val"), torch.SymInt)
+        }
+        self.refused: dict[Node, str] = {}
+        """The ops that run in PyTorch, though they are work, each with the reason."""
+        sees_strides = any(name_of(node).startswith("as_strided") for node in self._nodes)
+        for node in self._nodes:
+            if node.target is getitem or self._is_bookkeeping(node) or self._is_pure_number(node):
+                continue
+            if reason := refusal(node):
+                self.refused[node] = reason
+            elif (
+                sees_strides
+                and not base_of(node)
+                and not all(layout_of(each).is_dense for each in private.leaves(node.meta["val"]))
+            ):
+                self.refused[node] = "the graph may depend on the gaps between its elements"
+        while (stages := self._divided()) is None:
+            pass
+        self.stages: list[Stage] = stages
+
+    @staticmethod
+    def _updates(node: Node) -> bool:
+        writes = node.target in (_aten.copy_.default, _aten.index_put_.default)
+        return writes or "is_update" in node.meta
+
+    def _is_bookkeeping(self, node: Node) -> bool:
+        return self._updates(node) or name_of(node).startswith(_CHECKS)
+
+    @staticmethod
+    def _is_pure_number(node: Node) -> bool:
+        """A size, or a tensor without elements."""
+        is_size = not private.is_op(node.target) or name_of(node).startswith("sym_")
+        return (is_number(node) and is_size) or (is_empty(node) and node.target is not getitem)
+
+    def _is_pytorchs(self, node: Node) -> bool:
+        if node.target is getitem:
+            return self._is_pytorchs(node.args[0])  # type: ignore[arg-type]
+        return node in self.refused or self._is_bookkeeping(node)
+
+    def _is_free(self, node: Node) -> bool:
+        """Whether either side makes it when it needs it. So a view that leaves stays a view."""
+        if node.op != "call_function" or self._is_pytorchs(node):
+            return False
+        return base_of(node) is not None or self._is_pure_number(node)
+
+    def _levels(self) -> dict[Node, int]:
+        """The first part that can use each. PyTorch's ops keep their order."""
+        levels, last = dict[Node, int](), 0
+        for node in self._nodes:
+            needed = [
+                levels.get(each, 0) + self._is_behind(each, node) for each in node.all_input_nodes
+            ]
+            levels[node] = max(needed, default=0)
+            if self._is_pytorchs(node):
+                levels[node] = last = max(levels[node], last)
+        # Any part may read an input, so updates wait for all.
+        end = max(levels.values(), default=0) + 1
+        return levels | dict.fromkeys(filter(self._updates, self._nodes), end)
+
+    def _is_behind(self, source: Node, user: Node) -> bool:
+        """Whether PyTorch needs what only the end of a part gives."""
+        if not self._is_pytorchs(user) or source.op != "call_function":
+            return False
+        return any(not self._is_pytorchs(each) for each in self._sources([source]))
+
+    def _sources(self, nodes: Iterable[Node]) -> set[Node]:
+        """The ops that these are, or are made from at no cost."""
+        found, pending, seen = set[Node](), list(nodes), set[Node]()
+        while pending:
+            if (node := pending.pop()) not in seen and node.op == "call_function":
+                seen.add(node)
+                pending += node.all_input_nodes if self._is_free(node) else ()
+                found.update(() if self._is_free(node) else [node])
+        return found
+
+    def _divided(self) -> list[Stage] | None:
+        """None if it has found more ops to refuse."""
+        levels, count = self._levels(), len(self.refused)
+        others = [node for node in self._nodes if self._is_pytorchs(node)]
+        needed = self._sources([e for node in (*others, self._end) for e in node.all_input_nodes])
+        stages = []
+        for level in range(max(levels.values(), default=0), -1, -1):
+            outputs = [n for n in needed if levels[n] == level and not self._is_pytorchs(n)]
+            outputs.sort(key=self._places.__getitem__)
+            inputs, nodes = self._part(outputs, lambda node, level=level: levels[node] == level)  # type: ignore[misc]
+            needed |= self._sources(inputs)
+            function = imported(inputs, nodes, outputs) if outputs else None
+            self.refused |= function.refused if function else {}
+            stages.append(
+                Stage(inputs, outputs, function, [n for n in others if levels[n] == level + 1])
+            )
+        first = Stage([], [], None, [node for node in others if not levels[node]])
+        return [first, *reversed(stages)] if len(self.refused) == count else None
+
+    def _part(
+        self, outputs: list[Node], is_inside: Callable[[Node], bool]
+    ) -> tuple[list[Node], list[Node]]:
+        """Its inputs, and its nodes."""
+        inputs, nodes, pending = set[Node](), set[Node](), list(outputs)
+        sizes: list[Any] = []
+        while pending:
+            if (node := pending.pop()) in nodes or node in inputs or is_empty(node):
+                continue
+            example = node.meta["val"]
+            sizes += [n for e in private.leaves(example) for n in getattr(e, "shape", [e])]
+            if isinstance(example, torch.SymInt | int | float):
+                continue
+            is_computed = node.op == "call_function" and not self._is_pytorchs(node)
+            if is_computed and not is_number(node) and (self._is_free(node) or is_inside(node)):
+                nodes.add(node)
+                pending += node.all_input_nodes
+            else:
+                inputs.add(node)
+        wanted = {s for n in sizes if isinstance(n, torch.SymInt) for s in n.node.expr.free_symbols}
+        axes = [n for node in inputs for n in getattr(node.meta["val"], "shape", ())]
+        wanted -= {n.node.expr for n in axes if isinstance(n, torch.SymInt)}
+        inputs.update(self._symbols[each] for each in wanted if each in self._symbols)
+        return sorted(inputs, key=self._places.__getitem__), sorted(
+            nodes, key=self._places.__getitem__
+        )
+
+
+def joined(
+    given: GraphModule, stages: list[Stage], parts: Mapping[int, torch.nn.Module]
+) -> GraphModule:
+    """The graph with a call of each part, by the position of its stage."""
+    graph, copies, attributes = Graph(), dict[Node, Node](), dict[str, Any]()
+
+    def copied(node: Node) -> Node:
+        if node not in copies:
+            copies[node] = graph.node_copy(node, copied)
+            copies[node].meta = {}
+            if node.op == "get_attr":
+                attributes[str(node.target)] = getattr(given, str(node.target))
+        return copies[node]
+
+    for node in given.graph.find_nodes(op="placeholder"):
+        copied(node)
+    for position, stage in enumerate(stages):
+        if position in parts:
+            attributes[name := f"part{position}"] = parts[position]
+            call = graph.call_module(name, tuple(map(copied, stage.inputs)))
+            for index, node in enumerate(stage.outputs):
+                copies[node] = graph.call_function(getitem, (call, index))
+        for node in stage.others:
+            copied(node)
+    copied(given.graph.output_node())
+    return GraphModule(attributes, graph)
