@@ -249,6 +249,25 @@ def test_host_needs_no_copies_and_no_addresses():
     assert not faults(module, "host") and load_target("host").cores == len(os.sched_getaffinity(0))
 
 
+@pytest.mark.parametrize("size", [256, 511])
+def test_a_tiny_memory_is_enough(size, tmp_path):
+    (path := tmp_path / "t.toml").write_text(
+        re.sub(r"size = \d+", f"size = {size}", random_target(2))
+    )
+    assert not faults(planned(matmul(9, 20, 30), path), path)
+
+
+def test_a_result_counts_against_the_home_memory(tmp_path):
+    (path := tmp_path / "t.toml").write_text(random_target(0).replace("ddr]", "ddr]\nsize = 999"))
+    text = """func.func @main() -> tensor<250xf32> {
+      %e = tensor.empty() : tensor<250xf32>
+      return %e : tensor<250xf32>
+    }"""
+    assert "needs 1,000 bytes in ddr" in refusal(
+        "tile-opt", f"--check-target=target={path}", stdin=text
+    )
+
+
 def test_an_op_that_cannot_fit_names_the_memory_the_bytes_and_the_tile():
     text = """func.func @main(%x: tensor<4x20000xf32>) -> tensor<4x20000xf32> {
       %p = linalg.softmax dimension(1) ins(%x : tensor<4x20000xf32>) outs(%x : tensor<4x20000xf32>) -> tensor<4x20000xf32>

@@ -12,7 +12,7 @@ from tiledialect.analysis.nest_stats import Ranges, has_uncounted_trips
 from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
-from tiledialect.ops import AssembleOp, ParallelAssembleOp
+from tiledialect.ops import AssembleOp, ParallelAssembleOp, ViewOp
 from tiledialect.symbolic.expr import Dims, leaves
 from tiledialect.tensors import is_tensor, shape_of
 
@@ -87,6 +87,7 @@ class Iterations:
         if op not in self._named:
             tensors = [v for v in (*op.operands, *op.results) if is_tensor(v) and shape_of(v)]
             dims = [dim for value in tensors for dim in self.sizes.shape(value)]
+            dims += self.sizes[op.result] if isinstance(op, ViewOp) and op.moves_data else ()
             dims += (
                 self.sizes.written(op)
                 if isinstance(op, AssembleOp | ParallelAssembleOp) and tensors[1:]

@@ -93,10 +93,13 @@ class ScratchpadGraph(Graph):
     def is_hopeless(self) -> bool:
         held = self._accumulators(self._summing).items()
         return any(size > self._target.capacity(name) for name, size in held) or any(
-            self._excess(each, Counter({self._made_in((each, 0)): _LEAST_TILES}))
+            self._excess(each, self._least_tiles(self._made_in((each, 0))))
             for each, node in enumerate(self.nodes)
             if node.stage.assignment and self._too_large(each) and not node.is_summing
         )
+
+    def _least_tiles(self, memory: str) -> Counter[str]:
+        return Counter({memory: int(min(_LEAST_TILES, self._target.capacity(memory) / 8))})
 
     def keeps_apart(self, position: int, users: Iterable[int], members: Iterable[int]) -> bool:
         """A loop holds the ops after a contraction, but none before it, and no way through home.

@@ -196,7 +196,17 @@ class Buffers:
                 first, *others = {self.of.get(each) for each in yielded_by(branch, value)}
                 is_shared = first is not None and not others and ADDRESS not in branch.attributes
                 buffer = first if first and is_shared else self.add(value, branch, memory)
+                if not is_shared and first:
+                    self._take_over(buffer, {first, *others}, branch)
                 self._hold(value, buffer, branch)
+
+    def _take_over(self, result: Buffer, yielded: set[Buffer | None], branch: Operation) -> None:
+        """If all sides make their tiles at one address, the result is there without a copy."""
+        span = self.timeline.spans[branch]
+        places = {each.address if each and each.first > span.first else None for each in yielded}
+        if len(places) == 1 and None not in places and result.address in (None, *places):
+            (result.address,) = places
+            result.first = result.last = span.last + 1
 
 
 def _exclude(one: Operation, other: Operation) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xdsl.dialects import scf, tensor
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.aliasing import RESHAPING
@@ -102,7 +102,8 @@ class _Check:
             yield Fault(self._function, "lifetimes across several blocks cannot be checked")
             return
         for op in (self._function, *self.memories.ops):
-            for check in (self._boundary, self._copies, self._unit, self._layout, self._cores):
+            checks = self._boundary, self._copies, self._swaps, self._unit, self._layout
+            for check in (*checks, self._cores):
                 yield from check(op)
         for memory in target.own_memories:
             yield from self._memory(memory)
@@ -139,9 +140,26 @@ class _Check:
                 source in buffer_of
                 and value in buffer_of
                 and buffer_of[source] is not buffer_of[value]
+                # A branch's result that begins after it has taken over the tile.
+                and buffer_of[value].first <= self._spans[op].last
             ):
                 if space is None or space.unread.isdisjoint(space.destinations):
                     yield Transfer(source, memories[source], memories[value])
+
+    def _swaps(self, op: Operation) -> Iterator[Fault]:
+        """A yield copies into the carried buffers. In a cycle, one copy would destroy a source."""
+        if not isinstance(op, scf.ForOp) or (loop := Loop.of(op)) is None:
+            return
+        buffer_of = self._buffers.of
+        pairs = zip(loop.arguments, loop.terminator.operands, strict=True)
+        copies = {buffer_of[to]: buffer_of.get(tile) for to, tile in pairs if to in buffer_of}
+        while free := [
+            to for to, tile in copies.items() if tile is to or to not in copies.values()
+        ]:
+            del copies[free[0]]
+        for buffer in list(copies)[:1]:
+            problem = f"it swaps {buffer.name} with another carried tile"
+            yield Fault(loop.terminator, f"{problem}; copy one aside first", buffer.memory)
 
     def _copies(self, op: Operation) -> Iterator[Fault]:
         target, buffers = self._target, self._buffers
@@ -224,11 +242,8 @@ class _Check:
             ):
                 if not self.memories.is_open(value):
                     room = [int(max(n, 0)) for n in map(min, self._most(value), layout.room)]
-                    yield Fault(
-                        op,
-                        f"its padding lies outside its buffer; a tile of {room} would fit",
-                        memory,
-                    )
+                    advice = f"; a tile of {room} would fit" * all(room)
+                    yield Fault(op, f"its padding lies outside its buffer{advice}", memory)
 
     def _cores(self, op: Operation) -> Iterator[Fault]:
         """The cores share the iterations of an outermost `scf.forall`."""
@@ -308,7 +323,8 @@ class _Check:
         name, alive = memory.name, list[tuple[Buffer, int]]()
         for buffer in sorted(buffers, key=lambda each: each.first):
             alive = [(other, start) for other, start in alive if other.last >= buffer.first]
-            if buffer.address is None:
+            # An argument here has its own error.
+            if buffer.address is None and isinstance(buffer.made, OpResult):
                 why = ", since the tensor that it updates is needed again" * (
                     updated_by(buffer.made) is not None
                 )
@@ -397,20 +413,24 @@ class _Check:
             return
         memory = Lifetimes(self._function, lengths)
         own = [b for v, b in memory.buffer_of.items() if self.memories.on_core(v) is None]
+        returned = {v for op in memory.ops if isinstance(op, ReturnOp) for v in op.operands}
         given = {
             b
             for v, b in memory.buffer_of.items()
-            if b.is_free and not isinstance(v.owner, tensor.EmptyOp)
+            if b.is_free and (v in returned or not isinstance(v.owner, tensor.EmptyOp))
         }
         kept = [each for each in dict.fromkeys(own) if not each.is_free]
         most = most_alive(kept, lambda each: each.bytes)[0] + sum(
             each.bytes for each in given & {*own}
         )
         if most > home.size:
-            amount = "bytes that nothing bounds" if most == inf else f"{most:,.0f} bytes"
-            yield Fault(
-                self._function, f"it needs {amount} in {home.name}, which has {home.size:,}"
-            )
+            problem = f"it needs {most:,.0f} bytes in {home.name}, which has {home.size:,}"
+            for value in [v for v, b in memory.buffer_of.items() if b.bytes == inf and b in own][
+                :1
+            ]:
+                problem = f"nothing bounds the size of {_named(value)} in {home.name}; "
+                problem += f"give it a static shape, or {home.name} no size"
+            yield Fault(self._function, problem)
 
 
 def check_target(function: FuncOp, target: Target, most_errors: int = 20) -> Outcome:

@@ -53,7 +53,7 @@ def _count(value: Any) -> int:
 
 def _rate(value: Any) -> float:
     if type(value) not in (int, float) or not 1 / MAX_TARGET_NUMBER <= value <= MAX_TARGET_NUMBER:
-        raise ValueError(f"must be a number above 0 and up to 2^48, not {value!r}")
+        raise ValueError(f"must be a number from 2^-48 to 2^48, not {value!r}")
     return float(value)
 
 
@@ -125,6 +125,8 @@ def _unit(name: str, entries: object, memory: Callable[[Any], str]) -> Unit:
     )
     if not unit.reads or (unit.runs == "contraction" and unit.reads[2:]):
         raise _Fault(f"unit.{name}.reads", "must name one memory, or one for each input")
+    if unit.runs == "any" and unit.multiple != (1, 1, 1):
+        raise _Fault(f"unit.{name}.multiple", 'is only for a unit that runs "contraction"')
     return unit
 
 
@@ -153,7 +155,7 @@ def _line_of(key: str, text: str) -> int:
     """Where the key stands, or else its table. tomllib keeps no positions."""
     found, table = 1, ""
     for number, line in enumerate(text.splitlines(), 1):
-        if match := re.match(r"\s*(\[)?\s*([\w.-]+)\s*[]=]", line):
+        if match := re.match(r"\s*(\[)?\s*([^]=#]+?)\s*[]=]", line.replace('"', "")):
             table = f"{match[2]}." if match[1] else table
             named = match[2] if match[1] else table + match[2]
             found = number if f"{key}.".startswith(f"{named}.") else found

@@ -95,3 +95,48 @@ func.func @another_cores_memory(%x: !ddr, %y: tensor<64x8xf32>) -> tensor<64x8xf
   }
   return %r : tensor<64x8xf32>
 }
+
+// -----
+
+!ddr = tensor<8x8xf32, #tile.mem<ddr>>
+!ub = tensor<8x8xf32, #tile.mem<ub>>
+func.func @a_swap(%x: !ddr, %n: index) -> !ddr {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %a = tile.copy_out %x {tile.address = 0} : !ddr -> !ub
+  %b = tile.copy_out %x {tile.address = 256} : !ddr -> !ub
+  %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%p = %a, %q = %b) -> (!ub, !ub) {
+    // expected-error @+1 {{it swaps %p with another carried tile}}
+    scf.yield %q, %p : !ub, !ub
+  }
+  %y = tile.copy_out %r#0 : !ub -> !ddr
+  return %y : !ddr
+}
+
+// -----
+
+!ddr = tensor<8x8xf32, #tile.mem<ddr>>
+!ub = tensor<8x8xf32, #tile.mem<ub>>
+// CHECK: @both_sides_at_one_address fits ascend-910b: ub 256 of
+func.func @both_sides_at_one_address(%x: !ddr, %y: !ddr, %c: i1) -> !ddr {
+  %f = scf.if %c -> !ub {
+    %a = tile.copy_out %x {tile.address = 0} : !ddr -> !ub
+    scf.yield %a : !ub
+  } else {
+    %b = tile.copy_out %y {tile.address = 0} : !ddr -> !ub
+    scf.yield %b : !ub
+  }
+  %r = tile.copy_out %f : !ub -> !ddr
+  return %r : !ddr
+}
+
+// -----
+
+!ddr = tensor<8x8xf32, #tile.mem<ddr>>
+!ub = tensor<8x8xf32, #tile.mem<ub>>
+// expected-error @+1 {{%x is in ub, but must be in ddr}}
+func.func @an_argument_on_the_core(%x: !ub) -> !ddr {
+  %b = tile.exp %x {tile.address = 256} : (!ub) -> !ub
+  %r = tile.copy_out %b : !ub -> !ddr
+  return %r : !ddr
+}
