@@ -1,87 +1,106 @@
-"""One layer of each model, from the transformers library, with seeded random weights."""
+"""Pretrained models by their names, and single layers with seeded random weights."""
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import torch
-import transformers
-from torch_mlir import fx
+import transformers as hf
+
+from tiledialect.pytorch import export
+
+hf.logging.set_verbosity_error()
+hf.logging.disable_progress_bar()
 
 
-class Layer(torch.nn.Module):
-    """Takes one tensor and gives one."""
+class Network(torch.nn.Module):
+    """Takes its `inputs` and gives one tensor."""
 
-    def __init__(self, model: torch.nn.Module, keyword: str, shape: tuple[int, ...]) -> None:
+    def __init__(self, model: torch.nn.Module, **inputs: torch.Tensor) -> None:
         super().__init__()
-        self.model, self.keyword, self.input = model.eval(), keyword, torch.randn(shape)
+        self.model, self.names, self.inputs = model.eval(), list(inputs), tuple(inputs.values())
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        given = {self.keyword: x}
-        if self.keyword == "inputs_embeds" and torch.compiler.is_exporting():
-            # Without a mask, a decoder looks for packed sequences with a scan, which linalg lacks.
-            given["attention_mask"] = torch.ones(x.shape[:2], dtype=torch.int64)
-        return self.model(**given).last_hidden_state
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
 
 
-def llama(attention: str, tokens: int = 512, layers: int = 1) -> Layer:
-    config = transformers.LlamaConfig(
+def _tokens(batch: int, length: int) -> torch.Tensor:
+    return torch.randint(1000, 20000, (batch, length))
+
+
+def minilm() -> Network:
+    model = hf.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    mask = torch.arange(128) < torch.tensor([[128], [100], [64], [17]])
+    return Network(model, input_ids=_tokens(4, 128), attention_mask=mask.long())
+
+
+def gpt2() -> Network:
+    model = hf.AutoModel.from_pretrained("openai-community/gpt2", use_cache=False)
+    return Network(model, input_ids=_tokens(1, 256))
+
+
+def t5() -> Network:
+    model = hf.T5EncoderModel.from_pretrained("google-t5/t5-small")
+    return Network(model, input_ids=_tokens(1, 256))
+
+
+def whisper() -> Network:
+    model = hf.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    return Network(model, input_features=torch.randn(1, 80, 3000))
+
+
+def classifier(name: str) -> Network:
+    model = hf.AutoModelForImageClassification.from_pretrained(name)
+    return Network(model, pixel_values=torch.randn(1, 3, 224, 224))
+
+
+def llama_layer(tokens: int) -> Network:
+    config = hf.LlamaConfig(
         vocab_size=8,
         hidden_size=576,
         intermediate_size=1536,
-        num_hidden_layers=layers,
+        num_hidden_layers=1,
         num_attention_heads=9,
         num_key_value_heads=3,
+        max_position_embeddings=tokens,
         use_cache=False,
-        attn_implementation=attention,
     )
-    return Layer(transformers.LlamaModel(config), "inputs_embeds", (1, tokens, 576))
+    return Network(hf.LlamaModel(config), inputs_embeds=torch.randn(1, tokens, 576))
 
 
-def gpt2(attention: str) -> Layer:
-    config = transformers.GPT2Config(
-        vocab_size=8,
-        bos_token_id=0,
-        eos_token_id=0,
-        n_layer=1,
-        use_cache=False,
-        attn_implementation=attention,
-    )
-    return Layer(transformers.GPT2Model(config), "inputs_embeds", (2, 256, 768))
+def gpt2_layer() -> Network:
+    config = hf.GPT2Config(vocab_size=8, bos_token_id=0, eos_token_id=0, n_layer=1, use_cache=False)
+    return Network(hf.GPT2Model(config), inputs_embeds=torch.randn(2, 256, 768))
 
 
-def vit(attention: str) -> Layer:
-    config = transformers.ViTConfig(num_hidden_layers=1, attn_implementation=attention)
-    model = transformers.ViTModel(config, add_pooling_layer=False)
-    return Layer(model, "pixel_values", (4, 3, 224, 224))
+def vit_layer() -> Network:
+    model = hf.ViTModel(hf.ViTConfig(num_hidden_layers=1), add_pooling_layer=False)
+    return Network(model, pixel_values=torch.randn(4, 3, 224, 224))
 
 
-NETWORKS: dict[str, Callable[[str], Layer]] = {
-    "llama": llama,
+NETWORKS: dict[str, Callable[[], Network]] = {
+    "minilm": minilm,
     "gpt2": gpt2,
-    "vit": vit,
-    "llama-2048": partial(llama, tokens=2048),
-    "llama-30-layers": partial(llama, layers=30),
-    "llama-36-layers": partial(llama, layers=36),
+    "t5": t5,
+    "vit": partial(classifier, "google/vit-base-patch16-224"),
+    "whisper": whisper,
+    "resnet": partial(classifier, "microsoft/resnet-18"),
+    **{f"llama-layer-{n}": partial(llama_layer, n) for n in (128, 512, 2048, 4096)},
+    "gpt2-layer": gpt2_layer,
+    "vit-layer": vit_layer,
 }
 
 
-def made(network: Callable[[str], Layer], attention: str) -> Layer:
-    """The weights are the same for each kind of attention."""
+def made(name: str) -> Network:
     torch.manual_seed(0)
-    return network(attention).requires_grad_(False)
+    return NETWORKS[name]().requires_grad_(False)
 
 
-def exported(layer: Layer, embeds_weights: bool = False) -> tuple[str, list[torch.Tensor]]:
-    """Linalg on tensors, and its arguments: the input, then the weights."""
-    for module in layer.modules():
-        # torch-mlir imports no buffer that is left out of the state, such as rotary frequencies.
-        module._non_persistent_buffers_set.clear()
-    weights = {} if embeds_weights else {k: w.detach() for k, w in layer.named_parameters()}
-
-    class Stateless(torch.nn.Module):
-        def forward(self, x: torch.Tensor, *given: torch.Tensor) -> torch.Tensor:
-            return torch.func.functional_call(layer, dict(zip(weights, given, strict=True)), x)
-
-    arguments = [layer.input, *weights.values()]
-    program = torch.export.export(layer if embeds_weights else Stateless(), tuple(arguments))
-    return str(fx.export_and_import(program, output_type="linalg-on-tensors")), arguments
+def exported(
+    model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]
+) -> tuple[str, list[torch.Tensor]]:
+    """Linalg on tensors, and its arguments."""
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = export(model, inputs, path := Path(folder, "model.mlir"))
+        return path.read_text(), arguments

@@ -1,8 +1,11 @@
-"""What the benchmarks of time share."""
+"""What the benchmarks of time and memory share."""
 
+import ctypes
+import gc
 import time
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 _Key = TypeVar("_Key")
 
@@ -23,3 +26,22 @@ def fastest(calls: Mapping[_Key, Callable[[], object]], rounds: int) -> dict[_Ke
 
 def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def _status(key: str) -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().partition(f"{key}:")[2].split()[0])
+
+
+def resident_bytes(call: Callable[[], Any]) -> int:
+    """The rise of the resident set during a call, less its result. Needs Linux and glibc."""
+    rises = []
+    for _ in range(3):
+        gc.collect()
+        # Otherwise the call would reuse pages that the last one has left to the allocator.
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before = _status("VmRSS")
+        result = call()
+        rises.append(_status("VmHWM") - before - result.nbytes)
+        del result
+    return max(sorted(rises)[1], 0)

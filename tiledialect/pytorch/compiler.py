@@ -1,13 +1,13 @@
 """From a graph of ATen ops to one that calls compiled parts."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from itertools import count
 from pathlib import Path
 
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from xdsl.dialects.builtin import ModuleOp
 
 from tiledialect.backend.binary import Binary
@@ -35,14 +35,18 @@ def _showing(step: str) -> Iterator[None]:
             print("\r\033[K", end="", file=sys.stderr, flush=True)
 
 
-def fallbacks_of(partition: Partition) -> list[str]:
+def fallbacks_of(refused: Mapping[Node, str]) -> list[str]:
     """One line for each kind of op, at its first place."""
     lines: dict[tuple[object, str], str] = {}
-    for node, reason in partition.refused.items():
+    for node, reason in refused.items():
         place = location_of(node)
         line = f"{place.filename.data}:{place.line.data}: {node.target}: {reason}"
         lines.setdefault((node.target, reason), line)
     return list(lines.values())
+
+
+def refusing(fallbacks: list[str]) -> NotImplementedError:
+    return NotImplementedError("\n".join(["tiledialect cannot compile these ops:", *fallbacks]))
 
 
 def _dump(folder: Path, module: ModuleOp, remarks: list[Diagnostic]) -> None:
@@ -78,8 +82,8 @@ def compiled_graph(graph: GraphModule, options: Options) -> tuple[GraphModule, l
         graph = GraphModule(graph, deepcopy(graph.graph))
         update_in_place(graph.graph)
         partition = Partition(graph.graph)
-    if (fallbacks := fallbacks_of(partition)) and not options.fallback:
-        raise NotImplementedError("\n".join(["tiledialect cannot compile these ops:", *fallbacks]))
+    if (fallbacks := fallbacks_of(partition.refused)) and not options.fallback:
+        raise refusing(fallbacks)
     functions = {i: stage.function for i, stage in enumerate(partition.stages) if stage.function}
     parts = {
         position: _compiled(function, options, f"part {number} of {len(functions)}")

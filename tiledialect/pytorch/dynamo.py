@@ -1,7 +1,9 @@
 """The back end of `torch.compile`. docs/pytorch.md has its manual."""
 
+import gc
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -39,6 +41,18 @@ def _is_inference(inputs: Sequence[Any]) -> bool:
     )
 
 
+@contextmanager
+def _seldom_collected() -> Iterator[None]:
+    """With PyTorch loaded, each full collection takes a tenth of a second, and IR brings many."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 1_000_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+@_seldom_collected()
 def compile_graph(
     graph: GraphModule, inputs: Sequence[Any], options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
@@ -49,6 +63,7 @@ def compile_graph(
             return private.untraced(_run(compiled))
     plain: list[str | None] = []
 
+    @_seldom_collected()
     def compile_aten(aten: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         if (compiled := cache.load(key := cache.key_of("aten", aten, settings))) is None:
             # The compiler takes a second to import, which a cached graph is spared.

@@ -117,6 +117,10 @@ class Code:
     def intrinsic(self, name: str, overloads: Sequence[Any], result: Any, *arguments: Any) -> Any:
         return self.external(".".join(["llvm", name, *map(name_of, overloads)]), result, *arguments)
 
+    def prefetch(self, pointer: Any) -> None:
+        """For reading, into the second cache. Any address will do."""
+        self.intrinsic("prefetch", [POINTER], ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+
     def local(self, type: Any, count: int | None = None) -> Any:
         """On the stack."""
         slot = self._entry.alloca(type if count is None else ir.ArrayType(type, count))

@@ -22,6 +22,7 @@ from tiledialect.backend.terms import (
     accumulator,
     bytes_per_element,
     load,
+    loads,
     nodes,
     reduced_axes,
     substituted,
@@ -175,9 +176,29 @@ class Contraction:
                         right_panel,
                         at,
                         self._width * self._bytes,
+                        *self._ahead(blocks, depths, panel),
                     )
         term = substituted(self._kernel.term, {self._reduction: load(*kept)})
         blocks.write(rows, columns, parameter(0, term.type), self._kernel.place, term)
+
+    def _ahead(self, blocks: Blocks, depths: Span, panel: Span) -> tuple[Any, Index, Index]:
+        """The rows that the next panel is packed from. Weights come from memory, and are late."""
+        scope, right = blocks.scope, self._right
+        code, read = scope.code, [each for each in loads(right) if each.axes == right.axes]
+        if len(read) != 1 or read[0].operands or len(depths.sizes) > 1 or len(panel.sizes) > 1:
+            return scope.thread, 0, 0
+        goes_down, (buffer, place) = (
+            code.compare(depths.end, "<", scope.number(self._k)),
+            read[0].detail,
+        )
+        corner = {
+            depths.axis: code.select(goes_down, depths.end, 0),
+            panel.axis: panel.first + code.select(goes_down, 0, self._panel_width),
+        }
+        is_transposed, size = place.stride(depths.axis) == 1, bytes_per_element(buffer.type)
+        stride = scope.number(place.stride(panel.axis if is_transposed else depths.axis))
+        length = self._depth if is_transposed else self._panel_width
+        return scope.at(corner).address(buffer, place), stride * size, length * size
 
     def _left_factors(
         self, blocks: Blocks, panel: Any, rows: Span, depths: Span

@@ -187,6 +187,9 @@ def transposer(module: Any, element_bytes: int, width: int) -> Any:
             part = whole.load(type, code.moved(square, row * row_bytes), 1)
             whole.store(part, code.moved(to, row * to_stride), 1)
         code.builder.ret_void()
+    # The rows below come next, and are more streams than the processor would follow.
+    for row in range(width, 2 * width):
+        code.prefetch(code.moved(source, stride * row))
     given = [whole.load(type, code.moved(source, stride * row), 1) for row in range(width)]
     for row, value in enumerate(
         _transposed(code, given, min(_SHUFFLE_BYTES // element_bytes, width))

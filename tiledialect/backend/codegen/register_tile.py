@@ -7,12 +7,18 @@ from tiledialect.backend.codegen.memory import Lanes
 from tiledialect.backend.processor import Processor
 from tiledialect.backend.terms import bytes_per_element
 
-_ARGUMENTS = (I64, I64, POINTER, I64, POINTER, POINTER, I64)
+_ARGUMENTS = (I64, I64, POINTER, I64, POINTER, POINTER, I64, POINTER, I64, I64)
+_LINE = 64
 
 
-def _rows(code: Code, lanes: Lanes, type: str, first: Index, count: int, vectors: int) -> None:
+def _rows(
+    code: Code, lanes: Lanes, type: str, first: Index, count: int, vectors: int, tile_rows: int
+) -> None:
     builder, size, vector = code.builder, bytes_per_element(type), lanes.type(type)
-    _, depth, left, left_stride, right, totals, stride = code.arguments
+    _, depth, left, left_stride, right, totals, stride, ahead, apart, length = code.arguments
+    # Each tile of rows fetches one line of each row of what will be packed next.
+    line = first // tile_rows * _LINE
+    ahead, apart = code.moved(ahead, line), code.select(code.compare(line, "<", length), apart, 0)
     places = {
         (row, column): code.moved(totals, (first + row) * stride + column * lanes.count * size)
         for row in range(count)
@@ -23,6 +29,8 @@ def _rows(code: Code, lanes: Lanes, type: str, first: Index, count: int, vectors
         builder.store(lanes.load(type, place, 1), registers[key])
     starts = [code.moved(left, (first + row) * left_stride) for row in range(count)]
     with code.count(0, depth) as step:
+        if count == tile_rows:
+            code.prefetch(code.moved(ahead, step * apart))
         offsets = [(step * vectors + column) * (lanes.count * size) for column in range(vectors)]
         factors = [lanes.load(type, code.moved(right, offset), 1) for offset in offsets]
         for row, start in enumerate(starts):
@@ -39,9 +47,10 @@ def _rows(code: Code, lanes: Lanes, type: str, first: Index, count: int, vectors
 
 
 def register_tile(module: Any, type: str, vectors: int, processor: Processor) -> Any:
-    """`void(rows, depth, left, its stride, right, totals, their stride)`, with strides in bytes.
+    """`void(rows, depth, left, its stride, right, totals, their stride, *ahead)`, in bytes.
 
-    `right` is a packed panel, `vectors` wide.
+    `right` is a packed panel, `vectors` wide. `ahead` is the address, the stride and the length of
+    rows to prefetch.
     """
     if (name := f"tile.{type}.{vectors}") in module.globals:
         return module.globals[name]
@@ -50,6 +59,6 @@ def register_tile(module: Any, type: str, vectors: int, processor: Processor) ->
     rows, first = code.arguments[0], 0
     for count in (processor.tile_rows, 4, 2, 1):
         with code.count(first, rows - (count - 1), count) as row:
-            _rows(code, lanes, type, row, count, vectors)
+            _rows(code, lanes, type, row, count, vectors, processor.tile_rows)
         first = rows - (rows - first) % count
     return code.finish()

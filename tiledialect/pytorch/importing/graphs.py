@@ -1,7 +1,7 @@
 """Writes some nodes of a graph as a function."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Unsupported, element_type
 from tiledialect.pytorch.importing.rules import RULES, Call
-from tiledialect.pytorch.nodes import NUMBERS, is_empty, is_number, layout_of, name_of
+from tiledialect.pytorch.nodes import NUMBERS, is_empty, is_number, name_of
 from tiledialect.pytorch.parts import Layout
 from tiledialect.symbolic.expr import Dim, Dims, bounds, ceildiv, maximum, minimum
 from tiledialect.symbolic.products import product
@@ -122,6 +122,7 @@ class _Importer:
             value = (
                 argument if shape == own else self.builder.view(argument, (0,) * len(own), shape)
             )
+            argument.name_hint = re.sub(r"\W", "_", node.name, flags=re.ASCII)
             array = Array.of(value, shape, layout.dtype)
             self.values[node] = array.permuted(layout.inverse)
 
@@ -194,8 +195,13 @@ def refusal(node: Node) -> str | None:
     return None
 
 
-def imported(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> Imported:
-    """Arguments and results have their axes in the order in which they lie in memory."""
+def imported(
+    inputs: Sequence[Node],
+    nodes: Sequence[Node],
+    outputs: Sequence[Node],
+    layout_of: Callable[[torch.Tensor], Layout],
+) -> Imported:
+    """Arguments and results have their axes in the order of their layouts."""
     arguments = [
         Layout((), NUMBERS[type(n.meta["val"])], True) if is_number(n) else layout_of(n.meta["val"])
         for n in inputs
