@@ -1,6 +1,7 @@
 import os
 import sysconfig
 
+import pytest
 from hypothesis import settings
 
 settings.register_profile(
@@ -10,3 +11,14 @@ settings.load_profile("seeded")
 
 # The tools of this environment, whether or not it is activated.
 os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+
+
+@pytest.fixture
+def fresh_dynamo(tmp_path, monkeypatch):
+    """With an empty cache of its own, which it gives."""
+    import torch
+
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    monkeypatch.setenv("TILEDIALECT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -119,12 +119,13 @@ def _sink_row_ops(graph: Graph) -> None:
                 )
                 if is_row and product(graph.valids.shape(value)) == count:
                     rows[op] = None
-    places = {op: (position, 0) for op, position in graph.positions.items()}
-    for op in reversed(rows):
+    places: dict[Operation, tuple[float, ...]] = {op: (n, inf) for op, n in graph.positions.items()}
+    for serial, op in enumerate(reversed(rows)):
         if users := [user for result in op.results for user in graph.users(result)]:
             first = min(users, key=places.__getitem__)
             graph.block.insert_op_before(graph.block.detach_op(op), first)
-            places[op] = places[first][0], places[first][1] - 1
+            # Behind those that have moved there earlier.
+            places[op] = *places[first][:-1], serial, inf
 
 
 _REDUCTIONS = ("linalg.generic", "linalg.reduce")

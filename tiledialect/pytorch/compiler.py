@@ -13,13 +13,14 @@ from xdsl.dialects.builtin import ModuleOp
 from tiledialect.backend.binary import Binary
 from tiledialect.backend.executable import Executable
 from tiledialect.backend.translation.function import translate
-from tiledialect.diagnostics import Diagnostic, collect
+from tiledialect.diagnostics import Diagnostic, TileError, collect
 from tiledialect.interpreter.run import entry_function
 from tiledialect.passes.tile_pipeline import TilePipelinePass
 from tiledialect.pytorch.importing.graphs import Imported, location_of
 from tiledialect.pytorch.options import Options
-from tiledialect.pytorch.partition import Partition, joined, update_in_place
+from tiledialect.pytorch.partition import Partition, Stage, joined, update_in_place
 from tiledialect.pytorch.parts import Part
+from tiledialect.symbolic.expr import ExprError
 from tiledialect.text import make_context, to_text
 
 
@@ -76,8 +77,7 @@ def _compiled(function: Imported, options: Options, title: str) -> Part:
     return Part(Executable(binary), function.arguments, function.results)
 
 
-def compiled_graph(graph: GraphModule, options: Options) -> tuple[GraphModule, list[str]]:
-    """With a line for each kind of op that is left to PyTorch."""
+def _compiled_graph(graph: GraphModule, options: Options) -> tuple[GraphModule, list[str]]:
     with _showing(f"reading {len(graph.graph.nodes):,} ops"):
         graph = GraphModule(graph, deepcopy(graph.graph))
         update_in_place(graph.graph)
@@ -90,3 +90,16 @@ def compiled_graph(graph: GraphModule, options: Options) -> tuple[GraphModule, l
         for number, (position, function) in enumerate(functions.items(), 1)
     }
     return joined(graph, partition.stages, parts), fallbacks
+
+
+def compiled_graph(graph: GraphModule, options: Options) -> tuple[GraphModule, list[str]]:
+    """With a line for each kind of op that is left to PyTorch."""
+    try:
+        return _compiled_graph(graph, options)
+    except (TileError, ExprError) as error:
+        # PyTorch would not keep to a peak.
+        if not options.fallback or options.peak is not None:
+            raise
+        return joined(graph, [Stage([], [], None, list(graph.graph.nodes)[:-1])], {}), [
+            f"all of a graph, since {error}"
+        ]

@@ -1,6 +1,7 @@
 """Writes arrays as ops, and decides which of them get a tensor of their own."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import torch
@@ -97,7 +98,7 @@ class Builder:
             elif array.varies.intersection(old):
                 break
         else:
-            return array.reindexed(shape, indices)
+            return replace(array.reindexed(shape, indices), source=array)
 
         def load(body: Body, at: Dims) -> Element:
             return body.load(self.tensor(result), shape, array.dtype, at)

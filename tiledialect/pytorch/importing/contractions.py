@@ -18,6 +18,7 @@ from tiledialect.pytorch.importing.reductions import (
 )
 from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
 from tiledialect.symbolic.expr import Dims
+from tiledialect.symbolic.products import product
 
 
 def _unmerged(kept: int, *arrays: Array) -> Dims:
@@ -25,10 +26,10 @@ def _unmerged(kept: int, *arrays: Array) -> Dims:
 
     With those, `x.view(b * t, n)` and the view back cancel, and grouped heads are not copied.
     """
-    sources = [each.source or each for each in arrays]
-    pairs = zip(sources, arrays, strict=True)
-    found = [s.shape[:-kept] for s, each in pairs if s.shape[-kept:] == each.shape[-kept:]]
-    return max([arrays[0].shape[:-kept], *found], key=len)
+    own = arrays[0].shape[:-kept]
+    shapes = [each.source.shape for each in arrays if each.source]
+    fronts = [shape[:end] for shape in shapes for end in range(len(shape) - kept + 1)]
+    return max([own, *[each for each in fronts if product(each) == product(own)]], key=len)
 
 
 def _with_batch(builder: Builder, x: Array, batch: Dims) -> Array:
@@ -59,9 +60,9 @@ def _addmm(call: Call, bias: Array, left: Array, right: Array, beta: Any, alpha:
     builder, (beta, alpha) = call.builder, static(beta, alpha)
     products = _product(builder, left, right)
 
-    def formula(product: Element, bias: Element) -> Element:
-        product = product if alpha == 1 else product * alpha
-        return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
+    def formula(total: Element, bias: Element) -> Element:
+        total = total if alpha == 1 else total * alpha
+        return total if beta == 0 else total + (bias if beta == 1 else bias * beta)
 
     bias = builder.reshaped(builder.shared(bias).broadcast(call.shape), products.shape)
     return builder.reshaped(builder.pointwise(formula, call.dtype, products, bias), call.shape)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from xdsl.dialects import cf
 
+from tiledialect.pytorch import private
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
@@ -30,6 +31,16 @@ def _start(call: Call, index: Dim | None, size: Dim) -> Dim:
 @rule("view.default _unsafe_view squeeze unsqueeze")
 def _reshape(call: Call, x: Array, *_: object) -> Array:
     return call.builder.reshaped(x, call.shape)
+
+
+@rule("as_strided")
+def _restride(call: Call, x: Array, size: Dims, *_: object) -> Array:
+    old, new = (node.meta["val"] for node in (call.node.all_input_nodes[0], call.node))
+    steps = [(a, b) for a, b, n in zip(old.stride(), new.stride(), size, strict=False) if n != 1]
+    pairs = [*steps, (old.storage_offset(), new.storage_offset())]
+    if x.shape != call.shape or not all(private.surely(a == b) for a, b in pairs):
+        raise Unsupported("it reads its source by other strides")
+    return x
 
 
 @rule("permute")

@@ -123,7 +123,7 @@ def _sub(call: Call, x: Any, other: Any, alpha: Any) -> Array:
     return apply(Element.__sub__, 1, call, x, other)
 
 
-@rule("div")
+@rule("div true_divide")
 def _div(call: Call, x: Any, other: Any, rounding_mode: str | None = None) -> Array:
     formulas = {None: Element.__truediv__, "trunc": _truncated_quotient, "floor": _floored_quotient}
     return apply(formulas[rounding_mode], DEAR, call, x, other)
