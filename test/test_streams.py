@@ -252,3 +252,22 @@ def test_the_checker_needs_a_tolerance_and_sees_a_wrong_repair(tmp_path):
         "not equivalent"
     )
     assert str(compare(load(text), parse(done.stdout), prove=True)).startswith("cannot tell")
+
+
+def test_a_row_op_that_moves_down_stays_before_all_of_its_users():
+    text = """!x = tensor<1x20x64xf32>
+    !row = tensor<1x20x1xf32>
+    func.func @main(%x: !x, %w0: tensor<64x64xf32>) -> tensor<20x64xf32> {
+      %squares = tile.mul %x, %x : (!x, !x) -> !x
+      %sum = tile.reduce_sum %squares {axes = array<i64: 2>, keepdims = true} : (!x) -> !row
+      %scale = tile.rsqrt %sum : (!row) -> !row
+      %a = tile.reshape %scale : !row -> tensor<20x1xf32>
+      %b = tile.reshape %scale : !row -> tensor<20x1xf32>
+      %rows = tile.reshape %x : !x -> tensor<20x64xf32>
+      %n = tile.mul %rows, %a : (tensor<20x64xf32>, tensor<20x1xf32>) -> tensor<20x64xf32>
+      %p0 = tile.matmul %n, %w0 : (tensor<20x64xf32>, tensor<64x64xf32>) -> tensor<20x64xf32>
+      %c = tile.add %b, %a : (tensor<20x1xf32>, tensor<20x1xf32>) -> tensor<20x1xf32>
+      %y = tile.mul %p0, %c : (tensor<20x64xf32>, tensor<20x1xf32>) -> tensor<20x64xf32>
+      return %y : tensor<20x64xf32>
+    }"""
+    assert compare(load(text), streamed(text, "1MiB")[0], tolerance=(1e-3, 1e-3)).passed

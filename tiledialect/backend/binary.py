@@ -79,7 +79,12 @@ class Binary(NamedTuple):
                 if isinstance(key, Buffer) and key.constant is not None
             },
             [
-                Returned(r.dtype, len(r.shape), storage_of[r.data], r.mask and storage_of[r.mask])
+                Returned(
+                    r.dtype,
+                    len(r.shape),
+                    storage_of[r.data],
+                    storage_of[r.mask] if r.mask else None,
+                )
                 for r in function.results
             ],
             [

@@ -77,7 +77,7 @@ class Executable:
         return Executable, (self.binary,)
 
     def __call__(self, inputs: Sequence[Array], symbols: Binding, threads: int) -> Outcome:
-        sizes, strides = dict(symbols), {}
+        sizes, strides = dict(symbols), dict[str, int]()
         for each, array in zip(self.binary.parameters, inputs, strict=True):
             sizes |= {name: array.shape[axis] for axis, name in each.sizes.items()}
             strides |= {n: array.strides[i] // array.itemsize for i, n in each.strides.items()}
@@ -85,7 +85,7 @@ class Executable:
         reported, tensors = iter(run.numbers), []
         for dtype, rank, data, mask in self.binary.results:
             shape, valid = (tuple([next(reported) for _ in range(rank)]) for _ in range(2))
-            defined = mask and np.ndarray(shape, np.bool_, run.results[mask].owner)
+            defined = np.ndarray(shape, np.bool_, run.results[mask].owner) if mask else None
             tensors.append(
                 Tensor(np.ndarray(shape, dtype, run.results[data].owner), valid, defined)
             )

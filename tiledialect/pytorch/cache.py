@@ -50,15 +50,20 @@ def _is_built_in(node: Node) -> bool:
 
 def _described(example: Any) -> object:
     if not isinstance(example, torch.Tensor):
-        return type(example), example
+        is_number = isinstance(example, int | float | torch.SymInt | torch.SymFloat | torch.SymBool)
+        return type(example), example if is_number else None
     sizes = example.shape, example.stride(), example.storage_offset()
     return example.dtype, example.device, example.requires_grad, example.is_neg(), sizes
 
 
 def key_of(kind: str, graph: GraphModule, options: Options) -> str | None:
     """None for a graph that is not to be kept."""
-    nodes, examples = graph.graph.nodes, private.examples_of(graph)
-    held = [getattr(graph, str(node.target), None) for node in nodes if node.op == "get_attr"]
+    # Equal code may have been traced under other assumptions, which show in the shapes inside.
+    nodes = graph.graph.nodes
+    examples = private.leaves(list(map(private.example_of, nodes)))
+    held: list[Any] = [
+        getattr(graph, str(node.target), None) for node in nodes if node.op == "get_attr"
+    ]
     if options.dump or not all(map(_is_built_in, nodes)):
         return None
     if any(type(each) is not torch.Tensor or each.device.type != "cpu" for each in held):

@@ -76,5 +76,5 @@ def compile_graph(
 
     function: Callable[..., Any] = private.through_autograd(graph, inputs, compile_aten)
     if plain:
-        cache.store(outer, _Shortcut(*plain, private.guards_of(graph)))
+        cache.store(outer, _Shortcut(plain[0], private.guards_of(graph)))
     return function

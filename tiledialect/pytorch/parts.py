@@ -49,7 +49,7 @@ class Layout(NamedTuple):
 
 
 def _allocate(size: int) -> Memory:
-    storage = torch.UntypedStorage(size, device="cpu")
+    storage = torch.UntypedStorage(size, device="cpu")  # type: ignore[no-untyped-call]
     return Memory(storage.data_ptr(), storage)
 
 

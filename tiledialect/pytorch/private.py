@@ -49,7 +49,8 @@ def decompositions() -> dict[Any, Any]:
     """Into the ops that have rules."""
     from torch._decomp import core_aten_decompositions, get_decompositions
 
-    table: dict[Any, Any] = dict(core_aten_decompositions().items())
+    core: Any = core_aten_decompositions()
+    table = dict(core.items())
     table |= get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED.split()])
     return {op: rule for op, rule in table.items() if str(op).split(".")[1] not in _KEPT.split()}
 
@@ -91,14 +92,14 @@ def global_state() -> object:
     )
 
 
-def examples_of(graph: GraphModule) -> list[Any]:
-    """Of its inputs, with symbols for the sizes that vary."""
-    placeholders = graph.graph.find_nodes(op="placeholder")
-    return [node.meta.get("example_value", node.meta.get("val")) for node in placeholders]
+def example_of(node: Node) -> Any:
+    """What it gives, with symbols for the sizes that vary."""
+    return node.meta.get("example_value", node.meta.get("val"))
 
 
 def _sizes(graph: GraphModule) -> list[torch.SymInt]:
-    return [e for e in examples_of(graph) if isinstance(e, torch.SymInt) and e.node.has_hint()]
+    examples = map(example_of, graph.graph.find_nodes(op="placeholder"))
+    return [each for each in examples if isinstance(each, torch.SymInt) and each.node.has_hint()]
 
 
 def guards_of(graph: GraphModule) -> str | None:
@@ -121,7 +122,7 @@ def assume(graph: GraphModule, guards: str | None) -> bool:
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    hidden: Callable[..., Any] = torch._dynamo.disable(function)
+    hidden: Callable[..., Any] = torch.compiler.disable(function)  # type: ignore[no-untyped-call]
     return hidden
 
 

@@ -16,7 +16,7 @@ from tiledialect.target.description import CYCLES_PER_OP, Target
 _TILE_BYTES_PER_CYCLE = 128
 LINE_BYTES = 64
 # The tiles of an op may fill so many caches, since a kernel works on parts of them in turn.
-_CACHES_IN_A_BUDGET = 4
+_CACHES_IN_A_BUDGET = 2
 # For each effort, the share of the best time so far.
 _WORTH_PRICING = 0, 0.8, 0.96, inf
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 
 import torch
@@ -99,7 +99,7 @@ class Body:
         self,
         output: SSAValue,
         dtype: torch.dtype,
-        written: list[int | None],
+        written: Sequence[int | None],
         result: Callable[[Element], Element],
     ) -> SSAValue:
         """`written` has the loop along each axis of the output, which `result` is given."""

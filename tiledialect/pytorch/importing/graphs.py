@@ -206,7 +206,7 @@ def imported(
         Layout((), NUMBERS[type(n.meta["val"])], True) if is_number(n) else layout_of(n.meta["val"])
         for n in inputs
     ]
-    importer, refused = _Importer(nodes[0] if nodes else outputs[0]), {}
+    importer, refused = _Importer(nodes[0] if nodes else outputs[0]), dict[Node, str]()
     importer.add_arguments(inputs, arguments)
     for node in nodes:
         try:

@@ -213,7 +213,7 @@ def _cumsum(call: Call, x: Array, dim: int, **_: object) -> Array:
 
 
 def windows(
-    builder: Builder, x: Array, places: Dims, settings: Sequence[Sequence[int]], number: float
+    builder: Builder, x: Array, places: Dims, settings: Sequence[Sequence[Dim]], number: float
 ) -> Array:
     """Its last axes become the places, and then the positions in a window.
 

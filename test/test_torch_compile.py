@@ -1,0 +1,250 @@
+"""`torch.compile(backend="tiledialect")` as its users meet it.
+
+`TILE_PRETRAINED=1 pytest test/test_torch_compile.py -k pretrained` downloads models, and runs them.
+"""
+
+import gc
+import os
+import pty
+import runpy
+import subprocess
+import sys
+import tracemalloc
+import warnings
+from copy import deepcopy
+
+import pytest
+
+from support.pytorch import agrees, compiled, torch
+from support.tools import ROOT
+from tiledialect import backend
+from tiledialect.pytorch import compiler, export, private
+from tiledialect.text import parse
+
+hf = pytest.importorskip("transformers", reason="the bench extra is absent")
+pytestmark = pytest.mark.usefixtures("fresh_dynamo")
+Failed = torch._dynamo.exc.BackendCompilerFailed
+SMALL = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
+
+
+def mlp():
+    layers = torch.nn.Linear(8, 24), torch.nn.GELU(), torch.nn.LayerNorm(24), torch.nn.Linear(24, 4)
+    return torch.nn.Sequential(*layers)
+
+
+@torch.no_grad()
+def test_batch_and_length_vary_at_once_and_may_be_one():
+    model = hf.BertModel(hf.BertConfig(**SMALL, num_attention_heads=4)).eval()
+    shapes = [(3, 70), (2, 9), (40, 3), (1, 1)]
+    calls = [(torch.randint(50, shape), (torch.rand(shape) > 0.3).long()) for shape in shapes]
+    agrees(model, *calls, dynamic=True, options={"budget": "64KiB"})
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generation_gives_eagers_tokens(cache):
+    config = hf.LlamaConfig(**SMALL, num_attention_heads=4, num_key_value_heads=2)
+    model, prompt = hf.LlamaForCausalLM(config).eval(), torch.randint(50, (2, 5))
+    settings = {"min_new_tokens": 20, "max_new_tokens": 20, "cache_implementation": cache}
+    expected = model.generate(prompt, **settings)
+    model.forward = compiled(model.forward)
+    assert torch.equal(model.generate(prompt, **settings), expected)
+
+
+@pytest.mark.skipif(not os.environ.get("TILE_PRETRAINED"), reason="TILE_PRETRAINED is not set")
+@pytest.mark.parametrize("name", ["minilm", "gpt2", "t5", "vit", "whisper", "resnet"])
+def test_pretrained(name):
+    network = runpy.run_path(ROOT / "benchmarks" / "networks.py")["made"](name)
+    agrees(network, network.inputs, rtol=2e-3)
+
+
+def test_gradients_are_eagers():
+    agrees(mlp(), *[[torch.randn(n, 5, 8, requires_grad=True)] for n in (2, 3, 4)])
+
+
+@torch.no_grad()
+def test_strided_inputs_and_changed_weights_are_read_where_they_lie(monkeypatch):
+    model, wide = mlp(), torch.randn(20, 30)
+    calls = [[wide[:6, 3:11]], [wide.T[:6, :16:2]], [wide[:1, :8].expand(6, 8)], [wide[:8, :6].T]]
+    ours, run, seen = agrees(model, *calls), backend.executable.Executable.run, set()
+
+    def noting(self, inputs, addresses, *others):
+        seen.update(addresses)
+        return run(self, inputs, addresses, *others)
+
+    monkeypatch.setattr(backend.executable.Executable, "run", noting)
+    model[0].weight.mul_(2)
+    for (x,) in calls:
+        torch.testing.assert_close(ours(x), model(x))
+        assert seen == {each.data_ptr() for each in (x, *model.parameters())}
+        seen.clear()
+
+
+def test_updates_of_inputs_and_views_that_are_returned():
+    def step(cache, other, counter, new, at):
+        before = cache.sum(0)
+        cache.index_copy_(1, at, new)
+        other[:, 1:3] = cache[:, :2] * counter
+        counter += 1
+        doubled = cache * 2
+        return before, cache[0], doubled, doubled.T
+
+    ours, state = compiled(step), [torch.randn(3, 6), torch.randn(3, 6), torch.tensor(1)]
+    theirs = deepcopy(state)
+    for at in ([0, 4], [5, 1]):
+        given = torch.randn(3, 2), torch.tensor(at)
+        found = ours(*state, *given)
+        torch.testing.assert_close((found, state), (step(*theirs, *given), theirs))
+    assert (found[1].data_ptr(), found[2].data_ptr()) == (state[0].data_ptr(), found[3].data_ptr())
+    with pytest.raises(RuntimeError, match=r"test_torch_compile.py:\d+.* outside the tensor"):
+        ours(*state, given[0], torch.tensor([0, 6]))
+
+
+def test_two_arguments_may_share_the_memory_that_is_updated():
+    def step(a, b):
+        return a.add_(1) * b
+
+    ours, theirs = torch.arange(6.0), torch.arange(6.0)
+    with pytest.warns(UserWarning, match="as_strided"):
+        found = compiled(step, {"fallback": True})(ours[:4], ours[2:])
+    assert torch.equal(found, step(theirs[:4], theirs[2:]))
+    assert torch.equal(ours, theirs)
+
+
+def sorts(x):
+    y = torch.nn.functional.dropout((x * 2).sort().values.sin(), 0.5)
+    return y.sort(0).values[: x.shape[0] // 2] + torch.fft.fft(x).real.sum()
+
+
+def test_other_ops_run_in_pytorch_with_one_warning():
+    with pytest.warns(UserWarning, match="tiledialect") as caught:
+        agrees(sorts, [torch.randn(6, 4)], options={"fallback": True})
+    (said,) = [str(each.message) for each in caught if "tiledialect" in str(each.message)]
+    line = sorts.__code__.co_firstlineno + 1
+    assert said.count("aten.sort") == 1 and f"test_torch_compile.py:{line}: aten.sort" in said
+    torch.compiler.reset()
+    with pytest.raises(Failed, match=r"aten\.sort"):
+        compiled(sorts)(torch.randn(6, 4))
+
+
+def test_a_size_that_depends_on_data():
+    def positive(x):
+        return (x[x > 0] * 2).sum(), x[x > 0].exp()
+
+    calls = [[torch.randn(9)], [-torch.ones(9)]]
+    with pytest.warns(UserWarning, match="aten.index"):
+        agrees(positive, *calls, options={"fallback": True})
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"bugdet": 1}, "no option 'bugdet'"),
+        ({"budget": "1 mile"}, "budget must be a size"),
+        ({"fallback": "no"}, "'fallback' cannot be 'no'"),
+        ({"peak": 4}, "peak"),
+    ],
+)
+def test_faulty_options(options, said):
+    with pytest.raises(Failed, match=said):
+        compiled(mlp(), options)(torch.randn(64, 8))
+
+
+@torch.no_grad()
+def test_the_cache(fresh_dynamo, monkeypatch):
+    model, steps = mlp()[:2], []
+    for module, name in ((compiler, "compiled_graph"), (private, "through_autograd")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, f=real: steps.append(f.__name__) or f(*a))
+
+    def work(**options):
+        torch.compiler.reset()
+        steps.clear()
+        agrees(model, [torch.randn(3, 8)], [torch.randn(50, 8)], dynamic=True, options=options)
+        return len(steps)
+
+    assert (work(), work()) == (2, 0)
+    entries = list(fresh_dynamo.iterdir())
+    assert {each.stat().st_mode & 0o077 for each in (fresh_dynamo, *entries)} == {0}
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:-1])
+    assert (work(), work()) == (2, 0)
+    for entry in entries:
+        entry.chmod(0o666)
+    assert (work(), work(budget=4096)) == (2, 2)
+    fresh_dynamo.chmod(0o777)
+    with pytest.warns(UserWarning, match="others could write"):
+        assert work() == 2
+
+
+def test_the_cache_keeps_what_tracing_assumed_of_the_sizes():
+    def function(x):
+        return x[:6].reshape(-1) * 2, torch.tensor([1.0, 2.0]) + x.sum()
+
+    for order in ([9, 4], [9, 4], [4, 9]):
+        torch.compiler.reset()
+        agrees(function, *[[torch.randn(n, 2)] for n in order], dynamic=True)
+
+
+SCRIPT = """
+import sys, torch
+f = torch.compile(lambda x: (x @ x).softmax(-1), backend="tiledialect")
+assert torch.allclose(f(torch.eye(3)), torch.eye(3).softmax(-1))
+print("tiledialect.pytorch.compiler" in sys.modules)
+"""
+
+
+def test_a_first_process_shows_progress_and_a_second_compiles_nothing():
+    reader, terminal = pty.openpty()
+    command = [sys.executable, "-c", SCRIPT]
+    compiles = [
+        subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, check=True).stdout
+        for _ in range(2)
+    ]
+    assert compiles == [b"True\n", b"False\n"]
+    assert os.read(reader, 2**16).count(b"tiledialect: scheduling") == 1
+
+
+@torch.no_grad()
+def test_calls_with_changing_shapes_leak_nothing():
+    ours = compiled(mlp(), dynamic=True)
+    inputs = [torch.randn(2 + n % 7, 2 + n, 8) for n in range(0, 100, 2)]
+
+    def held_after(rounds):
+        for x in inputs * rounds:
+            ours(x)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    ours(inputs[1])
+    tracemalloc.start()
+    try:
+        before, after = held_after(2), held_after(int(os.environ.get("TILE_ROUNDS", "4")))
+    finally:
+        tracemalloc.stop()
+    assert after - before < 8_000
+
+
+def test_a_dump_has_the_users_lines(tmp_path):
+    def function(x):
+        return (x @ x.T).exp().sum(1)
+
+    agrees(function, [torch.randn(200, 8) / 4], options={"budget": "16KiB", "dump": tmp_path})
+    text, line = (tmp_path / "part-0.mlir").read_text(), function.__code__.co_firstlineno + 1
+    assert "scf.forall" in text and f'test_torch_compile.py":{line}:' in text
+    assert f"test_torch_compile.py:{line}:1: remark" in (tmp_path / "part-0.txt").read_text()
+    parse(text)
+
+
+def test_an_export_is_upstream_linalg_for_any_batch_and_length(tmp_path):
+    model, path, any_size = mlp(), tmp_path / "model.mlir", torch.export.Dim.DYNAMIC
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        _, *weights = export(
+            model, (torch.randn(2, 3, 8),), path, dynamic_shapes=[{0: any_size, 1: any_size}]
+        )
+        with pytest.raises(NotImplementedError, match="native_dropout"):
+            export(torch.nn.Dropout(), (torch.randn(3),), tmp_path / "other.mlir")
+    text, x = path.read_text(), torch.randn(5, 7, 8)
+    assert "tile." not in text and "tensor<?x?x8xf32>" in text
+    (found,) = backend.compile(parse(text))([x, *weights])
+    torch.testing.assert_close(torch.from_numpy(found), model(x))
