@@ -7,17 +7,13 @@ import argparse
 from collections.abc import Callable, Hashable
 from functools import partial
 
-import numpy as np
 import torch
-from pytorch import MIB, THREADS, eager, fused
-from timing import fastest, print_row
+from timing import fastest, print_row, resident_bytes
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
-from torch_mlir import fx
-
-from tiledialect import backend
 
 WIDTH, WINDOW, CAP = 64, 512, 30.0
+MIB, THREADS = 2**20, (1, 2)
 KINDS = "causal", "capped", "window"
 
 
@@ -65,19 +61,18 @@ def peers(kind: str, tokens: int, threads: int) -> dict[str, Callable[..., torch
 def compare(kind: str, tokens: int, options: argparse.Namespace) -> None:
     torch.manual_seed(0)
     inputs = tuple(torch.randn(1, options.heads, tokens, WIDTH) for _ in range(3))
-    exported = torch.export.export(Plain(kind), inputs)
-    text = str(fx.export_and_import(exported, output_type="linalg-on-tensors"))
-    module = fused(text, options.budget, reassociate=True)
+    settings = {"budget": options.budget, "fallback": False}
     for threads in THREADS:
-        program = backend.compile(module, threads)
-        calls: dict[Hashable, Callable[[], object]] = {"ours": partial(program, inputs)}
-        for name, peer in peers(kind, tokens, threads).items():
-            calls[name] = partial(eager, peer, threads, *inputs)
-            np.testing.assert_allclose(program(inputs)[0], calls[name](), atol=1e-5)
+        others = peers(kind, tokens, threads)
+        program = torch.compile(Plain(kind), backend="tiledialect", options=settings, dynamic=False)
+        calls: dict[Hashable, Callable[[], object]] = {"ours": partial(program, *inputs)}
+        for name, peer in others.items():
+            calls[name] = partial(peer, *inputs)
+            torch.testing.assert_close(calls["ours"](), calls[name](), atol=1e-5, rtol=1e-5)
         seconds = fastest(calls, options.rounds)
         ours = seconds.pop("ours")
         times = [f"{1000 * seconds[n]:.1f}" if n in seconds else "" for n in ("sdpa", "flex")]
-        ratio, memory = ours / min(seconds.values()), program.peak_bytes / MIB
+        ratio, memory = ours / min(seconds.values()), resident_bytes(calls["ours"]) / MIB
         print_row(
             kind, tokens, threads, f"{1000 * ours:.1f}", *times, f"{ratio:.2f}", f"{memory:.2f}"
         )
@@ -89,8 +84,9 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, nargs="+", default=[2048, 8192])
     parser.add_argument("--heads", type=int, default=4)
     parser.add_argument("--budget", type=int, default=MIB)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    torch.set_grad_enabled(False)
     print_row(
         "kind", "tokens", "threads", "ms: ours", "SDPA", "FlexAttention", "ratio", "MiB: ours"
     )

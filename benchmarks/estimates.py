@@ -20,6 +20,8 @@ from tiledialect.target.estimate import estimate
 from tiledialect.target.reading import load_target
 from tiledialect.text import parse, to_text
 
+LAYERS = "llama-layer-512", "gpt2-layer", "vit-layer"
+
 
 def schedules(text: str, count: int) -> Iterator[ModuleOp]:
     """The one for `host`, then others that differ, for budgets from 16 KiB to 32 MiB."""
@@ -40,13 +42,13 @@ def schedules(text: str, count: int) -> Iterator[ModuleOp]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(NETWORKS)[:3], help=", ".join(NETWORKS))
+    parser.add_argument("models", nargs="*", default=LAYERS, help=", ".join(NETWORKS))
     parser.add_argument("--schedules", type=int, default=20)
     options, host = parser.parse_args(), load_target("host")
     print_row("model", "schedules", "ms: fastest", "slowest", "chosen", "rank correlation")
     print_row(*["---"] * 6)
     for name in options.models:
-        text, arguments = exported(made(NETWORKS[name], "eager"))
+        text, arguments = exported(network := made(name), network.inputs)
         modules = list(schedules(text, options.schedules))
         calls = {i: partial(backend.compile(each), arguments) for i, each in enumerate(modules)}
         seconds = list(fastest(calls, 3).values())

@@ -23,7 +23,7 @@ def swiglu_shape(op, operands):
 
 
 def swiglu_loops(op):
-    """One loop for each axis but the last, which every trip reads and writes whole.
+    """One loop for each axis but the last, which every iteration reads and writes whole.
 
     The valid shape of the result follows from this too.
     """

@@ -25,7 +25,7 @@ def _loop_may_fold(op: scf.ForOp) -> bool:
         isinstance(each, UnregisteredOp) for each in op.body.ops
     ):
         return False
-    # A loop that makes no trip changes the valid shape of a tensor without elements.
+    # A loop that makes no iteration changes the valid shape of a tensor without elements.
     sizes = [static_shape(result) for result in op.results if is_tensor(result)]
     may_be_empty = any(shape is None or 0 in shape for shape in sizes)
     ends = [getattr(bound.owner, "value", None) for bound in (op.lb, op.ub)]

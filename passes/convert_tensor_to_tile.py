@@ -268,7 +268,7 @@ _CONVERSIONS: dict[str, Callable[[_Converter, Any], Sequence[SSAValue]]] = {
 }
 
 
-def _hands_on(use: Use) -> bool:
+def _is_carried(use: Use) -> bool:
     user = use.operation
     is_yield = isinstance(user, scf.YieldOp) and isinstance(user.parent_op(), scf.ForOp)
     return is_yield or Loop.of(user) is not None
@@ -288,7 +288,10 @@ def _restate_assembled(module: ModuleOp, created: Sequence[PlacedOp]) -> None:
         return use.operation not in ours and not isinstance(use.operation, tensor.DimOp)
 
     uses = {
-        use: None for value in written for use in value.uses if notices(use) and not _hands_on(use)
+        use: None
+        for value in written
+        for use in value.uses
+        if notices(use) and not _is_carried(use)
     }
     # A loop's own values are right if they come out full. If not, their sources have to be.
     carried = [
@@ -297,7 +300,7 @@ def _restate_assembled(module: ModuleOp, created: Sequence[PlacedOp]) -> None:
     pending = [
         v
         for v in carried
-        if any(notices(u) and not _hands_on(u) for u in v.uses) and not valids.is_full(v)
+        if any(notices(u) and not _is_carried(u) for u in v.uses) and not valids.is_full(v)
     ]
     seen = set(pending)
     while pending:

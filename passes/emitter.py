@@ -299,7 +299,7 @@ class Emitter:
         return self._symbols[symbol.text]
 
     def _carried(self, value: SSAValue, axis: int) -> SSAValue:
-        """Makes the loop or the branch hand on a valid entry, beside the tensor that has it."""
+        """Makes the loop or the branch yield a valid entry, beside the tensor that has it."""
         if (carrier := carrier_of(value)) is not None:
             holder, position = carrier[0].op, carrier[1]
         else:

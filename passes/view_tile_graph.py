@@ -108,5 +108,8 @@ class ViewTileGraphPass(Report):
         groups = dependency_groups(op)
         looped = [move for group in groups for move in group.moves if loops_around(move)]
         for move in looped[:1]:
-            warn(move, "the graph shows an op in a loop once; --print-tile-stats counts its trips")
+            warn(
+                move,
+                "the graph shows an op in a loop once; --print-tile-stats counts its iterations",
+            )
         print(tile_graph(groups, self.max_edges), file=sys.stderr)

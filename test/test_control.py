@@ -26,7 +26,7 @@ from tiledialect.text import to_text
 
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "40"))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))
-# For the flag, the trips and the symbol.
+# For the flag, the iterations and the symbol.
 CHOICES = [0, 0, 1, 1, 1], [0, 1, 2, 3, 2], [0, 1, 2, 3, 7]
 PASSES = [
     "canonicalize",
@@ -54,8 +54,8 @@ def names_n(module):
 def runs_of(function, seed):
     """Seeded numbers at five bindings. Together they take each branch and each trip count."""
     random, runner = np.random.default_rng(seed), Runner(function)
-    for flag, trips, n in zip(*map(random.permutation, CHOICES), strict=True):
-        arrays = [np.bool_(flag), np.int64(trips)]
+    for flag, iterations, n in zip(*map(random.permutation, CHOICES), strict=True):
+        arrays = [np.bool_(flag), np.int64(iterations)]
         for value in function.args[2:]:
             # Lowering makes an argument of the symbol.
             numbers = np.random.default_rng(value.index).random(shape_of(value), np.float32)
@@ -117,8 +117,8 @@ def test_the_analysis_bounds_the_valid_shapes_of_a_run():
     for seed in range(150):
         module = load(control_program(seed))
         values, valids = function_of(module).get_return_op().operands, ValidShapes()
-        for flag, trips, n in ((True, 0, 1), (False, 2, 3)):
-            results = run(module, [flag, trips], {"n": n} if names_n(module) else {})
+        for flag, iterations, n in ((True, 0, 1), (False, 2, 3)):
+            results = run(module, [flag, iterations], {"n": n} if names_n(module) else {})
             for value, result in zip(values, results, strict=True):
                 for entry, found in zip(valids[value], result.valid, strict=True):
                     least, most = bounds(entry, {"n": (n, n)})
@@ -196,17 +196,17 @@ def test_a_reshape_without_elements_has_one_valid_shape():
 
 @needs_mlir
 def test_lowered_programs_run_in_upstream_mlir(monkeypatch):
-    # MLIR cannot keep a loop in place whose trips choose among several tensors.
+    # MLIR cannot keep a loop in place whose iterations choose among several tensors.
     monkeypatch.setattr(mlir, "BUFFERIZE", f"{mlir.BUFFERIZE} allow-return-allocs-from-loops")
     ran = 0
     for seed in range(14):
         text = (
             control_program(seed)
-            .replace("%flag: i1, %trips: index, ", "")
-            .replace("%flag: i1, %trips: index", "")
+            .replace("%flag: i1, %iterations: index, ", "")
+            .replace("%flag: i1, %iterations: index", "")
         )
         text = text.replace(
-            "{\n", "{\n%flag = arith.constant false\n%trips = arith.constant 2 : index\n", 1
+            "{\n", "{\n%flag = arith.constant false\n%iterations = arith.constant 2 : index\n", 1
         )
         try:
             assert_same_numbers(text, symbols={"n": 2} if names_n(load(text)) else {})

@@ -63,7 +63,7 @@ def test_private_names_of_others_and_object_ids_stay_out():
         r"(?<!self)\._(?!_|asdict|exit|fields|replace|count|indices|floor|shifts|spans|signatures|calls|digests)\w+|\bid\("
     )
     found = {name: private.findall(path.read_text()) for name, path in SOURCES.items()}
-    assert [name for name, uses in found.items() if uses] == ["upstream.private"]
+    assert {name for name, uses in found.items() if uses} == {"upstream.private", "pytorch.private"}
 
 
 @pytest.mark.parametrize("kind", [kind for kind in COMPUTE_OPS if not kind.ONLY_MOVES])

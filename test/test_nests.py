@@ -122,7 +122,7 @@ def test_a_run_time_length_may_be_any(parallel, result):
     assert ("scf.for " in to_text(module)) != parallel
 
 
-def test_the_ops_do_not_depend_on_the_trips():
+def test_the_ops_do_not_depend_on_the_iterations():
     small, large = (
         pair((16 * n, 16), (2, 4), (16 * n, 8, 2), (4, 1, 2)).text() for n in (100, 10**8)
     )
@@ -171,8 +171,8 @@ def test_several_readers_share_one_loop_and_the_big_tensor_goes():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        # Only the last trip of the inner loop would leave its tile.
-        (r"into (%v\d+)o1 at", r"into \1o0 at", "hands on another tensor"),
+        # Only the last iteration of the inner loop would leave its tile.
+        (r"into (%v\d+)o1 at", r"into \1o0 at", "yields another tensor"),
         (
             r"(tile.view %v\d+ at \[%v\d+i0), (%v\d+i1), (%v\d+i2)",
             r"\1, 7 - \2, \3",

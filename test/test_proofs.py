@@ -136,7 +136,7 @@ def test_a_proof_holds_for_any_trip_count(rows):
     )
 
 
-def test_a_proof_stands_in_for_a_run_of_many_trips():
+def test_a_proof_stands_in_for_a_run_of_many_iterations():
     assert compare(load(tiled_rows(400_000, 1)), load(tiled_rows(400_000, 2))).proved
 
 
@@ -197,7 +197,7 @@ def on_vectors(body, arguments=""):
               %t = tile.view %acc at [1] : T -> tensor<9xf32>
               %w = tile.assemble %t into %acc at [0] : tensor<9xf32> into T
               scf.yield %w : T }""",
-            "an earlier trip may have moved",
+            "an earlier iteration may have moved",
         ),
         (
             """%r = scf.forall (%i) in (4) shared_outs(%out = %a) -> (T) {

@@ -1,4 +1,4 @@
-"""Reduced axes of our own ops, cut into tiles that go on from each other."""
+"""Reduced axes of our own ops, cut into tiles that continue from each other."""
 
 import os
 import re

@@ -138,7 +138,7 @@ class ComputeOp(TileOp):
 
     @property
     def start(self) -> SSAValue | None:
-        """The total that it goes on from, which is the last operand."""
+        """The total that it continues from, which is the last operand."""
         return None
 
     def result_shape(self, operands: Sequence[PartialShape]) -> PartialShape:
@@ -192,8 +192,8 @@ class ComputeOp(TileOp):
         return loop_valid(valids, shapes, self.loops(list(map(len, shapes)), len(result)), result)
 
     def valid_shape(self, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims) -> Dims:
-        trips = self.valid_iterations(valids, shapes, result)
-        return tuple([trips[axis] for axis in range(len(result))])
+        iterations = self.valid_iterations(valids, shapes, result)
+        return tuple([iterations[axis] for axis in range(len(result))])
 
     def ignores(self, operand: int) -> bool:
         """Whether the result depends on the operand's shape alone."""
@@ -255,7 +255,7 @@ class ScalarOp(ComputeOp):
 
 
 class AccumulatingOp(ComputeOp):
-    """May take one more operand, of the result's shape: a total that it goes on from.
+    """May take one more operand, of the result's shape: a total that it continues from.
 
     So the tiles of a reduced axis can run one after the other, in the order of the whole.
     """
@@ -281,10 +281,12 @@ class AccumulatingOp(ComputeOp):
     def valid_iterations(
         self, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims
     ) -> dict[int, Dim]:
-        trips = super().valid_iterations(valids[: self.ARITY], shapes[: self.ARITY], result)
+        iterations = super().valid_iterations(valids[: self.ARITY], shapes[: self.ARITY], result)
         for axis, entry in enumerate(() if self.start is None else valids[-1]):
-            trips[axis] = trips[axis] if entry == shapes[-1][axis] else minimum(trips[axis], entry)
-        return trips
+            iterations[axis] = (
+                iterations[axis] if entry == shapes[-1][axis] else minimum(iterations[axis], entry)
+            )
+        return iterations
 
     def verify_(self) -> None:
         super().verify_()

@@ -327,7 +327,7 @@ class AssembleOp(MoveOp):
 
 @irdl_op_definition
 class ParallelAssembleOp(PlacedOp):
-    """The assemble of one trip of an `scf.forall`, into an output of that loop.
+    """The assemble of one iteration of an `scf.forall`, into an output of that loop.
 
     scf.forall.in_parallel {
       tile.parallel_assemble %t into %out at [%i * 2, 0] : tensor<2x4xf32> into tensor<8x4xf32>

@@ -127,15 +127,15 @@ def _reduction(
     combiner, working, rank = COMBINERS[type(op)], working_type(result), len(shape)
     shapes = list(map(emit.shape, op.operands))
     valids = [emit.valids[operand] for operand in op.operands]
-    trips = op.valid_iterations(valids, shapes, shape)
+    iterations = op.valid_iterations(valids, shapes, shape)
     lengths = {
         loop: n
         for (_, axes), s in zip(inputs, shapes[: op.ARITY], strict=True)
         for loop, n in zip(axes, s, strict=True)
     }
     is_partial = not all(map(emit.valids.is_full, op.operands))
-    short = [loop for loop, n in trips.items() if loop >= rank and n != lengths[loop]]
-    ends = {loop: emit.index(trips[loop]) for loop in short if is_partial}
+    short = [loop for loop, n in iterations.items() if loop >= rank and n != lengths[loop]]
+    ends = {loop: emit.index(iterations[loop]) for loop in short if is_partial}
 
     def start(block: Block) -> SSAValue:
         return Scalars(block, result).number(neutral(combiner, result))

@@ -24,7 +24,7 @@ _ALIASES = tensor.CastOp, tensor.ExtractSliceOp, *RESHAPES
 
 
 def yield_in_place(loop: Loop, valids: ValidShapes) -> None:
-    """MLIR bufferizes a loop only if each trip leaves a tensor in the memory that it came in."""
+    """MLIR bufferizes a loop only if each iteration leaves a tensor in the memory it came in."""
     end, emit = loop.terminator, Emitter(loop.terminator, valids, None)
     moved = {
         position: value

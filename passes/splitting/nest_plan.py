@@ -52,15 +52,17 @@ class Edge(NamedTuple):
     use: Use
     reshapes: tuple[ReshapeOp, ...]
 
-    def grids(self, trips: dict[Counter, int]) -> tuple[Grid, Grid]:
-        """The tiles of each side, if so many trips of each counter make one. Others make all."""
+    def grids(self, iterations: dict[Counter, int]) -> tuple[Grid, Grid]:
+        """The tiles of each side, if so many iterations of a counter make one. Others make all."""
         shapes = with_stand_ins(self.written.shape, self.read.shape)
         if shapes is None or 0 in shapes[0]:
             raise Refusal("a reshape has no elements, or `?` axes that cannot be matched")
 
         def grid(side: Side, shape: Shape) -> Grid:
             cut = {
-                a: s.tile * trips[s.counter] for a, s in side.steps.items() if s.counter in trips
+                a: s.tile * iterations[s.counter]
+                for a, s in side.steps.items()
+                if s.counter in iterations
             }
             return Grid(shape, tuple([min(cut.get(axis, n), n) for axis, n in enumerate(shape)]))
 
@@ -87,9 +89,9 @@ class Plan:
         for nest in nests:
             for result in nest.op.results:
                 self._follow(nest, result)
-        self.trips = self._smallest_groups()
-        """For each counter that is cut, how many of its trips a group makes."""
-        if not self.trips:
+        self.iterations = self._smallest_groups()
+        """For each counter that is cut, how many of its iterations a group makes."""
+        if not self.iterations:
             raise OneGroup(self.edges)
         self.later = self._ops_to_move()
         self._check_entries()
@@ -99,7 +101,7 @@ class Plan:
         self._check_places()
 
     def cut(self, nest: Nest) -> list[Counter]:
-        return [counter for counter in nest.free if counter in self.trips]
+        return [counter for counter in nest.free if counter in self.iterations]
 
     def side(self, nest: Nest, position: int) -> Side:
         result = nest.op.results[position]
@@ -134,26 +136,26 @@ class Plan:
                     raise Refusal(f"{name_of(user)} reads it in a loop, and is no tile.view")
 
     def _smallest_groups(self) -> dict[Counter, int]:
-        """Starts from single trips, and grows blocks until the two sides of every edge agree."""
-        trips = {counter: 1 for nest in self.nests for counter in nest.free}
-        # Trips that read the same tile stay in one group, so that no tile is computed twice.
+        """Starts from single iterations, and grows blocks until both sides of every edge agree."""
+        iterations = {counter: 1 for nest in self.nests for counter in nest.free}
+        # Iterations that read the same tile stay in one group, so that no tile is computed twice.
         for edge in self.edges:
             for counter in set(edge.read.nest.free) - {s.counter for s in edge.read.steps.values()}:
-                trips.pop(counter, None)
+                iterations.pop(counter, None)
         before, edges = None, self.edges
-        while before != trips:
-            before = dict(trips)
+        while before != iterations:
+            before = dict(iterations)
             for edge in edges:
-                grids = edge.grids(trips)
+                grids = edge.grids(iterations)
                 for side, grid, block in zip(edge[:2], grids, smallest_groups(*grids), strict=True):
                     for axis, (counter, tile) in side.steps.items():
                         if block[axis] >= min(grid.shape[axis], bounds(side.shape[axis])[1]):
-                            trips.pop(counter, None)
-                        elif counter in trips:
-                            trips[counter] = block[axis] // tile
+                            iterations.pop(counter, None)
+                        elif counter in iterations:
+                            iterations[counter] = block[axis] // tile
             # Back and forth, so that growth crosses a chain in one sweep, whichever way it goes.
             edges = edges[::-1]
-        return trips
+        return iterations
 
     def _count(self, counter: Counter) -> Dim:
         side = next(self.side(nest, 0) for nest in self.nests if counter in nest.free)
@@ -163,7 +165,9 @@ class Plan:
     def blocks(self, side: Side) -> dict[int, int]:
         """The size of a group along each axis that is cut."""
         steps = sorted(side.steps.items(), key=lambda item: item[0])
-        return {a: s.tile * self.trips[s.counter] for a, s in steps if s.counter in self.trips}
+        return {
+            a: s.tile * self.iterations[s.counter] for a, s in steps if s.counter in self.iterations
+        }
 
     def largest_block(self, side: Side) -> Dims:
         return tuple([self.blocks(side).get(axis, size) for axis, size in enumerate(side.shape)])
@@ -182,7 +186,7 @@ class Plan:
     def _digits(self) -> Iterator[tuple[_Digits, _Digits]]:
         """In an axis group, both sides of an edge number the groups alike, in their own digits."""
         for edge in self.edges:
-            grids = edge.grids(self.trips)
+            grids = edge.grids(self.iterations)
             for group in axis_groups(grids[0].shape, grids[1].shape):
                 written, read = (
                     [
@@ -195,7 +199,7 @@ class Plan:
                 yield written, read
 
     def places(self, leading: Sequence[Dim]) -> dict[Counter, Dim]:
-        """Which block of each counter's trips is in the group at these blocks of the leaders."""
+        """Which block of each counter is in the group at these blocks of the leaders."""
         places, digits = dict(zip(self.leaders, leading, strict=True)), list(self._digits())
         ways, count = [*digits, *[pair[::-1] for pair in reversed(digits)]], 0
         while count != (count := len(places)):
@@ -264,7 +268,7 @@ class Plan:
         views += [a.op for nest in self.nests for each in nest.carried for a in each.accesses]
         if not all(is_spelled(valids[v.result], valids) for v in views if isinstance(v, ViewOp)):
             raise Refusal(
-                "the valid shape of a view depends on the order of the trips; state `valid` on it"
+                "the valid shape of a view depends on the order of iterations; state `valid` on it"
             )
         entries = [valids.shape(value) for value in self.rearrangements]
         for op in (op for op in views if isinstance(op, PlacedOp)):
@@ -288,7 +292,7 @@ class Plan:
     def pieces(self) -> int:
         """The most tiles that a group takes of a tensor, along the axes that loops step through."""
         grids = [
-            (e.grids(dict.fromkeys(e.written.nest.free, 1))[0], e.grids(self.trips)[0])
+            (e.grids(dict.fromkeys(e.written.nest.free, 1))[0], e.grids(self.iterations)[0])
             for e in self.edges
         ]
         return max(prod(Grid(block.tile, tile.tile).counts) for tile, block in grids)

@@ -25,7 +25,7 @@ from tiledialect.upstream.syntax.control import FORALL_BOUNDS
 
 
 class _Part:
-    """A copy of a nest that makes the trips of one group, on that group's small tensors.
+    """A copy of a nest that makes the iterations of one group, on that group's small tensors.
 
     Its counters run from 0 again. Only what touches a small tensor sees that: all else is given
     the old value of the counter.
@@ -37,7 +37,7 @@ class _Part:
         self._values: dict[SSAValue, SSAValue] = {}
         self._op = emit.add(nest.op.clone(self._values))
         self._ops = dict(zip(all_ops(nest.op), all_ops(self._op), strict=True))
-        self._single = {counter.value for counter in nest.free if plan.trips.get(counter) == 1}
+        self._single = {counter.value for counter in nest.free if plan.iterations.get(counter) == 1}
         self._old_counters: dict[SSAValue, Dim] = {}
 
     def _renamed(self, dims: Dims) -> Dims:
@@ -78,14 +78,16 @@ class _Part:
         _, size = plan.box(side, self._places)
         for axis in plan.blocks(side):
             counter, tile = side.steps[axis]
-            trips, step = plan.trips[counter], self._valids.index(counter.step)
+            iterations, step = plan.iterations[counter], self._valids.index(counter.step)
             assert isinstance(step, int)
             upper = size[axis] if tile == step else ceildiv(size[axis], tile) * step
-            uppers[counter.value] = step if trips == 1 else upper
+            uppers[counter.value] = step if iterations == 1 else upper
             own = (
-                0 if trips == 1 else IndexValue(self._values[counter.value], 0, (trips - 1) * step)
+                0
+                if iterations == 1
+                else IndexValue(self._values[counter.value], 0, (iterations - 1) * step)
             )
-            self._old_counters[counter.value] = self._places[counter] * (trips * step) + own
+            self._old_counters[counter.value] = self._places[counter] * (iterations * step) + own
         return uppers
 
     def build(

@@ -214,7 +214,7 @@ class NestRule:
             nonlocal plan
             with suppress(Irregular, Refusal, ExprError):
                 larger = self._plan(members() + batch)
-                if plan.trips.items() <= larger.trips.items() and self._may_keep(larger):
+                if plan.iterations.items() <= larger.iterations.items() and self._may_keep(larger):
                     plan = larger
                     return True
             return False

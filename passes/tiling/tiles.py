@@ -34,7 +34,7 @@ def _of_element(tensor: Attribute, element: Attribute) -> Attribute:
 def make_tile(
     tileable: Tileable, emit: Emitter, cut: Cut, read: Reader, totals: Sequence[SSAValue] = ()
 ) -> Operation:
-    """One tile. It goes on from `totals`, where an earlier tile has begun a reduction."""
+    """One tile. It continues from `totals`, where an earlier tile has begun a reduction."""
     op, operands = tileable.op, list[SSAValue]()
     going_on = dict(zip(tileable.space.destinations, totals, strict=False))
     resumed = totals if tileable.resumes else ()

@@ -106,7 +106,7 @@ class _Generator:
             self.random.randint(0, x.shape[0]) if fills else self.random.choice([0, 1, 1, 2])
         )
         end = (
-            "%trips"
+            "%iterations"
             if not fills and self.chance(0.3)
             else self.index(x.shape[0])
             if fills and self.chance(0.6)
@@ -233,7 +233,7 @@ class _Generator:
         names, types = (
             ", ".join(getattr(each, field) for each in results) for field in ("name", "type")
         )
-        arguments = ", ".join(["%flag: i1", "%trips: index", *self.arguments])
+        arguments = ", ".join(["%flag: i1", "%iterations: index", *self.arguments])
         return "\n".join(
             [
                 f"func.func @main({arguments}) -> ({types}) {{",

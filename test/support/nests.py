@@ -80,7 +80,7 @@ class Program:
     def index(self, number):
         return self.op(f"arith.constant {number} : index")
 
-    def trip(self, stage, source, into, at, ends):
+    def iteration(self, stage, source, into, at, ends):
         """Returns the write, without its result."""
         size = [
             tile if stage.padded or (isinstance(end, int) and end % tile == 0)
@@ -113,26 +113,26 @@ class Program:
         axes = range(len(ends))
         if self.unrolled:
             first = value
-            for trip in product(*[range(0, *each) for each in ranges.values()]):
-                at = [dict(zip(ranges, trip, strict=True)).get(axis, 0) for axis in axes]
-                write = self.trip(stage, source, first if stage.parallel else value, at, ends)
+            for iteration in product(*[range(0, *each) for each in ranges.values()]):
+                at = [dict(zip(ranges, iteration, strict=True)).get(axis, 0) for axis in axes]
+                write = self.iteration(stage, source, first if stage.parallel else value, at, ends)
                 value = self.op(
                     f"tile.assemble {write.replace(f'into {first} ', f'into {value} ')}"
                 )
             return value
         name = f"%v{next(self.names)}"
         if stage.parallel:
-            trips = [
+            iterations = [
                 -(-end // step) if isinstance(end, int)
                 else self.op(f"affine.apply affine_map<(d0) -> (d0 ceildiv {step})>({end})")
                 for end, step in ranges.values()
             ]  # fmt: skip
             counters = ", ".join(f"{name}i{axis}" for axis in ranges)
             self.lines.append(
-                f"{name} = scf.forall ({counters}) in ({listed(trips)[1:-1]}) shared_outs({name}o = {value}) -> ({big}) {{"
+                f"{name} = scf.forall ({counters}) in ({listed(iterations)[1:-1]}) shared_outs({name}o = {value}) -> ({big}) {{"
             )
             at = [f"{name}i{a} * {stage.tile[a]}" if a in ranges else 0 for a in axes]
-            write = self.trip(stage, source, f"{name}o", at, ends)
+            write = self.iteration(stage, source, f"{name}o", at, ends)
             self.lines.append(f"scf.forall.in_parallel {{ tile.parallel_assemble {write} }} }}")
             return name
         for axis, (end, step) in ranges.items():
@@ -143,7 +143,7 @@ class Program:
             )
             value = f"{name}o{axis}"
         at = [f"{name}i{axis}" if axis in ranges else 0 for axis in axes]
-        value = self.op(f"tile.assemble {self.trip(stage, source, value, at, ends)}")
+        value = self.op(f"tile.assemble {self.iteration(stage, source, value, at, ends)}")
         for axis in reversed(ranges):
             self.lines.append(f"scf.yield {value} : {big} }}")
             value = f"{name}r{axis}"
@@ -214,8 +214,8 @@ def unroll(module):
     """In place, for loops of constant bounds whose tiles have static shapes."""
     while loop := next(filter(None, map(Loop.of, module.walk())), None):
         values, sizes = list(loop.inits), Sizes()
-        for trip in product(*[range(*sizes.range_of(counter)) for counter in loop.counters]):
-            ops = [ConstantOp.from_int_and_width(n, IndexType()) for n in trip]
+        for iteration in product(*[range(*sizes.range_of(counter)) for counter in loop.counters]):
+            ops = [ConstantOp.from_int_and_width(n, IndexType()) for n in iteration]
             given = [*[op.result for op in ops], *(loop.inits if loop.is_parallel else values)]
             renamed = dict(zip(loop.body.args, given, strict=True))
             *ops, end = ops + [op.clone(renamed) for op in loop.body.ops]

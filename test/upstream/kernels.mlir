@@ -62,7 +62,7 @@ func.func @kernels(%x: tensor<1x2x9x8xf32>, %w: tensor<3x2x3x2xf32>, %a: tensor<
   %joined = tensor.concat dim(0) %gathered, %b : (tensor<5x7xf32>, tensor<4x7xf32>) -> tensor<9x7xf32>
   %waves = math.sin %joined : tensor<9x7xf32>
 
-  // Sums along the diagonals, so several trips write each element.
+  // Sums along the diagonals, so several iterations write each element.
   %11 = arith.constant dense<0.0> : tensor<11xf32>
   %diagonals = linalg.generic {indexing_maps = [#id, affine_map<(i, j) -> (i + j)>], iterator_types = ["reduction", "reduction"]}
       ins(%a : tensor<5x7xf32>) outs(%11 : tensor<11xf32>) {

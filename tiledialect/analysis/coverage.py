@@ -8,7 +8,7 @@ import numpy as np
 
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.sizes import Sizes
-from tiledialect.geometry.trips import tiles_axis
+from tiledialect.geometry.trip_counts import tiles_axis
 from tiledialect.symbolic.expr import Dim, Dims, constants, leaves, substitute
 
 _MOST_CELLS = 2**22

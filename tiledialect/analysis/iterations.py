@@ -8,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.loops import Counter, Loop
 from tiledialect.analysis.memory import Lengths, product
-from tiledialect.analysis.nest_stats import Ranges, has_uncounted_trips
+from tiledialect.analysis.nest_stats import Ranges, has_uncounted_iterations
 from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
@@ -100,7 +100,7 @@ class Iterations:
 
     def total(self, op: Operation, outside: int, amount: Amount, ranges: Ranges) -> float:
         """Over the loops around the op, but for the `outside` outermost."""
-        if has_uncounted_trips(op):
+        if has_uncounted_iterations(op):
             return product([inf, amount(op, ranges)])
         counters = [counter for loop in loops_around(op)[outside:] for counter in loop.counters]
         kinds = self.kinds(counters, ranges)

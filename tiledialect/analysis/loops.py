@@ -96,7 +96,7 @@ class Update(NamedTuple):
 
 
 def updates_of(loop: Loop, position: int) -> list[Update] | None:
-    """In program order. None if a trip may hand on some other tensor than the one it was given."""
+    """In program order. None if an iteration may yield another tensor than the one it was given."""
     if loop.is_parallel:
         return [Update(write, (loop,)) for write in loop.parallel_writes(position)]
     found: list[Update] = []

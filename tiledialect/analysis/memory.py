@@ -88,7 +88,7 @@ class Lifetimes:
         return self.buffer_of[value]
 
     def _updated(self, old: SSAValue, op: Operation) -> Buffer:
-        """In place, unless the old data is needed again: by a later op, or by the next trip."""
+        """In place, unless the old data is needed again: by a later op or the next iteration."""
         buffer, spans, loops = self._buffer(old, op), self._timeline.spans, self._timeline.loops
         maker = old.owner if isinstance(old.owner, Operation) else old.owner.parent_op()
         made = spans.get(maker or op)

@@ -57,10 +57,10 @@ def _shape(dims: Dims, ranges: Ranges) -> Shape:
     return tuple([_number(dim, ranges) for dim in dims])
 
 
-def _kinds_of_trips(
+def _kinds_of_iterations(
     counters: Sequence[Counter], ranges: Ranges, valids: ValidShapes
 ) -> Iterator[tuple[int, Ranges]]:
-    """How many trips there are of each kind. A loop's last is one of its own: it may be short."""
+    """How many iterations there are of each kind. A loop's last may be short, so it is one."""
     if len(counters) > _MOST_COUNTERS:
         raise Irregular("too many loops")
     if not counters:
@@ -69,10 +69,10 @@ def _kinds_of_trips(
     lower, upper, step = _shape(valids.range_of(counters[0]), ranges)
     if step < 1:
         raise Irregular("a loop does not step forward")
-    trips, name = range(lower, upper, step), str(valids.index(counters[0].value))
-    for kind in filter(None, (trips[:-1], trips[-1:])):
+    iterations, name = range(lower, upper, step), str(valids.index(counters[0].value))
+    for kind in filter(None, (iterations[:-1], iterations[-1:])):
         inner = ranges | {name: (kind[0], kind[-1])}
-        for count, found in _kinds_of_trips(counters[1:], inner, valids):
+        for count, found in _kinds_of_iterations(counters[1:], inner, valids):
             yield count * len(kind), found
 
 
@@ -82,13 +82,13 @@ def _counters(op: Operation, outside: Operation | None) -> list[Counter]:
     while around is not None and not isinstance(around, FuncOp):
         if Loop.of(around) is None and not isinstance(op, ParallelAssembleOp):
             if outside is not None and not around.is_ancestor(outside):
-                raise Irregular("an op may not run at every trip")
+                raise Irregular("an op may not run at every iteration")
         around = around.parent_op()
     skipped = 0 if outside is None else len(loops_around(outside))
     return [counter for loop in loops_around(op)[skipped:] for counter in loop.counters]
 
 
-def has_uncounted_trips(op: Operation) -> bool:
+def has_uncounted_iterations(op: Operation) -> bool:
     """Whether its block may run any number of times, as in an `scf.while` or after a branch."""
     while (around := op.parent_op()) is not None:
         if op.parent is not None and op.parent.prev_block is not None:
@@ -103,14 +103,14 @@ def has_uncounted_trips(op: Operation) -> bool:
 
 def runs_of(op: Operation, valids: ValidShapes) -> Iterator[tuple[int, Ranges]]:
     """How often the loops around an op run it. Raises Irregular."""
-    return _kinds_of_trips(_counters(op, None), {}, valids)
+    return _kinds_of_iterations(_counters(op, None), {}, valids)
 
 
 class _Sweep(NamedTuple):
-    """What one op touches over all trips: each tile of a grid, equally often."""
+    """What one op touches over all iterations: each tile of a grid, equally often."""
 
     tile: Shape
-    trips: int
+    iterations: int
     elements: int
 
 
@@ -128,7 +128,7 @@ class NestCounter:
         op, valids = access.op, self._valids
         shape, counters = valids.shape(op.tensors[-1]), _counters(op, self._result.op)
         held = valids[op.result] if isinstance(op, ViewOp) else valids.written(op)  # type: ignore[arg-type]
-        kinds, tile = list(_kinds_of_trips(counters, ranges, valids)), []
+        kinds, tile = list(_kinds_of_iterations(counters, ranges, valids)), []
         for axis, (start, length, size) in enumerate(zip(access.offset, held, shape, strict=True)):
             moving = [c for c in counters if valids.index(c.value) in leaves(start)]
             step = self._step(start, moving, kinds, size)
@@ -146,7 +146,7 @@ class NestCounter:
     def _step(
         self, start: Dim, moving: Sequence[Counter], kinds: Sequence[tuple[int, Ranges]], size: Dim
     ) -> int:
-        """The distance between tiles along an axis, which the trips must cover."""
+        """The distance between tiles along an axis, which the iterations must cover."""
         if start == 0:
             return max([_number(size, at) for _, at in kinds], default=0)
         if len(moving) != 1 or len(leaves(start)) != 1:
@@ -157,7 +157,7 @@ class NestCounter:
             lower, upper, step = _shape(self._valids.range_of(moving[0]), at)
             covers = factor > 0 and -(-upper // step) == -(-_number(size, at) // (step * factor))
             if start != symbol * factor or lower or not covers:
-                raise Irregular("the trips do not cover an axis")
+                raise Irregular("the iterations do not cover an axis")
             steps.add(step * factor)
         if len(steps) != 1:
             raise Irregular("the tiles differ in size")
@@ -181,15 +181,15 @@ class NestCounter:
         views = [each for each in accesses if isinstance(each.op, ViewOp)]
         writes = [each for each in accesses if each not in views]
         if len(writes) != 1 or views[1:] or any(v[1:3] != writes[0][1:3] for v in views):
-            raise Irregular("a trip touches several tiles")
+            raise Irregular("an iteration touches several tiles")
         write, tile = writes[0].op, writes[0].op.operands[0]
         block = write.parent if write.results else write.parent_op().parent  # type: ignore[union-attr]
         if not isinstance(tile, OpResult) or tile.op.parent is not block:
-            raise Irregular("several trips write the same value")
+            raise Irregular("several iterations write the same value")
         if any(
             v.op.parent is not block or not v.op.operands[0].has_more_than_one_use() for v in views
         ):
-            raise Irregular("a trip reads its tile in another place than it writes it")
+            raise Irregular("an iteration reads its tile in another place than it writes it")
         outer = self._sweep(writes[0], ranges)
         self._part = views[0].op.results[0] if views else None
         is_part = isinstance(tile.op, AssembleOp) or (
@@ -202,12 +202,12 @@ class NestCounter:
             whole = _shape(self._valids.shape(self._result), ranges)
             if any(a % b and a < n for a, b, n in zip(outer.tile, inner.tile, whole, strict=True)):
                 raise Irregular("the small tiles do not divide the large ones")
-            self._passes_barrier |= outer.trips > 1 and isinstance(write, AssembleOp)
+            self._passes_barrier |= outer.iterations > 1 and isinstance(write, AssembleOp)
             return inner
         if isinstance(tile.op, MoveOp) or (views and _moves_on(views[0].op)):
             raise Irregular("a tile is only moved")
         if views and self._valids[views[0].op.results[0]] != self._valids.written(write):  # type: ignore[arg-type]
-            raise Irregular("a trip reads another part of its tile than it writes")
+            raise Irregular("an iteration reads another part of its tile than it writes")
         self._reads_own_tile = bool(views)
         return outer
 
@@ -216,15 +216,15 @@ class NestCounter:
         shape, written = _shape(valids.shape(result), ranges), self._writes(result, ranges)
         init = result.op.operands[result.index - len(result.op.results)]
         if isinstance(init.owner, MoveOp) or Loop.of(init.owner) is not None:
-            raise Irregular("the nest goes on from other tiles")
+            raise Irregular("the nest continues from other tiles")
         grid, first = Grid(shape, written.tile), int(not isinstance(init.owner, EmptyOp))
         if first and not valids.is_full(init):
             raise Irregular("the nest starts from a partly valid tensor")
-        pieces, views, true_pairs, waits = written.trips + first, 0, 0, 0
-        # Trip t waits for the t writes before it. The first views a tensor that is not assembled.
+        pieces, views, true_pairs, waits = written.iterations + first, 0, 0, 0
+        # Iteration t waits for the t writes before it. The first views an unassembled tensor.
         if self._reads_own_tile and not any(loop.is_parallel for loop in self._writers()):
-            views = written.trips - 1
-            true_pairs = views if first else written.trips - prod(grid.counts)
+            views = written.iterations - 1
+            true_pairs = views if first else written.iterations - prod(grid.counts)
             waits = views * (views + 1) // 2 + views * first
         for value, reshapes in rearranged(result, valids):
             if is_restating(value.owner, valids) and valids[value] != valids.shape(value):
@@ -233,9 +233,9 @@ class NestCounter:
                 value, bool(reshapes) or isinstance(value.owner, ViewOp), ranges
             ):
                 read = Grid(_shape(valids.shape(value), ranges), sweep.tile)
-                views += sweep.trips
-                true_pairs += sweep.trips // prod(read.counts) * overlapping_pairs(grid, read)
-                waits += sweep.trips * pieces
+                views += sweep.iterations
+                true_pairs += sweep.iterations // prod(read.counts) * overlapping_pairs(grid, read)
+                waits += sweep.iterations * pieces
         if not views:
             return Counts(0, 0, 0, 0, 0)
         return Counts(
@@ -249,7 +249,7 @@ class NestCounter:
             if (loop := Loop.of(op)) is not None and loop.inits
         ]
         if len({loop.is_parallel for loop in loops}) > 1:
-            raise Irregular("some trips see earlier writes, and others do not")
+            raise Irregular("some iterations see earlier writes, and others do not")
         return loops
 
     def _reads(self, value: SSAValue, is_behind_barrier: bool, ranges: Ranges) -> Iterator[_Sweep]:
@@ -259,7 +259,7 @@ class NestCounter:
         for user in users:
             if isinstance(user, ViewOp) and not _moves_on(user):
                 sweep = self._sweep(access_of(user, user, self._valids), ranges)
-                if sweep.trips % prod(
+                if sweep.iterations % prod(
                     Grid(_shape(self._valids.shape(value), ranges), sweep.tile).counts
                 ):
                     raise Irregular("some tiles are read more often than others")

@@ -1,4 +1,4 @@
-"""A nest of loops, seen by which tile of which tensor each trip touches."""
+"""A nest of loops, seen by which tile of which tensor each iteration touches."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Irregular(Exception):
 
 
 class Stepping(NamedTuple):
-    """Trip `k` of a counter stays within `[k * tile, (k + 1) * tile)` of an axis."""
+    """Iteration `k` of a counter stays within `[k * tile, (k + 1) * tile)` of an axis."""
 
     counter: Counter
     tile: int
@@ -44,14 +44,14 @@ class Access(NamedTuple):
 
 
 class Carried(NamedTuple):
-    """One tensor that a nest carries: its values from trip to trip, and what is done to them."""
+    """One tensor that a nest carries: its values in an iteration, and what is done to them."""
 
     values: Sequence[SSAValue]
     accesses: Sequence[Access]
 
     @property
     def steps(self) -> dict[int, Stepping]:
-        """Those that all accesses share. Trips that differ in such a counter never meet here."""
+        """Those that all accesses share. Iterations that differ in one of these never meet here."""
         first = self.accesses[0].steps if self.accesses else {}
         return {
             axis: step
@@ -147,20 +147,20 @@ def init_position(use: Use) -> int | None:
 
 
 def carried_by(root: Loop, position: int, valids: ValidShapes) -> Carried:
-    """Raises Irregular unless the tensor is only viewed, written and handed on."""
+    """Raises Irregular unless the tensor is only viewed, written and yielded."""
     if not is_tensor(root.arguments[position]) or shape_of(root.arguments[position]) is None:
         raise Irregular(
-            "a loop carries a value that is no ranked tensor, so its trips depend on each other"
+            "a loop carries a value that is no ranked tensor, so iterations depend on each other"
         )
     if updates_of(root, position) is None:
-        raise Irregular("a loop hands on another tensor than it was given")
+        raise Irregular("a loop yields another tensor than it was given")
     values, accesses, loops = [root.arguments[position]], [], [(root, position)]
-    handed_on: set[tuple[Operation, int]] = set()
+    yields: set[tuple[Operation, int]] = set()
     for value in values:
         for use in value.uses:
             user = use.operation
             if isinstance(user, scf.YieldOp):
-                handed_on.add((user, use.index))
+                yields.add((user, use.index))
             elif (inner := init_position(use)) is not None and (loop := Loop.of(user)):
                 loops.append((loop, inner))
                 values += [loop.arguments[inner], user.results[inner]]
@@ -174,10 +174,10 @@ def carried_by(root: Loop, position: int, valids: ValidShapes) -> Carried:
             elif not asks_for_size(user, valids):
                 raise Irregular(
                     f"{name_of(user)} uses all of a carried tensor, "
-                    "so the trips depend on each other"
+                    "so the iterations depend on each other"
                 )
-    if handed_on != {(loop.terminator, i) for loop, i in loops if not loop.is_parallel}:
-        raise Irregular("a loop hands on a tensor in another place than it was given")
+    if yields != {(loop.terminator, i) for loop, i in loops if not loop.is_parallel}:
+        raise Irregular("a loop yields a tensor in another place than it was given")
     if any(VALID in loop.op.attributes for loop, _ in loops):
         raise Irregular(f"a loop states '{VALID}'; state it on a view of the result")
     return Carried(values, accesses)
@@ -195,7 +195,7 @@ def has_effects(op: Operation) -> bool:
 
 
 class Nest:
-    """A loop whose trips may run in another order, as far as they differ in its `free` counters."""
+    """A loop whose iterations may run in another order, if they differ in its `free` counters."""
 
     def __init__(self, root: Loop, valids: ValidShapes) -> None:
         """Raises Irregular."""
@@ -213,11 +213,11 @@ class Nest:
         if not self.carried or not self.free:
             raise Irregular(
                 "no loop steps from 0 through whole tiles of all that its nest carries, "
-                "so the trips may depend on each other"
+                "so the iterations may depend on each other"
             )
 
     def _outer_loops(self) -> Iterator[Loop]:
-        """Those around which nothing is computed, so that a part of their trips can run alone."""
+        """Those around which nothing is computed, so that some of their iterations can run alone."""
         ours, loops = {value for each in self.carried for value in each.values}, [self.root]
         while len(loops) == 1 and ours.issuperset(loops[0].arguments):
             yield (loop := loops[0])

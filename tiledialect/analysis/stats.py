@@ -16,7 +16,7 @@ from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.nest_stats import (
     NestCounter,
-    has_uncounted_trips,
+    has_uncounted_iterations,
     is_written_in_tiles,
     runs_of,
 )
@@ -257,7 +257,7 @@ def _nest_row(result: OpResult, valids: ValidShapes) -> TileStats | None:
     size = _largest_bytes(result, valids)
     if not ways[1:] and not _is_viewed(result):
         return None
-    if has_uncounted_trips(result.op):
+    if has_uncounted_iterations(result.op):
         return TileStats.unknown(barrier, size)
     try:
         pieces, views, true_pairs, waits, copied = NestCounter(result, valids).counts()
@@ -288,23 +288,23 @@ def _has_one_whole_piece(group: Group, valids: ValidShapes) -> bool:
 
 
 def _plain_row(group: Group, valids: ValidShapes) -> TileStats:
-    """In a loop, a group counts once for each trip, if each trip has its own pieces."""
+    """In a loop, a group counts once for each iteration, if each iteration has its own pieces."""
     stats, block = group.stats, group.barrier.parent
-    if any(map(has_uncounted_trips, group.moves)):
+    if any(map(has_uncounted_iterations, group.moves)):
         return TileStats.unknown(group.barrier, stats.largest_bytes)
     if not any(map(loops_around, group.moves)):
         return stats
 
-    def trips(value: SSAValue) -> int:
+    def iterations(value: SSAValue) -> int:
         ops = [value.owner] if isinstance(value.owner, Operation) else value.owner.ops
         return sum(count for count, _ in runs_of(next(iter(ops)), valids))
 
     is_own = all(isinstance(v, OpResult) and v.op.parent is block for v in group.pieces)
     is_static = all(static_shape(op.result) is not None for op in group.moves)
     with suppress(Irregular):
-        copied = total(count and count * trips(value) for value, count in group.copies.items())
+        copied = total(count and count * iterations(value) for value, count in group.copies.items())
         pieces, views = (
-            sum(map(trips, each)) for each in (group.pieces, [v.value for v in group.views])
+            sum(map(iterations, each)) for each in (group.pieces, [v.value for v in group.views])
         )
         row = stats._replace(pieces=pieces, views=views, copied_bytes=copied if is_static else None)
         if _has_one_whole_piece(group, valids):
@@ -314,7 +314,7 @@ def _plain_row(group: Group, valids: ValidShapes) -> TileStats:
             and is_static
             and all(op.parent is block and not op.indices for op in group.moves)
         ):
-            times = trips(group.barrier.result)
+            times = iterations(group.barrier.result)
             true, false = (n and n * times for n in (stats.true_pairs, stats.false_dependencies))
             return row._replace(true_pairs=true, false_dependencies=false)
     return TileStats.unknown(group.barrier, stats.largest_bytes)

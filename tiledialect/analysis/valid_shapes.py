@@ -13,7 +13,7 @@ from tiledialect.analysis.loops import Loop, Update, carrier_of, updates_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.walks import solve, tensors_from_outside
 from tiledialect.attributes import VALID, DimsAttr
-from tiledialect.geometry.trips import tiles_axis
+from tiledialect.geometry.trip_counts import tiles_axis
 from tiledialect.geometry.valid import (
     Reach,
     clamp_valid,
@@ -74,7 +74,7 @@ class ValidShapes(Sizes):
     """Computes on demand and remembers. It stays right across rewrites that keep valid shapes.
 
     What the IR cannot spell (the size of a `?` axis, an expression past the limits, what differs
-    from trip to trip) becomes an `Unnamed` symbol. An unranked tensor has the valid shape `()`
+    between iterations) becomes an `Unnamed` symbol. An unranked tensor has the valid shape `()`
     unless one is stated.
     """
 
@@ -87,7 +87,7 @@ class ValidShapes(Sizes):
         self._varying: set[SSAValue] = set()
         self._entered: set[Operation] = set()
         self.carried: dict[str, tuple[SSAValue, int]] = {}
-        """For each unnamed symbol that is a valid entry which a loop or a branch hands on, that."""
+        """For each unnamed symbol that is a valid entry which a loop or a branch yields, that."""
         self.parallel: dict[str, tuple[SSAValue, int]] = {}
         """The same for the results of an `scf.forall`, which can carry no number."""
 
@@ -211,7 +211,7 @@ class ValidShapes(Sizes):
                 reaches[axis].add(valid[axis], 0)
         return tuple(valid)
 
-    def _handed_on(self, value: SSAValue, axis: int) -> Dim:
+    def _carried_entry(self, value: SSAValue, axis: int) -> Dim:
         symbol = self._unnamed()
         self.carried[str(symbol)] = value, axis
         return minimum(symbol, self.shape(value)[axis])
@@ -228,7 +228,7 @@ class ValidShapes(Sizes):
             entries = {self[source][axis] for source in sources}
             if all(self[source][axis] == self.shape(source)[axis] for source in sources):
                 entries = {size}
-            valid.append(entries.pop() if len(entries) == 1 else self._handed_on(value, axis))
+            valid.append(entries.pop() if len(entries) == 1 else self._carried_entry(value, axis))
         return tuple(valid)
 
     def _through_loop(self, value: SSAValue, loop: Loop, position: int) -> Dims:
@@ -262,14 +262,14 @@ class ValidShapes(Sizes):
                 return shape
         elif argument not in self._varying and self._is_kept(loop, position):
             return self._like(self[init], init, value)
-        return tuple([self._handed_on(value, axis) for axis in range(len(shape))])
+        return tuple([self._carried_entry(value, axis) for axis in range(len(shape))])
 
     def _surely_runs(self, loop: Loop) -> bool:
         ranges = [constants(self.range_of(counter)) for counter in loop.counters]
         return all(ends is not None and ends[0] < ends[1] for ends in ranges)
 
     def _keeps_empty_ones(self, loop: Loop, result: SSAValue) -> bool:
-        """A loop without trips makes a tensor without elements full. Whether that cannot happen."""
+        """A loop without iterations makes a tensor without elements full. True if it cannot."""
         assert isinstance(result, OpResult)
         init = loop.inits[result.index]
         return (
@@ -284,7 +284,7 @@ class ValidShapes(Sizes):
         return tuple([new if entry == old else entry for entry, old, new in sizes])
 
     def _is_kept(self, loop: Loop, position: int) -> bool:
-        """Whether a trip that is given the first valid shape hands on the same."""
+        """Whether an iteration that is given the first valid shape yields the same."""
         init, argument = loop.inits[position], loop.arguments[position]
         yielded, known, joined = (
             loop.terminator.operands[position],
@@ -317,10 +317,10 @@ class ValidShapes(Sizes):
         for counter in (counter for loop in update.loops for counter in loop.counters):
             symbol, (lower, upper, step) = self.index(counter.value), self.range_of(counter)
             known = constants(tuple(map(at_last, (lower, upper, step))))
-            if known is not None and known[2] > 0 and (trips := range(*known)):
-                last[symbol] = trips[-1]
+            if known is not None and known[2] > 0 and (iterations := range(*known)):
+                last[symbol] = iterations[-1]
                 continue
-            # A loop of run-time length must run over a whole axis: no trip then means no element.
+            # A loop of run-time length must cover an axis: no iteration then means no element.
             axes = [
                 i
                 for i, box in enumerate(boxes)

@@ -109,7 +109,7 @@ def _work_of(
             yield (*around, *statement.sizes, *sizes)
         own: Sequence[Dim | None] = ()
         if isinstance(statement, Loop):
-            own = [each.trips for each in statement.counters] or [None]
+            own = [each.iterations for each in statement.counters] or [None]
         for inner in blocks_of(statement):
             yield from _work_of(inner, (*around, *own))
 

@@ -30,14 +30,16 @@ class Variable(Signed):
 
 
 class Counter(Variable):
-    """Takes `trips` values, from `first` in steps of `step`. None of them is above `last`."""
+    """Takes `iterations` values, from `first` in steps of `step`. None of them is above `last`."""
 
-    __slots__ = ("end", "first", "last", "step", "trips")
+    __slots__ = ("end", "first", "iterations", "last", "step")
 
     def __init__(self, first: Dim, end: Dim, step: Dim) -> None:
         self.first, self.end, self.step = first, end, step
-        self.trips = clip((end - first + step - 1) // step, 0, None)
-        self.last = first + (self.trips - 1) * step if isinstance(self.trips, int) else end - 1
+        self.iterations = clip((end - first + step - 1) // step, 0, None)
+        self.last = (
+            first + (self.iterations - 1) * step if isinstance(self.iterations, int) else end - 1
+        )
         lo = bounds(first)[0]
         super().__init__(lo, max(lo, bounds(self.last)[1]))
 

@@ -74,7 +74,7 @@ class Loop:
     @property
     def is_shared(self) -> bool:
         """Whether threads can share its iterations."""
-        is_single = all(counter.trips == 1 for counter in self.counters)
+        is_single = all(counter.iterations == 1 for counter in self.counters)
         return self.is_forall and not is_single and all(each.is_disjoint for each in self.carried)
 
 
@@ -158,7 +158,9 @@ def uses_of(statement: Statement) -> tuple[list[Buffer], list[Dim]]:
         return [], [*statement.holds, *statement.unless, *shown]
     if isinstance(statement, Branch):
         return [], [statement.condition]
-    bounds = [dim for each in statement.counters for dim in (each.first, each.step, each.trips)]
+    bounds = [
+        dim for each in statement.counters for dim in (each.first, each.step, each.iterations)
+    ]
     return [], bounds if statement.repeats is None else [statement.repeats]
 
 

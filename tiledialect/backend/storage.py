@@ -47,7 +47,7 @@ class Storage:
     is_result: bool = False
 
 
-def _handed_on(statement: Statement) -> list[Buffer]:
+def _carried_by(statement: Statement) -> list[Buffer]:
     """What it carries or merges, as its blocks see it."""
     if isinstance(statement, Loop):
         return [buffer for each in statement.carried for buffer in (each.init, each.yielded)]
@@ -94,7 +94,9 @@ class Storages:
             if isinstance(statement, Loop):
                 inner = [statement, *walk(statement.body)]
                 live |= {each.yielded for each in statement.carried}
-                live.update(b for each in inner[1:] for b in (*uses_of(each)[0], *_handed_on(each)))
+                live.update(
+                    b for each in inner[1:] for b in (*uses_of(each)[0], *_carried_by(each))
+                )
                 live.difference_update(b for each in inner for b in _defined(each))
                 self._find_last_uses(statement.body, live | {c.yielded for c in statement.carried})
                 used = {each.init for each in statement.carried}
@@ -103,7 +105,7 @@ class Storages:
                     needed = live | {each.yields[side] for each in statement.merged}
                     self._find_last_uses(body, needed)
                     used |= needed
-                self._dying[statement] = set(_handed_on(statement)) - live
+                self._dying[statement] = set(_carried_by(statement)) - live
             self._dying.setdefault(statement, used - live)
             live |= used
 
@@ -216,7 +218,7 @@ class Storages:
             around = self.shared_loops.keys() & timeline.loops
             shared = next((self.shared_loops[loop] for loop in around), None)
             if shared is None and isinstance(statement, Loop) and statement.is_shared:
-                iterations = tuple([each.trips for each in statement.counters])
+                iterations = tuple([each.iterations for each in statement.counters])
                 self.shared_loops[statement] = SharedLoop(iterations, span)
             for storage in self._used_by(statement):
                 if storage.lifetime is None:

@@ -83,7 +83,7 @@ class Expressions:
             for each in function.args[:count]
             if not is_tensor(each) and element_kind(each.type) == "signed"
         }
-        self._handed, before = self._term("handed on"), None
+        self._handed, before = self._term("yielded"), None
         ops = alive(reachable_ops(function)) if self._roots else []
         # Again, for what a loop or a call hands back.
         while before != (before := self._handed):

@@ -235,8 +235,8 @@ class Identities:
         count, spread = prod(lengths.values()), [stretched(term, lengths) for term in terms]
         self.steps += count * _WORK_PER_STEP + np.broadcast(total, *spread).size
         if self.stepwise:
-            for trip in np.ndindex(*lengths.values()):
-                at = {axis: slice(i, i + 1) for axis, i in zip(lengths, trip, strict=True)}
+            for iteration in np.ndindex(*lengths.values()):
+                at = {axis: slice(i, i + 1) for axis, i in zip(lengths, iteration, strict=True)}
                 where: Any = tuple([at.get(axis, slice(None)) for axis in range(total.ndim)])
                 parts = [each[where] for each in spread]
                 term = self.upstream(ops[1], parts) if ops[1:] else parts

@@ -67,8 +67,8 @@ class _ThriftyWatcher(Watcher):
         if self.steps < 0:
             raise TooLarge.at(op, "the search for padding is past its limit")
 
-    def count_trips(self, trips: int) -> None:
-        self._spend(self.module, trips)
+    def count_iterations(self, iterations: int) -> None:
+        self._spend(self.module, iterations)
 
     def run_op(self, op: Operation, inputs: PythonValues = ()) -> PythonValues:  # type: ignore[override]
         self._spend(op, 1 + sum(each.data.size for each in inputs) // _ELEMENTS_PER_STEP)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tiledialect.symbolic.expr import Dim, Dims, clip, linear, maximum, minimum
 
-# A `whole` loop cannot be cut. A `reducing` one only if the op can go on from a total.
+# A `whole` loop cannot be cut. A `reducing` one only if the op can continue from an accumulator.
 LoopKind: TypeAlias = Literal["parallel", "reducing", "whole"]
 
 
@@ -48,7 +48,7 @@ class Index(NamedTuple):
         return linear(reach, max(self.constant, 0) + 1)
 
 
-# The index along each axis of a tensor. None stands for an axis that any trip may read all of.
+# The index along each axis of a tensor. None stands for an axis that any iteration may read all of.
 Access: TypeAlias = tuple[Index | None, ...]
 
 
@@ -71,7 +71,7 @@ class IterationSpace(NamedTuple):
     """Whether it does no arithmetic, so that a tile may be made again where it is used."""
     resumes_at: int | None = None
     """If it has one result and no destination: the position of an optional last operand, by which
-    a tile goes on from the one before. That total has f32 in place of a narrower float."""
+    a tile continues from the one before. That total has f32 in place of a narrower float."""
 
     def sizes(self, shapes: Sequence[Dims]) -> Dims:
         """The length of each loop, from the shapes of the operands and then the results."""
@@ -101,11 +101,11 @@ class IterationSpace(NamedTuple):
                 if len(moving) == 1:
                     loop, factor = moving[0]
                     halo = index.length([1 if i == loop else n for i, n in enumerate(sizes)])
-                    trips = (
+                    iterations = (
                         entry if index.loop == loop else clip((entry - halo) // factor + 1, 0, None)
                     )
                     ends.setdefault(loop, []).extend(
-                        [trips] if index.loop == loop else [trips, sizes[loop]]
+                        [iterations] if index.loop == loop else [iterations, sizes[loop]]
                     )
         return [
             tuple(

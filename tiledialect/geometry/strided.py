@@ -35,7 +35,7 @@ class Run(NamedTuple):
 
     @staticmethod
     def of(start: int, loops: Iterable[tuple[int, int]]) -> Run:
-        """Drops loops of one trip, and fuses those that continue each other."""
+        """Drops loops of one iteration, and fuses those that continue each other."""
         fused: list[tuple[int, int]] = []
         for count, stride in loops:
             if count > 1 and fused and fused[-1][1] == count * stride:
@@ -85,8 +85,8 @@ class Run(NamedTuple):
     def nth(self, position: int) -> int:
         index = self.start
         for count, stride in reversed(self.loops):
-            position, trip = divmod(position, count)
-            index += trip * stride
+            position, iteration = divmod(position, count)
+            index += iteration * stride
         return index
 
     def meets(self, lo: int, hi: int) -> bool:
@@ -95,9 +95,9 @@ class Run(NamedTuple):
         for count, stride in self.loops:
             if index >= lo:
                 break
-            trip = min((lo - index) // stride, count - 1)
-            index += trip * stride
-            if trip < count - 1:
+            iteration = min((lo - index) // stride, count - 1)
+            index += iteration * stride
+            if iteration < count - 1:
                 beyond = index + stride
         return (index if index >= lo else beyond) < hi
 
@@ -109,15 +109,15 @@ class Run(NamedTuple):
         if end <= lo or hi <= start or hi <= lo:
             return []
         (count, stride), inner = self.loops[0], self.loops[1:]
-        # Trips from `first` to before `past` lie wholly inside; only their neighbours are cut.
+        # Iterations from `first` to before `past` lie wholly inside; only their neighbours are cut.
         first = max(-((start - lo) // stride), 0)
         past = min((hi - 1 - _reach(inner) - start) // stride + 1, count)
         runs = []
         if first < past:
             runs.append(Run.of(start + first * stride, ((past - first, stride), *inner)))
-        for trip in {first - 1, past} if inner else ():
-            if 0 <= trip < count:
-                runs += Run(start + trip * stride, inner).within(lo, hi)
+        for iteration in {first - 1, past} if inner else ():
+            if 0 <= iteration < count:
+                runs += Run(start + iteration * stride, inner).within(lo, hi)
         return runs
 
     def by_rows(self, width: int) -> Iterator[tuple[Run, Run]]:
@@ -136,7 +136,7 @@ class Run(NamedTuple):
         count, stride = crooked[0]
         at = self.loops.index(crooked[0])
 
-        def trips(first: int, *loops: tuple[int, int]) -> Run:
+        def iterations(first: int, *loops: tuple[int, int]) -> Run:
             # Not fused: that would undo the cut.
             kept = tuple(loop for loop in loops if loop[0] > 1)
             return Run(self.start + first * stride, self.loops[:at] + kept + self.loops[at + 1 :])
@@ -145,9 +145,9 @@ class Run(NamedTuple):
         if count >= 2 * period:
             head = -((self.start % width - width) // stride) % period
             repeats, tail = divmod(count - head, period)
-            yield from [trips(0, (head, stride))] if head else []
-            yield trips(head, (repeats, period * stride), (period, stride))
-            yield from [trips(count - tail, (tail, stride))] if tail else []
+            yield from [iterations(0, (head, stride))] if head else []
+            yield iterations(head, (repeats, period * stride), (period, stride))
+            yield from [iterations(count - tail, (tail, stride))] if tail else []
             return
         if min(count, count * stride // width) > MAX_TRACE_STEPS:
             raise TooIntricate
@@ -155,7 +155,7 @@ class Run(NamedTuple):
         while done < count:
             room = width - (self.start + done * stride) % width - inner
             fit = min(max(-(-room // stride), 1), count - done)
-            yield trips(done, (fit, stride))
+            yield iterations(done, (fit, stride))
             done += fit
 
 

@@ -192,8 +192,8 @@ def symbol_on_changed_axis(source: Shape, result: Shape, valid: Sequence[Dim]) -
 def loop_valid(
     valids: Sequence[Dims], shapes: Sequence[Dims], loops: Sequence[Sequence[int]], result: Dims
 ) -> dict[int, Dim]:
-    """How many trips of each loop of a compute op read valid elements of every operand."""
-    trips: dict[int, list[Dim]] = {}
+    """How many iterations of each loop of a compute op read valid elements of every operand."""
+    iterations: dict[int, list[Dim]] = {}
     for valid, shape, axes in zip(valids, shapes, loops, strict=True):
         for entry, size, loop in zip(valid, shape, axes, strict=True):
             if (
@@ -202,9 +202,10 @@ def loop_valid(
                 and (size == 1 or isinstance(size, Expr))
             ):
                 entry *= result[loop] // maximum(size, 1)
-            trips.setdefault(loop, []).append(entry)
+            iterations.setdefault(loop, []).append(entry)
     least = {
-        loop: minimum(*entries) if entries[1:] else entries[0] for loop, entries in trips.items()
+        loop: minimum(*entries) if entries[1:] else entries[0]
+        for loop, entries in iterations.items()
     }
     return dict(enumerate(result)) | least
 

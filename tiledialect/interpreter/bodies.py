@@ -32,7 +32,7 @@ def all_defined(masks: Iterable[Array | None]) -> Array | None:
 
 
 def counters(sizes: Sequence[int]) -> list[Array]:
-    """The value of each loop at each trip."""
+    """The value of each loop at each iteration."""
     return list(np.ix_(*[np.arange(size, dtype=np.int64) for size in sizes]))
 
 
@@ -92,7 +92,7 @@ class Body:
     def run(self, ops: Iterable[Operation], taken: Array | None = None) -> list[Elements]:
         """Returns the operands of the terminator, if it is among the ops.
 
-        Inside a branch, `taken` says at which trips the ops really run.
+        Inside a branch, `taken` says at which iterations the ops really run.
         """
         for op in ops:
             if op.next_op is None:

@@ -31,13 +31,13 @@ from tiledialect.upstream.syntax.scalar import ELEMENTWISE
 from tiledialect.upstream.traits import valid_results
 
 
-def _along_loops(array: Array, loops: Sequence[int], trips: Shape, rank: int) -> Array:
+def _along_loops(array: Array, loops: Sequence[int], iterations: Shape, rank: int) -> Array:
     """Gives the array one axis for each loop, and cuts the reduced ones to their valid part."""
-    missing = [loop for loop in range(len(trips)) if loop not in loops]
+    missing = [loop for loop in range(len(iterations)) if loop not in loops]
     arranged = array.reshape(array.shape + (1,) * len(missing)).transpose(
         np.argsort([*loops, *missing])
     )
-    return np.asarray(arranged[slices(Box.whole(arranged.shape[:rank] + trips[rank:]))])
+    return np.asarray(arranged[slices(Box.whole(arranged.shape[:rank] + iterations[rank:]))])
 
 
 def _all_defined(masks: Sequence[Array], shape: Shape) -> Array | None:
@@ -47,23 +47,23 @@ def _all_defined(masks: Sequence[Array], shape: Shape) -> Array | None:
 def _compute(machine: Machine, op: ComputeOp, operands: Sequence[Tensor], shape: Shape) -> Tensor:
     rank, sizes = len(shape), [operand.shape for operand in operands]
     counts = op.valid_iterations([operand.valid for operand in operands], sizes, shape)
-    trips = machine.numbers(tuple([counts[loop] for loop in range(len(counts))]))
+    iterations = machine.numbers(tuple([counts[loop] for loop in range(len(counts))]))
     arrays, masks = [], []
     for i, loops in enumerate(op.loops(list(map(len, sizes[: op.ARITY])), rank)):
         operand = operands[i]
-        arrays.append(_along_loops(operand.data, loops, trips, rank))
+        arrays.append(_along_loops(operand.data, loops, iterations, rank))
         if operand.mask is not None and not op.ignores(i):
-            mask = _along_loops(operand.mask, loops, trips, rank)
-            masks.append(np.asarray(mask.all(axis=tuple(range(rank, len(trips))))))
+            mask = _along_loops(operand.mask, loops, iterations, rank)
+            masks.append(np.asarray(mask.all(axis=tuple(range(rank, len(iterations))))))
         operand.owned = False
     for start in operands[len(arrays) :]:
         arrays.append(start.data)
         masks += [] if start.mask is None else [start.mask]
         start.owned = False
-    machine.deadline.check(prod(trips) / PRODUCTS_PER_SECOND)
+    machine.deadline.check(prod(iterations) / PRODUCTS_PER_SECOND)
     data = arrays[0] if op.ONLY_MOVES else machine.domain.combine(op, arrays, rank)
     return Tensor(np.broadcast_to(data, shape), shape, _all_defined(masks, shape)).limited_to(
-        trips[:rank]
+        iterations[:rank]
     )
 
 

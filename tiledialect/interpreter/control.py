@@ -53,7 +53,7 @@ class ControlFunctions(InterpreterFunctions):
         machine = machine_of(interpreter)
         region = op.true_region if machine.domain.integer(args[0], 2) else op.false_region
         return tuple(
-            map(machine.handed_on, op.results, _shared(machine.run_ssacfg_region(region, ())))
+            map(machine.yielded, op.results, _shared(machine.run_ssacfg_region(region, ())))
         )
 
     @impl(scf.ForOp)
@@ -68,24 +68,24 @@ class ControlFunctions(InterpreterFunctions):
         ends = [machine.domain.integer(bound, 4) for bound in args[:3]]
         if "unsignedCmp" in op.properties:
             ends = [end % 2 ** element_bits(op.lb.type) for end in ends]
-        trips, loop = _trips(machine, [ends])[0], Loop.of(op)
+        iterations, loop = _iterations(machine, [ends])[0], Loop.of(op)
         assert loop is not None
-        # A tensor that only this loop updates stays its own, so that each trip writes in place.
+        # A tensor that only this loop updates stays its own, so each iteration writes in place.
         own = [updates_of(loop, i) is not None for i in range(len(carried))]
-        for index in trips:
+        for index in iterations:
             counter = Tensor.of(converted(np.uint64(index % 2**64), dtype_of(op.lb.type)))
-            yielded = machine.run_region(op.body, (counter, *carried), machine.handed_on)
+            yielded = machine.run_region(op.body, (counter, *carried), machine.yielded)
             carried = [
                 t if is_own else _shared([t])[0] for t, is_own in zip(yielded, own, strict=True)
             ]
-        return _results(machine, op, carried, bool(trips))
+        return _results(machine, op, carried, bool(iterations))
 
     @impl(class_of("scf.forall"))
     def forall(self, interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
         machine, loop = machine_of(interpreter), Loop.of(op)
         assert loop is not None
         given = dict(zip(op.operands, args, strict=True))
-        ranges = _trips(
+        ranges = _iterations(
             machine,
             [
                 [n if isinstance(n, int) else machine.domain.integer(given[n], 4) for n in c[1:]]
@@ -94,9 +94,9 @@ class ControlFunctions(InterpreterFunctions):
         )
         inits = _shared([given[init] for init in loop.inits])
         outputs = dict(zip(loop.arguments, inits, strict=True))
-        for trip in product(*[each[::-1] if machine.backwards else each for each in ranges]):
-            counters = [Tensor.of(np.int64(index)) for index in trip]
-            machine.run_region(op.regions[0], (*counters, *inits), machine.handed_on)
+        for iteration in product(*[each[::-1] if machine.backwards else each for each in ranges]):
+            counters = [Tensor.of(np.int64(index)) for index in iteration]
+            machine.run_region(op.regions[0], (*counters, *inits), machine.yielded)
             for write in loop.terminator.regions[0].block.ops:
                 if write.name not in PARALLEL_WRITES:
                     raise Fault(f"the interpreter has no function for {write.name}")
@@ -130,15 +130,17 @@ def _shared(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return [tensor.limited_to(tensor.valid) if tensor.owned else tensor for tensor in tensors]
 
 
-def _trips(machine: Machine, bounds: Sequence[Sequence[int]]) -> list[range]:
+def _iterations(machine: Machine, bounds: Sequence[Sequence[int]]) -> list[range]:
     for _, _, step in bounds:
         if step < 1:
             raise Misfit(f"the step {step} is not positive")
-    machine.count_trips(prod(max(-((start - stop) // step), 0) for start, stop, step in bounds))
+    machine.count_iterations(
+        prod(max(-((start - stop) // step), 0) for start, stop, step in bounds)
+    )
     return [range(*each) for each in bounds]
 
 
 def _results(machine: Machine, op: Operation, tensors: Sequence[Tensor], ran: bool) -> PythonValues:
-    """After no trip, a tensor without elements is as valid as all its tiles would have made it."""
+    """After no iteration, a tensor without elements is as valid as its tiles would make it."""
     tensors = [t if ran or t.data.size else t.limited_to(t.shape) for t in tensors]
-    return tuple(map(machine.handed_on, op.results, tensors))
+    return tuple(map(machine.yielded, op.results, tensors))

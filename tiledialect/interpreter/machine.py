@@ -34,7 +34,12 @@ from tiledialect.interpreter.values import (
     Tensor,
     TooLarge,
 )
-from tiledialect.limits import MAX_CALL_DEPTH, MAX_LOOP_TRIPS, MAX_REGION_DEPTH, MAX_RUN_ELEMENTS
+from tiledialect.limits import (
+    MAX_CALL_DEPTH,
+    MAX_LOOP_ITERATIONS,
+    MAX_REGION_DEPTH,
+    MAX_RUN_ELEMENTS,
+)
 from tiledialect.shapes import PartialShape, ShapeError
 from tiledialect.symbolic.expr import Binding, Dim, Dims, ExprError, evaluate, leaves
 from tiledialect.tensors import shape_of
@@ -117,14 +122,14 @@ class Machine(Interpreter):
 
     domain: Domain
     binding: Binding
-    loop_trips = 0
+    loop_iterations = 0
     backwards = False
     """Whether parallel loops run from their last iteration to their first."""
     deadline = Deadline()
 
     def start(self, domain: Domain, binding: Binding) -> None:
         self.domain, self.binding = domain, binding
-        self.loop_trips = self._depth = self._elements = 0
+        self.loop_iterations = self._depth = self._elements = 0
         self.environment: dict[SSAValue, Tensor] = {}
         self.visited: set[Block | tuple[Operation, bool]] = set()
         """The blocks that have run, and the choices that selects on a scalar have made."""
@@ -146,10 +151,10 @@ class Machine(Interpreter):
         }
         return evaluate(dim, {**self.binding, **values} if values else self.binding)
 
-    def count_trips(self, trips: int) -> None:
-        self.loop_trips += trips
-        if self.loop_trips > MAX_LOOP_TRIPS:
-            raise Excess(f"loops are past the limit of {MAX_LOOP_TRIPS} trips")
+    def count_iterations(self, iterations: int) -> None:
+        self.loop_iterations += iterations
+        if self.loop_iterations > MAX_LOOP_ITERATIONS:
+            raise Excess(f"loops are past the limit of {MAX_LOOP_ITERATIONS} iterations")
 
     def captured(self, op: Operation) -> list[SSAValue]:
         if op not in self._captured:
@@ -195,7 +200,7 @@ class Machine(Interpreter):
         stated = stated_valid(value)
         return tensor if stated is None else tensor.limited_to(self.numbers(stated))
 
-    def handed_on(self, value: SSAValue, tensor: Tensor) -> Tensor:
+    def yielded(self, value: SSAValue, tensor: Tensor) -> Tensor:
         """A tensor that a loop or a branch passes, which keeps its valid shape."""
         shapes.same(shape_of(value), tensor.shape)
         return self.restated(value, tensor)
@@ -240,7 +245,7 @@ class Machine(Interpreter):
         self._depth += 1
         while True:
             self.visited.add(block)
-            self.count_trips(1)
+            self.count_iterations(1)
             start = self._elements = self._elements - sizes.get(block, 0)
             self._define(block.args, args)
             *ops, last = block.ops

@@ -53,7 +53,7 @@ def _where(each: AffineMap, indices: Sequence[Any], shape: Shape) -> tuple[Array
 
 
 def _on_loops(array: Array, each: AffineMap, sizes: Shape) -> Array:
-    """The element that each trip reads, with one axis for each loop."""
+    """The element that each iteration reads, with one axis for each loop."""
     if (loops := _loops_along(each, array.shape)) is None:
         array = np.asarray(array[_where(each, counters(sizes), array.shape)])
         return array.reshape(array.shape or (1,) * len(sizes))
@@ -169,11 +169,11 @@ class _Run:
         return found
 
     def _steps(self, lengths: dict[int, int]) -> Any:
-        """For each trip of these loops, in order: the value of every loop, and where to read."""
-        self._machine.count_trips(prod(lengths.values()))
+        """For each iteration of these loops, in order: every loop's value, and where to read."""
+        self._machine.count_iterations(prod(lengths.values()))
         every = counters(self._sizes)
-        for trip in product(*map(range, lengths.values())):
-            at = dict(zip(lengths, trip, strict=True))
+        for iteration in product(*map(range, lengths.values())):
+            at = dict(zip(lengths, iteration, strict=True))
             where = tuple(
                 [slice(at[i], at[i] + 1) if i in at else slice(None) for i in range(len(every))]
             )
@@ -205,7 +205,7 @@ class _Run:
         return list(totals.values())
 
     def _scattered(self) -> list[Elements]:
-        """For outputs whose elements several trips may write, or none."""
+        """For outputs whose elements several iterations may write, or none."""
         outputs, maps = self._operands[self._first :], self._maps[self._first :]
         found = [(output.data.copy(), output.defined.copy()) for output in outputs]
         own = [{e.position for e in each.results if isinstance(e, AffineDimExpr)} for each in maps]

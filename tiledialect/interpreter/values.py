@@ -42,7 +42,7 @@ class Stopped(Inadmissible):
 
 
 class TooLarge(TileError):
-    """The program needs more elements or trips than the limits allow."""
+    """The program needs more elements or iterations than the limits allow."""
 
 
 _DTYPES: dict[str, Any] = {

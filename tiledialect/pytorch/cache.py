@@ -45,7 +45,7 @@ def _is_built_in(node: Node) -> bool:
     if private.is_op(node.target) or private.is_torch_namespace(node.target):
         return str(node.target).startswith(("aten.", "prims."))
     module = getattr(node.target, "__module__", None) or ""
-    return module.partition(".")[0] in _BUILT_IN and not module.startswith("torch._ops")
+    return module.partition(".")[0] in _BUILT_IN and not private.is_operator_module(module)
 
 
 def _described(example: Any) -> object:

@@ -28,6 +28,10 @@ def is_torch_namespace(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverloadPacket) and str(target).startswith("aten.")
 
 
+def is_operator_module(name: str) -> bool:
+    return name.startswith("torch._ops")
+
+
 def known_size(size: Any) -> int | None:
     expr = size.node.expr if isinstance(size, torch.SymInt) else size
     return int(expr) if isinstance(expr, int) or expr.is_Integer else None

@@ -24,13 +24,13 @@ def steps_of(
             why = (
                 "its tiling rule keeps it whole"
                 if position < rank
-                else "the op cannot go on from a total"
+                else "the op cannot continue from an accumulator"
             )
             remark(op, f"{axis} is not cut: {why}")
         elif isinstance(size, Expr) and not loops:
             remark(op, f"{axis} is not cut: it is a `?` axis, which only loops=true can tile")
         elif isinstance(size, Expr) and not all(is_spelled(valids[r], valids) for r in op.results):
-            # A loop without trips would leave the result fully valid.
+            # A loop without iterations would leave the result fully valid.
             remark(op, f"{axis} is not cut: it may be empty, and the valid shape cannot be stated")
         elif not tileable.keeps_order(steps | {loop: step}):
             remark(op, f"{axis} is not cut: that would change the order of the reduction")

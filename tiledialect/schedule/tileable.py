@@ -85,7 +85,7 @@ class Tileable(NamedTuple):
 
     @property
     def resumes(self) -> bool:
-        """Whether the first tile of a reduction makes the total, and the others go on from it."""
+        """Whether the first tile of a reduction makes the accumulator for the others."""
         return self.space.resumes_at is not None
 
     @property

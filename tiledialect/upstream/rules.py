@@ -101,7 +101,7 @@ def _structured_loops(op: Operation) -> IterationSpace:
         units = [n for i, n in zip(access, shape_of(result) or (), strict=True) if i == Index()]
         if len(set(loops)) + units.count(1) < len(access):
             raise Untileable("its indexing map may leave elements of an output unwritten")
-    # A loop that reduces may make no trip, and then the output stays as it was.
+    # A loop that reduces may make no iteration, and then the output stays as it was.
     running = {
         index.loop
         for access, value in zip(accesses, op.operands, strict=True)
@@ -194,7 +194,7 @@ def _structured_valid(
 def _select_valid(
     op: Operation, valids: Sequence[Dims], shapes: Sequence[Dims], results: Sequence[Dims]
 ) -> Sequence[Dims]:
-    """On a scalar condition it hands on one tensor, and does not read the other."""
+    """On a scalar condition it yields one tensor, and does not read the other."""
     if is_tensor(op.operands[0]):
         return [tuple(map(minimum, *valids))]
     return [tuple(map(maximum, *valids[1:]))]

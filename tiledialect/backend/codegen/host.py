@@ -203,19 +203,21 @@ class _Writer:
 
     def iteration(self, loop: Loop, number: Index) -> None:
         for counter in reversed(loop.counters):
-            first, step, trips = self.numbers((counter.first, counter.step, counter.trips), loop.op)
+            first, step, iterations = self.numbers(
+                (counter.first, counter.step, counter.iterations), loop.op
+            )
             is_outermost = counter is loop.counters[0]
-            self._define(counter, first + (number if is_outermost else number % trips) * step)
-            number = number if is_outermost else number // trips
+            self._define(counter, first + (number if is_outermost else number % iterations) * step)
+            number = number if is_outermost else number // iterations
         self.block(loop.body)
 
-    def _trips(self, loop: Loop) -> Index:
-        return self.numbers([product(counter.trips for counter in loop.counters)], loop.op)[0]
+    def _iterations(self, loop: Loop) -> Index:
+        return self.numbers([product(counter.iterations for counter in loop.counters)], loop.op)[0]
 
     def _loop(self, loop: Loop) -> None:
         code = self._code
         if loop.repeats is None:
-            with code.count(0, self._trips(loop)) as number:
+            with code.count(0, self._iterations(loop)) as number:
                 self._stop_if_ended()
                 self.iteration(loop, number)
             return
@@ -234,5 +236,5 @@ class _Writer:
         (body := _Writer(host, code, table, thread, part)).iteration(loop, number)
         task = ir.FormattedConstant(POINTER, body.finish().get_reference())
         call = self._code.pointer(self._thread, threads.CALL)
-        self._code.call(host.share, call, task, self._table, self._trips(loop), self._thread)
+        self._code.call(host.share, call, task, self._table, self._iterations(loop), self._thread)
         self._stop_if_ended()

@@ -9,7 +9,7 @@ from tiledialect.backend.statements import Branch, Carried, Loop, Merged, local_
 from tiledialect.backend.terms import TRUE, Affine, Buffer, Part, Term, index, load
 from tiledialect.backend.translation.builder import Builder
 from tiledialect.backend.translation.values import Box, Value, identity
-from tiledialect.geometry.trips import tiles_axis
+from tiledialect.geometry.trip_counts import tiles_axis
 from tiledialect.interpreter.values import Fault
 from tiledialect.symbolic.expr import Dim, bounds, substitute
 from tiledialect.symbolic.products import product
@@ -85,7 +85,7 @@ def _over(box: Box, counter: Counter, shape: Sequence[Dim]) -> Iterator[Box]:
         i for i, span in enumerate(zip(*box, strict=True)) if counter.text in symbols_in(span)
     ]
     if not moving:
-        yield from [box] if at_most(1, counter.trips) else []
+        yield from [box] if at_most(1, counter.iterations) else []
         return
     axis, first, step = moving[0], counter.first, counter.step
     start, length = box.offset[axis], box.size[axis]
@@ -102,9 +102,9 @@ def _over(box: Box, counter: Counter, shape: Sequence[Dim]) -> Iterator[Box]:
         and isinstance(length, int)
         and at([start], counter + step)[0] - start == length
     ):
-        yield spanning(at([start], first)[0], counter.trips * length)
-    elif isinstance(counter.trips, int) and counter.trips <= _MOST_ITERATIONS_LISTED:
-        for iteration in range(counter.trips):
+        yield spanning(at([start], first)[0], counter.iterations * length)
+    elif isinstance(counter.iterations, int) and counter.iterations <= _MOST_ITERATIONS_LISTED:
+        for iteration in range(counter.iterations):
             yield Box(*[at(dims, first + step * iteration) for dims in box])
 
 

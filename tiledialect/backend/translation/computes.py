@@ -138,9 +138,9 @@ def compute(builder: Builder, op: ComputeOp, *operands: Value) -> Value:
     data, elements = scalars[0].term, list(map(element_of, op.operands[: op.ARITY]))
     valid, every = shape, [*terms, *starts]
     if any(each.valid != each.shape for each in every):
-        trips = op.valid_iterations([v.valid for v in every], [v.shape for v in every], shape)
-        valid = tuple([trips[loop] for loop in range(rank)])
-        inner = tuple([builder.short(trips[loop]) for loop in range(rank, len(trips))])
+        iterations = op.valid_iterations([v.valid for v in every], [v.shape for v in every], shape)
+        valid = tuple([iterations[loop] for loop in range(rank)])
+        inner = tuple([builder.short(iterations[loop]) for loop in range(rank, len(iterations))])
     if is_reducing:
         data, defined, _ = _total(op, [each.term for each in scalars], defined, starts, inner)
     elif not op.ONLY_MOVES:

@@ -19,7 +19,7 @@ from tiledialect.backend.translation.bodies import Body
 from tiledialect.backend.translation.builder import Builder, is_large
 from tiledialect.backend.translation.carrying import Home, either, repeated
 from tiledialect.backend.translation.elements import type_of
-from tiledialect.backend.translation.in_place import is_handed_on, reads_own_tiles, write_of
+from tiledialect.backend.translation.in_place import is_yielded, reads_own_tiles, write_of
 from tiledialect.backend.translation.scalars import resized
 from tiledialect.backend.translation.structured import structured
 from tiledialect.backend.translation.tensor_ops import TENSOR_OPS, inserted, slice_of
@@ -101,7 +101,8 @@ def _are_disjoint(boxes: Sequence[Box | None], loop: Loop) -> bool:
 
     known = [list(zip(*box, strict=True)) for box in boxes if box is not None]
     return len(known) == len(boxes) and all(
-        counter.trips == 1 or any(separates(counter, spans) for spans in zip(*known, strict=True))
+        counter.iterations == 1
+        or any(separates(counter, spans) for spans in zip(*known, strict=True))
         for counter in loop.counters
     )
 
@@ -153,7 +154,7 @@ class Translator:
             else:
                 raise Fault("the back end cannot compile it")
             builder.op, results = op, [results] if isinstance(results, Value) else results
-            if is_handed_on(op):
+            if is_yielded(op):
                 # As a formula, it would keep its source alive until the iteration ends.
                 (new,), every = results, identity(len(results[0].shape))
                 data = builder.updated(operands[1].data, new.shape, every, new.data, new.shape)
@@ -284,8 +285,8 @@ class Translator:
 
     def _after(self, counters: Sequence[Counter], value: Value) -> Value:
         """After no iteration, a tensor without elements is as valid as its tiles would make it."""
-        trips = product(clip(counter.trips, 0, 1) for counter in counters)
-        is_left = trips + product(clip(size, 0, 1) for size in value.shape)
+        iterations = product(clip(counter.iterations, 0, 1) for counter in counters)
+        is_left = iterations + product(clip(size, 0, 1) for size in value.shape)
         if value.valid == value.shape or bounds(is_left)[0] > 0:
             return value
         lacking = 1 - clip(is_left, 0, 1)
@@ -316,7 +317,7 @@ class Translator:
             return list(map(self._builder.typed, yielded, loop.arguments))
 
         results = operands[3:]
-        if counters[0].trips != 0:
+        if counters[0].iterations != 0:
             homes = self._homes(loop, results)
             results = repeated(self._builder, counters, results, iteration, homes=homes)
         return [self._after(counters, each) for each in results]
@@ -351,7 +352,7 @@ class Translator:
                     each.is_disjoint = bool(written) and _are_disjoint(written, made)
 
         results = inits
-        if all(counter.trips != 0 for counter in counters):
+        if all(counter.iterations != 0 for counter in counters):
             results = repeated(
                 builder, counters, inits, iteration, finish, self._homes(loop, inits)
             )

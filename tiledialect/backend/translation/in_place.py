@@ -60,7 +60,7 @@ def reads_own_tiles(loop: Loop, valids: ValidShapes) -> bool:
     return False
 
 
-def is_handed_on(copy: Operation) -> bool:
+def is_yielded(copy: Operation) -> bool:
     """Whether the op copies into a carried tensor, for the next iteration alone."""
     if copy.name != "linalg.copy" or not copy.results:
         return False

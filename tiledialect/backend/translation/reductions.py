@@ -68,7 +68,7 @@ def reduced(sizes: Dims, steps: Sequence[Scalar], starts: Sequence[Scalar], want
     # A condition on the result alone makes it undefined, and a valid shape shortens the loop.
     outer = [c for c in common if min(c.axes, default=0) >= 0 and not _uses_accumulators(c)]
     ends = {c: bound for c in common if c not in outer and (bound := bound_of(c)) is not None}
-    trips = tuple(
+    iterations = tuple(
         minimum(size, *[clip(end, 0, None) for axis, end in ends.values() if axis == -1 - loop])
         for loop, size in enumerate(sizes)
     )
@@ -86,13 +86,13 @@ def reduced(sizes: Dims, steps: Sequence[Scalar], starts: Sequence[Scalar], want
     ):
         defined = all_of(starts[each].defined for each in needed)
     else:
-        defined = reduction(trips, updates, firsts, len(starts) + wanted)
+        defined = reduction(iterations, updates, firsts, len(starts) + wanted)
     if outer:
         # Without an iteration nothing is read.
         is_empty = ~all_of(index(size).compare("sgt", 0) for size in sizes)
         defined &= all_of(outer) | is_empty
-    failures = anywhere(steps[wanted].failures, trips, updates, firsts)
-    return Scalar(reduction(trips, updates, firsts, wanted), defined, failures)
+    failures = anywhere(steps[wanted].failures, iterations, updates, firsts)
+    return Scalar(reduction(iterations, updates, firsts, wanted), defined, failures)
 
 
 def anywhere(

@@ -56,7 +56,7 @@ def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
     ):
         integers.require(integers.equal(size, sizes[loop]))
         counts[loop] = minimum(counts[loop], entry)
-    trips = tuple([integers.settled(n) for _, n in sorted(counts.items())])
+    iterations = tuple([integers.settled(n) for _, n in sorted(counts.items())])
 
     def read(index: Dims) -> list[Traced]:
         def along(loop: int, size: Dim) -> Dim:
@@ -88,11 +88,15 @@ def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
             return [applied(formula.step, *total, *terms)]
 
         total = [tracer.element(start, index) if start else applied(formula.start)]
-        total = repeated(tracer, trips[rank:], total, added) if trips[rank:] else added((), total)
+        total = (
+            repeated(tracer, iterations[rank:], total, added)
+            if iterations[rank:]
+            else added((), total)
+        )
         return [applied(formula.end, *total)]
 
     (found,), shape = (
-        tracer.tabulated(trips[:rank], element),
+        tracer.tabulated(iterations[:rank], element),
         tuple([sizes[i] for i in range(rank)]),
     )
     return [
@@ -138,7 +142,7 @@ def _structured(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Seq
 
     def body(index: Dims, totals: Sequence[Value]) -> list[Traced]:
         around, loops = tracer.indices, dict(zip(kept + reduced, index, strict=True))
-        tracer.indices = tuple([trip for _, trip in sorted(loops.items())])
+        tracer.indices = tuple([iteration for _, iteration in sorted(loops.items())])
         given = [*[read(index, position) for position in range(first)], *totals]
         found, tracer.indices = tracer.run_pure(block, given[: len(block.args)]), around
         return list(map(tracer.traced, found))

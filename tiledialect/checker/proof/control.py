@@ -116,9 +116,10 @@ def _loop(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[
         tracer.rule_for(e) in (unknown, _call, _assert) for e in all_ops(op) if e.next_op
     )
 
-    def body(trips: Dims, carried: Sequence[Traced]) -> list[Traced]:
+    def body(iterations: Dims, carried: Sequence[Traced]) -> list[Traced]:
         counters = [
-            lower + trip * step for trip, (lower, _, step) in zip(trips, ranges, strict=True)
+            lower + iteration * step
+            for iteration, (lower, _, step) in zip(iterations, ranges, strict=True)
         ]
         tracer.effects = carried[-1] if has_effects else tracer.effects
         given = map(tracer.typed, loop.arguments, inits if loop.is_parallel else carried)
@@ -135,7 +136,7 @@ def _loop(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[
     def finished(position: int, tensor: Traced) -> Traced:
         if loop.has_upstream_writes(position):
             return tensor._replace(valid=tensor.shape)
-        # After no trip, a tensor without elements is valid throughout.
+        # After no iteration, a tensor without elements is valid throughout.
         is_empty = reduce(
             isl.Set.union, [integers.equal(n, 0) for n in tensor.shape], integers.never
         )

@@ -68,8 +68,10 @@ def _origin(read: isl.UnionMap, point: isl.Set, computations: Sequence[Computati
     return "a number" if name == NUMBER else "a constant"
 
 
-def _operand_kinds(computations: Sequence[Computation], own: int, trip: isl.Set) -> list[Hashable]:
-    origins = [_read_at(read, trip) for read in computations[own].operands]
+def _operand_kinds(
+    computations: Sequence[Computation], own: int, iteration: isl.Set
+) -> list[Hashable]:
+    origins = [_read_at(read, iteration) for read in computations[own].operands]
     names = [None if each is None else each.get_tuple_name(isl.dim_type.out) for each in origins]
     return [n if (at := computation_of(n)) is None else computations[at].signature for n in names]
 

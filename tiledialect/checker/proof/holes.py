@@ -40,7 +40,7 @@ def _follows_from_a_carried_value(value: SSAValue) -> bool:
 
 
 def _resumes(op: Operation) -> bool:
-    """Whether it may go on from a total of earlier terms."""
+    """Whether it may continue from an accumulator of earlier terms."""
     starts = [op.operands[read.operand].owner for read in reads_of(op) if read.is_start]
     return any(
         getattr(each, "name", "") not in ("linalg.fill", "arith.constant") for each in starts
@@ -95,7 +95,7 @@ class _Search:
         found = (holes & held if lines else holes).params()
         found = integers.where if _follows_from_a_carried_value(value) else found
         earlier = self.bindings.get(suspect, integers.never)
-        self.bindings[suspect] = earlier | integers.without(found, integers.trips)
+        self.bindings[suspect] = earlier | integers.without(found, integers.iterations)
 
 
 def _box(whole: Collection[int], terms: Traced) -> Dims:

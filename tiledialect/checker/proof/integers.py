@@ -1,6 +1,6 @@
 """Expressions as isl's piecewise affine functions, and the bindings at which an op runs.
 
-Symbols, `?` axes, integer arguments and the trips of the loops around an op are isl's parameters.
+Symbols, `?` axes, integer arguments and the counters of the loops around an op are isl's parameters.
 """
 
 from collections.abc import Iterator, Sequence
@@ -58,12 +58,12 @@ class Integers:
         self.always = isl.Set("{ : }", self.context)
         self.never = self.always.complement()
         self.where = self.always
-        """The bindings and trips at which the op at hand runs."""
+        """The bindings and iterations at which the op at hand runs."""
         self.possible = self.modest = self.always
         """The bindings that 64 bits hold, and those within the bound that a proof may assume."""
         self.bounded = False
         """Whether it has assumed that bound."""
-        self.trips: Dims = ()
+        self.iterations: Dims = ()
         self.failures: list[Failure] = []
         self.parameters: dict[str, str] = {}
         """isl's name for each symbol."""
@@ -265,7 +265,7 @@ class Integers:
 
     def variables(self, count: int, after: int = 0) -> Dims:
         """Symbols that are free here."""
-        first = len(self.trips) + after
+        first = len(self.iterations) + after
         return tuple([Signed(f"#t{position}") for position in range(first, first + count)])
 
     def without(self, relation: _Relation, variables: Dims) -> _Relation:
@@ -277,16 +277,16 @@ class Integers:
         return relation
 
     @contextmanager
-    def inside(self, condition: isl.Set, trips: Dims = ()) -> Iterator[None]:
-        """For ops that run only under the condition, once for each value of the trips."""
-        where, outer, first = self.where, self.trips, len(self.failures)
-        self.where, self.trips = (where & condition).coalesce(), (*outer, *trips)
+    def inside(self, condition: isl.Set, iterations: Dims = ()) -> Iterator[None]:
+        """For ops that run only under the condition, once for each value of the iterations."""
+        where, outer, first = self.where, self.iterations, len(self.failures)
+        self.where, self.iterations = (where & condition).coalesce(), (*outer, *iterations)
         try:
             yield
         finally:
-            self.where, self.trips = where, outer
+            self.where, self.iterations = where, outer
         for position, failure in enumerate(self.failures[first:], first):
-            bindings = self.without(failure.bindings, trips)
+            bindings = self.without(failure.bindings, iterations)
             self.failures[position] = failure._replace(bindings=bindings)
             self.where = (self.where - bindings).coalesce()
 

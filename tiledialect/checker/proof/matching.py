@@ -1,7 +1,7 @@
 """Shows that elements of two programs are equal, by following their origins back in step.
 
 Two computations are equal if they have the same signature and equal operands. Where one reads its
-own earlier trips, as a sum does, the pairs of trips are widened to their affine hull. That claims
+own earlier iterations, as a sum does, their pairs are widened to their affine hull. That claims
 more than was asked, but lets the induction close in a few rounds, whatever the trip count.
 """
 
@@ -35,7 +35,7 @@ class Claim:
 
     pairs: isl.Map
     subject: str | tuple[int, int]
-    """A result, whose indices are paired, or two computations, whose trips are."""
+    """A result, whose indices are paired, or two computations, whose iterations are."""
     reasons: list[Step] = field(default_factory=list)
     recurs: bool = False
 
@@ -62,10 +62,10 @@ def sources(step: Step, origins: isl.Map) -> list[isl.Map]:
 
 def _summed_loops(computation: Computation, position: int) -> list[int]:
     """Those along which it reads itself, or all if it does not."""
-    every = list(range(computation.trips.dim(isl.dim_type.set)))
+    every = list(range(computation.iterations.dim(isl.dim_type.set)))
     reads = [each for operand in computation.operands for each in maps_of(operand)]
     own = [unnamed(each) for each in reads if computation_of(each.get_tuple_name(_OUT)) == position]
-    own = [each.intersect_domain(computation.trips) for each in own]
+    own = [each.intersect_domain(computation.iterations) for each in own]
     return [
         i for i in every if any(not r.is_subset(r.equate(_IN, i, _OUT, i)) for r in own)
     ] or every
@@ -125,7 +125,7 @@ class Matcher:
     def _widened(self, pairs: isl.Map, one: int, other: int) -> isl.Map:
         first, second = self._first[one], self._second[other]
         hull = isl.Map.from_basic_map(pairs.affine_hull()).intersect_params(self._bindings)
-        hull = hull.intersect_domain(first.trips).intersect_range(second.trips)
+        hull = hull.intersect_domain(first.iterations).intersect_range(second.iterations)
         self._rounds[one, other] += 1
         if self._rounds[one, other] > _CAREFUL_ROUNDS:
             return hull
@@ -140,10 +140,10 @@ class Matcher:
             one, other = (-position for position in heappop(self._order))
             claim, shown = self._pending.pop((one, other)), self.shown.get((one, other))
             first, second = self._first[one], self._second[other]
-            # Which trips a chain of reshapes needs can be hard to say. It is easier to show more.
+            # Which iterations a chain of reshapes needs is hard to say. To show more is easier.
             claim.pairs = claim.pairs.detect_equalities()
             if not (plain := claim.pairs.remove_unknown_divs()).plain_is_equal(claim.pairs):
-                plain = plain.intersect_domain(first.trips).intersect_range(second.trips)
+                plain = plain.intersect_domain(first.iterations).intersect_range(second.iterations)
                 plain = plain.intersect_params(self._bindings)
                 claim.pairs = plain if plain.is_single_valued() else claim.pairs
             if shown is not None and claim.pairs.is_subset(shown):

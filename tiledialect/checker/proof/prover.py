@@ -89,7 +89,7 @@ class _Proof:
                 arguments.append(tracer.distinct(f"{ARGUMENT}{position}", shapes[position]))
         results = list(map(tracer.traced, control.call(tracer, function, arguments)))
         left = {name for each in results for name in each.elements.get_space().get_var_dict()}
-        assert left <= {integers.parameters[name] for name in self._names}, "a trip escaped"
+        assert left <= {integers.parameters[name] for name in self._names}, "an iteration escaped"
         return tracer, results, integers.failures
 
     def _somewhere(self, bindings: isl.Set, difference: str) -> Counterexample | None:
@@ -160,7 +160,7 @@ class _Proof:
         """One in the body of a linalg op counts even where no result needs that element."""
         for position, each in enumerate(tracer.computations):
             if each.op.name == "cf.assert":
-                left = each.trips.intersect_params(self.integers.where)
+                left = each.iterations.intersect_params(self.integers.where)
                 for subject, pairs in matcher.shown.items():
                     if subject[side] == position:
                         left -= pairs.range() if side else pairs.domain()

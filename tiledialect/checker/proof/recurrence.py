@@ -1,7 +1,7 @@
-"""What a loop carries, at any trip and after the last, without running the trips.
+"""What a loop carries, at any iteration and after the last, without running the iterations.
 
 The body is traced once, on tensors whose elements are origins of their own. Each of these is then
-replaced by what the last earlier trip wrote there, or else by the first value.
+replaced by what the last earlier iteration wrote there, or else by the first value.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,34 +26,36 @@ Body = Callable[[Dims, Sequence[Traced]], Sequence[Traced]]
 class _Carried:
     """One tensor. It is made, and asked, inside the loop."""
 
-    def __init__(self, tracer: Tracer, trips: Dims, init: Traced, position: int) -> None:
-        self._tracer, self._trips, self._init = tracer, trips, init
-        self.name = f"carried{len(tracer.integers.trips)}_{position}"
+    def __init__(self, tracer: Tracer, iterations: Dims, init: Traced, position: int) -> None:
+        self._tracer, self._iterations, self._init = tracer, iterations, init
+        self.name = f"carried{len(tracer.integers.iterations)}_{position}"
         self.given = tracer.distinct(self.name, init.shape)._replace(valid=init.valid)
 
     def take(self, yielded: Traced) -> None:
-        """Finds which elements a trip writes. It keeps the others as it was given them."""
+        """Finds which elements an iteration writes. It keeps the others as it was given them."""
         tracer, integers, shape = self._tracer, self._tracer.integers, self._init.shape
         if not integers.holds(integers.same(yielded.shape, shape)):
-            raise Unproved("a tensor changes its shape from trip to trip")
+            raise Unproved("a tensor changes its shape from iteration to iteration")
         elements = yielded.elements.intersect_params(integers.where)
         kept = unmarked(elements.intersect(self.given.elements)).domain()
         self.written = merged(elements.subtract_domain(kept))
-        changed = tracer.by_trip(self.given.elements.subtract_domain(kept), len(shape), self._trips)
-        trips, index = (
-            integers.variables(len(self._trips)),
-            integers.variables(len(shape), len(self._trips)),
+        changed = tracer.by_iteration(
+            self.given.elements.subtract_domain(kept), len(shape), self._iterations
         )
-        places = isl.UnionMap.from_map(integers.graph((*trips, *index), index))
+        iterations, index = (
+            integers.variables(len(self._iterations)),
+            integers.variables(len(shape), len(self._iterations)),
+        )
+        places = isl.UnionMap.from_map(integers.graph((*iterations, *index), index))
         self.writers = merged(places.intersect_domain(defined(changed)).reverse())
 
-    def after(self, trips: isl.Set | None) -> isl.UnionMap:
-        """The elements after these trips, or after all."""
+    def after(self, iterations: isl.Set | None) -> isl.UnionMap:
+        """The elements after these iterations, or after all."""
         rank, writers = len(self._init.shape), self.writers
-        if trips is not None:
-            writers = writers.intersect_range(trips.add_dims(isl.dim_type.set, rank))
+        if iterations is not None:
+            writers = writers.intersect_range(iterations.add_dims(isl.dim_type.set, rank))
         written = writers.lexmax().apply_range(
-            self._tracer.by_trip(self.written, rank, self._trips)
+            self._tracer.by_iteration(self.written, rank, self._iterations)
         )
         return merged(written.union(self._init.elements.subtract_domain(writers.domain())))
 
@@ -77,7 +79,7 @@ def _resolve(tracer: Tracer, carried: Sequence[_Carried], earlier: isl.Set, firs
         names = {each.name for each in pending}
         ready = next((each for each in pending if not _names(each.written) & names), None)
         if ready is None:
-            raise Unproved("a trip moves elements that an earlier trip may have moved")
+            raise Unproved("an iteration moves elements that an earlier iteration may have moved")
         pending.remove(ready)
         uses = [each.written for each in pending] + [r for each in made for r in each.operands]
         if any(ready.name in _names(each) for each in uses):
@@ -88,14 +90,14 @@ def _resolve(tracer: Tracer, carried: Sequence[_Carried], earlier: isl.Set, firs
                 each.operands = [_replaced(read, ready.name, entering) for read in each.operands]
 
 
-def _reached(tracer: Tracer, init: Traced, reaches: Sequence[isl.Map], trips: isl.Set) -> Dims:
-    """The valid shape after the trips, if each can only widen it."""
+def _reached(tracer: Tracer, init: Traced, reaches: Sequence[isl.Map], iterations: isl.Set) -> Dims:
+    """The valid shape after the iterations, if each can only widen it."""
     integers = tracer.integers
     valid = [
         size
         if entry == size
         else integers.named(
-            (trips.apply(reach) | integers.graph((), (entry,)).range())
+            (iterations.apply(reach) | integers.graph((), (entry,)).range())
             .intersect_params(integers.where)
             .coalesce()
             .dim_max(0)
@@ -108,43 +110,43 @@ def _reached(tracer: Tracer, init: Traced, reaches: Sequence[isl.Map], trips: is
 def repeated(
     tracer: Tracer, counts: Dims, inits: Sequence[Traced], body: Body, parallel: bool = False
 ) -> list[Traced]:
-    """The results of loops with these trip counts, whose trips run in row-major order.
+    """The results of loops with these trip counts, whose iterations run in row-major order.
 
-    If a trip changes a valid shape, the first tracing only serves to guess it at each trip. The
+    If an iteration changes a valid shape, the first tracing only serves to guess it. The
     second checks the guess by induction.
     """
     integers, every = tracer.integers, tracer.integers.box(counts)
     first, failures, loop = len(tracer.computations), len(integers.failures), integers.op
     reaches: list[list[isl.Map]] = []
 
-    def valids(trips: isl.Set) -> list[Dims]:
+    def valids(iterations: isl.Set) -> list[Dims]:
         if not reaches:
             return [init.valid for init in inits]
-        return [_reached(tracer, *both, trips) for both in zip(inits, reaches, strict=True)]
+        return [_reached(tracer, *both, iterations) for both in zip(inits, reaches, strict=True)]
 
     while True:
-        with tracer.loops(counts) as trips:
-            now = integers.graph((), trips).range()
+        with tracer.loops(counts) as iterations:
+            now = integers.graph((), iterations).range()
             earlier = every.lex_lt_set(now).domain()
-            carried = [_Carried(tracer, trips, init, i) for i, init in enumerate(inits)]
+            carried = [_Carried(tracer, iterations, init, i) for i, init in enumerate(inits)]
             given = [
                 c.given._replace(valid=v) for c, v in zip(carried, valids(earlier), strict=True)
             ]
-            yielded = body(trips, given)
+            yielded = body(iterations, given)
             integers.op = loop
             handed = zip(yielded, valids(earlier | now), strict=True)
             if all(integers.holds(integers.same(each.valid, valid)) for each, valid in handed):
                 for each, tensor in zip(carried, yielded, strict=True):
                     each.take(tensor)
                 if parallel and not all(each.writers.is_single_valued() for each in carried):
-                    raise Unproved("two trips that may run at once write the same element")
+                    raise Unproved("two iterations that may run at once write the same element")
                 _resolve(tracer, carried, earlier, first)
                 results = [each.after(None) for each in carried]
                 break
             if reaches:
-                raise Unproved("a valid shape may shrink from trip to trip")
+                raise Unproved("a valid shape may shrink from iteration to iteration")
             reaches = [
-                [integers.graph(trips, (entry,), integers.where) for entry in each.valid]
+                [integers.graph(iterations, (entry,), integers.where) for entry in each.valid]
                 for each in yielded
             ]
             del tracer.computations[first:], integers.failures[failures:]

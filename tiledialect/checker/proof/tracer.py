@@ -1,6 +1,6 @@
 """Runs a function on relations: for each element of each value, where it comes from.
 
-An element is one of an argument, a number, or one *computation*: an op on scalars, at one trip of
+An element is one of an argument, a number, or one *computation*: an op on scalars, at a step of
 the loops around it. The loops of an op on tensors count as loops around it.
 """
 
@@ -43,10 +43,10 @@ class Computation:
     op: Operation
     signature: Hashable
     """Two with the same signature give the same for the same operands."""
-    trips: isl.Set
+    iterations: isl.Set
     """At which it may be defined."""
     operands: list[isl.UnionMap]
-    """From each trip to an origin."""
+    """From each iteration to an origin."""
     source: Operation
     """What the user wrote: `op`, or the compute op that it is a step of."""
 
@@ -228,33 +228,37 @@ class Tracer:
         for read in reads if strict else ():
             if not integers.holds(has_origin := defined(read).params().coalesce()):
                 has_operands &= has_origin.gist(integers.where)
-        trip = integers.graph((), integers.trips).intersect_params(has_operands)
-        trips = trip.range().intersect_params(integers.where)
-        reads = [through(trip.reverse(), read) for read in reads]
-        self.computations.append(Computation(op, signature, trips, reads, op))
-        return Traced((), (), origins(trip, f"op{len(self.computations) - 1}"))
+        iteration = integers.graph((), integers.iterations).intersect_params(has_operands)
+        iterations = iteration.range().intersect_params(integers.where)
+        reads = [through(iteration.reverse(), read) for read in reads]
+        self.computations.append(Computation(op, signature, iterations, reads, op))
+        return Traced((), (), origins(iteration, f"op{len(self.computations) - 1}"))
 
     @contextmanager
     def loops(self, counts: Dims) -> Iterator[Dims]:
-        """Gives a variable for each loop, which counts its trips from 0."""
+        """Gives a variable for each loop, which counts its iterations from 0."""
         integers, first = self.integers, len(self.computations)
-        trips = integers.variables(len(counts))
-        with integers.inside(integers.within(trips, counts), trips):
-            yield trips
+        iterations = integers.variables(len(counts))
+        with integers.inside(integers.within(iterations, counts), iterations):
+            yield iterations
         for each in self.computations[first:]:
-            each.trips = integers.without(each.trips, trips)
-            each.operands = [integers.without(read, trips) for read in each.operands]
+            each.iterations = integers.without(each.iterations, iterations)
+            each.operands = [integers.without(read, iterations) for read in each.operands]
 
-    def by_trip(self, elements: isl.UnionMap, rank: int, trips: Dims) -> isl.UnionMap:
-        """From a trip of the innermost loops and an index, to the origin at that trip."""
+    def by_iteration(self, elements: isl.UnionMap, rank: int, iterations: Dims) -> isl.UnionMap:
+        """From an iteration of the innermost loops and an index, to the origin there."""
         integers = self.integers
-        own, index = integers.variables(len(trips)), integers.variables(rank, len(trips))
-        binder = integers.graph((*own, *index), index, integers.same(own, trips) & integers.where)
-        return merged(integers.without(through(binder, elements), trips))
+        own, index = integers.variables(len(iterations)), integers.variables(rank, len(iterations))
+        binder = integers.graph(
+            (*own, *index), index, integers.same(own, iterations) & integers.where
+        )
+        return merged(integers.without(through(binder, elements), iterations))
 
     def tabulated(self, shape: Dims, body: Callable[[Dims], Sequence[Value]]) -> list[Traced]:
         """The tensors whose elements the body gives for each index."""
         with self.loops(shape) as index:
-            found = [self.by_trip(self.traced(each).elements, 0, index) for each in body(index)]
+            found = [
+                self.by_iteration(self.traced(each).elements, 0, index) for each in body(index)
+            ]
         where = self.integers.where
         return [Traced(shape, shape, elements.gist_params(where)) for elements in found]

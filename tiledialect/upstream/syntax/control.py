@@ -106,7 +106,7 @@ def _check_for(op: Operation, groups: Groups) -> None:
 
 
 class InParallelOp(DefinedOp):
-    """Holds the writes of one trip of an `scf.forall`."""
+    """Holds the writes of one iteration of an `scf.forall`."""
 
     name = IN_PARALLEL
     traits = traits_def(RecursiveMemoryEffect(), IsTerminator(), NoTerminator())

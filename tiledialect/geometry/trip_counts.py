@@ -1,10 +1,10 @@
-"""How the trips of one loop cut one axis into tiles."""
+"""How the iterations of one loop cut one axis into tiles."""
 
 from tiledialect.symbolic.expr import Dim, Sum, ceildiv, minimum
 
 
 def tile_size(start: Dim, counter: Dim, step: Dim) -> int | None:
-    """How far `start` moves from trip to trip, if it is the counter times a positive number."""
+    """How far `start` moves in an iteration, if it is the counter times a positive number."""
     is_multiple = isinstance(start, Sum) and start.operands == (counter,) and not start.constant
     factor = (
         start.coefficients[0] if isinstance(start, Sum) and is_multiple else int(start == counter)
@@ -15,7 +15,7 @@ def tile_size(start: Dim, counter: Dim, step: Dim) -> int | None:
 def tiles_axis(
     start: Dim, length: Dim, size: Dim, counter: Dim, lower: Dim, upper: Dim, step: Dim
 ) -> bool:
-    """Whether the spans of the trips are the tiles of an axis, each once and the last one short.
+    """Whether the spans of the iterations are the tiles of an axis, each once, the last one short.
 
     Over 100 rows, `i` in `range(0, 100, 64)` may take `min(100 - i, 64)` rows at `i`, and `i` in
     `range(2)` may take `min(100 - i * 64, 64)` rows at `i * 64`.
