@@ -213,6 +213,10 @@ def assign_memories(
     function: FuncOp, target: Target, reserve: Mapping[str, int]
 ) -> dict[Operation, tuple[Unit, list[int]]]:
     """Returns the ops on outer units. Raises TooLarge."""
-    (writer := _Writer(function, target, reserve)).function(function)
+    try:
+        (writer := _Writer(function, target, reserve)).function(function)
+    except DoesNotFit as misfit:
+        problem = f"on its way home, a tile needs {misfit.needed:,} bytes in {misfit.memory}"
+        raise TooLarge.at(function, f"it does not fit {target.name}: {problem}") from None
     erase_unused(function)
     return {op: each for op, each in writer.computes.outer.items() if op.parent is not None}

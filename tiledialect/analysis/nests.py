@@ -217,7 +217,7 @@ class Nest:
             )
 
     def _outer_loops(self) -> Iterator[Loop]:
-        """Those around which nothing is computed, so that some of their iterations can run alone."""
+        """Those around which nothing is computed, so some of their iterations can run alone."""
         ours, loops = {value for each in self.carried for value in each.values}, [self.root]
         while len(loops) == 1 and ours.issuperset(loops[0].arguments):
             yield (loop := loops[0])

@@ -1,6 +1,6 @@
 """Expressions as isl's piecewise affine functions, and the bindings at which an op runs.
 
-Symbols, `?` axes, integer arguments and the counters of the loops around an op are isl's parameters.
+Symbols, `?` axes, integer arguments and the counters of loops around an op are isl's parameters.
 """
 
 from collections.abc import Iterator, Sequence
