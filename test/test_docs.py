@@ -30,6 +30,7 @@ def clone(tmp_path, monkeypatch):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TILEDIALECT_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.mark.parametrize("texts", blocks("console"))
@@ -48,8 +49,10 @@ def test_sessions_print_what_is_shown(texts):
 # Long runs go at a tiny size. Installing and the whole test suite are what .ci/run does.
 SHORTENED = {
     "run.py": "run.py --smoke",
-    "pytorch.py": "pytorch.py llama --rounds 1",
+    "pytorch.py": "pytorch.py llama-layer-128 --rounds 1 --threads 1 --peers eager",
     "attention.py": "attention.py --help",
+    "estimates.py": "estimates.py --help",
+    "=150 TILE_FAULTS=1000 pytest": "=1 pytest --collect-only",
     "DUMPS": "dumps",
     "=5000": "=10",
     "=2000": "=10",
@@ -67,10 +70,9 @@ def test_commands_succeed(texts, tmp_path):
         shutil.copy(ROOT / "examples" / "pypto-graph.json", f"dumps/g.{stage}.json")
     succeeds("gzip", "-r", "dumps")
     for command in re.split(r" && |\n", "".join(texts).strip()):
-        if "--compile-times" in command:
-            continue
         if (
-            re.search("(attention|export|pytorch).py", command) and not find_spec("torch_mlir")
+            re.search("(attention|estimates|export|pytorch).py", command)
+            and not find_spec("torch_mlir")
         ) or (re.search("(models|loops|layers).py", command) and not shutil.which("clang-22")):
             continue
         if not command.startswith("pip install") and command != "pytest -n auto":
@@ -81,6 +83,9 @@ def test_commands_succeed(texts, tmp_path):
 
 @pytest.mark.parametrize("texts", blocks("python"))
 def test_python_snippets_hold(texts, tmp_path):
+    if "import torch" in texts[0]:
+        pytest.importorskip("torch", reason="the torch extra is absent")
+        texts = ["".join(texts)]
     for text in texts:
         (tmp_path / "snippet.py").write_text(text)
         succeeds("python", "snippet.py")

@@ -145,7 +145,10 @@ class Simulator(Machine):
             for each in (each for each in block.ops if "tile.second_address" in each.attributes):
                 start, type = self.address(each, self.runs[block] + 1), each.results[0].type
                 size = prod(type.get_shape()) * -(-getattr(type.element_type, "bitwidth", 64) // 8)
-                self.bytes[self.space(each.results[0])][start : start + size] ^= 0x55
+                require(
+                    self.space(each.results[0]) in self.bytes, "a tensor at home has an address"
+                )
+            self.bytes[self.space(each.results[0])][start : start + size] ^= 0x55
             op = block.parent_op()
 
     def start(self, domain, binding):
