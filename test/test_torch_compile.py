@@ -100,6 +100,12 @@ def test_updates_of_inputs_and_views_that_are_returned():
         ours(*state, given[0], torch.tensor([0, 6]))
 
 
+@pytest.mark.parametrize("label", [4, -1])
+def test_a_label_out_of_range_is_an_error(label):
+    with pytest.raises(RuntimeError, match="outside the tensor"):
+        compiled(torch.nn.functional.cross_entropy)(torch.randn(1, 4), torch.tensor([label]))
+
+
 def test_two_arguments_may_share_the_memory_that_is_updated():
     def step(a, b):
         return a.add_(1) * b

@@ -148,7 +148,7 @@ class Simulator(Machine):
                 require(
                     self.space(each.results[0]) in self.bytes, "a tensor at home has an address"
                 )
-            self.bytes[self.space(each.results[0])][start : start + size] ^= 0x55
+                self.bytes[self.space(each.results[0])][start : start + size] ^= 0x55
             op = block.parent_op()
 
     def start(self, domain, binding):

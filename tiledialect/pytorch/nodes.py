@@ -14,8 +14,8 @@ NUMBERS: dict[type, torch.dtype] = {
     **dict.fromkeys((float, torch.SymFloat), torch.float64),
     **dict.fromkeys((bool, torch.SymBool), torch.bool),
 }
-# Dense strides have the same order at any size above 1.
-_ANY_SIZE = 7
+# For a size that depends on data. Dense strides have the same order at any size above 1.
+_ANY_SIZE = 4096
 
 
 def name_of(node: Node) -> str:
@@ -46,7 +46,8 @@ def base_of(node: Node) -> Node | None:
 def _example(size: int | torch.SymInt) -> int:
     if isinstance(size, int):
         return size
-    return int(size.node.expr.xreplace(dict.fromkeys(size.node.expr.free_symbols, _ANY_SIZE)))
+    expr, hint = size.node.expr, size.node.hint
+    return int(expr.xreplace(dict.fromkeys(expr.free_symbols, _ANY_SIZE)) if hint is None else hint)
 
 
 def layout_of(example: torch.Tensor) -> Layout:

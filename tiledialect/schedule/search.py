@@ -30,6 +30,9 @@ _MOST_GROWN_BEHIND = 8_000
 # Once the bodies have had so many nodes, each further choice is the first that fits.
 _PATIENCE, _PATIENCE_FOR_A_NODE, _NODES_FOR_A_BODY = 30_000, 10, 4
 _PATIENCE_FOR_KERNELS = 2
+# The search is exponential in the depth. So each time that its patience is spent again, loops for
+# a cache, which work at any size, may nest less deeply.
+_LEVELS = MAX_NESTED_REGIONS, 4, 3, 2
 # But a loop that takes this share of all time still gets its best step.
 _DEAR_SHARE = 0.25
 # In a problem of so few ops, a loop may begin and end at any of them.
@@ -97,6 +100,7 @@ class Search:
         self._in_layers: dict[object, tuple[Frontier, list[_Step]]] = {}
         self._patience = _PATIENCE + _PATIENCE_FOR_A_NODE * len(problem.nodes)
         self._patience *= 1 if machine.fuses_kernels else _PATIENCE_FOR_KERNELS
+        self._full_patience = self._patience
         self.whole = self.graph(problem)
         self._is_small = _is_small(self.whole) and machine.fuses_kernels
 
@@ -107,13 +111,17 @@ class Search:
             self._patience -= len(problem.nodes) + _NODES_FOR_A_BODY
         return graph
 
+    def _most_levels(self, graph: Graph) -> int:
+        spent = (self._full_patience - self._patience) // self._full_patience
+        return _LEVELS[min(spent, len(_LEVELS) - 1) if graph.is_cached else 0]
+
     def best(self, graph: Graph, limits: Limits) -> Schedule:
         if self._patience < 0 and limits.effort is Effort.BEST:
             limits = limits._replace(effort=Effort.FIRST)
         untiled = self._untiled(graph, limits)
         if (
             limits.admit(untiled.cost)
-            or graph.problem.depth >= MAX_NESTED_REGIONS
+            or graph.problem.depth >= self._most_levels(graph)
             or graph.is_hopeless
         ):
             return untiled

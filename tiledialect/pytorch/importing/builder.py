@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import cache
 
 import torch
-from xdsl.dialects import arith
+from xdsl.dialects import arith, cf
 from xdsl.dialects.linalg.ops import FillOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, OpResult, SSAValue
 
 from tiledialect.passes.emitter import Emitter
 from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis, long_axes
@@ -147,6 +147,17 @@ class Builder:
         shape = tuple([a + n + b for a, n, b in zip(before, array.shape, after, strict=True)])
         return self.assembled(Array.number(number, array.dtype).broadcast(shape), (array, before))
 
+    def checked(self, index: Array, size: Dim) -> Array:
+        """The run fails unless all of it lies below `size`."""
+
+        def check(i: Element, n: Element) -> Element:
+            is_inside = i.compare("ge", 0) & i.compare("lt", n)
+            i.block.add_op(cf.AssertOp(is_inside.value, "an index lies outside the tensor"))
+            return i
+
+        operands = index.to(torch.int64), Array.number(size, torch.int64)
+        return self.stored(self.pointwise(check, torch.int64, *operands))
+
     def gathered(self, source: Array, shape: Dims, indices: Sequence[Array | Dim]) -> Array:
         """An index is an array, or a formula of the new axes. One out of range fails the run."""
         plain = [
@@ -159,6 +170,11 @@ class Builder:
         if not (arrays := [each for each in plain if isinstance(each, Array)]):
             return self.shared(source).reindexed(shape, formulas)
         value, rest = self.tensor(source), Array.of(self.tensor(source), source.shape, source.dtype)
+
+        if isinstance(value, OpResult):
+            # The scheduler may stream the source, and then no longer reads it at these indices.
+            pairs = zip(plain, source.shape, strict=True)
+            plain = [self.checked(i, size) if isinstance(i, Array) else i for i, size in pairs]
 
         def formula(body: Body, at: Dims) -> Element:
             entries = [

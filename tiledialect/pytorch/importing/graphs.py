@@ -79,8 +79,10 @@ class _Importer:
         name, operands = type(size).__name__, size.args
         if name == "Pow" and operands[1].is_Integer and operands[1] > 0:
             return product([self.dim(operands[0])] * int(operands[1]))
+        if "Div" in name and (quotient := sympy.cancel(operands[0] / operands[1])).is_integer:
+            return self.dim(quotient)
         divides = "Div" in name or "Mod" in name
-        if name not in _FUNCTIONS or (divides and not operands[-1].is_positive):
+        if name not in _FUNCTIONS or (divides and not operands[-1].is_nonnegative):
             raise Unsupported(f"it has the size {size}")
         found: Dim = _FUNCTIONS[name](*map(self.dim, operands))
         return found

@@ -5,7 +5,6 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from xdsl.dialects import cf
 
 from tiledialect.pytorch import private
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
@@ -193,16 +192,10 @@ def _index_put(
         raise Unsupported("it accumulates, or scatters by more than one vector of indices")
     size, length = x.shape[dim], index.shape[0]
 
-    def checked(i: Element, n: Element) -> Element:
-        is_inside = i.compare("ge", 0) & i.compare("lt", n)
-        i.block.add_op(cf.AssertOp(is_inside.value, "an index lies outside the tensor"))
-        return i
-
     def last(found: Element, place: Element, named: Element, entry: Element) -> Element:
         return place.compare("eq", named).select(entry, found)
 
-    operands = _from_the_front(call, index, size), Array.number(size, torch.int64)
-    named = builder.stored(builder.pointwise(checked, torch.int64, *operands))
+    named = builder.checked(_from_the_front(call, index, size), size)
     places, none = Array.range(size).with_axes([1]), Array.number(-1, torch.int64)
     entry = builder.reduced(last, none, [1], places, named, Array.range(length), keeps_axes=False)
     entry = entry.reindexed(x.shape, [axis(dim)])

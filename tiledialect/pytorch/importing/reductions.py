@@ -14,6 +14,7 @@ from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis
 from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type, working
 from tiledialect.pytorch.importing.rules import RULES, Call, rule, static
+from tiledialect.pytorch.nodes import name_of
 from tiledialect.symbolic.expr import Dim, Dims, bounds, maximum
 from tiledialect.symbolic.products import product
 
@@ -171,7 +172,7 @@ def _softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     terms = builder.stored(terms)
     whole = combined(builder, "add", terms, [dim % x.rank])
     weights = builder.pointwise(Element.__truediv__, call.dtype, terms, whole, cost=DEAR)
-    if call.node.target is torch.ops.aten._safe_softmax.default:
+    if name_of(call.node).startswith("_safe"):
         weights = unless_hidden(builder, top, weights)
     return _result(call, weights)
 
