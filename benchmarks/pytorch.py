@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(NETWORKS)[:10], help=", ".join(NETWORKS))
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS[:3])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--budget")
     parser.add_argument("--warm", action="store_true", help="use the caches of earlier runs")
     options, ratios = parser.parse_args(), defaultdict(list)
