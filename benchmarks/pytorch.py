@@ -19,7 +19,9 @@ from timing import fastest, print_row, resident_bytes
 
 MIB = 2**20
 PEERS = "eager", "inductor", "iree", "frozen"
-_IREE_FLAGS = "--iree-llvmcpu-target-cpu=host --iree-opt-level=O3 --iree-opt-data-tiling"
+# Data tiling would pack the weights in every call, and is slower.
+_IREE_FLAGS = """--iree-llvmcpu-target-cpu=host --iree-opt-level=O3
+--iree-llvmcpu-stack-allocation-limit=1048576"""
 
 
 class Iree:
