@@ -55,14 +55,14 @@ class _JoinGivenLoops(SplitReshapePass):
 
 
 @dataclass(frozen=True)
-class _FormRegionsFor(FormRegionsPass):
+class FormRegionsFor(FormRegionsPass):
     """At the rates of a target that has a cache."""
 
-    target: Target | None = None
+    rates: Machine | None = None
 
     def machine(self, budget: int) -> Machine:
-        assert self.target is not None
-        return Machine.of(self.target)
+        assert self.rates is not None
+        return self.rates
 
 
 def _reads_tiles(op: Operation) -> bool:
@@ -85,9 +85,8 @@ def stages_for(
     joins: ModulePass = _JOINS,
 ) -> list[ModulePass]:
     if target.is_cached:
-        return _around(
-            _FormRegionsFor(Machine.of(target).budget, peak, reassociate, target), splits, joins
-        )
+        machine = Machine.of(target)
+        return _around(FormRegionsFor(machine.budget, peak, reassociate, machine), splits, joins)
     # Nothing may follow the addresses, since any change could lengthen a lifetime.
     return [InferShapesPass(keep_public=True), splits, PlanForTarget(target, peak, reassociate)]
 

@@ -15,12 +15,16 @@ from tiledialect.backend.executable import Executable
 from tiledialect.backend.translation.function import translate
 from tiledialect.diagnostics import Diagnostic, TileError, collect
 from tiledialect.interpreter.run import entry_function
-from tiledialect.passes.tile_pipeline import TilePipelinePass
+from tiledialect.passes.canonicalize import SafeCanonicalizePass
+from tiledialect.passes.cse import MergeFreeOpsPass
+from tiledialect.passes.tile_pipeline import FormRegionsFor
 from tiledialect.pytorch.importing.graphs import Imported, location_of
 from tiledialect.pytorch.options import Options
 from tiledialect.pytorch.partition import Partition, Stage, joined, update_in_place
 from tiledialect.pytorch.parts import Part
+from tiledialect.schedule.cost import Machine
 from tiledialect.symbolic.expr import ExprError
+from tiledialect.target.reading import load_target
 from tiledialect.text import make_context, to_text
 
 
@@ -58,16 +62,11 @@ def _dump(folder: Path, module: ModuleOp, remarks: list[Diagnostic]) -> None:
 
 
 def _compiled(function: Imported, options: Options, title: str) -> Part:
-    module, target = function.module, "host" if options.budget is None else None
-    pipeline = TilePipelinePass(
-        budget=options.budget,
-        loops=True,
-        peak=options.peak,
-        reassociate=options.reassociate,
-        target=target,
-    )
+    module, machine = function.module, Machine.of(load_target("host"))
+    machine = machine._replace(budget=options.budget or machine.budget)
+    regions = FormRegionsFor(machine.budget, options.peak, options.reassociate, machine)
     with _showing(f"scheduling {title}"), collect(remarks=bool(options.dump)) as remarks:
-        for stage in pipeline.stages():
+        for stage in (regions, SafeCanonicalizePass(), MergeFreeOpsPass()):
             stage.apply(make_context(), module)
     if options.dump:
         _dump(options.dump, module, remarks)
