@@ -52,11 +52,9 @@ SHORTENED = {
     "pytorch.py": "pytorch.py llama-layer-128 --rounds 1 --threads 1 --peers eager",
     "attention.py": "attention.py --help",
     "estimates.py": "estimates.py --help",
-    "=150 TILE_FAULTS=1000 pytest": "=1 pytest --collect-only",
+    # The suite runs these tests itself.
+    " pytest -s": " pytest --collect-only",
     "DUMPS": "dumps",
-    "=5000": "=10",
-    "=2000": "=10",
-    "MUTANTS=1000": "MUTANTS=20",
     "SPLITS": "examples/ragged.mlir",
     "MODELS": "examples/upstream.mlir",
     "LOOPS": "examples/nests.mlir",

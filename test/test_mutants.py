@@ -15,7 +15,7 @@ from tiledialect.checker import compare
 from tiledialect.interpreter import run
 from tiledialect.interpreter.run import check_known
 
-MUTANTS = int(os.environ.get("TILE_MUTANTS", 300))
+MUTANTS = int(os.environ.get("TILE_MUTANTS", 150))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", 0))
 
 

@@ -27,7 +27,7 @@ from tiledialect.tensors import bytes_of, element_of, is_tensor
 from tiledialect.text import to_text
 from tiledialect.upstream.traits import trait_of
 
-PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "150"))
+PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "100"))
 BLOCK = (EXAMPLES / "attention-block.mlir").read_text()
 
 

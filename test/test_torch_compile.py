@@ -3,6 +3,7 @@
 `TILE_PRETRAINED=1 pytest test/test_torch_compile.py -k pretrained` downloads models, and runs them.
 """
 
+from tiledialect.diagnostics import Location, TileError
 import gc
 import os
 import pty
@@ -131,6 +132,15 @@ def test_other_ops_run_in_pytorch_with_one_warning():
     torch.compiler.reset()
     with pytest.raises(Failed, match=r"aten\.sort"):
         compiled(sorts)(torch.randn(6, 4))
+
+
+def test_a_graph_that_the_compiler_refuses_runs_in_pytorch(monkeypatch):
+    def refuse(*arguments):
+        raise TileError(Location("model.py", 3), "it is past a limit")
+
+    monkeypatch.setattr(compiler, "translate", refuse)
+    with pytest.warns(UserWarning, match="all of a graph, since model.py:3.* past a limit"):
+        agrees(torch.sin, [torch.randn(3)], options={"fallback": True})
 
 
 def test_a_size_that_depends_on_data():
