@@ -51,7 +51,7 @@ def main() -> None:
         text, arguments = exported(network := made(name), network.inputs)
         modules = list(schedules(text, options.schedules))
         calls = {i: partial(backend.compile(each), arguments) for i, each in enumerate(modules)}
-        seconds = list(fastest(calls, 3).values())
+        seconds = list(fastest(calls, 5).values())
         cycles = [estimate(entry_function(each, None), host).cycles for each in modules]
         correlation = np.corrcoef(np.argsort(np.argsort([seconds, cycles])))[0, 1]
         times = [f"{1000 * each:.1f}" for each in (min(seconds), max(seconds), seconds[0])]

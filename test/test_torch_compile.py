@@ -3,7 +3,6 @@
 `TILE_PRETRAINED=1 pytest test/test_torch_compile.py -k pretrained` downloads models, and runs them.
 """
 
-from tiledialect.diagnostics import Location, TileError
 import gc
 import os
 import pty
@@ -19,6 +18,7 @@ import pytest
 from support.pytorch import agrees, compiled, torch
 from support.tools import ROOT
 from tiledialect import backend
+from tiledialect.diagnostics import Location, TileError
 from tiledialect.pytorch import compiler, export, private
 from tiledialect.text import parse
 
@@ -135,7 +135,7 @@ def test_other_ops_run_in_pytorch_with_one_warning():
 
 
 def test_a_graph_that_the_compiler_refuses_runs_in_pytorch(monkeypatch):
-    def refuse(*arguments):
+    def refuse(*arguments, **named):
         raise TileError(Location("model.py", 3), "it is past a limit")
 
     monkeypatch.setattr(compiler, "translate", refuse)
@@ -235,10 +235,10 @@ def test_calls_with_changing_shapes_leak_nothing():
     ours(inputs[1])
     tracemalloc.start()
     try:
-        before, after = held_after(2), held_after(int(os.environ.get("TILE_ROUNDS", "4")))
+        before, after = held_after(2), held_after(int(os.environ.get("TILE_ROUNDS", "20")))
     finally:
         tracemalloc.stop()
-    assert after - before < 8_000
+    assert after - before < 50_000
 
 
 def test_a_dump_has_the_users_lines(tmp_path):

@@ -72,7 +72,7 @@ def _compiled(function: Imported, options: Options, title: str) -> Part:
         _dump(options.dump, module, remarks)
     with _showing(f"compiling {title}"):
         strides = [each.strides for each in function.arguments]
-        binary = Binary.of(translate(entry_function(module, None), strides, {}))
+        binary = Binary.of(translate(entry_function(module, None), strides, {}, has_holes=False))
     return Part(Executable(binary), function.arguments, function.results)
 
 

@@ -20,10 +20,17 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import SECOND_ADDRESS
 from tiledialect.ops import AssembleOp, ParallelAssembleOp, ViewOp
-from tiledialect.target.assignment import Assignment, rounded_up
+from tiledialect.target.assignment import Assignment, contraction_groups, rounded_up
 from tiledialect.target.description import CYCLES_PER_OP, Target, Unit
 from tiledialect.target.memories import Memories, Transfer, needs_of, space_of_loops
 from tiledialect.tensors import bytes_of, element_of, is_tensor
+
+# Of our back end, on a target with a cache. Fused ops read a quarter of their tiles.
+_CYCLES_FOR_A_TASK, _FUSED = 20_000, 4
+# A contraction packs its right operand for each block of rows, and moves its accumulators twice.
+_BLOCK_ROWS, _CYCLES_TO_PACK, _CYCLES_FOR_AN_ACCUMULATOR = 256, 1 / 8, 1 / 4
+# Other ops spend as long on loads, stores and shuffles as on their arithmetic.
+_VECTOR_OVERHEAD = 2
 
 
 class Load(NamedTuple):
@@ -84,6 +91,8 @@ class _Estimator:
         self, op: Operation, resource: object, cycles: float, overlaps: bool = False
     ) -> None:
         self.cycles[resource] += cycles
+        # A cache is filled ahead of the work.
+        overlaps = overlaps or (self._target.is_cached and not isinstance(resource, Unit))
         self.times[op.parent][overlaps] += cycles
 
     def _valid_bytes(self, value: SSAValue, op: Operation, ranges: Ranges) -> float:
@@ -144,7 +153,18 @@ class _Estimator:
             lanes, row = int(self._target.general_unit.per_cycle), space.results[0][-1:]
             for index in (each for each in row if each and each.loop is not None):
                 extents[index.loop] = rounded_up(extents[index.loop], max(lanes, 1))  # type: ignore[index]
-        return CYCLES_PER_OP + prod(extents) * on.instructions / unit.per_cycle
+        cycles = prod(extents) * on.instructions / unit.per_cycle
+        if not self._target.is_cached:
+            return CYCLES_PER_OP + cycles
+        if not ((groups := contraction_groups(op, space)) and all(groups)):
+            return CYCLES_PER_OP + _VECTOR_OVERHEAD * cycles
+        rows, _, depth = (max(prod(extents[loop] for loop in group), 1) for group in groups)
+        packed, accumulators = (
+            prod(extents) / rows * ceil(rows / _BLOCK_ROWS),
+            prod(extents) / depth,
+        )
+        cycles += packed * _CYCLES_TO_PACK + accumulators * _CYCLES_FOR_AN_ACCUMULATOR
+        return CYCLES_PER_OP + cycles
 
     def _through_cache(
         self,
@@ -191,9 +211,6 @@ class _Estimator:
                 self._through_cache(
                     op, op.operands[1] if op.operands[1:] else tile, True, share, tile
                 )
-
-
-_CYCLES_FOR_A_TASK, _FUSED = 20_000, 4
 
 
 def estimate(function: FuncOp, target: Target, length: int | None = None) -> Estimate:

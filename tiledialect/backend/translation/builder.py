@@ -76,7 +76,10 @@ def _place_in(layout: Affine, at: Sequence[Affine], sizes: Dims) -> Affine:
 
 
 class Builder:
-    def __init__(self, op: Operation, constants: dict[Operation, Array | None]) -> None:
+    def __init__(
+        self, op: Operation, constants: dict[Operation, Array | None], has_holes: bool
+    ) -> None:
+        self.has_holes = has_holes
         self.op = op
         """The one that is being translated."""
         self.block: list[Statement] = []

@@ -80,17 +80,24 @@ def _equal_inputs(builder: Builder, inputs: Sequence[Input]) -> tuple[dict[Dim, 
 
 
 def translate(
-    op: FuncOp, layouts: Sequence[Layout], constants: dict[Operation, Array | None]
+    op: FuncOp,
+    layouts: Sequence[Layout],
+    constants: dict[Operation, Array | None],
+    has_holes: bool = True,
 ) -> Function:
-    """Raises TileError. `constants` keeps decoded data from one layout to the next."""
+    """Raises TileError. `constants` keeps decoded data from one layout to the next.
+
+    Without `has_holes`, the caller knows that every element is written before it is read. No
+    tensor then gets a mask, even where its tiles are too ragged to show that they fill it.
+    """
     try:
-        inputs, first = _inputs(op, layouts), Builder(op, constants)
+        inputs, first = _inputs(op, layouts), Builder(op, constants, has_holes)
         function = _translated(first, op, inputs, {})
         equal, checks = _equal_inputs(first, inputs)
         if not equal:
             return function
         # With one name for equal sizes, tiles are seen to be inside their tensors and to fill them.
-        second = Builder(op, constants)
+        second = Builder(op, constants, has_holes)
         second.block += checks
         return _translated(second, op, inputs, equal)
     except (Fault, ExprError, ShapeError) as fault:

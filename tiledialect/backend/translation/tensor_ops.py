@@ -260,7 +260,8 @@ def _splat(builder: Builder, op: Operation, element: Value, *sizes: Value) -> Va
 
 
 def _empty(builder: Builder, op: Operation, *sizes: Value) -> Value:
-    return Value.undefined(_filled_in(builder, op, sizes), type_of(element_of(op.results[0])))
+    value = Value.undefined(_filled_in(builder, op, sizes), type_of(element_of(op.results[0])))
+    return value if builder.has_holes else Value.of(value.data, value.shape)
 
 
 TENSOR_OPS: dict[str, Callable[..., Any]] = {
