@@ -51,6 +51,7 @@ SHORTENED = {
     "run.py": "run.py --smoke",
     "pytorch.py": "pytorch.py llama-layer-128 --rounds 1 --threads 1 --peers eager",
     "attention.py": "attention.py --help",
+    "generation.py": "generation.py --help",
     "estimates.py": "estimates.py --help",
     # The suite runs these tests itself.
     " pytest -s": " pytest --collect-only",
@@ -69,7 +70,7 @@ def test_commands_succeed(texts, tmp_path):
     succeeds("gzip", "-r", "dumps")
     for command in re.split(r" && |\n", "".join(texts).strip()):
         if (
-            re.search("(attention|estimates|export|pytorch).py", command)
+            re.search("(attention|estimates|export|generation|pytorch).py", command)
             and not find_spec("torch_mlir")
         ) or (re.search("(models|loops|layers).py", command) and not shutil.which("clang-22")):
             continue
