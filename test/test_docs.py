@@ -64,6 +64,7 @@ SHORTENED = {
 
 @pytest.mark.parametrize("texts", blocks("sh"))
 def test_commands_succeed(texts, tmp_path):
+    (tmp_path / "in.mlir").write_text(blocks("mlir")[0].values[0][0])
     (tmp_path / "dumps").mkdir()
     for stage in ("before", "after", "fanout"):
         shutil.copy(ROOT / "examples" / "pypto-graph.json", f"dumps/g.{stage}.json")

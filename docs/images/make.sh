@@ -1,8 +1,9 @@
 #!/bin/sh
 # Draws the pictures of the README and the tutorial. Needs Graphviz; run it from the project's root.
 set -e
-tile-opt examples/heads.mlir --view-tile-graph 2>&1 >/dev/null | dot -Tsvg >docs/images/before.svg
-tile-opt examples/heads.mlir --split-reshape --view-tile-graph 2>&1 >/dev/null |
+example() { sed -n '/^func.func/,/^}/p' README.md; }
+example | tile-opt --view-tile-graph 2>&1 >/dev/null | dot -Tsvg >docs/images/before.svg
+example | tile-opt --split-reshape --view-tile-graph 2>&1 >/dev/null |
   dot -Tsvg >docs/images/after.svg
 tile-opt examples/attention-block.mlir --convert-tensor-to-tile --print-tile-cost \
   --tile-pipeline=budget=1048576 --print-tile-cost=svg=docs/images/memory.svg -o /dev/null
