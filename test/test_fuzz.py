@@ -60,6 +60,7 @@ def outcome_of(text, passes):
             "expand-function",
             "choose-tiles{budget=64}",
             "form-regions{budget=64}",
+            "check-target{target=ascend-910b}",
             "convert-tile-to-tensor",
         ) and "after pass" not in str(error)
         return "failed"

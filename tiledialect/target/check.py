@@ -78,7 +78,7 @@ class _Check:
         names = [fault.memory] if fault.memory else self._target.memories
         alive = [each for name in names for each in self._buffers.alive_at(at, name)]
         listed = [
-            f"{b.name} ({b.bytes:,.0f} bytes in {b.memory}"
+            f"{b.name} ({'unbounded' if b.bytes == inf else f'{b.bytes:,.0f} bytes'} in {b.memory}"
             + "".join(f" {word} {n:,}" for word, n in zip(("at", "and"), b.addresses, strict=False))
             + ")"
             for b in sorted(alive, key=lambda each: -each.bytes)[:_BUFFERS_LISTED]
