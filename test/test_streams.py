@@ -14,6 +14,7 @@ from support.tools import ROOT, refusal, succeeds
 from tiledialect import backend
 from tiledialect.analysis.cost import cost_of
 from tiledialect.checker import compare
+from tiledialect.diagnostics import TileError
 from tiledialect.passes.manager import run_passes
 from tiledialect.schedule.streaming.formulas import REDUCED, Formula, Repair
 from tiledialect.schedule.streaming.repairs import is_repair
@@ -159,6 +160,22 @@ def test_a_loss_holds_no_row_of_logits():
     picked = logits[np.arange(512), (np.abs(labels) * np.float32(4001)).astype(int) % 4096]
     expected = np.mean(np.logaddexp.reduce(logits, 1) - picked)
     np.testing.assert_allclose(backend.compile(module)([x, weights, labels])[0], expected, 1e-6)
+
+
+@pytest.mark.parametrize("label", [4096, -1])
+def test_a_streamed_label_out_of_range_still_fails(label):
+    text = (ROOT / "test" / "programs" / "cross-entropy.mlir").read_text()
+    # The labels are then taken as they are given, and only the gather checks them.
+    text = re.sub(r"cf.assert .*", "", text).replace("ins(%6 :", "ins(%arg2 :")
+    text = text.replace("linalg.yield %39", "linalg.yield %in")
+    module, labels = streamed(text, "32KiB")[0], np.full(512, -100, np.float32)
+    program, inputs = backend.compile(module), [np.ones((n, 64), np.float32) for n in (512, 4096)]
+    labels[:7] = 4095
+    assert repairs(module)
+    np.testing.assert_allclose(program([*inputs, labels])[0], np.log(4096), 1e-6)
+    labels[300] = label
+    with pytest.raises(TileError, match="outside the tensor"):
+        program([*inputs, labels])
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("bf16", ml_dtypes.bfloat16), ("f16", np.float16)])

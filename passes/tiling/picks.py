@@ -29,10 +29,11 @@ def _waits(graph: Graph, value: SSAValue, depth: int = _DEEPEST) -> bool:
     """Whether it is computed from a tensor like it and from a reduction."""
     if not depth or (maker := elementwise_maker(value, graph.valids)) is None:
         return False
-    alike = [
-        v for v in maker.op.operands[:-1] if graph.valids.shape(v) == graph.valids.shape(value)
-    ]
-    return any(spread_inputs(graph, maker.op)) or any(_waits(graph, v, depth - 1) for v in alike)
+    operands = zip(maker.op.operands[:-1], maker.op.regions[0].block.args, strict=False)
+    shape_of = graph.valids.shape
+    alike = [v for v, each in operands if each.first_use and shape_of(v) == shape_of(value)]
+    is_spread = any(spread_inputs(graph, maker.op))
+    return any(is_spread or _waits(graph, each, depth - 1) for each in alike)
 
 
 def _loops_of(graph: Graph, extract: tensor.ExtractOp, loops: Dims) -> list[int | None]:
@@ -91,10 +92,14 @@ def _as_reduction(graph: Graph, gather: Tileable, extract: tensor.ExtractOp) -> 
         origin, common = (0,) * len(rows), tuple(map(minimum, rows, loops))
         others = generic(emit, [], emit.empty(rows, i64), lambda b: Scalars(b, i64).number(0))
         labels = emit.assemble(emit.view(labels, origin, common, common), others, origin)
-    start = generic(emit, [], emit.empty(rows, extract.result.type), zero)
-    found = generic(emit, [(extract.tensor, along), (labels, range(len(loops)))], start, picked)
+    start = generic(emit, [], emit.empty((*rows, 1), extract.result.type), zero)
+    inputs = [(extract.tensor, along), (labels, range(len(loops)))]
+    found = generic(emit, inputs, start, picked, [*range(len(loops)), None])
     inside = emit.at(extract)
     at = [inside(IndexOp(loop)) for loop in range(len(loops))]
+    # A label outside its row leaves the last axis, and so fails wherever it did before.
+    is_in_row = inside(arith.CmpiOp(index, emit.index(lengths[len(loops)]), "ult"))
+    at.append(inside(arith.SelectOp(is_in_row, emit.index(0), emit.index(1))))
     extract.result.replace_all_uses_with(inside(tensor.ExtractOp(found, at, extract.result.type)))
     Rewriter.erase_op(extract)
 

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from xdsl.dialects import arith, cf
 from xdsl.dialects.linalg.ops import FillOp
-from xdsl.ir import Block, OpResult, SSAValue
+from xdsl.ir import Block, SSAValue
 
 from tiledialect.passes.emitter import Emitter
 from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis, long_axes
@@ -170,11 +170,6 @@ class Builder:
         if not (arrays := [each for each in plain if isinstance(each, Array)]):
             return self.shared(source).reindexed(shape, formulas)
         value, rest = self.tensor(source), Array.of(self.tensor(source), source.shape, source.dtype)
-
-        if isinstance(value, OpResult):
-            # The scheduler may stream the source, and then no longer reads it at these indices.
-            pairs = zip(plain, source.shape, strict=True)
-            plain = [self.checked(i, size) if isinstance(i, Array) else i for i, size in pairs]
 
         def formula(body: Body, at: Dims) -> Element:
             entries = [
