@@ -1,10 +1,10 @@
 """`--tile-pipeline`: from a layer on whole tensors to tiles with no barrier between them."""
 
-from dataclasses import dataclass
-from weakref import WeakSet
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
@@ -30,64 +30,72 @@ from tiledialect.sizes import Bytes, optional_bytes
 from tiledialect.target.description import Target
 from tiledialect.target.reading import load_target
 
-# The modules that came with loops of their own.
-_WITH_LOOPS: WeakSet[ModuleOp] = WeakSet()
+# Marks the input's own loops until they are joined, also through a copy of their function.
+_GIVEN = "pipeline.given"
+# The options of `--split-reshape`, after its mode.
+_Limits: TypeAlias = tuple[bool, int | None, ByteLimits, Bytes | None]
 
 
 class _SplitGivenTiles(SplitReshapePass):
     """A model on whole tensors has no barrier yet, and needs no remark on each reshape."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(map(Loop.of, ops := all_ops(op))):
-            _WITH_LOOPS.add(op)
-        if op in _WITH_LOOPS or any(map(_reads_tiles, ops)):
+        if any(Loop.of(each) or _reads_tiles(each) for each in all_ops(op)):
             super().apply(ctx, op)
 
 
+class _SplitAndMarkLoops(_SplitGivenTiles):
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        super().apply(ctx, op)
+        for loop in filter(Loop.of, all_ops(op)):
+            loop.attributes[_GIVEN] = UnitAttr()
+
+
 class _JoinGivenLoops(SplitReshapePass):
-    """With the new loops beside them."""
+    """With the new loops beside them. The others stay as they were scheduled."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if op in _WITH_LOOPS:
-            _WITH_LOOPS.remove(op)
+        if given := [each for each in all_ops(op) if each.attributes.pop(_GIVEN, None)]:
             with collect():
-                NestRule(self._limits, True, self.partial).apply(op)
+                NestRule(self._limits, True, self.partial).apply_around(op, given)
 
 
 @dataclass(frozen=True)
 class FormRegionsFor(FormRegionsPass):
     """At the rates of a target that has a cache."""
 
-    rates: Machine | None = None
+    rates: Machine = field(kw_only=True)
 
     def machine(self, budget: int) -> Machine:
-        assert self.rates is not None
-        return self.rates
+        return self.rates._replace(budget=budget)
 
 
 def _reads_tiles(op: Operation) -> bool:
     return isinstance(op, ViewOp | ReshapeOp) and isinstance(op.source.owner, AssembleOp)
 
 
-def _around(regions: ModulePass, splits: ModulePass, joins: ModulePass) -> list[ModulePass]:
-    tidying = SafeCanonicalizePass(), MergeFreeOpsPass()
-    return [InferShapesPass(keep_public=True), splits, regions, joins, *tidying]
-
-
-_SPLITS, _JOINS = _SplitGivenTiles("exact"), _JoinGivenLoops("exact")
+def _around(regions: ModulePass, limits: _Limits) -> list[ModulePass]:
+    return [
+        InferShapesPass(keep_public=True),
+        _SplitAndMarkLoops("exact", *limits),
+        regions,
+        _JoinGivenLoops("exact", *limits),
+        SafeCanonicalizePass(),
+        MergeFreeOpsPass(),
+    ]
 
 
 def stages_for(
     target: Target,
     peak: int | None = None,
     reassociate: bool = False,
-    splits: ModulePass = _SPLITS,
-    joins: ModulePass = _JOINS,
+    limits: _Limits = (True, None, None, None),
 ) -> list[ModulePass]:
     if target.is_cached:
         machine = Machine.of(target)
-        return _around(FormRegionsFor(machine.budget, peak, reassociate, machine), splits, joins)
+        return _around(FormRegionsFor(machine.budget, peak, reassociate, rates=machine), limits)
     # Nothing may follow the addresses, since any change could lengthen a lifetime.
+    splits = _SplitGivenTiles("exact", *limits)
     return [InferShapesPass(keep_public=True), splits, PlanForTarget(target, peak, reassociate)]
 
 
@@ -121,12 +129,11 @@ class TilePipelinePass(Pipeline):
 
     def stages(self) -> list[ModulePass]:
         limits = self.partial, self.max_pieces, self.max_bytes, self.min_run_bytes
-        splits, joins = _SplitGivenTiles("exact", *limits), _JoinGivenLoops("exact", *limits)
         if self.target is not None:
             peak = optional_bytes(0, peak=self.peak)
-            return stages_for(load_target(self.target), peak, self.reassociate, splits, joins)
+            return stages_for(load_target(self.target), peak, self.reassociate, limits)
         if self.loops and self.budget is not None:
-            return _around(FormRegionsPass(self.budget, self.peak, self.reassociate), splits, joins)
+            return _around(FormRegionsPass(self.budget, self.peak, self.reassociate), limits)
         return [
             InferShapesPass(keep_public=True),
             *([] if self.budget is None else [ChooseTilesPass(self.budget)]),

@@ -265,3 +265,21 @@ def test_an_op_that_ignores_its_input_is_still_tiled_with_it():
     }"""
     for passes in ("form-regions{budget=200}", "expand-function{tile=2,8}"):
         assert "tile.view %x" in to_text(check_pass(text, passes)[0])
+
+
+def test_a_loop_of_the_input_leaves_the_schedule_of_the_rest_alone():
+    def foralls(text):
+        module = optimized(text, pipeline(2**16))[0]
+        assert "given" not in to_text(module)
+        return [op.properties for op in module.walk() if op.name == "scf.forall"]
+
+    doubling = """%no = arith.constant 0 : index
+    %by = arith.constant 1 : index
+    %scale = scf.for %k = %no to %by step %by iter_args(%so_far = %arg1) -> (tensor<256xf32>) {
+      %twice = arith.addf %so_far, %so_far : tensor<256xf32>
+      scf.yield %twice : tensor<256xf32>
+    }
+    """
+    head, body = BLOCK.split("-> tensor<512x256xf32> {\n", 1)
+    body = doubling + body.replace("%arg1", "%scale")
+    assert foralls(head + "-> tensor<512x256xf32> {\n" + body) == foralls(BLOCK)

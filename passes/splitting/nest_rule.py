@@ -72,7 +72,18 @@ class NestRule:
         self._waiting: dict[Operation, int] = {}
         """The loops that are yet to have their turn in this round, with their positions."""
         self._nests: dict[Operation, Nest] = {}
+        self._scheduled: set[Operation] = set()
+        """Loops that are not joined with each other."""
+        self._far: set[Operation] = set()
+        """Those of them that are not joined at all."""
         self.new_reshapes: set[Operation] = set()
+
+    def apply_around(self, module: ModuleOp, given: Sequence[Operation]) -> None:
+        """Joins only these loops, with each other and with their neighbours."""
+        others = set(filter(Loop.of, all_ops(module))).difference(given)
+        near = {each for op in given for each in (*self._readers(op), *self._makers(op))}
+        self._scheduled, self._far = others, others - near
+        self.apply(module)
 
     def apply(self, module: ModuleOp) -> dict[Operation, str]:
         """Returns what to say of each reshape between nests, and of each nest read without one."""
@@ -118,7 +129,10 @@ class NestRule:
                     loop = Loop.of(ancestor_in(block, use.operation))
                     if loop is not None and use.operation.name != "tensor.dim":
                         found.setdefault(loop.op, []).extend(reshapes)
-        return found
+        return {op: found[op] for op in found if self._may_join({producer, op})}
+
+    def _may_join(self, pair: set[Operation]) -> bool:
+        return self._far.isdisjoint(pair) and not pair <= self._scheduled
 
     def _makers(self, reader: Operation) -> Iterator[Operation]:
         """The ops behind the tensors that a nest uses."""

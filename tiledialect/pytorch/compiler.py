@@ -63,8 +63,9 @@ def _dump(folder: Path, module: ModuleOp, remarks: list[Diagnostic]) -> None:
 
 def _compiled(function: Imported, options: Options, title: str) -> Part:
     module, machine = function.module, Machine.of(load_target("host"))
-    machine = machine._replace(budget=options.budget or machine.budget)
-    regions = FormRegionsFor(machine.budget, options.peak, options.reassociate, machine)
+    regions = FormRegionsFor(
+        options.budget or machine.budget, options.peak, options.reassociate, rates=machine
+    )
     with _showing(f"scheduling {title}"), collect(remarks=bool(options.dump)) as remarks:
         for stage in (regions, SafeCanonicalizePass(), MergeFreeOpsPass()):
             stage.apply(make_context(), module)
