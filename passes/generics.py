@@ -29,19 +29,30 @@ def generic(
     loops = 1 + max([i for _, axes in operands for i in axes if i is not None], default=-1)
     block = Block(arg_types=[element_of(value) for value, _ in operands])
     block.add_op(YieldOp(body(block)))
-    for op in block.walk():
-        op.location = emit.location
     indices = [
         tuple([AffineExpr.constant(0) if i is None else AffineExpr.dimension(i) for i in axes])
         for _, axes in operands
     ]
+    return generic_around(emit, block, [value for value, _ in operands], indices, loops)
+
+
+def generic_around(
+    emit: Emitter,
+    block: Block,
+    operands: Sequence[SSAValue],
+    indices: Sequence[tuple[AffineExpr, ...]],
+    loops: int,
+) -> SSAValue:
+    """The last operand is the output. The loops that do not index it reduce."""
+    for op in block.walk():
+        op.location = emit.location
     maps = [AffineMapAttr(AffineMap(loops, 0, each)) for each in indices]
     kinds = [
-        IteratorTypeAttr.parallel() if loop in written else IteratorTypeAttr.reduction()
-        for loop in range(loops)
+        IteratorTypeAttr.parallel() if loop in indices[-1] else IteratorTypeAttr.reduction()
+        for loop in map(AffineExpr.dimension, range(loops))
     ]
-    given = [value for value, _ in inputs]
-    return emit(GenericOp(given, [output], Region(block), maps, kinds, [output.type]))
+    *inputs, output = operands
+    return emit(GenericOp(inputs, [output], Region(block), maps, kinds, [output.type]))
 
 
 def broadcast(value: SSAValue, loops: Sequence[int]) -> tuple[SSAValue, Indexing]:

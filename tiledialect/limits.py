@@ -34,3 +34,5 @@ MAX_PATHS = 64
 MAX_MEMORIES = 32
 MAX_TARGET_NUMBER = 2**48
 CHECK_SECONDS = 30.0
+# New objects between two runs of Python's collector. Nearly all are IR that stays.
+OBJECTS_PER_COLLECTION = 1_000_000

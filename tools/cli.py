@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from tiledialect import __version__
 from tiledialect.diagnostics import Location, TileError
-from tiledialect.limits import CHECK_SECONDS
+from tiledialect.limits import CHECK_SECONDS, OBJECTS_PER_COLLECTION
 
 STDIN = "-"
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -135,8 +135,7 @@ def run_tool(name: str, tool: Callable[[], int]) -> NoReturn:
     """Runs a tool as a process, and turns each failure into one line."""
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    # Nearly all that we allocate is IR that stays, so frequent collections only cost time.
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     status = 1
     try:
         status = tool()

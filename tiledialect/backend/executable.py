@@ -19,7 +19,9 @@ from tiledialect.symbolic.expr import Binding, Ranges
 _PLANS_KEPT = 64
 # Sizes that agree in so many leading bits share a plan, which is then up to an eighth too large.
 _LEADING_BITS = 4
-_NO_ELEMENTS = np.zeros(arena.ALIGNMENT, np.uint8)
+_ZEROS = np.zeros(arena.ALIGNMENT, np.uint8)
+# The address for an empty input. A gather reads the first element in place of one outside.
+NO_ELEMENTS: int = _ZEROS.ctypes.data
 
 
 class Outcome(NamedTuple):
@@ -49,8 +51,7 @@ class _Plan(NamedTuple):
 
 
 def address_of(array: Array) -> int:
-    """A gather reads the first element in place of one outside, even if there is none."""
-    return int((array if array.size else _NO_ELEMENTS).ctypes.data)
+    return int(array.ctypes.data) if array.size else NO_ELEMENTS
 
 
 def _in_numpy(size: int) -> Memory:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import GraphModule
 
+from tiledialect.limits import OBJECTS_PER_COLLECTION
 from tiledialect.pytorch import cache, private
 from tiledialect.pytorch.options import Options
 
@@ -45,7 +46,7 @@ def _is_inference(inputs: Sequence[Any]) -> bool:
 def _seldom_collected() -> Iterator[None]:
     """With PyTorch loaded, each full collection takes a tenth of a second, and IR brings many."""
     before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], 1_000_000))
+    gc.set_threshold(before[0] and max(before[0], OBJECTS_PER_COLLECTION))
     try:
         yield
     finally:

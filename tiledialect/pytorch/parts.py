@@ -7,11 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tiledialect.backend.executable import Executable, Memory
+from tiledialect.backend.executable import NO_ELEMENTS, Executable, Memory
 from tiledialect.diagnostics import TileError
-
-# Where the data of a tensor without elements would be. A gather may read one there.
-_NO_ELEMENTS = torch.zeros(8, dtype=torch.int64, device="cpu")
 
 
 class Layout(NamedTuple):
@@ -70,7 +67,7 @@ class Part(torch.nn.Module):
             each if is_plain and each.is_contiguous() else layout.conformed(each)
             for each, (layout, is_plain) in zip(given, self.arguments, strict=True)
         ]
-        addresses = [each.data_ptr() or _NO_ELEMENTS.data_ptr() for each in tensors]
+        addresses = [each.data_ptr() or NO_ELEMENTS for each in tensors]
         sizes = {name: tensors[i].shape[axis] for name, i, axis in self.sizes}
         strides = {name: tensors[i].stride(axis) for name, i, axis in self.strides}
         try:

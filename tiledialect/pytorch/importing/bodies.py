@@ -7,14 +7,14 @@ from functools import reduce
 
 import torch
 from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import AffineMapAttr, IntegerAttr, i64
-from xdsl.dialects.linalg.attrs import IteratorTypeAttr
-from xdsl.dialects.linalg.ops import GenericOp, IndexOp, YieldOp
-from xdsl.ir import Block, Region, SSAValue
-from xdsl.ir.affine import AffineExpr, AffineMap
+from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.linalg.ops import IndexOp, YieldOp
+from xdsl.ir import Block, SSAValue
+from xdsl.ir.affine import AffineExpr
 
 from tiledialect.arithmetic.scalars import Scalars
 from tiledialect.passes.emitter import INDEX, Emitter
+from tiledialect.passes.generics import generic_around
 from tiledialect.pytorch.importing.elements import Element
 from tiledialect.symbolic.expr import Dim, Dims, Operand, Sum, leaves
 from tiledialect.tensors import element_of
@@ -115,21 +115,7 @@ class Body:
         old = self.block.insert_arg(element_of(output), len(self._inputs))
         self.block.add_op(YieldOp(result(Element.loaded(self.block, dtype, old)).for_memory(dtype)))
         for op in reversed(list(self.block.ops)):
-            op.location = self._emit.location
             if op.results and op.results[0].first_use is None:
                 self.block.erase_op(op)
-        maps = [*[indices for _, indices in self._inputs], place]
-        kinds = [
-            IteratorTypeAttr.parallel() if loop in written else IteratorTypeAttr.reduction()
-            for loop in range(len(loops))
-        ]
-        return self._emit(
-            GenericOp(
-                [value for value, _ in self._inputs],
-                [output],
-                Region(self.block),
-                [AffineMapAttr(AffineMap(len(loops), 0, each)) for each in maps],
-                kinds,
-                [output.type],
-            )
-        )
+        operands, indices = zip(*self._inputs, (output, place), strict=True)
+        return generic_around(self._emit, self.block, operands, indices, len(loops))

@@ -59,6 +59,10 @@ def location_of(node: Node) -> FileLineColLoc:
     return FileLineColLoc(StringAttr(file), IntAttr(int(line)), IntAttr(1))
 
 
+def _rule_for(node: Node) -> Callable[..., Any] | None:
+    return RULES.get(name := name_of(node)) or RULES.get(name.partition(".")[0])
+
+
 class _Importer:
     def __init__(self, first: Node) -> None:
         self.block = Block([end := func.ReturnOp()])
@@ -160,12 +164,12 @@ class _Importer:
             self.values[node] = self.builder.shared(array) if uses[1:] else array
 
     def _computed(self, node: Node) -> Any:
-        name, examples = name_of(node), node.meta["val"]
+        examples, rule = node.meta["val"], _rule_for(node)
+        assert rule is not None
         first = examples[0] if isinstance(examples, tuple | list) else examples
         arguments, named = map_arg(private.all_arguments(node), self._operand)
-        element_type(first.dtype)
         call = Call(self.builder, node, self.shape(first), first.dtype, self.is_negative)
-        return (RULES.get(name) or RULES[name.partition(".")[0]])(call, *arguments, **named)
+        return rule(call, *arguments, **named)
 
     def stand_in(self, example: Any) -> Any:
         """For the result of a refused op, so that the ops after it can be tried too."""
@@ -179,11 +183,10 @@ class _Importer:
 
 def refusal(node: Node) -> str | None:
     """Why the op has to run in PyTorch, as far as its name and its types tell."""
-    name = name_of(node)
-    if name not in RULES and name.partition(".")[0] not in RULES:
+    if _rule_for(node) is None:
         return "it has no rule"
     tensors = [each for each in (node, *node.all_input_nodes) if not is_number(each)]
-    if any(map(is_empty, tensors)) and name != "cat.default":
+    if any(map(is_empty, tensors)) and name_of(node) != "cat.default":
         return "it has a tensor without elements"
     for example in private.leaves([each.meta.get("val") for each in tensors]):
         if not isinstance(example, torch.Tensor) or example.device.type != "cpu":
