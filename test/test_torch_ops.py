@@ -21,6 +21,8 @@ def arithmetic(x, y, i):
         *[(i > 0) & ~(x < 0), (i == 2) | (x != x), i ^ 5, i < 2.5, x.long(), x.bool(), (i > 0) + 1],
         *[i.to(torch.uint8) > 200, x.half() * y.half(), x.bfloat16() + 1, x.double() * 1e-50],
         *[x * x.shape[0], x / x.shape[1] ** 0.5, torch.arange(2, x.shape[1] + 9, 3), x.tril(-1)],
+        *[x % y, x.fmod(0.3), x // y, (x * 0 + 1) // 0.1, x // 0, (3 * x).erfc().log(), x.asinh()],
+        *[i << i, i >> i, i << 2, i.to(torch.uint8) >> i.to(torch.uint8), i.char() << i.char()],
         *[torch.ones_like(x), torch.full((x.shape[1],), 7), torch.arange(0.5, 2, 0.25), x.isinf()],
     ]
 
@@ -33,6 +35,7 @@ def moves(x, y, i):
     return [
         *[each + 1 for each in (x.T, x[1:, ::2], x[-2:], x[:, -1], x.flip(1), x.T.reshape(-1))],
         *[torch.cat([x, y, i], 1), torch.stack([x, y]), x.repeat(2, 1, 2), x.roll(2, 1), z, w],
+        *[x.diagonal() * 2, x[:4].diagonal(-1, 1, 0) * 2, x.unfold(1, 3, 2).sum(2)],
         *[x.split(2, 1)[1] * 2, x.repeat_interleave(2, 0), x[None].expand(3, -1, -1).contiguous()],
         *[
             F.pad(x, (1, 2, -1, 3), value=5),
@@ -89,12 +92,16 @@ def images(x, w):
         F.conv2d(x, w, w[:, 0, 0, 0], padding=1),
         F.conv2d(x, w[:, :2], stride=2, dilation=(1, 2), groups=2),
         F.conv2d(x, w[:4, :1], padding=(2, 0), groups=4),
+        F.conv_transpose2d(x, w[:4, :, :2, :2], w[0, :, 0, 0], stride=2),
+        F.conv_transpose2d(x, w[:4], stride=(3, 1), padding=1, output_padding=(1, 0), groups=2),
+        F.conv_transpose1d(x[:, :, 0], w[:4, :3, :2, :2].flatten(2), stride=2, padding=1),
         F.conv1d(x[:, :, 0], w[:, :, 0], stride=3),
         *F.max_pool2d(x, 3, 2, 1, return_indices=True),
         F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
         F.avg_pool2d(x, 2),
         F.adaptive_avg_pool2d(x, 1),
         F.group_norm(x, 2),
+        F.group_norm(x, 2, w[0, :, 0, 0], w[1, :, 0, 0]),
         F.batch_norm(x, w[0, :, 0, 0], w[1, :, 0, 0].abs()),
         F.interpolate(x, scale_factor=2),
     ]

@@ -1,12 +1,11 @@
 """Sums of products: matmuls, convolutions and attention."""
 
-from collections.abc import Sequence
 from math import inf
 from typing import Any
 
 from xdsl.dialects import math
 
-from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis
+from tiledialect.pytorch.importing.arrays import DEAR, Array
 from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, Unsupported, working
 from tiledialect.pytorch.importing.reductions import (
@@ -14,7 +13,6 @@ from tiledialect.pytorch.importing.reductions import (
     exponentials,
     total,
     unless_hidden,
-    windows,
 )
 from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
 from tiledialect.symbolic.expr import Dims
@@ -66,41 +64,6 @@ def _addmm(call: Call, bias: Array, left: Array, right: Array, beta: Any, alpha:
 
     bias = builder.reshaped(builder.shared(bias).broadcast(call.shape), products.shape)
     return builder.reshaped(builder.pointwise(formula, call.dtype, products, bias), call.shape)
-
-
-@rule("convolution")
-def _convolution(
-    call: Call,
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    transposed: bool,
-    output_padding: object,
-    groups: int,
-) -> Array:
-    if transposed:
-        raise Unsupported("it is transposed")
-    builder, (batch, filters, *places) = call.builder, call.shape
-    _, depth, *size = weight.shape
-    count, (groups,) = len(size), static(groups)
-    split = (groups, filters // groups) if groups > 1 else (filters,)
-    if groups > 1:
-        x = builder.reshaped(x, (batch, groups, depth, *x.shape[2:]))
-    seen = windows(builder, x, tuple(places), (size, stride, padding, dilation), 0)
-    # The loops are the result's axes, the input's channel, and the window.
-    shape, channel = (batch, *split, *places, depth, *size), 1 + len(split) + count
-    loops = axes(len(shape))
-    at = [*loops[: len(split)], axis(channel), *loops[1 + len(split) : channel], *loops[-count:]]
-    weight = builder.stored(builder.reshaped(weight, (*split, depth, *size)))
-    weight = weight.reindexed(shape, [*loops[1 : 1 + len(split)], *loops[channel:]])
-    sums = builder.contracted(weight, seen.reindexed(shape, at), range(channel, len(shape)))
-    sums = builder.reshaped(sums, call.shape)
-    if bias is None:
-        return sums.to(call.dtype)
-    return builder.pointwise(Element.__add__, call.dtype, sums, bias.with_axes(range(1, count + 1)))
 
 
 class _Attention:

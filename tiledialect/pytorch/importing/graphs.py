@@ -18,7 +18,7 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.passes.emitter import INDEX, Emitter
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.pytorch import private
-from tiledialect.pytorch.importing import contractions, moves, pointwise, reductions  # noqa: F401
+from tiledialect.pytorch.importing import contractions, convolutions, moves, pointwise, reductions  # noqa: F401
 from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Unsupported, element_type

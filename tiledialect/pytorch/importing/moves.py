@@ -10,7 +10,9 @@ from tiledialect.pytorch import private
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
+from tiledialect.pytorch.nodes import layout_of
 from tiledialect.symbolic.expr import Dim, Dims, maximum
+from tiledialect.symbolic.products import product
 
 
 def _offset(rank: int, along: int, start: Dim) -> Dims:
@@ -36,10 +38,15 @@ def _reshape(call: Call, x: Array, *_: object) -> Array:
 def _restride(call: Call, x: Array, size: Dims, *_: object) -> Array:
     old, new = (node.meta["val"] for node in (call.node.all_input_nodes[0], call.node))
     steps = [(a, b) for a, b, n in zip(old.stride(), new.stride(), size, strict=False) if n != 1]
-    pairs = [*steps, (old.storage_offset(), new.storage_offset())]
-    if x.shape != call.shape or not all(private.surely(a == b) for a, b in pairs):
+    is_same = x.shape == call.shape and all(private.surely(a == b) for a, b in steps)
+    is_reshape = product(x.shape) == product(call.shape) and all(
+        layout_of(each).is_row_major for each in (old, new)
+    )
+    if not (is_same or is_reshape) or not private.surely(
+        old.storage_offset() == new.storage_offset()
+    ):
         raise Unsupported("it reads its source by other strides")
-    return x
+    return call.builder.reshaped(x, call.shape)
 
 
 @rule("permute")
@@ -76,6 +83,22 @@ def _flip(call: Call, x: Array, dims: Sequence[int]) -> Array:
     for dim in dims if x.rank else ():
         indices[dim] = x.shape[dim] - 1 - indices[dim]
     return x.reindexed(x.shape, indices)
+
+
+@rule("diagonal")
+def _diagonal(call: Call, x: Array, offset: int, dim1: int, dim2: int) -> Array:
+    (offset,), along, others = static(offset), axis(x.rank - 2), iter(axes(x.rank))
+    own = {dim1 % x.rank: along + max(-offset, 0), dim2 % x.rank: along + max(offset, 0)}
+    return x.reindexed(call.shape, [own[i] if i in own else next(others) for i in range(x.rank)])
+
+
+@rule("unfold")
+def _unfold(call: Call, x: Array, dim: int, size: object, step: int) -> Array:
+    if not x.rank:
+        raise Unsupported("it has a tensor without axes")
+    indices, (step,) = axes(x.rank), static(step)
+    indices[dim] = indices[dim] * step + axis(x.rank)
+    return call.builder.shared(x).reindexed(call.shape, indices)
 
 
 @rule("repeat")

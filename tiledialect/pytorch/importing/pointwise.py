@@ -8,12 +8,23 @@ from typing import Any
 import torch
 from torch.fx.node import map_arg
 from xdsl.dialects import arith, math
+from xdsl.ir import Operation
 
 from tiledialect.pytorch.importing.arrays import DEAR, Array
 from tiledialect.pytorch.importing.elements import Element, Unsupported, working
 from tiledialect.pytorch.importing.rules import RULES, Call, as_array, rule, static
+from tiledialect.upstream.ops import make
 
 _Formula = Callable[..., Element]
+_FUNCTIONS = """
+    Sqrt Exp Exp2 Log Log2 Log10 Erf Sin Cos Tan Sinh Cosh Tanh Asin Acos Atan
+    Atan2 Asinh Acosh Atanh
+"""
+
+
+def _upstream(name: str) -> Callable[..., Operation]:
+    """The constructor of an op that xDSL lacks."""
+    return lambda a, *b: make(name, {"a": [a], "b": b}, [a.type])
 
 
 def _math(kind: Any) -> _Formula:
@@ -30,14 +41,18 @@ def _sigmoid(x: Element) -> Element:
 
 def _truncated_remainder(x: Element, y: Element) -> Element:
     if x.is_float:
-        raise Unsupported("it is a remainder of floats")
+        return x.call(_upstream("arith.remf"), y)
     return x.call(arith.RemUIOp if x.dtype == torch.uint8 else arith.RemSIOp, y)
+
+
+def _is_short(rest: Element, y: Element) -> Element:
+    """Whether the truncated quotient lies above the floored one."""
+    return rest.compare("ne", 0) & (rest.compare("lt", 0) ^ y.compare("lt", 0))
 
 
 def _remainder(x: Element, y: Element) -> Element:
     rest = _truncated_remainder(x, y)
-    differs = rest.compare("ne", 0) & (rest.compare("lt", 0) ^ y.compare("lt", 0))
-    return differs.select(rest + y, rest)
+    return _is_short(rest, y).select(rest + y, rest)
 
 
 def _truncated_quotient(x: Element, y: Element) -> Element:
@@ -47,9 +62,24 @@ def _truncated_quotient(x: Element, y: Element) -> Element:
 
 
 def _floored_quotient(x: Element, y: Element) -> Element:
-    if x.is_float:
-        raise Unsupported("it is a floored quotient of floats")
-    return x.call(arith.DivUIOp if x.dtype == torch.uint8 else arith.FloorDivSIOp, y)
+    if not x.is_float:
+        return x.call(arith.DivUIOp if x.dtype == torch.uint8 else arith.FloorDivSIOp, y)
+    # As in Python, 1 // 0.1 is 9, though the quotient rounds to 10.
+    rest, plain = _truncated_remainder(x, y), x / y
+    whole = ((x - rest) / y - _is_short(rest, y)).call(math.RoundEvenOp)
+    return y.compare("eq", 0).select(plain, whole.call(math.CopySignOp, plain))
+
+
+def _shifted(is_left: bool, x: Element, count: Element) -> Element:
+    """A count out of range shifts all bits out."""
+    if x.is_float or x.dtype == torch.bool:
+        raise Unsupported(f"it shifts elements of {x.dtype}")
+    last = 8 * x.dtype.itemsize - 1
+    is_inside = count.compare("ge", 0) & count.compare("le", last)
+    count = is_inside.select(count, last)
+    if not is_left and x.dtype.is_signed:
+        return x.call(arith.ShRSIOp, count)
+    return is_inside.select(x.call(arith.ShLIOp if is_left else arith.ShRUIOp, count), 0)
 
 
 _CHEAP: dict[str, _Formula] = {
@@ -68,6 +98,8 @@ _CHEAP: dict[str, _Formula] = {
     "bitwise_or": Element.__or__,
     "bitwise_xor": Element.__xor__,
     "bitwise_not": Element.__invert__,
+    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), partial(_shifted, True)),
+    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), partial(_shifted, False)),
     "logical_and": Element.__and__,
     "logical_or": Element.__or__,
     "logical_xor": Element.__xor__,
@@ -82,12 +114,8 @@ _DEAR: dict[str, _Formula] = {
     "fmod": _truncated_remainder,
     "remainder": _remainder,
     "floor_divide": _floored_quotient,
-    **{
-        name.lower(): _math(getattr(math, f"{name}Op"))
-        for names in ("Sqrt Exp Exp2 Log Log2 Log10 Erf", "Sin Cos Tan Sinh Cosh Tanh Atan2")
-        for name in names.split()
-    },
-    **{name.lower(): _math(getattr(math, f"{name}Op")) for name in ("Asin", "Acos", "Atan")},
+    **{name.lower(): _math(getattr(math, f"{name}Op")) for name in _FUNCTIONS.split()},
+    "erfc": _math(_upstream("math.erfc")),
     "expm1": _math(math.ExpM1Op),
     "log1p": _math(math.Log1pOp),
 }
