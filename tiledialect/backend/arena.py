@@ -26,6 +26,8 @@ ALIGNMENT = 64
 ALWAYS_GRANTED = 2**28
 # Below this many operations, starting a thread costs more than it gains.
 _WORK_FOR_THREADS = 2**22
+# As a matmul, so many take milliseconds, and as the slowest ops seconds.
+_WORK_TO_INTERRUPT = 2**29
 
 
 def memory_limit() -> int:
@@ -145,7 +147,7 @@ class Planner:
                 capacities[storage] = int(
                     max([demands.get(storage, 0), *filter(inf.__gt__, counts)])
                 )
-            plan = Plan(threads, self._work > _WORK_FOR_THREADS, capacities)
+            plan = Plan(threads, self._work > _WORK_TO_INTERRUPT, capacities)
             self._place(plan, threads * panel_bytes)
             plan.fits = plan.total <= memory_limit()
             if plan.fits:

@@ -66,9 +66,8 @@ def _neighbours(number: int) -> tuple[int, int]:
 
 class Executable:
     def __init__(self, binary: Binary) -> None:
-        self.binary, self._library = binary, binary.code.load(["run", "serve"])
-        self._run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self._library["run"])
-        self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._library["serve"])
+        self.binary, self._library = binary, binary.code.load(["launch"])
+        self._run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2)(self._library["launch"])
         self._plans: dict[Hashable, _Plan] = {}
         self._reports = [slot for key, slot in binary.slots.items() if type(key) is Report]
         # An input that is not read has the spare word at the end of the table.
@@ -166,7 +165,7 @@ class Executable:
         return table
 
     def _launch(self, plan: arena.Plan, table: Array, memory: Array, *kept: object) -> int:
-        """Returns the status. Threads last for one call, so a fork or another caller meets none."""
+        """Returns the status."""
         shape = (1 + plan.threads, threads.RECORD_WORDS)
         records = arena.allocate(8 * prod(shape)).view(np.int64).reshape(shape)
         records[:] = 0
@@ -177,38 +176,21 @@ class Executable:
             memory.ctypes.data + own[:, threads.NUMBER] * self.binary.panel_bytes
         )
 
-        def work(number: int, *alive: object) -> None:
-            if number:
-                self._serve(own[number].ctypes.data)
-            else:
-                self._run(table.ctypes.data, own[0].ctypes.data)
-                call[threads.IS_OVER] = 1
+        def work(*alive: object) -> None:
+            self._run(table.ctypes.data, own.ctypes.data)
 
         if not plan.is_long:
-            work(0)
+            work()
             return int(call[threads.STATUS])
         # The calling thread only waits, so that it can take a signal.
-        workers = [
-            Thread(target=work, args=(n, memory, kept), daemon=True) for n in range(plan.threads)
-        ]
+        worker = Thread(target=work, args=(memory, kept), daemon=True)
         try:
-            _run_all(workers)
+            worker.start()
+            worker.join()
         except BaseException:
             call[threads.STATUS], call[threads.IS_OVER] = threads.CANCELLED, 1
             raise
         return int(call[threads.STATUS])
-
-
-def _run_all(workers: Sequence[Thread]) -> None:
-    workers[0].start()
-    try:
-        for worker in workers[1:]:
-            worker.start()
-    except RuntimeError:
-        # The system has no more threads. Those that there are claim all tasks.
-        pass
-    for worker in (each for each in workers if each.ident is not None):
-        worker.join()
 
 
 def _message(failure: Failure, numbers: Sequence[int]) -> str:

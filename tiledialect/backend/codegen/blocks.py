@@ -1,7 +1,7 @@
 """Writes a formula for a block of rows and columns. Every kernel is made of such blocks."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from tiledialect.backend.codegen.memory import Lanes
 from tiledialect.backend.codegen.vectors import Scope, transposable
 from tiledialect.backend.terms import Affine, Buffer, Term
 from tiledialect.symbolic.expr import Dim
+from tiledialect.symbolic.products import product
 
 
 class Span(NamedTuple):
@@ -122,3 +123,20 @@ class Blocks(NamedTuple):
                 else:
                     with vector.walk(rows.axis, top, bottom, staged) as each:
                         each.store(target, place, term)
+
+    def write_windows(
+        self, rows: Span, columns: Span, target: Buffer, place: Affine, term: Term
+    ) -> None:
+        """For rows of which the first axis alone is cut. The others are short, and go innermost."""
+        start, (channel, *window) = replace(self.scope, axis=columns.axis, values={}), rows.sizes
+        code, size = start.code, start.number(product(rows.sizes[axis] for axis in window))
+        ends = {channel: (rows.first // size, rows.end // size)}
+        ends |= {axis: (0, start.number(rows.sizes[axis])) for axis in window[:-1]}
+        unrolled = rows.sizes[rows.axis]
+        assert isinstance(unrolled, int)
+        with _runs(start, columns) as (scope, first, end):
+            for vector in _vectors(scope, first, end, False, self.masks_are_free):
+                with ExitStack() as loops:
+                    at = {axis: loops.enter_context(code.count(*ends[axis])) for axis in ends}
+                    for step in range(unrolled):
+                        vector.at({**at, rows.axis: step}).store(target, place, term)

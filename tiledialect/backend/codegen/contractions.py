@@ -6,13 +6,15 @@ A task owns a block of the result, and keeps its totals in a panel until they ar
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import gcd
+from contextlib import nullcontext
+from math import gcd, prod
 from typing import Any
 
 from tiledialect.backend.codegen.blocks import Blocks, Span, indices_at
-from tiledialect.backend.codegen.code import Index
+from tiledialect.backend.codegen.code import Code, Index
 from tiledialect.backend.codegen.register_tile import register_tile
 from tiledialect.backend.codegen.threads import PANELS, has_ended
+from tiledialect.backend.codegen.vectors import transposable
 from tiledialect.backend.kernels import Kernel, are_adjacent, parameter, reduction_in
 from tiledialect.backend.processor import Processor
 from tiledialect.backend.terms import (
@@ -27,13 +29,15 @@ from tiledialect.backend.terms import (
     reduced_axes,
     substituted,
 )
-from tiledialect.symbolic.expr import Dim, ceildiv
+from tiledialect.symbolic.expr import Dim, ceildiv, constants
 from tiledialect.symbolic.products import product
 
 # A panel stays in the first cache, and the rows that pass over it in the second.
 _PANEL_BYTES, _MOST_ROWS = 2**15, 256
 # Where the left operand is packed, this many panels of columns share the effort.
 _PANELS_PER_PACKING = 4
+# The rows of a window are unrolled. Longer ones are better transposed.
+_WIDEST_WINDOW = 11
 
 
 def _factors(reduction: Term) -> Sequence[Term]:
@@ -102,9 +106,16 @@ class Contraction:
         self._height = _even_part(
             self._m, _MOST_ROWS // (1 if self._is_in_place else 2), processor.tile_rows
         )
-        self._depth = _even_part(
-            self._k, _PANEL_BYTES // (processor.tile_vectors * processor.vector_bytes), self.lanes
-        )
+        deepest = _PANEL_BYTES // (processor.tile_vectors * processor.vector_bytes)
+        window = constants(reduction.detail[1:]) or (1,)
+        is_short = 1 < prod(window) <= deepest and window[-1] <= _WIDEST_WINDOW
+        across = max(self._columns)
+        apart = transposable([right], across, -len(self._depths), reduction.detail[-1])
+        is_dense = all(each.affine.stride(across) == 2 for each in apart)
+        self._window = prod(window) if is_short and is_dense else 0
+        """The steps for each channel of a convolution. A panel holds whole channels."""
+        multiple = self._window or self.lanes
+        self._depth = _even_part(self._k, deepest - deepest % multiple, multiple)
         self._down, self._across = ceildiv(self._m, self._height), ceildiv(self._n, self._width)
         self.tasks = product((*self._batch.values(), self._down, self._across))
         self._counts = [
@@ -159,27 +170,34 @@ class Contraction:
                 )
                 with code.builder.if_then(code.compare(panel.first, "<", panel.end)):
                     packed = self._panel(blocks, right_panel, depths, panel, self._panel_width)
-                    blocks.write(depths, panel, *packed, self._right, len(self._columns) == 1)
-                    tile = register_tile(
-                        code.module,
-                        self._reduction.type,
-                        self._panel_width // self.lanes,
-                        self._processor,
-                    )
-                    at = code.moved(totals, offset * self._bytes)
-                    code.call(
-                        tile,
+                    if self._window:
+                        blocks.write_windows(depths, panel, *packed, self._right)
+                    else:
+                        blocks.write(depths, panel, *packed, self._right, len(self._columns) == 1)
+                    self._multiply(
+                        code,
+                        panel.end - panel.first,
                         rows.end - rows.first,
                         end - first,
-                        factors,
-                        stride * self._bytes,
-                        right_panel,
-                        at,
-                        self._width * self._bytes,
+                        *(factors, stride * self._bytes),
+                        *(right_panel, self._panel_width * self._bytes),
+                        *(code.moved(totals, offset * self._bytes), self._width * self._bytes),
                         *self._ahead(blocks, depths, panel),
                     )
         term = substituted(self._kernel.term, {self._reduction: load(*kept)})
         blocks.write(rows, columns, parameter(0, term.type), self._kernel.place, term)
+
+    def _multiply(self, code: Code, columns: Index, *arguments: Any) -> None:
+        """The last panel may need fewer vectors."""
+        most = self._panel_width // self.lanes
+        last = ceildiv(self._n % self._panel_width, self.lanes)
+        *fewer, _ = counts = sorted({last if isinstance(last, int) else most // 2, most} - {0})
+        for vectors in counts:
+            is_last = code.compare(columns, "<=", counts[0] * self.lanes)
+            is_wanted = is_last if vectors in fewer else code.builder.not_(is_last)
+            with code.builder.if_then(is_wanted) if fewer else nullcontext():
+                tile = register_tile(code.module, self._reduction.type, vectors, self._processor)
+                code.call(tile, *arguments)
 
     def _ahead(self, blocks: Blocks, depths: Span, panel: Span) -> tuple[Any, Index, Index]:
         """The rows that the next panel is packed from. Weights come from memory, and are late."""

@@ -57,12 +57,14 @@ class Host:
         self.slots: dict[Hashable, int] = {}
         self.failures: list[Check | Storage] = []
         self.kernels: dict[Kernel, Compiled] = {}
-        self.share = threads.Threads(self.module).share
+        team = threads.Threads(self.module)
+        self.share = team.share
         code = Code(self.module, "run", (POINTER, POINTER))
         writer = _Writer(self, code, *code.arguments)
         writer.block(function.body)
         writer.report(writer.numbers(function.reported, function.op))
         writer.finish()
+        team.launch(code.function)
 
     @property
     def panel_bytes(self) -> int:

@@ -7,7 +7,7 @@ from tiledialect.backend.codegen.memory import Lanes
 from tiledialect.backend.processor import Processor
 from tiledialect.backend.terms import bytes_per_element
 
-_ARGUMENTS = (I64, I64, POINTER, I64, POINTER, POINTER, I64, POINTER, I64, I64)
+_ARGUMENTS = (I64, I64, *(POINTER, I64) * 4, I64)
 _LINE = 64
 
 
@@ -15,7 +15,8 @@ def _rows(
     code: Code, lanes: Lanes, type: str, first: Index, count: int, vectors: int, tile_rows: int
 ) -> None:
     builder, size, vector = code.builder, bytes_per_element(type), lanes.type(type)
-    _, depth, left, left_stride, right, totals, stride, ahead, apart, length = code.arguments
+    _, depth, left, left_stride, right, right_stride, totals, stride = code.arguments[:8]
+    ahead, apart, length = code.arguments[8:]
     # Each tile of rows fetches one line of each row of what will be packed next.
     line = first // tile_rows * _LINE
     ahead, apart = code.moved(ahead, line), code.select(code.compare(line, "<", length), apart, 0)
@@ -31,7 +32,7 @@ def _rows(
     with code.count(0, depth) as step:
         if count == tile_rows:
             code.prefetch(code.moved(ahead, step * apart))
-        offsets = [(step * vectors + column) * (lanes.count * size) for column in range(vectors)]
+        offsets = [step * right_stride + column * lanes.count * size for column in range(vectors)]
         factors = [lanes.load(type, code.moved(right, offset), 1) for offset in offsets]
         for row, start in enumerate(starts):
             factor = lanes.load(type, code.moved(start, step * size), 0)
@@ -47,7 +48,7 @@ def _rows(
 
 
 def register_tile(module: Any, type: str, vectors: int, processor: Processor) -> Any:
-    """`void(rows, depth, left, its stride, right, totals, their stride, *ahead)`, in bytes.
+    """`void(rows, depth, left, right, totals, *ahead)`, each address with its stride in bytes.
 
     `right` is a packed panel, `vectors` wide. `ahead` is the address, the stride and the length of
     rows to prefetch.

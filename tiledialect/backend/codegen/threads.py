@@ -18,7 +18,7 @@ _UNCLAIMED, _FINISHED, _TASK, _OPERANDS, _COUNT = range(5)
 # On the next cache line, those of the call. A status other than 0 ends the run.
 STATUS, THREADS, IS_OVER = range(8, 11)
 # And those of a thread.
-CALL, NUMBER, PANELS, PART = range(8, 12)
+CALL, NUMBER, PANELS, PART, _HANDLE = range(8, 13)
 CANCELLED = -1
 _SPINS, _YIELDS, _SLEEP_MICROSECONDS = 2_000, 4_000, 50
 
@@ -64,14 +64,13 @@ def _take_part(code: Code, job: Any, number: Index, thread: Any) -> None:
 
 
 class Threads:
-    """Writes `share`, which runs all tasks of a job, and `serve`, where threads wait for some."""
+    """Writes `share`, which runs all tasks of a job, and the function that starts threads."""
 
     def __init__(self, module: Any) -> None:
         self._module = module
         self._claim = self._claiming()
         self._help = self._helping()
         self.share = self._sharing()
-        self._serving()
 
     def _claiming(self) -> Any:
         """Runs one task, if there is one."""
@@ -134,8 +133,8 @@ class Threads:
             self._idle(code, thread, idle, others)
         return code.finish()
 
-    def _serving(self) -> None:
-        code = Code(self._module, "serve", (POINTER,))
+    def _serving(self) -> Any:
+        code = Code(self._module, "serve", (POINTER,), POINTER)
         (thread,) = code.arguments
         call = code.pointer(thread, CALL)
         code.set_word(idle := code.local(I64), 0, 0)
@@ -143,4 +142,31 @@ class Threads:
             with code.repeat(lambda: code.call(self._claim, call, thread)):
                 code.set_word(idle, 0, 0)
             self._idle(code, thread, idle, code.word(call, THREADS))
+        return code.finish(POINTER(None))
+
+    def launch(self, main: Any) -> None:
+        """Writes `launch(table, first thread)`, which calls `main` while the others serve.
+
+        They last for this one call, so a fork or another caller meets none.
+        """
+        code, serve, null = (
+            Code(self._module, "launch", (POINTER, POINTER)),
+            self._serving(),
+            POINTER(None),
+        )
+        call = code.pointer(first := code.arguments[1], CALL)
+        routine = ir.FormattedConstant(POINTER, serve.get_reference())
+        with code.count(1, code.word(call, THREADS)) as number:
+            thread = code.moved(first, number * 8 * RECORD_WORDS)
+            handle = code.moved(thread, 8 * _HANDLE)
+            failure = code.external("pthread_create", I32, handle, null, routine, thread)
+            # The system has no more threads. Those that there are claim all tasks.
+            with code.builder.if_then(code.builder.icmp_signed("!=", failure, I32(0))):
+                code.set_word(thread, _HANDLE, 0)
+        code.call(main, *code.arguments)
+        _change(code, "xchg", call, IS_OVER, 1)
+        with code.count(1, code.word(call, THREADS)) as number:
+            started = code.word(code.moved(first, number * 8 * RECORD_WORDS), _HANDLE)
+            with code.builder.if_then(code.compare(started, "!=", 0)):
+                code.external("pthread_join", I32, started.value, null)
         code.finish()
