@@ -26,6 +26,7 @@ from tiledialect.symbolic.expr import (
     Sum,
     Symbol,
     Unnamed,
+    bounds,
     constants,
     maximum,
     substitute,
@@ -173,15 +174,17 @@ class Emitter:
         return self.add(loop), self.at(end)
 
     def parallel_loop(
-        self, ends: Dims, steps: Sequence[int], inits: Sequence[SSAValue]
+        self, ends: Dims, steps: Sequence[Dim], inits: Sequence[SSAValue]
     ) -> tuple[Operation, Emitter]:
         """An `scf.forall` from 0 that writes nothing, and an emitter at its terminator."""
         types = [init.type for init in inits]
         body = Block(arg_types=[INDEX] * len(ends) + types)
         body.add_op(end := make(IN_PARALLEL, {}, [], regions=[Region(Block())]))
-        static = [0] * len(ends), [n if isinstance(n, int) else DYNAMIC_INDEX for n in ends], steps
+        bounds = (0,) * len(ends), ends, steps
+        static = [[n if isinstance(n, int) else DYNAMIC_INDEX for n in each] for each in bounds]
         properties = dict(zip(FORALL_BOUNDS.values(), map(integer_array, static), strict=True))
-        operands = {"upper": [self.index(n) for n in ends if isinstance(n, Expr)], "carried": inits}
+        dynamic = [[self.index(n) for n in each if isinstance(n, Expr)] for each in bounds]
+        operands = {**dict(zip(FORALL_BOUNDS, dynamic, strict=True)), "carried": inits}
         loop = make("scf.forall", operands, types, properties, [Region(body)])
         loop.location = end.location = self.location
         return self.add(loop), self.at(end)
@@ -236,6 +239,9 @@ class Emitter:
             pick = arith.MaxSIOp if dim.greatest else arith.MinSIOp
             return reduce(lambda a, b: self(pick(a, b)), operands)
         assert isinstance(dim, Binary)
+        dividend, divisor = dim.operands
+        if dim.operator == "floordiv" and bounds(dividend)[0] >= 0 < bounds(divisor)[0]:
+            return self(arith.DivSIOp(*operands))
         return self._binary(dim.operator, *operands)
 
     def _affine(self, dim: Expr) -> SSAValue:

@@ -6,6 +6,7 @@
 import gc
 import os
 import pty
+import re
 import runpy
 import subprocess
 import sys
@@ -39,6 +40,18 @@ def test_batch_and_length_vary_at_once_and_may_be_one():
     shapes = [(3, 70), (2, 9), (40, 3), (1, 1)]
     calls = [(torch.randint(50, shape), (torch.rand(shape) > 0.3).long()) for shape in shapes]
     agrees(model, *calls, dynamic=True, options={"budget": "64KiB"})
+
+
+@torch.no_grad()
+def test_short_sequences_share_a_tile(tmp_path):
+    class Pooled(torch.nn.Linear):
+        def forward(self, x):
+            hidden = super().forward(x)
+            return (hidden - hidden.mean(1, keepdim=True)).relu() @ self.weight
+
+    calls = [[torch.randn(batch, length, 64)] for batch, length in ((37, 5), (3, 700), (2, 2))]
+    agrees(Pooled(64, 96), *calls, dynamic=True, options={"budget": "256KiB", "dump": tmp_path})
+    assert re.search(r"scf.forall .* step \(%", (tmp_path / "part-0.mlir").read_text())
 
 
 @torch.no_grad()

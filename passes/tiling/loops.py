@@ -27,6 +27,8 @@ from tiledialect.tensors import element_of, running_element
 
 # For each old result, the value that stands for it.
 _Values: TypeAlias = Mapping[SSAValue, SSAValue]
+# So many repay the packing of a matmul's weights.
+_ENOUGH_ROWS = 256
 
 
 class _Iteration(NamedTuple):
@@ -52,6 +54,13 @@ class _Units(NamedTuple):
         if span.may_be_empty:
             return clamped(start, extent), clamped(stop, extent) - clamped(start, extent)
         return maximum(start, 0), minimum(stop, extent) - maximum(start, 0)
+
+
+def _step(around: Scope, loop: Loop) -> Dim:
+    if loop.rows is None:
+        return loop.step
+    rows = min(loop.least_tile_of_rows, _ENOUGH_ROWS)
+    return maximum(rows // maximum(around.dim(loop.rows), 1), 1) * loop.step
 
 
 class LoopWriter:
@@ -115,11 +124,12 @@ class LoopWriter:
     def _iteration(self, around: Scope, emit: Emitter, loop: Loop, first: Dim) -> _Iteration:
         """Of the units from `first` on."""
         lengths, cuts, cores = dict(around.lengths), dict(around.cuts), {}
-        units, tile = around.dim(loop.units), tile_length(around.depth + 1, loop.units, loop.step)
-        is_even = loop.slides or units % loop.step == 0
-        length = loop.step if is_even else minimum(units - first, loop.step)
+        units, step = around.dim(loop.units), _step(around, loop)
+        tile = tile_length(around.depth + 1, loop.units, loop.step, bool(loop.rows))
+        is_even = loop.slides or (isinstance(step, int) and units % step == 0)
+        length = step if is_even else minimum(units - first, step)
         own_units = _Units(
-            first, first + length if is_even else minimum(first + loop.step, units), length
+            first, first + length if is_even else minimum(first + step, units), length
         )
         lengths.update({factor.name: length for factor in parts(tile)[1]})
         for position, (member, site) in enumerate(zip(loop.members, self._sites, strict=True)):
@@ -192,7 +202,10 @@ class LoopWriter:
         scope, nest, outputs = self._scope, self._loop.perfect_nest, self._outputs
         updated = {old: site.only_updated(old) for old, site in outputs.items()}
         inits = [self._init(old, site, in_place=True) for old, site in outputs.items()]
-        ends, steps = tuple([scope.dim(each.units) for each in nest]), [each.step for each in nest]
+        ends, steps = (
+            tuple([scope.dim(each.units) for each in nest]),
+            [_step(scope, each) for each in nest],
+        )
         op, at_end = scope.emit.parallel_loop(ends, steps, [init for init, _ in inits])
         arguments, inside = op.regions[0].block.args, scope
         for each, counter in zip(nest, arguments, strict=False):

@@ -76,6 +76,8 @@ def _is_natural(dim: Dim, depth: int) -> bool:
             cases = [rest + choice * factor for choice in choices]
             if greatest != (factor > 0):
                 return all(_is_natural(case, depth - 1) for case in cases)
+            if any(bounds(case)[0] >= 0 for case in cases):
+                return True
             enough = enough or cases
         elif isinstance(term, Counter) and not enough and not _has_choice(dim):
             enough = [dim + ((term.first if factor > 0 else term.last) - term) * factor]

@@ -1,6 +1,6 @@
 """How the iterations of one loop cut one axis into tiles."""
 
-from tiledialect.symbolic.expr import Dim, Sum, ceildiv, minimum
+from tiledialect.symbolic.expr import Dim, Sum, bounds, ceildiv, minimum
 
 
 def tile_size(start: Dim, counter: Dim, step: Dim) -> int | None:
@@ -20,6 +20,9 @@ def tiles_axis(
     Over 100 rows, `i` in `range(0, 100, 64)` may take `min(100 - i, 64)` rows at `i`, and `i` in
     `range(2)` may take `min(100 - i * 64, 64)` rows at `i * 64`.
     """
+    if not isinstance(step, int):
+        is_plain = (start, lower, upper) == (counter, 0, size) and bounds(step)[0] > 0
+        return is_plain and length == minimum(size - start, step)
     tile = tile_size(start, counter, step)
     if tile is None or lower != 0 or ceildiv(upper, step) != ceildiv(size, tile):
         return False

@@ -63,6 +63,7 @@ def _dump(folder: Path, module: ModuleOp, remarks: list[Diagnostic]) -> None:
 
 def _compiled(function: Imported, options: Options, title: str) -> Part:
     module, machine = function.module, Machine.of(load_target("host"))
+    machine = machine._replace(varies_steps=True)
     regions = FormRegionsFor(
         options.budget or machine.budget, options.peak, options.reassociate, rates=machine
     )

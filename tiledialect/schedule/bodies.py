@@ -5,7 +5,7 @@ from functools import cached_property
 
 from tiledialect.schedule.cost import Graph, arithmetic_of, work_of
 from tiledialect.schedule.demand import own_loops, spans_read
-from tiledialect.schedule.lengths import Length, count, quotient, times, typical, varying
+from tiledialect.schedule.lengths import Length, count, parts, quotient, times, typical, varying
 from tiledialect.schedule.schedule import (
     Fate,
     Member,
@@ -20,9 +20,9 @@ from tiledialect.schedule.schedule import (
 _Spans = Mapping[int, Span | None]
 
 
-def tile_length(depth: int, units: Length, step: int) -> Length:
+def tile_length(depth: int, units: Length, step: int, may_grow: bool) -> Length:
     """How many units an iteration takes. The last one may be short."""
-    is_even = step == 1 or quotient(units, step) is not None
+    is_even = not may_grow and (step == 1 or quotient(units, step) is not None)
     return step if is_even else varying(("tile", depth), min(step, typical(units)))
 
 
@@ -43,6 +43,30 @@ class Cutter:
         self._streams = any(member.is_running for member in members)
         self._inside = {member.node: position for position, member in enumerate(members)}
         self._settled = [set(graph.nodes[member.node].settled) for member in members]
+
+    @cached_property
+    def rows(self) -> Length | None:
+        """The length of a sequence, if this is a loop over a batch that shares some weights.
+
+        An iteration reads all of those, which a short sequence alone would not repay.
+        """
+        machine, members = self._graph.machine, self._members
+        if not (machine.varies_steps and machine.unbounded):
+            return None
+        is_plain = all(
+            not (m.is_carried or m.kept) and all(span.is_regular for _, span in m.spans)
+            for m in members
+        )
+        for member in members if is_plain else ():
+            node = self._graph.nodes[member.node]
+            for operand in node.stage.operands[:2] if node.stage.is_contraction else ():
+                read = {loop for each in operand.axes if each for loop, _ in each.terms}
+                shared = [i for i in node.stage.results[0].loops if i is not None and i not in read]
+                for cut, _ in member.spans:
+                    inner = shared[shared.index(cut) + 1 :] if cut in shared else ()
+                    if varying_sizes := [node.sizes[i] for i in inner if parts(node.sizes[i])[1]]:
+                        return varying_sizes[0]
+        return None
 
     @cached_property
     def _uncut(self) -> list[tuple[Node, Member, list[_Spans]]]:
@@ -118,7 +142,7 @@ class Cutter:
 
     def problem(self, step: int) -> Problem:
         depth, known = self._graph.problem.depth + 1, dict[tuple[Span, Length], Length]()
-        tile = step if self._slides else tile_length(depth, self._units, step)
+        tile = step if self._slides else tile_length(depth, self._units, step, bool(self.rows))
 
         def length(span: Span | None, extent: Length) -> Length:
             if span is None:

@@ -219,6 +219,19 @@ class Loop(NamedTuple):
     units: Length
     step: int
     body: Schedule
+    rows: Length | None = None
+    """A run-time length in its body. Where that is short, an iteration takes several steps."""
+
+    @property
+    def least_tile_of_rows(self) -> int:
+        """So many rows fit all tiles in its body, whichever steps they come from."""
+        assert self.rows is not None
+        least, pending = typical(self.rows), list(self.body.items)
+        for item in pending:
+            if isinstance(item, Loop):
+                least = min(least, item.step if item.units == self.rows else least)
+                pending += item.body.items
+        return least
 
     @property
     def is_parallel(self) -> bool:
@@ -241,7 +254,8 @@ class Loop(NamedTuple):
                 m.outputs and not span.is_regular for m in nest[-1].members for _, span in m.spans
             )
             # The factor of a `?` axis is named by its expression, and that of a tile is not.
-            varies = any(not isinstance(factor.name, str) for factor in parts(inner.units)[1])
+            factors = parts(inner.units)[1] + parts(inner.rows or 1)[1]
+            varies = any(not isinstance(factor.name, str) for factor in factors)
             if again or has_halo or varies or not (self.is_parallel and inner.is_parallel):
                 break
             nest.append(inner)

@@ -126,7 +126,7 @@ class Stepper:
         )
         body, count = self._solve(self._body(step), limits), self._cutter.iterations(step)
         repeated = self._cutter.repeated_work(step) + count * body.cost.repeated
-        loop = Loop(self._option.members, self._option.units, step, body)
+        loop = Loop(self._option.members, self._option.units, step, body, self._cutter.rows)
         cycles = self._graph.loop_cycles(loop, self._runs(step) * body.cost.cycles) if effort else 0
         cost = body.cost._replace(cycles=cycles, repeated=repeated)
         if effort and self._body(step).stranded:

@@ -97,12 +97,10 @@ def _over(box: Box, counter: Counter, shape: Sequence[Dim]) -> Iterator[Box]:
 
     if not moving[1:] and tiles_axis(start, length, shape[axis], counter, first, counter.end, step):
         yield spanning(0, shape[axis])
-    elif (
-        not moving[1:]
-        and isinstance(length, int)
-        and at([start], counter + step)[0] - start == length
-    ):
-        yield spanning(at([start], first)[0], counter.iterations * length)
+    elif not moving[1:] and at([start], counter + step)[0] - start == length:
+        # Each begins where the one before has ended.
+        (begin,), (end,) = at([start], first), at([start], first + counter.iterations * step)
+        yield spanning(begin, end - begin)
     elif isinstance(counter.iterations, int) and counter.iterations <= _MOST_ITERATIONS_LISTED:
         for iteration in range(counter.iterations):
             yield Box(*[at(dims, first + step * iteration) for dims in box])

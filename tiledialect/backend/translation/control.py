@@ -19,7 +19,12 @@ from tiledialect.backend.translation.bodies import Body
 from tiledialect.backend.translation.builder import Builder, is_large
 from tiledialect.backend.translation.carrying import Home, either, repeated
 from tiledialect.backend.translation.elements import type_of
-from tiledialect.backend.translation.in_place import is_yielded, reads_own_tiles, write_of
+from tiledialect.backend.translation.in_place import (
+    is_passed_on,
+    is_yielded,
+    reads_own_tiles,
+    write_of,
+)
 from tiledialect.backend.translation.scalars import resized
 from tiledialect.backend.translation.structured import structured
 from tiledialect.backend.translation.tensor_ops import TENSOR_OPS, inserted, slice_of
@@ -298,7 +303,10 @@ class Translator:
         builder, homes = self._builder, list[Home]()
         for result, init in zip(loop.op.results, inits, strict=True):
             if (write := write_of(result, self._valids)) is None:
-                homes.append(())
+                stays = init.data.op == "load" and is_passed_on(result, self._valids)
+                box = Box.whole(init.shape)
+                has_home = stays and init.data.detail[0].parts
+                homes.append(builder.lent(init.data, init.shape, box) if has_home else ())
                 continue
             target = self._outputs.get(write.operands[1]) or builder[write.operands[1]]
             builder.op, box = write, Box(builder.dims(write.offsets), init.shape)

@@ -87,8 +87,8 @@ def translate(
 ) -> Function:
     """Raises TileError. `constants` keeps decoded data from one layout to the next.
 
-    Without `has_holes`, the caller knows that every element is written before it is read. No
-    tensor then gets a mask, even where its tiles are too ragged to show that they fill it.
+    Without `has_holes`, the caller knows that every element is written before it is read, and
+    that views stay inside their tensors. No tensor then gets a mask, whatever can be proved.
     """
     try:
         inputs, first = _inputs(op, layouts), Builder(op, constants, has_holes)

@@ -60,6 +60,15 @@ def reads_own_tiles(loop: Loop, valids: ValidShapes) -> bool:
     return False
 
 
+def is_passed_on(result: OpResult, valids: ValidShapes) -> bool:
+    """Whether an inner loop alone updates what an `scf.for` carries, and so can do it in place."""
+    inner, outer = Loop.of(result.op), Loop.of(result.op.parent_op())
+    if inner is None or outer is None or not (init := inner.inits[result.index]).has_one_use():
+        return False
+    pairs = zip(outer.arguments, outer.terminator.operands, strict=False)
+    return (init, result) in pairs and (not inner.is_parallel or reads_own_tiles(inner, valids))
+
+
 def is_yielded(copy: Operation) -> bool:
     """Whether the op copies into a carried tensor, for the next iteration alone."""
     if copy.name != "linalg.copy" or not copy.results:

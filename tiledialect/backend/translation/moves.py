@@ -23,6 +23,10 @@ def check_placed(builder: Builder, offset: Dims, valid: Dims, shape: Dims) -> No
         builder.require([size - start - length], *problem, unless=[-length])
 
 
+def _rest(end: Dim, start: Dim) -> Dim:
+    return end - start if start == 0 or at_most(start, end) else clip(end - start, 0, None)
+
+
 def view(builder: Builder, op: ViewOp, source: Value, *indices: Value) -> Value:
     offset, stated = builder.dims(op.offsets), shape_of(op.result)
     if len(offset) != len(source.shape):
@@ -31,7 +35,10 @@ def view(builder: Builder, op: ViewOp, source: Value, *indices: Value) -> Value:
         shape = builder.natural(builder.dims(op.stated_size))
     else:
         sizes = zip(stated or [None] * len(offset), source.shape, offset, strict=True)
-        shape = tuple([clip(end - start, 0, None) if n is None else n for n, end, start in sizes])
+        shape = tuple([_rest(end, start) if n is None else n for n, end, start in sizes])
+    if not builder.has_holes:
+        check_placed(builder, offset, shape, source.shape)
+        return Value.of(reindexed(source.data, shifted(offset)), shape)
 
     def reach(ends: Dims) -> Dims:
         spans = zip(offset, shape, ends, clamp_valid(ends, offset, shape), strict=True)

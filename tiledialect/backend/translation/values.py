@@ -105,7 +105,8 @@ class Value:
 
     @property
     def known_boxes(self) -> tuple[Box, ...]:
-        return (Box.whole(self.valid),) if self.mask is TRUE else self.boxes
+        is_new = self.mask is TRUE and Box.whole(self.valid) not in self.boxes
+        return (*self.boxes, Box.whole(self.valid)) if is_new else self.boxes
 
     def is_defined_in(self, box: Box) -> bool:
         return self.is_whole or any(known.contains(box) for known in self.known_boxes)

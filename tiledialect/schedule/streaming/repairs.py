@@ -12,6 +12,7 @@ from math import isfinite
 from typing import Any
 
 import sympy
+from sympy.core.function import AppliedUndef
 
 from tiledialect.schedule.streaming.formulas import REDUCED, Formula, NoRepair, Repair
 
@@ -86,17 +87,28 @@ def _values(term: Formula, bound: Mapping[Formula, Any]) -> list[Any]:
     return [_expression(term, case) for case in _cases(term, bound)]
 
 
+def _differ(one: Any, other: Any) -> bool:
+    """At one point. That takes no time, while sympy may need minutes to give up on a proof."""
+    both = sympy.Tuple(one, other)
+    # Any function can stand for an unknown one.
+    both = both.replace(lambda e: isinstance(e, AppliedUndef), lambda e: sympy.atan(sum(e.args)))
+    symbols = sorted(both.free_symbols, key=str)
+    point = {each: sympy.Float(1 + 1 / (i + 2), 50) for i, each in enumerate(symbols)}
+    a, b = (each.doit().xreplace(point).evalf(50) for each in both)
+    return bool(a.is_Float and b.is_Float and abs(a - b) > 1e-20 * (1 + abs(a) + abs(b)))
+
+
 def is_repair(term: Formula, repair: Repair, is_positive: bool = True) -> bool:
     """Over the reals, and for every choice of the term's selects."""
     assumed = {"positive" if is_positive else "nonzero": True} if repair.is_ratio else {}
     old, new = sympy.symbols("old new", real=True, **assumed)
     rate = sympy.Rational(repair.rate) * (sympy.log(2) if repair.is_binary else 1)
     factor = (old / new) ** rate if repair.is_ratio else sympy.exp(rate * (old - new))
-    return all(
-        sympy.simplify(_expression(term, case | {REDUCED: new}) - factor * _expression(term, case))
-        == 0
+    sides = [
+        (_expression(term, case | {REDUCED: new}), factor * _expression(term, case))
         for case in _cases(term, {REDUCED: old})
-    )
+    ]
+    return all(not _differ(a, b) and sympy.simplify(a - b) == 0 for a, b in sides)
 
 
 def _candidates(term: Formula) -> Iterator[Repair]:
@@ -107,7 +119,10 @@ def _candidates(term: Formula) -> Iterator[Repair]:
     for is_ratio in (False, True):
         at = sympy.Symbol("r", real=True, positive=is_ratio or None)
         for value in [each for each in _values(term, {REDUCED: at}) if each != 0][:1]:
-            slope = sympy.simplify(-sympy.diff(value, at) / value * (at if is_ratio else 1))
+            slope = -sympy.diff(value, at) / value * (at if is_ratio else 1)
+            if _differ(slope, slope.subs(at, 2 * at)):
+                continue
+            slope = sympy.simplify(slope)
             for is_binary, rate in ((False, slope), (True, sympy.simplify(slope / sympy.log(2)))):
                 if rate.is_Rational and rate != 0:
                     yield Repair(is_ratio, Fraction(rate.p, rate.q), is_binary)
