@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from networks import NETWORKS, exported, made
+from networks import LAYERS, NETWORKS, exported, made
 from timing import fastest, print_row
 from xdsl.dialects.builtin import ModuleOp
 
@@ -19,8 +19,6 @@ from tiledialect.passes.manager import run_passes
 from tiledialect.target.estimate import estimate
 from tiledialect.target.reading import load_target
 from tiledialect.text import parse, to_text
-
-LAYERS = "llama-layer-512", "gpt2-layer", "vit-layer"
 
 
 def schedules(text: str, count: int) -> Iterator[ModuleOp]:

@@ -1,4 +1,4 @@
-"""Greedy generation with a key-value cache, beside eager PyTorch.
+"""Greedy generation with a key-value cache, beside eager PyTorch and Inductor.
 
 python benchmarks/generation.py [MODEL] [--tokens N] [--threads N...]
 """
@@ -18,6 +18,8 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=32)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     options = parser.parse_args()
+    # Each back end compiles for the prompt, for a first token and for any, at each thread count.
+    torch.compiler.config.recompile_limit = 64
     model = hf.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
     tokenizer = hf.AutoTokenizer.from_pretrained(options.model)
     prompt = tokenizer("A compiler for tiles has three jobs. The first is", return_tensors="pt")
@@ -28,9 +30,10 @@ def main() -> None:
         return model.generate(**prompt, **lengths, do_sample=False)
 
     ours = torch.compile(model.forward, backend="tiledialect", options={"fallback": False})
-    calls = {"ours": partial(generate, ours), "eager": partial(generate, model.forward)}
-    print_row("threads", "ms for a token: ours", "eager", "same tokens")
-    print_row(*["---"] * 4)
+    forms = {"ours": ours, "eager": model.forward, "Inductor": torch.compile(model.forward)}
+    calls = {name: partial(generate, forward) for name, forward in forms.items()}
+    print_row("threads", "ms for a token: ours", "eager", "Inductor", "same tokens")
+    print_row(*["---"] * 5)
     for threads in options.threads:
         torch.set_num_threads(threads)
         is_same = torch.equal(calls["ours"](), calls["eager"]())

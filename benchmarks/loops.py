@@ -1,6 +1,6 @@
 """Time and heap of compiled tile loops: as given, split, and fused by upstream MLIR.
 
-python benchmarks/loops.py FILE...
+python benchmarks/loops.py [FILE...]
 
 A file is two nests with a reshape between them, and one op on tiles in each. Upstream fuses ops and
 not loops, so it is given the two ops on whole tensors. It tiles the second as the file does and
@@ -8,21 +8,25 @@ fuses what it can into that, or else fuses the ops themselves and does not tile.
 """
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from models import Measured, fastest_runs, inputs_for
+import numpy as np
+from judge import Measured, proof_seconds, run_native, same_bits
+from timing import print_row
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.sizes import Sizes
-from tiledialect.interpreter.run import entry_function
+from tiledialect.interpreter.run import entry_function, random_array
 from tiledialect.passes.manager import run_passes
 from tiledialect.schedule.tileable import Tileable, computing_ops
 from tiledialect.symbolic.expr import bounds
+from tiledialect.tensors import element_of, shape_of
 from tiledialect.text import parse
 
-RUNS, ROUNDS = 3, 5
+RUNS, ROUNDS, LENGTH = 3, 5, 2000
 TILE_AND_FUSE = """module attributes {transform.with_named_sequence} {
   transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
     %op = transform.structured.match attributes {last} in %root
@@ -67,13 +71,28 @@ def on_whole_tensors(module: ModuleOp) -> list[int]:
     return sizes
 
 
+def fastest_runs(programs: Sequence[tuple[ModuleOp, Sequence[str]]]) -> list[Measured]:
+    """Of each program after its flags of mlir-opt. In turns, so that a busy moment falls on all."""
+    random, arguments = np.random.default_rng(0), entry_function(programs[0][0], None).args
+    shapes = [tuple([LENGTH if n is None else n for n in shape_of(each)]) for each in arguments]
+    inputs = [
+        random_array(shape, element_of(each), random)
+        for shape, each in zip(shapes, arguments, strict=True)
+    ]
+    turns = [
+        [run_native(module, inputs, runs=RUNS, before=flags) for module, flags in programs]
+        for _ in range(ROUNDS)
+    ]
+    return [min(each, key=lambda run: run.seconds) for each in zip(*turns, strict=True)]
+
+
 def cell(measured: Measured) -> str:
     return f"{measured.seconds * 1000:.1f} ms, {measured.intermediate_bytes / 2**20:.2f} MiB"
 
 
 def row(path: Path) -> list[str]:
     given = parse(path.read_text(), path.name)
-    inputs, split, untiled = inputs_for(given, 2000), given.clone(), given.clone()
+    split, untiled = given.clone(), given.clone()
     run_passes(split, "convert-tensor-to-tile,split-reshape")
     run_passes(untiled, "convert-tensor-to-tile")
     sizes = on_whole_tensors(untiled)
@@ -87,23 +106,15 @@ def row(path: Path) -> list[str]:
             "--transform-interpreter",
         ]
         programs = (given, ()), (split, ()), (untiled, fuse), (untiled, FUSE_OPS)
-        runs = fastest_runs(programs, inputs, RUNS, ROUNDS)
-    is_same = runs[0].results[0].tobytes() == runs[1].results[0].tobytes()
-    speed_up = f"{runs[0].seconds / runs[1].seconds:.1f}"
-    return [
-        path.stem,
-        *map(cell, runs[:2]),
-        speed_up,
-        "yes" if is_same else "NO",
-        *map(cell, runs[2:]),
-    ]
+        runs = fastest_runs(programs)
+    return [path.stem, *map(cell, runs), same_bits(*runs[:2]), proof_seconds(given, split)]
 
 
 def main() -> None:
-    print("| program | given | split | times faster | same bits | tile-and-fuse | fused ops |")
-    print("| --- " * 7 + "|")
-    for name in sys.argv[1:]:
-        print("|", " | ".join(row(Path(name))), "|", flush=True)
+    print_row("program", "given", "split", "tile-and-fuse", "fused ops", "same bits", "proof, s")
+    print_row(*["---"] * 7)
+    for name in sys.argv[1:] or sorted(Path(__file__).with_name("nests").iterdir()):
+        print_row(*row(Path(name)))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Pretrained models by their names, and single layers with seeded random weights."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -29,10 +29,10 @@ def _tokens(batch: int, length: int) -> torch.Tensor:
     return torch.randint(1000, 20000, (batch, length))
 
 
-def minilm() -> Network:
+def minilm(lengths: Sequence[int] = (128, 100, 64, 17)) -> Network:
     model = hf.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
-    mask = torch.arange(128) < torch.tensor([[128], [100], [64], [17]])
-    return Network(model, input_ids=_tokens(4, 128), attention_mask=mask.long())
+    mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+    return Network(model, input_ids=_tokens(*mask.shape), attention_mask=mask.long())
 
 
 def gpt2() -> Network:
@@ -89,7 +89,10 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     **{f"llama-layer-{n}": partial(llama_layer, n) for n in (128, 512, 2048, 4096)},
     "gpt2-layer": gpt2_layer,
     "vit-layer": vit_layer,
+    "minilm-queries": partial(minilm, [12, 9, 5, 7] * 16),
 }
+
+LAYERS = "llama-layer-512", "gpt2-layer", "vit-layer"
 
 
 def made(name: str) -> Network:

@@ -47,13 +47,22 @@ class Iree:
         return lambda: torch.from_numpy(main(*given).to_host())
 
 
-def compiled(network: Network, name: str, budget: str | None) -> Callable[[], torch.Tensor]:
+def compiled(
+    network: Network, name: str, options: argparse.Namespace
+) -> Callable[[], torch.Tensor]:
     settings: dict[str, dict[str, Any]] = {
-        "ours": {"backend": "tiledialect", "options": {"fallback": False, "budget": budget}},
+        "ours": {
+            "backend": "tiledialect",
+            "options": {"fallback": False, "budget": options.budget},
+        },
         "inductor": {},
         "frozen": {"options": {"freezing": True}},
     }
-    model = network if name == "eager" else torch.compile(network, dynamic=False, **settings[name])
+    model = (
+        network
+        if name == "eager"
+        else torch.compile(network, dynamic=options.dynamic, **settings[name])
+    )
     return partial(model, *network.inputs)
 
 
@@ -67,9 +76,7 @@ def compare(name: str, options: argparse.Namespace) -> dict[int, float]:
         calls, first = {}, {}
         for each in names:
             start = time.perf_counter()
-            calls[each] = (
-                iree.on(threads) if each == "iree" else compiled(network, each, options.budget)
-            )
+            calls[each] = iree.on(threads) if each == "iree" else compiled(network, each, options)
             torch.testing.assert_close(calls[each](), expected, rtol=1e-3, atol=2e-3)
             first[each] = time.perf_counter() - start
         seconds = fastest(calls, options.rounds)
@@ -95,6 +102,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--budget")
+    parser.add_argument("--dynamic", action="store_true", help="compile for any batch and length")
     parser.add_argument("--warm", action="store_true", help="use the caches of earlier runs")
     options, ratios = parser.parse_args(), defaultdict(list)
     torch.set_grad_enabled(False)
