@@ -11,7 +11,7 @@ from networks import LAYERS, NETWORKS, exported, made
 from timing import print_row
 from xdsl.dialects.builtin import ModuleOp
 
-from tiledialect.analysis.stats import tile_stats, total
+from tiledialect.analysis.stats import tile_stats
 from tiledialect.passes.manager import run_passes
 from tiledialect.text import parse
 
@@ -31,8 +31,9 @@ def after(module: ModuleOp, passes: str) -> ModuleOp:
 
 
 def false_dependencies(module: ModuleOp) -> str:
-    count = total(row.false_dependencies for row in tile_stats(module))
-    return "unknown" if count is None else f"{count:,}"
+    """Those in a cumulative sum's loop cannot be counted."""
+    counts = [row.false_dependencies for row in tile_stats(module)]
+    return f"{sum(filter(None, counts)):,}" + " + unknown" * (None in counts)
 
 
 def row(name: str, budget: str) -> list[str]:

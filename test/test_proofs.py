@@ -314,3 +314,28 @@ def test_the_tools(tmp_path):
         assert done.returncode == 1 and done.stdout.startswith("cannot tell: the ")
     for flags in (["--prove"], ["--compare", split, "--time-limit=0"], ["--time-limit=nan"]):
         assert tool("tile-run", given, *flags).returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("op", "other", "said"),
+    [
+        ("addi %three, %x", "addi %x, %three", "equivalent: proved"),
+        ("muli %one, %x", "addi %x, %zero", "equivalent: proved"),
+        ("subi %three, %x", "subi %x, %three", "not equivalent"),
+        ("subi %zero, %x", "subi %x, %zero", "not equivalent"),
+    ],
+)
+def test_a_constant_operand_may_move_or_go_as_in_canonicalize(op, other, said):
+    def program(op):
+        return load(f"""func.func @f(%t: tensor<4xi32>) -> tensor<4xi32> {{
+          %r = linalg.map ins(%t : tensor<4xi32>) outs(%t : tensor<4xi32>) (%x: i32, %old: i32) {{
+            %zero = arith.constant 0 : i32
+            %one = arith.constant 1 : i32
+            %three = arith.constant 3 : i32
+            %y = arith.{op} : i32
+            linalg.yield %y : i32
+          }}
+          return %r : tensor<4xi32>
+        }}""")
+
+    assert str(compare(program(op), program(other), prove=True)).startswith(said)

@@ -11,7 +11,6 @@ import runpy
 import subprocess
 import sys
 import tracemalloc
-import warnings
 from copy import deepcopy
 
 import pytest
@@ -267,12 +266,11 @@ def test_a_dump_has_the_users_lines(tmp_path):
 
 def test_an_export_is_upstream_linalg_for_any_batch_and_length(tmp_path):
     model, path, any_size = mlp(), tmp_path / "model.mlir", torch.export.Dim.DYNAMIC
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        _, *weights = export(
-            model, (torch.randn(2, 3, 8),), path, dynamic_shapes=[{0: any_size, 1: any_size}]
-        )
-        with pytest.raises(NotImplementedError, match="native_dropout"):
-            export(torch.nn.Dropout(), (torch.randn(3),), tmp_path / "other.mlir")
+    _, *weights = export(
+        model, (torch.randn(2, 3, 8),), path, dynamic_shapes=[{0: any_size, 1: any_size}]
+    )
+    with pytest.raises(NotImplementedError, match="native_dropout"):
+        export(torch.nn.Dropout(), (torch.randn(3),), tmp_path / "other.mlir")
     text, x = path.read_text(), torch.randn(5, 7, 8)
     assert "tile." not in text and "tensor<?x?x8xf32>" in text
     (found,) = backend.compile(parse(text))([x, *weights])

@@ -1,6 +1,7 @@
 """Writes a module as linalg on tensors, for `tile-opt`."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from operator import getitem
 from pathlib import Path
@@ -39,7 +40,9 @@ def export(
 
     `inputs`, `kwargs` and `dynamic_shapes` are those of `torch.export.export`.
     """
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings():
+        # PyTorch warns of a call that it makes itself.
+        warnings.filterwarnings("ignore", "`isinstance.treespec", FutureWarning)
         program = torch.export.export(model, inputs, kwargs, dynamic_shapes=dynamic_shapes)
         program = program.run_decompositions(private.decompositions())
     signature, weights = program.graph_signature, program.state_dict | program.constants

@@ -11,6 +11,8 @@ import numpy as np
 from xdsl.dialects import arith
 from xdsl.ir import Attribute, Operation
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineExpr
+from xdsl.traits import Commutative
+from xdsl.transforms.canonicalization_patterns.utils import const_evaluate_operand_attribute
 
 from tiledialect.analysis.quotients import MOST_EXACT, quotient_of
 from tiledialect.analysis.sizes import affine_value
@@ -189,6 +191,14 @@ def _on_scalars(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Seq
                 return [found]
     if keeps_bits(op):
         return operands
+    # As `--canonicalize` does, which puts a constant last and drops one that changes nothing.
+    if isinstance(op, arith.SignlessIntegerBinaryOperation) and len(numbers) == 1:
+        is_first = not isinstance(operands[0], Traced)
+        if not is_first or op.has_trait(Commutative):
+            operands = operands[::-1] if is_first else operands
+            constant = const_evaluate_operand_attribute(op.lhs if is_first else op.rhs)
+            if constant is not None and op.is_right_unit(constant):
+                return operands[:1]
     return [tracer.computed(op, (arithmetic(op), result.index), operands) for result in op.results]
 
 
