@@ -71,6 +71,27 @@ def test_pretrained(name):
     agrees(network, network.inputs, rtol=2e-3)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_pytorchs_own_encoder_layer_compiles_in_inference(norm_first):
+    settings = {"activation": "gelu" if norm_first else "relu", "norm_first": norm_first}
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, **settings).eval()
+    future, padding = torch.ones(9, 9).triu(1).bool(), torch.arange(9) >= torch.tensor([[9], [4]])
+
+    def masked(x):
+        return layer(x), layer(x, None, padding), layer(x, future), layer(x, future, padding)
+
+    agrees(masked, [torch.randn(2, 9, 16)])
+
+
+@torch.no_grad()
+def test_images_of_any_size_keep_their_channels_whole(tmp_path):
+    layers = torch.nn.Conv2d(3, 32, 3), torch.nn.ReLU(), torch.nn.Conv2d(32, 32, 3, 2, 1)
+    calls = [[torch.randn(shape)] for shape in ((5, 3, 20, 24), (2, 3, 150, 9))]
+    agrees(torch.nn.Sequential(*layers), *calls, dynamic=True, options={"dump": tmp_path})
+    assert "scf.for " not in (tmp_path / "part-0.mlir").read_text()
+
+
 def test_gradients_are_eagers():
     agrees(mlp(), *[[torch.randn(n, 5, 8, requires_grad=True)] for n in (2, 3, 4)])
 
@@ -275,3 +296,17 @@ def test_an_export_is_upstream_linalg_for_any_batch_and_length(tmp_path):
     assert "tile." not in text and "tensor<?x?x8xf32>" in text
     (found,) = backend.compile(parse(text))([x, *weights])
     torch.testing.assert_close(torch.from_numpy(found), model(x))
+
+
+def test_an_export_computes_with_its_sizes(tmp_path):
+    class Scaled(torch.nn.Upsample):
+        def forward(self, x):
+            return super().forward(x) * x.shape[2] ** -0.5 + x.shape[3] / 2
+
+    model, any_size = Scaled(scale_factor=2), dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
+    export(model, (torch.randn(1, 2, 3, 4),), tmp_path / "model.mlir", dynamic_shapes=[any_size])
+    program, x = (
+        backend.compile(parse((tmp_path / "model.mlir").read_text())),
+        torch.randn(1, 2, 7, 5),
+    )
+    torch.testing.assert_close(torch.from_numpy(program([x])[0]), model(x))

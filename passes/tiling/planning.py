@@ -41,10 +41,15 @@ class Plan(NamedTuple):
         return any(isinstance(item, Loop) for item in self.schedule.items)
 
 
+def _function_of(block: Block) -> FuncOp | None:
+    op = block.parent_op()
+    while op is not None and not isinstance(op, FuncOp):
+        op = op.parent_op()
+    return op
+
+
 def with_equal_sizes(block: Block) -> ValidShapes:
-    valids, function = ValidShapes(), block.parent_op()
-    while function is not None and not isinstance(function, FuncOp):
-        function = function.parent_op()
+    valids, function = ValidShapes(), _function_of(block)
     if function is None:
         return valids
     for (position, axis), other in equal_sizes(function).items():
@@ -125,7 +130,9 @@ def plan_for(
     valids = with_equal_sizes(block)
     with collect():
         streams = streams_in(Graph(block, valids)) if reassociates else []
-    stages = Stages(block, valids, not unrolled, streams, machine.target)
+    arguments = function.args if (function := _function_of(block)) else ()
+    typical = {valids.shape(arguments[i])[axis]: n for (i, axis), n in machine.typical_sizes}
+    stages = Stages(block, valids, not unrolled, streams, machine.target, typical)
     is_bounded = peak is not None and peak < MAX_INTEGER
     fuses = machine.fuses_kernels or is_bounded or bool(streams)
     machine = machine._replace(fuses_kernels=fuses, unbounded=frozenset(stages.unbounded))

@@ -152,6 +152,15 @@ def _pow(x: Term, y: Term) -> Term:
     return y.compare("oeq", 0).select(1, has_no_root.select(nan, value))
 
 
+def _fmod(x: Term, y: Term) -> Term:
+    """Exact in f64, as long as the quotient has few bits."""
+    a, b = x.cast("fpext", "f64"), y.cast("fpext", "f64")
+    quotient = (a / b).call("trunc")
+    value = quotient.call("fma", -b, a).cast("fptrunc", "f32").call("copysign", x)
+    is_plain = quotient.call("fabs").compare("olt", 2**28) & y.call("fabs").compare("olt", inf)
+    return make("libm_where", "f32", (~is_plain, x, y, value), "fmod")
+
+
 _ANY_FLOAT: dict[str, Callable[..., Term]] = {"exp": _exp, "log": _log}
 _F32: dict[str, Callable[..., Term]] = {
     **_ANY_FLOAT,
@@ -160,6 +169,7 @@ _F32: dict[str, Callable[..., Term]] = {
     "sin": lambda x: _sine("sin", x),
     "cos": lambda x: _sine("cos", x),
     "pow": _pow,
+    "fmod": _fmod,
 }
 
 

@@ -63,7 +63,9 @@ def _dump(folder: Path, module: ModuleOp, remarks: list[Diagnostic]) -> None:
 
 def _compiled(function: Imported, options: Options, title: str) -> Part:
     module, machine = function.module, Machine.of(load_target("host"))
-    machine = machine._replace(varies_steps=True)
+    # Taken to be as large as other sizes that vary, an image would get tiles of a few channels.
+    images = tuple(function.image_sizes.items()) if options.peak is None else ()
+    machine = machine._replace(varies_steps=True, typical_sizes=images)
     regions = FormRegionsFor(
         options.budget or machine.budget, options.peak, options.reassociate, rates=machine
     )

@@ -9,15 +9,19 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
+from tiledialect.pytorch.fused import encoder_layer
+
 leaves: Callable[[Any], list[Any]] = tree_leaves
 surely: Callable[[Any], bool] = statically_known_true
 _DECOMPOSED = """
     native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
-    _native_batch_norm_legit_functional native_group_norm _adaptive_avg_pool2d
+    _native_batch_norm_legit_functional native_group_norm
     upsample_nearest1d upsample_nearest2d upsample_bilinear2d reflection_pad1d reflection_pad2d
     replication_pad1d replication_pad2d linalg_vector_norm elu isinf all
 """
-_KEPT = "_safe_softmax _scaled_dot_product_flash_attention_for_cpu silu floor_divide"
+_KEPT = """
+    _safe_softmax _scaled_dot_product_flash_attention_for_cpu silu floor_divide _adaptive_avg_pool2d
+"""
 
 
 def is_op(target: object) -> bool:
@@ -56,6 +60,7 @@ def decompositions() -> dict[Any, Any]:
     core: Any = core_aten_decompositions()
     table = dict(core.items())
     table |= get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED.split()])
+    table[torch.ops.aten._transformer_encoder_layer_fwd.default] = encoder_layer
     return {op: rule for op, rule in table.items() if str(op).split(".")[1] not in _KEPT.split()}
 
 

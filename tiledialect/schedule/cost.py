@@ -36,6 +36,8 @@ class Machine(NamedTuple):
     """Whether a loop may hold more than one contraction and the ops after it."""
     unbounded: frozenset[object] = frozenset()
     """The names of the factors that may be of any size."""
+    typical_sizes: tuple[tuple[tuple[int, int], int], ...] = ()
+    """For some `?` axes of the function's arguments, by position and axis."""
     varies_steps: bool = False
     """Whether a loop may take a longer step at run time, where a `?` axis is short."""
 

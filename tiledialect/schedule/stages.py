@@ -1,6 +1,6 @@
 """Reads the ops of a block as a problem for the search."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -42,11 +42,13 @@ class Stages:
         cuts_dynamic_axes: bool = True,
         streams: Iterable[Stream] = (),
         target: Target | None = None,
+        typical: Mapping[Dim, int] = {},
     ) -> None:
         self._target, self.unbounded = target, set[object]()
         self._streams = {op: stream for stream in streams for op in stream.parts}
         self._valids, self._cuts_dynamic_axes = valids, cuts_dynamic_axes
         self._assumed = ASSUMED_LOOP_AXIS if cuts_dynamic_axes else ASSUMED_AXIS
+        self._typical = typical
         self.sites: list[Site] = []
         self.dims: dict[object, Dim] = {}
         """For each factor that stands for a run-time size, by its name."""
@@ -84,8 +86,9 @@ class Stages:
             return times(self._length(dim.operands[0]), dim.coefficients[0])
         constant = dim.constant if isinstance(dim, Sum) else 0
         base = dim - constant
-        open_ended = [leaf.text for leaf in leaves(dim) if leaf.hi > _UNBOUNDED]
-        most = min(bounds(base, dict.fromkeys(open_ended, (self._assumed,) * 2))[1], _UNBOUNDED)
+        open_ended = [leaf for leaf in leaves(dim) if leaf.hi > _UNBOUNDED]
+        ranges = {leaf.text: (self._typical.get(leaf, self._assumed),) * 2 for leaf in open_ended}
+        most = min(bounds(base, ranges)[1], _UNBOUNDED)
         self.dims[dim.text] = dim
         self.unbounded.update([dim.text] * (bounds(dim)[1] > _UNBOUNDED))
         size = int(most) + constant

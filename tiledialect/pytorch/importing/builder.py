@@ -32,6 +32,8 @@ class Builder:
         self.view = cache(self._view)
         self.tensor = cache(self._tensor)
         self.stored = cache(self._stored)
+        self.image_sizes: set[Dim] = set()
+        """The symbols in the sizes of images of which several axes vary."""
 
     def _view(self, value: SSAValue, offset: Dims, size: Dims) -> SSAValue:
         is_known = constants((*offset, *size, *self.emit.shape(value))) is not None

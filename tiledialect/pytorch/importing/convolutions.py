@@ -6,7 +6,7 @@ from math import prod
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
 from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, Unsupported
-from tiledialect.pytorch.importing.reductions import windows
+from tiledialect.pytorch.importing.pools import windows
 from tiledialect.pytorch.importing.rules import Call, rule, static
 from tiledialect.symbolic.expr import Dims
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import sympy
 import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
-from xdsl.dialects import arith, func, tensor
+from xdsl.dialects import arith, func, math, tensor
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, i64
 from xdsl.ir import Block, Region
 
@@ -18,10 +19,17 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.passes.emitter import INDEX, Emitter
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.pytorch import private
-from tiledialect.pytorch.importing import contractions, convolutions, moves, pointwise, reductions  # noqa: F401
+from tiledialect.pytorch.importing import (  # noqa: F401
+    contractions,
+    convolutions,
+    moves,
+    pointwise,
+    pools,
+    reductions,
+)
 from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Builder
-from tiledialect.pytorch.importing.elements import Unsupported, element_type
+from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type
 from tiledialect.pytorch.importing.rules import RULES, Call
 from tiledialect.pytorch.nodes import NUMBERS, is_empty, is_number, name_of
 from tiledialect.pytorch.parts import Layout
@@ -38,10 +46,20 @@ _FUNCTIONS: dict[str, Any] = {
     "Max": maximum,
     "Min": minimum,
 }
+_REAL_FUNCTIONS: dict[str, Callable[..., Element]] = {
+    "ToFloat": lambda x: x,
+    "Add": lambda *terms: reduce(Element.__add__, terms),
+    "Mul": lambda *factors: reduce(Element.__mul__, factors),
+    **dict.fromkeys(("FloatTrueDiv", "IntTrueDiv"), Element.__truediv__),
+    **dict.fromkeys(("FloatPow", "Pow"), lambda x, y: x.binary("pow", y)),
+    "OpaqueUnaryFn_sqrt": lambda x: x.call(math.SqrtOp),
+}
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _TORCH = str(Path(torch.__file__).parent)
 # PyTorch compiles again for a size of 0 or 1.
 _LEAST_SIZE = 2
+# The product of such a number and a size is not rounded in f64.
+_EXACT_IN_FLOATS = 2**12
 
 
 class Imported(NamedTuple):
@@ -50,6 +68,8 @@ class Imported(NamedTuple):
     results: list[Layout]
     refused: dict[Node, str]
     """With the reasons. If there are any, the module is of no use."""
+    image_sizes: dict[tuple[int, int], int]
+    """As they are in this call, for the arguments' axes that give an image's height and width."""
 
 
 def location_of(node: Node) -> FileLineColLoc:
@@ -72,6 +92,7 @@ class _Importer:
         self.values: dict[Node, Any] = {}
         self._symbols: dict[sympy.Expr, Dim] = {}
         self._least: dict[str, tuple[float, float]] = {}
+        self._examples: dict[Dim, tuple[tuple[int, int], int | None]] = {}
 
     def dim(self, size: Any) -> Dim:
         if isinstance(size, torch.SymInt):
@@ -85,6 +106,11 @@ class _Importer:
             return product([self.dim(operands[0])] * int(operands[1]))
         if "Div" in name and (quotient := sympy.cancel(operands[0] / operands[1])).is_integer:
             return self.dim(quotient)
+        if name in ("TruncToInt", "FloorToInt"):
+            factor, rest = operands[0].as_coeff_Mul()
+            above, below = float(factor).as_integer_ratio()
+            if type(rest).__name__ == "ToFloat" and 0 < above < _EXACT_IN_FLOATS:
+                return self.dim(rest.args[0]) * above // below
         divides = "Div" in name or "Mod" in name
         if name not in _FUNCTIONS or (divides and not operands[-1].is_nonnegative):
             raise Unsupported(f"it has the size {size}")
@@ -108,9 +134,10 @@ class _Importer:
             stated = [private.known_size(size) for size in sizes]
             type = tensor_type(stated, element_type(layout.dtype))
             argument = self.block.insert_arg(type, len(self.block.args))
-            for size, dim in zip(sizes, self.emit.shape(argument), strict=True):
+            for axis, (size, dim) in enumerate(zip(sizes, self.emit.shape(argument), strict=True)):
                 if not isinstance(dim, int) and size.node.expr.is_Symbol:
                     self._symbols.setdefault(size.node.expr, dim)
+                    self._examples[dim] = (argument.index, axis), size.node.hint
                     self._least[dim.text] = _LEAST_SIZE * size.node.has_hint(), dim.hi
         for example, argument in zip(examples, self.block.args, strict=True):
             if isinstance(example, torch.SymInt):
@@ -132,6 +159,10 @@ class _Importer:
             array = Array.of(value, shape, layout.dtype)
             self.values[node] = array.permuted(layout.inverse)
 
+    def image_sizes(self) -> dict[tuple[int, int], int]:
+        found = [each for dim, each in self._examples.items() if dim in self.builder.image_sizes]
+        return {place: size for place, size in found if size is not None}
+
     def _is_known(self, size: Any) -> bool:
         try:
             self.dim(size)
@@ -139,10 +170,24 @@ class _Importer:
             return False
         return True
 
+    def _real(self, number: sympy.Expr) -> Array:
+        """One that is computed from sizes, where PyTorch is not there to pass it."""
+        name = type(number).__name__
+        if number.is_Number or number.is_integer:
+            return Array.number(
+                float(number) if number.is_Number else self.dim(number), torch.float64
+            )
+        if name not in _REAL_FUNCTIONS:
+            raise Unsupported(f"it has the number {number}")
+        operands = map(self._real, number.args)
+        return self.builder.pointwise(_REAL_FUNCTIONS[name], torch.float64, *operands)
+
     def _operand(self, node: Node) -> Any:
         example = node.meta["val"]
         if isinstance(example, torch.SymInt):
             return self.dim(example)
+        if isinstance(example, torch.SymFloat | torch.SymBool) and node not in self.values:
+            return self._real(example.node.expr)
         if is_empty(node) or isinstance(example, int | float):
             return None if is_empty(node) else example
         if self.values[node] is None:
@@ -227,4 +272,4 @@ def imported(
     module = ModuleOp([function := func.FuncOp("main", types, Region(importer.block))])
     module.location = function.location = end.location
     erase_unused(function)
-    return Imported(module, arguments, results, refused)
+    return Imported(module, arguments, results, refused, importer.image_sizes())

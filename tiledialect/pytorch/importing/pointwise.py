@@ -111,9 +111,6 @@ _DEAR: dict[str, _Formula] = {
     "rsqrt": lambda x: 1 / x.call(math.SqrtOp),
     "sigmoid": _sigmoid,
     "silu": lambda x: x / ((-x).call(math.ExpOp) + 1),
-    "fmod": _truncated_remainder,
-    "remainder": _remainder,
-    "floor_divide": _floored_quotient,
     **{name.lower(): _math(getattr(math, f"{name}Op")) for name in _FUNCTIONS.split()},
     "erfc": _math(_upstream("math.erfc")),
     "expm1": _math(math.ExpM1Op),
@@ -151,10 +148,21 @@ def _sub(call: Call, x: Any, other: Any, alpha: Any) -> Array:
     return apply(Element.__sub__, 1, call, x, other)
 
 
+def _divide(formula: _Formula, call: Call, x: Any, other: Any) -> Array:
+    if working(call.dtype) != call.dtype and formula is not Element.__truediv__:
+        raise Unsupported("its result depends on how each step is rounded to 16 bits")
+    return apply(formula, DEAR, call, x, other)
+
+
+RULES["fmod"] = partial(_divide, _truncated_remainder)
+RULES["remainder"] = partial(_divide, _remainder)
+RULES["floor_divide"] = partial(_divide, _floored_quotient)
+
+
 @rule("div true_divide")
 def _div(call: Call, x: Any, other: Any, rounding_mode: str | None = None) -> Array:
     formulas = {None: Element.__truediv__, "trunc": _truncated_quotient, "floor": _floored_quotient}
-    return apply(formulas[rounding_mode], DEAR, call, x, other)
+    return _divide(formulas[rounding_mode], call, x, other)
 
 
 @rule("pow")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from math import inf, prod
+from math import inf
 from typing import Any
 
 import torch
@@ -10,12 +10,12 @@ from xdsl.dialects import math
 
 from tiledialect.arithmetic.scalars import neutral
 from tiledialect.indices import IndexValue
-from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis
+from tiledialect.pytorch.importing.arrays import DEAR, Array, axis
 from tiledialect.pytorch.importing.builder import Builder
-from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type, working
+from tiledialect.pytorch.importing.elements import Element, element_type, working
 from tiledialect.pytorch.importing.rules import RULES, Call, rule, static
 from tiledialect.pytorch.nodes import name_of
-from tiledialect.symbolic.expr import Dim, Dims, bounds, maximum
+from tiledialect.symbolic.expr import Dim, Dims, bounds
 from tiledialect.symbolic.products import product
 
 # PyTorch sums pairwise. A longer sum in order would be less exact, so it accumulates in f64.
@@ -67,22 +67,22 @@ def mean(builder: Builder, x: Array, over: Sequence[int], correction: float = 0)
     return builder.pointwise(divided, working(x.dtype), summed, count, cost=DEAR)
 
 
-def _result(call: Call, x: Array, dtype: torch.dtype | None = None) -> Array:
+def as_result(call: Call, x: Array, dtype: torch.dtype | None = None) -> Array:
     return call.builder.reshaped(x.to(dtype or call.dtype), call.shape)
 
 
 @rule("sum")
 def _sum(call: Call, x: Array, dim: Any = None, keepdim: bool = False, **_: object) -> Array:
-    return _result(call, total(call.builder, x.to(call.dtype), _along(x, dim)))
+    return as_result(call, total(call.builder, x.to(call.dtype), _along(x, dim)))
 
 
 @rule("mean")
 def _mean(call: Call, x: Array, dim: Any = None, keepdim: bool = False, **_: object) -> Array:
-    return _result(call, mean(call.builder, x.to(call.dtype), _along(x, dim)))
+    return as_result(call, mean(call.builder, x.to(call.dtype), _along(x, dim)))
 
 
 def _reduce(name: str, call: Call, x: Array, dim: Any = None, *_: object, **__: object) -> Array:
-    return _result(call, _in_lanes(call.builder, name, x.to(call.dtype), _along(x, dim)))
+    return as_result(call, _in_lanes(call.builder, name, x.to(call.dtype), _along(x, dim)))
 
 
 RULES.update(dict.fromkeys(("amax", "max.default"), partial(_reduce, "maximum")))
@@ -93,10 +93,10 @@ RULES["prod"] = partial(_reduce, "mul")
 @rule("any")
 def _any(call: Call, x: Array, dim: Any = None, keepdim: bool = False) -> Array:
     over = [] if dim == [] else _along(x, dim)
-    return _result(call, combined(call.builder, "maximum", x.to(torch.bool), over))
+    return as_result(call, combined(call.builder, "maximum", x.to(torch.bool), over))
 
 
-def _first_equal(
+def first_equal(
     builder: Builder, x: Array, best: Array, places: Array, over: Sequence[int]
 ) -> Array:
     def place(each: Element, best: Element, at: Element) -> Element:
@@ -114,8 +114,8 @@ def _extreme(name: str, call: Call, x: Array, dim: int | None, keepdim: bool) ->
     (along,) = over = _along(x, dim or 0)
     best = _in_lanes(builder, name, x, over)
     places = Array.range(x.shape[along]).reindexed(x.shape, [axis(along)])
-    index = _first_equal(builder, x, best, places, over)
-    return [_result(call, best, x.dtype), _result(call, index, torch.int64)]
+    index = first_equal(builder, x, best, places, over)
+    return [as_result(call, best, x.dtype), as_result(call, index, torch.int64)]
 
 
 RULES["max.dim"], RULES["min.dim"] = partial(_extreme, "maximum"), partial(_extreme, "minimum")
@@ -136,7 +136,7 @@ def _moments(
 def _var_mean(call: Call, x: Array, dim: Any, correction: Any, keepdim: bool) -> list[Array]:
     (correction,) = static(1 if correction is None else correction)
     found = _moments(call.builder, call.builder.shared(x), _along(x, dim), correction)
-    return [_result(call, each) for each in found]
+    return [as_result(call, each) for each in found]
 
 
 RULES["var.correction"] = lambda *arguments, **named: _var_mean(*arguments, **named)[0]
@@ -174,7 +174,7 @@ def _softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     weights = builder.pointwise(Element.__truediv__, call.dtype, terms, whole, cost=DEAR)
     if name_of(call.node).startswith("_safe"):
         weights = unless_hidden(builder, top, weights)
-    return _result(call, weights)
+    return as_result(call, weights)
 
 
 def unless_hidden(builder: Builder, top: Array, x: Array) -> Array:
@@ -188,7 +188,7 @@ def _log_softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     terms, top = exponentials(builder, x, dim % x.rank)
     whole = combined(builder, "add", terms, [dim % x.rank])
     logarithm = builder.pointwise(lambda s: s.call(math.LogOp), whole.dtype, whole, cost=DEAR)
-    return _result(
+    return as_result(
         call, builder.pointwise(lambda x, m, s: x - m - s, call.dtype, x, top, logarithm)
     )
 
@@ -211,74 +211,3 @@ def _cumsum(call: Call, x: Array, dim: int, **_: object) -> Array:
     sums = inner.assembled(Array.of(into, x.shape, x.dtype), (Array.of(summed, row, dtype), offset))
     emit.op.operands = [summed, inner.tensor(sums)]
     return Array.of(loop.results[1], x.shape, x.dtype)
-
-
-def windows(
-    builder: Builder, x: Array, places: Dims, settings: Sequence[Sequence[Dim]], number: float
-) -> Array:
-    """Its last axes become the places, and then the positions in a window.
-
-    `settings` has the window's size, the stride, the padding and the dilation.
-    """
-    count, first = len(places), x.rank - len(places)
-    size, stride, padding, dilation = (static(*each) * (count // len(each)) for each in settings)
-    ends = [(places[i] - 1) * stride[i] + (size[i] - 1) * dilation[i] + 1 for i in range(count)]
-    after = [
-        maximum(ends[i] - padding[i] - x.shape[first + i], 0)
-        if isinstance(ends[i], int)
-        else padding[i]
-        for i in range(count)
-    ]
-    x = builder.padded(x, (*[0] * first, *padding), (*[0] * first, *after), number)
-    inner = [axis(first + i) * stride[i] + axis(x.rank + i) * dilation[i] for i in range(count)]
-    return builder.stored(x).reindexed((*x.shape[:first], *places, *size), axes(first) + inner)
-
-
-def _pooled(call: Call, x: Array, ceil_mode: bool, *settings: Any, number: float) -> Array:
-    places = call.shape[-2:]
-    if ceil_mode and not all(isinstance(each, int) for each in places):
-        raise Unsupported("it rounds up a size that is known only at run time")
-    return windows(call.builder, x, places, settings, number)
-
-
-@rule("max_pool2d_with_indices")
-def _max_pool(
-    call: Call, x: Array, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> list[Array]:
-    builder, settings = call.builder, (size, stride or size, padding, dilation)
-    seen = _pooled(call, x, ceil_mode, *settings, number=neutral("maximum", element_type(x.dtype)))
-    best = combined(builder, "maximum", seen, over := [x.rank, x.rank + 1])
-    (height, width), last = x.shape[-2:], 2**63 - 1
-    parts = Array.range(height).with_axes([1]), Array.number(width, torch.int64), Array.range(width)
-    places = builder.pointwise(lambda row, n, column: row * n + column, torch.int64, *parts)
-    index = _first_equal(
-        builder, seen, best, _pooled(call, places, ceil_mode, *settings, number=last), over
-    )
-    return [_result(call, best), _result(call, index, torch.int64)]
-
-
-@rule("avg_pool2d")
-def _average_pool(
-    call: Call,
-    x: Array,
-    size: Any,
-    stride: Any,
-    padding: Any,
-    ceil_mode: bool,
-    counts_padding: bool,
-    divisor: int | None,
-) -> Array:
-    builder, dtype = call.builder, working(x.dtype)
-    if not x.dtype.is_floating_point:
-        raise Unsupported("it averages integers")
-
-    def sums(x: Array, padding: Any) -> Array:
-        seen = _pooled(call, x, ceil_mode, size, stride or size, padding, [1], number=0)
-        return combined(builder, "add", seen, [x.rank, x.rank + 1])
-
-    count = Array.number(divisor or prod(static(*size) * (2 // len(size))), dtype)
-    if divisor is None and (ceil_mode or (any(padding) and not counts_padding)):
-        more = [2 * each * counts_padding for each in padding * (2 // len(padding))]
-        shape = tuple([n + extra for n, extra in zip(x.shape[-2:], more, strict=True)])
-        count = sums(Array.number(1, dtype).broadcast(shape), [0] if counts_padding else padding)
-    return _result(call, builder.pointwise(Element.__truediv__, dtype, sums(x, padding), count))
