@@ -46,34 +46,29 @@ def test_sessions_print_what_is_shown(texts):
         )
 
 
+LONG_BENCHMARKS = "attention estimates generation models targets"
 # Long runs go at a tiny size. Installing and the whole test suite are what .ci/run does.
 SHORTENED = {
     "run.py": "run.py --smoke",
     "pytorch.py": "pytorch.py llama-layer-128 --rounds 1 --threads 1 --peers eager",
-    "attention.py": "attention.py --help",
-    "generation.py": "generation.py --help",
-    "estimates.py": "estimates.py --help",
+    **{f"{name}.py": f"{name}.py --help" for name in LONG_BENCHMARKS.split()},
+    "pypto_passes.py": "pypto_passes.py merge-heads",
+    "loops.py": "loops.py examples/nests.mlir",
     # The suite runs these tests itself.
     " pytest -s": " pytest --collect-only",
-    "DUMPS": "dumps",
-    "SPLITS": "examples/ragged.mlir",
-    "MODELS": "examples/upstream.mlir",
-    "LOOPS": "examples/nests.mlir",
+}
+NEEDS = {
+    "(attention|estimates|export|generation|models|pytorch|targets).py": find_spec("torch_mlir"),
+    "loops.py": shutil.which("clang-22"),
+    "pypto_passes.py": find_spec("pypto"),
 }
 
 
 @pytest.mark.parametrize("texts", blocks("sh"))
 def test_commands_succeed(texts, tmp_path):
     (tmp_path / "in.mlir").write_text(blocks("mlir")[0].values[0][0])
-    (tmp_path / "dumps").mkdir()
-    for stage in ("before", "after", "fanout"):
-        shutil.copy(ROOT / "examples" / "pypto-graph.json", f"dumps/g.{stage}.json")
-    succeeds("gzip", "-r", "dumps")
     for command in re.split(r" && |\n", "".join(texts).strip()):
-        if (
-            re.search("(attention|estimates|export|generation|pytorch).py", command)
-            and not find_spec("torch_mlir")
-        ) or (re.search("(models|loops|layers).py", command) and not shutil.which("clang-22")):
+        if any(re.search(word, command) and not is_there for word, is_there in NEEDS.items()):
             continue
         if not command.startswith("pip install") and command != "pytest -n auto":
             for long, short in SHORTENED.items():

@@ -105,6 +105,7 @@ def images(x, w):
         F.conv_transpose2d(x, w[:4, :, :2, :2], w[0, :, 0, 0], stride=2),
         F.conv_transpose2d(x, w[:4], stride=(3, 1), padding=1, output_padding=(1, 0), groups=2),
         F.conv_transpose1d(x[:, :, 0], w[:4, :3, :2, :2].flatten(2), stride=2, padding=1),
+        F.pixel_shuffle(F.conv2d(x, w[:4]), 2),
         F.conv1d(x[:, :, 0], w[:, :, 0], stride=3),
         *F.max_pool2d(x, 3, 2, 1, return_indices=True),
         F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),

@@ -30,6 +30,8 @@ class Machine(NamedTuple):
     fast_bytes_per_cycle: float = 32
     """For what has waited in the cache between two loops."""
     slow_bytes_per_cycle: float = 8
+    caches: int = 1
+    """How many of them a budget holds."""
     target: Target | None = None
     """If its units work in memories of their own."""
     fuses_kernels: bool = True
@@ -48,7 +50,7 @@ class Machine(NamedTuple):
         if target.is_cached:
             lanes = max(int(target.general_unit.per_cycle), 1)
             rates = near.bytes_per_cycle, target.rate(home, near.name)
-            return Machine(_CACHES_IN_A_BUDGET * size, lanes, rate, *rates)
+            return Machine(_CACHES_IN_A_BUDGET * size, lanes, rate, *rates, _CACHES_IN_A_BUDGET)
         multiple = max([n for unit in target.units for n in unit.multiple] + [16])
         return Machine(size, multiple, target=target, fuses_kernels=False)
 

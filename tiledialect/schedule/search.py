@@ -39,6 +39,8 @@ _DEAR_SHARE = 0.25
 _FEW_OPS, _FEW_NODES = 3, 6
 # A problem of so many nodes is worth searching for equal layers.
 _MANY_NODES = 200
+# Memory below this share of the untiled program's is not worth any time.
+_SMALL_SHARE = 8
 
 
 class _Step(NamedTuple):
@@ -319,7 +321,8 @@ def best_schedule(
 ) -> Schedule:
     """Within `peak`, if any is, and else with the least peak that was found.
 
-    Without a `peak`, the bound is about one budget above the tensors that have to stay whole.
+    Without a `peak`, the bound is about one budget above the tensors that have to stay whole,
+    or one cache where a budget holds several and the program is small.
     """
     budget = machine.budget
     search = Search(problem, machine, floor := budget // 8 if peak is None else 0)
@@ -328,7 +331,9 @@ def best_schedule(
     for is_lenient in (True, False):
         limits = Limits(peak or floor, repeats, Effort.PEAK, is_lenient)
         least = search.best(graph, limits).cost.peak
-        room = max(least - floor, 0) + budget if peak is None else max(peak, least)
+        needed = max(least - floor, 0)
+        room = max(needed + budget // machine.caches, graph.untiled_peak // _SMALL_SHARE)
+        room = min(room, needed + budget) if peak is None else max(peak, least)
         found = search.best(
             graph,
             limits._replace(

@@ -29,7 +29,7 @@ from tiledialect.backend.terms import (
     reduced_axes,
     substituted,
 )
-from tiledialect.symbolic.expr import Dim, ceildiv, constants
+from tiledialect.symbolic.expr import Dim, bounds, ceildiv, constants
 from tiledialect.symbolic.products import product
 
 # A panel stays in the first cache, and the rows that pass over it in the second.
@@ -38,6 +38,7 @@ _PANEL_BYTES, _MOST_ROWS = 2**15, 256
 _PANELS_PER_PACKING = 4
 # The rows of a window are unrolled. Longer ones are better transposed.
 _WIDEST_WINDOW = 11
+_FEW_COLUMNS = 4
 
 
 def _factors(reduction: Term) -> Sequence[Term]:
@@ -72,8 +73,14 @@ class Contraction:
         own = [{axis for axis in a.axes - b.axes if axis >= 0} for a, b in (factors, factors[::-1])]
         if not all(own):
             return None
-        # Columns run along the innermost axis of the result.
+        # Columns run along the innermost axis of the result, unless a pixel shuffle has put a few
+        # channels there.
         left, right = factors if max(own[0]) < max(own[1]) else factors[::-1]
+        rows, columns = sorted(own, key=max)
+        is_shuffled = min(columns) < max(rows)
+        lengths = [bounds(kernel.sizes[max(each)])[1] for each in (rows, columns)]
+        if is_shuffled and lengths[1] <= _FEW_COLUMNS < lengths[0]:
+            left, right = right, left
         return Contraction(kernel, reduction, left, right, processor)
 
     def __init__(

@@ -13,7 +13,7 @@ from tiledialect.passes.emitter import Emitter
 from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis, long_axes
 from tiledialect.pytorch.importing.bodies import Body
 from tiledialect.pytorch.importing.elements import Element, element_type, working
-from tiledialect.symbolic.expr import Dim, Dims, constants
+from tiledialect.symbolic.expr import Dim, Dims, constants, leaves
 from tiledialect.symbolic.products import matching_axes
 
 # A longer formula is stored, which bounds the depth of recursion and the size of a body.
@@ -34,6 +34,11 @@ class Builder:
         self.stored = cache(self._stored)
         self.image_sizes: set[Dim] = set()
         """The symbols in the sizes of images of which several axes vary."""
+
+    def note_image(self, image: Array, count: int) -> None:
+        """It has so many axes after its channels."""
+        if sum(not isinstance(each, int) for each in image.shape[-count:]) > 1:
+            self.image_sizes.update(s for each in image.shape[-count - 1 :] for s in leaves(each))
 
     def _view(self, value: SSAValue, offset: Dims, size: Dims) -> SSAValue:
         is_known = constants((*offset, *size, *self.emit.shape(value))) is not None

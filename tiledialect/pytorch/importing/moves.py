@@ -190,6 +190,9 @@ def _from_the_front(call: Call, index: Array, size: Dim) -> Array:
 @rule("index.Tensor _unsafe_index")
 def _index(call: Call, x: Array, indices: Sequence[Array | None]) -> Array:
     given = {i: each for i, each in enumerate(indices) if each is not None}
+    if min(given) > 1:
+        # Past the batch and the channels, as in an interpolation.
+        call.builder.note_image(x, x.rank - min(given))
     count = len(call.shape) - (x.rank - len(given))
     # The axes of the indices stand where these did, unless a slice lies between them.
     first = min(given) if max(given) - min(given) < len(given) else 0

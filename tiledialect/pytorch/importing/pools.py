@@ -14,7 +14,7 @@ from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type, working
 from tiledialect.pytorch.importing.reductions import as_result, combined, first_equal
 from tiledialect.pytorch.importing.rules import RULES, Call, rule, static
-from tiledialect.symbolic.expr import Dim, Dims, ceildiv, leaves, maximum, minimum
+from tiledialect.symbolic.expr import Dim, Dims, ceildiv, maximum, minimum
 
 
 def windows(
@@ -25,8 +25,7 @@ def windows(
     `settings` has the window's size, the stride, the padding and the dilation.
     """
     count, first = len(places), x.rank - len(places)
-    if sum(not isinstance(each, int) for each in places) > 1:
-        builder.image_sizes.update(leaf for each in places for leaf in leaves(each))
+    builder.note_image(x, count)
     size, stride, padding, dilation = (static(*each) * (count // len(each)) for each in settings)
     ends = [(places[i] - 1) * stride[i] + (size[i] - 1) * dilation[i] + 1 for i in range(count)]
     after = [
@@ -125,6 +124,7 @@ def _adapted(builder: Builder, name: str, x: Array, along: int, places: int) -> 
 
 def _adaptive_pool(name: str, call: Call, x: Array, size: Sequence[Dim]) -> Array:
     builder, counts = call.builder, []
+    builder.note_image(x, len(size))
     if not x.dtype.is_floating_point:
         raise Unsupported("it pools integers")
     for along, places in enumerate(static(*size), x.rank - len(size)):
