@@ -241,7 +241,7 @@ class Emitter:
         assert isinstance(dim, Binary)
         dividend, divisor = dim.operands
         if dim.operator == "floordiv" and bounds(dividend)[0] >= 0 < bounds(divisor)[0]:
-            return self(arith.DivSIOp(*operands))
+            return self(arith.DivSIOp(operands[0], operands[1]))
         return self._binary(dim.operator, *operands)
 
     def _affine(self, dim: Expr) -> SSAValue:

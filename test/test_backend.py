@@ -392,3 +392,62 @@ def test_tile_run_tells_programs_apart(tmp_path):
     (tmp_path / "b.mlir").write_text(heads.read_text().replace("assemble %a", "assemble %b"))
     done = tool("tile-run", heads, "--sym", "n=2", "--native", "--compare", tmp_path / "b.mlir")
     assert done.returncode == 1 and "result 0 differs" in done.stdout
+
+
+SLIDING = """func.func @f(%x: tensor<300xf32>) -> tensor<300xf32> {
+  %first = arith.constant -3 : index
+  %end = arith.constant 300 : index
+  %step = arith.constant 3 : index
+  %empty = tensor.empty() : tensor<300xf32>
+  %r = scf.for %j = %first to %end step %step iter_args(%out = %empty) -> (tensor<300xf32>) {
+    %tile = tile.view %x at [max(%j, 0)] size [max(%j + 3, 0) - max(%j, 0)] valid [max(%j + 3, 0) - max(%j, 0)] : tensor<300xf32> -> tensor<?xf32>
+    %new = tile.assemble %tile into %out at [max(%j, 0)] : tensor<?xf32> into tensor<300xf32>
+    scf.yield %new : tensor<300xf32>
+  }
+  return %r : tensor<300xf32>
+}"""
+JOINED = """func.func @f(%x: tensor<?x4xf32>) -> tensor<?x8xf32> {
+  %zero = arith.constant 0 : index
+  %rows = tensor.dim %x, %zero : tensor<?x4xf32>
+  %empty = tensor.empty(%rows) : tensor<?x8xf32>
+  %half = tile.assemble %x into %empty at [0, 0] : tensor<?x4xf32> into tensor<?x8xf32>
+  %both = tile.assemble %x into %half at [0, 4] : tensor<?x4xf32> into tensor<?x8xf32>
+  return %both : tensor<?x8xf32>
+}"""
+
+
+@pytest.mark.parametrize(("text", "shape", "copies"), [(SLIDING, (300,), 1), (JOINED, (5, 4), 2)])
+def test_tiles_that_fill_a_tensor_leave_it_no_mask(text, shape, copies):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    (result,) = backend.compile(load(text)).run([x])
+    assert result.mask is None and (result.data == np.tile(x, copies)).all()
+
+
+def test_a_loop_inside_a_sum_updates_the_result_where_it_lies():
+    program = backend.compile(
+        load("""func.func @f(%x: tensor<8x4096xf32>) -> tensor<8x4096xf32> {
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %c3 = arith.constant 3 : index
+          %empty = tensor.empty() : tensor<8x4096xf32>
+          %r = scf.forall (%i) = (0) to (8) step (4) shared_outs(%out = %empty) -> (tensor<8x4096xf32>) {
+            %rows = tile.view %x at [%i, 0] : tensor<8x4096xf32> -> tensor<4x4096xf32>
+            %sum = scf.for %k = %c0 to %c3 step %c1 iter_args(%so_far = %rows) -> (tensor<4x4096xf32>) {
+              %new = scf.forall (%j) = (0) to (4096) step (64) shared_outs(%part = %so_far) -> (tensor<4x4096xf32>) {
+                %old = tile.view %part at [0, %j] : tensor<4x4096xf32> -> tensor<4x64xf32>
+                %twice = arith.addf %old, %old : tensor<4x64xf32>
+                scf.forall.in_parallel {
+                  tile.parallel_assemble %twice into %part at [0, %j] : tensor<4x64xf32> into tensor<4x4096xf32>
+                }
+              }
+              scf.yield %new : tensor<4x4096xf32>
+            }
+            scf.forall.in_parallel {
+              tile.parallel_assemble %sum into %out at [%i, 0] : tensor<4x4096xf32> into tensor<8x4096xf32>
+            }
+          }
+          return %r : tensor<8x4096xf32>
+        }""")
+    )
+    x = np.random.default_rng(0).standard_normal((8, 4096), np.float32)
+    assert (program([x])[0] == 8 * x).all() and program.peak_bytes < 4096

@@ -17,7 +17,7 @@ from tiledialect.checker import compare
 from tiledialect.diagnostics import TileError
 from tiledialect.passes.manager import run_passes
 from tiledialect.schedule.streaming.formulas import REDUCED, Formula, Repair
-from tiledialect.schedule.streaming.repairs import is_repair
+from tiledialect.schedule.streaming.repairs import final_power, is_repair
 from tiledialect.text import parse, to_text
 
 
@@ -288,3 +288,15 @@ def test_a_row_op_that_moves_down_stays_before_all_of_its_users():
       return %y : tensor<20x64xf32>
     }"""
     assert compare(load(text), streamed(text, "1MiB")[0], tolerance=(1e-3, 1e-3)).passed
+
+
+def test_a_factor_deep_inside_a_sum_of_squares_does_not_scale_it():
+    def op(name, *operands):
+        return Formula(f"arith.{name}f", operands)
+
+    term = REDUCED
+    for number in range(24):
+        term = op("add" if number % 3 else "mul", term, Formula("leaf", detail=f"x{number}"))
+    assert final_power(op("mul", term, term)) is None
+    other = Formula("math.erf", (Formula("leaf", detail="x"),))
+    assert final_power(op("div", other, REDUCED)) == -1

@@ -93,7 +93,7 @@ def _as_reduction(graph: Graph, gather: Tileable, extract: tensor.ExtractOp) -> 
         others = generic(emit, [], emit.empty(rows, i64), lambda b: Scalars(b, i64).number(0))
         labels = emit.assemble(emit.view(labels, origin, common, common), others, origin)
     start = generic(emit, [], emit.empty((*rows, 1), extract.result.type), zero)
-    inputs = [(extract.tensor, along), (labels, range(len(loops)))]
+    inputs = [(extract.tensor, along), (labels, [*range(len(loops))])]
     found = generic(emit, inputs, start, picked, [*range(len(loops)), None])
     inside = emit.at(extract)
     at = [inside(IndexOp(loop)) for loop in range(len(loops))]

@@ -130,7 +130,8 @@ def plan_for(
     valids = with_equal_sizes(block)
     with collect():
         streams = streams_in(Graph(block, valids)) if reassociates else []
-    arguments = function.args if (function := _function_of(block)) else ()
+    function = _function_of(block)
+    arguments = function.args if function else ()
     typical = {valids.shape(arguments[i])[axis]: n for (i, axis), n in machine.typical_sizes}
     stages = Stages(block, valids, not unrolled, streams, machine.target, typical)
     is_bounded = peak is not None and peak < MAX_INTEGER

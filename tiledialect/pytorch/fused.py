@@ -35,7 +35,7 @@ def encoder_layer(
 
     def attention(x: Tensor) -> Tensor:
         query, key, value = (
-            functional.linear(x, weight, bias).unflatten(-1, (heads, -1)).transpose(1, 2)
+            functional.linear(x, weight, bias).view(*x.shape[:2], heads, -1).transpose(1, 2)
             for weight, bias in zip(qkv_weight.chunk(3), qkv_bias.chunk(3), strict=True)
         )
         scores = query @ key.mT * (width // heads) ** -0.5

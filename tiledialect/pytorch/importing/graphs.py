@@ -46,7 +46,7 @@ _FUNCTIONS: dict[str, Any] = {
     "Max": maximum,
     "Min": minimum,
 }
-_REAL_FUNCTIONS: dict[str, Callable[..., Element]] = {
+_REAL_FUNCTIONS: dict[str, Any] = {
     "ToFloat": lambda x: x,
     "Add": lambda *terms: reduce(Element.__add__, terms),
     "Mul": lambda *factors: reduce(Element.__mul__, factors),
