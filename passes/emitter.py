@@ -180,10 +180,10 @@ class Emitter:
         types = [init.type for init in inits]
         body = Block(arg_types=[INDEX] * len(ends) + types)
         body.add_op(end := make(IN_PARALLEL, {}, [], regions=[Region(Block())]))
-        bounds = (0,) * len(ends), ends, steps
-        static = [[n if isinstance(n, int) else DYNAMIC_INDEX for n in each] for each in bounds]
+        ranges = (0,) * len(ends), ends, steps
+        static = [[n if isinstance(n, int) else DYNAMIC_INDEX for n in each] for each in ranges]
         properties = dict(zip(FORALL_BOUNDS.values(), map(integer_array, static), strict=True))
-        dynamic = [[self.index(n) for n in each if isinstance(n, Expr)] for each in bounds]
+        dynamic = [[self.index(n) for n in each if isinstance(n, Expr)] for each in ranges]
         operands = {**dict(zip(FORALL_BOUNDS, dynamic, strict=True)), "carried": inits}
         loop = make("scf.forall", operands, types, properties, [Region(body)])
         loop.location = end.location = self.location

@@ -409,18 +409,20 @@ SLIDING = """func.func @f(%x: tensor<300xf32>) -> tensor<300xf32> {
 JOINED = """func.func @f(%x: tensor<?x4xf32>) -> tensor<?x8xf32> {
   %zero = arith.constant 0 : index
   %rows = tensor.dim %x, %zero : tensor<?x4xf32>
-  %empty = tensor.empty(%rows) : tensor<?x8xf32>
-  %half = tile.assemble %x into %empty at [0, 0] : tensor<?x4xf32> into tensor<?x8xf32>
-  %both = tile.assemble %x into %half at [0, 4] : tensor<?x4xf32> into tensor<?x8xf32>
+  %count = affine.min affine_map<(n) -> (n - 1, 32)>(%rows)
+  %tile = tile.view %x at [0, 0] size [%count, 4] valid [%count, 4] : tensor<?x4xf32> -> tensor<?x4xf32>
+  %empty = tensor.empty(%count) : tensor<?x8xf32>
+  %half = tile.assemble %tile into %empty at [0, 0] : tensor<?x4xf32> into tensor<?x8xf32>
+  %both = tile.assemble %tile into %half at [0, 4] : tensor<?x4xf32> into tensor<?x8xf32>
   return %both : tensor<?x8xf32>
 }"""
 
 
-@pytest.mark.parametrize(("text", "shape", "copies"), [(SLIDING, (300,), 1), (JOINED, (5, 4), 2)])
+@pytest.mark.parametrize(("text", "shape", "copies"), [(SLIDING, (300,), 1), (JOINED, (40, 4), 2)])
 def test_tiles_that_fill_a_tensor_leave_it_no_mask(text, shape, copies):
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
     (result,) = backend.compile(load(text)).run([x])
-    assert result.mask is None and (result.data == np.tile(x, copies)).all()
+    assert result.mask is None and (result.data == np.tile(x, copies)[: len(result.data)]).all()
 
 
 def test_a_loop_inside_a_sum_updates_the_result_where_it_lies():

@@ -27,7 +27,7 @@ ALWAYS_GRANTED = 2**28
 # Below this many operations, starting a thread costs more than it gains.
 _WORK_FOR_THREADS = 2**22
 # As a matmul, so many take milliseconds, and as the slowest ops seconds.
-_WORK_TO_INTERRUPT = 2**29
+_WORK_TO_INTERRUPT = 2**28
 
 
 def memory_limit() -> int:

@@ -6,7 +6,6 @@ A task owns a block of the result, and keeps its totals in a panel until they ar
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from math import gcd, prod
 from typing import Any
 
@@ -198,13 +197,18 @@ class Contraction:
         """The last panel may need fewer vectors."""
         most = self._panel_width // self.lanes
         last = ceildiv(self._n % self._panel_width, self.lanes)
-        *fewer, _ = counts = sorted({last if isinstance(last, int) else most // 2, most} - {0})
-        for vectors in counts:
-            is_last = code.compare(columns, "<=", counts[0] * self.lanes)
-            is_wanted = is_last if vectors in fewer else code.builder.not_(is_last)
-            with code.builder.if_then(is_wanted) if fewer else nullcontext():
-                tile = register_tile(code.module, self._reduction.type, vectors, self._processor)
-                code.call(tile, *arguments)
+        fewer = last if isinstance(last, int) else most // 2
+
+        def call(vectors: int) -> None:
+            tile = register_tile(code.module, self._reduction.type, vectors, self._processor)
+            code.call(tile, *arguments)
+
+        if fewer in (0, most):
+            return call(most)
+        with code.builder.if_else(code.compare(columns, "<=", fewer * self.lanes)) as sides:
+            for side, vectors in zip(sides, (fewer, most), strict=True):
+                with side:
+                    call(vectors)
 
     def _ahead(self, blocks: Blocks, depths: Span, panel: Span) -> tuple[Any, Index, Index]:
         """The rows that the next panel is packed from. Weights come from memory, and are late."""
