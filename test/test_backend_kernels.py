@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import product
 from unittest.mock import patch
 
 import ml_dtypes
@@ -73,6 +74,39 @@ def test_matmuls_of_any_size_and_layout(element, wide, processor):
         expected = a.astype(np.float64) @ b.astype(np.float64)
         assert np.array_equal(compiled_results(program, [a, b], {})[0].data, expected)
         assert np.array_equal(program([np.asfortranarray(a), np.asfortranarray(b)])[0], expected)
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_threads_that_outnumber_the_tasks_add_each_product_once(layout):
+    """They share the rows of a task, or its columns where the left factor is packed."""
+    t, random = "tensor<?x?xf32>", np.random.default_rng(0)
+    body = f"%r = linalg.matmul ins(%a, %b : {t}, {t}) outs(%c : {t}) -> {t}"
+    module = function({"a": t, "b": t, "c": t}, t, body)
+    with finely_shared():
+        for program in [backend.compile(module, threads) for threads in (2, 7)]:
+            for m, n in [(1, 1), (7, 65), (100, 190), (300, 64), (130, 600), (0, 9)]:
+                a, b, c = (np.float32(random.integers(-8, 8, s)) for s in ((m, 9), (9, n), (m, n)))
+                assert np.array_equal(program([layout(a), b, c])[0], a @ b + c)
+
+
+@pytest.mark.parametrize("element", ["f16", "f32", "f64"])
+@pytest.mark.parametrize("name", ["maximumf", "minimumf", "maxnumf", "minnumf"])
+def test_extremes_order_zeros_and_treat_nan_as_their_op_says(name, element):
+    a, r = f"tensor<?x2x{element}>", f"tensor<?x{element}>"
+    body = f"%r = linalg.reduce {{ arith.{name} }} ins(%a : {a}) outs(%o : {r}) dimensions = [1]"
+    info = np.finfo(DTYPES[element])
+    edges = [0.0, float(info.smallest_subnormal), 1.5, float(info.max), math.inf, math.nan]
+    rows = list(product([*edges, *[-each for each in edges]], repeat=3))
+
+    def extreme(row):
+        numbers = [each for each in row if not math.isnan(each)]
+        if not numbers or ("num" not in name and len(numbers) < len(row)):
+            return math.nan
+        return (max if "max" in name else min)(numbers, key=lambda x: (x, math.copysign(1, x)))
+
+    x, expected = (np.array(each, info.dtype) for each in (rows, list(map(extreme, rows))))
+    found = call(function({"a": a, "o": r}, r, body), x[:, 1:].copy(), x[:, 0].copy())
+    assert_same_bits(found, expected)
 
 
 def test_a_matmul_adds_its_products_in_order_with_one_rounding_each(processor):

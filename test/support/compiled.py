@@ -11,7 +11,7 @@ import numpy as np
 from support.upstream_programs import assert_close, assert_same_bits
 from tiledialect import backend
 from tiledialect.backend import arena
-from tiledialect.backend.codegen import tasks
+from tiledialect.backend.codegen import contractions, tasks
 from tiledialect.interpreter import run
 from tiledialect.interpreter.run import arguments_for, entry_function
 from tiledialect.interpreter.values import Inadmissible
@@ -77,7 +77,11 @@ def guarded():
 @contextmanager
 def finely_shared():
     """Threads start for any program, and kernels have many tasks."""
-    with patch.object(arena, "_WORK_FOR_THREADS", 0), patch.object(tasks, "_TASK_ELEMENTS", 32):
+    with (
+        patch.object(arena, "_WORK_FOR_THREADS", 0),
+        patch.object(tasks, "_TASK_ELEMENTS", 32),
+        patch.multiple(contractions, _PRODUCTS_TO_SHARE=0, _LEAST_ROWS=1),
+    ):
         yield
 
 

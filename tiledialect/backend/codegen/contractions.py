@@ -12,7 +12,7 @@ from typing import Any
 from tiledialect.backend.codegen.blocks import Blocks, Span, indices_at
 from tiledialect.backend.codegen.code import Code, Index
 from tiledialect.backend.codegen.register_tile import register_tile
-from tiledialect.backend.codegen.threads import PANELS, has_ended
+from tiledialect.backend.codegen.threads import PANELS, Tail, has_ended
 from tiledialect.backend.codegen.vectors import transposable
 from tiledialect.backend.kernels import Kernel, are_adjacent, parameter, reduction_in
 from tiledialect.backend.processor import Processor
@@ -38,6 +38,9 @@ _PANELS_PER_PACKING = 4
 # The rows of a window are unrolled. Longer ones are better transposed.
 _WIDEST_WINDOW = 11
 _FEW_COLUMNS = 4
+# Threads share a task of so many products, some microseconds. Each packs the whole right factor
+# if they share its rows, so it gets at least so many.
+_PRODUCTS_TO_SHARE, _LEAST_ROWS = 2**20, 24
 
 
 def _factors(reduction: Term) -> Sequence[Term]:
@@ -61,6 +64,14 @@ def _even_part(length: Dim, most: int, multiple: int) -> int:
 
 def _multiple(length: Dim, part: int) -> int:
     return gcd(length, part) if isinstance(length, int) else 1
+
+
+def _part(code: Code, span: Span, part: Index, parts: Index, multiple: int) -> Span:
+    """Ends the task if nothing is left for it."""
+    length = ((span.end - span.first - 1) // (parts * multiple) + 1) * multiple
+    first = span.first + part * length
+    code.return_if(code.compare(first, ">=", span.end))
+    return span._replace(first=first, end=code.least(first + length, span.end))
 
 
 class Contraction:
@@ -124,6 +135,10 @@ class Contraction:
         self._depth = _even_part(self._k, deepest - deepest % multiple, multiple)
         self._down, self._across = ceildiv(self._m, self._height), ceildiv(self._n, self._width)
         self.tasks = product((*self._batch.values(), self._down, self._across))
+        is_long = self._height * self._width * bounds(self._k)[1] >= _PRODUCTS_TO_SHARE
+        panels = self._width // self._panel_width
+        parts = panels if panels > 1 else self._height // _LEAST_ROWS
+        self.most_parts = max(parts, 1) if is_long else 1
         self._counts = [
             self._depth * self._panel_width,
             self._height * self._width,
@@ -144,18 +159,27 @@ class Contraction:
             place += dense.at(dict(enumerate(map(Affine.along, span.sizes)))) * scale
         return buffer, place
 
-    def write(self, blocks: Blocks, task: Index) -> None:
+    def _block(self, blocks: Blocks, task: Index, tail: Tail) -> tuple[Blocks, Span, Span]:
+        """The rows and columns of a task. One in the tail has only a part of its block."""
         code, number = blocks.scope.code, blocks.scope.number
+        if self.most_parts > 1:
+            parts, past = tail.threads_for(code, task), code.greatest(task - tail.first, 0)
+            task, part = task - past + past // parts, past % parts
         task, left = task // number(self._across), task % number(self._across) * self._width
         batch, top = task // number(self._down), task % number(self._down) * self._height
-        blocks = blocks._replace(
-            scope=blocks.scope.at(indices_at(blocks.scope, self._batch, batch))
-        )
-        multiple = _multiple(self._n, self._panel_width)
         rows = Span(self._rows, top, code.least(top + self._height, number(self._m)))
-        columns = Span(
-            self._columns, left, code.least(left + self._width, number(self._n)), multiple
-        )
+        right = code.least(left + self._width, number(self._n))
+        columns = Span(self._columns, left, right, _multiple(self._n, self._panel_width))
+        if self.most_parts > 1 and self._width > self._panel_width:
+            columns = _part(code, columns, part, parts, self._panel_width)
+        elif self.most_parts > 1:
+            rows = _part(code, rows, part, parts, self._processor.tile_rows)
+        scope = blocks.scope.at(indices_at(blocks.scope, self._batch, batch))
+        return blocks._replace(scope=scope), rows, columns
+
+    def write(self, blocks: Blocks, task: Index, tail: Tail) -> None:
+        code, number = blocks.scope.code, blocks.scope.number
+        blocks, rows, columns = self._block(blocks, task, tail)
         right_panel = code.pointer(blocks.scope.thread, PANELS)
         totals = code.moved(right_panel, self._counts[0] * self._bytes)
         left_panel = code.moved(totals, self._counts[1] * self._bytes)
@@ -168,11 +192,8 @@ class Contraction:
             factors, stride = self._left_factors(blocks, left_panel, rows, depths)
             with code.count(0, self._width, self._panel_width) as offset:
                 start = columns.first + offset
-                panel = Span(
-                    self._columns,
-                    start,
-                    code.least(start + self._panel_width, columns.end),
-                    multiple,
+                panel = columns._replace(
+                    first=start, end=code.least(start + self._panel_width, columns.end)
                 )
                 with code.builder.if_then(code.compare(panel.first, "<", panel.end)):
                     packed = self._panel(blocks, right_panel, depths, panel, self._panel_width)

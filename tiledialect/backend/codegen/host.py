@@ -20,7 +20,7 @@ from tiledialect.backend.codegen.code import (
     Number,
     value_of,
 )
-from tiledialect.backend.codegen.tasks import Compiled, compile_kernel
+from tiledialect.backend.codegen.tasks import TAIL_WORDS, Compiled, compile_kernel
 from tiledialect.backend.kernels import Address, Kernel, kernel_of
 from tiledialect.backend.processor import Processor
 from tiledialect.backend.statements import Branch, Check, Function, Loop, Read, Statement, Write
@@ -44,7 +44,7 @@ class Report(NamedTuple):
 
 
 class Host:
-    """The LLVM module for a function. It exports `run(table, thread)` and `serve(thread)`.
+    """The LLVM module for a function. It exports `launch(table, thread)`.
 
     The table has a word for each key of `slots`: the value of a symbol by its name, the address of
     an input, a constant or a storage, the bytes between the threads' parts for a loop, a `Capacity`
@@ -83,23 +83,19 @@ class Host:
 class _Writer:
     """One function: the whole program, or an iteration of a loop that the threads share."""
 
-    def __init__(
-        self, host: Host, code: Code, table: Any, thread: Any, part: Index | None = None
-    ) -> None:
-        self._host, self._code, self._table, self._thread, self._part = (
-            host,
-            code,
-            table,
-            thread,
-            part,
-        )
+    def __init__(self, host: Host, code: Code, table: Any, thread: Any) -> None:
+        self._host, self._code, self._table, self._thread = host, code, table, thread
+        self._part: Index | None = None
+        self._threads = threads.thread_count(code, thread)
+        """How many are likely to share its kernels."""
         self._variables: dict[Dim, Index] = {}
-        self._operands, self._most_operands = code.local(I64, 1), 1
+        self._words, self._most_operands = code.local(I64, 1), 1
+        self._operands = code.moved(self._words, 8 * len(TAIL_WORDS))
         # It runs once for each kernel, so compiling it quickly matters more than its speed.
         code.function.attributes.add("optnone")
 
     def finish(self) -> Any:
-        self._operands.allocated_type = ir.ArrayType(I64, self._most_operands)
+        self._words.allocated_type = ir.ArrayType(I64, len(TAIL_WORDS) + self._most_operands)
         return self._code.finish()
 
     def _word(self, key: Hashable) -> Number:
@@ -197,11 +193,18 @@ class _Writer:
             word = self._address(operand.buffer, number) if isinstance(operand, Address) else number
             code.set_word(self._operands, position, word)
         self._most_operands = max(self._most_operands, len(operands))
+        first = tasks
+        if compiled.most_parts > 1:
+            first, each = threads.Tail.of(code, tasks, self._threads)
+            parts = code.least(each, compiled.most_parts)
+            for position, word in zip(TAIL_WORDS, (first, parts), strict=True):
+                code.set_word(self._operands, position, word)
+            tasks = first + (tasks - first) * parts
         if tasks == 1:
             code.call(compiled.function, self._operands, 0, self._thread)
         else:
             task = ir.FormattedConstant(POINTER, compiled.function.get_reference())
-            code.call(host.share, self._thread, task, self._operands, tasks, self._thread)
+            code.call(host.share, self._thread, task, self._operands, tasks, first, self._thread)
 
     def iteration(self, loop: Loop, number: Index) -> None:
         for counter in reversed(loop.counters):
@@ -234,9 +237,14 @@ class _Writer:
         slot = host.slot(host.storages.shared_loops[loop])
         code = Code(host.module, f"iteration.{slot}", threads.TASK)
         table, number, thread = code.arguments
-        part = code.word(thread, threads.PART) * code.word(table, slot)
-        (body := _Writer(host, code, table, thread, part)).iteration(loop, number)
+        body = _Writer(host, code, table, thread)
+        body._part = code.word(thread, threads.PART) * code.word(table, slot)
+        tail = threads.Tail.of(code, body._iterations(loop), body._threads)
+        body._threads = tail.threads_for(code, number)
+        body.iteration(loop, number)
         task = ir.FormattedConstant(POINTER, body.finish().get_reference())
         call = self._code.pointer(self._thread, threads.CALL)
-        self._code.call(host.share, call, task, self._table, self._iterations(loop), self._thread)
+        self._code.call(
+            host.share, call, task, self._table, self._iterations(loop), 0, self._thread
+        )
         self._stop_if_ended()

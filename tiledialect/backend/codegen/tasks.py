@@ -7,7 +7,7 @@ from tiledialect.backend.codegen.blocks import Blocks, Span
 from tiledialect.backend.codegen.code import Code, Evaluator, Index
 from tiledialect.backend.codegen.contractions import Contraction
 from tiledialect.backend.codegen.memory import Lanes
-from tiledialect.backend.codegen.threads import TASK
+from tiledialect.backend.codegen.threads import TASK, Tail
 from tiledialect.backend.codegen.vectors import Scope, transposable
 from tiledialect.backend.kernels import Kernel, parameter, reduction_in
 from tiledialect.backend.processor import Processor
@@ -21,6 +21,7 @@ _TASK_ELEMENTS = 2**14
 _SUMS_IN_FLIGHT = 4
 _TRANSPOSED_COST, _TYPICAL_LENGTH = 3, 256
 _NO_AXIS = 2**16
+TAIL_WORDS = -2, -1
 
 
 class Compiled(NamedTuple):
@@ -28,12 +29,14 @@ class Compiled(NamedTuple):
     tasks: Dim
     """In terms of the kernel's operands."""
     panel_bytes: int
+    most_parts: int
+    """Into which a task can be cut. If there are several, a `Tail` comes before the operands."""
 
 
 class _Elementwise:
     """One loop for a formula, with the reduction that it may hold."""
 
-    panel_bytes = 0
+    panel_bytes, most_parts = 0, 1
 
     def __init__(self, kernel: Kernel, processor: Processor) -> None:
         self._kernel, self._reduction = kernel, reduction_in(kernel.term)
@@ -85,7 +88,7 @@ class _Elementwise:
             cost += 1 if self._reduction else width
         return cost * -(-length // width) * width / length
 
-    def write(self, blocks: Blocks, task: Index) -> None:
+    def write(self, blocks: Blocks, task: Index, tail: Tail) -> None:
         scope, (length,) = blocks.scope, self._columns.values()
         code, number = scope.code, scope.number
         top = task // number(self._across) * number(self._height)
@@ -116,8 +119,9 @@ def compile_kernel(module: Any, name: str, kernel: Kernel, processor: Processor)
         return Evaluator(code, numbers.__getitem__)(dim)
 
     scope = Scope(code, thread, number, pointers, Lanes(code, form.lanes))
-    form.write(Blocks(scope, processor.masks_are_free), task)
-    return Compiled(code.finish(), form.tasks, form.panel_bytes)
+    tail = Tail(*[code.word(operands, position) for position in TAIL_WORDS])
+    form.write(Blocks(scope, processor.masks_are_free), task, tail)
+    return Compiled(code.finish(), form.tasks, form.panel_bytes, form.most_parts)
 
 
 def _numbers_of(kernel: Kernel) -> list[Operand]:

@@ -5,7 +5,9 @@ Each record offers a job, whose tasks any idle thread may claim. That of the cal
 loop, and that of a thread is the kernel that it is running.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -14,7 +16,7 @@ from tiledialect.backend.codegen.code import I1, I32, I64, POINTER, Code, Index,
 RECORD_WORDS = 16
 TASK = (POINTER, I64, POINTER)
 # The words of a job.
-_UNCLAIMED, _FINISHED, _TASK, _OPERANDS, _COUNT = range(5)
+_UNCLAIMED, _FINISHED, _TASK, _OPERANDS, _COUNT, _TWO_ENDED, _FRONT, _BACK = range(8)
 # On the next cache line, those of the call. A status other than 0 ends the run.
 STATUS, THREADS, IS_OVER = range(8, 11)
 # And those of a thread.
@@ -29,8 +31,10 @@ def _shared_word(code: Code, record: Any, position: int) -> Number:
     )
 
 
-def _change(code: Code, operation: str, record: Any, position: int, value: Index) -> None:
-    code.builder.atomic_rmw(operation, code.moved(record, 8 * position), value_of(value), "acq_rel")
+def _change(code: Code, operation: str, record: Any, position: Index, value: Index) -> Number:
+    """Returns the word as it was."""
+    word = code.moved(record, 8 * position)
+    return Number(code, code.builder.atomic_rmw(operation, word, value_of(value), "acq_rel"))
 
 
 def _exchanges(code: Code, record: Any, position: int, old: Index, new: Index) -> Any:
@@ -48,11 +52,47 @@ def ends_first(code: Code, thread: Any, status: int) -> Any:
     return _exchanges(code, code.pointer(thread, CALL), STATUS, 0, status)
 
 
+def thread_count(code: Code, thread: Any) -> Index:
+    return code.word(code.pointer(thread, CALL), THREADS)
+
+
+class Tail(NamedTuple):
+    """The last tasks of a job, which are fewer than its threads."""
+
+    first: Index
+    threads: Index
+    """For each of them."""
+
+    @staticmethod
+    def of(code: Code, tasks: Index, threads: Index) -> Tail:
+        rest = code.greatest(tasks, 0) % threads
+        return Tail(tasks - rest, threads // code.greatest(rest, 1))
+
+    def threads_for(self, code: Code, task: Index) -> Index:
+        return code.select(code.compare(task, "<", self.first), 1, self.threads)
+
+
 def _run(code: Code, task: Any, operands: Any, number: Index, thread: Any) -> None:
     with code.builder.if_then(code.builder.not_(has_ended(code, thread))):
         callee = ir.FormattedConstant(POINTER, task.get_reference())
         callee.function_type = ir.FunctionType(ir.VoidType(), TASK)
         code.call(callee, operands, number, thread)
+
+
+def _task_for(code: Code, job: Any, turn: Index, thread: Any) -> Index:
+    """Even and odd threads start at opposite ends.
+
+    So a kernel that runs again finds its accumulators in the caches where it left them.
+    """
+    is_even, count = (
+        code.compare(code.word(thread, NUMBER) % 2, "==", 0),
+        code.word(job, _TWO_ENDED),
+    )
+    is_early = code.compare(turn, "<", count)
+    taken = _change(
+        code, "add", job, code.select(is_even, _FRONT, _BACK), code.select(is_early, 1, 0)
+    )
+    return code.select(is_early, code.select(is_even, taken, count - 1 - taken), turn)
 
 
 def _take_part(code: Code, job: Any, number: Index, thread: Any) -> None:
@@ -82,7 +122,7 @@ class Threads:
                 code.builder.ret(I1(0))
             with code.builder.if_then(_exchanges(code, job, _UNCLAIMED, left, left - 1)):
                 # The job stays as it is until this task has finished.
-                number = code.word(job, _COUNT) - left
+                number = _task_for(code, job, code.word(job, _COUNT) - left, thread)
                 _take_part(code, job, number, thread)
                 _run(code, code.pointer(job, _TASK), code.pointer(job, _OPERANDS), number, thread)
                 _change(code, "add", job, _FINISHED, 1)
@@ -109,8 +149,9 @@ class Threads:
         code.builder.store(code.call(self._help, thread, code.word(idle, 0), others), idle)
 
     def _sharing(self) -> Any:
-        code = Code(self._module, "share", (POINTER, POINTER, POINTER, I64, POINTER))
-        (job, task, operands, count, thread), builder = code.arguments, code.builder
+        """The first `two_ended` tasks are claimed from both ends, and the others in order."""
+        code = Code(self._module, "share", (POINTER, POINTER, POINTER, I64, I64, POINTER))
+        (job, task, operands, count, two_ended, thread), builder = code.arguments, code.builder
         call = code.pointer(thread, CALL)
         threads = code.word(call, THREADS)
         code.set_word(job, _COUNT, count)
@@ -120,8 +161,9 @@ class Threads:
                 _take_part(code, job, number, thread)
                 _run(code, task, operands, number, thread)
             builder.ret_void()
-        code.set_word(job, _TASK, task)
-        code.set_word(job, _OPERANDS, operands)
+        words = {_TASK: task, _OPERANDS: operands, _TWO_ENDED: two_ended, _FRONT: 0, _BACK: 0}
+        for position, word in words.items():
+            code.set_word(job, position, word)
         _change(code, "xchg", job, _FINISHED, 0)
         _change(code, "xchg", job, _UNCLAIMED, count)
         with code.repeat(lambda: code.call(self._claim, job, thread)):

@@ -25,6 +25,7 @@ from tiledialect.backend.codegen.code import (
 )
 from tiledialect.backend.codegen.memory import Lanes, transposer
 from tiledialect.backend.codegen.threads import has_ended
+from tiledialect.backend.extremes import on_integers
 from tiledialect.backend.processor import LIBM
 from tiledialect.backend.terms import (
     Affine,
@@ -132,7 +133,7 @@ class Scope:
         if op == "load":
             return self._loaded(term, operands)
         if op == "reduce":
-            return self._reduced(term)
+            return self(keyed) if (keyed := on_integers(term)) else self._reduced(term)
         if op == "math":
             names, steps = formula(term.detail, term.type, len(operands))
             return replace(self, values=dict(zip(names, operands, strict=True)))(steps[-1])
