@@ -16,9 +16,10 @@ from typing import Any
 import torch
 from networks import NETWORKS, Network, exported, made
 from timing import fastest, print_row, resident_bytes
+from torch._inductor import config as inductor_config
 
 MIB = 2**20
-PEERS = "eager", "inductor", "iree", "frozen"
+PEERS = "eager", "inductor", "frozen", "iree"
 # Data tiling would pack the weights in every call, and is slower.
 _IREE_FLAGS = """--iree-llvmcpu-target-cpu=host --iree-opt-level=O3
 --iree-llvmcpu-stack-allocation-limit=1048576"""
@@ -77,7 +78,9 @@ def compare(name: str, options: argparse.Namespace) -> dict[int, float]:
         for each in names:
             start = time.perf_counter()
             calls[each] = iree.on(threads) if each == "iree" else compiled(network, each, options)
-            torch.testing.assert_close(calls[each](), expected, rtol=1e-3, atol=2e-3)
+            # Dynamo reads this setting, and not the option. Without it, no weight is frozen.
+            with inductor_config.patch(freezing=each == "frozen"):
+                torch.testing.assert_close(calls[each](), expected, rtol=1e-3, atol=2e-3)
             first[each] = time.perf_counter() - start
         seconds = fastest(calls, options.rounds)
         memory = {each: resident_bytes(call) for each, call in calls.items()}
@@ -90,7 +93,7 @@ def compare(name: str, options: argparse.Namespace) -> dict[int, float]:
             f"{ratios[threads]:.2f}",
             " / ".join(f"{memory[each] / MIB:.1f}" for each in names),
             f"{memory['ours'] / max(min(memory[each] for each in forms), 1):.2f}",
-            " / ".join(f"{first[e]:.0f}" for e in names if e not in ("eager", "iree")),
+            " / ".join(f"{first[e]:.0f}" for e in names if e in ("ours", "inductor")),
         )
     return ratios
 
@@ -98,7 +101,7 @@ def compare(name: str, options: argparse.Namespace) -> dict[int, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(NETWORKS)[:10], help=", ".join(NETWORKS))
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS[:3])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--budget")
