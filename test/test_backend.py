@@ -66,6 +66,29 @@ def test_calls_from_several_threads_and_after_a_fork(block):
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on where Linux maps pages")
+def test_code_finds_its_constants_when_the_free_pages_lie_gigabytes_apart():
+    script = """
+import ctypes, mmap, numpy
+from llvmlite import ir
+from tiledialect.backend.codegen.code import Code
+from tiledialect.backend.processor import ObjectCode, Processor
+
+(module := ir.Module()).triple = Processor.host().triple
+Code(module, "number", (), ir.DoubleType()).finish(ir.DoubleType()(0.1))
+(code := ObjectCode.of(module)).load(["number"])
+reserved = mmap.mmap(-1, 2**38, mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+filled = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(5000)]
+start = numpy.frombuffer(reserved, numpy.uint8).ctypes.data
+for hole in range(start, start + 2**38, 2**32):
+    assert ctypes.CDLL(None).munmap(ctypes.c_void_p(hole), ctypes.c_size_t(mmap.PAGESIZE)) == 0
+for library in [code.load(["number"]) for _ in range(8)]:
+    assert ctypes.CFUNCTYPE(ctypes.c_double)(library["number"])() == 0.1
+"""
+    done = tool(sys.executable, "-c", script)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(
     "body",
     [

@@ -70,7 +70,8 @@ class Processor(NamedTuple):
 def _linker() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler()
+    # The other linker maps code and constants apart, and aborts if they land 2 GiB from each other.
+    return binding.create_lljit_compiler(use_jit_link=True)
 
 
 class ObjectCode(NamedTuple):
