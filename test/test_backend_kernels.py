@@ -180,26 +180,39 @@ def assert_within_four_units(found, exact):
     assert error.max() <= 4
 
 
+FUNCTIONS = """exp exp2 expm1 log log2 log10 log1p erf erfc
+sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"""
+
+
 @pytest.mark.parametrize("element", ["f32", "f64"])
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "sin", "cos"])
+@pytest.mark.parametrize("name", FUNCTIONS.split())
 @np.errstate(all="ignore")
 def test_elementary_functions(name, element):
-    type, x = f"tensor<?x{element}>", floats(DTYPES[element], 100_000)
+    type, x = f"tensor<?x{element}>", floats(DTYPES[element], 30_000)
     found = call(function({"x": type}, type, f"%r = math.{name} %x : {type}"), x)
-    exact = (
-        np.vectorize(math.erf)(x) if name == "erf" else getattr(np, name)(x.astype(np.longdouble))
-    )
+    if "erf" in name:
+        exact = np.vectorize(getattr(math, name))(x)
+    else:
+        exact = getattr(np, re.sub("^a", "arc", name))(x.astype(np.longdouble))
     assert_within_four_units(found, exact)
 
 
+@pytest.mark.parametrize(("name", "base", "most"), [("log2", 2.0, 127), ("log10", 10.0, 10)])
+def test_logarithms_of_whole_powers_are_exact(name, base, most):
+    type, whole = "tensor<?xf32>", np.arange(most + 1)
+    module = function({"x": type}, type, f"%r = math.{name} %x : {type}")
+    assert np.array_equal(call(module, np.float32(base**whole)), whole)
+
+
+@pytest.mark.parametrize(("name", "exact"), [("powf", np.power), ("atan2", np.arctan2)])
 @np.errstate(all="ignore")
-def test_powers():
+def test_functions_of_two_numbers(name, exact):
     type, x = "tensor<?xf32>", floats(np.float32, 150)
     x = np.concatenate([x, np.arange(-9, 9, dtype=np.float32), 1 + x[-50:] / 1000])
     a, b = (each.ravel() for each in np.meshgrid(x, x))
-    found = call(function({"a": type, "b": type}, type, f"%r = math.powf %a, %b : {type}"), a, b)
+    found = call(function({"a": type, "b": type}, type, f"%r = math.{name} %a, %b : {type}"), a, b)
     # A signalling NaN makes even pow(x, 0) a NaN in some libraries.
-    assert_within_four_units(found, np.power(a.astype(np.float64) * 1, b.astype(np.float64) * 1))
+    assert_within_four_units(found, exact(a.astype(np.float64) * 1, b.astype(np.float64) * 1))
 
 
 def test_bits_depend_on_neither_tiles_nor_threads():

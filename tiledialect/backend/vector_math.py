@@ -59,21 +59,21 @@ def _power_of_two(exponent: Term, like: Term) -> Term:
     return (exponent + _bias(like)).apply("shl", _mantissa(like)).cast("bitcast", like.type)
 
 
-def _exp_parts(x: Term) -> tuple[Term, Term]:
-    """`p` and `n`, where `exp(x) = p * 2**n`."""
+def _exp_parts(x: Term) -> tuple[Term, Term, Term]:
+    """`r`, `q` and `n`, where `exp(x) = (1 + r * q) * 2**n`."""
     whole, exponent = _nearest_integer(x, 1 / math.log(2))
     high, low = _ln2(x)
     rest = whole.call("fma", -low, whole.call("fma", -high, x))
     if x.type == "f64":
-        return _polynomial(rest, [1 / factorial(k) for k in range(14)]), exponent
+        return rest, _polynomial(rest, [1 / factorial(k) for k in range(1, 14)]), exponent
     higher = _fitted(lambda r: sum(r**k / factorial(k + 2) for k in range(12)), -0.35, 0.35, 4)
-    return _polynomial(rest, [1, 1, *higher]), exponent
+    return rest, _polynomial(rest, [1, *higher]), exponent
 
 
 def _moderate_exp(x: Term) -> Term:
     """Where the result is a normal number."""
-    factor, exponent = _exp_parts(x)
-    return factor * _power_of_two(exponent, x)
+    rest, slope, exponent = _exp_parts(x)
+    return slope.call("fma", rest, 1) * _power_of_two(exponent, x)
 
 
 def _capped(x: Term, cap: float) -> Term:
@@ -85,9 +85,18 @@ def _exp(x: Term) -> Term:
     low, high = (-104, 89) if x.type == "f32" else (-746, 710)
     # A masked score gives 0 without an underflow, which some processors take long over.
     vanishes = x.compare("olt", low)
-    factor, exponent = _exp_parts(vanishes.select(0, _capped(x, high)))
-    half = exponent.apply("ashr", 1)
+    rest, slope, exponent = _exp_parts(vanishes.select(0, _capped(x, high)))
+    factor, half = slope.call("fma", rest, 1), exponent.apply("ashr", 1)
     return vanishes.select(0, factor * _power_of_two(half, x) * _power_of_two(exponent - half, x))
+
+
+def _expm1(x: Term) -> Term:
+    high = 89 if x.type == "f32" else 710
+    rest, slope, exponent = _exp_parts(x.compare("olt", -40).select(-40, _capped(x, high)))
+    # The whole power of two may overflow, though the result does not.
+    half = _power_of_two(exponent - 1, x)
+    value = half.call("fma", rest * slope, half - 0.5) * 2
+    return x.call("fabs").compare("olt", 2.0**-60).select(x, value)
 
 
 def _log(x: Term) -> Term:
@@ -107,6 +116,13 @@ def _log(x: Term) -> Term:
     ordinary = exponent.call("fma", high, f + small)
     special = x.compare("oeq", 0).select(-inf, x.compare("olt", 0).select(nan, x))
     return (x.compare("ogt", 0) & x.compare("olt", inf)).select(ordinary, special)
+
+
+def _log1p(x: Term) -> Term:
+    total = x + 1
+    is_ordinary = total.compare("ogt", 0) & total.compare("olt", inf)
+    lost = is_ordinary.select((x - (total - 1)) / total, x.like(0))
+    return total.compare("oeq", 1).select(x, _log(total) + lost)
 
 
 def _tanh(x: Term) -> Term:
@@ -161,13 +177,79 @@ def _fmod(x: Term, y: Term) -> Term:
     return make("libm_where", "f32", (~is_plain, x, y, value), "fmod")
 
 
-_ANY_FLOAT: dict[str, Callable[..., Term]] = {"exp": _exp, "log": _log}
+def _widened(function: Callable[..., Term]) -> Callable[..., Term]:
+    """For f32, the textbook's formula is accurate enough in f64."""
+    return lambda *given: function(*[x.cast("fpext", "f64") for x in given]).cast("fptrunc", "f32")
+
+
+def _odd(function: Callable[[Term], Term]) -> Callable[..., Term]:
+    """From its values for positive numbers. Near 0, where they cancel, it is the identity."""
+
+    def whole(x: Term) -> Term:
+        size = x.call("fabs")
+        return size.compare("olt", 2.0**-13).select(x, function(size).call("copysign", x))
+
+    return _widened(whole)
+
+
+def _hyperbolic(size: Term, sign: int) -> Term:
+    power = _moderate_exp(_capped(size, 100))
+    return (power + size.like(sign) / power) * 0.5
+
+
+def _acosh(x: Term) -> Term:
+    return x.compare("olt", 1).select(nan, _log(x + (x * x - 1).call("sqrt")))
+
+
+def _atan2(y: Term, x: Term) -> Term:
+    up, along = y.call("fabs"), x.call("fabs")
+    is_steep = up.compare("ogt", along)
+    ratio = is_steep.select(along, up) / is_steep.select(up, along)
+    ratio = up.compare("oeq", along).select(up.compare("ogt", 0).cast("uitofp", x.type), ratio)
+    series = _fitted(lambda z: math.atan(z**0.5) / z**0.5, 0, 1, 10)
+    angle = ratio * _polynomial(ratio * ratio, series)
+    angle = is_steep.select(-angle + math.pi / 2, angle)
+    return _bits(x).compare("slt", 0).select(-angle + math.pi, angle).call("copysign", y)
+
+
+def _other_leg(x: Term) -> Term:
+    return (x.like(1) - x * x).call("sqrt")
+
+
+def _erfc(x: Term) -> Term:
+    size = _capped(x.call("fabs"), 11)
+    # In terms of t = 2 / (2 + x), what is left without the Gaussian is smooth.
+    rest = _fitted(lambda t: math.erfc(s := 2 / t - 2) * math.exp(s * s), 2 / 13, 1, 12)
+    tail = _moderate_exp(-size * size) * _polynomial(x.like(2) / (size + 2), rest)
+    return x.compare("olt", 0).select(-tail + 2, tail)
+
+
+_ANY_FLOAT: dict[str, Callable[..., Term]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "log": _log,
+    "log1p": _log1p,
+}
 _F32: dict[str, Callable[..., Term]] = {
     **_ANY_FLOAT,
     "tanh": _tanh,
     "erf": _erf,
     "sin": lambda x: _sine("sin", x),
     "cos": lambda x: _sine("cos", x),
+    "tan": lambda x: _sine("sin", x) / _sine("cos", x),
+    "exp2": _widened(lambda x: _exp(x * math.log(2))),
+    "log2": _widened(lambda x: _log(x) * (1 / math.log(2))),
+    "log10": _widened(lambda x: _log(x) * (1 / math.log(10))),
+    "sinh": _odd(lambda x: _hyperbolic(x, -1)),
+    "cosh": _widened(lambda x: _hyperbolic(x.call("fabs"), 1)),
+    "asinh": _odd(lambda x: _log(x + (x * x + 1).call("sqrt"))),
+    "acosh": _widened(_acosh),
+    "atanh": _odd(lambda x: _log((x + 1) / (-x + 1)) * 0.5),
+    "asin": _widened(lambda x: _atan2(x, _other_leg(x))),
+    "acos": _widened(lambda x: _atan2(_other_leg(x), x)),
+    "atan": _widened(lambda x: _atan2(x, x.like(1))),
+    "atan2": _widened(_atan2),
+    "erfc": _widened(_erfc),
     "pow": _pow,
     "fmod": _fmod,
 }

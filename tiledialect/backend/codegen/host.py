@@ -206,7 +206,7 @@ class _Writer:
             task = ir.FormattedConstant(POINTER, compiled.function.get_reference())
             code.call(host.share, self._thread, task, self._operands, tasks, first, self._thread)
 
-    def iteration(self, loop: Loop, number: Index) -> None:
+    def _iteration(self, loop: Loop, number: Index) -> None:
         for counter in reversed(loop.counters):
             first, step, iterations = self.numbers(
                 (counter.first, counter.step, counter.iterations), loop.op
@@ -216,6 +216,14 @@ class _Writer:
             number = number if is_outermost else number // iterations
         self.block(loop.body)
 
+    def shared_iteration(self, loop: Loop, number: Index, slot: int) -> None:
+        """The table's word at `slot` has the bytes between the threads' parts."""
+        code = self._code
+        self._part = code.word(self._thread, threads.PART) * code.word(self._table, slot)
+        tail = threads.Tail.of(code, self._iterations(loop), self._threads)
+        self._threads = tail.threads_for(code, number)
+        self._iteration(loop, number)
+
     def _iterations(self, loop: Loop) -> Index:
         return self.numbers([product(counter.iterations for counter in loop.counters)], loop.op)[0]
 
@@ -224,7 +232,7 @@ class _Writer:
         if loop.repeats is None:
             with code.count(0, self._iterations(loop)) as number:
                 self._stop_if_ended()
-                self.iteration(loop, number)
+                self._iteration(loop, number)
             return
         code.set_word(repeats := code.local(I64), 0, 1)
         with code.repeat(lambda: code.compare(code.word(repeats, 0), "!=", 0)):
@@ -237,11 +245,7 @@ class _Writer:
         slot = host.slot(host.storages.shared_loops[loop])
         code = Code(host.module, f"iteration.{slot}", threads.TASK)
         table, number, thread = code.arguments
-        body = _Writer(host, code, table, thread)
-        body._part = code.word(thread, threads.PART) * code.word(table, slot)
-        tail = threads.Tail.of(code, body._iterations(loop), body._threads)
-        body._threads = tail.threads_for(code, number)
-        body.iteration(loop, number)
+        (body := _Writer(host, code, table, thread)).shared_iteration(loop, number, slot)
         task = ir.FormattedConstant(POINTER, body.finish().get_reference())
         call = self._code.pointer(self._thread, threads.CALL)
         self._code.call(
