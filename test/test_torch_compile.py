@@ -190,13 +190,19 @@ def test_a_size_that_depends_on_data():
     [
         ({"bugdet": 1}, "no option 'bugdet'"),
         ({"budget": "1 mile"}, "budget must be a size"),
-        ({"fallback": "no"}, "'fallback' cannot be 'no'"),
+        ({"fallback": "no"}, "'fallback' cannot be 'no'; give True or False"),
+        ({"dump": __file__}, "give the path of a folder"),
         ({"peak": 4}, "peak"),
     ],
 )
 def test_faulty_options(options, said):
     with pytest.raises(Failed, match=said):
         compiled(mlp(), options)(torch.randn(64, 8))
+
+
+def test_a_mode_of_inductors_is_refused_by_name():
+    with pytest.raises(Failed, match="leave out mode='max-autotune'"):
+        torch.compile(mlp(), backend="tiledialect", mode="max-autotune")(torch.randn(64, 8))
 
 
 @torch.no_grad()

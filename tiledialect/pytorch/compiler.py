@@ -20,8 +20,9 @@ from tiledialect.passes.cse import MergeFreeOpsPass
 from tiledialect.passes.tile_pipeline import FormRegionsFor
 from tiledialect.pytorch.importing.graphs import Imported, location_of
 from tiledialect.pytorch.options import Options
-from tiledialect.pytorch.partition import Partition, Stage, joined, update_in_place
+from tiledialect.pytorch.partition import Partition, Stage, joined
 from tiledialect.pytorch.parts import Part
+from tiledialect.pytorch.updates import update_in_place
 from tiledialect.schedule.cost import Machine
 from tiledialect.symbolic.expr import ExprError
 from tiledialect.target.reading import load_target

@@ -55,8 +55,13 @@ def _seldom_collected() -> Iterator[None]:
 
 @_seldom_collected()
 def compile_graph(
-    graph: GraphModule, inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
+    if mode:
+        raise ValueError(f"tiledialect has no modes; leave out mode={mode!r}")
     settings = Options.of(options or {})
     outer = cache.key_of("dynamo", graph, settings) if _is_inference(inputs) else None
     if (shortcut := cache.load(outer)) and (compiled := cache.load(shortcut.key)):

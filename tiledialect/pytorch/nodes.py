@@ -43,6 +43,10 @@ def base_of(node: Node) -> Node | None:
     return source if private.is_op(node.target) and node.target.is_view else None  # type: ignore[union-attr]
 
 
+def root_of(node: Node) -> Node:
+    return node if (base := base_of(node)) is None else root_of(base)
+
+
 def _example(size: int | torch.SymInt) -> int:
     if isinstance(size, int):
         return size

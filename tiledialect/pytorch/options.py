@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from tiledialect.sizes import optional_bytes
 
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("budget", "peak"), int | str | None),
-    **dict.fromkeys(("reassociate", "fallback"), bool),
-    "dump": str | os.PathLike | None,
+_TYPES: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("budget", "peak"), (int | str | None, 'an integer, or text such as "1MiB"')),
+    **dict.fromkeys(("reassociate", "fallback"), (bool, "True or False")),
+    "dump": (str | os.PathLike | None, "the path of a folder"),
 }
 
 
@@ -27,8 +27,9 @@ class Options(NamedTuple):
         for name, value in given.items():
             if name not in _TYPES:
                 raise ValueError(f"there is no option {name!r}; there are {', '.join(_TYPES)}")
-            if not isinstance(value, _TYPES[name]):
-                raise ValueError(f"the option {name!r} cannot be {value!r}")
+            types, expected = _TYPES[name]
+            if not isinstance(value, types) or (name == "dump" and os.path.isfile(value or "")):
+                raise ValueError(f"the option {name!r} cannot be {value!r}; give {expected}")
         return Options(
             optional_bytes(1, budget=given.get("budget")),
             optional_bytes(0, peak=given.get("peak")),

@@ -25,35 +25,6 @@ class Stage(NamedTuple):
     others: list[Node]
 
 
-def _root(node: Node) -> Node:
-    return node if (base := base_of(node)) is None else _root(base)
-
-
-def update_in_place(graph: Graph) -> None:
-    """AOTAutograd copies a whole new cache over the old one. This writes only what changes."""
-    copies = graph.find_nodes(op="call_function", target=_aten.copy_.default)
-    changed = {each.args[0] for each in copies}
-    for copy in copies:
-        target, new = copy.args[:2]
-        roots = {_root(each) for each in new.all_input_nodes[1:]}
-        if copy.users or new.op != "call_function" or new.args[:1] != (target,) or roots & changed:
-            continue
-        if target in private.leaves(new.args[1:]):
-            continue
-        views = {
-            _aten.slice_scatter.default: _aten.slice,
-            _aten.select_scatter.default: _aten.select,
-        }
-        if new.target is _aten.index_put.default:
-            copy.target, copy.args = _aten.index_put_.default, new.args
-        elif new.target in views and not new.kwargs:
-            with graph.inserting_before(copy):
-                part = graph.call_function(views[new.target], (target, *new.args[2:]))
-            part.meta["is_update"], copy.args = True, (part, new.args[1])
-        if not new.users:
-            graph.erase_node(new)
-
-
 class Partition:
     def __init__(self, graph: Graph) -> None:
         self._nodes = [node for node in graph.nodes if node.op == "call_function"]

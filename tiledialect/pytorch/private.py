@@ -21,6 +21,7 @@ _DECOMPOSED = """
 """
 _KEPT = """
     _safe_softmax _scaled_dot_product_flash_attention_for_cpu silu floor_divide _adaptive_avg_pool2d
+    select_scatter
 """
 
 

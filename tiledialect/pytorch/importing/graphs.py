@@ -112,8 +112,10 @@ class _Importer:
             if type(rest).__name__ == "ToFloat" and 0 < above < _EXACT_IN_FLOATS:
                 return self.dim(rest.args[0]) * above // below
         divides = "Div" in name or "Mod" in name
-        if name not in _FUNCTIONS or (divides and not operands[-1].is_nonnegative):
-            raise Unsupported(f"it has the size {size}")
+        if name not in _FUNCTIONS:
+            raise Unsupported(f"one of its sizes is computed with {name}; try dynamic=False")
+        if divides and not operands[-1].is_nonnegative and self.is_negative(self.dim(operands[-1])):
+            raise Unsupported("it divides a size by a negative number")
         found: Dim = _FUNCTIONS[name](*map(self.dim, operands))
         return found
 

@@ -10,7 +10,7 @@ from tiledialect.pytorch import private
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
-from tiledialect.pytorch.nodes import layout_of
+from tiledialect.pytorch.nodes import layout_of, root_of
 from tiledialect.symbolic.expr import Dim, Dims, maximum
 from tiledialect.symbolic.products import product
 
@@ -137,8 +137,14 @@ def _slice_scatter(
         raise Unsupported("it writes with a step")
     if source.shape == x.shape:
         return source.to(call.dtype)
-    return call.builder.assembled(
-        x, (source, _offset(x.rank, dim, _start(call, start, x.shape[dim])))
+    first = _start(call, start, x.shape[dim])
+    if source.shape[dim] != 1 or root_of(call.node.all_input_nodes[0]).op != "placeholder":
+        return call.builder.assembled(x, (source, _offset(x.rank, dim, first)))
+    # An input would have to be copied whole, though its readers may want a few tokens of it.
+    places = Array.range(x.shape[dim]).reindexed(x.shape, [axis(dim % x.rank)])
+    operands = places, Array.number(first, torch.int64), call.builder.shared(source.to(x.dtype)), x
+    return call.builder.pointwise(
+        lambda i, at, new, old: i.compare("eq", at).select(new, old), x.dtype, *operands
     )
 
 

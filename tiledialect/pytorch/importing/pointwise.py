@@ -241,7 +241,7 @@ def _scalar(call: Call, number: Any, **_: object) -> Array:
     return as_array(number, call.dtype)
 
 
-@rule("empty empty_permuted empty_strided")
+@rule("empty empty_permuted empty_strided new_empty_strided")
 def _empty(call: Call, *_: object, **__: object) -> Array:
     return Array.number(0, call.dtype).broadcast(call.shape)
 
