@@ -38,9 +38,10 @@ _PANELS_PER_PACKING = 4
 # The rows of a window are unrolled. Longer ones are better transposed.
 _WIDEST_WINDOW = 11
 _FEW_COLUMNS = 4
-# Threads share a task of so many products, some microseconds. Each packs the whole right factor
-# if they share its rows, so it gets at least so many.
-_PRODUCTS_TO_SHARE, _LEAST_ROWS = 2**20, 24
+# A task of so many products takes some microseconds, and is worth sharing.
+_PRODUCTS_TO_SHARE = 2**20
+# Threads that share a task's rows each pack its whole right factor.
+_LEAST_ROWS = 24
 
 
 def _factors(reduction: Term) -> Sequence[Term]:

@@ -84,14 +84,10 @@ def _task_for(code: Code, job: Any, turn: Index, thread: Any) -> Index:
 
     So a kernel that runs again finds its accumulators in the caches where it left them.
     """
-    is_even, count = (
-        code.compare(code.word(thread, NUMBER) % 2, "==", 0),
-        code.word(job, _TWO_ENDED),
-    )
-    is_early = code.compare(turn, "<", count)
-    taken = _change(
-        code, "add", job, code.select(is_even, _FRONT, _BACK), code.select(is_early, 1, 0)
-    )
+    is_even = code.compare(code.word(thread, NUMBER) % 2, "==", 0)
+    is_early = code.compare(turn, "<", count := code.word(job, _TWO_ENDED))
+    end = code.select(is_even, _FRONT, _BACK)
+    taken = _change(code, "add", job, end, code.select(is_early, 1, 0))
     return code.select(is_early, code.select(is_even, taken, count - 1 - taken), turn)
 
 
