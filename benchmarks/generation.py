@@ -10,6 +10,7 @@ from functools import partial
 import torch
 from networks import hf
 from timing import fastest, print_row
+from torch._inductor import config as inductor_config
 
 
 def main() -> None:
@@ -27,13 +28,16 @@ def main() -> None:
 
     def generate(forward: Callable[..., object]) -> torch.Tensor:
         model.forward = forward
-        return model.generate(**prompt, **lengths, do_sample=False)
+        with inductor_config.patch(freezing=forward is frozen):
+            return model.generate(**prompt, **lengths, do_sample=False)
 
+    frozen = torch.compile(model.forward, options={"freezing": True})
     ours = torch.compile(model.forward, backend="tiledialect", options={"fallback": False})
     forms = {"ours": ours, "eager": model.forward, "Inductor": torch.compile(model.forward)}
     calls = {name: partial(generate, forward) for name, forward in forms.items()}
-    print_row("threads", "ms for a token: ours", "eager", "Inductor", "same tokens")
-    print_row(*["---"] * 5)
+    calls["frozen"] = partial(generate, frozen)
+    print_row("threads", "ms for a token: ours", "eager", "Inductor", "frozen", "same tokens")
+    print_row(*["---"] * 6)
     for threads in options.threads:
         torch.set_num_threads(threads)
         is_same = torch.equal(calls["ours"](), calls["eager"]())
