@@ -188,7 +188,7 @@ sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"""
 @pytest.mark.parametrize("name", FUNCTIONS.split())
 @np.errstate(all="ignore")
 def test_elementary_functions(name, element):
-    type, x = f"tensor<?x{element}>", floats(DTYPES[element], 30_000)
+    type, x = f"tensor<?x{element}>", floats(DTYPES[element], 100_000)
     found = call(function({"x": type}, type, f"%r = math.{name} %x : {type}"), x)
     if "erf" in name:
         exact = np.vectorize(getattr(math, name))(x)
