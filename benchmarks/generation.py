@@ -28,14 +28,16 @@ def main() -> None:
 
     def generate(forward: Callable[..., object]) -> torch.Tensor:
         model.forward = forward
-        with inductor_config.patch(freezing=forward is frozen):
+        with inductor_config.patch(freezing=forward is forms["frozen"]):
             return model.generate(**prompt, **lengths, do_sample=False)
 
-    frozen = torch.compile(model.forward, options={"freezing": True})
-    ours = torch.compile(model.forward, backend="tiledialect", options={"fallback": False})
-    forms = {"ours": ours, "eager": model.forward, "Inductor": torch.compile(model.forward)}
+    forms = {
+        "ours": torch.compile(model.forward, backend="tiledialect", options={"fallback": False}),
+        "eager": model.forward,
+        "Inductor": torch.compile(model.forward),
+        "frozen": torch.compile(model.forward, options={"freezing": True}),
+    }
     calls = {name: partial(generate, forward) for name, forward in forms.items()}
-    calls["frozen"] = partial(generate, frozen)
     print_row("threads", "ms for a token: ours", "eager", "Inductor", "frozen", "same tokens")
     print_row(*["---"] * 6)
     for threads in options.threads:

@@ -10,7 +10,7 @@ import pytest
 
 from support.checks import function_of, load, optimized
 from support.compiled import assert_as_interpreted, compiled_results, finely_shared
-from support.tools import ROOT, tool
+from support.tools import ROOT, succeeds, tool
 from support.upstream_programs import assert_same_bits
 from tiledialect import backend
 from tiledialect.diagnostics import TileError
@@ -85,8 +85,7 @@ for hole in range(start, start + 2**38, 2**32):
 for library in [code.load(["number"]) for _ in range(8)]:
     assert ctypes.CFUNCTYPE(ctypes.c_double)(library["number"])() == 0.1
 """
-    done = tool(sys.executable, "-c", script)
-    assert done.returncode == 0, done.stderr
+    succeeds(sys.executable, "-c", script)
 
 
 @pytest.mark.parametrize(

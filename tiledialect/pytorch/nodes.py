@@ -1,5 +1,6 @@
 """What the nodes of a graph of ATen ops are."""
 
+from collections.abc import Iterable
 from operator import getitem
 from typing import Any
 
@@ -45,6 +46,10 @@ def base_of(node: Node) -> Node | None:
 
 def root_of(node: Node) -> Node:
     return node if (base := base_of(node)) is None else root_of(base)
+
+
+def may_see_strides(nodes: Iterable[Node]) -> bool:
+    return any(name_of(node).startswith("as_strided") for node in nodes)
 
 
 def _example(size: int | torch.SymInt) -> int:

@@ -9,7 +9,14 @@ from torch.fx import Graph, GraphModule, Node
 
 from tiledialect.pytorch import private
 from tiledialect.pytorch.importing.graphs import Imported, imported, refusal
-from tiledialect.pytorch.nodes import base_of, is_empty, is_number, layout_of, name_of
+from tiledialect.pytorch.nodes import (
+    base_of,
+    is_empty,
+    is_number,
+    layout_of,
+    may_see_strides,
+    name_of,
+)
 
 _aten = torch.ops.aten
 # Checks that the graph makes of itself. They are no work, so they need no warning.
@@ -37,7 +44,7 @@ class Partition:
         }
         self.refused: dict[Node, str] = {}
         """The ops that run in PyTorch, though they are work, each with the reason."""
-        sees_strides = any(name_of(node).startswith("as_strided") for node in self._nodes)
+        sees_strides = may_see_strides(self._nodes)
         for node in self._nodes:
             if node.target is getitem or self._is_bookkeeping(node) or self._is_pure_number(node):
                 continue

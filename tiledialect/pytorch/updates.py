@@ -10,7 +10,7 @@ import torch
 from torch.fx import Graph, Node
 
 from tiledialect.pytorch import private
-from tiledialect.pytorch.nodes import base_of, name_of, root_of
+from tiledialect.pytorch.nodes import base_of, may_see_strides, root_of
 
 _aten = torch.ops.aten
 _VIEWS: dict[object, Any] = {
@@ -114,9 +114,10 @@ def _read_past_scatters(view: Node) -> None:
 
 
 def update_in_place(graph: Graph) -> None:
-    copies = graph.find_nodes(op="call_function", target=_aten.copy_.default)
+    if not (copies := graph.find_nodes(op="call_function", target=_aten.copy_.default)):
+        return
     changed = {each.args[0] for each in copies}
-    if copies and not any(name_of(node).startswith("as_strided") for node in graph.nodes):
+    if not may_see_strides(graph.nodes):
         for node in graph.nodes:
             if node.target in _VIEWS.values() and _is_only_read(node):
                 _read_past_scatters(node)
@@ -135,5 +136,4 @@ def update_in_place(graph: Graph) -> None:
                     part.meta["is_update"] = True
                 graph.call_function(op, (part, *arguments))
         graph.erase_node(copy)
-    if copies:
-        graph.eliminate_dead_code()
+    graph.eliminate_dead_code()
