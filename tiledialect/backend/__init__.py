@@ -1,5 +1,17 @@
 """Compiles a function to machine code for this processor. docs/backend.md has the design."""
 
-from tiledialect.backend.program import Program, compile
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tiledialect.backend.program import Program, compile
 
 __all__ = ["Program", "compile"]
+
+
+def __getattr__(name: str) -> Any:
+    """The export to Triton shares this package, and must not import llvmlite."""
+    if name not in __all__:
+        raise AttributeError(name)
+    from tiledialect.backend import program
+
+    return getattr(program, name)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tiledialect.backend.arena import Needs
 from tiledialect.backend.codegen.host import Host
+from tiledialect.backend.narrow_floats import lower_narrow_floats
 from tiledialect.backend.processor import ObjectCode, Processor
 from tiledialect.backend.pruning import prune
 from tiledialect.backend.statements import Check, Function, Message
@@ -19,6 +20,7 @@ from tiledialect.symbolic.expr import Expr
 
 def generate(function: Function, processor: Processor) -> Host:
     prune(function)
+    lower_narrow_floats(function)
     return Host(function, Storages(function), processor)
 
 

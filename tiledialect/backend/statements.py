@@ -164,6 +164,23 @@ def uses_of(statement: Statement) -> tuple[list[Buffer], list[Dim]]:
     return [], bounds if statement.repeats is None else [statement.repeats]
 
 
+def carried_by(statement: Statement) -> list[Buffer]:
+    """What it carries or merges, as its blocks see it."""
+    if isinstance(statement, Loop):
+        return [buffer for each in statement.carried for buffer in (each.init, each.yielded)]
+    if isinstance(statement, Branch):
+        return [buffer for each in statement.merged for buffer in each.yields]
+    return []
+
+
+def defined_by(statement: Statement) -> list[Buffer]:
+    if isinstance(statement, Loop):
+        return [buffer for each in statement.carried for buffer in (each.argument, each.result)]
+    if isinstance(statement, Branch):
+        return [each.result for each in statement.merged]
+    return [statement.target] if isinstance(statement, Write) else []
+
+
 def variables_of(statement: Statement) -> list[Variable]:
     """Those that it defines."""
     if isinstance(statement, Read):

@@ -16,6 +16,8 @@ from tiledialect.backend.statements import (
     Statement,
     Write,
     blocks_of,
+    carried_by,
+    defined_by,
     uses_of,
     walk,
 )
@@ -47,23 +49,6 @@ class Storage:
     is_result: bool = False
 
 
-def _carried_by(statement: Statement) -> list[Buffer]:
-    """What it carries or merges, as its blocks see it."""
-    if isinstance(statement, Loop):
-        return [buffer for each in statement.carried for buffer in (each.init, each.yielded)]
-    if isinstance(statement, Branch):
-        return [buffer for each in statement.merged for buffer in each.yields]
-    return []
-
-
-def _defined(statement: Statement) -> list[Buffer]:
-    if isinstance(statement, Loop):
-        return [buffer for each in statement.carried for buffer in (each.argument, each.result)]
-    if isinstance(statement, Branch):
-        return [each.result for each in statement.merged]
-    return [statement.target] if isinstance(statement, Write) else []
-
-
 class Storages:
     """Inserts the copies that are needed. Inputs and constants have no storage."""
 
@@ -89,15 +74,13 @@ class Storages:
     def _find_last_uses(self, block: list[Statement], live: set[Buffer]) -> None:
         """Turns `live` from what is needed after the block into what is needed before it."""
         for statement in reversed(block):
-            live.difference_update(_defined(statement))
+            live.difference_update(defined_by(statement))
             used = set(uses_of(statement)[0])
             if isinstance(statement, Loop):
                 inner = [statement, *walk(statement.body)]
                 live |= {each.yielded for each in statement.carried}
-                live.update(
-                    b for each in inner[1:] for b in (*uses_of(each)[0], *_carried_by(each))
-                )
-                live.difference_update(b for each in inner for b in _defined(each))
+                live.update(b for each in inner[1:] for b in (*uses_of(each)[0], *carried_by(each)))
+                live.difference_update(b for each in inner for b in defined_by(each))
                 self._find_last_uses(statement.body, live | {c.yielded for c in statement.carried})
                 used = {each.init for each in statement.carried}
             elif isinstance(statement, Branch):
@@ -105,7 +88,7 @@ class Storages:
                     needed = live | {each.yields[side] for each in statement.merged}
                     self._find_last_uses(body, needed)
                     used |= needed
-                self._dying[statement] = set(_carried_by(statement)) - live
+                self._dying[statement] = set(carried_by(statement)) - live
             self._dying.setdefault(statement, used - live)
             live |= used
 
@@ -226,5 +209,5 @@ class Storages:
                 timeline.use(storage.lifetime, statement)
 
     def _used_by(self, statement: Statement) -> Iterable[Storage]:
-        buffers = [*uses_of(statement)[0], *_defined(statement)]
+        buffers = [*uses_of(statement)[0], *defined_by(statement)]
         return [self.of[buffer] for buffer in buffers if buffer in self.of]

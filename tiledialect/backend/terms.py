@@ -11,6 +11,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,7 +19,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tiledialect.backend.sizes import at_most
-from tiledialect.interpreter.values import Array
+from tiledialect.interpreter.values import Array, dtype_named
 from tiledialect.symbolic.expr import Dim, Dims
 from tiledialect.symbolic.products import product
 
@@ -92,6 +93,22 @@ class Buffer:
     constant: Array | None = None
     parts: tuple[Part, ...] = ()
     """Each lies inside the one before."""
+    shape: Dims | None = None
+    """Of the tensor that it was made for, if it holds just that, in row-major order."""
+    name: str | None = None
+    """What the program calls that tensor."""
+    in_registers: bool = False
+    """Whether it is a block of a GPU kernel, which has no address."""
+
+
+@cache
+def bits_of(type: str) -> int:
+    """A float takes whole bytes."""
+    return int(type[1:]) if type[0] == "i" else 8 * dtype_named(type).itemsize
+
+
+def is_narrow_float(type: str) -> bool:
+    return type[0] != "i" and type not in ("f32", "f64")
 
 
 _TERMS: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()
@@ -100,12 +117,15 @@ _TERMS: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()
 class Term:
     """A node of a formula. Equal formulas are one object.
 
-    `op` is an instruction of LLVM, or one of these, with what `detail` then holds:
+    `type` is `i1` to `i128`, or a float as MLIR names it. Floats of less than 32 bits are only
+    moved, selected and converted. `op` is an instruction of LLVM, or one of these, with what
+    `detail` then holds:
 
         const        its bits
         undefined    nothing: any value will do
         index        an Affine
-        load         a Buffer and an Affine. An operand is a further offset
+        load         a Buffer and an Affine. An operand of type i64 is a further offset. For a GPU,
+                     one of type i1 is a mask: where it is false, nothing is read
         intrinsic    its name in LLVM
         math         its name in libm
         reduce       the sizes of its axes. Its operands are each accumulator's step, then each
@@ -129,11 +149,11 @@ class Term:
 
     @property
     def is_float(self) -> bool:
-        return self.type[0] == "f"
+        return self.type[0] != "i"
 
     @property
     def bits(self) -> int:
-        return int(self.type[1:])
+        return bits_of(self.type)
 
     def like(self, other: Term | float) -> Term:
         return other if isinstance(other, Term) else const(other, self.type)
@@ -193,7 +213,10 @@ def make(op: str, type: str, operands: tuple[Term, ...] = (), detail: Any = None
 def const(number: float, type: str) -> Term:
     if type[0] == "i":
         return make("const", type, (), int(number) % 2 ** int(type[1:]))
-    raw = np.array(number, f"float{type[1:]}").view(f"uint{type[1:]}")
+    if number == 0 and is_narrow_float(type):
+        # One such type has no 0, and undefined elements are stored as bytes of 0.
+        return make("const", type, (), 0)
+    raw = np.array(number, dtype_named(type)).view(f"uint{bits_of(type)}")
     return make("const", type, (), int(raw))
 
 
@@ -363,4 +386,4 @@ def reduced_axes(count: int) -> list[int]:
 
 
 def bytes_per_element(type: str) -> int:
-    return -(-int(type[1:]) // 8)
+    return -(-bits_of(type) // 8)

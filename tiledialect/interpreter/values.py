@@ -71,12 +71,17 @@ _DTYPES: dict[str, Any] = {
 }
 
 
+def dtype_named(name: str) -> DType:
+    """For an element type as MLIR spells it."""
+    if name not in _DTYPES:
+        raise Fault(f"numpy has no type for {name}")
+    dtype: DType = np.dtype(_DTYPES[name])
+    return dtype
+
+
 @cache
 def dtype_of(element: Attribute) -> DType:
-    if str(element) not in _DTYPES:
-        raise Fault(f"numpy has no type for {element}")
-    dtype: DType = np.dtype(_DTYPES[str(element)])
-    return dtype
+    return dtype_named(str(element))
 
 
 def is_native(dtype: DType) -> bool:

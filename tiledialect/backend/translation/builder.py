@@ -44,6 +44,13 @@ _MOST_NODES, _MOST_LOADS = 128, 10
 _LONGEST_EXPRESSION = 40
 
 
+def _work(term: Term) -> int:
+    """A CPU rounds to f16 by one instruction, and to other narrow floats by several."""
+    if term.op == "fptrunc" and term.type not in ("f16", "f32"):
+        return _CHEAP_OPS + 1
+    return term.op not in _FREE
+
+
 def is_cheap(term: Term) -> bool:
     """Of the tensors that it keeps alive, at most one may be as large as it is."""
     if term.reduces:
@@ -54,8 +61,7 @@ def is_cheap(term: Term) -> bool:
     read = [each for each in every if each.op == "load"]
     large = [each for each in read if each.axes == term.axes or each.operands]
     is_gather = any(each.operands and each.detail[0].constant is None for each in read)
-    work = sum(each.op not in _FREE for each in every)
-    return len(large) <= 1 and not is_gather and work <= _CHEAP_OPS
+    return len(large) <= 1 and not is_gather and sum(map(_work, every)) <= _CHEAP_OPS
 
 
 def is_large(term: Term) -> bool:

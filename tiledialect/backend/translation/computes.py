@@ -35,7 +35,7 @@ def constant(builder: Builder, op: arith.ConstantOp) -> Value:
         return Value.of(constant_of(numbers, element), shape)
     if numbers.size != prod(shape):
         raise Fault(f"its data has {numbers.size} elements, but its type has {prod(shape)}")
-    buffer = Buffer(type_of(element), numbers.size, constant=numbers)
+    buffer = Buffer(type_of(element), numbers.size, constant=numbers, shape=shape)
     return Value.of(load(buffer, Affine.dense(shape)), shape)
 
 
@@ -77,10 +77,6 @@ def _built(elements: Sequence[Attribute], build: Callable[[Block], SSAValue], *t
                 zip(op.results, scalar_results(op, [values[v] for v in op.operands]), strict=True)
             )
     return values[result]
-
-
-def _working(term: Term, element: Attribute) -> Term:
-    return widened(term, element) if element_kind(element) == "float" else term
 
 
 def _rounded(term: Term, element: Attribute) -> Term:
@@ -125,14 +121,14 @@ def compute(builder: Builder, op: ComputeOp, *operands: Value) -> Value:
     terms = list(map(builder.unreduced, terms)) if is_reducing else builder.fusable(terms)
     starts = [builder.unreduced(each).with_equal_shape(shape) for each in operands[len(terms) :]]
     scalars = []
-    for operand, value, axes in zip(terms, op.operands, loops, strict=False):
+    for operand, axes in zip(terms, loops, strict=True):
         indices = [
             Affine.along(rank - 1 - loop)
             if loop >= rank
             else Affine.along(loop) * (1 if size == shape[loop] else clip(size - 1, 0, 1))
             for size, loop in zip(operand.shape, axes, strict=True)
         ]
-        data = operand.data if op.ONLY_MOVES else _working(operand.data, element_of(value))
+        data = operand.data if op.ONLY_MOVES else widened(operand.data)
         scalars.append(Scalar(reindexed(data, indices), reindexed(operand.defined, indices)))
     defined = all_of(each.defined for i, each in enumerate(scalars) if not op.ignores(i))
     data, elements = scalars[0].term, list(map(element_of, op.operands[: op.ARITY]))

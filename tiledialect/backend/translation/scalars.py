@@ -13,7 +13,17 @@ from xdsl.ir import Operation
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr, AffineExpr
 
 from tiledialect.backend.sizes import symbols_in
-from tiledialect.backend.terms import Affine, Term, affine_of, const, dim_of, index, make
+from tiledialect.backend.terms import (
+    Affine,
+    Term,
+    affine_of,
+    bits_of,
+    const,
+    dim_of,
+    index,
+    is_narrow_float,
+    make,
+)
 from tiledialect.backend.translation.elements import narrowed, type_of, widened
 from tiledialect.backend.vector_math import integer_power
 from tiledialect.interpreter.values import Fault, dtype_of
@@ -243,7 +253,8 @@ def _computed(op: Operation, name: str, operands: Sequence[Term]) -> Any:
     if name in ("extsi", "extui", "trunci", "index_cast", "index_castui"):
         return resized(a, result, not name.endswith("ui"))
     if name in ("sitofp", "uitofp"):
-        return a.cast(name, result if result[0] == "f" else "f32" if a.bits <= 24 else "f64")
+        exact = "f32" if a.bits <= 24 else "f64"
+        return a.cast(name, exact if is_narrow_float(result) else result)
     if name in ("fptosi", "fptoui"):
         return _to_integer(a, result, name == "fptosi")
     if name == "fpowi" and (exponent := _small_exponent(op)) is not None:
@@ -284,14 +295,11 @@ def scalar_results(op: Operation, operands: Sequence[Term]) -> list[Term]:
     if op.name in ("arith.bitcast", "builtin.unrealized_conversion_cast"):
         if len(sources) == len(results) == 1 and len({*map(element_bits, sources + results)}) == 1:
             a, type = operands[0], type_of(results[0])
-            return [a.cast("bitcast", type) if a.bits == int(type[1:]) else resized(a, type, False)]
+            bits = resized(a.cast("bitcast", f"i{a.bits}"), f"i{bits_of(type)}", False)
+            return [(a if a.bits == bits.bits else bits).cast("bitcast", type)]
     if dialect not in ("arith", "math") or not operands:
         raise Fault("the back end cannot compile it")
-    wide = [
-        widened(term, element) if element_kind(element) == "float" else term
-        for term, element in zip(operands, sources, strict=True)
-    ]
-    found = _computed(op, name, wide)
+    found = _computed(op, name, list(map(widened, operands)))
     return [
         narrowed(term, element) if element_kind(element) == "float" else term
         for term, element in zip(found if results[1:] else [found], results, strict=True)

@@ -246,7 +246,7 @@ def _softmax(builder: Builder, op: Operation, source: Value, output: Value) -> V
         totals = reduction((shape[axis],), [step], [const(start, term.type)])
         return builder.stored(totals, (*shape[:axis], 1, *shape[axis + 1 :]))
 
-    scores = widened(source.data, element)
+    scores = widened(source.data)
     greatest = total(scores, lambda a, b: a.call("maximum", b), -inf)
     weights = builder.stored(math_function("exp", scores - greatest), shape)
     return Value.of(
