@@ -20,6 +20,7 @@ from tiledialect.passes.expand_function import ExpandFunctionPass
 from tiledialect.passes.form_regions import FormRegionsPass
 from tiledialect.passes.infer_shapes import InferShapesPass
 from tiledialect.passes.kinds import Pipeline
+from tiledialect.passes.plan_for_gpu import PlanForGpu
 from tiledialect.passes.plan_for_target import PlanForTarget
 from tiledialect.passes.schedule_tiles import ScheduleTilesPass
 from tiledialect.passes.split_reshape import SplitReshapePass
@@ -91,6 +92,20 @@ def stages_for(
     reassociate: bool = False,
     limits: _Limits = (True, None, None, None),
 ) -> list[ModulePass]:
+    if target.triton is not None:
+        if peak is not None:
+            raise ValueError(
+                f"{target.name} takes no peak: a GPU's kernels keep their tiles on chip"
+            )
+        splits = _SplitGivenTiles("exact", *limits)
+        kernels = PlanForGpu(target, reassociate)
+        return [
+            InferShapesPass(keep_public=True),
+            splits,
+            kernels,
+            SafeCanonicalizePass(),
+            MergeFreeOpsPass(),
+        ]
     if target.is_cached:
         machine = Machine.of(target)
         return _around(FormRegionsFor(machine.budget, peak, reassociate, rates=machine), limits)

@@ -11,6 +11,8 @@ settings.load_profile("seeded")
 
 # The tools of this environment, whether or not it is activated.
 os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+# Triton reads this when it is first imported, which PyTorch may do. With a GPU, set it to 0.
+os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
 @pytest.fixture

@@ -33,6 +33,8 @@ TILE_SHAPE = "tile.shape"
 UNIT = "tile.unit"
 # Where the buffer that an op makes begins in its memory, and where it does in odd iterations.
 ADDRESS, SECOND_ADDRESS = "tile.address", "tile.second_address"
+# On a function that is planned for a GPU: the limits that its kernels have to keep.
+GPU = "tile.gpu"
 
 
 def _as_dim(entry: int | str | Expr | SSAValue) -> Dim:

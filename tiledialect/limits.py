@@ -33,6 +33,9 @@ MAX_CHECKED_INDEX = 2**40
 MAX_PATHS = 64
 MAX_MEMORIES = 32
 MAX_TARGET_NUMBER = 2**48
+# Kernels compute positions along an axis in 32 bits, and the sum of two must fit.
+MAX_GPU_AXIS = 2**30
+MAX_GPU_PROGRAMS = 2**31 - 1
 CHECK_SECONDS = 30.0
 # New objects between two runs of Python's collector. Nearly all are IR that stays.
 OBJECTS_PER_COLLECTION = 1_000_000

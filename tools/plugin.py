@@ -2,6 +2,7 @@
 
 from xdsl.ir import Dialect
 from xdsl.universe import Universe
+from xdsl.utils.target import Target
 
 from tiledialect.passes import PASSES
 
@@ -12,7 +13,14 @@ def _tile() -> Dialect:
     return Tile
 
 
+def _triton() -> type[Target]:
+    from tiledialect.tools.triton_target import TritonTarget
+
+    return TritonTarget
+
+
 UNIVERSE = Universe(
+    all_targets={"triton": _triton},
     all_dialects={"tile": _tile},
     all_passes={name: info.load for name, info in PASSES.items()},
 )

@@ -11,6 +11,8 @@ from xdsl.passes import PassPipeline
 from xdsl.universe import Universe
 from xdsl.xdsl_opt_main import xDSLOptMain
 
+from tiledialect.analysis.calls import functions
+from tiledialect.attributes import GPU
 from tiledialect.diagnostics import Diagnostic, TileError, collect
 from tiledialect.passes import PASSES, STAND_INS, loaders
 from tiledialect.passes.kinds import Report
@@ -164,6 +166,8 @@ class TileOpt(xDSLOptMain):
 
     def output_resulting_program(self, prog: ModuleOp) -> str:
         generic, locations = self.args.print_op_generic, self.args.print_debuginfo
+        # A GPU's plan goes on to the export, whose comments and errors name the source's lines.
+        locations = locations or any(GPU in each.attributes for each in functions(prog))
         return to_text(prog, generic=generic, locations=locations, context=self.ctx)
 
     def run(self) -> int:

@@ -1,4 +1,4 @@
-"""`tile-translate`: turns the graphs of other tools into the tile dialect."""
+"""`tile-translate`: turns the graphs of other tools into the tile dialect, and that into Triton."""
 
 import gzip
 import json
@@ -10,7 +10,7 @@ from typing import Any
 
 from tiledialect.diagnostics import Location, TileError
 from tiledialect.limits import MAX_DUMP_BYTES
-from tiledialect.text import to_text
+from tiledialect.text import parse, to_text
 from tiledialect.tools import cli
 from tiledialect.tools.pypto import import_pypto
 from tiledialect.tools.stages import Stages
@@ -62,21 +62,33 @@ def _gunzip(data: bytes) -> bytes:
 
 def tile_translate(args: Sequence[str] | None = None) -> int:
     parser = cli.Arguments(
-        prog="tile-translate", description="Imports graphs into the tile dialect."
+        prog="tile-translate", description="Imports into the tile dialect, or exports from it."
     )
-    parser.add_argument(
-        "--import-pypto", action="store_true", required=True, help="reads a PyPTO dump"
+    ways = parser.add_mutually_exclusive_group(required=True)
+    ways.add_argument(
+        "--import-pypto", action="store_true", help="reads a PyPTO dump, as .json or .json.gz"
     )
+    ways.add_argument(
+        "--export-triton", action="store_true", help="writes a Python file of Triton kernels"
+    )
+    parser.add_argument("input", nargs="?", default=cli.STDIN, help="default: stdin")
     parser.add_argument(
-        "graph", nargs="?", default=cli.STDIN, help="a .json or .json.gz file; default: stdin"
+        "--entry", metavar="NAME", help="the function to export; default: main, or the only one"
     )
     parser.add_argument("-o", dest="output", metavar="FILE", help="default: stdout")
     cli.add_version(parser)
     options = parser.parse_args(args)
-    cli.refuse_to_overwrite(options.output, [options.graph])
-    with Stages()("import"):
-        module = import_pypto(read_json(options.graph), cli.display_name(options.graph))
-        text = to_text(module, locations=True)
+    if options.entry is not None and not options.export_triton:
+        parser.error("--entry needs --export-triton")
+    cli.refuse_to_overwrite(options.output, [options.input])
+    name = cli.display_name(options.input)
+    with Stages()("export" if options.export_triton else "import"):
+        if options.export_triton:
+            from tiledialect.backend.triton import export_triton
+
+            text = export_triton(parse(cli.read_text(options.input), name), options.entry)
+        else:
+            text = to_text(import_pypto(read_json(options.input), name), locations=True)
     cli.write_output(options.output, text.encode())
     return 0
 

@@ -12,7 +12,7 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import collect
 from tiledialect.limits import MAX_INTEGER, MAX_REPEATED_WORK
-from tiledialect.ops import AssembleOp, MoveOp
+from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.tiling.reads import read_in_place
@@ -20,6 +20,7 @@ from tiledialect.passes.tiling.reassociation import reassociate
 from tiledialect.passes.tiling.sizes import compute_sizes, equal_sizes
 from tiledialect.passes.tiling.slices import compute_slices_only
 from tiledialect.schedule.cost import Machine
+from tiledialect.schedule.gpu.search import kernels_for
 from tiledialect.schedule.schedule import Loop, Schedule
 from tiledialect.schedule.search import best_schedule
 from tiledialect.schedule.stages import Stages
@@ -98,8 +99,13 @@ def _write_pieces_early(block: Block) -> None:
             places[write] = places[last][0], places[last][1] + 1
 
 
-def prepare(function: FuncOp, budget: int, reassociates: bool = False) -> None:
-    """Rewrites that let the scheduler see what a tile needs."""
+def prepare(
+    function: FuncOp, budget: int, reassociates: bool = False, scales_norms: bool = True
+) -> None:
+    """Rewrites that let the scheduler see what a tile needs.
+
+    With `scales_norms`, a norm's factor moves behind the next matmul, so that they share a loop.
+    """
     compute_sizes(function)
     erase_unused(function)
     if (block := function.body.first_block) is not None:
@@ -108,7 +114,7 @@ def prepare(function: FuncOp, budget: int, reassociates: bool = False) -> None:
     erase_unused(function)
     compute_slices_only(function, budget)
     if reassociates:
-        reassociate(function, partial(blocks_to_plan, function), with_equal_sizes)
+        reassociate(function, partial(blocks_to_plan, function), with_equal_sizes, scales_norms)
 
 
 def blocks_to_plan(root: Operation) -> list[Block]:
@@ -138,8 +144,18 @@ def plan_for(
     fuses = machine.fuses_kernels or is_bounded or bool(streams)
     machine = machine._replace(fuses_kernels=fuses, unbounded=frozenset(stages.unbounded))
     repeats = 0 if unrolled else MAX_REPEATED_WORK
-    schedule = best_schedule(stages.problem, machine, 2**62 if unrolled else peak, repeats)
+    if machine.target is not None and machine.target.triton is not None:
+        tensors = [list(map(_memory_of, site.tensors)) for site in stages.sites]
+        schedule = kernels_for(stages.problem, machine, tensors)
+    else:
+        schedule = best_schedule(stages.problem, machine, 2**62 if unrolled else peak, repeats)
     return Plan(block, stages, schedule, valids)
+
+
+def _memory_of(value: SSAValue) -> SSAValue:
+    while isinstance(value.owner, ReshapeOp):
+        value = value.owner.source
+    return value
 
 
 def _depth(block: Block) -> int:

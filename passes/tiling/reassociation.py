@@ -131,7 +131,7 @@ def _sink_row_ops(graph: Graph) -> None:
 _REDUCTIONS = ("linalg.generic", "linalg.reduce")
 
 
-def _reassociate(function: FuncOp, block: Block, valids: ValidShapes) -> bool:
+def _reassociate(function: FuncOp, block: Block, valids: ValidShapes, scales_norms: bool) -> bool:
     """Whether a sum can now share a loop that it could not before."""
     _spell_out(block, valids)
     graph, is_changed = Graph(block, valids), False
@@ -146,6 +146,7 @@ def _reassociate(function: FuncOp, block: Block, valids: ValidShapes) -> bool:
             if (
                 op.parent
                 and op.results[0].first_use
+                and (scales_norms or op in bounded)
                 and scale_afterwards(graph, op, position, op in bounded)
             ):
                 if op.parent and not op.results[0].first_use:
@@ -165,10 +166,13 @@ def _reassociate(function: FuncOp, block: Block, valids: ValidShapes) -> bool:
 
 
 def reassociate(
-    function: FuncOp, blocks: Callable[[], Iterable[Block]], valids: Callable[[Block], ValidShapes]
+    function: FuncOp,
+    blocks: Callable[[], Iterable[Block]],
+    valids: Callable[[Block], ValidShapes],
+    scales_norms: bool,
 ) -> None:
     """A function in which nothing is found stays as it is."""
     given = function.body.clone()
-    if not sum(_reassociate(function, block, valids(block)) for block in blocks()):
+    if not sum(_reassociate(function, block, valids(block), scales_norms) for block in blocks()):
         function.detach_region(function.body).erase()
         function.add_region(given)

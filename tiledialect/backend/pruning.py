@@ -8,6 +8,7 @@ from tiledialect.backend.statements import (
     Check,
     Function,
     Loop,
+    Report,
     Statement,
     Write,
     blocks_of,
@@ -52,7 +53,7 @@ def _needs(function: Function) -> dict[_Item, list[_Item]]:
 def prune(function: Function) -> None:
     needs, live = _needs(function), set[_Item]()
     pending = _items(function.returned, function.reported)
-    pending += [each for each in walk(function.body) if isinstance(each, Check)]
+    pending += [each for each in walk(function.body) if isinstance(each, Check | Report)]
     while pending:
         if (item := pending.pop()) not in live:
             live.add(item)

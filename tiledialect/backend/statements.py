@@ -35,6 +35,13 @@ class Write:
 
 
 @dataclass(eq=False)
+class Report(Write):
+    """For a GPU: the run fails if the term holds for any indices. It writes nothing else."""
+
+    message: Message = ()
+
+
+@dataclass(eq=False)
 class Read:
     variable: Variable
     buffer: Buffer

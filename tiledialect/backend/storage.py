@@ -50,7 +50,7 @@ class Storage:
 
 
 class Storages:
-    """Inserts the copies that are needed. Inputs and constants have no storage."""
+    """Inserts the copies that are needed. Inputs, constants and registers have no storage."""
 
     def __init__(self, function: Function) -> None:
         self.of: dict[Buffer, Storage] = {}
@@ -144,7 +144,8 @@ class Storages:
             elif isinstance(statement, Branch):
                 self._assign_branch(statement)
             elif isinstance(statement, Write) and statement.old is None:
-                self._hold(statement.target, self._overwritable(statement), statement.op)
+                if not statement.target.in_registers:
+                    self._hold(statement.target, self._overwritable(statement), statement.op)
             elif isinstance(statement, Write) and statement.old is not None:
                 if not self._is_spent(statement.old, statement):
                     statement.old = self._copy(statement.old, block, statement.op)
@@ -153,17 +154,16 @@ class Storages:
 
     def _assign_loop(self, loop: Loop, block: list[Statement]) -> None:
         storages: list[Storage] = []
-        for each in loop.carried:
+        carried = [each for each in loop.carried if not each.argument.in_registers]
+        for each in carried:
             if not self._is_spent(each.init, loop) or self.of[each.init] in storages:
                 each.init = self._copy(each.init, block, loop.op)
             storages.append(self.of[each.init])
             self.of[each.argument] = self.of[each.result] = storages[-1]
         before = [self._refills[storage] for storage in storages]
         self._assign(loop.body)
-        yields = self._move([each.yielded for each in loop.carried], storages, loop.body, loop.op)
-        for each, yielded, storage, count in zip(
-            loop.carried, yields, storages, before, strict=True
-        ):
+        yields = self._move([each.yielded for each in carried], storages, loop.body, loop.op)
+        for each, yielded, storage, count in zip(carried, yields, storages, before, strict=True):
             each.yielded = yielded
             each.is_disjoint &= self._refills[storage] == count
 
@@ -171,17 +171,18 @@ class Storages:
         for side in branch.sides:
             self._assign(side)
         storages: list[Storage] = []
-        for result, yields in branch.merged:
+        merged = [each for each in branch.merged if not each.result.in_registers]
+        for result, yields in merged:
             spent = (self.of[each] for each in yields if self._is_spent(each, branch))
             new = Storage(Origin.of(branch.op), bytes_per_element(result.type))
             storages.append(next((each for each in spent if each not in storages), new))
             self.of[result] = storages[-1]
         moved = [
-            self._move([each.yields[i] for each in branch.merged], storages, side, branch.op)
+            self._move([each.yields[i] for each in merged], storages, side, branch.op)
             for i, side in enumerate(branch.sides)
         ]
-        pairs = zip(branch.merged, zip(*moved, strict=True), strict=True)
-        branch.merged = [each._replace(yields=yields) for each, yields in pairs]
+        new = dict(zip(merged, zip(*moved, strict=True), strict=True))
+        branch.merged = [each._replace(yields=new.get(each, each.yields)) for each in branch.merged]
 
     def _returned(self, buffer: Buffer, function: Function) -> Buffer:
         """Each result is an array of its own."""

@@ -33,7 +33,7 @@ class Machine(NamedTuple):
     caches: int = 1
     """How many of them a budget holds."""
     target: Target | None = None
-    """If its units work in memories of their own."""
+    """If its units work in memories of their own, or it is a GPU."""
     fuses_kernels: bool = True
     """Whether a loop may hold more than one contraction and the ops after it."""
     unbounded: frozenset[object] = frozenset()
@@ -45,6 +45,8 @@ class Machine(NamedTuple):
 
     @staticmethod
     def of(target: Target) -> Machine:
+        if target.triton is not None:
+            return Machine(int(target.memories[target.triton.shared].size), target=target)
         near, home = target.largest_memory, target.home
         size, rate = int(min(near.size, 2**40)), max(unit.per_cycle for unit in target.units)
         if target.is_cached:

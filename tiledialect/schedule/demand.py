@@ -209,6 +209,8 @@ class Overlap(Enum):
     """Each computes only new rows, and keeps the last ones for the next."""
     KERNEL = auto()
     """As with a halo, among the nodes that the machine does not keep apart."""
+    GRID = auto()
+    """As with a halo, and each makes again what all of them read, unless that is a reduction."""
 
 
 class Growth:
@@ -344,8 +346,13 @@ class Growth:
             and (each not in self.members or self.members[each].is_copy)
         ]
         cuts = [each for each in wanted if each is not None]
-        if not (cuts or earlier or self.slides) and (streamed := self._streamed(position)):
+        is_grid = self._overlap is Overlap.GRID
+        if not (cuts or earlier or self.slides or is_grid) and (
+            streamed := self._streamed(position)
+        ):
             return streamed
+        if is_grid and not cuts and set(node.stage.kinds) <= {"parallel"}:
+            return Member(position, (), (), bool(earlier or outputs or node.stage.has_checks))
         if len(cuts) < len(wanted) or len({(loop, span.period) for loop, span in cuts}) > 1:
             if (
                 self._overlap is Overlap.REPEAT

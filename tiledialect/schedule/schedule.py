@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tiledialect.geometry.iteration import LoopKind
 from tiledialect.schedule.lengths import Length, parts, typical
-from tiledialect.target.assignment import Assignment
+from tiledialect.target.assignment import Assignment, Groups
 
 
 class Read(NamedTuple):
@@ -62,6 +62,8 @@ class Stage:
     instructions: int = 0
     """At each point of its loops."""
     is_contraction: bool = False
+    products: tuple[Groups, str] | None = None
+    """If it sums the products of two inputs: the loops of M, N and K, and the factors' type."""
     is_repeatable: bool = False
     """Whether it is cheap enough to be made again where it is used."""
     has_checks: bool = False

@@ -26,7 +26,7 @@ from tiledialect.schedule.stated import steps_of
 from tiledialect.schedule.streaming.streams import Stream
 from tiledialect.schedule.tileable import Tileable, has_tiling, is_own, stated_tile
 from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum
-from tiledialect.target.assignment import instructions_of
+from tiledialect.target.assignment import contraction_groups, factor_type, instructions_of
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.traits import trait_of
@@ -284,7 +284,7 @@ class Sites:
             )
             for access, v in zip(space.results, op.results, strict=True)
         ]
-        tiling = trait_of(op, Tiling)
+        tiling, groups = trait_of(op, Tiling), contraction_groups(op, space)
         stage = Stage(
             "compute",
             tuple(
@@ -297,6 +297,7 @@ class Sites:
             tuple(results),
             instructions=0 if space.only_moves else max(instructions_of(op), 1),
             is_contraction="reducing" in space.kinds and len(positions) - len(starts) > 1,
+            products=(groups, factor_type(op)) if groups else None,
             has_checks=any(isinstance(each, cf.AssertOp) for each in all_ops(op)),
             needs_static_tiles=tiling is not None and tiling.static_tiles(op),
             total_bytes=tileable.total_bytes if tileable.resumes and not starts else 0,

@@ -7,8 +7,8 @@ from operator import mul
 from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum
 
 
-def product(dims: Iterable[Dim]) -> Dim:
-    """In one form for any order and grouping of the factors, so that equal strides are equal."""
+def factors_of(dims: Iterable[Dim]) -> tuple[int, list[Dim]]:
+    """Of their product: a constant, and the other factors in a fixed order."""
     constant, factors, pending = 1, list[Dim](), list(dims)
     while pending:
         dim = pending.pop()
@@ -21,7 +21,13 @@ def product(dims: Iterable[Dim]) -> Dim:
             pending.append(dim.operands[0])
         else:
             factors.append(dim)
-    return reduce(mul, sorted(factors, key=str)) * constant if factors else constant
+    return constant, sorted(factors, key=str)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    """In one form for any order and grouping of the factors, so that equal strides are equal."""
+    constant, factors = factors_of(dims)
+    return reduce(mul, factors) * constant if factors else constant
 
 
 def matching_axes(old: Dims, new: Dims) -> Iterator[tuple[list[int], list[int]]]:
@@ -35,3 +41,9 @@ def matching_axes(old: Dims, new: Dims) -> Iterator[tuple[list[int], list[int]]]
         i, j = next(((i, j) for i, j in found if j), (len(sources), len(results)))
         yield sources[:i], results[:j]
         sources, results = sources[i:], results[j:]
+
+
+def ratio(dim: Dim, divisor: Dim) -> int | None:
+    """The integer that `dim` is always `divisor` times, if their factors show one."""
+    (above, factors), (below, others) = factors_of([dim]), factors_of([divisor])
+    return above // below if factors == others and below and not above % below else None

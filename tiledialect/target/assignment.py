@@ -18,7 +18,7 @@ from tiledialect.target.description import Memory, Target, Unit
 from tiledialect.tensors import bytes_of, element_of, is_tensor
 
 # An elementary function takes about as long as so many additions.
-_MATH_INSTRUCTIONS = 12
+MATH_INSTRUCTIONS = 12
 _WIDENING = ("arith.extf", "arith.extsi", "arith.extui")
 _PRODUCTS = [["arith.mulf", "arith.addf"], ["arith.muli", "arith.addi"]]
 # The loops of M, N and K: those of the first input alone, of the second alone, and the reduced.
@@ -28,7 +28,7 @@ Groups: TypeAlias = tuple[tuple[int, ...], ...]
 def instructions_of(op: Operation) -> int:
     """At each point of its loops."""
     return sum(
-        _MATH_INSTRUCTIONS if each.name.startswith("math.") else not each.has_trait(IsTerminator)
+        MATH_INSTRUCTIONS if each.name.startswith("math.") else not each.has_trait(IsTerminator)
         for each in all_ops(op)[1:] or [op]
     )
 
@@ -59,6 +59,12 @@ def contraction_groups(op: Operation, space: IterationSpace) -> Groups:
     )
     groups = written & first - second, written & second - first, (first | second) - written
     return tuple([tuple(sorted(each)) for each in groups]) if groups[2] else ()
+
+
+def factor_type(op: Operation) -> str:
+    """That in which a contraction multiplies: its inputs', if they agree, or else its sums'."""
+    first, second = (str(element_of(each)) for each in op.operands[:2])
+    return first if first == second else str(element_of(op.results[0]))
 
 
 def is_spreading(op: Operation, space: IterationSpace) -> bool:

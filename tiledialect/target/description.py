@@ -21,6 +21,8 @@ class Memory(NamedTuple):
     alignment: int
     row_multiple: int
     bytes_per_cycle: float
+    cache: bool = False
+    """Whether all cores share it, in front of the home memory, and the hardware fills it."""
 
 
 class Unit(NamedTuple):
@@ -31,6 +33,9 @@ class Unit(NamedTuple):
     multiple: tuple[int, ...]
     """M, N and K."""
     per_cycle: float
+    """The highest, if it depends on the type."""
+    by_type: tuple[tuple[str, float], ...] = ()
+    """The rate for each type of inputs, if it runs only those."""
     inner: Unit | None = None
     """The true unit, if this one stands for it on the tiles of a larger memory."""
     reload: float = 0
@@ -39,6 +44,19 @@ class Unit(NamedTuple):
     def read(self, position: int) -> str:
         """The last entry serves all further inputs."""
         return self.reads[min(position, len(self.reads) - 1)]
+
+    def rate_for(self, element: str) -> float | None:
+        return dict(self.by_type).get(element) if self.by_type else self.per_cycle
+
+
+class Triton(NamedTuple):
+    """What a GPU adds to a description. Triton places its tiles, so a plan has no addresses."""
+
+    shared: str
+    registers: str
+    """The names of these two memories."""
+    tensor_descriptors: bool
+    launch_cycles: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +67,7 @@ class Target:
     paths: tuple[tuple[str, str], ...]
     memories: Mapping[str, Memory]
     units: tuple[Unit, ...]
+    triton: Triton | None = None
 
     def rate(self, source: str, to: str) -> float:
         """Bytes for each cycle of one core, while all cores share the home memory."""

@@ -14,10 +14,11 @@ from typing import Any, TypeVar
 from tiledialect.diagnostics import Location, TileError
 from tiledialect.limits import MAX_MEMORIES, MAX_TARGET_NUMBER
 from tiledialect.sizes import byte_count
-from tiledialect.target.description import Memory, Target, Unit
+from tiledialect.target.description import Memory, Target, Triton, Unit
 from tiledialect.target.host import host_figures
 
-BUILT_IN = ("ascend-910b", "host")
+BUILT_IN = ("ascend-910b", "h100", "host")
+_TYPES = ("i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64")
 _T = TypeVar("_T")
 _REQUIRED: Any = object()
 
@@ -70,6 +71,21 @@ def _text(value: Any) -> str:
     return value
 
 
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"must be true or false, not {value!r}")
+    return value
+
+
+def _rates_by_type(value: Any) -> tuple[tuple[str, float], ...]:
+    """None at all for a plain number."""
+    if not isinstance(value, dict):
+        return ()
+    if not value:
+        raise ValueError("must give a rate for some type")
+    return tuple([(_one_of(*_TYPES)(name), _rate(rate)) for name, rate in value.items()])
+
+
 def _list_of(
     read: Callable[[Any], _T], length: int | None = None
 ) -> Callable[[Any], tuple[_T, ...]]:
@@ -110,18 +126,21 @@ def _memory(name: str, entries: object, home: str) -> Memory:
         table.get("alignment", _size, 1),
         table.get("row_multiple", _size, 1),
         table.get("bytes_per_cycle", _rate),
+        table.get("cache", _flag, False),
     )
 
 
 def _unit(name: str, entries: object, memory: Callable[[Any], str]) -> Unit:
     table = _Table(entries, f"unit.{name}", *Unit._fields[1:6])
+    by_type = table.get("per_cycle", _rates_by_type)
     unit = Unit(
         name,
         table.get("runs", _one_of("contraction", "any")),
         table.get("reads", _list_of(memory)),
         table.get("writes", memory),
         table.get("multiple", _list_of(_count, 3), (1, 1, 1)),
-        table.get("per_cycle", _rate),
+        max(rate for _, rate in by_type) if by_type else table.get("per_cycle", _rate),
+        by_type,
     )
     if not unit.reads or (unit.runs == "contraction" and unit.reads[2:]):
         raise _Fault(f"unit.{name}.reads", "must name one memory, or one for each input")
@@ -130,11 +149,34 @@ def _unit(name: str, entries: object, memory: Callable[[Any], str]) -> Unit:
     return unit
 
 
+def _triton(entries: object, own_memory: Callable[[Any], str]) -> Triton:
+    table = _Table(entries, "triton", *Triton._fields)
+    return Triton(
+        table.get("shared", own_memory),
+        table.get("registers", own_memory),
+        table.get("tensor_descriptors", _flag, False),
+        table.get("launch_cycles", _rate),
+    )
+
+
+def _check_keys_for_gpus(target: Target) -> None:
+    """Only the planner for GPUs reads some keys, and the others must not pass over them."""
+    if target.triton is not None:
+        if not any(unit.runs == "any" and not unit.by_type for unit in target.units):
+            raise _Fault("unit", 'needs one that runs "any", with one rate for all types')
+        return
+    keys = [f"memory.{each.name}.cache" for each in target.memories.values() if each.cache]
+    keys += [f"unit.{each.name}.per_cycle" for each in target.units if each.by_type]
+    if keys:
+        raise _Fault(keys[0], "may have this value only in a target with a [triton] table")
+
+
 def _target(entries: object) -> Target:
-    top = _Table(entries, "", "name", "cores", "home", "paths", "memory", "unit")
+    top = _Table(entries, "", "name", "cores", "home", "paths", "memory", "unit", "triton")
     memories = _named_tables(top, "memory")
     memory = _one_of(*memories)
     home = top.get("home", memory)
+    own_memory = _one_of(*[name for name in memories if name != home])
     target = Target(
         top.get("name", _text),
         top.get("cores", _count),
@@ -142,7 +184,9 @@ def _target(entries: object) -> Target:
         tuple([(a, b) for a, b in top.get("paths", _list_of(_list_of(memory, 2)))]),
         {name: _memory(name, each, home) for name, each in memories.items()},
         tuple([_unit(name, each, memory) for name, each in _named_tables(top, "unit").items()]),
+        top.get("triton", lambda table: _triton(table, own_memory), None),
     )
+    _check_keys_for_gpus(target)
     for unit in target.units:
         for ends in [*[(home, each) for each in unit.reads], (unit.writes, home)]:
             if target.route(*ends) is None:
@@ -167,7 +211,7 @@ def _located(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        known = f"; the built-in targets are {' and '.join(BUILT_IN)}" * (".toml" not in name)
+        known = f"; the built-in targets are {', '.join(BUILT_IN)}" * (".toml" not in name)
         raise TileError(Location(name), f"cannot read: {error.strerror}{known}") from None
     except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise TileError(Location(name), f"it is no TOML in UTF-8: {error}") from None

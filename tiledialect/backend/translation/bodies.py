@@ -96,9 +96,12 @@ def gathered(
         # Outside the tensor, and in an empty one, the load goes to the start of the buffer.
         buffer, place = builder.stored(term, source.shape).detail
         rest = place.at({**known, **dict.fromkeys(others, Affine())})
-        offsets = [position * index(place.stride(axis)) for axis, position in others.items()]
+        strides = {axis: stride for axis in others if (stride := place.stride(axis)) != 0}
+        offsets = [others[axis] * index(stride) for axis, stride in strides.items()]
         if any(bounds(source.shape[axis])[0] < 1 for axis in others):
             offsets, rest = [*offsets, index(rest)], Affine()
+        if not offsets:
+            return load(buffer, rest)
         return load(buffer, rest, inside.select(reduce(Term.__add__, offsets), const(0, "i64")))
 
     return Scalar(element(source.data), element(source.defined)), inside

@@ -82,6 +82,9 @@ def _place_in(layout: Affine, at: Sequence[Affine], sizes: Dims) -> Affine:
 
 
 class Builder:
+    sums_in_place = True
+    """Whether an `scf.for` may carry a tile inside the tensor that the tile is then put into."""
+
     def __init__(
         self, op: Operation, constants: dict[Operation, Array | None], has_holes: bool
     ) -> None:
@@ -116,7 +119,7 @@ class Builder:
             source: Buffer = term.detail[0]
             if source.count == count:
                 return source
-        target = Buffer(term.type, count, self.op)
+        target = Buffer(term.type, count, self.op, shape=shape)
         self.block.append(Write(target, None, shape, dense, term, self.op))
         return target
 
@@ -187,10 +190,10 @@ class Builder:
                     return there
         # A tile that is made from other parts of the tensor is finished before it is written.
         if any(each.detail[0] is source and each is not load(source, place) for each in loads(new)):
-            aside = Buffer(new.type, product(sizes), self.op)
+            aside = Buffer(new.type, product(sizes), self.op, shape=sizes)
             self.block.append(Write(aside, None, sizes, Affine.dense(sizes), new, self.op))
             new = load(aside, Affine.dense(sizes))
-        target = Buffer(source.type, source.count, self.op, parts=around)
+        target = Buffer(source.type, source.count, self.op, parts=around, shape=source.shape)
         self.block.append(Write(target, source, sizes, place, new, self.op))
         return target
 

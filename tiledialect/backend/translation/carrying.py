@@ -56,7 +56,7 @@ class Parts(NamedTuple):
         self, builder: Builder, like: Value, home: Home = ()
     ) -> tuple[list[Buffer], Value]:
         """New buffers, and the value that they hold."""
-        numbers = [Buffer("i64", 1, builder.op) for _ in (*self.sizes, *self.valid)]
+        numbers = [Buffer("i64", 1, builder.op, shape=()) for _ in (*self.sizes, *self.valid)]
         given = iter(numbers)
         shape = tuple(
             builder.read(next(given), 0) if i in self.sizes else n for i, n in enumerate(like.shape)
@@ -66,7 +66,7 @@ class Parts(NamedTuple):
             for i, n in enumerate(shape)
         )
         types = [like.data.type, "i1"] if self.has_mask else [like.data.type]
-        tensors = [Buffer(type, product(shape), builder.op) for type in types]
+        tensors = [Buffer(type, product(shape), builder.op, shape=shape) for type in types]
         data, *mask = (load(buffer, Affine.dense(shape)) for buffer in tensors)
         if home:
             tensors[0] = Buffer(types[0], home[-1].lender.count, builder.op, parts=home)

@@ -139,6 +139,8 @@ class Translator:
                 value = replace(value, mask=builder.stored(value.mask, value.shape))
             if is_large(value.data):
                 value = replace(value, data=builder.stored(value.data, value.shape))
+            if value.data.op == "load" and value.data.detail[0].name is None:
+                value.data.detail[0].name = name.name_hint
             builder.values[name] = value
 
     def _received(self, values: Iterable[Value]) -> list[Value]:
@@ -326,7 +328,7 @@ class Translator:
 
         results = operands[3:]
         if counters[0].iterations != 0:
-            homes = self._homes(loop, results)
+            homes = self._homes(loop, results) if self._builder.sums_in_place else []
             results = repeated(self._builder, counters, results, iteration, homes=homes)
         return [self._after(counters, each) for each in results]
 

@@ -84,6 +84,7 @@ def translate(
     layouts: Sequence[Layout],
     constants: dict[Operation, Array | None],
     has_holes: bool = True,
+    builder: type[Builder] = Builder,
 ) -> Function:
     """Raises TileError. `constants` keeps decoded data from one layout to the next.
 
@@ -91,13 +92,13 @@ def translate(
     that views stay inside their tensors. No tensor then gets a mask, whatever can be proved.
     """
     try:
-        inputs, first = _inputs(op, layouts), Builder(op, constants, has_holes)
+        inputs, first = _inputs(op, layouts), builder(op, constants, has_holes)
         function = _translated(first, op, inputs, {})
         equal, checks = _equal_inputs(first, inputs)
         if not equal:
             return function
         # With one name for equal sizes, tiles are seen to be inside their tensors and to fill them.
-        second = Builder(op, constants, has_holes)
+        second = builder(op, constants, has_holes)
         second.block += checks
         return _translated(second, op, inputs, equal)
     except (Fault, ExprError, ShapeError) as fault:

@@ -1,0 +1,53 @@
+"""The stage of `--tile-pipeline=target=...` that makes the kernels of a GPU."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+from xdsl.passes import ModulePass
+
+from tiledialect.analysis.calls import functions
+from tiledialect.analysis.dominance import check_definitions_come_first
+from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.walks import all_ops
+from tiledialect.attributes import GPU, TILE_SHAPE
+from tiledialect.diagnostics import remark
+from tiledialect.passes.form_regions import write_loops
+from tiledialect.passes.mutation import erase_unused
+from tiledialect.passes.tiling.planning import blocks_to_plan, plan_for, prepare
+from tiledialect.passes.tiling.remarks import regions_of
+from tiledialect.schedule.cost import Machine
+from tiledialect.target.description import Target
+from tiledialect.target.gpu import Gpu
+
+
+def _is_in_kernel(block: Block) -> bool:
+    """An `scf.forall` of the input is a kernel already, with the tiles that its author chose."""
+    op = block.parent_op()
+    while op is not None and not ((loop := Loop.of(op)) and loop.is_parallel):
+        op = op.parent_op()
+    return op is not None
+
+
+@dataclass(frozen=True)
+class PlanForGpu(ModulePass):
+    name = "plan-for-gpu"
+
+    target: Target
+    reassociate: bool
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        check_definitions_come_first(op)
+        machine = Machine.of(self.target)
+        for function in functions(op):
+            prepare(function, machine.budget, self.reassociate, scales_norms=False)
+            for block in [each for each in blocks_to_plan(function) if not _is_in_kernel(each)]:
+                plan = plan_for(block, machine, None, reassociates=self.reassociate)
+                for note in regions_of(plan):
+                    remark(note.op, note.text)
+                write_loops(plan)
+            erase_unused(function)
+            function.attributes[GPU] = Gpu.of(self.target).attribute
+        for each in all_ops(op):
+            each.attributes.pop(TILE_SHAPE, None)

@@ -1,0 +1,124 @@
+"""Translation for a GPU, where loads have masks and a kernel's tiles stay in registers."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects import arith, scf
+from xdsl.dialects.utils import FastMathFlag
+from xdsl.ir import Operation
+
+from tiledialect.backend.sizes import at_most
+from tiledialect.backend.statements import Message, Report
+from tiledialect.backend.terms import (
+    FALSE,
+    TRUE,
+    Affine,
+    Buffer,
+    Term,
+    all_of,
+    index,
+    is_narrow_float,
+    load,
+    make,
+    nodes,
+    reindexed,
+)
+from tiledialect.backend.translation.builder import Builder, without_unit_axes
+from tiledialect.backend.translation.elements import type_of
+from tiledialect.backend.translation.values import below, shifted
+from tiledialect.interpreter.values import Fault
+from tiledialect.symbolic.expr import Dims
+from tiledialect.tensors import element_of
+
+# Conversions and selects are free, and so is all that follows from the indices alone.
+_FREE = ("load", "fpext", "fptrunc", "bitcast", "sext", "zext", "trunc", "select")
+_CHEAP_OPS = 2
+
+
+def streaming_loop_around(op: Operation | None) -> Operation | None:
+    """The loop that repairs its sums, as `reassociate=true` writes it, if that is in f32.
+
+    Its results are promised only up to rounding, so a kernel may keep its terms in f32 too.
+    """
+    while op is not None and not (isinstance(op, scf.ForOp) and _repairs_sums(op)):
+        op = op.parent_op()
+    return op
+
+
+def _repairs_sums(loop: scf.ForOp) -> bool:
+    return not any(is_narrow_float(type_of(element_of(each))) for each in loop.results) and any(
+        isinstance(op, arith.MulfOp) and FastMathFlag.REASSOC in op.fastmath.data
+        for op in loop.walk()
+    )
+
+
+def data_terms(root: Term) -> list[Term]:
+    """The nodes that depend on memory."""
+    found: dict[Term, None] = {}
+    for term in nodes(root):
+        if term.op in ("load", "accumulator") or any(each in found for each in term.operands):
+            found[term] = None
+    return list(found)
+
+
+def mask_of(term: Term) -> Term:
+    """Of a load."""
+    return next((each for each in term.operands if each.type == "i1"), TRUE)
+
+
+def _masked(root: Term, mask: Term) -> Term:
+    """The same where the mask holds. Elsewhere it reads nothing."""
+    new: dict[Term, Term] = {}
+    for term in nodes(root):
+        operands = tuple([new[each] for each in term.operands])
+        if term.op == "load" and term.axes:
+            offsets = [each for each in operands if each.type != "i1"]
+            own = [each for each in operands if each.type == "i1"]
+            new[term] = load(*term.detail, *offsets, all_of([*own, mask]))
+        else:
+            new[term] = make(term.op, term.type, operands, term.detail)
+    return new[root]
+
+
+class BlockBuilder(Builder):
+    sums_in_place = False
+
+    def reusable(self, term: Term, shape: Dims) -> Term:
+        every = nodes(term)
+        if term.reduces or any(each.op == "math" or each.detail == "sqrt" for each in every):
+            return self._kept(term, shape)
+        data = data_terms(term)
+        read = [each for each in data if each.op == "load"]
+        is_gather = any(offset.type != "i1" for each in read for offset in each.operands)
+        work = sum(each.op not in _FREE for each in data)
+        is_cheap = work <= _CHEAP_OPS and sum(each.axes == term.axes for each in read) <= 1
+        return term if is_cheap and not is_gather else self._kept(term, shape)
+
+    def _kept(self, term: Term, shape: Dims) -> Term:
+        is_rounded = term.op == "fptrunc" and term.operands[0].type == "f32"
+        if is_rounded and streaming_loop_around(self.op) is not None:
+            return self.stored(term.operands[0], shape).cast("fptrunc", term.type)
+        return self.stored(term, shape)
+
+    def updated(self, old: Term, shape: Dims, at: Sequence[Affine], new: Term, sizes: Dims) -> Term:
+        """A pad or a concatenation stays a formula, which selects among masked loads."""
+        offset = [each.base for each in at]
+        is_shift = list(at) == shifted(offset) and len(at) == len(sizes)
+        is_in_memory = old.op == "load" and not old.operands
+        if is_in_memory or not is_shift or old.reduces or new.reduces or new.op == "undefined":
+            return super().updated(old, shape, at, new, sizes)
+        inside = TRUE
+        for axis, (start, size, length) in enumerate(zip(offset, sizes, shape, strict=True)):
+            if not at_most(start, 0):
+                inside &= index(Affine.along(axis)).compare("sge", index(start))
+            if not at_most(length, start + size):
+                inside &= below(Affine.along(axis), start + size)
+        moved = reindexed(without_unit_axes(new, sizes), shifted([-start for start in offset]))
+        moved = moved if inside is TRUE else _masked(moved, inside)
+        return moved if old.op == "undefined" else inside.select(moved, old)
+
+    def forbid(self, failing: Term, sizes: Dims, fault: type[Fault], message: Message) -> None:
+        """A formula reads only inside its buffers, so the kernel goes on, and only notes this."""
+        if failing is not FALSE:
+            nowhere = Buffer("i1", 0, self.op, in_registers=True)
+            term = without_unit_axes(failing, sizes)
+            self.block.append(Report(nowhere, None, sizes, Affine(), term, self.op, message))

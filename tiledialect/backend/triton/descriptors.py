@@ -1,0 +1,119 @@
+"""Describes a load as a box of a strided view, so that the copy engine of Hopper can make it."""
+
+from collections.abc import Sequence
+from math import gcd
+from typing import NamedTuple
+
+from tiledialect.backend.sizes import Counter
+from tiledialect.backend.terms import Affine
+from tiledialect.backend.triton.integers import upper_bound
+from tiledialect.backend.triton.values import Frame
+from tiledialect.symbolic.expr import Binary, Clip, Dim, Dims, Extreme, Sum, leaves
+from tiledialect.symbolic.products import factors_of, product, ratio
+
+# The hardware's limits: the alignment of addresses and strides, the rank, and a box's sides.
+_ALIGNMENT, _MOST_AXES, _LONGEST_SIDE = 16, 5, 256
+_LARGEST_STRIDE = 2**40
+
+
+class View(NamedTuple):
+    """All of it is known on the host."""
+
+    shape: Dims
+    strides: Dims
+    block: tuple[int, ...]
+    offset: Dim
+
+
+class Box(NamedTuple):
+    view: View
+    position: Dims
+    axes: tuple[int, int]
+    """Those of the write along the last two of the view."""
+
+
+def _divisor(dim: Dim) -> int:
+    """A number that surely divides it. All divide 0."""
+    if isinstance(dim, int):
+        return abs(dim)
+    if isinstance(dim, Sum):
+        terms = zip(dim.operands, dim.coefficients, strict=True)
+        return gcd(dim.constant, *[_divisor(each) * factor for each, factor in terms])
+    if isinstance(dim, Binary) and dim.operator == "*":
+        return _divisor(dim.operands[0]) * _divisor(dim.operands[1])
+    if isinstance(dim, Clip):
+        return gcd(_divisor(dim.operand), dim.floor or 0, dim.cap or 0)
+    if isinstance(dim, Extreme):
+        return gcd(*map(_divisor, dim.operands))
+    return gcd(_divisor(dim.first), _divisor(dim.step)) if isinstance(dim, Counter) else 1
+
+
+def _moves(frame: Frame, base: Dim, scale: Dim = 1) -> list[tuple[Dim, Dim]]:
+    """A sum of products: each of a position that the kernel knows, or 1, and a stride."""
+    if isinstance(base, Sum):
+        terms = zip(base.operands, base.coefficients, strict=True)
+        found = [m for each, n in terms for m in _moves(frame, each, product((scale, n)))]
+        return [*found, (1, product((scale, base.constant)))]
+    number, factors = factors_of([base])
+    local = [each for each in factors if not frame.integers.is_on_host(each)]
+    stride = product((scale, number, *[each for each in factors if each not in local]))
+    if len(local) == 1 and isinstance(local[0], Sum):
+        return _moves(frame, local[0], stride)
+    return [(product(local), stride)]
+
+
+def _extent(frame: Frame, axis: int, position: Dim) -> Dim | None:
+    """Where the data ends along an axis, since the engine has to give zeros for the rest."""
+    size, is_on_host = frame.sizes[axis], frame.integers.is_on_host
+    if not frame.is_ragged(axis):
+        return upper_bound(position + size, is_on_host)
+    is_cut = isinstance(size, Clip) and size.cap == frame.lanes[axis] and not size.floor
+    end = position + (size.operand if isinstance(size, Clip) and is_cut else size)
+    return end if is_on_host(end) else None
+
+
+def box_of(frame: Frame, place: Affine, element_bytes: int) -> Box | None:
+    """None unless the load has two axes, of which one is contiguous, and all is aligned."""
+    dimensions = frame.along(axis for axis, _ in place.strides)
+    axes = sorted((each[0] for each in dimensions), key=lambda axis: place.stride(axis) == 1)
+    if list(map(len, dimensions)) != [1, 1] or [place.stride(a) == 1 for a in axes] != [
+        False,
+        True,
+    ]:
+        return None
+    offset: Dim = 0
+    inner: dict[int, Dim] = dict.fromkeys(axes, 0)
+    outer: dict[Dim, Dim] = {}
+    for position, stride in _moves(frame, place.base):
+        if isinstance(position, int):
+            offset += stride * position
+            continue
+        for axis in axes:
+            factor = ratio(stride, place.stride(axis))
+            ends_it = set(leaves(position)) & set(leaves(frame.sizes[axis]))
+            is_step = factor in (1, frame.lanes[axis]) and not frame.is_ragged(axis)
+            if factor is not None and (ends_it or is_step):
+                inner[axis] += position * factor
+                break
+        else:
+            outer[stride] = outer.get(stride, 0) + position
+    extents = [upper_bound(each + 1, frame.integers.is_on_host) for each in outer.values()]
+    extents += [_extent(frame, axis, inner[axis]) for axis in axes]
+    shape = tuple([each for each in extents if each is not None])
+    strides, position_ = (*outer, *map(place.stride, axes)), (*outer.values(), *inner.values())
+    block = (*[1] * len(outer), *[frame.lanes[axis] for axis in axes])
+    box = Box(View(shape, strides, block, offset), position_, (axes[0], axes[1]))
+    return box if len(shape) == len(extents) and _suits(frame, box, element_bytes) else None
+
+
+def _suits(frame: Frame, box: Box, element_bytes: int) -> bool:
+    (shape, strides, block, offset), integers = box.view, frame.integers
+    aligned: Sequence[Dim] = [*strides[:-1], offset, box.position[-1], block[-1]]
+    return (
+        len(shape) <= _MOST_AXES
+        and max(block) <= _LONGEST_SIDE
+        and all(_divisor(each) * element_bytes % _ALIGNMENT == 0 for each in aligned)
+        and all(integers.range(each)[0] >= 0 for each in (*strides, offset, *box.position))
+        and all(each * element_bytes < _LARGEST_STRIDE for each in strides if isinstance(each, int))
+        and all(map(integers.fits_32_bits, box.position))
+    )

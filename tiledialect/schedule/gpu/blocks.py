@@ -1,0 +1,267 @@
+"""Chooses the blocks of one kernel: the loops of its grid, and those of its reductions."""
+
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+from math import ceil
+from typing import NamedTuple, TypeAlias
+
+from tiledialect.schedule.bodies import Cutter
+from tiledialect.schedule.cost import Graph, Machine
+from tiledialect.schedule.demand import (
+    Frontier,
+    Growth,
+    Overlap,
+    own_loops,
+    related_loops,
+    spans_read,
+)
+from tiledialect.schedule.gpu.cost import CostModel, Kernel, Price, keeps_lanes
+from tiledialect.schedule.gpu.fusion import reduces
+from tiledialect.schedule.lengths import Length, parts, quotient, typical
+from tiledialect.schedule.schedule import Loop, Member, Outside, Problem, Schedule, Tensor
+from tiledialect.target.gpu import block_for
+
+# A node of the kernel, one of its loops, and how often that has been cut before.
+_Axis: TypeAlias = tuple[int, int, int]
+# Where the search begins, for the sides of a block and for each reduction.
+_FIRST_STEP = 64
+
+
+class _Graph(Graph):
+    def is_slow(self, tensor: Tensor | Outside) -> bool:
+        """What a kernel makes itself stays on its multiprocessor."""
+        return tensor is Outside.SLOW
+
+
+class _Cut(NamedTuple):
+    members: tuple[Member, ...]
+    units: Length
+    cutter: Cutter
+
+
+class Blocked(NamedTuple):
+    schedule: Schedule
+    price: Price
+    obstacles: frozenset[int]
+    """The nodes without which the kernel could have other blocks."""
+
+
+def _start(graph: Graph) -> Frontier:
+    return Frontier(len(graph.nodes), frozenset(), graph.outputs)
+
+
+def _is_side_of_dot(graph: Graph, cut: _Cut) -> bool:
+    """Whether the loop cuts the rows or the columns of a contraction, and not its batch."""
+    return any(
+        own in (*products[0][0], *products[0][1])
+        for member in cut.members
+        if (products := graph.nodes[member.node].stage.products)
+        for own, _ in member.spans
+    )
+
+
+class _Search:
+    def __init__(self, kernel: Kernel, machine: Machine, model: CostModel) -> None:
+        self._kernel, self._machine, self._model = kernel, machine, model
+        self._graphs: dict[Problem, Graph] = {}
+        self._cuts: dict[object, _Cut | None] = {}
+        self._obstacles: set[int] = set()
+        self._steps: dict[_Axis, int] = {}
+        self._longest: dict[_Axis, int] = {}
+        """Of the attempt that is being built: each axis that has a choice, and its longest step."""
+
+    def _graph(self, problem: Problem) -> Graph:
+        if problem not in self._graphs:
+            self._graphs[problem] = _Graph(problem, self._machine)
+        return self._graphs[problem]
+
+    def _grid_cut(self, graph: Graph, loop: int) -> _Cut | None:
+        """None unless all nodes can run in a loop along this one of the last node."""
+        last, related = len(graph.nodes) - 1, related_loops(graph)
+        seeds = {last: loop}
+        for sink in (each for each in range(last) if not graph.users[each]):
+            for own in reversed(own_loops(graph.nodes[sink])):
+                is_parallel = graph.nodes[sink].stage.kinds[own] == "parallel"
+                if is_parallel and related.get((sink, own)) == related.get((last, loop), ()):
+                    seeds[sink] = own
+        growth = Growth(graph, _start(graph), seeds, Overlap.GRID)
+        refused = set(growth.refused) | {i for i in range(last) if not graph.users[i]} - {*seeds}
+        for position, member in growth.members.items():
+            node = graph.nodes[position]
+            reads = [spans_read(node, i, member.spans) for i in range(len(node.sources))]
+            is_shifted = node.stage.role == "assemble" and not all(
+                span and span.is_regular for span in reads[0].values()
+            )
+            if member.is_copy or is_shifted or not all(s.is_regular for _, s in member.spans):
+                refused.add(position)
+            elif not member.spans and node.stage.instructions:
+                self._obstacles.add(position)
+        if refused or len(growth.members) < len(graph.nodes):
+            self._obstacles |= refused
+            return None
+        members = tuple(sorted(growth.members.values()))
+        return _Cut(members, growth.units[-1], Cutter(graph, members, growth.units[-1]))
+
+    def _reduction_cut(
+        self, graph: Graph, frontier: Frontier, seeds: dict[int, int]
+    ) -> _Cut | None:
+        """None if the loop would take a tile in registers apart, or put one together."""
+        growth = Growth(graph, frontier, seeds, Overlap.HALO)
+        for position, member in growth.members.items():
+            node = graph.nodes[position]
+            is_sliced = any(
+                isinstance(source, tuple)
+                and source[0] not in growth.members
+                and spans_read(node, operand, member.spans)
+                for operand, source in enumerate(node.sources)
+            )
+            is_regular = all(span.is_regular for _, span in member.spans)
+            if is_sliced or member.is_copy or (member.outputs and not member.is_carried):
+                return None
+            if not is_regular or (node.stage.role == "assemble" and member.spans):
+                return None
+        if not seeds.keys() <= growth.members.keys():
+            return None
+        members = tuple(sorted(growth.members.values()))
+        return _Cut(members, growth.units[-1], Cutter(graph, members, growth.units[-1]))
+
+    def _step(self, graph: Graph, cut: _Cut, axis: _Axis, first: int) -> int | None:
+        """None if the axis stays whole."""
+        size, nodes = typical(cut.units), [graph.nodes[each.node] for each in cut.members]
+        is_unbounded = any(each.name in self._model.unbounded for each in parts(cut.units)[1])
+        if (stated := nodes[-1].stage.stated_steps) is not None:
+            step = dict(stated)[axis[1]]
+        else:
+            longest = block_for(size)
+            for node, member in zip(nodes, cut.members, strict=True):
+                for own, most in node.stage.longest_tiles:
+                    if span := dict(member.spans).get(own):
+                        longest = min(longest, block_for(most * size // typical(span.period)))
+            self._longest[axis] = longest
+            step = self._steps[axis] = min(self._steps.get(axis, first), longest)
+        needs_even = any(node.stage.needs_static_tiles for node in nodes)
+        if (step >= size and not is_unbounded) or (needs_even and not quotient(cut.units, step)):
+            return None
+        return step
+
+    def _grid(self, graph: Graph) -> tuple[list[tuple[_Cut, int, Problem]], Graph]:
+        """Its loops, each with its step and the problem around it, and the graph of one program."""
+        last, found = len(graph.nodes) - 1, list[tuple[_Cut, int, Problem]]()
+        stage = graph.nodes[last].stage
+        loops = [i for i in own_loops(graph.nodes[last]) if stage.kinds[i] == "parallel"]
+        has_dot = any(node.stage.products for node in graph.nodes)
+        for loop in loops:
+            for count in range(len(graph.nodes)):
+                if loop not in own_loops(node := graph.nodes[last]):
+                    break
+                if (graph, loop) not in self._cuts:
+                    self._cuts[graph, loop] = self._grid_cut(graph, loop)
+                if (cut := self._cuts[graph, loop]) is None:
+                    break
+                unit = typical(node.sizes[loop]) // typical(cut.units)
+                is_side = _is_side_of_dot(graph, cut) if has_dot else loop in loops[-2:]
+                first = max(_FIRST_STEP // block_for(unit), 1) if is_side else 1
+                if (step := self._step(graph, cut, (last, loop, count), first)) is None:
+                    break
+                found.append((cut, step, graph.problem))
+                graph = self._graph(cut.cutter.problem(step))
+                if stage.stated_steps is not None:
+                    break
+        return found, graph
+
+    def _body(self, graph: Graph, ids: Sequence[int]) -> Schedule:
+        """With a loop for each reduction that is longer than its step."""
+        frontier, items = _start(graph), list[int | Loop]()
+        while frontier.end:
+            ready = frontier.ready(graph)
+            loops = {each: self._reduced_loop(graph, each) for each in ready}
+            position = next((each for each in ready if loops[each] is None), ready[0])
+            item: int | Loop = position
+            if (own := loops[position]) is not None:
+                size = graph.nodes[position].sizes[own]
+                seeds = {
+                    i: n
+                    for i, n in loops.items()
+                    if n is not None and graph.nodes[i].sizes[n] == size
+                }
+                for chosen in (seeds, {position: own}):
+                    if (key := (graph, frontier, *chosen)) not in self._cuts:
+                        self._cuts[key] = self._reduction_cut(graph, frontier, chosen)
+                    if cut := self._cuts[key]:
+                        axis = ids[position], own, graph.problem.depth * (cut.units != size)
+                        if step := self._step(graph, cut, axis, _FIRST_STEP):
+                            inner = self._graph(cut.cutter.problem(step))
+                            body = self._body(inner, [ids[each.node] for each in cut.members])
+                            item = Loop(cut.members, cut.units, step, body)
+                        break
+            items.insert(0, item)
+            members = [Member(item, ())] if isinstance(item, int) else item.members
+            frontier = frontier.before(members, graph)
+        return Schedule(graph.problem, tuple(items))
+
+    @staticmethod
+    def _reduced_loop(graph: Graph, position: int) -> int | None:
+        """A convolution's window stays whole."""
+        node = graph.nodes[position]
+        indices = [index for each in node.stage.operands for index in each.axes if index]
+        windows = {loop for index in indices if index.terms[1:] for loop, _ in index.terms}
+        loops = own_loops(node) if reduces(node) else []
+        return next(
+            (i for i in loops if node.stage.kinds[i] == "reducing" and i not in windows), None
+        )
+
+    def _built(
+        self, steps: dict[_Axis, int]
+    ) -> tuple[Price, Schedule, dict[_Axis, int], dict[_Axis, int]]:
+        self._steps, self._longest = dict(steps), {}
+        grid, graph = self._grid(self._graph(self._kernel.problem))
+        schedule, programs = self._body(graph, range(len(graph.nodes))), 1
+        for position, node in enumerate(graph.nodes):
+            if node.stage.role == "reshape" and not keeps_lanes(node):
+                self._obstacles.add(position)
+        for cut, step, _ in grid:
+            programs *= ceil(typical(cut.units) / step)
+        price = self._model.price(self._kernel, programs, schedule)
+        for cut, step, problem in reversed(grid):
+            schedule = Schedule(problem, (Loop(cut.members, cut.units, step, schedule),))
+        return price, schedule, self._steps, self._longest
+
+    def best(self) -> Blocked:
+        """Doubles and halves steps, alone and then in pairs, while that helps."""
+        price, schedule, steps, longest = self._built({})
+        tried = {tuple(steps.items())}
+        is_better = True
+        while is_better:
+            is_better = False
+            for pairs in (False, True):
+                found = []
+                for other in _neighbours(steps, longest, pairs):
+                    if (key := tuple(other.items())) not in tried:
+                        tried.add(key)
+                        found.append(self._built(other))
+                if found and (best := min(found, key=lambda each: each[0]))[0] < price:
+                    (price, schedule, steps, longest), is_better = best, True
+                    break
+        return Blocked(schedule, price, frozenset(self._obstacles))
+
+
+def _neighbours(
+    steps: dict[_Axis, int], longest: dict[_Axis, int], pairs: bool
+) -> Iterator[dict[_Axis, int]]:
+    changes: list[dict[_Axis, float]]
+    if pairs:
+        changes = [{up: 2, down: 0.5} for up, down in permutations(longest, 2)]
+        changes += [{one: 2, other: 2} for one, other in permutations(longest, 2) if one < other]
+        changes += [{axis: factor} for axis in longest for factor in (16, 1 / steps[axis])]
+    else:
+        changes = [{axis: factor} for axis in longest for factor in (2, 0.5)]
+    for change in changes:
+        new = {
+            axis: min(int(steps[axis] * factor), longest[axis]) for axis, factor in change.items()
+        }
+        if all(new.values()):
+            yield steps | new
+
+
+def best_blocks(kernel: Kernel, machine: Machine, model: CostModel) -> Blocked:
+    return _Search(kernel, machine, model).best()

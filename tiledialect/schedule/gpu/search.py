@@ -1,0 +1,154 @@
+"""Divides a block into kernels, from its last node to its first."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from tiledialect.schedule.cost import Graph, Machine, arithmetic_of
+from tiledialect.schedule.demand import Frontier
+from tiledialect.schedule.gpu.blocks import Blocked, best_blocks
+from tiledialect.schedule.gpu.cost import CostModel, Kernel
+from tiledialect.schedule.gpu.fusion import Fusion, bytes_of, reduces
+from tiledialect.schedule.schedule import (
+    Cost,
+    Fate,
+    Loop,
+    Member,
+    Outside,
+    Problem,
+    Schedule,
+    Tensor,
+)
+
+_MOST_CANDIDATES = 8
+
+
+class _Candidate(NamedTuple):
+    members: list[int]
+    blocked: Blocked
+
+
+class _Search:
+    def __init__(
+        self, problem: Problem, machine: Machine, tensors: Sequence[Sequence[Hashable]]
+    ) -> None:
+        assert machine.target is not None
+        self._graph, self._machine, self._tensors = Graph(problem, machine), machine, tensors
+        self._fusion, self._model = (
+            Fusion(self._graph),
+            CostModel(machine.target, machine.unbounded),
+        )
+        self._solved: dict[Kernel, Blocked] = {}
+
+    def _kernel(self, members: list[int], needed: frozenset[Tensor]) -> Kernel:
+        """Equal layers give equal kernels, which are solved once."""
+        inside, nodes = {node: place for place, node in enumerate(members)}, []
+        seen, repeated = set[object](), set[tuple[int, int]]()
+
+        def source_of(source: Tensor | Outside) -> Tensor | Outside:
+            if not isinstance(source, tuple):
+                return source
+            if source[0] in inside:
+                return inside[source[0]], source[1]
+            return Outside.FAST if source[0] in self._fusion.generated else Outside.SLOW
+
+        for place, position in enumerate(members):
+            node = self._graph.nodes[position]
+            sources = tuple(map(source_of, node.sources))
+            for operand, source in enumerate(sources):
+                read = self._tensors[position][operand], node.stage.operands[operand].axes
+                if source is Outside.SLOW and read in seen:
+                    repeated.add((place, operand))
+                seen.update([read] * (source is Outside.SLOW))
+            fates = [
+                Fate.SLOW if (position, i) in needed else Fate.NOTHING
+                for i in range(len(node.fates))
+            ]
+            nodes.append(node._replace(sources=sources, fates=tuple(fates), follows=None))
+        return Kernel(Problem(tuple(nodes)), frozenset(repeated))
+
+    def _blocked(self, members: list[int], needed: frozenset[Tensor]) -> Blocked:
+        if (kernel := self._kernel(members, needed)) not in self._solved:
+            self._solved[kernel] = best_blocks(kernel, self._machine, self._model)
+        return self._solved[kernel]
+
+    def _work(self, position: int) -> float:
+        """The cycles that the node takes in any kernel, apart from the launch and any store."""
+        graph, model, node = self._graph, self._model, self._graph.nodes[position]
+        if not reduces(node):
+            return arithmetic_of(node) * node.stage.instructions / model.vector_rate
+        stored = sum(bytes_of(graph, each) for each in graph.results[position]) / model.home_rate
+        cycles = self._blocked([position], graph.results[position]).price.cycles
+        return cycles - model.launch_cycles - stored
+
+    def _streamed(self, members: Sequence[int]) -> set[int]:
+        """A stream, and the contractions that make its terms."""
+        nodes = self._graph.nodes
+        if not any(nodes[each].stage.stream_part == "maximum" for each in members):
+            return set()
+        return {i for i in members if nodes[i].stage.stream_part or nodes[i].stage.products}
+
+    def _rank(self, candidate: _Candidate, frontier: Frontier) -> tuple[float, int, float]:
+        """To fit comes first. A stream then keeps its terms out of memory, whatever that costs."""
+        graph, model, (members, blocked) = self._graph, self._model, candidate
+        cycles = blocked.price.cycles - sum(map(self._work, members))
+        entering = {t for each in members for t in graph.inputs[each] if t[0] not in members}
+        for tensor in set(map(self._fusion.origin, entering)) - frontier.needed:
+            if not self._fusion.is_free(tensor[0]):
+                cycles += bytes_of(graph, tensor) / model.home_rate + model.launch_cycles
+        return blocked.price.misfit, -len(self._streamed(members)), cycles
+
+    def _best_kernel(self, frontier: Frontier, seeds: list[int]) -> _Candidate:
+        """Of the largest one, and those that leave out what stands in its way or may cost more."""
+        fusion, nodes = self._fusion, self._graph.nodes
+        pending, found = [(tuple(seeds), frozenset[int]())], dict[tuple[int, ...], _Candidate]()
+        for own, excluded in pending:
+            grown = fusion.grown(frontier, own, excluded)
+            members = sorted(fusion.without_epilogues(frontier, list(own), grown))
+            if tuple(members) in found:
+                continue
+            blocked = self._blocked(members, frontier.needed)
+            found[tuple(members)] = _Candidate(members, blocked)
+            kept = set() if blocked.price.misfit else self._streamed(members)
+            if len(found) >= _MOST_CANDIDATES or kept:
+                break
+            doubts = {members[i] for i in blocked.obstacles} | {
+                i for i in members if reduces(nodes[i])
+            }
+            pending += [(own[:1], excluded)] * (len(own) > 1)
+            pending += [(own, excluded | {each}) for each in sorted(doubts.difference(own))]
+        if all(each.blocked.price.misfit for each in found.values()):
+            found[()] = _Candidate(seeds[:1], self._blocked(seeds[:1], frontier.needed))
+        candidates = list(found.values())
+        return (
+            min(candidates, key=lambda each: self._rank(each, frontier)) if found else candidates[0]
+        )
+
+    def schedule(self) -> Schedule:
+        graph, fusion, items, cycles = self._graph, self._fusion, list[int | Loop](), 0.0
+        frontier = Frontier(len(graph.nodes), frozenset(), graph.outputs)
+        while frontier.end:
+            ready = frontier.ready(graph)
+            free = [each for each in ready if not fusion.needs_kernel(each, frontier)]
+            if free:
+                members = free[:1]
+                items.append(free[0])
+            else:
+                members, blocked = self._best_kernel(frontier, fusion.seeds(frontier, ready))
+                items += [_placed(item, members) for item in reversed(blocked.schedule.items)]
+                cycles += blocked.price.cycles
+            frontier = frontier.before([Member(each, ()) for each in members], graph)
+        return Schedule(graph.problem, tuple(reversed(items)), Cost(cycles=cycles))
+
+
+def _placed(item: int | Loop, members: list[int]) -> int | Loop:
+    """From a kernel's own positions to those of the block."""
+    if isinstance(item, int):
+        return members[item]
+    return item._replace(members=tuple([m._replace(node=members[m.node]) for m in item.members]))
+
+
+def kernels_for(
+    problem: Problem, machine: Machine, tensors: Sequence[Sequence[Hashable]]
+) -> Schedule:
+    """`tensors` says, for each operand of each node, which tensor's memory it reads."""
+    return _Search(problem, machine, tensors).schedule()
