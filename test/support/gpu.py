@@ -5,6 +5,7 @@ import importlib.util
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -61,52 +62,74 @@ def _compiler():
     return process
 
 
-class Kernels:
-    """An exported file."""
+def _described(argument):
+    if isinstance(argument, torch.Tensor):
+        return {"dtype": str(argument.dtype), "is_aligned": argument.data_ptr() % 16 == 0}
+    return (
+        argument
+        if isinstance(argument, int)
+        else vars(argument) | {"base": _described(argument.base)}
+    )
 
-    def __init__(self, text, entry="main"):
-        self.text, self.entry = text, entry
+
+class _Recorder:
+    def __init__(self, name, kernel, file):
+        self._name, self._kernel, self._file = name, kernel, file
+
+    def __getitem__(self, grid):
+        def launch(*arguments, **options):
+            self._file.grids.append(grid[0])
+            self._file.launched[
+                json.dumps([self._name, list(map(_described, arguments)), options])
+            ] = None
+            if not self._file.is_dry:
+                self._kernel[grid](*arguments, **options)
+
+        return launch
+
+
+class Kernels:
+    """An exported file, which notes its launches."""
+
+    def __init__(self, text):
+        self.text, self.launched, self.grids, self.is_dry = text, {}, [], False
         self.path = Path(_FOLDER.name, f"kernels{next(_SERIALS)}.py")
         self.path.write_text(text, "utf-8")
+        spec = importlib.util.spec_from_file_location(self.path.stem, self.path)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        self.names = re.findall(r"(?m)^def ([a-z]+_kernel\w*)\(", text)
+        for name in self.names:
+            setattr(module, name, _Recorder(name, getattr(module, name), self))
+        self.function = getattr(module, re.findall(r"(?m)^def (\w+)\(", text)[-1])
 
     @staticmethod
     def of(module, entry=None):
-        text = export_triton(module, entry)
-        return Kernels(text, text.rpartition("\ndef ")[2].partition("(")[0])
-
-    @property
-    def launches(self):
-        return self.text.count("num_warps=")
+        return Kernels(export_triton(module, entry))
 
     def __call__(self, *arguments, **symbols):
-        if self.path.stem not in sys.modules:
-            spec = importlib.util.spec_from_file_location(self.path.stem, self.path)
-            sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
+        self.grids = []
         with np.errstate(all="ignore"):
-            return getattr(sys.modules[self.path.stem], self.entry)(*arguments, **symbols)
+            return self.function(*arguments, **symbols)
 
     def on_arrays(self, inputs, symbols=None):
         return list(map(array_of, self(*map(tensor_of, inputs), **symbols or {})))
 
-    def compiled(self, *arguments, **symbols):
-        """For sm_90, with the shapes of these arguments. A row for each kernel."""
-        shapes = [
-            [list(each.shape), str(each.dtype)]
-            if getattr(each, "ndim", 0)
-            else getattr(each, "item", lambda e=each: e)()
-            for each in arguments
-        ]
-        print(
-            json.dumps([str(self.path), self.entry, shapes, symbols]),
-            file=_compiler().stdin,
-            flush=True,
-        )
+    def dry_run(self, *arguments):
+        """Notes the launches, and runs no kernel."""
+        self.is_dry = True
+        self(*arguments)
+        self.is_dry = False
+        return self
+
+    def compiled(self):
+        """For sm_90, as they have been launched so far. A row for each."""
+        request = [str(self.path), list(map(json.loads, self.launched))]
+        print(json.dumps(request), file=_compiler().stdin, flush=True)
         rows = json.loads(_compiler().stdout.readline())
         assert isinstance(rows, list), rows
         return rows
 
-    def assert_fits(self, *arguments, **symbols):
-        for row in (rows := self.compiled(*arguments, **symbols)):
+    def assert_fits(self):
+        for row in (rows := self.compiled()):
             assert row["shared"] <= SHARED_BYTES and not row["spilled"], row
         return rows

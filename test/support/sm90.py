@@ -1,6 +1,6 @@
 """Compiles the kernels of exported files for sm_90, with no GPU: a request and an answer a line.
 
-The file's own function runs, on tensors without data, so each kernel is specialised as in a launch.
+Each is specialised for its arguments by Triton itself, as it is in a launch.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from pathlib import Path
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 
 class Driver:
@@ -28,35 +29,30 @@ class Driver:
         return GPUTarget("cuda", 90, 32)
 
 
-def compiled(path, entry, shapes, symbols):
-    rows = {}
+def argument(described):
+    if isinstance(described, int):
+        return described
+    if "base" in described:
+        return TensorDescriptor(**described | {"base": argument(described["base"])})
+    dtype = getattr(torch, described["dtype"].removeprefix("torch."))
+    return torch.empty(2, dtype=dtype)[not described["is_aligned"] :]
 
-    def launcher(function, grid):
-        def launch(*arguments, **options):
-            with contextlib.redirect_stdout(io.StringIO()) as log:
-                kernel = function.warmup(*arguments, grid=grid, **options)
-            if kernel.hash not in rows:
-                rows[kernel.hash] = {
-                    "name": kernel.name,
-                    "programs": grid[0],
-                    "shared": kernel.metadata.shared,
-                    "registers": int(re.search(r"Used (\d+) registers", log.getvalue())[1]),
-                    "spilled": sum(map(int, re.findall(r"(\d+) bytes spill", log.getvalue()))),
-                    "has_tensor_cores": "mma" in kernel.asm["ptx"],
-                }
 
-        return launch
-
-    triton.JITFunction.__getitem__ = launcher
+def compiled(path, launches):
     spec = importlib.util.spec_from_file_location(Path(path).stem, path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    module.device_of = lambda *arguments: torch.device("cpu")
-    module.launching_on = contextlib.nullcontext
-    arguments = [
-        torch.empty(each[0], dtype=getattr(torch, each[1][6:])) if isinstance(each, list) else each
-        for each in shapes
-    ]
-    getattr(module, entry)(*arguments, **symbols)
+    rows = {}
+    for name, arguments, options in launches:
+        with contextlib.redirect_stdout(io.StringIO()) as log:
+            kernel = getattr(module, name).warmup(*map(argument, arguments), grid=(1,), **options)
+        if kernel.hash not in rows:
+            rows[kernel.hash] = {
+                "name": name,
+                "shared": kernel.metadata.shared,
+                "registers": int(re.search(r"Used (\d+) registers", log.getvalue())[1]),
+                "spilled": sum(map(int, re.findall(r"(\d+) bytes spill", log.getvalue()))),
+                "has_tensor_cores": "mma" in kernel.asm["ptx"],
+            }
     return list(rows.values())
 
 

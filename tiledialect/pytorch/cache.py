@@ -17,7 +17,6 @@ from torch.fx import GraphModule, Node
 
 import tiledialect
 from tiledialect import passes
-from tiledialect.backend.processor import Processor
 from tiledialect.pytorch import private
 from tiledialect.pytorch.options import Options
 from tiledialect.target.host import host_figures
@@ -29,6 +28,8 @@ _BUILT_IN = "torch", "_operator", "operator", "math", "builtins"
 @cache
 def _environment() -> str:
     """The sources count, not only the version, so that a checkout that changes is safe."""
+    from tiledialect.backend.processor import Processor
+
     folders = dict.fromkeys(
         Path(package.__file__ or "").parent for package in (tiledialect, passes)
     )
@@ -65,6 +66,9 @@ def key_of(kind: str, graph: GraphModule, options: Options) -> str | None:
         getattr(graph, str(node.target), None) for node in nodes if node.op == "get_attr"
     ]
     if options.dump or not all(map(_is_built_in, nodes)):
+        return None
+    # Triton keeps the machine code of a GPU's kernels itself.
+    if options.target or any(getattr(each, "is_cuda", False) for each in examples):
         return None
     if any(type(each) is not torch.Tensor or each.device.type != "cpu" for each in held):
         return None

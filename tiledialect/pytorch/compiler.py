@@ -8,20 +8,24 @@ from itertools import count
 from pathlib import Path
 
 from torch.fx import GraphModule, Node
+from torch.nn import Module
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
-from tiledialect.backend.binary import Binary
-from tiledialect.backend.executable import Executable
+from tiledialect.backend.translation.builder import Builder
 from tiledialect.backend.translation.function import translate
+from tiledialect.backend.triton.builder import BlockBuilder
+from tiledialect.backend.triton.module import exported
 from tiledialect.diagnostics import Diagnostic, TileError, collect
 from tiledialect.interpreter.run import entry_function
 from tiledialect.passes.canonicalize import SafeCanonicalizePass
 from tiledialect.passes.cse import MergeFreeOpsPass
+from tiledialect.passes.plan_for_gpu import PlanForGpu
 from tiledialect.passes.tile_pipeline import FormRegionsFor
-from tiledialect.pytorch.importing.graphs import Imported, location_of
+from tiledialect.pytorch.gpu import Gpu, TritonPart, gpu_for
+from tiledialect.pytorch.importing.graphs import Imported, location_of, refusal
 from tiledialect.pytorch.options import Options
 from tiledialect.pytorch.partition import Partition, Stage, joined
-from tiledialect.pytorch.parts import Part
 from tiledialect.pytorch.updates import update_in_place
 from tiledialect.schedule.cost import Machine
 from tiledialect.symbolic.expr import ExprError
@@ -55,42 +59,56 @@ def refusing(fallbacks: list[str]) -> NotImplementedError:
     return NotImplementedError("\n".join(["tiledialect cannot compile these ops:", *fallbacks]))
 
 
-def _dump(folder: Path, module: ModuleOp, remarks: list[Diagnostic]) -> None:
+def _dump(folder: Path, module: ModuleOp, remarks: list[Diagnostic]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     path = next(p for n in count() if not (p := folder / f"part-{n}.mlir").exists())
     path.write_text(to_text(module, locations=True), "utf-8")
     path.with_suffix(".txt").write_text("".join(f"{each}\n" for each in remarks), "utf-8")
+    return path
 
 
-def _compiled(function: Imported, options: Options, title: str) -> Part:
-    module, machine = function.module, Machine.of(load_target("host"))
+def _regions_for_cpu(function: Imported, options: Options) -> ModulePass:
     # Taken to be as large as other sizes that vary, an image would get tiles of a few channels.
     images = tuple(function.image_sizes.items()) if options.peak is None else ()
-    machine = machine._replace(varies_steps=True, typical_sizes=images)
-    regions = FormRegionsFor(
-        options.budget or machine.budget, options.peak, options.reassociate, rates=machine
+    machine = Machine.of(load_target("host"))._replace(varies_steps=True, typical_sizes=images)
+    budget = options.budget or machine.budget
+    return FormRegionsFor(budget, options.peak, options.reassociate, rates=machine)
+
+
+def _compiled(function: Imported, options: Options, gpu: Gpu | None, title: str) -> Module:
+    module, strides = function.module, [each.strides for each in function.arguments]
+    regions = (
+        PlanForGpu(gpu.target, options.reassociate) if gpu else _regions_for_cpu(function, options)
     )
     with _showing(f"scheduling {title}"), collect(remarks=bool(options.dump)) as remarks:
         for stage in (regions, SafeCanonicalizePass(), MergeFreeOpsPass()):
             stage.apply(make_context(), module)
-    if options.dump:
-        _dump(options.dump, module, remarks)
+    dumped = _dump(options.dump, module, remarks) if options.dump else None
     with _showing(f"compiling {title}"):
-        strides = [each.strides for each in function.arguments]
-        binary = Binary.of(translate(entry_function(module, None), strides, {}, has_holes=False))
-    return Part(Executable(binary), function.arguments, function.results)
+        builder = BlockBuilder if gpu else Builder
+        translated = translate(entry_function(module, None), strides, {}, False, builder)
+        if gpu is None:
+            # It imports llvmlite, which a graph for a GPU does without.
+            from tiledialect.pytorch.parts import Part
+
+            return Part(translated, function.arguments, function.results)
+        kernels = exported(translated)
+        if dumped:
+            dumped.with_suffix(".py").write_text(kernels.text, "utf-8")
+        return TritonPart(kernels, gpu.device, function.arguments, function.results)
 
 
 def _compiled_graph(graph: GraphModule, options: Options) -> tuple[GraphModule, list[str]]:
+    gpu = gpu_for(graph, options)
     with _showing(f"reading {len(graph.graph.nodes):,} ops"):
         graph = GraphModule(graph, deepcopy(graph.graph))
         update_in_place(graph.graph)
-        partition = Partition(graph.graph)
+        partition = Partition(graph.graph, gpu.refusal if gpu else refusal)
     if (fallbacks := fallbacks_of(partition.refused)) and not options.fallback:
         raise refusing(fallbacks)
     functions = {i: stage.function for i, stage in enumerate(partition.stages) if stage.function}
     parts = {
-        position: _compiled(function, options, f"part {number} of {len(functions)}")
+        position: _compiled(function, options, gpu, f"part {number} of {len(functions)}")
         for number, (position, function) in enumerate(functions.items(), 1)
     }
     return joined(graph, partition.stages, parts), fallbacks

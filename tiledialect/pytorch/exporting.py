@@ -15,8 +15,8 @@ from tiledialect.passes.manager import run_passes
 from tiledialect.pytorch import private
 from tiledialect.pytorch.compiler import fallbacks_of, refusing
 from tiledialect.pytorch.importing.graphs import imported, refusal
+from tiledialect.pytorch.layouts import Layout
 from tiledialect.pytorch.nodes import is_empty, is_number, name_of
-from tiledialect.pytorch.parts import Layout
 from tiledialect.text import to_text
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 
 from tiledialect.pytorch import private
-from tiledialect.pytorch.parts import Layout
+from tiledialect.pytorch.layouts import Layout
 
 NUMBERS: dict[type, torch.dtype] = {
     **dict.fromkeys((int, torch.SymInt), torch.int64),

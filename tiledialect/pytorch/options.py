@@ -10,6 +10,7 @@ from tiledialect.sizes import optional_bytes
 _TYPES: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("budget", "peak"), (int | str | None, 'an integer, or text such as "1MiB"')),
     **dict.fromkeys(("reassociate", "fallback"), (bool, "True or False")),
+    "target": (str | os.PathLike | None, 'a GPU, such as "h100", or the path of its description'),
     "dump": (str | os.PathLike | None, "the path of a folder"),
 }
 
@@ -20,6 +21,7 @@ class Options(NamedTuple):
     reassociate: bool
     fallback: bool
     dump: Path | None
+    target: str | None
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> "Options":
@@ -36,4 +38,5 @@ class Options(NamedTuple):
             given.get("reassociate", True),
             given.get("fallback", True),
             None if given.get("dump") is None else Path(given["dump"]),
+            None if given.get("target") is None else os.fspath(given["target"]),
         )

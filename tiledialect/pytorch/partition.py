@@ -8,7 +8,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from tiledialect.pytorch import private
-from tiledialect.pytorch.importing.graphs import Imported, imported, refusal
+from tiledialect.pytorch.importing.graphs import Imported, imported
 from tiledialect.pytorch.nodes import (
     base_of,
     is_empty,
@@ -33,7 +33,9 @@ class Stage(NamedTuple):
 
 
 class Partition:
-    def __init__(self, graph: Graph) -> None:
+    """`refusal` says why an op has to run in PyTorch, if it has to."""
+
+    def __init__(self, graph: Graph, refusal: Callable[[Node], str | None]) -> None:
         self._nodes = [node for node in graph.nodes if node.op == "call_function"]
         self._places = {node: place for place, node in enumerate(graph.nodes)}
         self._end = graph.output_node()

@@ -1,48 +1,17 @@
-"""A compiled part of a graph, which takes and gives PyTorch's tensors."""
+"""A part of a graph that is compiled for the CPU, which takes and gives PyTorch's tensors."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
+from tiledialect.backend.binary import Binary
 from tiledialect.backend.executable import NO_ELEMENTS, Executable, Memory
+from tiledialect.backend.statements import Function
 from tiledialect.diagnostics import TileError
-
-
-class Layout(NamedTuple):
-    order: tuple[int, ...]
-    """Its axes, from the longest stride to the shortest."""
-    dtype: torch.dtype
-    is_dense: bool
-    unit: int | None = None
-    """If it is not, the place in `order` of an axis with a stride of 1."""
-
-    @property
-    def inverse(self) -> list[int]:
-        return [self.order.index(axis) for axis in range(len(self.order))]
-
-    @property
-    def is_row_major(self) -> bool:
-        return self.is_dense and list(self.order) == sorted(self.order)
-
-    @property
-    def strides(self) -> tuple[str, ...]:
-        """As the back end names them."""
-        kinds = ["unit" if place == self.unit else "any" for place in range(len(self.order))]
-        return ("dense",) * len(kinds) if self.is_dense else tuple(kinds)
-
-    def conformed(self, given: Any) -> torch.Tensor:
-        """It copies only a tensor whose strides are not those that PyTorch has announced."""
-        if not isinstance(given, torch.Tensor):
-            return torch.tensor(given, dtype=self.dtype, device="cpu")
-        tensor = given.permute(self.order)
-        if self.is_dense:
-            return tensor.contiguous()
-        if self.unit is None or tensor.stride(self.unit) == 1:
-            return tensor
-        return tensor.movedim(self.unit, -1).contiguous().movedim(-1, self.unit)
+from tiledialect.pytorch.layouts import Layout
 
 
 def _allocate(size: int) -> Memory:
@@ -52,13 +21,13 @@ def _allocate(size: int) -> Memory:
 
 class Part(torch.nn.Module):
     def __init__(
-        self, executable: Executable, arguments: Sequence[Layout], results: Sequence[Layout]
+        self, function: Function, arguments: Sequence[Layout], results: Sequence[Layout]
     ) -> None:
         super().__init__()
-        self.executable, self.results = executable, results
+        self.executable, self.results = Executable(Binary.of(function)), results
         # Most are weights, for which one cheap question is enough.
         self.arguments = [(each, each.is_row_major and bool(each.order)) for each in arguments]
-        parameters = list(enumerate(executable.binary.parameters))
+        parameters = list(enumerate(self.executable.binary.parameters))
         self.sizes = [(name, i, axis) for i, p in parameters for axis, name in p.sizes.items()]
         self.strides = [(name, i, axis) for i, p in parameters for axis, name in p.strides.items()]
 

@@ -18,6 +18,7 @@ _DECOMPOSED = """
     _native_batch_norm_legit_functional native_group_norm
     upsample_nearest1d upsample_nearest2d upsample_bilinear2d reflection_pad1d reflection_pad2d
     replication_pad1d replication_pad2d linalg_vector_norm elu isinf all
+    cudnn_batch_norm _fused_rms_norm
 """
 _KEPT = """
     _safe_softmax _scaled_dot_product_flash_attention_for_cpu silu floor_divide _adaptive_avg_pool2d

@@ -9,12 +9,12 @@ from xdsl.ir import Operation
 from tiledialect.backend.sizes import at_most
 from tiledialect.backend.statements import Message, Report
 from tiledialect.backend.terms import (
-    FALSE,
     TRUE,
     Affine,
     Buffer,
     Term,
     all_of,
+    dim_of,
     index,
     is_narrow_float,
     load,
@@ -26,7 +26,7 @@ from tiledialect.backend.translation.builder import Builder, without_unit_axes
 from tiledialect.backend.translation.elements import type_of
 from tiledialect.backend.translation.values import below, shifted
 from tiledialect.interpreter.values import Fault
-from tiledialect.symbolic.expr import Dims
+from tiledialect.symbolic.expr import Dim, Dims, clip, maximum, minimum
 from tiledialect.tensors import element_of
 
 # Conversions and selects are free, and so is all that follows from the indices alone.
@@ -79,6 +79,31 @@ def _masked(root: Term, mask: Term) -> Term:
     return new[root]
 
 
+def _from_sizes(root: Term) -> Dim | None:
+    """A condition on sizes as an expression that is 1 or 0, so that no kernel has to test it."""
+    found: dict[Term, Dim] = {}
+    for term in nodes(root):
+        own = [found[each] for each in term.operands]
+        if (
+            dim := term.detail if (term.op, term.type) == ("const", "i1") else dim_of(term)
+        ) is not None:
+            found[term] = dim
+        elif term.op == "icmp" and term.detail[0] != "u" and term.operands[0].type == "i64":
+            above, below = clip(own[0] - own[1], 0, 1), clip(own[1] - own[0], 0, 1)
+            truths = {"gt": above, "lt": below, "ne": above + below}
+            truths |= {"le": 1 - above, "ge": 1 - below, "eq": 1 - above - below}
+            found[term] = truths[term.detail[-2:]]
+        elif term.type == "i1" and term.op in ("and", "or"):
+            found[term] = (minimum if term.op == "and" else maximum)(*own)
+        elif term.op == "xor" and term.operands[1] is TRUE:
+            found[term] = 1 - own[0]
+        elif (term.op, term.type) == ("zext", "i64") and term.operands[0].type == "i1":
+            found[term] = own[0]
+        else:
+            return None
+    return found[root]
+
+
 class BlockBuilder(Builder):
     sums_in_place = False
 
@@ -116,9 +141,15 @@ class BlockBuilder(Builder):
         moved = moved if inside is TRUE else _masked(moved, inside)
         return moved if old.op == "undefined" else inside.select(moved, old)
 
+    def number(self, term: Term, is_signed: bool = True) -> Dim:
+        found = _from_sizes(term) if term.type == "i1" else None
+        return super().number(term, is_signed) if found is None else found
+
     def forbid(self, failing: Term, sizes: Dims, fault: type[Fault], message: Message) -> None:
         """A formula reads only inside its buffers, so the kernel goes on, and only notes this."""
-        if failing is not FALSE:
+        if (number := _from_sizes(failing)) is not None:
+            self.require([-number], *message, unless=[-size for size in sizes], fault=fault)
+        else:
             nowhere = Buffer("i1", 0, self.op, in_registers=True)
             term = without_unit_axes(failing, sizes)
             self.block.append(Report(nowhere, None, sizes, Affine(), term, self.op, message))

@@ -124,6 +124,8 @@ def quicker(term: Term) -> Term | None:
 
 def cast(frame: Frame, block: Block, type: str, options: str = "") -> Block:
     """A scalar may be a number of Python's, which has no methods."""
+    if (type, options) == ("tl.bfloat16", ""):
+        return frame.apply("to_bf16({})", block)
     template = (
         f"{{}}.to({type}{options})" if block.dimensions else f"tl.cast({{}}, {type}{options})"
     )
@@ -184,7 +186,7 @@ def computed(frame: Frame, term: Term, blocks: Sequence[Block], is_quick: bool) 
     if term.type == "i1":
         if name in ("shl", "lshr", "ashr", "ctpop"):
             return blocks[0]
-        return frame.apply(f"{{}} {_ON_BOOLEANS.get(name) or _OPERATORS[name]} {{}}", *blocks)
+        return frame.logical(_ON_BOOLEANS.get(name) or _OPERATORS[name], blocks)
     if name in _UNSIGNED:
         unsigned = [_unsigned(frame, each, term.bits) for each in blocks]
         return cast(frame, frame.apply(_UNSIGNED[name], *unsigned), dtype(term.type))

@@ -157,6 +157,9 @@ class Evaluator:
                 return frame.apply("tl.rsqrt({})", self(term.operands[1].operands[0]))
         if other := elementwise.expanded(term) or (is_quick and elementwise.quicker(term)):
             return self(other)
+        if (term.op, term.type) == ("xor", "i1") and term.operands[1] is TRUE:
+            block = self(first)
+            return frame.apply("~{}" if block.dimensions else "{} == 0", block)
         if (block := self._with_mask(term)) is not None:
             return block
         return elementwise.computed(frame, term, self._operands(term), is_quick)

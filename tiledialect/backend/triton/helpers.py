@@ -50,6 +50,23 @@ def bf16_dot(left: tl.tensor, right: tl.tensor, total: tl.tensor = None) -> tl.t
 
 
 @triton.jit
+def to_bf16(x: tl.tensor) -> tl.tensor:
+    # Triton's interpreter would cut the low bits off, and not round.
+    if INTERPRETED:
+        bits = tl.cast(x, tl.uint32, bitcast=True)
+        upper = tl.where(x != x, 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16)
+        return upper.to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    else:
+        return tl.cast(x, tl.bfloat16)
+
+
+@triton.jit
+def as_mask(condition: tl.tensor) -> tl.tensor:
+    # Triton's interpreter would spread a comparison of scalars in the type of those scalars.
+    return tl.where(condition, True, False)
+
+
+@triton.jit
 def bf16_tanh(x: tl.tensor) -> tl.tensor:
     # One instruction, whose error is a quarter of the rounding to bf16 that follows.
     if INTERPRETED:

@@ -13,7 +13,7 @@ from math import inf
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from tiledialect.backend.sizes import Variable, symbols_in
+from tiledialect.backend.sizes import symbols_in
 from tiledialect.backend.statements import (
     Branch,
     Check,
@@ -36,9 +36,10 @@ from tiledialect.backend.triton.memory import Descriptor, Parameter, Status, Ten
 from tiledialect.backend.triton.source import INDENT, Names, tidy, wrapped
 from tiledialect.backend.triton.writer import Surroundings, Written, written
 from tiledialect.interpreter.machine import located
+from tiledialect.interpreter.run import check_known, reachable_ops
 from tiledialect.interpreter.values import DType, Fault, dtype_of
 from tiledialect.limits import MAX_GPU_AXIS, MAX_GPU_PROGRAMS, MAX_REGION_DEPTH
-from tiledialect.symbolic.expr import Dim, Dims, Expr, Symbol, bounds, leaves, minimum
+from tiledialect.symbolic.expr import Dim, Dims, Expr, Symbol, bounds, minimum
 from tiledialect.symbolic.products import product
 from tiledialect.target.gpu import Gpu
 from tiledialect.tensors import element_of
@@ -62,6 +63,9 @@ class Host:
         self.kernels: dict[str, tuple[str, list[str]]] = {}
         """The name and the lines of each, by its text without names and comments."""
         self.constants: list[str] = []
+        names = {s: buffer.name for buffer, s in self._storages.of.items() if buffer.name}
+        for buffer, storage in self._storages.of.items():
+            buffer.name = names.get(storage)
         self._lines: list[str] = []
         self._depth = 2
         self._variables: dict[Tensor | str, str] = {}
@@ -76,10 +80,10 @@ class Host:
         for statement in walk(function.body):
             self._uses.update(self._tensors_in([statement], is_deep=False))
         self._uses.update(map(self._tensor_of, function.returned))
-        dims = [dim for each in walk(function.body) for dim in uses_of(each)[1]] + function.reported
-        bound = {s.text for dim in dims for s in leaves(dim) if not isinstance(s, Variable)}
-        self._symbols = sorted(bound)
-        sizes = symbols_in(size for each in function.inputs for size in each.shape) | bound
+        self._symbols = sorted(check_known(reachable_ops(op), {}))
+        sizes = symbols_in(size for each in function.inputs for size in each.shape) | {
+            *self._symbols
+        }
         self._around = Surroundings(
             Gpu.stated_by(op), self._tensor_of, lambda s: self._variables[s.text], frozenset(sizes)
         )
@@ -271,6 +275,7 @@ class Host:
         if is_persistent:
             programs = minimum(programs, self._around.gpu.multiprocessors)
         options = [f"num_warps={warps}", *[f"num_stages={stages}"] * (stages is not None)]
+        options.append(f"maxnreg={found.launch.registers}")
         self._call(
             f"{name}[({self._text(programs)},)](", *map(self._argument, parameters), *options
         )

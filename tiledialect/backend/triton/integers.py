@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from math import inf
 
-from tiledialect.backend.sizes import Counter
+from tiledialect.backend.sizes import Counter, symbols_in
 from tiledialect.backend.triton.source import Code, Operand, Source
 from tiledialect.limits import MAX_GPU_AXIS
 from tiledialect.symbolic.expr import (
@@ -131,18 +131,29 @@ class Integers:
         steps = dim.operands if isinstance(dim, Expr) else ()
         return most + slack < _INT32 and all(map(self.fits_32_bits, steps))
 
+    def _to_widen(self, dim: Expr) -> frozenset[str]:
+        """Enough of its symbols for the whole to be computed without an overflow."""
+        if isinstance(dim, Sum):
+            terms = [each * n for each, n in zip(dim.operands, dim.coefficients, strict=True)]
+            large = [each for each in terms if not self.fits_32_bits(each)]
+            if large and self.fits_32_bits(dim - sum(large)):
+                return frozenset(symbols_in(large))
+        return dim.symbols
+
     def code(self, dim: Dim, is_wide: bool = False, hint: str = "") -> Operand:
         """In 64 bits if that is asked for or needed."""
         if isinstance(dim, int):
             return dim
         is_wide, operands = is_wide or not self.fits_32_bits(dim), list[Operand]()
 
+        widened = self._to_widen(dim) if is_wide else frozenset()
+
         def leaf(symbol: Symbol) -> str:
             value = (
                 self._local[symbol.text] if symbol.text in self._local else self._outside(symbol)
             )
-            if is_wide:
-                name = f"{value.hint}64" if isinstance(value, Code) else ""
+            if symbol.text in widened:
+                name = f"{value.hint}_wide" if isinstance(value, Code) else ""
                 value = self._source.code("tl.cast({}, tl.int64)", value, hint=name)
             operands.append(value)
             return f"{{{len(operands) - 1}}}"

@@ -9,11 +9,19 @@ from tiledialect.backend.triton.blocks import Dimension
 from tiledialect.backend.triton.source import Code, Scope
 from tiledialect.backend.triton.values import Block, Frame
 from tiledialect.interpreter.values import Fault
-from tiledialect.target.gpu import LARGE_TILE, USUAL_STAGES, Gpu, warps_for_dots, warps_for_elements
+from tiledialect.target.gpu import (
+    LARGE_TILE,
+    USUAL_STAGES,
+    WARP,
+    Gpu,
+    warps_for_dots,
+    warps_for_elements,
+)
 
 # A program that stays on its multiprocessor has all of the shared memory, and uses it for a deeper
 # pipeline. Its results change their layout there while the next operands arrive.
 _MOST_STAGES, _BYTES_FOR_RESULTS = 5, 64 * 1024
+_REGISTERS, _REGISTERS_OF_A_THREAD = 2**16, 255
 
 
 class Launch(NamedTuple):
@@ -22,6 +30,11 @@ class Launch(NamedTuple):
     """None if no loop has a dot."""
     is_persistent: bool = False
     """Whether each multiprocessor gets one program, which loops over its share of the grid."""
+
+    @property
+    def registers(self) -> int:
+        """The most for a thread. Without this, ptxas spills to stay below a bound of its own."""
+        return min(_REGISTERS // (WARP * self.warps), _REGISTERS_OF_A_THREAD)
 
 
 class Usage:

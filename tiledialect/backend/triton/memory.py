@@ -110,7 +110,10 @@ class Memory:
                 conditions.append(frame.apply("{} > 0", Block(frame.integers.code(size))))
         mask, blocks = frame.all_of(conditions), [pointers]
         if mask is not None:
-            blocks += [mask, other or Block("0" if buffer.type[0] == "i" else "0.0")]
+            blocks += [
+                frame.as_mask(mask) if pointers.dimensions else mask,
+                other or Block("0" if buffer.type[0] == "i" else "0.0"),
+            ]
         dimensions = frame.along(a for block in blocks for each in block.dimensions for a in each)
         operands = [frame.aligned(block, dimensions) for block in blocks]
         if pointers.dimensions != dimensions:

@@ -202,6 +202,7 @@ class _Printer:
         self._names, self._origin = names, ""
         self._texts: dict[Code, str] = {}
         self._is_used_inside: set[Code] = set()
+        self._assigned: set[Operand] = set()
         self.uses: Counter[Code] = Counter()
         self.lines: list[str] = []
         self._count(root)
@@ -210,6 +211,8 @@ class _Printer:
         for entry in reversed(scope.entries):
             if isinstance(entry, Line) and entry.body is not None:
                 self._count(entry.body)
+            elif isinstance(entry, Line) and entry.targets:
+                self._assigned.update(entry.operands)
             if isinstance(entry, Line) or self.uses[entry]:
                 for operand in _printed_operands(entry):
                     self.uses[operand] += 1
@@ -240,6 +243,9 @@ class _Printer:
             self.lines += wrapped(
                 f"{start}{tidy(ast.unparse(call.func))}(", arguments, ")" + end, depth
             )
+        elif len(line) > LINE_LENGTH and not end:
+            indent = INDENT * depth
+            self.lines += [f"{indent}{start}(", f"{indent}{INDENT}{text}", f"{indent})"]
         else:
             self.lines.append(line)
 
@@ -249,7 +255,8 @@ class _Printer:
         # Adding axes to a variable costs nothing, and is clearer where it is used.
         is_view = re.fullmatch(r"\w+(\[(:|None)(, (:|None))*\]|\.T)", text)
         is_shared = self.uses[code] > 1 or code in self._is_used_inside
-        if code.is_named or (not is_view and (is_shared or len(text) > _LONGEST_INLINED)):
+        is_long = len(text) > _LONGEST_INLINED and code not in self._assigned
+        if code.is_named or (not is_view and (is_shared or is_long)):
             self._write(code, depth, f"{self.name(code)} = ", text)
         else:
             self._texts[code] = text

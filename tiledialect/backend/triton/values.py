@@ -10,7 +10,7 @@ from tiledialect.backend.sizes import at_most
 from tiledialect.backend.terms import Affine
 from tiledialect.backend.triton.blocks import Dimension
 from tiledialect.backend.triton.integers import Integers
-from tiledialect.backend.triton.source import Operand, Source
+from tiledialect.backend.triton.source import Code, Operand, Source
 from tiledialect.symbolic.expr import Clip, Dim, bounds
 from tiledialect.symbolic.products import product
 
@@ -49,7 +49,8 @@ class Frame(NamedTuple):
         if not block.dimensions or block.dimensions == tuple(dimensions):
             return block.code
         entries = ", ".join(":" if each in block.dimensions else "None" for each in dimensions)
-        return self.source.code(f"{{}}[{entries}]", block.code)
+        hint = block.code.hint if isinstance(block.code, Code) else ""
+        return self.source.code(f"{{}}[{entries}]", block.code, hint=hint)
 
     def spread(self, block: Block, dimensions: Sequence[Dimension], dtype: str) -> Block:
         """With all elements along these."""
@@ -63,6 +64,7 @@ class Frame(NamedTuple):
         elif isinstance(block.code, str | int):
             code = self.source.code(f"tl.full({shape}, {{}}, {dtype})", block.code)
         else:
+            block = self.as_mask(block) if dtype == "tl.int1" else block
             code = self.source.code(f"tl.broadcast_to(tl.cast({{}}, {dtype}), {shape})", block.code)
         return Block(code, dimensions)
 
@@ -72,11 +74,18 @@ class Frame(NamedTuple):
         operands = [self.aligned(block, dimensions) for block in blocks]
         return Block(self.source.code(template, *operands, hint=hint), dimensions)
 
+    def as_mask(self, condition: Block) -> Block:
+        """For a use beside a block."""
+        return condition if condition.dimensions else self.apply("as_mask({})", condition)
+
+    def logical(self, operator: str, conditions: Sequence[Block]) -> Block:
+        if any(each.dimensions for each in conditions):
+            conditions = list(map(self.as_mask, conditions))
+        return self.apply(f" {operator} ".join(["{}"] * len(conditions)), *conditions, hint="mask")
+
     def all_of(self, conditions: Iterable[Block | None]) -> Block | None:
         given = list(dict.fromkeys(each for each in conditions if each is not None))
-        if not given[1:]:
-            return given[0] if given else None
-        return self.apply(" & ".join(["{}"] * len(given)), *given, hint="mask")
+        return self.logical("&", given) if given[1:] else given[0] if given else None
 
     def _range(self, dimension: Dimension) -> Block:
         length = self.length(dimension)

@@ -292,7 +292,8 @@ class _Writer:
         maker: Write | Buffer | None = made_like
         while maker is not None:
             if isinstance(maker, Buffer):
-                maker = self._makers.get(maker) if maker.shape == shape else None
+                is_alike = maker.in_registers and maker.shape == shape
+                maker = self._makers.get(maker) if is_alike else None
             elif maker.term.op == "load" and maker.term.affine == maker.place:
                 maker = maker.term.detail[0]
             else:

@@ -3,6 +3,7 @@
 from math import inf
 from typing import Any
 
+import torch
 from xdsl.dialects import math
 
 from tiledialect.pytorch.importing.arrays import DEAR, Array
@@ -15,8 +16,13 @@ from tiledialect.pytorch.importing.reductions import (
     unless_hidden,
 )
 from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
+from tiledialect.pytorch.nodes import name_of
 from tiledialect.symbolic.expr import Dims
 from tiledialect.symbolic.products import product
+
+GPU_ATTENTION = [
+    f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")
+]
 
 
 def _unmerged(kept: int, *arrays: Array) -> Dims:
@@ -109,6 +115,16 @@ class _Attention:
             )
         return builder.stored(scores)
 
+    def mixed(self, is_causal: bool, mask: Array | None, weights: torch.dtype) -> list[Array]:
+        """The result, the greatest score of each row, and the sum of its weights."""
+        builder, scores = self._builder, self.scores(is_causal, mask)
+        terms, top = exponentials(builder, scores, scores.rank - 1)
+        terms = builder.stored(terms)
+        whole = combined(builder, "add", terms, [scores.rank - 1])
+        mixed = _matmul(builder, terms.to(weights), self.value)
+        mixed = builder.pointwise(Element.__truediv__, self.query.dtype, mixed, whole, cost=DEAR)
+        return [unless_hidden(builder, top, mixed), top, whole]
+
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
 def _attention(
@@ -123,17 +139,26 @@ def _attention(
 ) -> list[Array]:
     builder = call.builder
     heads = _Attention(builder, query, key, value, scale, dropout_p)
-    scores = heads.scores(is_causal, attn_mask)
-    terms, top = exponentials(builder, scores, scores.rank - 1)
-    terms = builder.stored(terms)
-    whole = combined(builder, "add", terms, [scores.rank - 1])
-    mixed = _matmul(builder, terms, heads.value)
-    mixed = builder.pointwise(Element.__truediv__, call.dtype, mixed, whole, cost=DEAR)
+    mixed, top, whole = heads.mixed(is_causal, attn_mask, heads.dtype)
     logarithm = builder.pointwise(lambda m, s: m + s.call(math.LogOp), heads.dtype, top, whole)
     return [
-        builder.reshaped(unless_hidden(builder, top, mixed), call.shape),
+        builder.reshaped(mixed, call.shape),
         builder.reshaped(unless_hidden(builder, top, logarithm), call.shape[:-1]),
     ]
+
+
+@rule(" ".join(GPU_ATTENTION))
+def _gpu_attention(
+    call: Call, query: Array, key: Array, value: Array, *others: Any, scale: Any
+) -> list[Array]:
+    """Only its first result, since the others are for PyTorch's own backward pass."""
+    is_flash = "flash" in name_of(call.node)
+    mask, dropout_p, is_causal = (None, *others[:2]) if is_flash else (others[0], *others[2:4])
+    if is_flash and is_causal and query.shape[-2] != key.shape[-2]:
+        raise Unsupported("its mask is aligned with the last key")
+    heads = _Attention(call.builder, query, key, value, scale, dropout_p)
+    # As in those kernels, the weights are rounded, so that tensor cores can multiply them.
+    return [call.builder.reshaped(heads.mixed(is_causal, mask, call.dtype)[0], call.shape)]
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")

@@ -31,8 +31,8 @@ from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type
 from tiledialect.pytorch.importing.rules import RULES, Call
+from tiledialect.pytorch.layouts import Layout
 from tiledialect.pytorch.nodes import NUMBERS, is_empty, is_number, name_of
-from tiledialect.pytorch.parts import Layout
 from tiledialect.symbolic.expr import Dim, Dims, bounds, ceildiv, maximum, minimum
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import tensor_type
@@ -55,6 +55,7 @@ _REAL_FUNCTIONS: dict[str, Any] = {
     "OpaqueUnaryFn_sqrt": lambda x: x.call(math.SqrtOp),
 }
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
+_CPU = torch.device("cpu")
 _TORCH = str(Path(torch.__file__).parent)
 # PyTorch compiles again for a size of 0 or 1.
 _LEAST_SIZE = 2
@@ -222,22 +223,32 @@ class _Importer:
         """For the result of a refused op, so that the ops after it can be tried too."""
         if isinstance(example, tuple | list):
             return list(map(self.stand_in, example))
+        if not isinstance(example, torch.Tensor):
+            return None
         try:
             return self.builder.empty(self.shape(example), example.dtype)
         except Unsupported:
             return None
 
 
-def refusal(node: Node) -> str | None:
+def refusal(node: Node, device: torch.device = _CPU) -> str | None:
     """Why the op has to run in PyTorch, as far as its name and its types tell."""
     if _rule_for(node) is None:
         return "it has no rule"
     tensors = [each for each in (node, *node.all_input_nodes) if not is_number(each)]
     if any(map(is_empty, tensors)) and name_of(node) != "cat.default":
         return "it has a tensor without elements"
-    for example in private.leaves([each.meta.get("val") for each in tensors]):
-        if not isinstance(example, torch.Tensor) or example.device.type != "cpu":
-            return "it has a tensor that is not on the CPU"
+    results = private.leaves(node.meta.get("val"))
+    operands = private.leaves([each.meta.get("val") for each in tensors if each is not node])
+    if name_of(node).partition(".")[0] in contractions.GPU_ATTENTION:
+        if any(user.users and user.args[1] != 0 for user in node.users):
+            return "its backward pass needs what PyTorch's own kernel saves"
+        results = results[:1]
+    for position, example in enumerate([*operands, *results * (not is_number(node))]):
+        # An op on a GPU takes a number as a tensor of rank 0 on the CPU.
+        is_passed = position < len(operands) and getattr(example, "ndim", None) == 0
+        if getattr(example, "device", None) not in (device, *[_CPU] * is_passed):
+            return f"it has a tensor that is not on {'the CPU' if device == _CPU else device}"
         if example.layout != torch.strided or example.is_neg():
             return "it has a tensor that is not a plain array"
         try:

@@ -18,19 +18,13 @@ from tiledialect.schedule.demand import (
 from tiledialect.schedule.gpu.cost import CostModel, Kernel, Price, keeps_lanes
 from tiledialect.schedule.gpu.fusion import reduces
 from tiledialect.schedule.lengths import Length, parts, quotient, typical
-from tiledialect.schedule.schedule import Loop, Member, Outside, Problem, Schedule, Tensor
+from tiledialect.schedule.schedule import Loop, Member, Problem, Schedule
 from tiledialect.target.gpu import block_for
 
 # A node of the kernel, one of its loops, and how often that has been cut before.
 _Axis: TypeAlias = tuple[int, int, int]
 # Where the search begins, for the sides of a block and for each reduction.
 _FIRST_STEP = 64
-
-
-class _Graph(Graph):
-    def is_slow(self, tensor: Tensor | Outside) -> bool:
-        """What a kernel makes itself stays on its multiprocessor."""
-        return tensor is Outside.SLOW
 
 
 class _Cut(NamedTuple):
@@ -72,7 +66,7 @@ class _Search:
 
     def _graph(self, problem: Problem) -> Graph:
         if problem not in self._graphs:
-            self._graphs[problem] = _Graph(problem, self._machine)
+            self._graphs[problem] = Graph(problem, self._machine)
         return self._graphs[problem]
 
     def _grid_cut(self, graph: Graph, loop: int) -> _Cut | None:

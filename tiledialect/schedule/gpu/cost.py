@@ -8,10 +8,9 @@ from math import ceil, log2, prod
 from typing import NamedTuple
 
 from tiledialect.schedule.cost import row_of
-from tiledialect.schedule.gpu.fusion import elements, reduces
+from tiledialect.schedule.gpu.fusion import elements, reduces, reshaped_groups
 from tiledialect.schedule.lengths import Length, count, parts, typical
-from tiledialect.schedule.schedule import Loop, Node, Outside, Problem, Schedule
-from tiledialect.symbolic.products import matching_axes
+from tiledialect.schedule.schedule import Loop, Node, Problem, Schedule
 from tiledialect.target.description import Target
 from tiledialect.target.gpu import (
     LARGE_TILE,
@@ -55,12 +54,21 @@ class Price(NamedTuple):
     cycles: float
 
 
+class Load(NamedTuple):
+    """An operand that comes from global memory."""
+
+    node: int
+    operand: int
+    contiguous_axis: int | None
+    is_repeated: bool
+    """Whether an earlier node of the kernel loads the same."""
+
+
 class Kernel(NamedTuple):
-    """The nodes of one kernel, on whole tensors. An operand that is not `SLOW` costs no traffic."""
+    """The nodes of one kernel, on whole tensors."""
 
     problem: Problem
-    repeated: frozenset[tuple[int, int]]
-    """The nodes and operands that read what an earlier node reads too."""
+    loads: tuple[Load, ...]
 
 
 def _excess(needed: float, available: float) -> float:
@@ -80,10 +88,9 @@ def _window_loops(node: Node) -> set[int]:
 def keeps_lanes(reshape: Node) -> bool:
     """Whether padding lies at the ends of its groups of axes, so that registers can be reshaped."""
     shapes = reshape.shapes[0], reshape.shapes[-1]
-    old, new = (tuple(map(typical, shape)) for shape in shapes)
     return all(
         shape[axis] == _lanes(shape[axis])
-        for group in matching_axes(old, new)
+        for group in reshaped_groups(reshape)
         for shape, axes in zip(shapes, group, strict=True)
         for axis in axes[1:]
     )
@@ -94,6 +101,7 @@ class _Program:
 
     def __init__(self, model: CostModel, kernel: Kernel) -> None:
         self._model, self._kernel = model, kernel
+        self._loads = {each[:2]: each for each in kernel.loads}
         self.misfit = self.tensor = self.vector = self.traffic = self.latency = 0.0
         self.elements = self.rows = self.accumulators = self.fixed_bytes = 0
         self.pointers = self.multiply_adds = 0
@@ -124,13 +132,12 @@ class _Program:
             any(i in cut for index in read.axes if index for i, _ in index.terms)
             for read in stage.operands
         ]
-        for place, (source, read) in enumerate(zip(node.sources, stage.operands, strict=True)):
-            if source is Outside.SLOW and (id_, place) not in self._kernel.repeated:
-                size = min(count(node.shapes[place]), count(node.sizes))
-                times = runs if moving[place] else 1
-                self.traffic += (
-                    times * size * (read.element_bytes + _SECTOR_BYTES / row_of(node, place))
-                )
+        for place, read in enumerate(stage.operands):
+            if (load := self._loads.get((id_, place))) and not load.is_repeated:
+                shape, axis = node.shapes[place], load.contiguous_axis
+                waste = _SECTOR_BYTES / (1 if axis is None else typical(shape[axis]))
+                size = min(count(shape), count(node.sizes)) * (read.element_bytes + waste)
+                self.traffic += size * (runs if moving[place] else 1)
         whole = self._kernel.problem.nodes[id_]
         for index, result in enumerate(stage.results):
             if whole.fates[index]:
@@ -182,22 +189,23 @@ class _Program:
             self.tensor += runs * repeats * terms * max(rows * columns / rate, read)
         else:
             self.on_tensor_cores = False
-            self.multiply_adds = max(self.multiply_adds, rows * columns * terms)
+            self.multiply_adds += rows * columns * terms
             # A thread reads a row and a column of shared memory for its square of accumulators.
             self.vector += (
                 runs * repeats * terms * (rows * columns + WARP * (rows + columns)) / model.lanes
             )
         whole = self._kernel.problem.nodes[id_]
         for place, (side, group) in enumerate(zip(sides, (first, second), strict=True)):
-            if (id_, place) in self._kernel.repeated:
+            load = self._loads.get((id_, place))
+            if load and load.is_repeated:
                 continue
-            is_loaded = not isinstance(whole.sources[place], tuple)
+            is_loaded, axis = load is not None, load and load.contiguous_axis
             is_term = stage.stream_part and not is_loaded and place == 0
             if (moving[place] or repeats > 1) and not is_term:
                 self.staged_bytes[loop and loop.members] += side * terms * width
             if not ((moving[place] or repeats > 1) and is_loaded):
                 self.fixed_bytes += side * terms * width
-            is_aligned = parts(whole.shapes[place][-1])[0] * width % _ALIGNMENT == 0
+            is_aligned = parts(whole.shapes[place][axis or 0])[0] * width % _ALIGNMENT == 0
             is_matrix = sum(lanes[i] > 1 for i in (*group, *reduced)) == 2 and not _window_loops(
                 node
             )
@@ -227,13 +235,11 @@ class CostModel:
 
     def _home_bytes(self, kernel: Kernel) -> int:
         """Each tensor passes once. The cache serves the other programs that read it."""
-        total = 0
-        for position, node in enumerate(kernel.problem.nodes):
-            for place, (source, read) in enumerate(
-                zip(node.sources, node.stage.operands, strict=True)
-            ):
-                if source is Outside.SLOW and (position, place) not in kernel.repeated:
-                    total += min(count(node.shapes[place]), count(node.sizes)) * read.element_bytes
+        nodes, total = kernel.problem.nodes, 0
+        for position, place, _, is_repeated in kernel.loads:
+            size = min(count(nodes[position].shapes[place]), count(nodes[position].sizes))
+            total += size * nodes[position].stage.operands[place].element_bytes * (not is_repeated)
+        for node in nodes:
             for index, result in enumerate(node.stage.results):
                 total += bool(node.fates[index]) * elements(node, index) * result.element_bytes
         return total

@@ -6,8 +6,9 @@ from heapq import heapify, heappop, heappush
 
 from tiledialect.schedule.cost import Graph
 from tiledialect.schedule.demand import Frontier
-from tiledialect.schedule.lengths import count
+from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Node, Outside, Tensor
+from tiledialect.symbolic.products import matching_axes
 from tiledialect.target.assignment import MATH_INSTRUCTIONS
 
 _MOST_NODES, _MOST_REDUCTIONS = 200, 8
@@ -42,6 +43,17 @@ def bytes_of(graph: Graph, tensor: Tensor) -> int:
     return elements(node, tensor[1]) * node.stage.results[tensor[1]].element_bytes
 
 
+def reshaped_groups(reshape: Node) -> list[tuple[list[int], list[int]]]:
+    """The axes of its source and of its result that hold the same elements."""
+    old, new = (tuple(map(typical, reshape.shapes[place])) for place in (0, -1))
+    return list(matching_axes(old, new))
+
+
+def _merged_axes(reshape: Node) -> list[int]:
+    """Of its result."""
+    return [axis for old, new in reshaped_groups(reshape) if old[1:] for axis in new]
+
+
 def _reads_tile(node: Node, operand: int) -> bool:
     """Whether it takes the elements of that operand where they are, as registers hold them."""
     read = node.stage.operands[operand]
@@ -59,6 +71,8 @@ class Fusion:
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._nodes = graph, graph.nodes
+        self.in_kernels: set[int] = set()
+        """The nodes that have been given to one."""
 
     @cached_property
     def generated(self) -> set[int]:
@@ -93,13 +107,51 @@ class Fusion:
             return True
         pending = [position]
         for each in pending:
-            shapes = self._nodes[each].shapes
-            long_axes = [sum(size != 1 for size in shape) for shape in (shapes[0], shapes[-1])]
-            merges = each != position and long_axes[1] < long_axes[0]
-            if merges or any(self._nodes[each].fates):
+            if (each != position and _merged_axes(self._nodes[each])) or any(
+                self._nodes[each].fates
+            ):
                 return True
-            pending += [u for u in graph.users[each] if self._nodes[u].stage.role == "reshape"]
+            users = [user for user in graph.users[each] if user not in self.in_kernels]
+            pending += [user for user in users if self._nodes[user].stage.role == "reshape"]
         return False
+
+    def _merges_batch(self, user: int, operand: int) -> bool:
+        """Whether a contraction's factor is a reshape of a strided tensor along its batch alone.
+
+        On the tiles of one program that reshape merges nothing, and so it needs no copy.
+        """
+        node, source = self._nodes[user], self._nodes[user].sources[operand]
+        assert isinstance(source, tuple) and node.stage.products is not None
+        reshape, inputs = self._nodes[source[0]], self._graph.inputs[source[0]]
+        if (
+            reshape.stage.role != "reshape"
+            or not inputs
+            or not only_moves(self._nodes[inputs[0][0]])
+        ):
+            return False
+        axes = [node.stage.operands[operand].axes[axis] for axis in _merged_axes(reshape)]
+        sides = {loop for group in node.stage.products[0] for loop in group}
+        return bool(axes) and all(index and index.loop not in (None, *sides) for index in axes)
+
+    def contiguous_axis(self, tensor: Tensor) -> int | None:
+        """Along which its elements are neighbours in memory, if the moves behind it stay free."""
+        node, inputs = self._nodes[tensor[0]], self._graph.inputs[tensor[0]]
+        last = node.stage.row_axes[len(node.sources) + tensor[1]]
+        if not only_moves(node) or node.stage.role == "assemble" or node.sources[0] is Outside.ANEW:
+            return last
+        axis = self.contiguous_axis(inputs[0]) if inputs else node.stage.row_axes[0]
+        if axis is None or node.stage.role == "view":
+            return axis
+        if node.stage.role == "reshape":
+            return next(
+                (new[-1] for old, new in reshaped_groups(node) if axis in old and new), last
+            )
+        index, loops = node.stage.operands[0].axes[axis], node.stage.results[0].loops
+        return (
+            loops.index(index.loop)
+            if index and index.loop is not None and index.loop in loops
+            else last
+        )
 
     def _prologue(self, position: int) -> tuple[list[int], int]:
         """A cheap chain of nodes that ends at this one, and the bytes of an element before it."""
@@ -146,6 +198,7 @@ class Fusion:
         waiting, seen, refused = [-each for each in seeds], set(seeds), set(excluded)
         # Those that are shifted into a concatenation, as a tile in registers cannot be.
         pointwise: set[int] = set()
+        batches: set[int] = set()
         heapify(waiting)
         while waiting and len(members) < _MOST_NODES:
             node = nodes[position := -heappop(waiting)]
@@ -167,6 +220,10 @@ class Fusion:
                     continue
                 if not _reads_tile(node, operand) or stage.stated_steps is not None:
                     refused.add(source[0])
+                elif stage.products and operand < 2 and self._merges_batch(position, operand):
+                    if not self._nodes[self.origin(source)[0]].stage.stream_part:
+                        batches.add(source[0])
+                        refused.update(each for each, _ in graph.inputs[source[0]])
                 elif stage.products and operand < 2:
                     is_streamed = any(nodes[each].stage.stream_part for each in members)
                     refused |= self._outside_factor(position, operand, is_streamed)
@@ -175,7 +232,7 @@ class Fusion:
                 if source[0] not in seen:
                     seen.add(source[0])
                     heappush(waiting, -source[0])
-        for position in sorted(members.difference(seeds)):
+        for position in sorted(members.difference(seeds, batches)):
             if self.is_free(position) and members.isdisjoint(s for s, _ in graph.inputs[position]):
                 members.remove(position)
         return members

@@ -6,13 +6,14 @@ from typing import NamedTuple
 from tiledialect.schedule.cost import Graph, Machine, arithmetic_of
 from tiledialect.schedule.demand import Frontier
 from tiledialect.schedule.gpu.blocks import Blocked, best_blocks
-from tiledialect.schedule.gpu.cost import CostModel, Kernel
+from tiledialect.schedule.gpu.cost import CostModel, Kernel, Load
 from tiledialect.schedule.gpu.fusion import Fusion, bytes_of, reduces
 from tiledialect.schedule.schedule import (
     Cost,
     Fate,
     Loop,
     Member,
+    Node,
     Outside,
     Problem,
     Schedule,
@@ -41,30 +42,37 @@ class _Search:
 
     def _kernel(self, members: list[int], needed: frozenset[Tensor]) -> Kernel:
         """Equal layers give equal kernels, which are solved once."""
-        inside, nodes = {node: place for place, node in enumerate(members)}, []
-        seen, repeated = set[object](), set[tuple[int, int]]()
+        graph, fusion, places = self._graph, self._fusion, {n: i for i, n in enumerate(members)}
+        nodes, loads, seen = list[Node](), list[Load](), set[object]()
 
-        def source_of(source: Tensor | Outside) -> Tensor | Outside:
+        def is_loaded(source: Tensor | Outside) -> bool:
             if not isinstance(source, tuple):
-                return source
-            if source[0] in inside:
-                return inside[source[0]], source[1]
-            return Outside.FAST if source[0] in self._fusion.generated else Outside.SLOW
+                return source is Outside.SLOW
+            if source[0] not in places:
+                return source[0] not in fusion.generated
+            return graph.nodes[source[0]].stage.is_alias and is_loaded(
+                graph.nodes[source[0]].sources[0]
+            )
 
         for place, position in enumerate(members):
-            node = self._graph.nodes[position]
-            sources = tuple(map(source_of, node.sources))
-            for operand, source in enumerate(sources):
-                read = self._tensors[position][operand], node.stage.operands[operand].axes
-                if source is Outside.SLOW and read in seen:
-                    repeated.add((place, operand))
-                seen.update([read] * (source is Outside.SLOW))
-            fates = [
-                Fate.SLOW if (position, i) in needed else Fate.NOTHING
-                for i in range(len(node.fates))
-            ]
-            nodes.append(node._replace(sources=sources, fates=tuple(fates), follows=None))
-        return Kernel(Problem(tuple(nodes)), frozenset(repeated))
+            node, sources = graph.nodes[position], list[Tensor | Outside]()
+            for operand, source in enumerate(node.sources):
+                if is_loaded(source) and not node.stage.is_alias:
+                    axis = (
+                        fusion.contiguous_axis(source)
+                        if isinstance(source, tuple)
+                        else node.stage.row_axes[operand]
+                    )
+                    read = self._tensors[position][operand], node.stage.operands[operand].axes
+                    loads.append(Load(place, operand, axis, read in seen))
+                    seen.add(read)
+                if isinstance(source, tuple):
+                    source = (places[source[0]], source[1]) if source[0] in places else Outside.SLOW
+                sources.append(source)
+            is_needed = [(position, index) in needed for index in range(len(node.fates))]
+            fates = tuple([Fate.SLOW if each else Fate.NOTHING for each in is_needed])
+            nodes.append(node._replace(sources=tuple(sources), fates=fates, follows=None))
+        return Kernel(Problem(tuple(nodes)), tuple(loads))
 
     def _blocked(self, members: list[int], needed: frozenset[Tensor]) -> Blocked:
         if (kernel := self._kernel(members, needed)) not in self._solved:
@@ -87,13 +95,15 @@ class _Search:
             return set()
         return {i for i in members if nodes[i].stage.stream_part or nodes[i].stage.products}
 
-    def _rank(self, candidate: _Candidate, frontier: Frontier) -> tuple[float, int, float]:
+    def _rank(
+        self, candidate: _Candidate, frontier: Frontier, fusible: set[int]
+    ) -> tuple[float, int, float]:
         """To fit comes first. A stream then keeps its terms out of memory, whatever that costs."""
         graph, model, (members, blocked) = self._graph, self._model, candidate
         cycles = blocked.price.cycles - sum(map(self._work, members))
         entering = {t for each in members for t in graph.inputs[each] if t[0] not in members}
         for tensor in set(map(self._fusion.origin, entering)) - frontier.needed:
-            if not self._fusion.is_free(tensor[0]):
+            if tensor[0] in fusible and not self._fusion.is_free(tensor[0]):
                 cycles += bytes_of(graph, tensor) / model.home_rate + model.launch_cycles
         return blocked.price.misfit, -len(self._streamed(members)), cycles
 
@@ -118,10 +128,8 @@ class _Search:
             pending += [(own, excluded | {each}) for each in sorted(doubts.difference(own))]
         if all(each.blocked.price.misfit for each in found.values()):
             found[()] = _Candidate(seeds[:1], self._blocked(seeds[:1], frontier.needed))
-        candidates = list(found.values())
-        return (
-            min(candidates, key=lambda each: self._rank(each, frontier)) if found else candidates[0]
-        )
+        fusible = fusion.grown(frontier, seeds, ())
+        return min(found.values(), key=lambda each: self._rank(each, frontier, fusible))
 
     def schedule(self) -> Schedule:
         graph, fusion, items, cycles = self._graph, self._fusion, list[int | Loop](), 0.0
@@ -136,6 +144,7 @@ class _Search:
                 members, blocked = self._best_kernel(frontier, fusion.seeds(frontier, ready))
                 items += [_placed(item, members) for item in reversed(blocked.schedule.items)]
                 cycles += blocked.price.cycles
+                fusion.in_kernels.update(members)
             frontier = frontier.before([Member(each, ()) for each in members], graph)
         return Schedule(graph.problem, tuple(reversed(items)), Cost(cycles=cycles))
 
