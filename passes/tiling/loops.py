@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from xdsl.dialects.tensor import EmptyOp
@@ -13,6 +14,7 @@ from tiledialect.analysis.nests import is_spelled
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.ops import AssembleOp
 from tiledialect.passes.emitter import Emitter
+from tiledialect.passes.tiling.partials import empty_total, joined_totals
 from tiledialect.passes.tiling.scope import Part, Scope, clamped, named, result_box
 from tiledialect.passes.tiling.streams import BLOCK, Repairs, finish, skipping, unless_hidden
 from tiledialect.passes.tiling.tiles import rounded
@@ -63,6 +65,15 @@ def _step(around: Scope, loop: Loop) -> Dim:
     return maximum(rows // maximum(around.dim(loop.rows), 1), 1) * loop.step
 
 
+def _own_part(scope: Scope, first: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
+    """Of a loop's range, where several programs share it."""
+    if scope.share is None:
+        return first, end
+    part, shares = scope.share
+    length = ceildiv(maximum(end - first, 0), step * shares) * step
+    return first + part * length, minimum(first + (part + 1) * length, end)
+
+
 class LoopWriter:
     """Of one loop, in the scope around it. `around` has the op of each node there.
 
@@ -70,7 +81,11 @@ class LoopWriter:
     """
 
     def __init__(
-        self, scope: Scope, loop: Loop, around: Sequence[Site], forall: bool = True
+        self,
+        scope: Scope,
+        loop: Loop,
+        around: Sequence[Site] | Mapping[int, Site],
+        forall: bool = True,
     ) -> None:
         self._scope, self._loop, self._forall = scope, loop, forall
         self._sites = [around[member.node] for member in loop.members]
@@ -84,7 +99,9 @@ class LoopWriter:
     def write(self) -> None:
         """The scope then has the loop's outputs."""
         self._scope.emit.location = self._sites[-1].op.location
-        if self._loop.slides:
+        if self._loop.shares > 1 and self._scope.share is None:
+            values = self._shared()
+        elif self._loop.slides:
             values = self._sliding()
         else:
             values = (
@@ -238,6 +255,38 @@ class LoopWriter:
             at_end.parallel_assemble(inside.read(old, *core), target.value, core.within(target.box))
         return op.results
 
+    def _shared(self) -> Sequence[SSAValue]:
+        """One more loop of the grid gives each program a part of the reduction inside."""
+        scope, loop, outputs = self._scope, self._loop, self._outputs
+        nest, shares = loop.perfect_nest if loop.is_parallel else [], loop.shares
+        boxes = {old: scope.box(old, site) for old, site in outputs.items()}
+        inits = [
+            scope.emit.empty((shares, *box.size), element_of(old)) for old, box in boxes.items()
+        ]
+        ends, steps = [scope.dim(each.units) for each in nest], [each.step for each in nest]
+        op, at_end = scope.emit.parallel_loop((shares, *ends), [1, *steps], inits)
+        (part, *arguments), inside = op.regions[0].block.args, replace(scope, emit=at_end, parts={})
+        for each, counter in zip(nest, arguments, strict=False):
+            inside = self._iteration(inside, at_end, each, self._counter(inside, counter)).scope
+        part.name_hint, inside.share = "part", (at_end.valids.index(part), shares)
+        inside.starts = {
+            old: empty_total(at_end, site, inside.box(old, site).size)
+            for old, site in outputs.items()
+        }
+        if nest:
+            self._body(inside, nest[-1])
+        else:
+            LoopWriter(
+                inside, loop, dict(zip([m.node for m in loop.members], self._sites, strict=True))
+            ).write()
+        for (old, site), target in zip(outputs.items(), arguments[len(nest) :], strict=True):
+            offset, size = inside.box(old, site)
+            valid = None if constants(size) is not None else (1, *size)
+            tile = at_end.reshape(inside.read(old, offset, size), (1, *size), valid)
+            at_end.parallel_assemble(tile, named(target, old, "_parts"), (inside.share[0], *offset))
+        totals = joined_totals(scope, dict(zip(outputs.values(), op.results, strict=True)))
+        return [totals[old] for old in outputs]
+
     def _in_order(self) -> Sequence[SSAValue]:
         scope, values = self._scope, dict[SSAValue, SSAValue]()
         for old, site in self._outputs.items():
@@ -254,7 +303,7 @@ class LoopWriter:
         else:
             found = self._nest(scope, scope.emit, self._loop.perfect_nest, values)
         totals = dict[SSAValue, SSAValue](zip(self._outputs, found, strict=True))
-        for stream in filter(None, [site.stream for site in self._running]):
+        for stream in filter(None, [site.stream for site in self._running if not scope.share]):
             finish(scope.emit, stream, totals)
         found = list(totals.values())
         for position, site in enumerate(self._outputs.values()):
@@ -275,7 +324,7 @@ class LoopWriter:
         may_skip = self._carried.issuperset(seen)
         if not (skips := may_skip and skipping(scope.emit, greatest, seen, cuts, blocks)):
             return self._nest(scope, scope.emit, [loop], given)
-        op, at_end = scope.emit.loop(*skips.bounds, 1, list(given.values()))
+        op, at_end = scope.emit.loop(*_own_part(scope, *skips.bounds, 1), 1, list(given.values()))
         counter, *arguments = op.regions[0].block.args
         block = skips.block(self._counter(scope, counter))
         given = {old: named(a, old, "_sum") for old, a in zip(given, arguments, strict=True)}
@@ -303,7 +352,9 @@ class LoopWriter:
         # An op that has no start makes its accumulator in a first iteration, before the loop.
         first = 0 if len(given) == len(self._outputs) else loop.step
         inits = iteration(emit, 0, given) if first else list(given.values())
-        op, at_end = emit.loop(first, around.dim(loop.units), loop.step, inits)
+        op, at_end = emit.loop(
+            *_own_part(around, first, around.dim(loop.units), loop.step), loop.step, inits
+        )
         counter, *arguments = op.regions[0].block.args
         given = {
             old: named(argument, old, "_sum" if site in self._carried else "_out")

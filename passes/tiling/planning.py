@@ -20,6 +20,7 @@ from tiledialect.passes.tiling.reassociation import reassociate
 from tiledialect.passes.tiling.sizes import compute_sizes, equal_sizes
 from tiledialect.passes.tiling.slices import compute_slices_only
 from tiledialect.schedule.cost import Machine
+from tiledialect.schedule.gpu.partials import combiner_of
 from tiledialect.schedule.gpu.search import kernels_for
 from tiledialect.schedule.schedule import Loop, Schedule
 from tiledialect.schedule.search import best_schedule
@@ -146,7 +147,9 @@ def plan_for(
     repeats = 0 if unrolled else MAX_REPEATED_WORK
     if machine.target is not None and machine.target.triton is not None:
         tensors = [list(map(_memory_of, site.tensors)) for site in stages.sites]
-        schedule = kernels_for(stages.problem, machine, tensors)
+        sites = enumerate(stages.sites if reassociates else ())
+        shareable = {position for position, site in sites if combiner_of(site, valids)}
+        schedule = kernels_for(stages.problem, machine, tensors, shareable)
     else:
         schedule = best_schedule(stages.problem, machine, 2**62 if unrolled else peak, repeats)
     return Plan(block, stages, schedule, valids)

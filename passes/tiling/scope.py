@@ -109,6 +109,8 @@ class Scope:
     """For an old tensor, the loop's output in which it is to be computed."""
     starts: dict[SSAValue, SSAValue] = field(default_factory=dict)
     """For an old result, the tile that its op updates: an accumulator, or a part of an output."""
+    share: tuple[Dim, int] | None = None
+    """Which part of a reduction's loop this program takes, and of how many."""
     views: dict[tuple[SSAValue, Box], SSAValue] = field(default_factory=dict)
 
     def dim(self, length: Length) -> Dim:

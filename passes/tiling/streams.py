@@ -54,6 +54,25 @@ def _factor(add: Scalars, repair: Repair, old: SSAValue, new: SSAValue) -> SSAVa
     return add((math.Exp2Op if repair.is_binary else math.ExpOp)(step))
 
 
+def repair_between(
+    emit: Emitter, stream: Stream, repair: Repair, old: SSAValue, new: SSAValue, element: Attribute
+) -> SSAValue:
+    """What a sum is multiplied by when its maximum grows. `old` may have more axes in front."""
+
+    def body(block: Block) -> SSAValue:
+        add = Scalars(block, element)
+        old, new = (_read(add, each) for each in block.args[:2])
+        # While it is unset, all terms have been 0. And inf - inf would be NaN.
+        stays = add(arith.OrIOp(_is_unset(add, stream, old), add.compare("eq", old, new)))
+        return add(arith.SelectOp(stays, add.number(1), _factor(add, repair, old, new)))
+
+    shape, emit.location = emit.valids.shape(old), stream.maximum.op.location
+    loops = range(len(shape))
+    inputs = [(old, loops), (new, loops[len(shape) - len(emit.valids.shape(new)) :])]
+    (factor := generic(emit, inputs, emit.empty(shape, element), body)).name_hint = "repair"
+    return factor
+
+
 class Repairs:
     """Of one iteration. Until it ends, the scope has the maximum as the terms read it."""
 
@@ -62,29 +81,10 @@ class Repairs:
         self._maxima: dict[Stream, tuple[SSAValue, SSAValue]] = {}
         self._factors: dict[object, SSAValue] = {}
 
-    def _like(
-        self,
-        stream: Stream,
-        element: Attribute,
-        body: Callable[[Block], SSAValue],
-        *given: SSAValue,
-    ) -> SSAValue:
-        emit = self._scope.emit
-        shape = emit.valids.shape(given[0])
-        emit.location, inputs = stream.maximum.op.location, [(v, range(len(shape))) for v in given]
-        return generic(emit, inputs, emit.empty(shape, element), body)
-
     def _factor_for(self, stream: Stream, repair: Repair, element: Attribute) -> SSAValue:
-        def body(block: Block) -> SSAValue:
-            add = Scalars(block, element)
-            old, new = (_read(add, each) for each in block.args[:2])
-            # While it is unset, all terms have been 0. And inf - inf would be NaN.
-            stays = add(arith.OrIOp(_is_unset(add, stream, old), add.compare("eq", old, new)))
-            return add(arith.SelectOp(stays, add.number(1), _factor(add, repair, old, new)))
-
         if (key := (stream, repair[:3], element)) not in self._factors:
-            self._factors[key] = self._like(stream, element, body, *self._maxima[stream])
-            self._factors[key].name_hint = "repair"
+            emit, (old, new) = self._scope.emit, self._maxima[stream]
+            self._factors[key] = repair_between(emit, stream, repair, old, new, element)
         return self._factors[key]
 
     def open(self, sites: Iterable[Site]) -> None:
@@ -117,7 +117,9 @@ class Repairs:
 
         part = scope.parts[old]
         self._maxima[stream] = scope.starts[old], part.value
-        value = self._like(stream, element_of(old), body, part.value)
+        emit, shape = scope.emit, scope.emit.valids.shape(part.value)
+        emit.location, room = stream.maximum.op.location, emit.empty(shape, element_of(old))
+        value = generic(emit, [(part.value, range(len(shape)))], room, body)
         scope.parts[old] = part._replace(value=named(value, old, "_set"))
 
     def end(self) -> None:

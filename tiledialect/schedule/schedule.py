@@ -223,6 +223,8 @@ class Loop(NamedTuple):
     body: Schedule
     rows: Length | None = None
     """A run-time length in its body. Where that is short, an iteration takes several steps."""
+    shares: int = 1
+    """Of a GPU's kernel: how many programs share the reduction that is innermost in its nest."""
 
     @property
     def least_tile_of_rows(self) -> int:

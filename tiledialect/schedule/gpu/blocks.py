@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import permutations
-from math import ceil
+from math import ceil, prod
 from typing import NamedTuple, TypeAlias
 
 from tiledialect.schedule.bodies import Cutter
@@ -25,6 +25,8 @@ from tiledialect.target.gpu import block_for
 _Axis: TypeAlias = tuple[int, int, int]
 # Where the search begins, for the sides of a block and for each reduction.
 _FIRST_STEP = 64
+# The number of programs that share a reduction is sought like a step.
+_SHARES: _Axis = (-1, 0, 0)
 
 
 class _Cut(NamedTuple):
@@ -33,9 +35,19 @@ class _Cut(NamedTuple):
     cutter: Cutter
 
 
+class _Attempt(NamedTuple):
+    price: Price
+    schedule: Schedule
+    programs: int
+    steps: dict[_Axis, int]
+    longest: dict[_Axis, int]
+    """For each axis that has a choice, its longest step."""
+
+
 class Blocked(NamedTuple):
     schedule: Schedule
     price: Price
+    programs: int
     obstacles: frozenset[int]
     """The nodes without which the kernel could have other blocks."""
 
@@ -62,7 +74,7 @@ class _Search:
         self._obstacles: set[int] = set()
         self._steps: dict[_Axis, int] = {}
         self._longest: dict[_Axis, int] = {}
-        """Of the attempt that is being built: each axis that has a choice, and its longest step."""
+        """With `_steps`, of the attempt that is being built."""
 
     def _graph(self, problem: Problem) -> Graph:
         if problem not in self._graphs:
@@ -204,39 +216,60 @@ class _Search:
             (i for i in loops if node.stage.kinds[i] == "reducing" and i not in windows), None
         )
 
-    def _built(
-        self, steps: dict[_Axis, int]
-    ) -> tuple[Price, Schedule, dict[_Axis, int], dict[_Axis, int]]:
+    def _shares(self, grid: Schedule, body: Schedule) -> int:
+        """How many programs take a part of the kernel's one reduction loop."""
+        loops = [item for item in body.items if isinstance(item, Loop)]
+        if not self._kernel.may_share or len(loops) != 1 or len(loops[0].perfect_nest) > 1:
+            return 1
+        carried = {member.node for member in loops[0].members if member.is_carried}
+        results = {i for i, node in enumerate(self._kernel.problem.nodes) if any(node.fates)}
+        first = grid.items[0]
+        is_one_nest = grid is body or (
+            isinstance(first, Loop) and first.perfect_nest[-1].body is body
+        )
+        if carried != results or not is_one_nest or (grid is body and body.items[1:]):
+            return 1
+        longest = self._longest[_SHARES] = block_for(ceil(typical(loops[0].units) / loops[0].step))
+        self._steps[_SHARES] = min(self._steps.get(_SHARES, 1), longest)
+        return self._steps[_SHARES]
+
+    def _built(self, steps: dict[_Axis, int]) -> _Attempt:
         self._steps, self._longest = dict(steps), {}
         grid, graph = self._grid(self._graph(self._kernel.problem))
-        schedule, programs = self._body(graph, range(len(graph.nodes))), 1
+        schedule = body = self._body(graph, range(len(graph.nodes)))
         for position, node in enumerate(graph.nodes):
             if node.stage.role == "reshape" and not keeps_lanes(node):
                 self._obstacles.add(position)
-        for cut, step, _ in grid:
-            programs *= ceil(typical(cut.units) / step)
-        price = self._model.price(self._kernel, programs, schedule)
         for cut, step, problem in reversed(grid):
             schedule = Schedule(problem, (Loop(cut.members, cut.units, step, schedule),))
-        return price, schedule, self._steps, self._longest
+        if (shares := self._shares(schedule, body)) > 1:
+            assert isinstance(schedule.items[0], Loop)
+            schedule = schedule._replace(items=(schedule.items[0]._replace(shares=shares),))
+        programs = shares * prod(ceil(typical(cut.units) / step) for cut, step, _ in grid)
+        price = self._model.price(self._kernel, programs, body, shares)
+        return _Attempt(price, schedule, programs, self._steps, self._longest)
+
+    def _climbed(self, best: _Attempt) -> _Attempt:
+        """Doubles and halves steps, alone and then in pairs, while that helps."""
+        tried, pairs = {tuple(best.steps.items())}, False
+        while True:
+            found = [best]
+            for steps in _neighbours(best.steps, best.longest, pairs):
+                if (key := tuple(steps.items())) not in tried:
+                    tried.add(key)
+                    found.append(self._built(steps))
+            last, best = best, min(found, key=lambda each: each.price)
+            if best is last and pairs:
+                return best
+            pairs = best is last
 
     def best(self) -> Blocked:
-        """Doubles and halves steps, alone and then in pairs, while that helps."""
-        price, schedule, steps, longest = self._built({})
-        tried = {tuple(steps.items())}
-        is_better = True
-        while is_better:
-            is_better = False
-            for pairs in (False, True):
-                found = []
-                for other in _neighbours(steps, longest, pairs):
-                    if (key := tuple(other.items())) not in tried:
-                        tried.add(key)
-                        found.append(self._built(other))
-                if found and (best := min(found, key=lambda each: each[0]))[0] < price:
-                    (price, schedule, steps, longest), is_better = best, True
-                    break
-        return Blocked(schedule, price, frozenset(self._obstacles))
+        best = self._climbed(self._built({}))
+        if _SHARES in best.longest and best.steps[_SHARES] < best.longest[_SHARES]:
+            # Without shares, few programs have led to small blocks, which no single change mends.
+            start = self._built({_SHARES: min(_FIRST_STEP, best.longest[_SHARES])})
+            best = min(best, self._climbed(start), key=lambda each: each.price)
+        return Blocked(best.schedule, best.price, best.programs, frozenset(self._obstacles))
 
 
 def _neighbours(

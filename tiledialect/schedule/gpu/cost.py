@@ -69,6 +69,8 @@ class Kernel(NamedTuple):
 
     problem: Problem
     loads: tuple[Load, ...]
+    may_share: bool
+    """Whether all its results are totals that can be joined from parts."""
 
 
 def _excess(needed: float, available: float) -> float:
@@ -108,14 +110,21 @@ class _Program:
         self.staged_bytes: Counter[object] = Counter()
         self.on_tensor_cores, self.streams, self.reduces = True, False, False
 
-    def add(self, schedule: Schedule, ids: Sequence[int], runs: float, loop: Loop | None) -> None:
+    def add(
+        self,
+        schedule: Schedule,
+        ids: Sequence[int],
+        runs: float,
+        loop: Loop | None,
+        shares: int = 1,
+    ) -> None:
         """`ids` has each node's position in the kernel, and `loop` is the one right around."""
         for item in schedule.items:
             if isinstance(item, int):
                 cut = {own for own, _ in loop.members[item].spans} if loop else set()
                 self._add_node(schedule.problem.nodes[item], ids[item], runs, cut, loop)
                 continue
-            iterations = runs * ceil(typical(item.units) / item.step)
+            iterations = runs * ceil(typical(item.units) / item.step / shares)
             self.latency += iterations * _ITERATION_LATENCY
             self.streams |= any(member.is_running for member in item.members)
             self.add(item.body, [ids[member.node] for member in item.members], iterations, item)
@@ -222,7 +231,7 @@ class CostModel:
         self.multiple = self._units[0].multiple if self._units else (1, 1, 1)
         self.dot_types = (*TENSOR_CORE_TYPES, "f32")
         self.lanes, self.launch_cycles = target.general_unit.per_cycle, target.triton.launch_cycles
-        self.vector_rate = self.lanes * target.cores
+        self.cores, self.vector_rate = target.cores, self.lanes * target.cores
         self.shared_rate = target.memories[target.triton.shared].bytes_per_cycle
         self.home_rate = target.memories[target.home].bytes_per_cycle
         caches = [each.bytes_per_cycle for each in target.memories.values() if each.cache]
@@ -280,12 +289,12 @@ class CostModel:
         room = self._registers / registers, self._gpu.shared_bytes / shared, _MOST_THREADS / threads
         return misfit, max(int(min(*room, _MOST_RESIDENT)), 1)
 
-    def price(self, kernel: Kernel, programs: int, body: Schedule) -> Price:
+    def price(self, kernel: Kernel, programs: int, body: Schedule, shares: int) -> Price:
         """`body` is that of one program. Its nodes are the kernel's, in their order."""
         program = _Program(self, kernel)
-        program.add(body, range(len(body.problem.nodes)), 1, None)
+        program.add(body, range(len(body.problem.nodes)), 1, None, shares)
         misfit, resident = self._fit(program)
-        rounds = ceil(programs / self._target.cores)
+        rounds = ceil(programs / self.cores)
         is_persistent = program.accumulators >= LARGE_TILE and not program.streams
         waiting = program.latency + _PROGRAM_LATENCY / (rounds if is_persistent else 1)
         # The steps of one program follow each other, and other programs run while it waits.
@@ -294,4 +303,14 @@ class CostModel:
         busy = program.tensor, vector, program.traffic / self._core_rate, alone
         times = [*[rounds * each for each in busy], self._home_bytes(kernel) / self.home_rate]
         cycles = (1 - _UNHIDDEN) * max(times) + _UNHIDDEN * sum(times)
+        if shares > 1:
+            # Another kernel reads the parts, which are stored and loaded.
+            totals = [
+                elements(node) * node.stage.results[0].element_bytes
+                for node in kernel.problem.nodes
+                if any(node.fates)
+            ]
+            cycles += (
+                self.launch_cycles + _PROGRAM_LATENCY + 2 * shares * sum(totals) / self.home_rate
+            )
         return Price(program.misfit + misfit, self.launch_cycles + cycles)

@@ -16,6 +16,8 @@ _MOST_NODES, _MOST_REDUCTIONS = 200, 8
 _MUCH = 4
 # Each program that reads a factor of a contraction would repeat the ops that make it.
 _MOST_INSTRUCTIONS_REPEATED = 6
+# The scores of attention need no loop for their sums.
+_WIDEST_HEAD = 256
 
 
 def reduces(node: Node) -> bool:
@@ -36,6 +38,11 @@ def only_moves(node: Node) -> bool:
 
 def elements(node: Node, result: int = 0) -> int:
     return count(node.shapes[len(node.sources) + result])
+
+
+def terms_of(reduction: Node) -> int:
+    """For one element of its result."""
+    return count(reduction.sizes) // max(elements(reduction), 1)
 
 
 def bytes_of(graph: Graph, tensor: Tensor) -> int:
@@ -185,6 +192,7 @@ class Fusion:
         if self._nodes[source[0]].stage.stream_part or own >= _MUCH * max(other, elements(node)):
             return set()
         chain, width = self._prologue(source[0])
+        is_streamed = is_streamed and terms_of(node) <= _WIDEST_HEAD
         if not chain or not (is_streamed or width < node.stage.operands[operand].element_bytes):
             return {source[0]}
         return {each for link in chain for each, _ in self._graph.inputs[link]}.difference(chain)
@@ -245,10 +253,11 @@ class Fusion:
             return [first]
         alone = {each: self.grown(frontier, [each], ()) for each in (first, *others)}
         shared = self.grown(frontier, alone, ()).difference(*alone.values())
-        reached = {each: self._behind(each, shared.union(alone[each])) & shared for each in alone}
+        reached = {each: self.behind(each, shared.union(alone[each])) & shared for each in alone}
         return [first, *[each for each in others if reached[each] & reached[first]]]
 
-    def _behind(self, position: int, among: Collection[int]) -> set[int]:
+    def behind(self, position: int, among: Collection[int]) -> set[int]:
+        """The node, and those among some others that it is made from."""
         found = [position]
         for each in found:
             found += {s for s, _ in self._graph.inputs[each] if s in among}.difference(found)

@@ -1,13 +1,13 @@
 """Divides a block into kernels, from its last node to its first."""
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence, Set
+from typing import NamedTuple, TypeAlias
 
 from tiledialect.schedule.cost import Graph, Machine, arithmetic_of
 from tiledialect.schedule.demand import Frontier
 from tiledialect.schedule.gpu.blocks import Blocked, best_blocks
-from tiledialect.schedule.gpu.cost import CostModel, Kernel, Load
-from tiledialect.schedule.gpu.fusion import Fusion, bytes_of, reduces
+from tiledialect.schedule.gpu.cost import CostModel, Kernel, Load, Price
+from tiledialect.schedule.gpu.fusion import Fusion, bytes_of, reduces, terms_of
 from tiledialect.schedule.schedule import (
     Cost,
     Fate,
@@ -21,6 +21,8 @@ from tiledialect.schedule.schedule import (
 )
 
 _MOST_CANDIDATES = 8
+# For each operand of each node, the tensor whose memory it reads.
+_Tensors: TypeAlias = Sequence[Sequence[Hashable]]
 
 
 class _Candidate(NamedTuple):
@@ -30,7 +32,7 @@ class _Candidate(NamedTuple):
 
 class _Search:
     def __init__(
-        self, problem: Problem, machine: Machine, tensors: Sequence[Sequence[Hashable]]
+        self, problem: Problem, machine: Machine, tensors: _Tensors, shareable: Set[int]
     ) -> None:
         assert machine.target is not None
         self._graph, self._machine, self._tensors = Graph(problem, machine), machine, tensors
@@ -38,6 +40,7 @@ class _Search:
             Fusion(self._graph),
             CostModel(machine.target, machine.unbounded),
         )
+        self._shareable = shareable
         self._solved: dict[Kernel, Blocked] = {}
 
     def _kernel(self, members: list[int], needed: frozenset[Tensor]) -> Kernel:
@@ -72,7 +75,8 @@ class _Search:
             is_needed = [(position, index) in needed for index in range(len(node.fates))]
             fates = tuple([Fate.SLOW if each else Fate.NOTHING for each in is_needed])
             nodes.append(node._replace(sources=tuple(sources), fates=fates, follows=None))
-        return Kernel(Problem(tuple(nodes)), tuple(loads))
+        may_share = all(each in self._shareable for each, _ in needed if each in places)
+        return Kernel(Problem(tuple(nodes)), tuple(loads), may_share)
 
     def _blocked(self, members: list[int], needed: frozenset[Tensor]) -> Blocked:
         if (kernel := self._kernel(members, needed)) not in self._solved:
@@ -131,21 +135,53 @@ class _Search:
         fusible = fusion.grown(frontier, seeds, ())
         return min(found.values(), key=lambda each: self._rank(each, frontier, fusible))
 
+    def _totals_apart(self, frontier: Frontier, whole: _Candidate) -> list[_Candidate]:
+        """A kernel that ends with its largest reductions and one for the rest, if that is faster.
+
+        Those reductions can then have more programs. The later kernel comes first.
+        """
+        graph, fusion, nodes = self._graph, self._fusion, self._graph.nodes
+        reductions = [each for each in whole.members if reduces(nodes[each])]
+        if not reductions or whole.blocked.programs >= self._model.cores:
+            return [whole]
+        largest = max(
+            reductions,
+            key=lambda i: (nodes[i].stage.stream_part == "maximum", arithmetic_of(nodes[i])),
+        )
+        totals = [i for i in reductions if terms_of(nodes[i]) == terms_of(nodes[largest])]
+        early = set[int]().union(*[fusion.behind(each, whole.members) for each in totals])
+        late = [each for each in whole.members if each not in early]
+        if not late or not any(fusion.needs_kernel(each, frontier) for each in late):
+            return [whole]
+        before = frontier.before([Member(each, ()) for each in late], graph)
+        seeds = [i for i in totals if all(map(before.has, graph.users[i]))]
+        kept = {i for i in early if not reduces(nodes[i]) and graph.results[i] & before.needed}
+        outside = {source for each in early for source, _ in graph.inputs[each]} - early
+        first = sorted(fusion.grown(before, seeds, kept | outside))
+        if not seeds or not self._streamed(whole.members) <= {*first}:
+            return [whole]
+        parts = [
+            _Candidate(late, self._blocked(late, frontier.needed)),
+            _Candidate(first, self._blocked(first, before.needed)),
+        ]
+        price = Price(*map(sum, zip(*[each.blocked.price for each in parts], strict=True)))
+        return parts if price < whole.blocked.price else [whole]
+
     def schedule(self) -> Schedule:
         graph, fusion, items, cycles = self._graph, self._fusion, list[int | Loop](), 0.0
         frontier = Frontier(len(graph.nodes), frozenset(), graph.outputs)
         while frontier.end:
             ready = frontier.ready(graph)
-            free = [each for each in ready if not fusion.needs_kernel(each, frontier)]
-            if free:
-                members = free[:1]
+            if free := [each for each in ready if not fusion.needs_kernel(each, frontier)]:
                 items.append(free[0])
-            else:
-                members, blocked = self._best_kernel(frontier, fusion.seeds(frontier, ready))
+                frontier = frontier.before([Member(free[0], ())], graph)
+                continue
+            best = self._best_kernel(frontier, fusion.seeds(frontier, ready))
+            for members, blocked in self._totals_apart(frontier, best):
                 items += [_placed(item, members) for item in reversed(blocked.schedule.items)]
                 cycles += blocked.price.cycles
                 fusion.in_kernels.update(members)
-            frontier = frontier.before([Member(each, ()) for each in members], graph)
+                frontier = frontier.before([Member(each, ()) for each in members], graph)
         return Schedule(graph.problem, tuple(reversed(items)), Cost(cycles=cycles))
 
 
@@ -157,7 +193,7 @@ def _placed(item: int | Loop, members: list[int]) -> int | Loop:
 
 
 def kernels_for(
-    problem: Problem, machine: Machine, tensors: Sequence[Sequence[Hashable]]
+    problem: Problem, machine: Machine, tensors: _Tensors, shareable: Set[int]
 ) -> Schedule:
-    """`tensors` says, for each operand of each node, which tensor's memory it reads."""
-    return _Search(problem, machine, tensors).schedule()
+    """`shareable` are the reductions of which several programs may each take a part."""
+    return _Search(problem, machine, tensors, shareable).schedule()
