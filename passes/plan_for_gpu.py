@@ -41,7 +41,7 @@ class PlanForGpu(ModulePass):
         check_definitions_come_first(op)
         machine = Machine.of(self.target)
         for function in functions(op):
-            prepare(function, machine.budget, self.reassociate, scales_norms=False)
+            prepare(function, machine.budget, self.reassociate, is_gpu=True)
             for block in [each for each in blocks_to_plan(function) if not _is_in_kernel(each)]:
                 plan = plan_for(block, machine, None, reassociates=self.reassociate)
                 for note in regions_of(plan):

@@ -8,15 +8,17 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.traits import IsTerminator
 
+from tiledialect.analysis.aliasing import unreshaped
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import collect
 from tiledialect.limits import MAX_INTEGER, MAX_REPEATED_WORK
-from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp
+from tiledialect.ops import AssembleOp, MoveOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.tiling.reads import read_in_place
 from tiledialect.passes.tiling.reassociation import reassociate
+from tiledialect.passes.tiling.rows_of_matmuls import merge_rows_of_matmuls
 from tiledialect.passes.tiling.sizes import compute_sizes, equal_sizes
 from tiledialect.passes.tiling.slices import compute_slices_only
 from tiledialect.schedule.cost import Machine
@@ -101,11 +103,12 @@ def _write_pieces_early(block: Block) -> None:
 
 
 def prepare(
-    function: FuncOp, budget: int, reassociates: bool = False, scales_norms: bool = True
+    function: FuncOp, budget: int, reassociates: bool = False, is_gpu: bool = False
 ) -> None:
     """Rewrites that let the scheduler see what a tile needs.
 
-    With `scales_norms`, a norm's factor moves behind the next matmul, so that they share a loop.
+    A GPU's kernel holds one large matmul. So there a fused QKV stays one op, and a norm's factor
+    stays before the next matmul: both are changed only to let several ops share a loop.
     """
     compute_sizes(function)
     erase_unused(function)
@@ -113,9 +116,13 @@ def prepare(
         read_in_place(function, with_equal_sizes(block), budget)
         _write_pieces_early(block)
     erase_unused(function)
-    compute_slices_only(function, budget)
+    compute_slices_only(function, budget, splits_all=not is_gpu)
+    for block in blocks_to_plan(function) if is_gpu else ():
+        merge_rows_of_matmuls(block, with_equal_sizes(block))
+        erase_unused(function)
     if reassociates:
-        reassociate(function, partial(blocks_to_plan, function), with_equal_sizes, scales_norms)
+        blocks = partial(blocks_to_plan, function)
+        reassociate(function, blocks, with_equal_sizes, scales_norms=not is_gpu)
 
 
 def blocks_to_plan(root: Operation) -> list[Block]:
@@ -146,19 +153,13 @@ def plan_for(
     machine = machine._replace(fuses_kernels=fuses, unbounded=frozenset(stages.unbounded))
     repeats = 0 if unrolled else MAX_REPEATED_WORK
     if machine.target is not None and machine.target.triton is not None:
-        tensors = [list(map(_memory_of, site.tensors)) for site in stages.sites]
+        tensors = [list(map(unreshaped, site.tensors)) for site in stages.sites]
         sites = enumerate(stages.sites if reassociates else ())
         shareable = {position for position, site in sites if combiner_of(site, valids)}
         schedule = kernels_for(stages.problem, machine, tensors, shareable)
     else:
         schedule = best_schedule(stages.problem, machine, 2**62 if unrolled else peak, repeats)
     return Plan(block, stages, schedule, valids)
-
-
-def _memory_of(value: SSAValue) -> SSAValue:
-    while isinstance(value.owner, ReshapeOp):
-        value = value.owner.source
-    return value
 
 
 def _depth(block: Block) -> int:

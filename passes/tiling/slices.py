@@ -7,6 +7,7 @@ from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
+from tiledialect.analysis.aliasing import unreshaped
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID
@@ -52,7 +53,7 @@ def _before_reshape(box: _Box, shape: Shape, source: Shape) -> _Box | None:
     return tuple(offset), tuple(size)
 
 
-def _slices(value: SSAValue, valids: ValidShapes) -> dict[_Box, list[ViewOp]]:
+def _slices(value: SSAValue, valids: ValidShapes, splits_all: bool) -> dict[_Box, list[ViewOp]]:
     """Its users by their boxes, if all are views that leave out some of it or share nothing."""
     found: dict[_Box, list[ViewOp]] = {}
     for view in (use.operation for use in value.uses):
@@ -70,12 +71,14 @@ def _slices(value: SSAValue, valids: ValidShapes) -> dict[_Box, list[ViewOp]]:
         for _, size in found
     ]
     is_less = sum(map(prod, shares)) <= 1 + 1e-9 and all(0 < prod(each) < 1 for each in shares)
+    if not splits_all and len(found) > 2 and sum(map(prod, shares)) > 1 - 1e-9:
+        return {}
     return found if is_less and len(found) <= _MOST_SLICES else {}
 
 
 class _Slicer:
-    def __init__(self, budget: int) -> None:
-        self._valids, self._budget = ValidShapes(), budget
+    def __init__(self, budget: int, splits_all: bool) -> None:
+        self._valids, self._budget, self._splits_all = ValidShapes(), budget, splits_all
         self._views: dict[tuple[SSAValue, _Box], SSAValue] = {}
 
     def _read(self, emit: Emitter, value: SSAValue, offset: Dims, size: Dims) -> SSAValue:
@@ -117,9 +120,7 @@ class _Slicer:
         ]
 
     def _is_computed(self, value: SSAValue) -> bool:
-        while isinstance(value.owner, ReshapeOp):
-            value = value.owner.source
-        return isinstance(value.owner, Operation) and has_tiling(value.owner)
+        return isinstance(op := unreshaped(value).owner, Operation) and has_tiling(op)
 
     def slice(self, op: Operation) -> None:
         valids, (result, *others) = self._valids, op.results
@@ -129,7 +130,9 @@ class _Slicer:
         if shape is not None and bytes_of(prod(shape), element_of(result)) <= self._budget // 2:
             return
         read = [value for value in op.operands if not isinstance(value.owner, EmptyOp)]
-        if not (slices := _slices(result, valids)) or not all(map(valids.is_full, (*read, result))):
+        if not (slices := _slices(result, valids, self._splits_all)) or not all(
+            map(valids.is_full, (*read, result))
+        ):
             return
         if any(constants(offset) is None for offset, _ in slices) and len(slices) > 1:
             return
@@ -150,9 +153,12 @@ class _Slicer:
             Rewriter.erase_op(each)
 
 
-def compute_slices_only(root: Operation, budget: int) -> None:
-    """From the last op back, since a slice of an op reads slices of its operands."""
-    slicer = _Slicer(budget)
+def compute_slices_only(root: Operation, budget: int, splits_all: bool) -> None:
+    """From the last op back, since a slice of an op reads slices of its operands.
+
+    Without `splits_all`, an op of which all is read is cut in two at most, as a gated MLP's is.
+    """
+    slicer = _Slicer(budget, splits_all)
     for op in reversed(all_ops(root)):
         if isinstance(op, ReshapeOp) or has_tiling(op):
             slicer.slice(op)

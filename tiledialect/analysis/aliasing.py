@@ -19,3 +19,10 @@ def aliased(value: SSAValue) -> SSAValue | None:
     if isinstance(op, ViewOp) and op.moves_data:
         return None
     return op.operands[0] if isinstance(op, (*SLICING, *RESHAPING, tensor.CastOp)) else None
+
+
+def unreshaped(value: SSAValue) -> SSAValue:
+    """The tensor that it is a reshape of, or else itself."""
+    while isinstance(value.owner, ReshapeOp):
+        value = value.owner.source
+    return value

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from itertools import count
-from math import inf
+from math import gcd, inf
 
 from tiledialect.symbolic.expr import (
+    Binary,
     Clip,
     Dim,
     Expr,
@@ -37,11 +38,28 @@ class Counter(Variable):
     def __init__(self, first: Dim, end: Dim, step: Dim) -> None:
         self.first, self.end, self.step = first, end, step
         self.iterations = clip((end - first + step - 1) // step, 0, None)
-        self.last = (
-            first + (self.iterations - 1) * step if isinstance(self.iterations, int) else end - 1
-        )
+        if isinstance(self.iterations, int):
+            self.last = first + (self.iterations - 1) * step
+        else:
+            self.last = end - max(gcd(*map(divisor_of, (first, end, step))), 1)
         lo = bounds(first)[0]
         super().__init__(lo, max(lo, bounds(self.last)[1]))
+
+
+def divisor_of(dim: Dim) -> int:
+    """A number that surely divides it. All divide 0."""
+    if isinstance(dim, int):
+        return abs(dim)
+    if isinstance(dim, Sum):
+        terms = zip(dim.operands, dim.coefficients, strict=True)
+        return gcd(dim.constant, *[divisor_of(each) * factor for each, factor in terms])
+    if isinstance(dim, Binary) and dim.operator == "*":
+        return divisor_of(dim.operands[0]) * divisor_of(dim.operands[1])
+    if isinstance(dim, Clip):
+        return gcd(divisor_of(dim.operand), dim.floor or 0, dim.cap or 0)
+    if isinstance(dim, Extreme):
+        return gcd(*map(divisor_of, dim.operands))
+    return gcd(divisor_of(dim.first), divisor_of(dim.step)) if isinstance(dim, Counter) else 1
 
 
 def symbols_in(dims: Iterable[Dim]) -> set[str]:

@@ -1,14 +1,13 @@
 """Describes a load as a box of a strided view, so that the copy engine of Hopper can make it."""
 
 from collections.abc import Sequence
-from math import gcd
 from typing import NamedTuple
 
-from tiledialect.backend.sizes import Counter
+from tiledialect.backend.sizes import divisor_of
 from tiledialect.backend.terms import Affine
 from tiledialect.backend.triton.integers import upper_bound
 from tiledialect.backend.triton.values import Frame
-from tiledialect.symbolic.expr import Binary, Clip, Dim, Dims, Extreme, Sum, leaves
+from tiledialect.symbolic.expr import Clip, Dim, Dims, Sum, leaves
 from tiledialect.symbolic.products import factors_of, product, ratio
 
 # The hardware's limits: the alignment of addresses and strides, the rank, and a box's sides.
@@ -30,22 +29,6 @@ class Box(NamedTuple):
     position: Dims
     axes: tuple[int, int]
     """Those of the write along the last two of the view."""
-
-
-def _divisor(dim: Dim) -> int:
-    """A number that surely divides it. All divide 0."""
-    if isinstance(dim, int):
-        return abs(dim)
-    if isinstance(dim, Sum):
-        terms = zip(dim.operands, dim.coefficients, strict=True)
-        return gcd(dim.constant, *[_divisor(each) * factor for each, factor in terms])
-    if isinstance(dim, Binary) and dim.operator == "*":
-        return _divisor(dim.operands[0]) * _divisor(dim.operands[1])
-    if isinstance(dim, Clip):
-        return gcd(_divisor(dim.operand), dim.floor or 0, dim.cap or 0)
-    if isinstance(dim, Extreme):
-        return gcd(*map(_divisor, dim.operands))
-    return gcd(_divisor(dim.first), _divisor(dim.step)) if isinstance(dim, Counter) else 1
 
 
 def _moves(frame: Frame, base: Dim, scale: Dim = 1) -> list[tuple[Dim, Dim]]:
@@ -112,7 +95,7 @@ def _suits(frame: Frame, box: Box, element_bytes: int) -> bool:
     return (
         len(shape) <= _MOST_AXES
         and max(block) <= _LONGEST_SIDE
-        and all(_divisor(each) * element_bytes % _ALIGNMENT == 0 for each in aligned)
+        and all(divisor_of(each) * element_bytes % _ALIGNMENT == 0 for each in aligned)
         and all(integers.range(each)[0] >= 0 for each in (*strides, offset, *box.position))
         and all(each * element_bytes < _LARGEST_STRIDE for each in strides if isinstance(each, int))
         and all(map(integers.fits_32_bits, box.position))

@@ -37,7 +37,7 @@ from tiledialect.symbolic.expr import Dim, minimum
 from tiledialect.target.gpu import TENSOR_CORE_TYPES
 
 _REDUCTIONS = {
-    **dict.fromkeys(("fadd", "add", "pick"), "tl.sum({}, AXIS)"),
+    **dict.fromkeys(("fadd", "add"), "tl.sum({}, AXIS)"),
     **dict.fromkeys(("fmul", "mul"), "tl.reduce({}, AXIS, multiply)"),
     **dict.fromkeys(("maximumnum", "smax", "umax"), "tl.max({}, AXIS)"),
     **dict.fromkeys(("minimumnum", "smin", "umin"), "tl.min({}, AXIS)"),
@@ -89,6 +89,16 @@ def cut(frame: Frame, counters: Mapping[int, Counter]) -> tuple[Frame, dict[int,
         sizes[axis] = lanes if is_even else minimum(sizes[axis] - counter, lanes)
         indices[axis] = Affine.of(counter, {axis: int(lanes > 1)})
     return frame._replace(sizes=sizes), indices
+
+
+def _folded(term: Term) -> Term:
+    """Without the conversions of a constant, and without a widening that is undone at once."""
+    if term.op not in ("fpext", "fptrunc"):
+        return term
+    if (inner := _folded(term.operands[0])).op == "const":
+        return const(elementwise.number_in(inner), term.type)
+    is_undone = inner.op == "fpext" and inner.operands[0].type == term.type
+    return _folded(inner.operands[0]) if is_undone else term
 
 
 def _difference(comparison: Term) -> Affine | None:
@@ -143,10 +153,8 @@ class Evaluator:
         if term.op == "reduce":
             return self._reduced(term)
         first = term.operands[0]
-        if term.op == "fpext" and first.op == "const":
-            return self(const(elementwise.number_in(first), term.type))
-        if term.op == "fptrunc" and first.op == "const" and term.type == "f32":
-            return self(const(elementwise.number_in(first), "f32"))
+        if (simpler := _folded(term)) is not term:
+            return self(simpler)
         is_rounding = first.op == "fptrunc" and first.operands[0].type == term.type == "f32"
         if term.op == "fpext" and is_rounding and is_streaming:
             return self._before_rounding(first)
@@ -171,7 +179,7 @@ class Evaluator:
         return self(wide)
 
     def _operands(self, term: Term) -> list[Block]:
-        operands = [self._folded(each) for each in term.operands]
+        operands = [_folded(each) for each in term.operands]
         numbers = operands[term.op == "select" :]
         is_alone = all(each.op == "const" for each in numbers)
         is_unsigned = term.op == "icmp" and term.detail[0] == "u"
@@ -186,13 +194,6 @@ class Evaluator:
             self.number(each) if each.op == "const" and not is_call else value(each)
             for each in operands
         ]
-
-    def _folded(self, term: Term) -> Term:
-        """A conversion of a constant to f32 is a constant."""
-        if term.op in ("fpext", "fptrunc") and term.type == "f32":
-            if (inner := self._folded(term.operands[0])).op == "const":
-                return const(elementwise.number_in(inner), "f32")
-        return term
 
     def _everywhere(self, condition: Term, truth: bool) -> list[Dim] | None:
         """Numbers that are at least 0 only if the condition has this truth in all lanes."""
@@ -222,12 +223,14 @@ class Evaluator:
             return None
         for plain in term.operands[-2:]:
             choice = term if term.op == "select" else term.operands[term.operands[0] is plain]
-            choice = choice.operands[0] if choice.op == "fpext" else choice
+            while choice.op in ("fpext", "fptrunc") and choice is not term:
+                choice = choice.operands[0]
             if choice.op != "select" or plain.op == "const" or len(choice.operands[0].axes) < 2:
                 continue
             idle = plain if term.op == "select" else const(0, choice.type)
-            if idle in choice.operands[1:]:
-                ends = self._everywhere(choice.operands[0], choice.operands[1] is idle)
+            values = [each if each is plain else _folded(each) for each in choice.operands[1:]]
+            if idle in values:
+                ends = self._everywhere(choice.operands[0], values[0] is idle)
                 if ends is not None:
                     tests = [Block(self._frame.integers.code(each)) for each in ends]
                     needed = self._frame.apply(" | ".join(["({} < 0)"] * len(tests)), *tests)
@@ -343,6 +346,8 @@ class Evaluator:
     def _fold(self, fold: Fold, total: Block) -> Block:
         frame, reduced, type = self._frame, self._blocks.reduced, fold.element.type
         axes = [axis for each in reduced for axis in each]
+        if fold.combiner == "pick":
+            return self._picked(fold, total)
         given = frame.all_of([frame.inside(axes), *map(self, conjuncts(fold.given))])
         element = self(fold.element)
         if given is not None and not (fold.given is TRUE and self._is_cleared(fold)):
@@ -352,25 +357,30 @@ class Evaluator:
         part = self._along_reduced(
             fold.combiner, frame.spread(element, dimensions, dtype(type)), type
         )
-        if fold.combiner == "pick":
-            return frame.apply("tl.where({}, {}, {})", self._is_picked(fold.given), part, total)
         if total.code == literal(fold.neutral):
             return part
         left, right = accumulator(0, type), accumulator(1, type)
-        if isinstance(total.code, str):
-            total = self(fold.start)
+        total = self._typed(total, fold)
         return elementwise.computed(frame, fold.combined(left, right), [total, part], False)
 
-    def _is_picked(self, condition: Term) -> Block:
-        """Whether the one index at which it holds is among those of this block."""
-        position, wanted = sorted(condition.operands, key=lambda each: -1 not in each.axes)
-        if -1 not in position.axes:
-            return self(condition)
-        first = reindexed(position, {-1: Affine()})
-        distance = wanted - first if position.affine.stride(-1) > 0 else first - wanted
-        return self(
-            distance.compare("sge", 0) & distance.compare("slt", index(self._frame.sizes[-1]))
+    def _picked(self, fold: Fold, total: Block) -> Block:
+        """The element at the one index where the condition holds, if that lies in this block."""
+        frame, (position, wanted) = (
+            self._frame,
+            sorted(fold.given.operands, key=lambda t: -1 not in t.axes),
         )
+        if not self._blocks.reduced:
+            return frame.apply("tl.where({}, {}, {})", self(fold.given), self(fold.element), total)
+        first = reindexed(position, {-1: Affine()})
+        lane = wanted - first if position.affine.stride(-1) > 0 else first - wanted
+        is_here = frame.apply("{} == {}", frame.lane(-1), self(lane.cast("trunc", "i32")))
+        element = frame.apply("tl.where({}, {}, 0.0)", is_here, self(fold.element))
+        part = self._along_reduced("fadd", element, fold.element.type)
+        is_inside = lane.compare("sge", 0) & lane.compare("slt", index(frame.sizes[-1]))
+        return frame.apply("tl.where({}, {}, {})", self(is_inside), part, self._typed(total, fold))
+
+    def _typed(self, total: Block, fold: Fold) -> Block:
+        return self(fold.start) if isinstance(total.code, str) else total
 
     def _is_cleared(self, fold: Fold) -> bool:
         """Whether the padding of a sum's terms is 0 anyway, since they are just loaded."""

@@ -36,7 +36,7 @@ def _moving_loads(body: list[Statement]) -> set[str]:
 
 def _lengthens_loops(counter: Counter, body: list[Statement]) -> bool:
     """Whether later iterations have more to do, as under a causal mask."""
-    ends = [each.end for loop in _loops_in(body) for each in loop.counters]
+    ends = [each.end for loop in _loops_in(body) for each in loop.counters if each.first == 0]
     ends = [end for end in ends if counter.text in symbols_in([end])]
 
     def at(value: Dim, end: Dim) -> float:
@@ -45,11 +45,15 @@ def _lengthens_loops(counter: Counter, body: list[Statement]) -> bool:
     return any(at(counter.first, end) < bounds(end)[1] for end in ends)
 
 
+def _count_dots(body: list[Statement]) -> int:
+    writes = [each for each in walk(body) if isinstance(each, Write) and each.term.reduces]
+    return sum(Blocks(each, is_tile=True).product is not None for each in writes)
+
+
 def _is_matmul(body: list[Statement], counters: Sequence[Counter]) -> bool:
     """Whether the operands of its dots move with the last counter and with some other."""
-    writes = [each for each in walk(body) if isinstance(each, Write)]
-    has_dot = any(Blocks(each, is_tile=True).product for each in writes)
-    return has_dot and len(counters) > 1 and symbols_in(counters[-2:]) <= _moving_loads(body)
+    is_moved = len(counters) > 1 and symbols_in(counters[-2:]) <= _moving_loads(body)
+    return is_moved and _count_dots(body) > 0
 
 
 @contextmanager
@@ -62,7 +66,7 @@ def entered(
         integers.define(counter, integers.code(counter.first))
     # Neighbouring programs then read the same blocks, as the queries of one head do.
     order = [each for each in counters if each.iterations != 1]
-    order.sort(key=lambda each: each.text not in moving)
+    order.sort(key=lambda each: _count_dots(body) > 1 and each.text not in moving)
     counts = [integers.code(each.iterations, hint="blocks") for each in order]
     with ExitStack() as stack:
         number = source.code("tl.program_id(0)", hint="program")

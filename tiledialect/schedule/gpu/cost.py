@@ -42,6 +42,8 @@ _ACCUMULATORS_BESIDE_BOXES, _ACCUMULATORS_IN_A_STREAM = 128, 160
 _ACCUMULATORS_BESIDE_POINTERS, _ACCUMULATORS_OF_MULTIPLY_ADDS = 64, 16
 _POINTERS_OF_A_THREAD, _MULTIPLY_ADDS_OF_A_THREAD = 32, 512
 _LONGEST_DOT_SIDE = 256
+# For each element of an operand that is loaded through pointers.
+_ADDRESS_INSTRUCTIONS = 2
 # The most elements of a block without a dot, if the kernel reduces whole rows and if it does not.
 _ROW_ELEMENTS, _PLAIN_ELEMENTS = 8192, 2048
 # Reductions and changes of layout pass through shared memory too.
@@ -125,8 +127,10 @@ class _Program:
                 self._add_node(schedule.problem.nodes[item], ids[item], runs, cut, loop)
                 continue
             iterations = runs * ceil(typical(item.units) / item.step / shares)
-            self.latency += iterations * _ITERATION_LATENCY
-            self.streams |= any(member.is_running for member in item.members)
+            self.latency += iterations * _ITERATION_LATENCY + (runs - 1) * _PROGRAM_LATENCY
+            if any(member.is_running for member in item.members):
+                # The threads of a row exchange its maximum and its sum.
+                self.streams, self.vector = True, self.vector + iterations * _ITERATION_LATENCY
             self.add(item.body, [ids[member.node] for member in item.members], iterations, item)
 
     def _add_node(
@@ -193,6 +197,8 @@ class _Program:
         least_rows, least_columns, _ = model.multiple
         if (rate := model.tensor_rate(element)) is not None:
             rows, columns = max(rows, least_rows), max(columns, least_columns)
+            # Fewer rows than that get the older matrix instructions, at half the rate.
+            rate /= 1 + (self.rows < least_rows)
             # Each group of rows reads its own block of the left factor, and all of the right one.
             read = rows / least_rows * (least_rows + columns) * width / model.shared_rate
             self.tensor += runs * repeats * terms * max(rows * columns / rate, read)
@@ -212,7 +218,8 @@ class _Program:
             is_term = stage.stream_part and not is_loaded and place == 0
             if (moving[place] or repeats > 1) and not is_term:
                 self.staged_bytes[loop and loop.members] += side * terms * width
-            if not ((moving[place] or repeats > 1) and is_loaded):
+            # Tensor cores take the terms of a stream from registers.
+            if not ((moving[place] or repeats > 1) and is_loaded) and not (is_term and rate):
                 self.fixed_bytes += side * terms * width
             is_aligned = parts(whole.shapes[place][axis or 0])[0] * width % _ALIGNMENT == 0
             is_matrix = sum(lanes[i] > 1 for i in (*group, *reduced)) == 2 and not _window_loops(
@@ -220,6 +227,7 @@ class _Program:
             )
             if not (is_aligned and is_matrix and is_loaded) and not is_term:
                 self.pointers += side * terms
+                self.vector += runs * repeats * side * terms * _ADDRESS_INSTRUCTIONS / model.lanes
         return True
 
 
@@ -284,7 +292,6 @@ class CostModel:
                 + _excess(program.multiply_adds / threads, _MULTIPLY_ADDS_OF_A_THREAD)
                 + _excess(shared + deeper + _SPARE_SHARED_BYTES, self._gpu.shared_bytes)
             )
-            shared -= program.fixed_bytes * program.streams // 3
         registers = threads * (held / threads + _OTHER_REGISTERS)
         room = self._registers / registers, self._gpu.shared_bytes / shared, _MOST_THREADS / threads
         return misfit, max(int(min(*room, _MOST_RESIDENT)), 1)
@@ -303,6 +310,8 @@ class CostModel:
         busy = program.tensor, vector, program.traffic / self._core_rate, alone
         times = [*[rounds * each for each in busy], self._home_bytes(kernel) / self.home_rate]
         cycles = (1 - _UNHIDDEN) * max(times) + _UNHIDDEN * sum(times)
+        # A stream's dots and exponentials overlap only between programs, and then only in part.
+        cycles += program.streams * rounds * alone / 2
         if shares > 1:
             # Another kernel reads the parts, which are stored and loaded.
             totals = [
