@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from xdsl.dialects import arith
 from xdsl.ir import Block, SSAValue
 
-from tiledialect.arithmetic.scalars import Scalars, neutral
+from tiledialect.arithmetic.scalars import Scalars, neutral, working_type
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.generics import generic
 from tiledialect.passes.tiling.rows import on_rows, reassociated
@@ -26,10 +26,12 @@ def _combiner(site: Site, emit: Emitter) -> str:
 def empty_total(emit: Emitter, site: Site, shape: Dims) -> SSAValue:
     """That of no terms."""
     element = element_of(site.op.results[0])
-    number = neutral(_combiner(site, emit), element)
-    return generic(
-        emit, [], emit.empty(shape, element), lambda b: Scalars(b, element).number(number)
-    )
+
+    def body(block: Block) -> SSAValue:
+        add = Scalars(block, element)
+        return add.retyped(add.number(neutral(_combiner(site, emit), element)), element)
+
+    return generic(emit, [], emit.empty(shape, element), body)
 
 
 def _joined(scope: Scope, site: Site, parts: SSAValue) -> SSAValue:
@@ -38,9 +40,10 @@ def _joined(scope: Scope, site: Site, parts: SSAValue) -> SSAValue:
 
     def body(block: Block) -> SSAValue:
         add = Scalars(block, element_of(old))
+        part, total = (add.retyped(each, working_type(add.element)) for each in block.args)
         if (combiner, add.kind) == ("add", "float"):
-            return add(reassociated(arith.AddfOp, block.args[1], block.args[0]))
-        return add.binary(combiner, block.args[1], block.args[0])
+            return add.retyped(add(reassociated(arith.AddfOp, total, part)), add.element)
+        return add.retyped(add.binary(combiner, total, part), add.element)
 
     return generic(emit, [(parts, [rank, *range(rank)])], scope.start(site, old), body)
 

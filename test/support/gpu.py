@@ -11,6 +11,7 @@ import sys
 import tempfile
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
@@ -89,10 +90,12 @@ class _Recorder:
 
 
 class Kernels:
-    """An exported file, which notes its launches."""
+    """An exported file, which notes its launches, and the elements of the tensors that it makes."""
+
+    is_dry = False
 
     def __init__(self, text):
-        self.text, self.launched, self.grids, self.is_dry = text, {}, [], False
+        self.text, self.launched, self.grids, self.allocated = text, {}, [], []
         self.path = Path(_FOLDER.name, f"kernels{next(_SERIALS)}.py")
         self.path.write_text(text, "utf-8")
         spec = importlib.util.spec_from_file_location(self.path.stem, self.path)
@@ -108,18 +111,22 @@ class Kernels:
 
     def __call__(self, *arguments, **symbols):
         self.grids = []
-        with np.errstate(all="ignore"):
+        empty = torch.empty
+
+        def noting(*shape, **options):
+            self.allocated.append((made := empty(*shape, **options)).numel())
+            return made
+
+        with np.errstate(all="ignore"), patch.object(torch, "empty", noting):
             return self.function(*arguments, **symbols)
 
     def on_arrays(self, inputs, symbols=None):
         return list(map(array_of, self(*map(tensor_of, inputs), **symbols or {})))
 
-    def dry_run(self, *arguments):
-        """Notes the launches, and runs no kernel."""
-        self.is_dry = True
-        self(*arguments)
-        self.is_dry = False
-        return self
+    @staticmethod
+    def dry():
+        """A context in which launches are noted, and no kernel runs."""
+        return patch.object(Kernels, "is_dry", True)
 
     def compiled(self):
         """For sm_90, as they have been launched so far. A row for each."""

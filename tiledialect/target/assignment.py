@@ -15,7 +15,7 @@ from tiledialect.compute_ops import ComputeOp, MatmulOp
 from tiledialect.geometry import Shape
 from tiledialect.geometry.iteration import Access, IterationSpace
 from tiledialect.target.description import Memory, Target, Unit
-from tiledialect.tensors import bytes_of, element_of, is_tensor
+from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
 
 # An elementary function takes about as long as so many additions.
 MATH_INSTRUCTIONS = 12
@@ -40,8 +40,12 @@ def updated_operands(op: Operation, space: IterationSpace) -> tuple[int, ...]:
 
 
 def _sums_products(op: Operation) -> bool:
-    if isinstance(op, MatmulOp) or len(op.operands) != 3 or not op.regions:
+    if isinstance(op, MatmulOp) or len(op.operands) < 3 or not op.regions:
         return isinstance(op, MatmulOp)
+    # A further input may only state that a window has one element.
+    others = zip(op.operands[2:-1], op.regions[0].block.args[2:], strict=False)
+    if any(argument.first_use or set(shape_of(value) or [0]) != {1} for value, argument in others):
+        return False
     *steps, end = op.regions[0].block.ops
     if [each.name for each in steps if each.name not in _WIDENING] not in _PRODUCTS:
         return False

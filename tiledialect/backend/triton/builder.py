@@ -45,9 +45,15 @@ def streaming_loop_around(op: Operation | None) -> Operation | None:
 
 
 def _repairs_sums(loop: scf.ForOp) -> bool:
-    return not any(is_narrow_float(type_of(element_of(each))) for each in loop.results) and any(
-        isinstance(op, arith.MulfOp) and FastMathFlag.REASSOC in op.fastmath.data
-        for op in loop.walk()
+    ops = list(loop.walk())
+    # A maximum that is rounded could lie far below a term that is not.
+    is_rounded = any(
+        op.name.startswith(("arith.max", "arith.min"))
+        and is_narrow_float(type_of(element_of(op.results[0])))
+        for op in ops
+    )
+    return not is_rounded and any(
+        isinstance(op, arith.MulfOp) and FastMathFlag.REASSOC in op.fastmath.data for op in ops
     )
 
 

@@ -7,6 +7,7 @@ from tiledialect.backend.sizes import divisor_of
 from tiledialect.backend.terms import Affine
 from tiledialect.backend.triton.integers import upper_bound
 from tiledialect.backend.triton.values import Frame
+from tiledialect.limits import MAX_GPU_AXIS
 from tiledialect.symbolic.expr import Clip, Dim, Dims, Sum, leaves
 from tiledialect.symbolic.products import factors_of, product, ratio
 
@@ -98,5 +99,5 @@ def _suits(frame: Frame, box: Box, element_bytes: int) -> bool:
         and all(divisor_of(each) * element_bytes % _ALIGNMENT == 0 for each in aligned)
         and all(integers.range(each)[0] >= 0 for each in (*strides, offset, *box.position))
         and all(each * element_bytes < _LARGEST_STRIDE for each in strides if isinstance(each, int))
-        and all(map(integers.fits_32_bits, box.position))
+        and all(each <= MAX_GPU_AXIS for each in shape if isinstance(each, int))
     )

@@ -70,13 +70,13 @@ class Accuracy(NamedTuple):
 @contextmanager
 def counting(frame: Frame, counter: Counter, hint: str, changing: Sequence[Code]) -> Iterator[None]:
     integers = frame.integers
-    is_wide = not integers.fits_32_bits(counter.end + counter.step)
+    is_wide = integers.is_wide(counter)
     ends = [counter.first, counter.end, counter.step]
     ends = ends if counter.step != 1 else ends[counter.first == 0 : 2]
     operands = [integers.code(each, is_wide, "end") for each in ends]
     template = f"range({', '.join(['{}'] * len(ends))})"
     with frame.source.loop(hint, changing, template, *operands) as variable:
-        integers.define(counter, variable)
+        integers.define(counter, variable, is_wide)
         yield
 
 
@@ -189,7 +189,7 @@ class Evaluator:
             value = self.__call__
         if is_alone and (term.op, term.type) != ("select", "f32"):
             return list(map(self, operands))
-        is_call = term.op == "math" or term.detail in ("maximum", "minimum")
+        is_call = term.op == "math"
         return [
             self.number(each) if each.op == "const" and not is_call else value(each)
             for each in operands
@@ -215,7 +215,7 @@ class Evaluator:
     def _with_mask(self, term: Term) -> Block | None:
         """A load takes a select's other value. In a stream, most blocks need no mask at all."""
         if term.op == "select":
-            condition, then, otherwise = term.operands
+            condition, then, otherwise = map(_folded, term.operands)
             is_masked = then.op == "load" and mask_of(then) is condition
             if is_masked and otherwise.op == "const" and not then.detail[0].in_registers:
                 return self._loaded(then, otherwise)
@@ -390,7 +390,7 @@ class Evaluator:
         """Whether its lanes of padding along the reduced axes are 0."""
         while term.op in ("fpext", "fptrunc", "sext", "sitofp"):
             term = term.operands[0]
-        if term.op == "select" and term.operands[2] is const(0, term.type):
+        if term.op == "select" and _folded(term.operands[2]) is const(0, term.type):
             term = term.operands[1]
         axes = {axis for each in self._blocks.reduced for axis in each}
         return term.op == "load" and not term.detail[0].in_registers and axes <= term.axes

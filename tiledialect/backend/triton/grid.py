@@ -63,20 +63,22 @@ def entered(
     """Defines the counters, and gives the iteration's number. So many `programs` share them all."""
     source, integers, moving = frame.source, frame.integers, _moving_loads(body)
     for counter in (each for each in counters if each.iterations == 1):
-        integers.define(counter, integers.code(counter.first))
+        integers.define(
+            counter, integers.code(counter.first), not integers.fits_32_bits(counter.first)
+        )
     # Neighbouring programs then read the same blocks, as the queries of one head do.
     order = [each for each in counters if each.iterations != 1]
     order.sort(key=lambda each: _count_dots(body) > 1 and each.text not in moving)
-    counts = [integers.code(each.iterations, hint="blocks") for each in order]
+    counts = [integers.int32(each.iterations, "blocks") for each in order]
     with ExitStack() as stack:
         number = source.code("tl.program_id(0)", hint="program")
         if programs is not None:
             template = f"tl.range({{}}, {{}}, {programs}, flatten=True)"
-            total = integers.code(programs_of(order), hint="tiles")
+            total = integers.int32(programs_of(order), "tiles")
             number = stack.enter_context(source.loop("tile", (), template, number, total))
         rest, numbers = number, list[Operand]()
         if _is_matmul(body, order) and not at_most(order[-1].iterations, _GROUP_ROWS):
-            rows = integers.code(programs_of(order[:-1]), hint="rows")
+            rows = integers.int32(programs_of(order[:-1]), "rows")
             template = f"tl.swizzle2d({{0}} // {{1}}, {{0}} % {{1}}, {{2}}, {{1}}, {_GROUP_ROWS})"
             place = source.code(template, number, counts.pop(), rows, hint="place")
             rest, numbers = source.code("{}[0]", place, hint="row"), [source.code("{}[1]", place)]
@@ -86,12 +88,14 @@ def entered(
         for name, counter, block in zip(_names(len(order)), order, [rest, *numbers], strict=False):
             if _lengthens_loops(counter, body):
                 # The longest programs start first, so that the last ones to end are short.
-                block = source.code("{} - {}", integers.code(counter.iterations - 1), block)
-            if not integers.fits_32_bits(counter.end + counter.step):
+                block = source.code("{} - {}", integers.int32(counter.iterations - 1), block)
+            if is_wide := integers.is_wide(counter):
                 block = source.code("tl.cast({}, tl.int64)", block)
             template = "{0}" + " * {1}" * (counter.step != 1) + " + {2}" * (counter.first != 0)
             ends = map(integers.code, (counter.step, counter.first))
-            integers.define(counter, value := source.code(template, block, *ends, hint=name))
+            integers.define(
+                counter, value := source.code(template, block, *ends, hint=name), is_wide
+            )
             value.is_named = True
         yield number
 

@@ -202,6 +202,7 @@ def descriptor(
     tensor: torch.Tensor, shape: list[int], strides: list[int], block: list[int], offset: int = 0
 ) -> TensorDescriptor:
     """Of a view of the tensor, for the copy engine, which gives zeros outside of that view."""
+    check_sizes(2**31 - 1, max(*shape, 0))
     if min(shape) < 1 or offset >= tensor.numel():
         # No block is read, but a descriptor needs some memory.
         tensor, offset = tensor.new_zeros(16), 0

@@ -106,9 +106,12 @@ class Integers:
         self._source, self._outside = source, outside
         self._ranges: dict[str, Interval] = dict.fromkeys(sizes, (0, MAX_GPU_AXIS))
         self._local: dict[str, Operand] = {}
+        self._wide: set[str] = set()
+        """The symbols whose values have 64 bits."""
 
-    def define(self, symbol: Symbol, value: Operand) -> None:
+    def define(self, symbol: Symbol, value: Operand, is_wide: bool = False) -> None:
         self._local[symbol.text] = value
+        self._wide.update([symbol.text] * is_wide)
         if isinstance(symbol, Counter):
             least, most = self.range(symbol.first)[0], self.range(symbol.last)[1]
             self._ranges[symbol.text] = least, max(least, most)
@@ -121,6 +124,8 @@ class Integers:
 
     def fits_32_bits(self, dim: Dim, slack: float = 0) -> bool:
         """Each step of it does, and so does its sum with a number of the size `slack`."""
+        if isinstance(dim, Expr) and dim.symbols & self._wide:
+            return False
         if isinstance(dim, Sum):
             terms = zip(dim.operands, dim.coefficients, strict=True)
             spans = [[end * factor for end in self.range(each)] for each, factor in terms]
@@ -131,6 +136,12 @@ class Integers:
         steps = dim.operands if isinstance(dim, Expr) else ()
         return most + slack < _INT32 and all(map(self.fits_32_bits, steps))
 
+    def is_wide(self, counter: Counter) -> bool:
+        """Whether it needs 64 bits, which it does if it could overflow in its last step."""
+        return not all(
+            map(self.fits_32_bits, (counter.first, counter.step, counter.end + counter.step))
+        )
+
     def _to_widen(self, dim: Expr) -> frozenset[str]:
         """Enough of its symbols for the whole to be computed without an overflow."""
         if isinstance(dim, Sum):
@@ -140,13 +151,22 @@ class Integers:
                 return frozenset(symbols_in(large))
         return dim.symbols
 
+    def int32(self, dim: Dim, hint: str = "") -> Operand:
+        """For a number that a limit of the hardware keeps small."""
+        code = self.code(dim, hint=hint)
+        return (
+            code
+            if self.fits_32_bits(dim)
+            else self._source.code("tl.cast({}, tl.int32)", code, hint=hint or "offset")
+        )
+
     def code(self, dim: Dim, is_wide: bool = False, hint: str = "") -> Operand:
         """In 64 bits if that is asked for or needed."""
         if isinstance(dim, int):
             return dim
         is_wide, operands = is_wide or not self.fits_32_bits(dim), list[Operand]()
 
-        widened = self._to_widen(dim) if is_wide else frozenset()
+        widened = self._to_widen(dim) - self._wide if is_wide else frozenset()
 
         def leaf(symbol: Symbol) -> str:
             value = (

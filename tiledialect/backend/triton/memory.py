@@ -138,7 +138,7 @@ class Memory:
         descriptor = self.parameter(Descriptor(tensor, box.view), f"{name}_desc")
         template = f"{{}}.load([{', '.join(['{}'] * len(box.position))}])"
         template += f".reshape({list(box.view.block[-2:])})" * (len(box.position) > 2)
-        position = map(frame.integers.code, box.position)
+        position = map(frame.integers.int32, box.position)
         code = self._source.code(template, descriptor, *position, hint=name)
         code.is_named = True
         block = Block(code, tuple(zip(box.axes)))

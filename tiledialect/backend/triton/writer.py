@@ -246,8 +246,9 @@ class _Writer:
     def _read(self, read: Read) -> None:
         if (block := self._context.registers.get(read.buffer)) is None:
             block = self._memory.load(self._scalars, read.buffer, Affine())
-        type = "tl.int32" if self._integers.fits_32_bits(read.variable) else "tl.int64"
-        self._integers.define(read.variable, cast(self._scalars, block, type).code)
+        is_wide = not self._integers.fits_32_bits(read.variable)
+        block = block if is_wide else cast(self._scalars, block, "tl.int32")
+        self._integers.define(read.variable, block.code, is_wide)
 
     def _write(self, write: Write, is_tile: bool) -> None:
         if is_allocation(write):

@@ -166,7 +166,9 @@ def _gather(call: Call, x: Array, dim: int, index: Array, sparse_grad: bool) -> 
     indices = list[Array | Dim](axes(x.rank))
     indices[dim] = index
     shape = [size if i == dim % x.rank else call.shape[i] for i, size in enumerate(x.shape)]
-    return call.builder.gathered(x.sliced_to(tuple(shape)), call.shape, indices)
+    found = call.builder.gathered(x.sliced_to(tuple(shape)), call.shape, indices)
+    # One element of each row, as a loss picks for its labels, streams only as an op of its own.
+    return call.builder.stored(found) if call.shape[dim] == 1 else found
 
 
 @rule("index_select")

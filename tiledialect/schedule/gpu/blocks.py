@@ -17,7 +17,7 @@ from tiledialect.schedule.demand import (
 )
 from tiledialect.schedule.gpu.cost import CostModel, Kernel, Price, keeps_lanes
 from tiledialect.schedule.gpu.fusion import reduces
-from tiledialect.schedule.lengths import Length, parts, quotient, typical
+from tiledialect.schedule.lengths import Length, count, parts, quotient, typical
 from tiledialect.schedule.schedule import Loop, Member, Problem, Schedule
 from tiledialect.target.gpu import block_for
 
@@ -25,6 +25,8 @@ from tiledialect.target.gpu import block_for
 _Axis: TypeAlias = tuple[int, int, int]
 # Where the search begins, for the sides of a block and for each reduction.
 _FIRST_STEP = 64
+# Elementwise ops on so few get no grid. The kernels that read them can then compute them.
+_FEW_ELEMENTS = 1024
 # The number of programs that share a reduction is sought like a step.
 _SHARES: _Axis = (-1, 0, 0)
 
@@ -156,8 +158,11 @@ class _Search:
         stage = graph.nodes[last].stage
         loops = [i for i in own_loops(graph.nodes[last]) if stage.kinds[i] == "parallel"]
         has_dot = any(node.stage.products for node in graph.nodes)
+        is_tiny = all(count(node.sizes) <= _FEW_ELEMENTS for node in graph.nodes)
+        if is_tiny and not any(map(reduces, graph.nodes)) and stage.stated_steps is None:
+            return found, graph
         for loop in loops:
-            for count in range(len(graph.nodes)):
+            for earlier in range(len(graph.nodes)):
                 if loop not in own_loops(node := graph.nodes[last]):
                     break
                 if (graph, loop) not in self._cuts:
@@ -167,7 +172,7 @@ class _Search:
                 unit = typical(node.sizes[loop]) // typical(cut.units)
                 is_side = _is_side_of_dot(graph, cut) if has_dot else loop in loops[-2:]
                 first = max(_FIRST_STEP // block_for(unit), 1) if is_side else 1
-                if (step := self._step(graph, cut, (last, loop, count), first)) is None:
+                if (step := self._step(graph, cut, (last, loop, earlier), first)) is None:
                     break
                 found.append((cut, step, graph.problem))
                 graph = self._graph(cut.cutter.problem(step))
@@ -242,12 +247,13 @@ class _Search:
                 self._obstacles.add(position)
         for cut, step, problem in reversed(grid):
             schedule = Schedule(problem, (Loop(cut.members, cut.units, step, schedule),))
-        if (shares := self._shares(schedule, body)) > 1:
+        programs = prod(ceil(typical(cut.units) / step) for cut, step, _ in grid)
+        shares = self._shares(schedule, body) if programs < self._model.cores else 1
+        if shares > 1:
             assert isinstance(schedule.items[0], Loop)
             schedule = schedule._replace(items=(schedule.items[0]._replace(shares=shares),))
-        programs = shares * prod(ceil(typical(cut.units) / step) for cut, step, _ in grid)
-        price = self._model.price(self._kernel, programs, body, shares)
-        return _Attempt(price, schedule, programs, self._steps, self._longest)
+        price = self._model.price(self._kernel, shares * programs, body, shares)
+        return _Attempt(price, schedule, shares * programs, self._steps, self._longest)
 
     def _climbed(self, best: _Attempt) -> _Attempt:
         """Doubles and halves steps, alone and then in pairs, while that helps."""
@@ -265,9 +271,12 @@ class _Search:
 
     def best(self) -> Blocked:
         best = self._climbed(self._built({}))
-        if _SHARES in best.longest and best.steps[_SHARES] < best.longest[_SHARES]:
-            # Without shares, few programs have led to small blocks, which no single change mends.
-            start = self._built({_SHARES: min(_FIRST_STEP, best.longest[_SHARES])})
+        if self._kernel.may_share:
+            # Without shares, few programs may have led to small blocks, which no one change mends.
+            start = self._built(
+                {axis: 2 * _FIRST_STEP for axis, step in best.steps.items() if step > 1}
+                | {_SHARES: _FIRST_STEP}
+            )
             best = min(best, self._climbed(start), key=lambda each: each.price)
         return Blocked(best.schedule, best.price, best.programs, frozenset(self._obstacles))
 

@@ -41,7 +41,7 @@ _OTHER_REGISTERS, _REGISTER_BYTES = 48, 4
 _ACCUMULATORS_BESIDE_BOXES, _ACCUMULATORS_IN_A_STREAM = 128, 160
 _ACCUMULATORS_BESIDE_POINTERS, _ACCUMULATORS_OF_MULTIPLY_ADDS = 64, 16
 _POINTERS_OF_A_THREAD, _MULTIPLY_ADDS_OF_A_THREAD = 32, 512
-_LONGEST_DOT_SIDE = 256
+_LEAST_DOT_SIDE, _LONGEST_DOT_SIDE = 16, 256
 # For each element of an operand that is loaded through pointers.
 _ADDRESS_INSTRUCTIONS = 2
 # The most elements of a block without a dot, if the kernel reduces whole rows and if it does not.
@@ -183,6 +183,14 @@ class _Program:
                 if is_enough
                 else (terms * lanes[i], repeats)
             )
+        whole = self._kernel.problem.nodes[id_]
+        most = [prod(_lanes(whole.sizes[i]) for i in group) for group in (first, second, reduced)]
+        least = least_dot_terms(width)
+        if min(most[:2]) > 1 and most[2] >= least and element in model.dot_types:
+            # Where a dot can be had, the search is not to settle for less on its way there.
+            wanted = [min(most[0], _LEAST_DOT_SIDE), min(most[1], _LEAST_DOT_SIDE), least]
+            batch = prod(lanes[i] for i in written if i not in (*first, *second))
+            self.misfit += 2 * (sum(map(_excess, wanted, (*sides, terms))) + log2(batch))
         is_batched = not set(written) <= {*first, *second}
         if (
             min(sides) == 1
@@ -209,7 +217,6 @@ class _Program:
             self.vector += (
                 runs * repeats * terms * (rows * columns + WARP * (rows + columns)) / model.lanes
             )
-        whole = self._kernel.problem.nodes[id_]
         for place, (side, group) in enumerate(zip(sides, (first, second), strict=True)):
             load = self._loads.get((id_, place))
             if load and load.is_repeated:

@@ -50,12 +50,11 @@ def combiner_of(site: Site, valids: ValidShapes) -> str | None:
     op = site.op
     if site.tileable is None or not op.regions or len(op.results) != 1:
         return None
-    is_full = all(map(valids.is_full, (*site.tensors, *op.results)))
-    if (
-        "reducing" not in site.stage.kinds
-        or str(element_of(op.results[0])) not in _TOTALS
-        or not is_full
+    if "reducing" not in site.stage.kinds or not all(
+        map(valids.is_full, (*site.tensors, *op.results))
     ):
         return None
+    if _picks_one(site, valids):
+        return "add"
     found = [combiner for name, combiner in _COMBINERS.items() if combined(op, name) is not None]
-    return found[0] if found else "add" if _picks_one(site, valids) else None
+    return found[0] if found and str(element_of(op.results[0])) in _TOTALS else None

@@ -20,7 +20,7 @@ from tiledialect.schedule.schedule import (
     Tensor,
 )
 
-_MOST_CANDIDATES = 8
+_MOST_CANDIDATES = 10
 # For each operand of each node, the tensor whose memory it reads.
 _Tensors: TypeAlias = Sequence[Sequence[Hashable]]
 
@@ -125,11 +125,12 @@ class _Search:
             kept = set() if blocked.price.misfit else self._streamed(members)
             if len(found) >= _MOST_CANDIDATES or kept:
                 break
-            doubts = {members[i] for i in blocked.obstacles} | {
-                i for i in members if reduces(nodes[i])
-            }
+            obstacles = {members[each] for each in blocked.obstacles}.difference(own)
+            reductions = {each for each in members if reduces(nodes[each])}.difference(own)
+            choices = [reductions, obstacles, obstacles | reductions]
+            choices += [{each} for each in sorted(obstacles | reductions)]
             pending += [(own[:1], excluded)] * (len(own) > 1)
-            pending += [(own, excluded | {each}) for each in sorted(doubts.difference(own))]
+            pending += [(own, excluded | each) for each in choices if each]
         if all(each.blocked.price.misfit for each in found.values()):
             found[()] = _Candidate(seeds[:1], self._blocked(seeds[:1], frontier.needed))
         fusible = fusion.grown(frontier, seeds, ())
