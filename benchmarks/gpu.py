@@ -101,7 +101,7 @@ def attention(is_capped: bool, has_window: bool, *shape: int) -> Case:
     def is_seen(row: Tensor, key: Tensor) -> Tensor:
         return (key <= row) & (row - key < WINDOW) if has_window else key <= row
 
-    def capped(scores: Tensor, *indices: Tensor) -> Tensor:
+    def capped(scores: Tensor) -> Tensor:
         return torch.tanh(scores / CAP) * CAP
 
     def plain(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -113,9 +113,18 @@ def attention(is_capped: bool, has_window: bool, *shape: int) -> Case:
 
     positions = torch.arange(tokens)
     blocks = create_block_mask(
-        lambda b, h, *at: is_seen(*at), None, None, tokens, tokens, positions.device
+        lambda batch, head, row, key: is_seen(row, key),
+        None,
+        None,
+        tokens,
+        tokens,
+        positions.device,
     )
-    flex = partial(flex_attention, score_mod=capped if is_capped else None, block_mask=blocks)
+    flex = partial(
+        flex_attention,
+        score_mod=(lambda score, batch, head, row, key: capped(score)) if is_capped else None,
+        block_mask=blocks,
+    )
     peers = {"flex": torch.compile(flex, mode=MODE, dynamic=False)}
     if not is_capped:
         mask = (
@@ -199,7 +208,9 @@ def microseconds(graph: torch.cuda.CUDAGraph) -> float:
 
 
 def print_kernels(graph: torch.cuda.CUDAGraph) -> None:
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True
+    ) as profile:
         microseconds(graph)
     times = [
         (each.key[:40], each.device_time_total / (REPLAYS + 1)) for each in profile.key_averages()

@@ -20,7 +20,12 @@ def arithmetic(x, y, i):
         *[i // 3, i % -4, i.fmod(4), torch.div(i, 3, rounding_mode="trunc"), i / 2, i * 1.5, i**2],
         *[(i > 0) & ~(x < 0), (i == 2) | (x != x), i ^ 5, i < 2.5, x.long(), x.bool(), (i > 0) + 1],
         *[i.to(torch.uint8) > 200, x.half() * y.half(), x.bfloat16() + 1, x.double() * 1e-50],
-        *[x * x.shape[0], x / x.shape[1] ** 0.5, torch.arange(2, x.shape[1] + 9, 3), x.tril(-1)],
+        *[
+            x * x.shape[0],
+            x / x.shape[1] ** 0.5,
+            torch.arange(2, x.shape[1] + 9, 3, device=x.device),
+            x.tril(-1),
+        ],
         *[
             x % y,
             x.fmod(0.3),
@@ -33,7 +38,12 @@ def arithmetic(x, y, i):
             x.asinh(),
         ],
         *[i << i, i >> i, i << 2, i.to(torch.uint8) >> i.to(torch.uint8), i.char() << i.char()],
-        *[torch.ones_like(x), torch.full((x.shape[1],), 7), torch.arange(0.5, 2, 0.25), x.isinf()],
+        *[
+            torch.ones_like(x),
+            torch.full((x.shape[1],), 7, device=x.device),
+            torch.arange(0.5, 2, 0.25, device=x.device),
+            x.isinf(),
+        ],
     ]
 
 
@@ -41,7 +51,7 @@ def moves(x, y, i):
     rows = i[:, 0] % x.shape[0]
     z, w = x.clone(), x.clone()
     z[1:3], z[:, 0], z[rows[:1]] = y[:2], 4, y[:1]
-    w[:, torch.tensor([2, -1])] = y[:, :2]
+    w[:, torch.tensor([2, -1], device=x.device)] = y[:, :2]
     return [
         *[each + 1 for each in (x.T, x[1:, ::2], x[-2:], x[:, -1], x.flip(1), x.T.reshape(-1))],
         *[torch.cat([x, y, i], 1), torch.stack([x, y]), x.repeat(2, 1, 2), x.roll(2, 1), z, w],

@@ -94,7 +94,8 @@ def test_convolutions_are_dots(dtype, files):
 
 def attend(q, k, v, bias, lengths, kind):
     scores = q @ k.mT * q.shape[-1] ** -0.5
-    rows, keys = torch.arange(q.shape[-2])[:, None], torch.arange(k.shape[-2])
+    keys = torch.arange(k.shape[-2], device=k.device)
+    rows = keys[:, None]
     if kind == "scaled first":
         scores = (q * 0.25) @ (k * 0.5).mT
     elif kind == "causal":

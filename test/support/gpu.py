@@ -56,6 +56,7 @@ def array_of(tensor):
 def _compiler():
     """Triton compiles or interprets, as its import has found the environment, and never both."""
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": _FOLDER.name}
+    environment["PYTHONPATH"] = os.environ.get("OLD", "")  # XXX
     script = Path(__file__).with_name("sm90.py")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     process = subprocess.Popen([sys.executable, "-P", script], env=environment, text=True, **pipes)
@@ -69,7 +70,8 @@ def _described(argument):
     return (
         argument
         if isinstance(argument, int)
-        else vars(argument) | {"base": _described(argument.base)}
+        else {key: getattr(argument, key) for key in ("shape", "strides", "block_shape")}
+        | {"base": _described(argument.base)}
     )
 
 
@@ -139,4 +141,5 @@ class Kernels:
     def assert_fits(self):
         for row in (rows := self.compiled()):
             assert row["shared"] <= SHARED_BYTES and not row["spilled"], row
+            assert not row["is_serialized"], row
         return rows

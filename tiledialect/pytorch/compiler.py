@@ -23,7 +23,7 @@ from tiledialect.passes.cse import MergeFreeOpsPass
 from tiledialect.passes.plan_for_gpu import PlanForGpu
 from tiledialect.passes.tile_pipeline import FormRegionsFor
 from tiledialect.pytorch.gpu import Gpu, TritonPart, gpu_for
-from tiledialect.pytorch.importing.graphs import Imported, location_of, refusal
+from tiledialect.pytorch.importing.graphs import Imported, location_of
 from tiledialect.pytorch.options import Options
 from tiledialect.pytorch.partition import Partition, Stage, joined
 from tiledialect.pytorch.updates import update_in_place
@@ -103,7 +103,7 @@ def _compiled_graph(graph: GraphModule, options: Options) -> tuple[GraphModule, 
     with _showing(f"reading {len(graph.graph.nodes):,} ops"):
         graph = GraphModule(graph, deepcopy(graph.graph))
         update_in_place(graph.graph)
-        partition = Partition(graph.graph, gpu.refusal if gpu else refusal)
+        partition = Partition(graph.graph, gpu)
     if (fallbacks := fallbacks_of(partition.refused)) and not options.fallback:
         raise refusing(fallbacks)
     functions = {i: stage.function for i, stage in enumerate(partition.stages) if stage.function}

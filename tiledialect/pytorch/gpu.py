@@ -33,6 +33,12 @@ class Gpu(NamedTuple):
     obstacle: str | None
     """Why the whole graph has to run in PyTorch, if it has to."""
 
+    def is_host_number(self, node: Node) -> bool:
+        """PyTorch computes with a Python float that varies as a tensor of rank 0 on the CPU."""
+        example = node.meta.get("val")
+        is_scalar = isinstance(example, torch.Tensor) and not example.ndim
+        return is_scalar and self.device.type == "cuda" and getattr(example, "is_cpu", False)
+
     def refusal(self, node: Node) -> str | None:
         if name_of(node).startswith("cumsum"):
             return "a GPU would take its steps one after the other"

@@ -8,7 +8,8 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from tiledialect.pytorch import private
-from tiledialect.pytorch.importing.graphs import Imported, imported
+from tiledialect.pytorch.gpu import Gpu
+from tiledialect.pytorch.importing.graphs import Imported, imported, refusal
 from tiledialect.pytorch.nodes import (
     base_of,
     is_empty,
@@ -33,9 +34,8 @@ class Stage(NamedTuple):
 
 
 class Partition:
-    """`refusal` says why an op has to run in PyTorch, if it has to."""
-
-    def __init__(self, graph: Graph, refusal: Callable[[Node], str | None]) -> None:
+    def __init__(self, graph: Graph, gpu: Gpu | None) -> None:
+        self._gpu = gpu
         self._nodes = [node for node in graph.nodes if node.op == "call_function"]
         self._places = {node: place for place, node in enumerate(graph.nodes)}
         self._end = graph.output_node()
@@ -50,7 +50,7 @@ class Partition:
         for node in self._nodes:
             if node.target is getitem or self._is_bookkeeping(node) or self._is_pure_number(node):
                 continue
-            if reason := refusal(node):
+            if reason := gpu.refusal(node) if gpu else refusal(node):
                 self.refused[node] = reason
             elif (
                 sees_strides
@@ -68,7 +68,8 @@ class Partition:
         return writes or "is_update" in node.meta
 
     def _is_bookkeeping(self, node: Node) -> bool:
-        return self._updates(node) or name_of(node).startswith(_CHECKS)
+        is_on_host = self._gpu is not None and self._gpu.is_host_number(node)
+        return self._updates(node) or name_of(node).startswith(_CHECKS) or is_on_host
 
     @staticmethod
     def _is_pure_number(node: Node) -> bool:

@@ -27,6 +27,8 @@ _GROUP, _ACCUMULATORS_OF_A_GROUP = 4, 128 * 128
 _ELEMENTS_OF_A_THREAD, _MOST_WARPS = 8, 16
 # With so many accumulators, one program keeps the tensor cores of a multiprocessor busy.
 LARGE_TILE = 128 * 128
+# Reductions and barriers need some shared memory too.
+SPARE_SHARED_BYTES = 2048
 # While one block is multiplied, two more are on their way.
 USUAL_STAGES = 3
 

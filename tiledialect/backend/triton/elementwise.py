@@ -6,7 +6,7 @@ from math import isfinite, log2
 
 import numpy as np
 
-from tiledialect.backend.terms import Term, const, is_narrow_float, signed_value
+from tiledialect.backend.terms import Term, const, is_narrow_float, make, signed_value
 from tiledialect.backend.triton.source import Source
 from tiledialect.backend.triton.values import Block, Frame
 from tiledialect.interpreter.values import Fault, dtype_named
@@ -33,7 +33,7 @@ _SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _OPPOSITES = {"lt": ">=", "le": ">", "gt": "<=", "ge": "<"}
 _FUNCTIONS = {
     **{name: f"tl.{name}" for name in ("floor", "ceil", "fma", "erf", "sin", "cos", "log", "log2")},
-    **{name: name for name in ("maximum", "minimum")},
+    **{name: name for name in ("maximum", "minimum", "one_plus_tanh", "one_plus_erf")},
     **dict.fromkeys(("maximumnum", "smax"), "tl.maximum"),
     **dict.fromkeys(("minimumnum", "smin"), "tl.minimum"),
     **{"fabs": "tl.abs", "roundeven": "libdevice.rint", "ctpop": "count_ones"},
@@ -115,7 +115,16 @@ def quicker(term: Term) -> Term | None:
     if term.type != "f32":
         return None
     if (term.op, term.detail) == ("math", "exp"):
-        return Term("math", "f32", (term.operands[0] * const(log2(euler), "f32"),), "exp2")
+        (power,), rate = term.operands, log2(euler)
+        if power.op == "fmul" and (factor := power.operands[1]).op == "const":
+            if abs(number_in(factor)) < 2**64:
+                power, rate = power.operands[0], rate * number_in(factor)
+        return make("math", "f32", (power * rate,), "exp2")
+    if term.op == "fadd" and (one := const(1, "f32")) in term.operands:
+        # As in a GELU. The function alone would need branches to be exact near 0.
+        other = term.operands[term.operands[0] is one]
+        if other.op == "math" and other.detail in ("tanh", "erf"):
+            return make("math", "f32", other.operands, f"one_plus_{other.detail}")
     divisor = term.operands[-1]
     if term.op == "fdiv" and divisor.op == "const" and 2**-64 < abs(number_in(divisor)) < 2**64:
         return term.operands[0] * (1 / number_in(divisor))

@@ -78,6 +78,22 @@ def bf16_tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def one_plus_tanh(x: tl.tensor) -> tl.tensor:
+    return 2.0 / (1.0 + tl.exp2(x * -2.885390081777927))
+
+
+@triton.jit
+def one_plus_erf(x: tl.tensor) -> tl.tensor:
+    # Formula 7.1.26 of Abramowitz and Stegun, which is off by at most 1.5e-7.
+    t = 1.0 / (1.0 + 0.3275911 * tl.abs(x))
+    series = 0.254829592 + t * (
+        -0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))
+    )
+    tail = t * series * tl.exp2(x * x * -1.4426950408889634)
+    return tl.where(x < 0, tail, 2.0 - tail)
+
+
+@triton.jit
 def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 

@@ -11,6 +11,7 @@ from tiledialect.backend.triton.values import Block, Frame
 from tiledialect.interpreter.values import Fault
 from tiledialect.target.gpu import (
     LARGE_TILE,
+    SPARE_SHARED_BYTES,
     USUAL_STAGES,
     WARP,
     Gpu,
@@ -76,8 +77,8 @@ class Usage:
                 size = width * prod(map(frame.length, block.dimensions))
                 self._bytes[code] = code.scope, size, is_staged
 
-    def launch(self, gpu: Gpu, depth: int, may_persist: bool) -> Launch:
-        """`depth` is that of the scope of one program. Raises Fault."""
+    def launch(self, gpu: Gpu, depth: int, programs: float, may_persist: bool) -> Launch:
+        """`depth` is that of the scope of one program, and `programs` a bound. Raises Fault."""
         if not self.has_dot:
             return Launch(warps_for_elements(self._elements))
         accumulators = sum(self._accumulators)
@@ -94,8 +95,16 @@ class Usage:
             raise Fault(f"its operands need {needed}, and the GPU has {gpu.shared_bytes:,}")
         if not staged:
             return Launch(warps)
+        is_few = programs <= gpu.multiprocessors
         deep = gpu.stages(fixed + _BYTES_FOR_RESULTS, of_a_stage, _MOST_STAGES)
-        is_large = accumulators >= LARGE_TILE and deep >= USUAL_STAGES
-        if may_persist and is_large and self._has_only_boxes and len(staged) == 1 and not fixed:
-            return Launch(warps, deep, is_persistent=True)
-        return Launch(warps, gpu.stages(fixed, of_a_stage))
+        # With two accumulators in such a loop, ptxas would wait for each matrix instruction.
+        is_plain = self._has_only_boxes and len(self._accumulators) == 1 and not fixed
+        if may_persist and is_plain and accumulators >= LARGE_TILE and not is_few:
+            if deep >= USUAL_STAGES:
+                return Launch(warps, deep, is_persistent=True)
+        # A program that has its multiprocessor to itself has only its pipeline to hide latency.
+        is_alone = not fixed and (is_few or accumulators > LARGE_TILE)
+        stages = gpu.stages(
+            fixed + SPARE_SHARED_BYTES, of_a_stage, _MOST_STAGES if is_alone else USUAL_STAGES
+        )
+        return Launch(warps, max(stages, 1))

@@ -147,11 +147,9 @@ class _Writer:
             else:
                 self._block(body, is_grid, may_hoist=True)
         may_persist = is_grid and self._has_one_plain_loop(body) and not scratch
-        with self._at(first):
-            launch = self._context.usage.launch(gpu, depth, may_persist)
         count = programs_of(counters)
-        if bounds(count)[1] <= gpu.multiprocessors:
-            launch = launch._replace(is_persistent=False)
+        with self._at(first):
+            launch = self._context.usage.launch(gpu, depth, bounds(count)[1], may_persist)
         return Written(
             _hint(self._statements),
             self._source,

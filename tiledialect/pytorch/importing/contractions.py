@@ -100,10 +100,11 @@ class _Attention:
     def grouped(self, x: Array) -> Array:
         return _with_batch(self._builder, x.broadcast((*self._heads, *x.shape[-2:])), self.batch)
 
-    def scores(self, is_causal: bool, mask: Array | None) -> Array:
+    def scores(self, is_causal: bool, mask: Array | None, is_scaled: bool = True) -> Array:
         builder, dtype = self._builder, self.dtype
-        products = _matmul(builder, self.query, self.key.transposed)
-        scores = builder.pointwise(Element.__mul__, dtype, products, self.scale)
+        scores = _matmul(builder, self.query, self.key.transposed)
+        if is_scaled:
+            scores = builder.pointwise(Element.__mul__, dtype, scores, self.scale)
         if mask is not None:
             scores = builder.pointwise(Element.__add__, dtype, scores, self.grouped(mask))
         if is_causal:
@@ -115,10 +116,10 @@ class _Attention:
             )
         return builder.stored(scores)
 
-    def mixed(self, is_causal: bool, mask: Array | None, weights: torch.dtype) -> list[Array]:
+    def mixed(self, scores: Array, weights: torch.dtype, rate: float = 1) -> list[Array]:
         """The result, the greatest score of each row, and the sum of its weights."""
-        builder, scores = self._builder, self.scores(is_causal, mask)
-        terms, top = exponentials(builder, scores, scores.rank - 1)
+        builder = self._builder
+        terms, top = exponentials(builder, scores, scores.rank - 1, rate)
         terms = builder.stored(terms)
         whole = combined(builder, "add", terms, [scores.rank - 1])
         mixed = _matmul(builder, terms.to(weights), self.value)
@@ -139,7 +140,7 @@ def _attention(
 ) -> list[Array]:
     builder = call.builder
     heads = _Attention(builder, query, key, value, scale, dropout_p)
-    mixed, top, whole = heads.mixed(is_causal, attn_mask, heads.dtype)
+    mixed, top, whole = heads.mixed(heads.scores(is_causal, attn_mask), heads.dtype)
     logarithm = builder.pointwise(lambda m, s: m + s.call(math.LogOp), heads.dtype, top, whole)
     return [
         builder.reshaped(mixed, call.shape),
@@ -157,8 +158,14 @@ def _gpu_attention(
     if is_flash and is_causal and query.shape[-2] != key.shape[-2]:
         raise Unsupported("its mask is aligned with the last key")
     heads = _Attention(call.builder, query, key, value, scale, dropout_p)
-    # As in those kernels, the weights are rounded, so that tensor cores can multiply them.
-    return [call.builder.reshaped(heads.mixed(is_causal, mask, call.dtype)[0], call.shape)]
+    if scale is None and isinstance(depth := query.shape[-1], int):
+        scale = depth**-0.5
+    # A scale that follows the maximum shares its product with that of the exponential.
+    is_late = mask is None and isinstance(scale, float) and 0 < scale <= 1
+    scores = heads.scores(is_causal, mask, is_scaled=not is_late)
+    # As in PyTorch's kernels, the weights are rounded, so that tensor cores can multiply them.
+    mixed = heads.mixed(scores, call.dtype, scale if is_late else 1)[0]
+    return [call.builder.reshaped(mixed, call.shape)]
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")

@@ -158,11 +158,14 @@ def _layer_norm(
     return [normed, middle, scale]
 
 
-def exponentials(builder: Builder, x: Array, along: int) -> tuple[Array, Array]:
-    """Of the distance from the greatest of each row, and that."""
+def exponentials(builder: Builder, x: Array, along: int, rate: float = 1) -> tuple[Array, Array]:
+    """Of `rate` times the distance from the greatest of each row, and that greatest."""
+
+    def term(x: Element, top: Element) -> Element:
+        return (x - top if rate == 1 else (x - top) * rate).call(math.ExpOp)
+
     top = combined(builder, "maximum", x, [along])
-    terms = builder.pointwise(lambda x, m: (x - m).call(math.ExpOp), top.dtype, x, top, cost=DEAR)
-    return terms, top
+    return builder.pointwise(term, top.dtype, x, top, cost=DEAR), top
 
 
 @rule("_softmax _safe_softmax")

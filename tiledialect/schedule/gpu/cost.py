@@ -14,6 +14,7 @@ from tiledialect.schedule.schedule import Loop, Node, Problem, Schedule
 from tiledialect.target.description import Target
 from tiledialect.target.gpu import (
     LARGE_TILE,
+    SPARE_SHARED_BYTES,
     TENSOR_CORE_TYPES,
     USUAL_STAGES,
     WARP,
@@ -31,6 +32,8 @@ _ALIGNMENT = 16
 _PROGRAM_LATENCY, _ITERATION_LATENCY = 1500, 100
 # A multiprocessor starts a program, and that computes its addresses.
 _CYCLES_TO_START = 100
+# In each iteration of a stream, the threads of a row exchange its maximum and its sum.
+_STREAM_CYCLES = 250
 # Units and memories never overlap perfectly. This share of all their times counts in any case.
 _UNHIDDEN = 0.15
 _MOST_RESIDENT, _MOST_THREADS = 32, 2048
@@ -46,8 +49,6 @@ _LEAST_DOT_SIDE, _LONGEST_DOT_SIDE = 16, 256
 _ADDRESS_INSTRUCTIONS = 2
 # The most elements of a block without a dot, if the kernel reduces whole rows and if it does not.
 _ROW_ELEMENTS, _PLAIN_ELEMENTS = 8192, 2048
-# Reductions and changes of layout pass through shared memory too.
-_SPARE_SHARED_BYTES = 2048
 
 
 class Price(NamedTuple):
@@ -108,7 +109,7 @@ class _Program:
         self._loads = {each[:2]: each for each in kernel.loads}
         self.misfit = self.tensor = self.vector = self.traffic = self.latency = 0.0
         self.elements = self.rows = self.accumulators = self.fixed_bytes = 0
-        self.pointers = self.multiply_adds = 0
+        self.dots = self.pointers = self.multiply_adds = 0
         self.staged_bytes: Counter[object] = Counter()
         self.on_tensor_cores, self.streams, self.reduces = True, False, False
 
@@ -129,8 +130,7 @@ class _Program:
             iterations = runs * ceil(typical(item.units) / item.step / shares)
             self.latency += iterations * _ITERATION_LATENCY + (runs - 1) * _PROGRAM_LATENCY
             if any(member.is_running for member in item.members):
-                # The threads of a row exchange its maximum and its sum.
-                self.streams, self.vector = True, self.vector + iterations * _ITERATION_LATENCY
+                self.streams, self.vector = True, self.vector + iterations * _STREAM_CYCLES
             self.add(item.body, [ids[member.node] for member in item.members], iterations, item)
 
     def _add_node(
@@ -201,6 +201,7 @@ class _Program:
             return False
         rows, columns = sides[:: 1 if written[-1] in second else -1]
         self.rows, self.accumulators = max(self.rows, rows), self.accumulators + rows * columns
+        self.dots += 1
         self.misfit += sum(_excess(each, _LONGEST_DOT_SIDE) for each in (rows, columns, terms))
         least_rows, least_columns, _ = model.multiple
         if (rate := model.tensor_rate(element)) is not None:
@@ -297,9 +298,11 @@ class CostModel:
                     program.pointers / threads, _POINTERS_OF_A_THREAD * (1 + 3 * program.streams)
                 )
                 + _excess(program.multiply_adds / threads, _MULTIPLY_ADDS_OF_A_THREAD)
-                + _excess(shared + deeper + _SPARE_SHARED_BYTES, self._gpu.shared_bytes)
+                + _excess(shared + deeper + SPARE_SHARED_BYTES, self._gpu.shared_bytes)
             )
-        registers = threads * (held / threads + _OTHER_REGISTERS)
+        # A stream's terms are there beside its accumulators.
+        others = _OTHER_REGISTERS * (2 if program.streams and held >= LARGE_TILE else 1)
+        registers = held + threads * others
         room = self._registers / registers, self._gpu.shared_bytes / shared, _MOST_THREADS / threads
         return misfit, max(int(min(*room, _MOST_RESIDENT)), 1)
 
@@ -318,7 +321,7 @@ class CostModel:
         times = [*[rounds * each for each in busy], self._home_bytes(kernel) / self.home_rate]
         cycles = (1 - _UNHIDDEN) * max(times) + _UNHIDDEN * sum(times)
         # A stream's dots and exponentials overlap only between programs, and then only in part.
-        cycles += program.streams * rounds * alone / 2
+        cycles += (program.streams and program.dots > 1) * rounds * alone / 2
         if shares > 1:
             # Another kernel reads the parts, which are stored and loaded.
             totals = [
