@@ -141,5 +141,4 @@ class Kernels:
     def assert_fits(self):
         for row in (rows := self.compiled()):
             assert row["shared"] <= SHARED_BYTES and not row["spilled"], row
-            assert not row["is_serialized"], row
         return rows

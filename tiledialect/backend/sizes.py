@@ -97,9 +97,22 @@ def _is_natural(dim: Dim, depth: int) -> bool:
             if any(bounds(case)[0] >= 0 for case in cases):
                 return True
             enough = enough or cases
+        elif (scaled := _without_rounding(term, factor)) is not None and not enough:
+            enough = [dim - term * factor + scaled] if not _has_choice(dim) else []
         elif isinstance(term, Counter) and not enough and not _has_choice(dim):
             enough = [dim + ((term.first if factor > 0 else term.last) - term) * factor]
     return any(_is_natural(case, depth - 1) for case in enough[:4])
+
+
+def _without_rounding(term: Dim, factor: int) -> Dim | None:
+    """The least that a multiple of a quotient can be, as `64 * (n // 64)` is `n - 63`."""
+    if not isinstance(term, Binary) or term.operator not in ("floordiv", "ceildiv"):
+        return None
+    dividend, divisor = term.operands
+    if not isinstance(divisor, int) or factor % divisor:
+        return None
+    most = dividend + (divisor - 1) * (term.operator == "ceildiv")
+    return (most - (divisor - 1) * (factor > 0)) * (factor // divisor)
 
 
 def _has_choice(dim: Dim) -> bool:

@@ -67,7 +67,7 @@ def export(
     refused = {n: reason for n in nodes if n.target is not getitem and (reason := refusal(n))}
     if refused or not outputs:
         raise refusing(fallbacks_of(refused) or ["there is none that gives a tensor"])
-    function = imported(list(arguments), nodes, outputs, _row_major)
+    function = imported(list(arguments), nodes, outputs, _row_major, is_for_cpu=False)
     if function.refused:
         raise refusing(fallbacks_of(function.refused))
     run_passes(function.module, "convert-tile-to-tensor")

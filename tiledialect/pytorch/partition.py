@@ -129,7 +129,9 @@ class Partition:
             outputs.sort(key=self._places.__getitem__)
             inputs, nodes = self._part(outputs, lambda node, level=level: levels[node] == level)  # type: ignore[misc]
             needed |= self._sources(inputs)
-            function = imported(inputs, nodes, outputs, layout_of) if outputs else None
+            function = (
+                imported(inputs, nodes, outputs, layout_of, self._gpu is None) if outputs else None
+            )
             self.refused |= function.refused if function else {}
             stages.append(
                 Stage(inputs, outputs, function, [n for n in others if levels[n] == level + 1])

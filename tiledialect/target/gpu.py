@@ -20,6 +20,8 @@ WARP = 32
 _LEAST_DOT_BYTES, _LEAST_DOT_TERMS = 32, 16
 # The types whose products Triton gives to the tensor cores without rounding their inputs.
 TENSOR_CORE_TYPES = ("f16", "bf16", "i8")
+# Other dots are unrolled into multiply-adds, whose operands a thread holds in its registers.
+MOST_UNROLLED_TERMS = 32
 # A group of 4 warps runs one matrix instruction, and the accumulators of each take at most
 # 128 registers a thread.
 _GROUP, _ACCUMULATORS_OF_A_GROUP = 4, 128 * 128

@@ -12,7 +12,12 @@ from tiledialect.backend.terms import Term, bytes_per_element, loads, reduced_ax
 from tiledialect.backend.triton.reductions import Fold, Product, fold_of, product_of
 from tiledialect.symbolic.expr import Dim, Dims, bounds
 from tiledialect.symbolic.products import ratio
-from tiledialect.target.gpu import TENSOR_CORE_TYPES, block_for, least_dot_terms
+from tiledialect.target.gpu import (
+    MOST_UNROLLED_TERMS,
+    TENSOR_CORE_TYPES,
+    block_for,
+    least_dot_terms,
+)
 
 # One axis of a Triton tensor. It stands for several axes of a write where `tl.dot` needs that.
 Dimension: TypeAlias = tuple[int, ...]
@@ -30,8 +35,6 @@ class Room(NamedTuple):
 _GIVEN = Room(2**15, 2**15, 256)
 # The blocks for a write that nothing has tiled.
 _CHOSEN = Room(2048, 64 * 64, 32)
-# Without tensor cores, a dot is unrolled into multiply-adds, and each thread needs its operands.
-_MOST_UNROLLED_PRODUCTS = 2**18
 _LONGEST_WINDOW = 16
 
 
@@ -144,12 +147,13 @@ class Blocks:
             self.product = Product(self.product.right, self.product.left)
         room = _GIVEN if fits else _CHOSEN
         side = inf if fits else room.dot_elements**0.5
-        elements = self._fill(rows, side) * self._fill(columns, side)
+        self._fill(rows, side)
+        self._fill(columns, side)
         self._fill(others, inf if fits else 1)
-        most = room.dot_terms
-        if self.product.left.type not in TENSOR_CORE_TYPES:
-            most = min(most, _MOST_UNROLLED_PRODUCTS // elements)
-        self._fill(sorted(terms, reverse=True), max(most, least_dot_terms(width)))
+        is_unrolled = self.product.left.type not in TENSOR_CORE_TYPES
+        self._fill(
+            sorted(terms, reverse=True), MOST_UNROLLED_TERMS if is_unrolled else room.dot_terms
+        )
         self.rows, self.columns = (
             tuple([axis for axis in axes if self.lanes[axis] > 1]) for axes in (rows, columns)
         )

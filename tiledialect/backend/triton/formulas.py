@@ -58,6 +58,8 @@ class Context:
     has_descriptors: bool
     registers: dict[Buffer, Block] = field(default_factory=dict)
     """Their dimensions have the axes of each buffer's own shape."""
+    cleared: dict[object, Code] = field(default_factory=dict)
+    """The variables that hold a block with neutral padding."""
 
 
 class Accuracy(NamedTuple):
@@ -225,7 +227,11 @@ class Evaluator:
             choice = term if term.op == "select" else term.operands[term.operands[0] is plain]
             while choice.op in ("fpext", "fptrunc") and choice is not term:
                 choice = choice.operands[0]
-            if choice.op != "select" or plain.op == "const" or len(choice.operands[0].axes) < 2:
+            if (
+                choice.op != "select"
+                or _folded(plain).op == "const"
+                or len(choice.operands[0].axes) < 2
+            ):
                 continue
             idle = plain if term.op == "select" else const(0, choice.type)
             values = [each if each is plain else _folded(each) for each in choice.operands[1:]]
@@ -351,7 +357,7 @@ class Evaluator:
         given = frame.all_of([frame.inside(axes), *map(self, conjuncts(fold.given))])
         element = self(fold.element)
         if given is not None and not (fold.given is TRUE and self._is_cleared(fold)):
-            element = frame.apply("tl.where({}, {}, {})", given, element, self.number(fold.neutral))
+            element = self._cleared(element, given, fold.neutral, fold.given is TRUE)
         dimensions = frame.along([*axes, *[a for each in element.dimensions for a in each]])
         self._context.usage.note_block(frame, dimensions)
         part = self._along_reduced(
@@ -362,6 +368,24 @@ class Evaluator:
         left, right = accumulator(0, type), accumulator(1, type)
         total = self._typed(total, fold)
         return elementwise.computed(frame, fold.combined(left, right), [total, part], False)
+
+    def _cleared(self, block: Block, mask: Block, neutral: Term, is_padding: bool) -> Block:
+        """With the neutral number outside the mask. Only a stream's last block has padding."""
+        frame, source, number = self._frame, self._source, self.number(neutral)
+        axes = [axis for each in self._blocks.reduced for axis in each]
+        is_last = is_padding and len(axes) == 1 and (axes[0],) in block.dimensions
+        if not (is_last and self._accuracy.is_streaming) or isinstance(frame.sizes[axes[0]], int):
+            return frame.apply("tl.where({}, {}, {})", mask, block, number)
+        key = block, mask, neutral
+        if (variable := self._context.cleared.get(key)) is None or not source.is_visible(variable):
+            variable = self._context.cleared[key] = source.variable("padded", block.code)
+            size = Block(frame.integers.code(frame.sizes[axes[0]], hint="count"))
+            with source.branch("if", frame.apply(f"{{}} < {frame.lanes[axes[0]]}", size).code):
+                cleared = frame.apply(
+                    "tl.where({}, {}, {})", mask, block._replace(code=variable), number
+                )
+                source.assign([variable], [cleared.code])
+        return Block(variable, block.dimensions)
 
     def _picked(self, fold: Fold, total: Block) -> Block:
         """The element at the one index where the condition holds, if that lies in this block."""
@@ -402,12 +426,12 @@ class Evaluator:
         if is_plain and context.has_descriptors and term.type in TENSOR_CORE_TYPES:
             block = context.memory.load_box(frame, *term.detail)
         is_box = block is not None
+        mask = None if self._is_loaded(term) else frame.inside(self._blocks.reduced[0])
+        if block is None and mask is not None:
+            # Before it is rounded, the sum of a stream's weights has cleared the same block.
+            wide = term.operands[0] if term.op == "fptrunc" else term
+            inside.known[wide] = inside._cleared(inside(wide), mask, const(0, wide.type), True)
         block = block or inside(term)
-        mask = frame.inside(self._blocks.reduced[0])
-        if mask is not None and not self._is_loaded(term):
-            block = frame.apply(
-                "tl.where({}, {}, {})", mask, block, inside.number(const(0, term.type))
-            )
         block = frame.spread(block, dimensions, dtype(term.type))
         read = [each for each in loads(term) if not each.detail[0].in_registers]
         sizes = [(inside.known.get(each) or block, bytes_per_element(each.type)) for each in read]

@@ -189,10 +189,14 @@ class Host:
         if len(check.holds) == 2 and check.holds[0] == -check.holds[1]:
             fails = f"{self._text(check.holds[0])} != 0"
         excuses = [f"{self._text(dim)} < 0" for dim in check.unless]
-        parts = [ascii(self._message(check.op, ()))]
-        parts += [ascii(p) if isinstance(p, str) else self._list(p) for p in check.message]
+        parts: list[str | Dims] = [self._message(check.op, ())]
+        for part in check.message:
+            if isinstance(part, str) and isinstance(last := parts[-1], str):
+                parts[-1] = last + part
+            else:
+                parts.append(part)
         with self._nested(f"if {tidy(' and '.join([f'({fails})', *excuses]))}:", check.op):
-            self._call("fail(", *parts)
+            self._call("fail(", *[ascii(p) if isinstance(p, str) else self._list(p) for p in parts])
 
     def _allocate(self, buffer: Buffer, shape: Dims) -> None:
         storage = self._storages.of[buffer]

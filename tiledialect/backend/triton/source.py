@@ -31,7 +31,7 @@ class Names:
         self.given: set[str] = set()
 
     def new(self, hint: str) -> str:
-        stem = re.sub(r"\W", "_", hint[:_LONGEST_NAME], flags=re.ASCII).strip("_") or "x"
+        stem = re.sub(r"\W", "_", hint[-_LONGEST_NAME:], flags=re.ASCII).strip("_") or "x"
         name = stem = f"x{stem}" if stem[0].isdigit() else stem
         while name in self._taken or name in self.given:
             self._counts[stem] += 1
@@ -116,6 +116,9 @@ class Source:
     def depth(self) -> int:
         return len(self._scopes) - 1
 
+    def is_visible(self, code: Code) -> bool:
+        return code.scope in self._scopes
+
     def parameter(self, hint: str) -> Code:
         return Code(None, (), self._scopes[0], hint)
 
@@ -124,7 +127,7 @@ class Source:
     ) -> Code:
         """A pinned one stays where it is, and is not shared, as a load of changing memory."""
         key = template, operands
-        if not is_pinned and (known := self._known.get(key)) and known.scope in self._scopes:
+        if not is_pinned and (known := self._known.get(key)) and self.is_visible(known):
             return known
         depths = [each.scope.depth for each in operands if isinstance(each, Code)]
         depths += [each.depth for each in self._scopes if each.is_conditional]

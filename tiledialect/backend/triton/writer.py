@@ -269,6 +269,8 @@ class _Writer:
         context.usage.note_block(frame, frame.dimensions)
         if isinstance(write, Report):
             self._report(write, frame, evaluate(term))
+        elif target.in_registers and _only_renames(write) and _is_same_block(write):
+            context.registers[target] = context.registers[write.term.detail[0]]
         elif target.in_registers:
             context.registers[target] = (
                 evaluate.number(term) if term.type == "f32" else evaluate(term)
@@ -373,6 +375,10 @@ def _only_renames(statement: Statement) -> bool:
         and statement.term.op == "load"
         and statement.term.detail[0].in_registers
     )
+
+
+def _is_same_block(copy: Write) -> bool:
+    return (copy.term.detail[0].shape, copy.term.affine) == (copy.sizes, copy.place)
 
 
 def written(kernel: Kernel, around: Surroundings) -> Written:

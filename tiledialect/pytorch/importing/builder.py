@@ -27,8 +27,8 @@ def _common_shape(arrays: Sequence[Array]) -> Dims:
 
 
 class Builder:
-    def __init__(self, emit: Emitter) -> None:
-        self.emit = emit
+    def __init__(self, emit: Emitter, is_for_cpu: bool = True) -> None:
+        self.emit, self.is_for_cpu = emit, is_for_cpu
         self.view = cache(self._view)
         self.tensor = cache(self._tensor)
         self.stored = cache(self._stored)

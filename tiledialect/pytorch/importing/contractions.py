@@ -140,7 +140,9 @@ def _attention(
 ) -> list[Array]:
     builder = call.builder
     heads = _Attention(builder, query, key, value, scale, dropout_p)
-    mixed, top, whole = heads.mixed(heads.scores(is_causal, attn_mask), heads.dtype)
+    # PyTorch rounds the weights too. That lets matrix units take them, and would cost our CPU time.
+    weights = heads.dtype if builder.is_for_cpu else call.dtype
+    mixed, top, whole = heads.mixed(heads.scores(is_causal, attn_mask), weights)
     logarithm = builder.pointwise(lambda m, s: m + s.call(math.LogOp), heads.dtype, top, whole)
     return [
         builder.reshaped(mixed, call.shape),

@@ -85,11 +85,11 @@ def _rule_for(node: Node) -> Callable[..., Any] | None:
 
 
 class _Importer:
-    def __init__(self, first: Node) -> None:
+    def __init__(self, first: Node, is_for_cpu: bool) -> None:
         self.block = Block([end := func.ReturnOp()])
         end.location = location_of(first)
         self.emit = Emitter(end, ValidShapes(), None)
-        self.builder = Builder(self.emit)
+        self.builder = Builder(self.emit, is_for_cpu)
         self.values: dict[Node, Any] = {}
         self._symbols: dict[sympy.Expr, Dim] = {}
         self._least: dict[str, tuple[float, float]] = {}
@@ -263,13 +263,14 @@ def imported(
     nodes: Sequence[Node],
     outputs: Sequence[Node],
     layout_of: Callable[[torch.Tensor], Layout],
+    is_for_cpu: bool,
 ) -> Imported:
     """Arguments and results have their axes in the order of their layouts."""
     arguments = [
         Layout((), NUMBERS[type(n.meta["val"])], True) if is_number(n) else layout_of(n.meta["val"])
         for n in inputs
     ]
-    importer, refused = _Importer(nodes[0] if nodes else outputs[0]), dict[Node, str]()
+    importer, refused = _Importer(nodes[0] if nodes else outputs[0], is_for_cpu), dict[Node, str]()
     importer.add_arguments(inputs, arguments)
     for node in nodes:
         try:

@@ -14,6 +14,7 @@ from tiledialect.schedule.schedule import Loop, Node, Problem, Schedule
 from tiledialect.target.description import Target
 from tiledialect.target.gpu import (
     LARGE_TILE,
+    MOST_UNROLLED_TERMS,
     SPARE_SHARED_BYTES,
     TENSOR_CORE_TYPES,
     USUAL_STAGES,
@@ -41,9 +42,11 @@ _MOST_RESIDENT, _MOST_THREADS = 32, 2048
 _OTHER_REGISTERS, _REGISTER_BYTES = 48, 4
 # The accumulators that a thread can hold without a spill, of its 255 registers. Operands that are
 # not aligned boxes need many registers for their addresses, and so do dots without tensor cores.
-_ACCUMULATORS_BESIDE_BOXES, _ACCUMULATORS_IN_A_STREAM = 128, 160
+_ACCUMULATORS_BESIDE_BOXES, _ACCUMULATORS_IN_A_STREAM = 128, 144
 _ACCUMULATORS_BESIDE_POINTERS, _ACCUMULATORS_OF_MULTIPLY_ADDS = 64, 16
 _POINTERS_OF_A_THREAD, _MULTIPLY_ADDS_OF_A_THREAD = 32, 512
+# An element that is loaded alone has an address of 64 bits and a mask.
+_REGISTERS_OF_A_POINTER = 4
 _LEAST_DOT_SIDE, _LONGEST_DOT_SIDE = 16, 256
 # For each element of an operand that is loaded through pointers.
 _ADDRESS_INSTRUCTIONS = 2
@@ -109,7 +112,7 @@ class _Program:
         self._loads = {each[:2]: each for each in kernel.loads}
         self.misfit = self.tensor = self.vector = self.traffic = self.latency = 0.0
         self.elements = self.rows = self.accumulators = self.fixed_bytes = 0
-        self.dots = self.pointers = self.multiply_adds = 0
+        self.dots = self.beside_terms = self.pointers = self.multiply_adds = 0
         self.staged_bytes: Counter[object] = Counter()
         self.on_tensor_cores, self.streams, self.reduces = True, False, False
 
@@ -151,6 +154,10 @@ class _Program:
                 waste = _SECTOR_BYTES / (1 if axis is None else typical(shape[axis]))
                 size = min(count(shape), count(node.sizes)) * (read.element_bytes + waste)
                 self.traffic += size * (runs if moving[place] else 1)
+                if self.streams and moving[place] and not stage.products:
+                    self.beside_terms += count(shape) * (
+                        1 if self._is_aligned(load) else _REGISTERS_OF_A_POINTER
+                    )
         whole = self._kernel.problem.nodes[id_]
         for index, result in enumerate(stage.results):
             if whole.fates[index]:
@@ -165,6 +172,15 @@ class _Program:
         self.elements, self.reduces = max(self.elements, block), self.reduces or reduces(node)
         points = block * count(node.sizes[i] for i in windows)
         self.vector += runs * points * stage.instructions / model.lanes
+
+    def _is_aligned(self, load: Load) -> bool:
+        """Whether its rows begin where wide loads and the copy engine need them to."""
+        whole, axis = self._kernel.problem.nodes[load.node], load.contiguous_axis
+        width = whole.stage.operands[load.operand].element_bytes
+        return (
+            axis is not None
+            and parts(whole.shapes[load.operand][axis])[0] * width % _ALIGNMENT == 0
+        )
 
     def _add_dot(
         self, node: Node, id_: int, runs: float, moving: list[bool], loop: Loop | None
@@ -213,6 +229,9 @@ class _Program:
             self.tensor += runs * repeats * terms * max(rows * columns / rate, read)
         else:
             self.on_tensor_cores = False
+            if _window_loops(node) and terms > MOST_UNROLLED_TERMS:
+                terms, repeats = MOST_UNROLLED_TERMS, repeats * terms // MOST_UNROLLED_TERMS
+            self.misfit += _excess(terms, MOST_UNROLLED_TERMS)
             self.multiply_adds += rows * columns * terms
             # A thread reads a row and a column of shared memory for its square of accumulators.
             self.vector += (
@@ -222,18 +241,17 @@ class _Program:
             load = self._loads.get((id_, place))
             if load and load.is_repeated:
                 continue
-            is_loaded, axis = load is not None, load and load.contiguous_axis
+            is_loaded = load is not None
             is_term = stage.stream_part and not is_loaded and place == 0
             if (moving[place] or repeats > 1) and not is_term:
                 self.staged_bytes[loop and loop.members] += side * terms * width
             # Tensor cores take the terms of a stream from registers.
             if not ((moving[place] or repeats > 1) and is_loaded) and not (is_term and rate):
                 self.fixed_bytes += side * terms * width
-            is_aligned = parts(whole.shapes[place][axis or 0])[0] * width % _ALIGNMENT == 0
             is_matrix = sum(lanes[i] > 1 for i in (*group, *reduced)) == 2 and not _window_loops(
                 node
             )
-            if not (is_aligned and is_matrix and is_loaded) and not is_term:
+            if not (load and self._is_aligned(load) and is_matrix) and not is_term:
                 self.pointers += side * terms
                 self.vector += runs * repeats * side * terms * _ADDRESS_INSTRUCTIONS / model.lanes
         return True
@@ -292,7 +310,7 @@ class CostModel:
             # A large tile is persistent, and its results then need shared memory of their own.
             deeper = staged * (held >= LARGE_TILE and not program.streams)
             misfit = (
-                _excess(held / threads, most)
+                _excess((held + program.beside_terms) / threads, most)
                 + _excess(program.elements, max(held, _PLAIN_ELEMENTS))
                 + _excess(
                     program.pointers / threads, _POINTERS_OF_A_THREAD * (1 + 3 * program.streams)
