@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from tiledialect.backend.sizes import Counter
@@ -31,7 +32,7 @@ from tiledialect.backend.triton.launch import Usage
 from tiledialect.backend.triton.memory import Memory
 from tiledialect.backend.triton.reductions import Fold, Product, fold_of, product_of
 from tiledialect.backend.triton.registers import axes_read
-from tiledialect.backend.triton.source import Code
+from tiledialect.backend.triton.source import Code, Operand
 from tiledialect.backend.triton.values import Block, Frame
 from tiledialect.symbolic.expr import Dim, minimum
 from tiledialect.target.gpu import TENSOR_CORE_TYPES
@@ -45,6 +46,7 @@ _REDUCTIONS = {
     **{name: f"tl.reduce({{}}, AXIS, bitwise_{name})" for name in ("and", "or")},
     "xor": "tl.xor_sum({}, AXIS)",
 }
+_MINUS_INFINITY = literal(const(-inf, "f32"))
 _ON_BOOLEANS = {"and": "smin", "mul": "smin", "smax": "smin", "umin": "smin", "add": "xor"}
 _ON_BOOLEANS |= {"or": "smax", "smin": "smax", "umax": "smax", "xor": "xor"}
 
@@ -58,8 +60,8 @@ class Context:
     has_descriptors: bool
     registers: dict[Buffer, Block] = field(default_factory=dict)
     """Their dimensions have the axes of each buffer's own shape."""
-    cleared: dict[object, Code] = field(default_factory=dict)
-    """The variables that hold a block with neutral padding."""
+    padding: dict[Operand, tuple[Dim, Operand]] = field(default_factory=dict)
+    """For some blocks of a stream: the size of their data, and the number that lies past it."""
 
 
 class Accuracy(NamedTuple):
@@ -172,7 +174,10 @@ class Evaluator:
             return frame.apply("~{}" if block.dimensions else "{} == 0", block)
         if (block := self._with_mask(term)) is not None:
             return block
-        return elementwise.computed(frame, term, self._operands(term), is_quick)
+        operands = self._operands(term)
+        block = elementwise.computed(frame, term, operands, is_quick)
+        self._note_padding(term, operands, block)
+        return block
 
     def _before_rounding(self, rounding: Term) -> Block:
         (wide,) = rounding.operands
@@ -376,16 +381,38 @@ class Evaluator:
         is_last = is_padding and len(axes) == 1 and (axes[0],) in block.dimensions
         if not (is_last and self._accuracy.is_streaming) or isinstance(frame.sizes[axes[0]], int):
             return frame.apply("tl.where({}, {}, {})", mask, block, number)
-        key = block, mask, neutral
-        if (variable := self._context.cleared.get(key)) is None or not source.is_visible(variable):
-            variable = self._context.cleared[key] = source.variable("padded", block.code)
-            size = Block(frame.integers.code(frame.sizes[axes[0]], hint="count"))
-            with source.branch("if", frame.apply(f"{{}} < {frame.lanes[axes[0]]}", size).code):
-                cleared = frame.apply(
-                    "tl.where({}, {}, {})", mask, block._replace(code=variable), number
-                )
-                source.assign([variable], [cleared.code])
+        size, context = frame.sizes[axes[0]], self._context
+        if context.padding.get(block.code) == (size, number.code):
+            return block
+        variable = source.variable("padded", block.code)
+        count = Block(frame.integers.code(size, hint="count"))
+        is_short = frame.apply(f"{{}} < {frame.lanes[axes[0]]}", count, hint="is_last")
+        with source.branch("if", is_short.code):
+            cleared = frame.apply(
+                "tl.where({}, {}, {})", mask, block._replace(code=variable), number
+            )
+            source.assign([variable], [cleared.code])
+        context.padding[variable] = size, number.code
+        # Padding may hold anything, so later readers take this block, and only one is alive.
+        for buffer, held in context.registers.items():
+            if held.code is block.code and getattr(held.code, "scope", None) is variable.scope:
+                context.registers[buffer] = held._replace(code=variable)
         return Block(variable, block.dimensions)
+
+    def _note_padding(self, term: Term, operands: Sequence[Block], block: Block) -> None:
+        """A stream's padding of -inf stays so below the maximum, and then has a weight of 0."""
+        size, number = self._context.padding.get(operands[0].code, (0, None))
+        if number == _MINUS_INFINITY:
+            other = _folded(term.operands[-1])
+            is_scaled = (
+                term.op == "fmul" and other.op == "const" and elementwise.number_in(other) > 0
+            )
+            sizes = [self._frame.sizes[a] for each in operands[-1].dimensions for a in each]
+            is_shifted = term.op == "fsub" and size not in sizes
+            if is_scaled or is_shifted:
+                self._context.padding[block.code] = size, number
+            elif (term.op, term.detail) == ("math", "exp2"):
+                self._context.padding[block.code] = size, "0.0"
 
     def _picked(self, fold: Fold, total: Block) -> Block:
         """The element at the one index where the condition holds, if that lies in this block."""
@@ -429,8 +456,10 @@ class Evaluator:
         mask = None if self._is_loaded(term) else frame.inside(self._blocks.reduced[0])
         if block is None and mask is not None:
             # Before it is rounded, the sum of a stream's weights has cleared the same block.
+            term = _folded(term)
             wide = term.operands[0] if term.op == "fptrunc" else term
-            inside.known[wide] = inside._cleared(inside(wide), mask, const(0, wide.type), True)
+            block = inside._cleared(inside(wide), mask, const(0, wide.type), True)
+            block = block if wide is term else elementwise.cast(frame, block, dtype(term.type))
         block = block or inside(term)
         block = frame.spread(block, dimensions, dtype(term.type))
         read = [each for each in loads(term) if not each.detail[0].in_registers]

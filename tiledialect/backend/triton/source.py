@@ -116,9 +116,6 @@ class Source:
     def depth(self) -> int:
         return len(self._scopes) - 1
 
-    def is_visible(self, code: Code) -> bool:
-        return code.scope in self._scopes
-
     def parameter(self, hint: str) -> Code:
         return Code(None, (), self._scopes[0], hint)
 
@@ -127,7 +124,7 @@ class Source:
     ) -> Code:
         """A pinned one stays where it is, and is not shared, as a load of changing memory."""
         key = template, operands
-        if not is_pinned and (known := self._known.get(key)) and self.is_visible(known):
+        if not is_pinned and (known := self._known.get(key)) and known.scope in self._scopes:
             return known
         depths = [each.scope.depth for each in operands if isinstance(each, Code)]
         depths += [each.depth for each in self._scopes if each.is_conditional]
@@ -157,15 +154,15 @@ class Source:
 
     @contextmanager
     def _nested(self, line: Line, is_conditional: bool, changing: Sequence[Code]) -> Iterator[None]:
-        outer = self._scopes[-1]
+        outer, homes = self._scopes[-1], {each: each.scope for each in changing}
         line.body = Scope(outer.depth + 1, is_conditional)
         self._scopes.append(line.body)
         for variable in (*line.targets, *changing):
             variable.scope = line.body
         yield
         self._scopes.pop()
-        for variable in changing:
-            variable.scope = outer
+        for variable, home in homes.items():
+            variable.scope = home
         outer.entries.append(line)
 
     @contextmanager

@@ -334,7 +334,18 @@ class _Writer:
                 again = source.variable("again", "tl.full([], 1, tl.int64)")
                 loops.enter_context(source.branch("while", source.code("{} != 0", again)))
                 source.assign([again], ["tl.full([], 0, tl.int64)"])
+            sums_dots = streaming_loop_around(loop.op) is loop.op and any(
+                len(frame.dimensions) > 1 for frame in frames
+            )
             for counter in loop.counters:
+                if sums_dots and bounds(counter.iterations)[0] < 1:
+                    # If a loop may not run at all, ptxas runs its matrix instructions one by one.
+                    first, end = (
+                        self._integers.code(each, hint="end")
+                        for each in (counter.first, counter.end)
+                    )
+                    runs = self._scalars.apply("{} < {}", Block(first), Block(end))
+                    loops.enter_context(source.branch("if", runs.code))
                 hint = "k" if carried else "i"
                 loops.enter_context(counting(self._scalars, counter, hint, variables))
             with self._memory.maybe(repeats=True):

@@ -112,7 +112,7 @@ class _Program:
         self._loads = {each[:2]: each for each in kernel.loads}
         self.misfit = self.tensor = self.vector = self.traffic = self.latency = 0.0
         self.elements = self.rows = self.accumulators = self.fixed_bytes = 0
-        self.dots = self.beside_terms = self.pointers = self.multiply_adds = 0
+        self.dots = self.idle_rows = self.beside_terms = self.pointers = self.multiply_adds = 0
         self.staged_bytes: Counter[object] = Counter()
         self.on_tensor_cores, self.streams, self.reduces = True, False, False
 
@@ -218,6 +218,10 @@ class _Program:
         rows, columns = sides[:: 1 if written[-1] in second else -1]
         self.rows, self.accumulators = max(self.rows, rows), self.accumulators + rows * columns
         self.dots += 1
+        # Where one dot feeds another, warps take only rows, and so repeat fewer than their share.
+        self.idle_rows += (
+            max(model.multiple[0] - rows, 0) * columns * (element in TENSOR_CORE_TYPES)
+        )
         self.misfit += sum(_excess(each, _LONGEST_DOT_SIDE) for each in (rows, columns, terms))
         least_rows, least_columns, _ = model.multiple
         if (rate := model.tensor_rate(element)) is not None:
@@ -295,7 +299,10 @@ class CostModel:
             misfit, held, shared = _excess(program.elements, most), program.elements, 1
         else:
             warps = warps_for_dots(program.rows, program.accumulators, program.on_tensor_cores)
-            threads, held = WARP * warps, program.accumulators
+            threads, held = (
+                WARP * warps,
+                program.accumulators + program.idle_rows * (program.dots > 1),
+            )
             most = _ACCUMULATORS_IN_A_STREAM if program.streams else _ACCUMULATORS_BESIDE_BOXES
             most = (
                 _ACCUMULATORS_BESIDE_POINTERS if program.pointers and not program.streams else most
