@@ -11,7 +11,7 @@ from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.diagnostics import Diagnostic, TileError, counted, report
 from tiledialect.passes.kinds import Report
 from tiledialect.target.check import check_target
-from tiledialect.target.reading import load_target
+from tiledialect.target.reading import load_accelerator
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,11 @@ class CheckTargetPass(Report):
     """The name of a built-in one, or a TOML file."""
 
     def __post_init__(self) -> None:
-        load_target(self.target)
+        load_accelerator(self.target)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
-        target, errors, count = load_target(self.target), list[Diagnostic](), 0
+        target, errors, count = load_accelerator(self.target), list[Diagnostic](), 0
         for function in functions(op):
             outcome = check_target(function, target)
             errors, count = errors + outcome.errors, count + outcome.faults

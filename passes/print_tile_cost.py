@@ -19,7 +19,7 @@ from tiledialect.passes.memory_chart import chart
 from tiledialect.sizes import Bytes, check_counts, optional_bytes
 from tiledialect.target.description import Target
 from tiledialect.target.estimate import estimate
-from tiledialect.target.reading import load_target
+from tiledialect.target.reading import load_accelerator
 
 # For each run of this pass on a module so far, each function's cost and live bytes.
 _Stage = dict[object, tuple[Cost, list[int] | None]]
@@ -75,7 +75,7 @@ class PrintTileCostPass(Report):
         names = (
             []
             if self.target is None
-            else [each.name for each in load_target(self.target).own_memories]
+            else [each.name for each in load_accelerator(self.target).own_memories]
         )
         if self.sweep is not None and self.sweep not in names:
             known = f"one of {', '.join(names)}" if names else "a memory of a target"
@@ -100,7 +100,7 @@ class PrintTileCostPass(Report):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
-        target = None if self.target is None else load_target(self.target)
+        target = None if self.target is None else load_accelerator(self.target)
         if target is not None and self.sweep is not None:
             return self._sweep(op, target, self.sweep)
         stages, found = _STAGES.setdefault(op, []), list(functions(op))

@@ -63,6 +63,8 @@ def test_private_names_of_others_and_object_ids_stay_out():
         r"(?<!self)\._(?!_|asdict|exit|fields|replace|count|indices|floor|shifts|spans|signatures|calls|digests)\w+|\bid\("
     )
     found = {name: private.findall(path.read_text()) for name, path in SOURCES.items()}
+    # Generated files copy their helpers, and so cannot import the private name from us.
+    assert found.pop("backend.triton.helpers") == ["._assert_async"]
     assert {name for name, uses in found.items() if uses} == {"upstream.private", "pytorch.private"}
 
 

@@ -235,3 +235,13 @@ def load_target(name: str) -> Target:
     except _Fault as fault:
         key, problem = fault.args
         raise TileError(Location(name, _line_of(key, text), 1), f"'{key}' {problem}") from None
+
+
+def load_accelerator(name: str) -> Target:
+    """For a report on a plan's copies and addresses. Raises TileError, and ValueError for a GPU."""
+    if (target := load_target(name)).triton is not None:
+        raise ValueError(
+            f"{target.name} is a GPU, whose plans have no copies or addresses, since Triton places "
+            "their tiles; tile-translate --export-triton checks that they fit"
+        )
+    return target
