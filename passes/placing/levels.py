@@ -34,7 +34,8 @@ def _outer_unit(unit: Unit, target: Target) -> Unit | None:
         return None
     reload = target.cycles_per_byte(ways[-1][1:]) + target.cycles_per_byte(ways[-2][1:])
     name = f"{unit.name} in {between}"
-    return Unit(name, "contraction", (between,), between, (1, 1, 1), unit.per_cycle, unit, reload)
+    outer = Unit(name, "contraction", (between,), between, (1, 1, 1), unit.per_cycle)
+    return outer._replace(inner=unit, reload=reload)
 
 
 def with_outer_units(target: Target) -> Target:

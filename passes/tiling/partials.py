@@ -52,7 +52,9 @@ def joined_totals(scope: Scope, parts: Mapping[Site, SSAValue]) -> dict[SSAValue
     """Each tensor of `parts` has a first axis for the programs. Gives the value of each result."""
     emit, parts = scope.emit, dict(parts)
     maxima = [site for site in parts if site.stream and site.op is site.stream.maximum.op]
-    totals = {site.op.results[0]: _joined(scope, site, parts[site]) for site in maxima}
+    totals: dict[SSAValue, SSAValue] = {
+        site.op.results[0]: _joined(scope, site, parts[site]) for site in maxima
+    }
     for greatest in maxima:
         stream, own = greatest.stream, parts[greatest]
         assert stream is not None

@@ -155,7 +155,7 @@ def merge_rows_of_matmuls(block: Block, valids: ValidShapes) -> None:
             and not any(each.name == "linalg.index" for each in all_ops(op))
             and not tileable.space.only_moves
         )
-        result = op.results[0]
+        result: SSAValue = op.results[0]
         if isinstance(op, GenericOp) and is_plain and follows:
             wanted = _wanted(tileable, after, valids)
             runs = [run for loops in wanted for run in _runs(op, loops, valids)]

@@ -181,8 +181,8 @@ class Storages:
             self._move([each.yields[i] for each in merged], storages, side, branch.op)
             for i, side in enumerate(branch.sides)
         ]
-        new = dict(zip(merged, zip(*moved, strict=True), strict=True))
-        branch.merged = [each._replace(yields=new.get(each, each.yields)) for each in branch.merged]
+        found = dict(zip(merged, zip(*moved, strict=True), strict=True))
+        branch.merged = [e._replace(yields=found.get(e, e.yields)) for e in branch.merged]
 
     def _returned(self, buffer: Buffer, function: Function) -> Buffer:
         """Each result is an array of its own."""

@@ -78,7 +78,7 @@ class Blocks:
         """The length of a block along each axis."""
         self._parallel = [a for a, size in self.sizes.items() if a >= 0 and size != 1]
         self._reduced = [a for a, size in self.sizes.items() if a < 0 and size != 1]
-        self.fold: Fold | None = self.reduction and fold_of(self.reduction)
+        self.fold: Fold | None = fold_of(self.reduction) if self.reduction else None
         self.product: Product | None = self.fold and product_of(self.fold)
         self.rows: Dimension = ()
         self.columns: Dimension = ()

@@ -25,7 +25,7 @@ class InterpretedLibdevice:
         def cbrt(x: torch.Tensor) -> torch.Tensor:
             return x.abs().pow(1 / 3).copysign(x)
 
-        function = {"rint": torch.round, "cbrt": cbrt}.get(name) or getattr(torch, name)
+        function: Any = {"rint": torch.round, "cbrt": cbrt}.get(name) or getattr(torch, name)
 
         def call(*operands: Any) -> tl.tensor:
             like = tl.full([], 0, tl.float32)
@@ -202,10 +202,10 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 def scalar(name: str, value: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """A number, or a tensor of rank 0 on any device, as a tensor on this one."""
     if isinstance(value, torch.Tensor):
-        value = checked(name, value, [], dtype, value.device)
-        if value.device == device:
-            return value
-        value = value.item()
+        tensor = checked(name, value, [], dtype, value.device)
+        if tensor.device == device:
+            return tensor
+        value = tensor.item()
     return torch.full((), value, dtype=dtype, device=device)
 
 

@@ -129,7 +129,7 @@ class Frame(NamedTuple):
         found = terms[0] if template == "{}" else self.apply(template, *terms, hint="offsets")
         return found._replace(is_int32=not is_wide)
 
-    def index(self, affine: Affine) -> Block:
+    def indices(self, affine: Affine) -> Block:
         fits = self.integers.fits_32_bits(affine.base, self.slack(affine))
         base, steps = self.integers.code(affine.base, not fits), self.steps(affine)
         if not fits and isinstance(base, int):

@@ -26,16 +26,17 @@ from tiledialect.backend.statements import (
 )
 from tiledialect.backend.storage import Storage
 from tiledialect.backend.terms import Affine, Buffer, is_narrow_float, nodes, reindexed
-from tiledialect.backend.triton.blocks import Blocks, block_of
+from tiledialect.backend.triton.blocks import Blocks, Dimension, block_of
 from tiledialect.backend.triton.builder import streaming_loop_around
 from tiledialect.backend.triton.elementwise import cast, dtype
-from tiledialect.backend.triton.formulas import Accuracy, Context, Evaluator, counting, cut
+from tiledialect.backend.triton.formulas import Accuracy, Context
 from tiledialect.backend.triton.grid import entered, programs_of
 from tiledialect.backend.triton.integers import Integers, upper_bound
 from tiledialect.backend.triton.kernels import Kernel, is_allocation
 from tiledialect.backend.triton.launch import Launch, Usage
 from tiledialect.backend.triton.memory import Memory, Parameter, Tensor
 from tiledialect.backend.triton.source import Code, Operand, Source
+from tiledialect.backend.triton.totals import ReducingEvaluator, counting, cut
 from tiledialect.backend.triton.values import Block, Frame
 from tiledialect.diagnostics import location_of
 from tiledialect.interpreter.machine import located
@@ -265,7 +266,7 @@ class _Writer:
         frame, indices = cut(whole, counters)
         indices |= {axis: Affine() for axis, size in enumerate(write.sizes) if size == 1}
         term, source.hint = reindexed(write.term, indices), target.name or "x"
-        evaluate = Evaluator(context, frame, blocks, _accuracy(write))
+        evaluate = ReducingEvaluator(context, frame, blocks, _accuracy(write))
         context.usage.note_block(frame, frame.dimensions)
         if isinstance(write, Report):
             self._report(write, frame, evaluate(term))
@@ -289,7 +290,7 @@ class _Writer:
     def _frame_of(self, buffer: Buffer, made_like: Buffer) -> Frame:
         """A loop carries a block in the dimensions in which a dot has made it."""
         shape = buffer.shape or ()
-        dimensions = tuple([(axis,) for axis, size in enumerate(shape) if size != 1])
+        dimensions: tuple[Dimension, ...] = tuple([(a,) for a, n in enumerate(shape) if n != 1])
         maker: Write | Buffer | None = made_like
         while maker is not None:
             if isinstance(maker, Buffer):

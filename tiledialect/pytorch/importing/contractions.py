@@ -156,7 +156,8 @@ def _gpu_attention(
 ) -> list[Array]:
     """Only its first result, since the others are for PyTorch's own backward pass."""
     is_flash = "flash" in name_of(call.node)
-    mask, dropout_p, is_causal = (None, *others[:2]) if is_flash else (others[0], *others[2:4])
+    mask = None if is_flash else others[0]
+    dropout_p, is_causal = others[:2] if is_flash else others[2:4]
     if is_flash and is_causal and query.shape[-2] != key.shape[-2]:
         raise Unsupported("its mask is aligned with the last key")
     heads = _Attention(call.builder, query, key, value, scale, dropout_p)

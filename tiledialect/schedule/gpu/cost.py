@@ -324,6 +324,8 @@ class CostModel:
                 )
                 + _excess(program.multiply_adds / threads, _MULTIPLY_ADDS_OF_A_THREAD)
                 + _excess(shared + deeper + SPARE_SHARED_BYTES, self._gpu.shared_bytes)
+                # Results may pass through shared memory to change their layout.
+                + _excess(program.accumulators * _REGISTER_BYTES, self._gpu.shared_bytes)
             )
         # A stream's terms are there beside its accumulators.
         others = _OTHER_REGISTERS * (2 if program.streams and held >= LARGE_TILE else 1)
