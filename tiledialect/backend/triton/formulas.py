@@ -92,10 +92,10 @@ class Evaluator:
     def _any_width(self, term: Term) -> Block:
         if term not in self.known:
             dtype(term.type)
-            self.known[term] = self._evaluated(term)
+            self.known[term] = self.evaluated(term)
         return self.known[term]
 
-    def _evaluated(self, term: Term) -> Block:
+    def evaluated(self, term: Term) -> Block:
         frame, (is_quick, is_streaming) = self._frame, self._accuracy
         if term.op in ("const", "undefined"):
             return typed_constant(self._source, term if term.op == "const" else const(0, term.type))
@@ -119,9 +119,9 @@ class Evaluator:
         if (term.op, term.type) == ("xor", "i1") and term.operands[1] is TRUE:
             block = self(first)
             return frame.apply("~{}" if block.dimensions else "{} == 0", block)
-        return self._with_mask(term) or self._computed(term, self._operands(term))
+        return self._with_mask(term) or self.computed(term, self._operands(term))
 
-    def _computed(self, term: Term, operands: list[Block]) -> Block:
+    def computed(self, term: Term, operands: list[Block]) -> Block:
         return elementwise.computed(self._frame, term, operands, self._accuracy.is_quick)
 
     def _before_rounding(self, rounding: Term) -> Block:

@@ -71,8 +71,8 @@ class ReducingEvaluator(Evaluator):
     def _inside(self, frame: Frame) -> ReducingEvaluator:
         return ReducingEvaluator(self._context, frame, self._blocks, self._accuracy)
 
-    def _evaluated(self, term: Term) -> Block:
-        return self._reduced(term) if term.op == "reduce" else super()._evaluated(term)
+    def evaluated(self, term: Term) -> Block:
+        return self._reduced(term) if term.op == "reduce" else super().evaluated(term)
 
     def _reduced(self, term: Term) -> Block:
         blocks, frame, fold = self._blocks, self._frame, None
@@ -106,7 +106,7 @@ class ReducingEvaluator(Evaluator):
                 moved = fold._replace(
                     element=reindexed(fold.element, indices), given=reindexed(fold.given, indices)
                 )
-                add = inside._dot if blocks.product else inside._fold
+                add = inside.dot if blocks.product else inside.fold
                 found = [add(moved, totals[0])]
             if counters:
                 types = [dtype(each.type) for each in starts]
@@ -132,7 +132,7 @@ class ReducingEvaluator(Evaluator):
             block = Block(code, block.dimensions[:position] + block.dimensions[position + 1 :])
         return elementwise.cast(frame, block, dtype(type)) if is_short or is_unsigned else block
 
-    def _fold(self, fold: Fold, total: Block) -> Block:
+    def fold(self, fold: Fold, total: Block) -> Block:
         frame, reduced, type = self._frame, self._blocks.reduced, fold.element.type
         axes = [axis for each in reduced for axis in each]
         if fold.combiner == "pick":
@@ -140,7 +140,7 @@ class ReducingEvaluator(Evaluator):
         given = frame.all_of([frame.inside(axes), *map(self, conjuncts(fold.given))])
         element = self(fold.element)
         if given is not None and not (fold.given is TRUE and self._is_cleared(fold)):
-            element = self._cleared(element, given, fold.neutral, fold.given is TRUE)
+            element = self.cleared(element, given, fold.neutral, fold.given is TRUE)
         dimensions = frame.along([*axes, *[a for each in element.dimensions for a in each]])
         self._context.usage.note_block(frame, dimensions)
         part = self._along_reduced(
@@ -152,7 +152,7 @@ class ReducingEvaluator(Evaluator):
         total = self._typed(total, fold)
         return elementwise.computed(frame, fold.combined(left, right), [total, part], False)
 
-    def _cleared(self, block: Block, mask: Block, neutral: Term, is_padding: bool) -> Block:
+    def cleared(self, block: Block, mask: Block, neutral: Term, is_padding: bool) -> Block:
         """With the neutral number outside the mask. Only a stream's last block has padding."""
         frame, source, number = self._frame, self._source, self.number(neutral)
         axes = [axis for each in self._blocks.reduced for axis in each]
@@ -177,9 +177,9 @@ class ReducingEvaluator(Evaluator):
                 context.registers[buffer] = held._replace(code=variable)
         return Block(variable, block.dimensions)
 
-    def _computed(self, term: Term, operands: list[Block]) -> Block:
+    def computed(self, term: Term, operands: list[Block]) -> Block:
         """A stream's padding of -inf stays so below the maximum, and then has a weight of 0."""
-        block, padding = super()._computed(term, operands), self._context.padding
+        block, padding = super().computed(term, operands), self._context.padding
         size, number = padding.get(operands[0].code, (0, ""))
         if number == _MINUS_INFINITY:
             other = folded(term.operands[-1])
@@ -236,7 +236,7 @@ class ReducingEvaluator(Evaluator):
             # Before it is rounded, the sum of a stream's weights has cleared the same block.
             term = folded(term)
             wide = term.operands[0] if term.op == "fptrunc" else term
-            block = inside._cleared(inside(wide), mask, const(0, wide.type), True)
+            block = inside.cleared(inside(wide), mask, const(0, wide.type), True)
             block = block if wide is term else elementwise.cast(frame, block, dtype(term.type))
         block = block or inside(term)
         block = frame.spread(block, dimensions, dtype(term.type))
@@ -247,7 +247,7 @@ class ReducingEvaluator(Evaluator):
         )
         return block
 
-    def _dot(self, fold: Fold, total: Block) -> Block:
+    def dot(self, fold: Fold, total: Block) -> Block:
         frame, blocks, product = self._frame, self._blocks, product_of(fold)
         assert product is not None
         if set(blocks.rows) & product.right.axes:
