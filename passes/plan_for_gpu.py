@@ -44,7 +44,7 @@ class PlanForGpu(ModulePass):
             prepare(function, machine.budget, self.reassociate, is_gpu=True)
             for block in [each for each in blocks_to_plan(function) if not _is_in_kernel(each)]:
                 plan = plan_for(block, machine, None, reassociates=self.reassociate)
-                for note in regions_of(plan):
+                for note in regions_of(plan, is_counted=False):
                     remark(note.op, note.text)
                 write_loops(plan)
             erase_unused(function)

@@ -31,7 +31,8 @@ def _described(op: Operation) -> str:
     return f"the {name_of(op)} at {location_of(op)}"
 
 
-def _region(loop: Loop, sites: Sequence[Site], is_inner: bool) -> Note:
+def _region(loop: Loop, sites: Sequence[Site], is_inner: bool, is_counted: bool) -> Note:
+    """`is_counted` is false on a GPU, where Triton decides what a tile takes."""
     nest = loop.perfect_nest
     body = nest[-1].body
     iterations = prod(-(-typical(each.units) // each.step) for each in nest)
@@ -54,7 +55,8 @@ def _region(loop: Loop, sites: Sequence[Site], is_inner: bool) -> Note:
         f"{'an inner' if is_inner else 'a'} region of {counted(len(sites), 'op')}"
         + f" ({among})" * bool(among)
         + f" ends here: {runs}, each of which {verb} a tile of"
-        + f" {list(map(typical, last.shapes[len(last.sources)]))} and holds {body.cost.peak} bytes"
+        + f" {list(map(typical, last.shapes[len(last.sources)]))}"
+        + f" and holds {body.cost.peak} bytes" * is_counted
         + f" with {counted(inner, 'inner region')}" * bool(inner)
         + f", if a `?` axis has {ASSUMED_LOOP_AXIS} elements" * (is_dynamic or has_open_axes)
     )
@@ -89,13 +91,16 @@ def _causes(graph: Graph, schedule: Schedule, sites: Sequence[Site]) -> dict[Ten
     return causes
 
 
-def _notes(schedule: Schedule, sites: Sequence[Site], budget: int, small: int) -> Iterator[Note]:
+def _notes(
+    schedule: Schedule, sites: Sequence[Site], budget: int, small: int, is_counted: bool = True
+) -> Iterator[Note]:
     """What fits in `small` bytes needs no excuse."""
     graph, is_inner = Graph(schedule.problem, Machine(budget)), schedule.problem.depth > 0
     for item in schedule.items:
         if isinstance(item, Loop):
-            yield _region(item, members := [sites[m.node] for m in item.members], is_inner)
-            yield from _notes(item.perfect_nest[-1].body, members, budget, small)
+            members = [sites[each.node] for each in item.members]
+            yield _region(item, members, is_inner, is_counted)
+            yield from _notes(item.perfect_nest[-1].body, members, budget, small, is_counted)
         elif (size := graph.op_bytes(item)) > budget and sites[item].stage.stated_steps is None:
             text = f"no tile fits the budget of {budget} bytes; this one takes {size}"
             yield Note(size, sites[item].op, text)
@@ -115,8 +120,8 @@ def notes_on(plan: Plan, budget: int) -> list[Note]:
     )
 
 
-def regions_of(plan: Plan) -> list[Note]:
-    notes = _notes(plan.schedule, plan.stages.sites, 2**62, 2**62)
+def regions_of(plan: Plan, is_counted: bool = True) -> list[Note]:
+    notes = _notes(plan.schedule, plan.stages.sites, 2**62, 2**62, is_counted)
     return list(notes) if remarks_wanted() else []
 
 

@@ -189,7 +189,8 @@ class Evaluator:
                 ends = self._everywhere(choice.operands[0], values[0] is idle)
                 if ends is not None:
                     tests = [Block(self._frame.integers.code(each)) for each in ends]
-                    needed = self._frame.apply(" | ".join(["({} < 0)"] * len(tests)), *tests)
+                    template = " | ".join(["({} < 0)"] * len(tests))
+                    needed = self._frame.apply(template, *tests, hint="needs_mask")
                     return self._only_if(needed, plain, term)
         return None
 
