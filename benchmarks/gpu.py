@@ -15,12 +15,26 @@ from typing import NamedTuple
 import torch
 from timing import print_row
 from torch import Tensor, nn
+from torch._inductor.lowering import make_pointwise, register_lowering
+from torch._inductor.virtualized import ops
 from torch.nn import functional
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-FORMS = "ours", "eager", "inductor", "sdpa", "flex"
+FORMS = "ours", "eager", "inductor", "sdpa", "flex", "flex-approx"
 MODE, MIB, REPLAYS = "max-autotune-no-cudagraphs", 2**20, 5
 CAP, WINDOW = 50.0, 1024
+
+
+@torch.library.custom_op("benchmark::tanh", mutates_args=())
+def approximate_tanh(x: Tensor) -> Tensor:
+    """Our kernels use this one instruction where a tanh is rounded to bf16, so the peer gets it."""
+    return torch.tanh(x)
+
+
+approximate_tanh.register_fake(torch.empty_like)
+register_lowering(torch.ops.benchmark.tanh)(
+    make_pointwise(lambda x: ops.inline_asm_elementwise(x, asm="tanh.approx.f32 $0, $1;"))
+)
 
 
 class Case(NamedTuple):
@@ -101,8 +115,8 @@ def attention(is_capped: bool, has_window: bool, *shape: int) -> Case:
     def is_seen(row: Tensor, key: Tensor) -> Tensor:
         return (key <= row) & (row - key < WINDOW) if has_window else key <= row
 
-    def capped(scores: Tensor) -> Tensor:
-        return torch.tanh(scores / CAP) * CAP
+    def capped(scores: Tensor, tanh: Callable[[Tensor], Tensor] = torch.tanh) -> Tensor:
+        return tanh(scores / CAP) * CAP
 
     def plain(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         scores, positions = q @ k.mT * depth**-0.5, torch.arange(tokens, device=q.device)
@@ -120,13 +134,16 @@ def attention(is_capped: bool, has_window: bool, *shape: int) -> Case:
         tokens,
         positions.device,
     )
-    flex = partial(
-        flex_attention,
-        score_mod=(lambda score, batch, head, row, key: capped(score)) if is_capped else None,
-        block_mask=blocks,
-    )
-    peers = {"flex": torch.compile(flex, mode=MODE, dynamic=False)}
-    if not is_capped:
+
+    def flex(tanh: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+        change = (lambda score, batch, head, row, key: capped(score, tanh)) if is_capped else None
+        call = partial(flex_attention, score_mod=change, block_mask=blocks)
+        return torch.compile(call, mode=MODE, dynamic=False)
+
+    peers = {"flex": flex(torch.tanh)}
+    if is_capped:
+        peers["flex-approx"] = flex(torch.ops.benchmark.tanh)
+    else:
         mask = (
             {"attn_mask": is_seen(positions[:, None], positions)}
             if has_window
@@ -245,6 +262,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--kernels", action="store_true", help="also prints each kernel's time")
     options = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("it needs a GPU")
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
     print_row("case", "form", "microseconds", "MiB", "error", "first call, s")
     print_row(*["---"] * 6)

@@ -25,8 +25,9 @@ MOST_UNROLLED_TERMS = 32
 # A group of 4 warps runs one matrix instruction, and the accumulators of each take at most
 # 128 registers a thread.
 _GROUP, _ACCUMULATORS_OF_A_GROUP = 4, 128 * 128
-# Eight narrow elements make a thread's widest load.
-_ELEMENTS_OF_A_THREAD, _MOST_WARPS = 8, 16
+# Eight narrow elements make a thread's widest load. More warps would share a block's rows, and
+# exchange their sums through shared memory.
+_ELEMENTS_OF_A_THREAD, _MOST_WARPS = 8, 8
 # With so many accumulators, one program keeps the tensor cores of a multiprocessor busy.
 LARGE_TILE = 128 * 128
 # Reductions and barriers need some shared memory too.
