@@ -56,7 +56,6 @@ def array_of(tensor):
 def _compiler():
     """Triton compiles or interprets, as its import has found the environment, and never both."""
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": _FOLDER.name}
-    environment["PYTHONPATH"] = os.environ.get("OLD", "")  # XXX
     script = Path(__file__).with_name("sm90.py")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     process = subprocess.Popen([sys.executable, "-P", script], env=environment, text=True, **pipes)
