@@ -65,6 +65,14 @@ def wrapped(opening: str, arguments: Sequence[str], closing: str, depth: int) ->
     return [*lines, indent + closing]
 
 
+def _broken(text: str, node: ast.expr, indent: str) -> list[str]:
+    """The lines of a long expression, broken before its outermost operators."""
+    if len(indent + text) <= LINE_LENGTH or not isinstance(node, ast.BinOp):
+        return [indent + text]
+    space = text.index(" ", node.left.end_col_offset)
+    return [*_broken(text[:space], node.left, indent), indent + text[space + 1 :]]
+
+
 @dataclass(eq=False)
 class Scope:
     depth: int = 0
@@ -245,7 +253,8 @@ class _Printer:
             )
         elif len(line) > LINE_LENGTH and not end:
             indent = INDENT * depth
-            self.lines += [f"{indent}{start}(", f"{indent}{INDENT}{text}", f"{indent})"]
+            inner = _broken(text, call, indent + INDENT)
+            self.lines += [f"{indent}{start}(", *inner, f"{indent})"]
         else:
             self.lines.append(line)
 
