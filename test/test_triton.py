@@ -165,6 +165,25 @@ def test_equal_kernels_are_written_once():
     assert (len(kernels.names), len(kernels.grids)) == (1, 2)
 
 
+def test_heads_are_split_and_merged_with_the_batch_without_a_copy():
+    kernels = Kernels.of(
+        planned("""!heads = tensor<8x64x32xf32>
+        func.func @main(%x: tensor<128x32xf32>, %w: tensor<32x256xf32>, %k: tensor<8x32x32xf32>) -> !heads {
+          %y = tile.matmul %x, %w : (tensor<128x32xf32>, tensor<32x256xf32>) -> tensor<128x256xf32>
+          %split = tile.reshape %y : tensor<128x256xf32> -> tensor<2x64x8x32xf32>
+          %half = tile.view %split at [0, 0, 4, 0] : tensor<2x64x8x32xf32> -> tensor<2x64x4x32xf32>
+          %moved = tile.transpose %half {perm = array<i64: 0, 2, 1, 3>} : (tensor<2x64x4x32xf32>) -> tensor<2x4x64x32xf32>
+          %q = tile.reshape %moved : tensor<2x4x64x32xf32> -> !heads
+          %scores = tile.matmul %q, %k : (!heads, tensor<8x32x32xf32>) -> !heads
+          return %scores : !heads
+        }""")
+    )
+    x, w, k = (torch.randn(each, device=DEVICE) / 4 for each in ([128, 32], [32, 256], [8, 32, 32]))
+    q = (x @ w).view(2, 64, 8, 32)[:, :, 4:].transpose(1, 2).flatten(0, 1)
+    torch.testing.assert_close(kernels(x, w, k)[0], q @ k)
+    assert len(kernels.grids) == 2
+
+
 def test_products_of_int8_are_exact_on_tensor_cores():
     kernels = Kernels.of(planned(matmul(130, 96, 80, "i8", "i32")))
     numbers = np.random.default_rng(0).integers

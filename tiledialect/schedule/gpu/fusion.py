@@ -289,7 +289,16 @@ class Fusion:
         best, released, late = members, list[int](), set[int]()
         for position in sorted(members):
             node, sources = nodes[position], [source for source, _ in graph.inputs[position]]
-            if reduces(node) or late.intersection(sources) or node.stage.role == "assemble":
+            # A contraction reads through a move for free.
+            is_factor = only_moves(node) and all(
+                nodes[u].stage.products for u in graph.users[position]
+            )
+            if (
+                reduces(node)
+                or late.intersection(sources)
+                or node.stage.role == "assemble"
+                or is_factor
+            ):
                 late.add(position)
             elif position not in seeds and any(
                 (each in released or (each not in members and self._is_reduced((each, 0))))
