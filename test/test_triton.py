@@ -212,7 +212,33 @@ def test_arguments_are_checked_before_any_launch():
     with pytest.raises(RuntimeError, match=r"in.mlir:3:3: error: "):
         kernels(x, x[:2])
     assert not kernels.launched
+    assert kernels(x, x[:1])[0].tolist() == [[2] * 4] * 3
     assert kernels(x[:0], x[:0])[0].shape == (0, 4)
+
+
+def test_the_sizes_that_a_matmul_sums_over_must_agree():
+    text = adding("?x?xf32").replace("tile.add", "tile.matmul")
+    kernels, x = Kernels.of(planned(text)), torch.ones(3, 4, device=DEVICE)
+    for other in (x, torch.ones(5, 3, device=DEVICE)):
+        with pytest.raises(RuntimeError, match=r"in.mlir:\d+:\d+: error: "):
+            kernels(x, other)
+    assert not kernels.launched and kernels(x, x.T)[0].tolist() == [[4] * 3] * 3
+
+
+def test_symbols_and_integer_arguments_must_be_integers():
+    kernels = Kernels.of(
+        planned("""func.func @main(%x: tensor<9xi8>, %by: tensor<i8>, %at: index) -> (tensor<4xi8>, tensor<i8>) {
+          %part = tile.view %x at [%at] valid [min(n, 4)] : tensor<9xi8> -> tensor<4xi8>
+          %twice = tile.add %by, %by : (tensor<i8>, tensor<i8>) -> tensor<i8>
+          return %part, %twice : tensor<4xi8>, tensor<i8>
+        }""")
+    )
+    x = torch.arange(9, dtype=torch.int8, device=DEVICE)
+    part, twice = kernels(x, 3, np.int64(2), n=torch.tensor(4))
+    assert (part.tolist(), twice.item()) == ([2, 3, 4, 5], 6)
+    for name, by, at, n in (("by", 2.5, 1, 1), ("at", 1, 1.5, 1), ("n", 1, 1, None)):
+        with pytest.raises(TypeError, match=f"{name} must be an integer"):
+            kernels(x, by, at, n=n)
 
 
 @pytest.mark.parametrize("wrong", [-1, 10, 2**32, -(2**62)])

@@ -1,5 +1,6 @@
 """`torch.compile` by way of Triton, against eager PyTorch."""
 
+import math
 import subprocess
 import sys
 
@@ -146,6 +147,25 @@ def test_attention_with_any_mask_is_one_kernel(kind, dtype, depth, dynamic, file
         compiled(function, dynamic)(*inputs(4, 8, 1000))
     (row,) = files[0].assert_fits()
     assert len(files[0].grids) == 1 and row["has_tensor_cores"] == (dtype != torch.float32)
+
+
+@pytest.mark.parametrize(("dtype", "hidden"), [(torch.float16, -65504), (torch.bfloat16, -1e4)])
+def test_a_finite_mask_wipes_the_scores_of_a_hidden_row_out(dtype, hidden, files):
+    (mask := torch.zeros(2, 1, 150, dtype=dtype))[0] = hidden
+    inputs = *torch.randn(3, 2, 150, 16, dtype=dtype), mask
+    assert_agrees(lambda q, k, v, mask: (q @ k.mT / 4 + mask).softmax(-1) @ v, inputs)
+    assert files[0].names == ["attention_kernel"]
+
+
+def test_a_remainder_is_exact_where_its_quotient_overflows(files):
+    x, y = torch.full([20], -1e10), torch.full([20], 1e-30)
+    assert compiled(lambda x, y: x.fmod(y))(x, y).tolist() == [math.fmod(x[0], y[0])] * 20
+
+
+def test_sizes_that_vary_start_no_more_programs_than_fill_the_gpu(files):
+    with Kernels.dry():
+        compiled(lambda x: x.reshape(15, -1).softmax(1), dynamic=True)(torch.randn(30, 13, 3))
+    assert max(files[0].grids) <= 8 * 132
 
 
 @pytest.mark.parametrize("vocabulary", [4096, 5003])

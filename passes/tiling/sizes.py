@@ -8,6 +8,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
+from tiledialect.compute_ops import MatmulOp
 from tiledialect.interfaces import Elementwise, Untileable
 from tiledialect.passes.emitter import Emitter, Indices
 from tiledialect.passes.mutation import replace_values
@@ -43,6 +44,10 @@ def _required(op: Operation, valids: ValidShapes) -> Iterator[tuple[Dim, Dim]]:
             yield left, right
     elif isinstance(op, tensor.CastOp) and shape_of(op.source) and shape_of(op.dest):
         yield from zip(valids.shape(op.source), valids.shape(op.dest), strict=True)
+    elif isinstance(op, MatmulOp) and all(map(shape_of, op.inputs[:2])):
+        # Only the contracted axis, since a `?` axis of its batch may turn out to broadcast.
+        left, right = map(valids.shape, op.inputs[:2])
+        yield left[-1], right[-2:][0]
     elif has_tiling(op) and (op.name in STRUCTURED or trait_of(op, Elementwise) is not None):
         try:
             tileable = Tileable.of(op, valids)

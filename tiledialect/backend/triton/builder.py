@@ -57,6 +57,16 @@ def _repairs_sums(loop: scf.ForOp) -> bool:
     )
 
 
+def may_skip(rounding: Term) -> bool:
+    """Whether a stream may do without this, if it is a rounding of f32.
+
+    That of a sum stays: a large added mask wipes the scores out only when it is rounded.
+    """
+    if rounding.op != "fptrunc":
+        return False
+    return rounding.operands[0].type == "f32" and rounding.operands[0].op not in ("fadd", "fsub")
+
+
 def data_terms(root: Term) -> list[Term]:
     """The nodes that depend on memory."""
     found: dict[Term, None] = {}
@@ -125,8 +135,7 @@ class BlockBuilder(Builder):
         return term if is_cheap and not is_gather else self._kept(term, shape)
 
     def _kept(self, term: Term, shape: Dims) -> Term:
-        is_rounded = term.op == "fptrunc" and term.operands[0].type == "f32"
-        if is_rounded and streaming_loop_around(self.op) is not None:
+        if may_skip(term) and streaming_loop_around(self.op) is not None:
             return self.stored(term.operands[0], shape).cast("fptrunc", term.type)
         return self.stored(term, shape)
 

@@ -17,7 +17,7 @@ from tiledialect.backend.terms import (
 from tiledialect.backend.translation.values import conjuncts
 from tiledialect.backend.triton import elementwise
 from tiledialect.backend.triton.blocks import Blocks, block_of
-from tiledialect.backend.triton.builder import mask_of
+from tiledialect.backend.triton.builder import mask_of, may_skip
 from tiledialect.backend.triton.elementwise import dtype, literal, takes_literal, typed_constant
 from tiledialect.backend.triton.launch import Usage
 from tiledialect.backend.triton.memory import Memory
@@ -106,8 +106,7 @@ class Evaluator:
         first = term.operands[0]
         if (simpler := folded(term)) is not term:
             return self(simpler)
-        is_rounding = first.op == "fptrunc" and first.operands[0].type == term.type == "f32"
-        if term.op == "fpext" and is_rounding and is_streaming:
+        if (term.op, term.type) == ("fpext", "f32") and is_streaming and may_skip(first):
             return self._before_rounding(first)
         if (term.op, first.type) == ("fptrunc", "f32"):
             return elementwise.cast(frame, self._before_rounding(term), dtype(term.type))

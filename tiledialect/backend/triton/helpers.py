@@ -6,6 +6,7 @@ Nothing imports this module, since it needs torch and triton.
 import base64
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,7 +26,12 @@ class InterpretedLibdevice:
         def cbrt(x: torch.Tensor) -> torch.Tensor:
             return x.abs().pow(1 / 3).copysign(x)
 
-        function: Any = {"rint": torch.round, "cbrt": cbrt}.get(name) or getattr(torch, name)
+        def fmod(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+            # PyTorch's gives NaN where the quotient overflows.
+            return torch.as_tensor(x.abs().numpy() % y.abs().numpy()).copysign(x)
+
+        own = {"rint": torch.round, "cbrt": cbrt, "fmod": fmod}
+        function: Any = own.get(name) or getattr(torch, name)
 
         def call(*operands: Any) -> tl.tensor:
             like = tl.full([], 0, tl.float32)
@@ -163,10 +169,11 @@ def device_of(*arguments: object) -> torch.device:
 
 
 def launching_on(device: torch.device) -> Any:
+    advice = "set TRITON_INTERPRET=1 before triton is imported"
+    if INTERPRETED and isinstance(tl.zeros, triton.JITFunction):
+        raise ValueError(f"{advice}, not after")
     if device.type != "cuda" and not INTERPRETED:
-        raise ValueError(
-            f"the tensors are on {device}; move them to a GPU, or set TRITON_INTERPRET=1"
-        )
+        raise ValueError(f"the tensors are on {device}; move them to a GPU, or {advice}")
     return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
 
 
@@ -183,6 +190,13 @@ def checked(
         found = f"{list(tensor.shape)} {tensor.dtype} on {tensor.device}"
         raise ValueError(f"{name} must be [{wanted}] {dtype} on {device}, not {found}")
     return tensor.resolve_neg()
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
 
 
 def check_sizes(most: int, *sizes: int) -> None:
@@ -206,6 +220,8 @@ def scalar(name: str, value: Any, dtype: torch.dtype, device: torch.device) -> t
         if tensor.device == device:
             return tensor
         value = tensor.item()
+    if not dtype.is_floating_point and dtype != torch.bool:
+        value = integer(name, value)
     return torch.full((), value, dtype=dtype, device=device)
 
 

@@ -138,6 +138,8 @@ class Host:
         self._depth = 1
         self._call("device = device_of(", *names)
         sizes = list(keywords.values())
+        for name in sizes:
+            self._line(f'{name} = integer("{name}", {name})')
         for name, argument, (buffer, shape, strides) in zip(
             names, self._op.args, self._function.inputs, strict=True
         ):
@@ -288,7 +290,9 @@ class Host:
     def _read(self, read: Read) -> None:
         self._variables[read.variable.text] = name = self._names.new(read.buffer.name or "n")
         if read.buffer in self._numbers:
-            self._line(f"{name} = int({self._numbers[read.buffer]})")
+            given = self._numbers[read.buffer]
+            value = f"bool({given})" if read.buffer.type == "i1" else given
+            self._line(f'{name} = integer("{given}", {value})')
             return
         if self._messages:
             # The number may come from a kernel that has failed.

@@ -29,6 +29,8 @@ _FIRST_STEP = 64
 _FEW_ELEMENTS = 1024
 # The number of programs that share a reduction is sought like a step.
 _SHARES: _Axis = (-1, 0, 0)
+# So many keep a multiprocessor busy. All are launched, however short a `?` axis turns out.
+_SHARES_OF_A_CORE = 4
 
 
 class _Cut(NamedTuple):
@@ -221,7 +223,7 @@ class _Search:
             (i for i in loops if node.stage.kinds[i] == "reducing" and i not in windows), None
         )
 
-    def _shares(self, grid: Schedule, body: Schedule) -> int:
+    def _shares(self, grid: Schedule, body: Schedule, programs: int) -> int:
         """How many programs take a part of the kernel's one reduction loop."""
         loops = [item for item in body.items if isinstance(item, Loop)]
         if not self._kernel.may_share or len(loops) != 1 or len(loops[0].perfect_nest) > 1:
@@ -234,7 +236,9 @@ class _Search:
         )
         if carried != results or not is_one_nest or (grid is body and body.items[1:]):
             return 1
-        longest = self._longest[_SHARES] = block_for(ceil(typical(loops[0].units) / loops[0].step))
+        iterations = ceil(typical(loops[0].units) / loops[0].step)
+        enough = _SHARES_OF_A_CORE * self._model.cores / programs
+        longest = self._longest[_SHARES] = block_for(min(iterations, enough))
         self._steps[_SHARES] = min(self._steps.get(_SHARES, 1), longest)
         return self._steps[_SHARES]
 
@@ -248,7 +252,7 @@ class _Search:
         for cut, step, problem in reversed(grid):
             schedule = Schedule(problem, (Loop(cut.members, cut.units, step, schedule),))
         programs = prod(ceil(typical(cut.units) / step) for cut, step, _ in grid)
-        shares = self._shares(schedule, body) if programs < self._model.cores else 1
+        shares = self._shares(schedule, body, programs) if programs < self._model.cores else 1
         if shares > 1:
             assert isinstance(schedule.items[0], Loop)
             schedule = schedule._replace(items=(schedule.items[0]._replace(shares=shares),))
