@@ -59,13 +59,15 @@ def assert_as_interpreted(module, calls, original=None):
 
 def has_narrow_totals(text):
     return any(
-        op.name in STRUCTURED and any(structure_of(op)[1]) and "f16" in str(op.result_types)
+        op.name in STRUCTURED and any(structure_of(op)[1]) and "f16" in str(op.result_types[0])
         for op in load(text).walk()
     )
 
 
 @needs_clang
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", sorted({*SEEDS, 523})
+)  # Its scratch tiles have two ragged `?` axes.
 def test_upstream_programs_give_mlirs_results(seed, for_slow_gpu):
     text, inputs = upstream_program(seed)
     (expected,) = mlir_results([(text, inputs)])
@@ -77,6 +79,11 @@ def test_upstream_programs_give_mlirs_results(seed, for_slow_gpu):
             # Kernels keep a total of narrow floats in f32, where MLIR rounds it at each step.
             if has_narrow_totals(text):
                 assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+                found, wanted = found.astype(float), wanted.astype(float)
+                scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+                # A comparison of such a total may come out the other way.
+                is_far = ~np.isclose(found, wanted, rtol=0, atol=scale / 32, equal_nan=True)
+                assert is_far.sum() <= found.size // 100
             else:
                 assert_close(found, wanted)
         kernels.assert_fits()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from math import inf
 
-from tiledialect.backend.sizes import Counter, symbols_in
+from tiledialect.backend.sizes import Counter, at_most, symbols_in
 from tiledialect.backend.triton.source import Code, Operand, Source
 from tiledialect.limits import MAX_GPU_AXIS
 from tiledialect.symbolic.expr import (
@@ -89,10 +89,10 @@ def upper_bound(dim: Dim, is_known: Callable[[Dim], bool]) -> Dim | None:
         if not found or len(found) < len(every):
             return None
         if isinstance(dim, Binary):
-            is_natural = all(bounds(each)[0] >= 0 for each in dim.operands)
-            if is_natural and dim.operator != "*":
-                return found[dim.operator == "mod"]
-            return found[0] * found[1] if is_natural else None
+            natural = [at_most(0, each) for each in dim.operands]
+            if dim.operator != "*":
+                return found[dim.operator == "mod"] if all(natural) else None
+            return maximum(found[0], 0) * maximum(found[1], 0) if any(natural) else None
         return clip(found[0], dim.floor, dim.cap) if isinstance(dim, Clip) else maximum(*found)
 
     return upper(dim)
