@@ -162,6 +162,24 @@ def test_a_remainder_is_exact_where_its_quotient_overflows(files):
     assert compiled(lambda x, y: x.fmod(y))(x, y).tolist() == [math.fmod(x[0], y[0])] * 20
 
 
+def test_functions_of_f32_keep_denormals(files):
+    def function(x):
+        return [
+            x / 3,
+            x.sqrt(),
+            x.log(),
+            (x.log() + 1).exp(),
+            x.fmod(7e-41),
+            x.floor(),
+            (-x).floor(),
+        ]
+
+    x = torch.tensor([1e-39, 3e-40, 1e-38])
+    for found, wanted in zip(compiled(function)(x), function(x.cpu()), strict=True):
+        torch.testing.assert_close(found.cpu(), wanted, rtol=1e-4, atol=0)
+    assert "enable_reflect_ftz=False" in files[0].text
+
+
 def test_sizes_that_vary_start_no_more_programs_than_fill_the_gpu(files):
     with Kernels.dry():
         compiled(lambda x: x.reshape(15, -1).softmax(1), dynamic=True)(torch.randn(30, 13, 3))

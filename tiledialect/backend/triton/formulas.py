@@ -121,6 +121,8 @@ class Evaluator:
         return self._with_mask(term) or self.computed(term, self._operands(term))
 
     def computed(self, term: Term, operands: list[Block]) -> Block:
+        if term.type == "f32" and term.op in ("math", "intrinsic", "fdiv", "frem"):
+            self._context.usage.needs_denormals |= not self._accuracy.is_quick
         return elementwise.computed(self._frame, term, operands, self._accuracy.is_quick)
 
     def _before_rounding(self, rounding: Term) -> Block:

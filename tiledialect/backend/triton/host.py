@@ -282,6 +282,7 @@ class Host:
             programs = minimum(programs, self._around.gpu.multiprocessors)
         options = [f"num_warps={warps}", *[f"num_stages={stages}"] * (stages is not None)]
         options.append(f"maxnreg={found.launch.registers}")
+        options += ["enable_reflect_ftz=False"] * found.needs_denormals
         self._call(
             f"{name}[({self._text(programs)},)](", *map(self._argument, parameters), *options
         )

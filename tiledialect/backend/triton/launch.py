@@ -42,6 +42,8 @@ class Usage:
     """What a kernel's statements need, noted as they are written."""
 
     def __init__(self) -> None:
+        self.needs_denormals = False
+        """Triton's functions of f32 flush them, unless a launch says otherwise."""
         self._elements = self._rows = 0
         self._on_tensor_cores = self._has_only_boxes = True
         self._accumulators: list[int] = []

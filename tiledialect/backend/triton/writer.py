@@ -65,6 +65,7 @@ class Written(NamedTuple):
     source: Source
     parameters: dict[Parameter, Code]
     launch: Launch
+    needs_denormals: bool
     programs: Dim
     scratch: dict[Storage, Dim]
     """The elements that each program needs of these."""
@@ -156,6 +157,7 @@ class _Writer:
             self._source,
             memory.parameters,
             launch,
+            self._context.usage.needs_denormals,
             count,
             scratch,
             self._checks,
