@@ -46,8 +46,8 @@ def _required(op: Operation, valids: ValidShapes) -> Iterator[tuple[Dim, Dim]]:
         yield from zip(valids.shape(op.source), valids.shape(op.dest), strict=True)
     elif isinstance(op, MatmulOp) and all(map(shape_of, op.inputs[:2])):
         # Only the contracted axis, since a `?` axis of its batch may turn out to broadcast.
-        left, right = map(valids.shape, op.inputs[:2])
-        yield left[-1], right[-2:][0]
+        first, second = map(valids.shape, op.inputs[:2])
+        yield first[-1], second[-2:][0]
     elif has_tiling(op) and (op.name in STRUCTURED or trait_of(op, Elementwise) is not None):
         try:
             tileable = Tileable.of(op, valids)
