@@ -52,7 +52,6 @@ def compiled(path, launches):
                 "registers": int(re.search(r"Used (\d+) registers", log.getvalue())[1]),
                 "spilled": sum(map(int, re.findall(r"(\d+) bytes spill", log.getvalue()))),
                 "has_tensor_cores": "mma" in kernel.asm["ptx"],
-                "is_serialized": "instructions are serialized" in log.getvalue(),
             }
     return list(rows.values())
 

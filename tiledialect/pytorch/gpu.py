@@ -97,7 +97,7 @@ class TritonPart(torch.nn.Module):
         results: Sequence[Layout],
     ) -> None:
         super().__init__()
-        self.kernels, self.function, self.device = kernels, _loaded(kernels), device
+        self.function, self.device = _loaded(kernels), device
         # The function takes numbers as they are, and makes a row-major tensor dense itself.
         self.arguments = [None if each.is_row_major else each for each in arguments]
         self.orders = [None if each.is_row_major else each.inverse for each in results]

@@ -144,7 +144,6 @@ class Blocks:
             return False
         if rows[-1] > columns[-1]:
             rows, columns = columns, rows
-            self.product = Product(self.product.right, self.product.left)
         room = _GIVEN if fits else _CHOSEN
         side = inf if fits else room.dot_elements**0.5
         self._fill(rows, side)

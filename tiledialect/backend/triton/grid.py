@@ -50,12 +50,6 @@ def _count_dots(body: list[Statement]) -> int:
     return sum(Blocks(each, is_tile=True).product is not None for each in writes)
 
 
-def _is_matmul(body: list[Statement], counters: Sequence[Counter]) -> bool:
-    """Whether the operands of its dots move with the last counter and with some other."""
-    is_moved = len(counters) > 1 and symbols_in(counters[-2:]) <= _moving_loads(body)
-    return is_moved and _count_dots(body) > 0
-
-
 @contextmanager
 def entered(
     frame: Frame, counters: Sequence[Counter], body: list[Statement], programs: int | None
@@ -68,7 +62,10 @@ def entered(
         )
     # Neighbouring programs then read the same blocks, as the queries of one head do.
     order = [each for each in counters if each.iterations != 1]
-    order.sort(key=lambda each: _count_dots(body) > 1 and each.text not in moving)
+    dots = _count_dots(body)
+    order.sort(key=lambda each: dots > 1 and each.text not in moving)
+    # The operands of a matmul move with the last counter and with some other.
+    is_matmul = dots > 0 and len(order) > 1 and symbols_in(order[-2:]) <= moving
     counts = [integers.int32(each.iterations, "blocks") for each in order]
     with ExitStack() as stack:
         number = source.code("tl.program_id(0)", hint="program")
@@ -77,7 +74,7 @@ def entered(
             total = integers.int32(programs_of(order), "tiles")
             number = stack.enter_context(source.loop("tile", (), template, number, total))
         rest, numbers = number, list[Operand]()
-        if _is_matmul(body, order) and not at_most(order[-1].iterations, _GROUP_ROWS):
+        if is_matmul and not at_most(order[-1].iterations, _GROUP_ROWS):
             rows = integers.int32(programs_of(order[:-1]), "rows")
             template = f"tl.swizzle2d({{0}} // {{1}}, {{0}} % {{1}}, {{2}}, {{1}}, {_GROUP_ROWS})"
             place = source.code(template, number, counts.pop(), rows, hint="place")

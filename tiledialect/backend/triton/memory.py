@@ -11,6 +11,7 @@ from tiledialect.backend.sizes import at_most
 from tiledialect.backend.statements import Message, Statement, Write, walk
 from tiledialect.backend.storage import Storage
 from tiledialect.backend.terms import Affine, Buffer, bytes_per_element
+from tiledialect.backend.triton.blocks import Dimension
 from tiledialect.backend.triton.descriptors import View, box_of
 from tiledialect.backend.triton.elementwise import dtype
 from tiledialect.backend.triton.source import Code, Operand, Source
@@ -85,6 +86,16 @@ class Memory:
             return Block(first)
         return frame.apply("{} + {}", Block(first), steps, hint="pointers")
 
+    def _operands(
+        self, frame: Frame, blocks: list[Block], dimensions: tuple[Dimension, ...]
+    ) -> list[Operand]:
+        """Of a load or a store. The first are its pointers, which must have the whole shape."""
+        operands = [frame.aligned(block, dimensions) for block in blocks]
+        if blocks[0].dimensions != dimensions:
+            template = f"tl.broadcast_to({{}}, {frame.shape(dimensions)})"
+            operands[0] = self._source.code(template, operands[0], hint="pointers")
+        return operands
+
     def load(
         self,
         frame: Frame,
@@ -115,10 +126,7 @@ class Memory:
                 other or Block("0" if buffer.type[0] == "i" else "0.0"),
             ]
         dimensions = frame.along(a for block in blocks for each in block.dimensions for a in each)
-        operands = [frame.aligned(block, dimensions) for block in blocks]
-        if pointers.dimensions != dimensions:
-            template = f"tl.broadcast_to({{}}, {frame.shape(dimensions)})"
-            operands[0] = self._source.code(template, operands[0], hint="pointers")
+        operands = self._operands(frame, blocks, dimensions)
         template = "tl.load({})" if mask is None else "tl.load({}, mask={}, other={})"
         code = self._source.code(
             template, *operands, hint=buffer.name or "x", is_pinned=tensor in self.written
@@ -149,10 +157,7 @@ class Memory:
             self._barrier()
         self._stored.add(tensor)
         pointers, dimensions = self._pointers(frame, buffer, place), frame.dimensions
-        operands = [frame.aligned(each, dimensions) for each in (pointers, value)]
-        if pointers.dimensions != dimensions:
-            template = f"tl.broadcast_to({{}}, {frame.shape(dimensions)})"
-            operands[0] = self._source.code(template, operands[0], hint="pointers")
+        operands = self._operands(frame, [pointers, value], dimensions)
         if (mask := frame.inside(axis for each in dimensions for axis in each)) is None:
             self._source.line("tl.store({}, {})", *operands)
         else:

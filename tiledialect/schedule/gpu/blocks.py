@@ -15,7 +15,7 @@ from tiledialect.schedule.demand import (
     related_loops,
     spans_read,
 )
-from tiledialect.schedule.gpu.cost import CostModel, Kernel, Price, keeps_lanes
+from tiledialect.schedule.gpu.cost import CostModel, Kernel, Price, keeps_lanes, window_loops
 from tiledialect.schedule.gpu.fusion import reduces
 from tiledialect.schedule.lengths import Length, count, parts, quotient, typical
 from tiledialect.schedule.schedule import Loop, Member, Problem, Schedule
@@ -216,8 +216,7 @@ class _Search:
     def _reduced_loop(graph: Graph, position: int) -> int | None:
         """A convolution's window stays whole."""
         node = graph.nodes[position]
-        indices = [index for each in node.stage.operands for index in each.axes if index]
-        windows = {loop for index in indices if index.terms[1:] for loop, _ in index.terms}
+        windows = window_loops(node)
         loops = own_loops(node) if reduces(node) else []
         return next(
             (i for i in loops if node.stage.kinds[i] == "reducing" and i not in windows), None

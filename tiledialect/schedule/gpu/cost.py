@@ -87,7 +87,7 @@ def _lanes(size: Length) -> int:
     return block_for(typical(size))
 
 
-def _window_loops(node: Node) -> set[int]:
+def window_loops(node: Node) -> set[int]:
     written = node.stage.results[0].loops
     indices = [index for each in node.stage.operands for index in each.axes if index]
     return {i for index in indices if index.terms[1:] for i, _ in index.terms if i not in written}
@@ -167,7 +167,7 @@ class _Program:
             self.vector += runs * elements(node) / model.lanes
         if stage.products and self._add_dot(node, id_, runs, moving, loop):
             return
-        windows = _window_loops(node)
+        windows = window_loops(node)
         block = prod(_lanes(size) for i, size in enumerate(node.sizes) if i not in windows)
         self.elements, self.reduces = max(self.elements, block), self.reduces or reduces(node)
         points = block * count(node.sizes[i] for i in windows)
@@ -233,7 +233,7 @@ class _Program:
             self.tensor += runs * repeats * terms * max(rows * columns / rate, read)
         else:
             self.on_tensor_cores = False
-            if _window_loops(node) and terms > MOST_UNROLLED_TERMS:
+            if window_loops(node) and terms > MOST_UNROLLED_TERMS:
                 terms, repeats = MOST_UNROLLED_TERMS, repeats * terms // MOST_UNROLLED_TERMS
             self.misfit += _excess(terms, MOST_UNROLLED_TERMS)
             self.multiply_adds += rows * columns * terms
@@ -252,7 +252,7 @@ class _Program:
             # Tensor cores take the terms of a stream from registers.
             if not ((moving[place] or repeats > 1) and is_loaded) and not (is_term and rate):
                 self.fixed_bytes += side * terms * width
-            is_matrix = sum(lanes[i] > 1 for i in (*group, *reduced)) == 2 and not _window_loops(
+            is_matrix = sum(lanes[i] > 1 for i in (*group, *reduced)) == 2 and not window_loops(
                 node
             )
             if not (load and self._is_aligned(load) and is_matrix) and not is_term:
