@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import MISSING, fields
+from functools import partial
 from typing import Literal
 
 from xdsl.context import Context
@@ -22,6 +23,7 @@ from tiledialect.text import make_context
 from tiledialect.text.verifier import verify
 
 PassTable = Mapping[str, Callable[[], type[ModulePass]]]
+_STRING = r'"(?:\\.|[^"\\])*"'
 
 
 def _make_pass(spec: ArgSpec, available: PassTable) -> ModulePass:
@@ -56,15 +58,35 @@ def _make_pass(spec: ArgSpec, available: PassTable) -> ModulePass:
         raise ValueError(f"{spec.name}: {problem}") from None
 
 
+def _with_paths_quoted(spec: re.Match[str], available: PassTable) -> str:
+    """The shell has taken the quotes from `target="my targets/a.toml"`, so they are put back.
+
+    A path runs on past its spaces, up to the next option.
+    """
+    name, options = spec.groups()
+    known = fields(available[name]()) if name in available else ()
+    flags = [each.name.replace("_", "[-_]") for each in known if isinstance(each.default, bool)]
+    next_option = "|".join([r"[\w-]+=", *[rf"{flag}(?!\S)" for flag in flags]])
+
+    def quoted(value: re.Match[str]) -> str:
+        is_path = value[1] and re.search(r"/|\.[A-Za-z]\w*$", value[1])
+        return f'"{value[1]}"' if is_path else value[0]
+
+    value = rf'(?<==)([^"=\s][^"=]*?)(?=\s*$|\s+(?:{next_option}))'
+    return f"{name}{{{re.sub(f'{_STRING}|{value}', quoted, options)}}}"
+
+
 def parse_passes(pipeline: str, available: PassTable | None = None) -> list[ModulePass]:
     """Reads `a,b{x=1 y=2}`. Raises ValueError."""
     if available is None:
         available = get_all_passes() | loaders()
+    spec = rf'([\w-]+)\s*\{{((?:{_STRING}|[^"{{}}])*)\}}'
+    pipeline = re.sub(spec, partial(_with_paths_quoted, available=available), pipeline)
     # xDSL allows no space around a comma or a brace. Strings keep theirs.
-    pipeline = re.sub(r'("(?:\\.|[^"\\])*")|\s*([,{}])\s*', r"\1\2", pipeline.strip())
+    pipeline = re.sub(rf"({_STRING})|\s*([,{{}}])\s*", r"\1\2", pipeline.strip())
     # It also wants quotes around a value such as `1MiB`, `ub:1024` or `out/a.svg`.
     pipeline = re.sub(
-        r'"(?:\\.|[^"\\])*"|(?<=[=,])(?![-+.\deE]+[\s,}])((?:[\w-]*[:./]|\d+[a-zA-Z])[^\s,{}"]*)',
+        _STRING + r'|(?<=[=,])(?![-+.\deE]+[\s,}])((?:[\w-]*[:./]|\d+[a-zA-Z])[^\s,{}"]*)',
         lambda match: match[0] if match[1] is None else f'"{match[1]}"',
         pipeline,
     )

@@ -39,3 +39,5 @@ MAX_GPU_PROGRAMS = 2**31 - 1
 CHECK_SECONDS = 30.0
 # New objects between two runs of Python's collector. Nearly all are IR that stays.
 OBJECTS_PER_COLLECTION = 1_000_000
+# The terms of one block of a sum are packed together, and should stay in the cache.
+MAX_SUM_BLOCK = 1024

@@ -107,8 +107,8 @@ def prepare(
 ) -> None:
     """Rewrites that let the scheduler see what a tile needs.
 
-    A GPU's kernel holds one large matmul. So there a fused QKV stays one op, and a norm's factor
-    stays before the next matmul: both are changed only to let several ops share a loop.
+    A GPU's kernel holds one large matmul. So there a fused QKV stays one op: it is split only to
+    let several ops share a loop.
     """
     compute_sizes(function)
     erase_unused(function)
@@ -122,7 +122,7 @@ def prepare(
         erase_unused(function)
     if reassociates:
         blocks = partial(blocks_to_plan, function)
-        reassociate(function, blocks, with_equal_sizes, scales_norms=not is_gpu)
+        reassociate(function, blocks, with_equal_sizes)
 
 
 def blocks_to_plan(root: Operation) -> list[Block]:

@@ -17,6 +17,7 @@ from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.generics import generic
 from tiledialect.passes.lowering.computes import as_generic, lower_compute
 from tiledialect.passes.mutation import erase_unused
+from tiledialect.passes.tiling.headroom import make_headroom, may_be_reordered
 from tiledialect.passes.tiling.picks import pick_by_reductions
 from tiledialect.passes.tiling.sums import from_zero, scale_afterwards, spread_inputs
 from tiledialect.schedule.streaming.streams import Stream, streams_in
@@ -131,27 +132,54 @@ def _sink_row_ops(graph: Graph) -> None:
 _REDUCTIONS = ("linalg.generic", "linalg.reduce")
 
 
-def _reassociate(function: FuncOp, block: Block, valids: ValidShapes, scales_norms: bool) -> bool:
+def _move_behind_sums(
+    block: Block,
+    valids: ValidShapes,
+    may_move: Callable[[Operation, Operation], bool],
+    is_condition: bool,
+) -> list[dict[Operation, Operation]]:
+    """`may_move` is asked about an op and the reduction that its input comes from.
+
+    For each input that has moved, returns the scalar op that now scales each of its sums.
+    """
+    graph, moved = Graph(block, valids), []
+    for op in reversed(list(block.ops)):
+        for position, reduction in reversed(list(spread_inputs(graph, op))) if op.parent else ():
+            if not (op.parent and op.results[0].first_use and may_move(op, reduction)):
+                continue
+            if (steps := scale_afterwards(graph, op, position, is_condition)) is not None:
+                if op.parent and not op.results[0].first_use:
+                    Rewriter.erase_op(op)
+                graph = Graph(block, valids)
+                moved.append(steps)
+    return moved
+
+
+def _normalise_afterwards(block: Block, valids: ValidShapes) -> dict[Operation, Operation]:
+    """Moves a softmax's sum and its kin. Terms that lack any other factor may overflow."""
+    with collect():
+        streams = {op: each for each in streams_in(Graph(block, valids)) for op in each.parts}
+
+    def is_normaliser(op: Operation, reduction: Operation) -> bool:
+        sums = streams[op].sums if op in streams else {}
+        return reduction in sums and sums[reduction][1].is_normaliser
+
+    # Of several that scale one sum, the last to move is the first to be applied.
+    moved = _move_behind_sums(block, valids, is_normaliser, False)
+    return {total: step for steps in moved for total, step in steps.items()}
+
+
+def _reassociate(function: FuncOp, block: Block, valids: ValidShapes) -> bool:
     """Whether a sum can now share a loop that it could not before."""
     _spell_out(block, valids)
-    graph, is_changed = Graph(block, valids), False
+    graph = Graph(block, valids)
     for op in list(block.ops):
         pick_by_reductions(graph, op)
     erase_unused(function)
-    graph = Graph(block, valids)
-    with collect():
-        bounded = {op for stream in streams_in(graph) for op in stream.parts}
-    for op in reversed(list(block.ops)):
-        for position, _ in reversed(list(spread_inputs(graph, op))) if op.parent else ():
-            if (
-                op.parent
-                and op.results[0].first_use
-                and (scales_norms or op in bounded)
-                and scale_afterwards(graph, op, position, op in bounded)
-            ):
-                if op.parent and not op.results[0].first_use:
-                    Rewriter.erase_op(op)
-                graph, is_changed = Graph(block, valids), True
+    reordered = set(filter(may_be_reordered, block.ops))
+    _move_behind_sums(block, valids, lambda op, reduction: True, True)
+    erase_unused(function)
+    steps = _normalise_afterwards(block, valids)
     erase_unused(function)
     streams = streams_in(graph := Graph(block, valids))
     for stream in streams:
@@ -161,18 +189,21 @@ def _reassociate(function: FuncOp, block: Block, valids: ValidShapes, scales_nor
     for stream in streams:
         _drop_unused_results(stream.maximum.op)
     erase_unused(function)
+    with collect():
+        for stream in streams_in(graph := Graph(block, valids)) if streams else ():
+            make_headroom(graph, stream, reordered, steps)
+            graph = Graph(block, valids)
     _sink_row_ops(Graph(block, valids))
-    return is_changed or bool(streams)
+    return bool(streams)
 
 
 def reassociate(
     function: FuncOp,
     blocks: Callable[[], Iterable[Block]],
     valids: Callable[[Block], ValidShapes],
-    scales_norms: bool,
 ) -> None:
     """A function in which nothing is found stays as it is."""
     given = function.body.clone()
-    if not sum(_reassociate(function, block, valids(block), scales_norms) for block in blocks()):
+    if not sum(_reassociate(function, block, valids(block)) for block in blocks()):
         function.detach_region(function.body).erase()
         function.add_region(given)

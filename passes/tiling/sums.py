@@ -10,7 +10,6 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tiledialect.arithmetic.scalars import Scalars, working_type
-from tiledialect.diagnostics import remark
 from tiledialect.ops import ReshapeOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.generics import generic, set_inputs
@@ -31,7 +30,7 @@ from tiledialect.tensors import element_of, is_tensor
 from tiledialect.upstream.structured import structure_of
 
 _LONGEST_ROW_CHAIN = 8
-_WIDE_RANGE = ("bf16", "f32", "f64", "i1")
+WIDE_RANGE = ("bf16", "f32", "f64")
 
 
 def after(graph: Graph, op: Operation) -> Emitter:
@@ -98,21 +97,22 @@ def from_zero(graph: Graph, op: Operation) -> SSAValue:
     return total
 
 
-def row_ops_behind(graph: Graph, value: SSAValue) -> list[Operation] | None:
-    """From the value back to a reduction, if it is computed from one element by element."""
-    ops, count = list[Operation](), product(graph.valids.shape(value))
-    while isinstance(op := value.owner, Operation) and len(ops) < _LONGEST_ROW_CHAIN:
+def reduction_behind(graph: Graph, value: SSAValue) -> Operation | None:
+    """The reduction from whose result the value is computed, element by element."""
+    count = product(graph.valids.shape(value))
+    for _ in range(_LONGEST_ROW_CHAIN):
+        if not isinstance(op := value.owner, Operation):
+            break
         tileable = graph.structured(op)
         if op.parent is not graph.block or (tileable is None and not isinstance(op, ReshapeOp)):
             break
         if tileable is not None and "reducing" in tileable.space.kinds:
             is_contraction = len(op.operands) > 2 * len(op.results)
-            return None if is_contraction and op.name != "linalg.generic" else ops
+            return None if is_contraction and op.name != "linalg.generic" else op
         unread = tileable.space.unread if tileable else ()
         read = [v for i, v in enumerate(op.operands) if is_tensor(v) and i not in unread]
         if not (alike := [v for v in read if product(graph.valids.shape(v)) == count]):
             break
-        ops.append(op)
         value = alike[0]
     return None
 
@@ -163,13 +163,17 @@ def _scale(
     argument: SSAValue,
     path: tuple[SSAValue, Sequence[Operation]],
     how: int,
-) -> None:
-    """`how` is the power of a factor, or the truth at which a condition gives 0."""
+) -> dict[Operation, Operation]:
+    """`how` is the power of a factor, or the truth at which a condition gives 0.
+
+    Maps the sum to the scalar op that applies the factor, if that is no condition.
+    """
     tileable = Tileable.of(total.op, graph.valids)
     length = product(tileable.sizes[loop] for loop in reduced_loops(tileable))
     value = from_zero(graph, total.op)
-    assert isinstance(value.owner, Operation)
-    emit = after(graph, value.owner)
+    summing, steps = value.owner, dict[Operation, Operation]()
+    assert isinstance(summing, Operation)
+    emit = after(graph, summing)
     # The source may be made later than the sum's start, but never later than the sum.
     has_no_terms = None if path[0].type == i1 else is_empty(emit, length)
 
@@ -179,51 +183,50 @@ def _scale(
         if (factor := values[path[0]]).type == i1:
             return add(arith.SelectOp(factor, *[add.number(0), total][:: 1 if how else -1]))
         kind = arith.MulfOp if how > 0 else arith.DivfOp
-        scaled = add(reassociated(kind, total, add.retyped(factor, total.type)))
+        steps[summing] = reassociated(kind, total, add.retyped(factor, total.type))
+        scaled = add(steps[summing])
         return scaled if has_no_terms is None else add(arith.SelectOp(has_no_terms, total, scaled))
 
     follow_by(value, lambda: on_rows(emit, value, total.rows, source, update))
+    return steps
 
 
-def spread_inputs(graph: Graph, op: Operation) -> Iterator[tuple[int, list[Operation]]]:
-    """Those that come from a reduction, and that the op reads again along some loop."""
+def spread_inputs(graph: Graph, op: Operation) -> Iterator[tuple[int, Operation]]:
+    """Those that the op reads again along some loop, each with the reduction that it comes from."""
     if op.name != "linalg.generic" or (tileable := graph.structured(op)) is None:
         return
     for position, value in enumerate(op.operands[: -len(op.results)]):
         is_read = is_tensor(value) and position not in tileable.space.unread
         if is_read and len(graph.long_axes(value)) < sum(size != 1 for size in tileable.sizes):
-            if op.operands.count(value) == 1 and (ops := row_ops_behind(graph, value)) is not None:
-                yield position, ops
+            if op.operands.count(value) == 1 and (reduction := reduction_behind(graph, value)):
+                yield position, reduction
 
 
-def scale_afterwards(graph: Graph, op: Operation, position: int, is_bounded: bool) -> bool:
-    """If the input only scales, or zeroes, terms of sums, the sums get that in their place."""
+def scale_afterwards(
+    graph: Graph, op: Operation, position: int, is_condition: bool
+) -> dict[Operation, Operation] | None:
+    """If the input only scales, or zeroes, terms of sums, the sums get that in their place.
+
+    Returns None if it does not, and else the scalar op that now scales each sum.
+    """
     from tiledialect.schedule.streaming.repairs import final_power, zeroing_truth
 
     source, argument = op.operands[position], op.regions[0].block.args[position]
     if (path := _factor_in(op, position)) is None:
-        return False
+        return None
     factor, terms = path[0], Terms(graph, {source: Dependent(REDUCED, graph.long_axes(source))})
-    is_condition = factor.type == i1
-    if not (is_condition or isinstance(factor.type, AnyFloat)):
-        return False
+    if not (factor.type == i1 if is_condition else isinstance(factor.type, AnyFloat)):
+        return None
     try:
         terms.follow(op, {factor: REDUCED})
         ways = [(zeroing_truth if is_condition else final_power)(each.term) for each in terms.sums]
     except NoRepair:
-        return False
+        return None
     others = [*terms.ops, *[each.op for each in terms.sums]]
     if not ways or None in ways or (is_condition and len(set(ways)) > 1):
-        return False
+        return None
     if any(source in each.operands for each in others if each is not op):
-        return False
-    values = [v for each in terms.ops for inner in each.walk() for v in inner.results]
-    narrow = {element_of(v).name for v in values if isinstance(element_of(v), AnyFloat)} - {
-        *_WIDE_RANGE
-    }
-    if narrow and not (is_bounded or is_condition):
-        remark(op, f"its factor stays before the sums: without it, {min(narrow)} could overflow")
-        return False
+        return None
     if op is terms.sums[0].op:
         # The new sum has a body of its own.
         total_op = from_zero(graph, op).owner
@@ -231,7 +234,8 @@ def scale_afterwards(graph: Graph, op: Operation, position: int, is_bounded: boo
         op, path = total_op, _factor_in(total_op, position) or path
         argument, factor = op.regions[0].block.args[position], path[0]
         terms.sums[0] = terms.sums[0]._replace(op=op)
+    steps = dict[Operation, Operation]()
     for total, way in zip(terms.sums, ways, strict=True):
-        _scale(graph, total, source, argument, path, int(way or 0))
+        steps |= _scale(graph, total, source, argument, path, int(way or 0))
     _drop_factor(op, position, factor, int(not ways[0]) if is_condition else 1)
-    return True
+    return steps

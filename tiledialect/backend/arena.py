@@ -20,6 +20,7 @@ from tiledialect.backend.terms import nodes
 from tiledialect.interpreter.values import Array
 from tiledialect.symbolic.expr import Dim, Expr, Ranges, bounds
 from tiledialect.symbolic.ranges import UpperBounds
+from tiledialect.target import control_groups
 
 ALIGNMENT = 64
 # A storage of a constant size up to this is always there. Compiled code asks for any other.
@@ -32,12 +33,8 @@ _WORK_TO_INTERRUPT = 2**28
 
 def memory_limit() -> int:
     """Past this, the system would grant addresses and then kill the process that uses them."""
-    physical, group = (
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        Path("/sys/fs/cgroup/memory.max"),
-    )
-    limit = group.read_text().strip() if group.exists() else "max"
-    return physical if limit == "max" else min(physical, int(limit))
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return int(min(physical, control_groups.memory_bytes(Path("/"))))
 
 
 def allocate(size: int) -> Array:

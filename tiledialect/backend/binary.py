@@ -20,7 +20,7 @@ from tiledialect.symbolic.expr import Expr
 
 def generate(function: Function, processor: Processor) -> Host:
     prune(function)
-    lower_narrow_floats(function)
+    lower_narrow_floats(function, processor.converts_halves)
     return Host(function, Storages(function), processor)
 
 

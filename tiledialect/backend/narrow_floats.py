@@ -28,7 +28,31 @@ def _tables(type: str) -> tuple[Buffer, Buffer]:
     return Buffer("f32", values.size, constant=values), Buffer("i8", codes.size, constant=codes)
 
 
-def _widened(bits: Term, type: str) -> Term:
+def _half_widened(bits: Term) -> Term:
+    """Without the instruction for it. A denormal is an integer times 2^-24."""
+    whole = bits.cast("zext", "i32")
+    size = whole & 0x7FFF
+    tiny = (size.cast("sitofp", "f32") * 2.0**-24).cast("bitcast", "i32")
+    moved = size.apply("shl", 13)
+    large = size.compare("uge", 0x7C00).select(moved | 0x7F800000, moved + (112 << 23))
+    sign = (whole & 0x8000).apply("shl", 16)
+    return (size.compare("ult", 0x400).select(tiny, large) | sign).cast("bitcast", "f32")
+
+
+def _half_narrowed(single: Term) -> Term:
+    """Without the instruction for it. Adding 0.5 rounds a denormal to a multiple of 2^-24."""
+    bits = single.cast("bitcast", "i32")
+    size = bits & 0x7FFFFFFF
+    tiny = (single.call("fabs") + 0.5).cast("bitcast", "i32") - (126 << 23)
+    normal = (size - (112 << 23) + 0xFFF + (size.apply("lshr", 13) & 1)).apply("lshr", 13)
+    large = single.compare("uno", single).select(0x7E00, normal.call("umin", 0x7C00))
+    sign = bits.apply("lshr", 16) & 0x8000
+    return (size.compare("ult", 113 << 23).select(tiny, large) | sign).cast("trunc", "i16")
+
+
+def _widened(bits: Term, type: str, converts_halves: bool) -> Term:
+    if type == "f16" and not converts_halves:
+        return _half_widened(bits)
     if type == "f16":
         return bits.cast("bitcast", "f16").cast("fpext", "f32")
     if type == "bf16":
@@ -44,8 +68,10 @@ def _rounded_to_odd(wide: Term) -> Term:
     return back.compare("one", wide).select(toward_zero | 1, bits).cast("bitcast", "f32")
 
 
-def _narrowed(term: Term, type: str) -> Term:
+def _narrowed(term: Term, type: str, converts_halves: bool) -> Term:
     single = term if term.type == "f32" else _rounded_to_odd(term)
+    if type == "f16" and not converts_halves:
+        return _half_narrowed(single)
     if type == "f16":
         return single.cast("fptrunc", "f16").cast("bitcast", "i16")
     bits = single.cast("bitcast", "i32")
@@ -61,14 +87,14 @@ def _held_as(type: str) -> str:
     return f"i{bits_of(type)}" if is_narrow_float(type) else type
 
 
-def _lowered(root: Term) -> Term:
+def _lowered(root: Term, converts_halves: bool) -> Term:
     new: dict[Term, Term] = {}
     for term in nodes(root):
         operands, type = tuple([new[each] for each in term.operands]), _held_as(term.type)
         if term.op == "fpext" and is_narrow_float(source := term.operands[0].type):
-            new[term] = _widened(operands[0], source)
+            new[term] = _widened(operands[0], source, converts_halves)
         elif term.op == "fptrunc" and is_narrow_float(term.type):
-            new[term] = _narrowed(operands[0], term.type)
+            new[term] = _narrowed(operands[0], term.type, converts_halves)
         elif term.op == "bitcast":
             new[term] = operands[0].cast("bitcast", type)
         elif (type, operands) == (term.type, term.operands):
@@ -78,11 +104,11 @@ def _lowered(root: Term) -> Term:
     return new[root]
 
 
-def lower_narrow_floats(function: Function) -> None:
+def lower_narrow_floats(function: Function, converts_halves: bool) -> None:
     buffers = [*[each.buffer for each in function.inputs], *function.returned]
     for statement in walk(function.body):
         buffers += [*uses_of(statement)[0], *defined_by(statement), *carried_by(statement)]
         if isinstance(statement, Write):
-            statement.term = _lowered(statement.term)
+            statement.term = _lowered(statement.term, converts_halves)
     for buffer in buffers:
         buffer.type = _held_as(buffer.type)

@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import ctypes
-import ctypes.util
+import os
 from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
 from llvmlite import binding
 
+from tiledialect.diagnostics import Location, TileError
+
 LIBM = "libm."
 _LIBRARIES = count()
+
+
+def _unsupported(problem: str) -> TileError:
+    return TileError(Location("tiledialect"), f"compiled code {problem}")
+
+
+@cache
+def _host_model() -> tuple[str, str]:
+    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
 
 class Processor(NamedTuple):
@@ -22,10 +33,14 @@ class Processor(NamedTuple):
     features: str
 
     @staticmethod
-    @cache
     def host() -> Processor:
-        features = binding.get_host_cpu_features().flatten()
-        return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+        """Raises TileError if compiled code cannot run here."""
+        # Threads, the size of the memory and the C library are reached as on Unix.
+        if not hasattr(os, "sysconf"):
+            raise _unsupported("runs on Linux and macOS; Windows is not supported, but WSL is")
+        if not (triple := binding.get_process_triple()).startswith(("x86_64", "aarch64", "arm64")):
+            raise _unsupported(f"runs on x86-64 and 64-bit Arm; {triple} is not supported")
+        return Processor(triple, *_host_model())
 
     def _has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -33,6 +48,19 @@ class Processor(NamedTuple):
     @property
     def vector_bytes(self) -> int:
         return 64 if self._has("avx512f") else 32 if self._has("avx") else 16
+
+    @property
+    def converts_halves(self) -> bool:
+        """Whether it has instructions between f16 and f32."""
+        return self._has("f16c") or not self.triple.startswith("x86")
+
+    def check_runs(self, other: Processor) -> None:
+        """Raises TileError unless it runs the code that was made for the other."""
+        used = [each[1:] for each in other.features.split(",") if each.startswith("+")]
+        missing = [each for each in used if not self._has(each)]
+        if self.triple.split("-")[0] != other.triple.split("-")[0] or missing:
+            lacks = f", and this one lacks {', '.join(missing)}" if missing else ""
+            raise _unsupported(f"was made for the processor {other.cpu}{lacks}; compile it again")
 
     @property
     def masks_are_free(self) -> bool:
@@ -75,18 +103,18 @@ def _linker() -> Any:
 
 
 class ObjectCode(NamedTuple):
-    """For this processor."""
-
+    processor: Processor
     image: bytes
     imported: list[str]
 
     @staticmethod
     def of(module: Any) -> ObjectCode:
         imported = [name for name in module.globals if name.startswith(LIBM)]
-        return ObjectCode(Processor.host().machine_code(module), imported)
+        return ObjectCode(Processor.host(), Processor.host().machine_code(module), imported)
 
     def load(self, exported: list[str]) -> Any:
         """Maps each name to an address, and keeps the code in memory for as long as it lives."""
+        Processor.host().check_runs(self.processor)
         library = binding.JITLibraryBuilder().add_object_img(self.image)
         for name in self.imported:
             # Under a name of ours, LLVM does not replace a call by its own idea of the result.

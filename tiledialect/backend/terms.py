@@ -131,6 +131,9 @@ class Term:
         reduce       the sizes of its axes. Its operands are each accumulator's step, then each
                      one's start. Its value is the first accumulator's. None lies inside another
         accumulator  its position, inside a step
+        block_sum    the length of a block. It is the only step of its reduction, and its operands
+                     are the accumulator and then a term, or the two factors of one. The terms of
+                     each block are added in their own type, and that sum to the accumulator
     """
 
     __slots__ = ("__weakref__", "axes", "detail", "op", "operands", "reduces", "type")

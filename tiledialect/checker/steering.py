@@ -330,4 +330,5 @@ def unshared_steps(
     both = [_Terms(each, len(before.args), data, shared) for each in (before, after)]
     # A lowered function computes only the valid shapes that it needs, derived ones too.
     one, other = (each.opaque | ({} if lowered else each.symbol_products) for each in both)
-    return [op for number, op in (one | other).items() if (number in one) != (number in other)]
+    unshared = [op for number, op in (one | other).items() if (number in one) != (number in other)]
+    return unshared + list(both[0].opaque.values())

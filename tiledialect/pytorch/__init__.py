@@ -9,7 +9,7 @@ __all__ = ["export"]
 
 
 def __getattr__(name: str) -> Any:
-    """A process that finds its graphs in the cache never imports the compiler."""
+    """`torch.compile` shares this package, and has no use for the passes that `export` imports."""
     if name != "export":
         raise AttributeError(name)
     from tiledialect.pytorch.exporting import export

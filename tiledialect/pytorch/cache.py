@@ -1,84 +1,48 @@
-"""Compiled graphs on disk. An entry holds machine code, so only its owner may write it."""
+"""Machine code on disk, under a hash of all that it was made from.
+
+An entry is run when it is loaded, so only its owner may be able to write it.
+"""
 
 import hashlib
 import os
 import pickle
+import re
 import stat
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
-
-import torch
-from torch.fx import GraphModule, Node
+from typing import Any, TypeVar
 
 import tiledialect
 from tiledialect import passes
-from tiledialect.pytorch import private
-from tiledialect.pytorch.options import Options
-from tiledialect.target.host import host_figures
+from tiledialect.pytorch.options import OptionError
+from tiledialect.sizes import byte_count
 
+_Entry = TypeVar("_Entry")
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_BUILT_IN = "torch", "_operator", "operator", "math", "builtins"
+_ENTRY_NAME = re.compile("[0-9a-f]{64}")
+_DEFAULT_SIZE = "1GiB"
 
 
 @cache
-def _environment() -> str:
-    """The sources count, not only the version, so that a checkout that changes is safe."""
-    from tiledialect.backend.processor import Processor
-
+def sources_digest() -> str:
+    """A checkout changes without a new version, so the sources stand for the version."""
     folders = dict.fromkeys(
         Path(package.__file__ or "").parent for package in (tiledialect, passes)
     )
     sources = [path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))]
-    versions = [metadata.version(name) for name in ("torch", "llvmlite", "xdsl", "numpy", "sympy")]
-    code = hashlib.sha256(b"".join(sources)).hexdigest()
-    return repr((code, versions, sys.version, Processor.host(), host_figures()))
+    return hashlib.sha256(b"".join(sources)).hexdigest()
 
 
-def _is_built_in(node: Node) -> bool:
-    """Another library's op may mean something else in the next process."""
-    if node.op != "call_function":
-        return node.op != "call_module"
-    if private.is_op(node.target) or private.is_torch_namespace(node.target):
-        return str(node.target).startswith(("aten.", "prims."))
-    module = getattr(node.target, "__module__", None) or ""
-    return module.partition(".")[0] in _BUILT_IN and not private.is_operator_module(module)
-
-
-def _described(example: Any) -> object:
-    if not isinstance(example, torch.Tensor):
-        is_number = isinstance(example, int | float | torch.SymInt | torch.SymFloat | torch.SymBool)
-        return type(example), example if is_number else None
-    sizes = example.shape, example.stride(), example.storage_offset()
-    return example.dtype, example.device, example.requires_grad, example.is_neg(), sizes
-
-
-def key_of(kind: str, graph: GraphModule, options: Options) -> str | None:
-    """None for a graph that is not to be kept."""
-    # Equal code may have been traced under other assumptions, which show in the shapes inside.
-    nodes = graph.graph.nodes
-    examples = private.leaves(list(map(private.example_of, nodes)))
-    held: list[Any] = [
-        getattr(graph, str(node.target), None) for node in nodes if node.op == "get_attr"
-    ]
-    if options.dump or not all(map(_is_built_in, nodes)):
-        return None
-    # Triton keeps the machine code of a GPU's kernels itself.
-    if options.target or any(getattr(each, "is_cuda", False) for each in examples):
-        return None
-    if any(type(each) is not torch.Tensor or each.device.type != "cpu" for each in held):
-        return None
-    if any(getattr(each, "layout", torch.strided) != torch.strided for each in examples + held):
-        return None
-    with private.real_tensors():
-        constants = [(_described(each), each.tolist()) for each in held]
-    lines = [node.meta.get("stack_trace") for node in nodes]
-    parts = kind, _environment(), options, private.global_state(), graph.code, lines, constants
-    return hashlib.sha256(repr((parts, list(map(_described, examples)))).encode()).hexdigest()
+@cache
+def _versions() -> list[str]:
+    libraries = map(metadata.version, ("llvmlite", "xdsl", "numpy", "sympy"))
+    return [sources_digest(), sys.version, *libraries]
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -86,8 +50,8 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def _folder() -> Path | None:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = Path(os.environ.get("TILEDIALECT_CACHE") or home / "tiledialect")
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(os.environ.get("TILEDIALECT_CACHE") or Path(home, "tiledialect"))
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if _is_private(folder.stat()):
@@ -99,33 +63,71 @@ def _folder() -> Path | None:
     return None
 
 
-def load(key: str | None) -> Any:
-    """None unless there is a whole entry."""
-    if key is None or (folder := _folder()) is None:
-        return None
+def _size_limit() -> int:
+    stated = os.environ.get("TILEDIALECT_CACHE_SIZE") or _DEFAULT_SIZE
     try:
-        with (folder / key).open("rb") as file:
+        return byte_count(0, size=stated)
+    except ValueError:
+        problem = f'TILEDIALECT_CACHE_SIZE must be a size such as "500MiB", not {stated!r}'
+        raise OptionError(problem) from None
+
+
+def _digest(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest()
+
+
+def _load(path: Path) -> Any:
+    """None unless there is a whole entry."""
+    try:
+        with path.open("rb") as file:
             if not _is_private(os.fstat(file.fileno())):
                 return None
             digest, content = file.read(_DIGEST_BYTES), file.read()
     except OSError:
         return None
-    if digest != hashlib.sha256(key.encode() + content).digest():
+    if digest != _digest(path, content):
         return None
-    with private.real_tensors():
-        return pickle.loads(content)
+    # The time of the last change records the last use. A read-only cache does without.
+    with suppress(OSError):
+        os.utime(path)
+    return pickle.loads(content)
 
 
-def store(key: str | None, entry: object) -> None:
-    if key is None or (folder := _folder()) is None:
-        return
-    with private.real_tensors():
-        content = pickle.dumps(entry)
-    try:
-        with tempfile.TemporaryDirectory(dir=folder) as aside:
-            # Another process sees the old entry or the new one, and never a part.
-            (written := Path(aside, key)).touch(0o600)
-            written.write_bytes(hashlib.sha256(key.encode() + content).digest() + content)
-            written.replace(folder / key)
-    except OSError as error:
-        warnings.warn(f"tiledialect cannot write to {folder}: {error.strerror}", stacklevel=1)
+def _store(path: Path, entry: object) -> None:
+    content = pickle.dumps(entry)
+    with tempfile.TemporaryDirectory(dir=path.parent) as aside:
+        # Another process sees the old entry or the new one, and never a part.
+        (written := Path(aside, path.name)).touch(0o600)
+        written.write_bytes(_digest(path, content) + content)
+        written.replace(path)
+
+
+def _trim(folder: Path, limit: int) -> None:
+    """Drops the entries that were used least recently. Other files are the user's."""
+    entries = []
+    for path in folder.iterdir():
+        # Another process may be trimming too.
+        with suppress(FileNotFoundError):
+            if _ENTRY_NAME.fullmatch(path.name) and stat.S_ISREG((status := path.stat()).st_mode):
+                entries.append((status.st_mtime_ns, status.st_size, path))
+    for _, size, path in sorted(entries, reverse=True):
+        limit -= size
+        if limit < 0:
+            path.unlink(missing_ok=True)
+
+
+def cached(made_from: object, make: Callable[[], _Entry]) -> _Entry:
+    """The `repr` of `made_from` must tell all that `make` depends on, but for the versions."""
+    limit, folder = _size_limit(), _folder()
+    if folder is None:
+        return make()
+    path = folder / hashlib.sha256(repr((_versions(), made_from)).encode()).hexdigest()
+    entry: _Entry | None = _load(path)
+    if entry is None:
+        entry = make()
+        try:
+            _store(path, entry)
+            _trim(folder, limit)
+        except OSError as error:
+            warnings.warn(f"tiledialect cannot write to {folder}: {error.strerror}", stacklevel=1)
+    return entry

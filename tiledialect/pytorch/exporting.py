@@ -13,7 +13,9 @@ from torch.fx import Node
 
 from tiledialect.passes.manager import run_passes
 from tiledialect.pytorch import private
-from tiledialect.pytorch.compiler import fallbacks_of, refusing
+from tiledialect.pytorch.decompositions import decompositions, tracing_as_eager
+from tiledialect.pytorch.fallbacks import fallbacks_of, refusing
+from tiledialect.pytorch.importing.builder import Purpose
 from tiledialect.pytorch.importing.graphs import imported, refusal
 from tiledialect.pytorch.layouts import Layout
 from tiledialect.pytorch.nodes import is_empty, is_number, name_of
@@ -40,11 +42,11 @@ def export(
 
     `inputs`, `kwargs` and `dynamic_shapes` are those of `torch.export.export`.
     """
-    with torch.no_grad(), warnings.catch_warnings():
+    with torch.no_grad(), tracing_as_eager(), warnings.catch_warnings():
         # PyTorch warns of a call that it makes itself.
         warnings.filterwarnings("ignore", "`isinstance.treespec", FutureWarning)
         program = torch.export.export(model, inputs, kwargs, dynamic_shapes=dynamic_shapes)
-        program = program.run_decompositions(private.decompositions())
+        program = program.run_decompositions(private.composite_ops() | decompositions())
     signature, weights = program.graph_signature, program.state_dict | program.constants
     given = iter(private.leaves((inputs, kwargs or {})))
     users, others = dict[Node, Any](), dict[Node, Any]()
@@ -67,7 +69,7 @@ def export(
     refused = {n: reason for n in nodes if n.target is not getitem and (reason := refusal(n))}
     if refused or not outputs:
         raise refusing(fallbacks_of(refused) or ["there is none that gives a tensor"])
-    function = imported(list(arguments), nodes, outputs, _row_major, is_for_cpu=False)
+    function = imported(list(arguments), nodes, outputs, _row_major, Purpose.EXPORT)
     if function.refused:
         raise refusing(fallbacks_of(function.refused))
     run_passes(function.module, "convert-tile-to-tensor")

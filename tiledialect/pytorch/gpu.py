@@ -9,20 +9,22 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node
 
-from tiledialect.backend.triton.module import Exported
 from tiledialect.diagnostics import TileError
 from tiledialect.pytorch import private
 from tiledialect.pytorch.importing.graphs import refusal
-from tiledialect.pytorch.layouts import Layout
+from tiledialect.pytorch.layouts import Layout, Signature
 from tiledialect.pytorch.nodes import name_of
-from tiledialect.pytorch.options import Options
+from tiledialect.pytorch.options import OptionError, Options
 from tiledialect.target.description import Target
 from tiledialect.target.reading import load_target
+
+if TYPE_CHECKING:
+    from tiledialect.backend.triton.module import Exported
 
 _HOPPER = (9, 0)
 
@@ -46,7 +48,7 @@ class Gpu(NamedTuple):
 
 
 def gpu_for(graph: GraphModule, options: Options) -> Gpu | None:
-    """None for a graph that is compiled for the CPU. Raises ValueError."""
+    """None for a graph that is compiled for the CPU. Raises OptionError."""
     examples = private.leaves([node.meta.get("val") for node in graph.graph.nodes])
     devices = [each.device for each in examples if getattr(each, "is_cuda", False)]
     if not devices and options.target is None:
@@ -54,9 +56,9 @@ def gpu_for(graph: GraphModule, options: Options) -> Gpu | None:
     try:
         target, obstacle = load_target(options.target or "h100"), None
     except TileError as error:
-        raise ValueError(str(error)) from None
+        raise OptionError(str(error)) from None
     if target.triton is None:
-        raise ValueError(
+        raise OptionError(
             f"the option 'target' must name a GPU, and {target.name} has no [triton] table"
         )
     if options.target is None:
@@ -91,21 +93,21 @@ def _loaded(kernels: Exported) -> Callable[..., tuple[torch.Tensor, ...]]:
 class TritonPart(torch.nn.Module):
     def __init__(
         self,
+        name: str,
         kernels: Exported,
         device: torch.device,
         arguments: Sequence[Layout],
         results: Sequence[Layout],
     ) -> None:
         super().__init__()
-        self.function, self.device = _loaded(kernels), device
-        # The function takes numbers as they are, and makes a row-major tensor dense itself.
-        self.arguments = [None if each.is_row_major else each for each in arguments]
+        self.name, self.kernels, self.device = name, kernels, device
+        self.signature = Signature(name, arguments, device)
         self.orders = [None if each.is_row_major else each.inverse for each in results]
 
     def forward(self, *given: Any) -> list[torch.Tensor]:
-        pairs = zip(given, self.arguments, strict=True)
-        arguments = [each if layout is None else layout.conformed(each) for each, layout in pairs]
         # A part without a tensor among its arguments runs on the current device.
-        with torch.cuda.device(self.device if self.device.type == "cuda" else -1):
-            results = zip(self.function(*arguments), self.orders, strict=True)
+        device = torch.cuda.device(self.device if self.device.type == "cuda" else -1)
+        with private.profiled(self.name), device:
+            found = _loaded(self.kernels)(*self.signature.conformed(given))
+        results = zip(found, self.orders, strict=True)
         return [each if order is None else each.permute(order) for each, order in results]

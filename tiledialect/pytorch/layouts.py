@@ -1,8 +1,11 @@
 """How a tensor of PyTorch lies in memory, as far as compiled code may rely on it."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+
+from tiledialect.pytorch import private
 
 
 class Layout(NamedTuple):
@@ -12,6 +15,8 @@ class Layout(NamedTuple):
     is_dense: bool
     unit: int | None = None
     """If it is not, the place in `order` of an axis with a stride of 1."""
+    shape: tuple[int | str, ...] = ()
+    """A size that varies is given as PyTorch's expression for it."""
 
     @property
     def inverse(self) -> list[int]:
@@ -27,13 +32,66 @@ class Layout(NamedTuple):
         kinds = ["unit" if place == self.unit else "any" for place in range(len(self.order))]
         return ("dense",) * len(kinds) if self.is_dense else tuple(kinds)
 
-    def conformed(self, given: Any) -> torch.Tensor:
+    def conformed(self, given: torch.Tensor) -> torch.Tensor:
         """It copies only a tensor whose strides are not those that PyTorch has announced."""
-        if not isinstance(given, torch.Tensor):
-            return torch.tensor(given, dtype=self.dtype, device="cpu")
         tensor = given.permute(self.order)
         if self.is_dense:
             return tensor.contiguous()
         if self.unit is None or tensor.stride(self.unit) == 1:
             return tensor
         return tensor.movedim(self.unit, -1).contiguous().movedim(-1, self.unit)
+
+
+def _has_shape(tensor: torch.Tensor, shape: Sequence[int | str], sizes: dict[str, int]) -> bool:
+    """`sizes` gathers what each expression has stood for so far."""
+    return tensor.ndim == len(shape) and all(
+        size == (sizes.setdefault(traced, size) if isinstance(traced, str) else traced)
+        for size, traced in zip(tensor.shape, shape, strict=True)
+    )
+
+
+def _is_in_storage(tensor: torch.Tensor, is_contiguous: bool) -> bool:
+    """A storage can be freed or shrunk under its tensor, as sharded training does."""
+    if not (count := tensor.numel()):
+        return True
+    if not is_contiguous:
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        count = 1 + sum([(size - 1) * stride for size, stride in steps])
+    end = (tensor.storage_offset() + count) * tensor.itemsize
+    return tensor.data_ptr() != 0 and end <= tensor.untyped_storage().nbytes()
+
+
+class Signature:
+    """What a compiled part takes. Tracing only predicts that, so each call is checked."""
+
+    def __init__(self, name: str, layouts: Sequence[Layout], device: torch.device) -> None:
+        self._name, self._device = name, device
+        self._layouts = [(each, each.is_row_major) for each in layouts]
+
+    def _refusal(self, position: int, problem: str) -> RuntimeError:
+        return RuntimeError(f"{self._name} cannot read its argument {position}: {problem}")
+
+    def conformed(self, given: Sequence[Any]) -> list[Any]:
+        """Gives each tensor with its axes in the order of its layout. Numbers stay as they are."""
+        found, sizes = list(given), dict[str, int]()
+        for position, (layout, is_row_major) in enumerate(self._layouts):
+            if not isinstance(tensor := found[position], torch.Tensor):
+                continue
+            shape = layout.shape
+            if tensor.dtype is not layout.dtype or not (
+                tensor.shape == shape or _has_shape(tensor, shape, sizes)
+            ):
+                traced = f"{layout.dtype} of shape [{', '.join(map(str, shape))}]"
+                actual = f"{tensor.dtype} of shape {list(tensor.shape)}"
+                raise self._refusal(position, f"PyTorch traced {traced}, but passed {actual}")
+            # A GPU's kernels take a tensor without axes from the CPU, as a number.
+            if tensor.device != self._device and (shape or not tensor.is_cpu):
+                raise self._refusal(position, f"it is on {tensor.device}, not on {self._device}")
+            if private.is_zero_tensor(tensor):
+                tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+            is_contiguous = tensor.is_contiguous()
+            if not _is_in_storage(tensor, is_contiguous):
+                raise self._refusal(position, "its storage does not hold all of its elements")
+            tensor = tensor.resolve_neg() if tensor.is_neg() else tensor
+            found[position] = tensor if is_row_major and is_contiguous else layout.conformed(tensor)
+        return found

@@ -1,7 +1,8 @@
 """What the nodes of a graph of ATen ops are."""
 
-from collections.abc import Iterable
+import re
 from operator import getitem
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,6 +18,8 @@ NUMBERS: dict[type, torch.dtype] = {
 }
 # For a size that depends on data. Dense strides have the same order at any size above 1.
 _ANY_SIZE = 4096
+TORCH_FOLDER = f"{Path(torch.__file__).parent}/"
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 def name_of(node: Node) -> str:
@@ -24,7 +27,14 @@ def name_of(node: Node) -> str:
     if not private.is_op(node.target):
         return f"python::{getattr(node.target, '__name__', node.target)}"
     library, _, name = str(node.target).partition(".")
-    return name if library in ("aten", "prims") else f"{library}::{name}"
+    return name if library == "aten" else f"{library}::{name}"
+
+
+def line_of(node: Node) -> tuple[str, int]:
+    """The innermost line that is not PyTorch's own. A line of 0 means that none is known."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "") or [("<graph>", 0)]
+    file, line = ([each for each in frames if not each[0].startswith(TORCH_FOLDER)] or frames)[-1]
+    return file, int(line)
 
 
 def is_number(node: Node) -> bool:
@@ -45,11 +55,13 @@ def base_of(node: Node) -> Node | None:
 
 
 def root_of(node: Node) -> Node:
-    return node if (base := base_of(node)) is None else root_of(base)
+    while (base := base_of(node)) is not None:
+        node = base
+    return node
 
 
-def may_see_strides(nodes: Iterable[Node]) -> bool:
-    return any(name_of(node).startswith("as_strided") for node in nodes)
+def sees_strides(node: Node) -> bool:
+    return name_of(node).startswith("as_strided")
 
 
 def _example(size: int | torch.SymInt) -> int:
@@ -71,4 +83,6 @@ def layout_of(example: torch.Tensor) -> Layout:
         is_dense = is_dense and private.surely(strides[axis] == step)
         step *= example.shape[axis]
     units = [i for i, axis in enumerate(order) if private.known_size(strides[axis]) == 1]
-    return Layout(order, example.dtype, is_dense, None if is_dense else max(units, default=None))
+    shape = [str(size) if n is None else n for size, n in zip(example.shape, sizes, strict=True)]
+    unit = None if is_dense else max(units, default=None)
+    return Layout(order, example.dtype, is_dense, unit, tuple(shape))

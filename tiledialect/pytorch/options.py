@@ -15,6 +15,10 @@ _TYPES: dict[str, tuple[Any, str]] = {
 }
 
 
+class OptionError(ValueError):
+    """A setting of the user's is faulty, so running the graph in PyTorch would hide a mistake."""
+
+
 class Options(NamedTuple):
     budget: int | None
     peak: int | None
@@ -25,16 +29,21 @@ class Options(NamedTuple):
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> "Options":
-        """Raises ValueError."""
+        """Raises OptionError."""
         for name, value in given.items():
             if name not in _TYPES:
-                raise ValueError(f"there is no option {name!r}; there are {', '.join(_TYPES)}")
+                raise OptionError(f"there is no option {name!r}; there are {', '.join(_TYPES)}")
             types, expected = _TYPES[name]
             if not isinstance(value, types) or (name == "dump" and os.path.isfile(value or "")):
-                raise ValueError(f"the option {name!r} cannot be {value!r}; give {expected}")
+                raise OptionError(f"the option {name!r} cannot be {value!r}; give {expected}")
+        try:
+            budget = optional_bytes(1, budget=given.get("budget"))
+            peak = optional_bytes(0, peak=given.get("peak"))
+        except ValueError as error:
+            raise OptionError(str(error)) from None
         return Options(
-            optional_bytes(1, budget=given.get("budget")),
-            optional_bytes(0, peak=given.get("peak")),
+            budget,
+            peak,
             given.get("reassociate", True),
             given.get("fallback", True),
             None if given.get("dump") is None else Path(given["dump"]),

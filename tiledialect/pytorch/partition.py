@@ -9,14 +9,16 @@ from torch.fx import Graph, GraphModule, Node
 
 from tiledialect.pytorch import private
 from tiledialect.pytorch.gpu import Gpu
+from tiledialect.pytorch.importing.builder import Purpose
 from tiledialect.pytorch.importing.graphs import Imported, imported, refusal
 from tiledialect.pytorch.nodes import (
     base_of,
     is_empty,
     is_number,
     layout_of,
-    may_see_strides,
     name_of,
+    root_of,
+    sees_strides,
 )
 
 _aten = torch.ops.aten
@@ -33,6 +35,29 @@ class Stage(NamedTuple):
     others: list[Node]
 
 
+def _seen_storages(nodes: list[Node]) -> set[Node]:
+    """The ops whose storage holds more than their elements, where `as_strided` could read that.
+
+    A compiled part gives only the elements. A scatter keeps all the storage of the tensor that it
+    updates, and for an input, PyTorch does not guard how much of that there is.
+    """
+    if not (readers := list(filter(sees_strides, nodes))):
+        return set()
+    found = set[Node]()
+    for node in (each for each in nodes if not base_of(each)):
+        examples = [e for e in private.leaves(node.meta.get("val")) if isinstance(e, torch.Tensor)]
+        if not all(e.layout == torch.strided and layout_of(e).is_dense for e in examples):
+            found.add(node)
+    for reader in readers:
+        node, updates = root_of(reader.all_input_nodes[0]), list[Node]()
+        while name_of(node).endswith("_scatter.default") or node.target is _aten.copy.default:
+            updates.append(node)
+            node = root_of(updated := node.all_input_nodes[0])
+            if node.op == "placeholder" or node is not updated:
+                found.update(updates)
+    return found
+
+
 class Partition:
     def __init__(self, graph: Graph, gpu: Gpu | None) -> None:
         self._gpu = gpu
@@ -46,26 +71,21 @@ class Partition:
         }
         self.refused: dict[Node, str] = {}
         """The ops that run in PyTorch, though they are work, each with the reason."""
-        sees_strides = may_see_strides(self._nodes)
+        seen = _seen_storages(self._nodes)
         for node in self._nodes:
             if node.target is getitem or self._is_bookkeeping(node) or self._is_pure_number(node):
                 continue
             if reason := gpu.refusal(node) if gpu else refusal(node):
                 self.refused[node] = reason
-            elif (
-                sees_strides
-                and not base_of(node)
-                and not all(layout_of(each).is_dense for each in private.leaves(node.meta["val"]))
-            ):
-                self.refused[node] = "the graph may depend on the gaps between its elements"
+            elif node in seen:
+                self.refused[node] = "the graph may depend on the storage around its elements"
         while (stages := self._divided()) is None:
             pass
         self.stages: list[Stage] = stages
 
     @staticmethod
     def _updates(node: Node) -> bool:
-        writes = node.target in (_aten.copy_.default, _aten.index_put_.default)
-        return writes or "is_update" in node.meta
+        return node.target is _aten.copy_.default or "is_update" in node.meta
 
     def _is_bookkeeping(self, node: Node) -> bool:
         is_on_host = self._gpu is not None and self._gpu.is_host_number(node)
@@ -129,9 +149,8 @@ class Partition:
             outputs.sort(key=self._places.__getitem__)
             inputs, nodes = self._part(outputs, lambda node, level=level: levels[node] == level)  # type: ignore[misc]
             needed |= self._sources(inputs)
-            function = (
-                imported(inputs, nodes, outputs, layout_of, self._gpu is None) if outputs else None
-            )
+            purpose = Purpose.CPU if self._gpu is None else Purpose.GPU
+            function = imported(inputs, nodes, outputs, layout_of, purpose) if outputs else None
             self.refused |= function.refused if function else {}
             stages.append(
                 Stage(inputs, outputs, function, [n for n in others if levels[n] == level + 1])
@@ -173,13 +192,21 @@ def joined(
     """The graph with a call of each part, by the position of its stage."""
     graph, copies, attributes = Graph(), dict[Node, Node](), dict[str, Any]()
 
-    def copied(node: Node) -> Node:
-        if node not in copies:
-            copies[node] = graph.node_copy(node, copied)
-            copies[node].meta = {}
-            if node.op == "get_attr":
-                attributes[str(node.target)] = getattr(given, str(node.target))
-        return copies[node]
+    def copied(last: Node) -> Node:
+        """What it needs and is not there yet comes first. That may be a long chain of views."""
+        pending = [last]
+        while pending:
+            node = pending[-1]
+            if node in copies:
+                pending.pop()
+            elif missing := [each for each in node.all_input_nodes if each not in copies]:
+                pending += missing
+            else:
+                copies[node] = graph.node_copy(node, copies.__getitem__)
+                copies[node].meta = {}
+                if node.op == "get_attr":
+                    attributes[str(node.target)] = getattr(given, str(node.target))
+        return copies[last]
 
     for node in given.graph.find_nodes(op="placeholder"):
         copied(node)

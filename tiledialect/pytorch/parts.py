@@ -9,9 +9,9 @@ import torch
 
 from tiledialect.backend.binary import Binary
 from tiledialect.backend.executable import NO_ELEMENTS, Executable, Memory
-from tiledialect.backend.statements import Function
 from tiledialect.diagnostics import TileError
-from tiledialect.pytorch.layouts import Layout
+from tiledialect.pytorch import private
+from tiledialect.pytorch.layouts import Layout, Signature
 
 
 def _allocate(size: int) -> Memory:
@@ -21,21 +21,23 @@ def _allocate(size: int) -> Memory:
 
 class Part(torch.nn.Module):
     def __init__(
-        self, function: Function, arguments: Sequence[Layout], results: Sequence[Layout]
+        self, name: str, binary: Binary, arguments: Sequence[Layout], results: Sequence[Layout]
     ) -> None:
         super().__init__()
-        self.executable, self.results = Executable(Binary.of(function)), results
-        # Most are weights, for which one cheap question is enough.
-        self.arguments = [(each, each.is_row_major and bool(each.order)) for each in arguments]
-        parameters = list(enumerate(self.executable.binary.parameters))
+        self.name, self.executable, self.results = name, Executable(binary), results
+        self.signature = Signature(name, arguments, torch.device("cpu"))
+        self.scalars = [(i, each.dtype) for i, each in enumerate(arguments) if not each.shape]
+        parameters = list(enumerate(binary.parameters))
         self.sizes = [(name, i, axis) for i, p in parameters for axis, name in p.sizes.items()]
         self.strides = [(name, i, axis) for i, p in parameters for axis, name in p.strides.items()]
 
     def forward(self, *given: Any) -> list[torch.Tensor]:
-        tensors = [
-            each if is_plain and each.is_contiguous() else layout.conformed(each)
-            for each, (layout, is_plain) in zip(given, self.arguments, strict=True)
-        ]
+        with private.profiled(self.name):
+            return self._run(self.signature.conformed(given))
+
+    def _run(self, tensors: list[Any]) -> list[torch.Tensor]:
+        for position, dtype in self.scalars:
+            tensors[position] = torch.as_tensor(tensors[position], dtype=dtype, device="cpu")
         addresses = [each.data_ptr() or NO_ELEMENTS for each in tensors]
         sizes = {name: tensors[i].shape[axis] for name, i, axis in self.sizes}
         strides = {name: tensors[i].stride(axis) for name, i, axis in self.strides}

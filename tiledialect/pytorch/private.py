@@ -1,41 +1,47 @@
-"""All that we use of PyTorch's private interfaces. The `torch` extra pins its minor version."""
+"""All that we use of PyTorch's private interfaces. The `torch` extra bounds its version."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import TorchDynamoException
+from torch._export.utils import _is_cia_op
+from torch._functorch import config as autograd_config
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor import output_code
+from torch._inductor.runtime.cache_dir_utils import temporary_cache_dir
+from torch._prims_common import suggest_memory_format
+from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx._graph_pickler import GraphPickler, Options
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from tiledialect.pytorch.fused import encoder_layer
-
+Table = dict[Any, Callable[..., Any]]
+OutputCode = output_code.OutputCode
+# Dynamo raises these through a back end, for example to trace again with a constant.
+DynamoSignal = TorchDynamoException
 leaves: Callable[[Any], list[Any]] = tree_leaves
 surely: Callable[[Any], bool] = statically_known_true
-_DECOMPOSED = """
-    native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
-    _native_batch_norm_legit_functional native_group_norm
-    upsample_nearest1d upsample_nearest2d upsample_bilinear2d reflection_pad1d reflection_pad2d
-    replication_pad1d replication_pad2d linalg_vector_norm elu isinf all
-    cudnn_batch_norm _fused_rms_norm
-"""
-_KEPT = """
-    _safe_softmax _scaled_dot_product_flash_attention_for_cpu silu floor_divide _adaptive_avg_pool2d
-    select_scatter
-"""
+memory_format_of: Callable[[torch.Tensor], torch.memory_format] = suggest_memory_format
+is_zero_tensor: Callable[[torch.Tensor], bool] = torch.Tensor._is_zerotensor
+# Unlike `torch.profiler.record_function`, it costs next to nothing while no profiler runs.
+profiled: Callable[[str], AbstractContextManager[None]] = torch._C._profiler._RecordFunctionFast
 
 
 def is_op(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverload)
 
 
-def is_torch_namespace(target: object) -> bool:
-    return isinstance(target, torch._ops.OpOverloadPacket) and str(target).startswith("aten.")
-
-
-def is_operator_module(name: str) -> bool:
-    return name.startswith("torch._ops")
+def aten_op(name: str) -> Any:
+    """The overload that is named as in `add.Tensor`."""
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
 def known_size(size: Any) -> int | None:
@@ -54,99 +60,74 @@ def all_arguments(node: Node) -> Any:
     return [v for a, v in pairs if not a.kwarg_only], {a.name: v for a, v in pairs if a.kwarg_only}
 
 
-@cache
-def decompositions() -> dict[Any, Any]:
-    """Into the ops that have rules."""
-    from torch._decomp import core_aten_decompositions, get_decompositions
+def stock_decompositions(names: Iterable[str]) -> Table:
+    """PyTorch's, for the ops that are named as in `add`, or as in `add.Tensor` for one overload."""
+    ops = [aten_op(name) if "." in name else getattr(torch.ops.aten, name) for name in names]
+    return dict(get_decompositions(ops))
 
+
+def composite_ops() -> Table:
+    """The ops that eager too runs as other ops. `torch.export` keeps them unless it is told."""
     core: Any = core_aten_decompositions()
-    table = dict(core.items())
-    table |= get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED.split()])
-    table[torch.ops.aten._transformer_encoder_layer_fwd.default] = encoder_layer
-    return {op: rule for op, rule in table.items() if str(op).split(".")[1] not in _KEPT.split()}
+    return {op: rule for op, rule in core.items() if _is_cia_op(op)}
 
 
-def through_autograd(graph: GraphModule, inputs: Sequence[Any], compiler: Any) -> Any:
-    """`compiler` is given the forward graph, and the backward one when that is first needed."""
-    from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch.partitioners import min_cut_rematerialization_partition
+@contextmanager
+def tracing_kernels(kernels: Mapping[Any, Callable[..., Any] | None]) -> Iterator[None]:
+    """Replaces the Python kernels that PyTorch traces in place of some ops, or hides them.
 
-    return aot_autograd(
-        fw_compiler=compiler,
-        decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
-        keep_inference_input_mutations=True,
-    )(graph, inputs)
+    They run ahead of autograd, so no table of decompositions can reach these ops.
+    """
+    keys = torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.Autograd
+    before = {op: dict(op.py_kernels) for op in kernels}
 
+    def install(op: Any, table: Table) -> None:
+        op.py_kernels.clear()
+        op.py_kernels.update(table)
+        op._dispatch_cache.clear()
 
-def needs_no_wrapper() -> bool:
-    """Whether the graph that is being compiled gives its results to the user as they are."""
-    traced: Any = torch._guards.TracingContext.get().fw_metadata
-    kinds = {each.output_type.name for each in traced.output_info}
-    return (
-        kinds <= {"non_alias", "unsafe_view_alias"}
-        and not any(each.mutates_data or each.mutates_metadata for each in traced.input_info)
-        and not (traced.tokens or traced.num_intermediate_bases)
-        and traced.grad_enabled_mutation is None
-    )
-
-
-def global_state() -> object:
-    """What changes the ops that a call of PyTorch turns into."""
-    return (
-        torch.is_grad_enabled(),
-        torch.is_inference_mode_enabled(),
-        torch.get_default_dtype(),
-        torch.are_deterministic_algorithms_enabled(),
-        torch._C._get_flash_sdp_enabled(),
-        torch._C._get_math_sdp_enabled(),
-    )
+    try:
+        for op, kernel in kernels.items():
+            others = {key: each for key, each in before[op].items() if key not in keys}
+            install(op, others | (dict.fromkeys(keys, kernel) if kernel else {}))
+        yield
+    finally:
+        for op, table in before.items():
+            install(op, table)
 
 
-def example_of(node: Node) -> Any:
-    """What it gives, with symbols for the sizes that vary."""
-    return node.meta.get("example_value", node.meta.get("val"))
+def is_to_be_saved() -> bool:
+    """Whether `aot_compile` is running."""
+    return bool(autograd_config.force_autograd_cache)
 
 
-def _sizes(graph: GraphModule) -> list[torch.SymInt]:
-    examples = map(example_of, graph.graph.find_nodes(op="placeholder"))
-    return [each for each in examples if isinstance(each, torch.SymInt) and each.node.has_hint()]
+def through_autograd(
+    graph: GraphModule, inputs: Sequence[Any], forward: Any, backward: Any, decompositions: Table
+) -> Callable[..., Any]:
+    """`backward` compiles the backward graph when that is first needed."""
+    with ExitStack() as stack:
+        if is_to_be_saved():
+            # `aot_compile` goes through AOTAutograd's cache, whose keys name neither the back end
+            # nor its options. With an empty one, no other's entry is taken, and none of ours left.
+            stack.enter_context(temporary_cache_dir(stack.enter_context(TemporaryDirectory())))
+            stack.enter_context(autograd_config.patch(enable_remote_autograd_cache=False))
+        return aot_autograd(
+            fw_compiler=forward,
+            bw_compiler=backward,
+            decompositions=decompositions,
+            partition_fn=min_cut_rematerialization_partition,
+            keep_inference_input_mutations=True,
+        )(graph, inputs)
 
 
-def guards_of(graph: GraphModule) -> str | None:
-    """What has been assumed of the sizes so far."""
-    if not (sizes := _sizes(graph)):
-        return None
-    known = sizes[0].node.shape_env
-    found: str | None = known.produce_guards_expression(
-        sizes, guards=known.get_pruned_guards(sizes)
-    )
-    return found
+def graph_to_bytes(graph: torch.nn.Module) -> bytes:
+    """Node by node. A plain pickle of a graph holds its code, and traces that again on loading."""
+    with _disable_current_modes():
+        return GraphPickler.dumps(graph, Options(ops_filter=None))
 
 
-def assume(graph: GraphModule, guards: str | None) -> bool:
-    """Whether they hold for this call. If so, they become conditions of every later one."""
-    if not guards or not (sizes := _sizes(graph)):
-        return not guards
-    holds = sizes[0].node.shape_env.evaluate_guards_expression
-    return bool(holds(guards, [each.node.hint for each in sizes]) and holds(guards, sizes))
-
-
-def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    hidden: Callable[..., Any] = torch.compiler.disable(function)  # type: ignore[no-untyped-call]
-    return hidden
-
-
-def real_tensors() -> Any:
-    """A context in which tensors that we make have data, though a graph is being traced."""
-    from torch.utils._python_dispatch import _disable_current_modes
-
-    return _disable_current_modes()
-
-
-def boxed(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(inputs: list[Any]) -> Any:
-        return function(*inputs)
-
-    call._boxed_call = True  # type: ignore[attr-defined]
-    return call
+def graph_from_bytes(content: bytes) -> GraphModule:
+    graph = GraphPickler.loads(content, FakeTensorMode(shape_env=ShapeEnv()))
+    assert isinstance(graph, GraphModule)
+    graph.recompile()
+    return graph

@@ -10,12 +10,16 @@ import torch
 from torch.fx import Graph, Node
 
 from tiledialect.pytorch import private
-from tiledialect.pytorch.nodes import base_of, may_see_strides, root_of
+from tiledialect.pytorch.nodes import base_of, root_of, sees_strides
 
 _aten = torch.ops.aten
 _VIEWS: dict[object, Any] = {
     _aten.slice_scatter.default: _aten.slice.Tensor,
     _aten.select_scatter.default: _aten.select.int,
+}
+_IN_PLACE: dict[object, Any] = {
+    _aten.index_put.default: _aten.index_put_.default,
+    _aten.index_copy.default: _aten.index_copy_.default,
 }
 
 
@@ -78,8 +82,8 @@ def _writes(old: tuple[Node, _Path], new: Node, path: _Path) -> list[_Write]:
             view = _View.of(new)
             before = _resolved(_argument(new, 0), (view,))
             found[:0] = _writes(before, _argument(new, 1), (*path, view))
-        elif new.target is _aten.index_put.default:
-            found.insert(0, _Write(path, _aten.index_put_.default, new.args[1:]))
+        elif new.target in _IN_PLACE:
+            found.insert(0, _Write(path, _IN_PLACE[new.target], new.args[1:]))
         else:
             return [_Write(path, _aten.copy_.default, (new,)), *found]
         new = _argument(new, 0)
@@ -88,12 +92,11 @@ def _writes(old: tuple[Node, _Path], new: Node, path: _Path) -> list[_Write]:
 
 def _is_only_read(node: Node) -> bool:
     """Whether nobody can tell which memory it lies in."""
-    return all(
-        _is_only_read(user)
-        if base_of(user)
-        else user.op != "output" and user.target is not _aten.copy_.default
-        for user in node.users
-    )
+    views = [node]
+    for view in views:
+        views += filter(base_of, view.users)
+    users = [user for view in views for user in view.users]
+    return not any(user.op == "output" or user.target is _aten.copy_.default for user in users)
 
 
 def _is_laid_out_alike(one: Node, other: Node) -> bool:
@@ -117,7 +120,7 @@ def update_in_place(graph: Graph) -> None:
     if not (copies := graph.find_nodes(op="call_function", target=_aten.copy_.default)):
         return
     changed = {each.args[0] for each in copies}
-    if not may_see_strides(graph.nodes):
+    if not any(map(sees_strides, graph.nodes)):
         for node in graph.nodes:
             if node.target in _VIEWS.values() and _is_only_read(node):
                 _read_past_scatters(node)
@@ -134,6 +137,6 @@ def update_in_place(graph: Graph) -> None:
                 for view in path:
                     part = graph.call_function(view.op, (part, view.dim, *view.place))
                     part.meta["is_update"] = True
-                graph.call_function(op, (part, *arguments))
+                graph.call_function(op, (part, *arguments)).meta["is_update"] = True
         graph.erase_node(copy)
     graph.eliminate_dead_code()

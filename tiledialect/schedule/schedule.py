@@ -79,6 +79,8 @@ class Stage:
     needs_static_tiles: bool = False
     total_bytes: int = 0
     """Of one element of its accumulator, if a cut reduction has one that the op has not."""
+    carried_multiple: int = 1
+    """A tile of its reduction is a multiple of this, so that it holds whole blocks of the sum."""
     stated_steps: tuple[tuple[int, int], ...] | None = None
     """For each loop that its `tile.shape` cuts, the step."""
     stream_part: StreamPart | None = None

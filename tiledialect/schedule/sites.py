@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from math import gcd, prod
 from typing import NamedTuple
 
 from xdsl.dialects import arith, cf, tensor
@@ -29,6 +30,7 @@ from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum
 from tiledialect.target.assignment import contraction_groups, factor_type, instructions_of
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
 from tiledialect.upstream.attributes import integer
+from tiledialect.upstream.structured import sum_block_of
 from tiledialect.upstream.traits import trait_of
 
 _EQUAL = arith.CMPI_COMPARISON_OPERATIONS.index("eq")
@@ -144,6 +146,19 @@ def _takes_any_data(op: Operation) -> bool:
     if op.name.startswith("tile."):
         return op.name not in ("tile.div", "tile.cast", "tile.opaque")
     return not any(part in each.name for each in all_ops(op) for part in _PARTIAL)
+
+
+def _whole_blocks(tileable: Tileable) -> tuple[int, list[int]]:
+    """A sum in blocks keeps its bits if it is cut only between blocks.
+
+    Returns the multiple at which its outermost reduced loop may be cut, and the loops inside that.
+    """
+    if (block := sum_block_of(tileable.op)) is None:
+        return 1, []
+    kinds, sizes = tileable.space.kinds, tileable.sizes
+    inner = [i for i, kind in enumerate(kinds) if kind == "reducing" and sizes[i] != 1][1:]
+    known = prod(size for i in inner if isinstance(size := sizes[i], int))
+    return block // gcd(block, known), inner
 
 
 def fixed_site(op: Operation, made: Iterable[SSAValue] = ()) -> Site:
@@ -285,14 +300,14 @@ class Sites:
             for access, v in zip(space.results, op.results, strict=True)
         ]
         tiling, groups = trait_of(op, Tiling), contraction_groups(op, space)
+        multiple, uncut = _whole_blocks(tileable)
+        kinds: list[LoopKind] = [
+            kind if tileable.may_loop_over(i) and i not in uncut else "whole"
+            for i, kind in enumerate(space.kinds)
+        ]
         stage = Stage(
             "compute",
-            tuple(
-                [
-                    kind if tileable.may_loop_over(i) else "whole"
-                    for i, kind in enumerate(space.kinds)
-                ]
-            ),
+            tuple(kinds),
             tuple(operands),
             tuple(results),
             instructions=0 if space.only_moves else max(instructions_of(op), 1),
@@ -301,6 +316,7 @@ class Sites:
             has_checks=any(isinstance(each, cf.AssertOp) for each in all_ops(op)),
             needs_static_tiles=tiling is not None and tiling.static_tiles(op),
             total_bytes=tileable.total_bytes if tileable.resumes and not starts else 0,
+            carried_multiple=multiple,
         )
         tensors = [op.operands[i] for i in positions] + [each.op.tensor for each in gathers]
         return Site(op, stage, tensors, tileable.sizes, tileable, gathers)

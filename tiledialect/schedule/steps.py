@@ -53,6 +53,17 @@ def _steps_for(units: Length, must_divide: bool, multiple: int, is_padded: bool)
     return sorted(found, reverse=True)
 
 
+def _block_of(graph: Graph, option: Option) -> int:
+    """The least step that cuts each sum between its blocks. One that streams has no fixed order."""
+    block = 1
+    for member in option.members:
+        stage = graph.nodes[member.node].stage
+        for _, span in member.spans if member.is_carried and not stage.stream_part else ():
+            per_unit = parts(quotient(span.period, option.units) or 1)[0]
+            block = lcm(block, stage.carried_multiple // gcd(stage.carried_multiple, per_unit))
+    return block
+
+
 def _steps(graph: Graph, option: Option) -> list[int]:
     """From the largest. A stated `tile.shape` leaves one."""
     stages = [(graph.nodes[member.node].stage, member.spans) for member in option.members]
@@ -64,6 +75,8 @@ def _steps(graph: Graph, option: Option) -> list[int]:
         for own, span in spans
         if own == loop
     ]
+    if not stated and (block := _block_of(graph, option)) > 1:
+        return [n * block for n in _steps_for(-(-typical(option.units) // block), False, 1, False)]
     if not stated:
         return _steps_for(option.units, must_divide, graph.machine.lanes, not graph.is_cached)
     step = lcm(*stated)

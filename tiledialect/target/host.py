@@ -2,14 +2,18 @@
 
 import os
 from functools import cache
+from math import ceil
 from pathlib import Path
+
+from tiledialect.target import control_groups
 
 # Where the system does not tell.
 _USUAL_CACHE_KIB, _USUAL_LINE = 1024, 64
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ceil(min(cores or 1, control_groups.cpu_quota(Path("/"))))
 
 
 def _second_cache() -> tuple[int, int]:
@@ -27,7 +31,11 @@ def _second_cache() -> tuple[int, int]:
 def vector_bytes() -> int:
     from llvmlite import binding
 
-    features = binding.get_host_cpu_features()
+    try:
+        features = binding.get_host_cpu_features()
+    except RuntimeError:
+        # LLVM knows the features of only some processors.
+        return 16
     return 64 if features.get("avx512f") else 32 if features.get("avx") else 16
 
 

@@ -4,11 +4,20 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DenseIntOrFPElementsAttr, ShapedType
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    ArrayAttr,
+    DenseIntOrFPElementsAttr,
+    IntegerAttr,
+    ShapedType,
+)
 from xdsl.dialects.linalg.attrs import IteratorType, IteratorTypeAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
+from tiledialect.attributes import SUM_BLOCK
+from tiledialect.diagnostics import TileError
+from tiledialect.limits import MAX_SUM_BLOCK
 from tiledialect.upstream.attributes import integers
 from tiledialect.upstream.named_ops import NAMED, count_windows, maps_of
 
@@ -97,3 +106,13 @@ def _named(
         return list(map(int, stated.get_values()))
 
     return _by_output(maps_of(named, steps(strides), steps(dilations)))
+
+
+def sum_block_of(op: Operation) -> int | None:
+    """How many terms of its sum are added at a time, if it states that."""
+    if (stated := op.attributes.get(SUM_BLOCK)) is None:
+        return None
+    if isinstance(stated, IntegerAttr) and 1 <= stated.value.data <= MAX_SUM_BLOCK:
+        return int(stated.value.data)
+    problem = f"'{SUM_BLOCK}' must be an integer from 1 to {MAX_SUM_BLOCK}, not {stated}"
+    raise TileError.at(op, problem)

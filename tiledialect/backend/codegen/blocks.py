@@ -1,54 +1,15 @@
 """Writes a formula for a block of rows and columns. Every kernel is made of such blocks."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
 from tiledialect.backend.codegen.code import Index
 from tiledialect.backend.codegen.memory import Lanes
-from tiledialect.backend.codegen.vectors import Scope, transposable
+from tiledialect.backend.codegen.vectors import Scope, Span, runs, transposable
 from tiledialect.backend.terms import Affine, Buffer, Term
-from tiledialect.symbolic.expr import Dim
 from tiledialect.symbolic.products import product
-
-
-class Span(NamedTuple):
-    """A range of the row-major positions in some axes."""
-
-    sizes: Mapping[int, Dim]
-    first: Index
-    end: Index
-    multiple: int = 1
-    """Of which its length surely is one."""
-
-    @property
-    def axis(self) -> int:
-        return list(self.sizes)[-1]
-
-
-def indices_at(scope: Scope, sizes: Mapping[int, Dim], position: Index) -> dict[int, Index]:
-    indices, axes = {}, list(sizes)
-    for axis in reversed(axes[1:]):
-        size = scope.number(sizes[axis])
-        position, indices[axis] = position // size, position % size
-    return indices | dict.fromkeys(axes[:1], position)
-
-
-@contextmanager
-def _runs(scope: Scope, span: Span) -> Iterator[tuple[Scope, Index, Index]]:
-    """The parts of the span that lie along its last axis."""
-    if len(span.sizes) == 1:
-        yield scope, span.first, span.end
-        return
-    code, (*outer, (_, length)) = scope.code, span.sizes.items()
-    size = scope.number(length)
-    with code.count(span.first // size, (span.end + size - 1) // size) as run:
-        first, end = (
-            code.greatest(span.first - run * size, 0),
-            code.least(span.end - run * size, size),
-        )
-        yield scope.at(indices_at(scope, dict(outer), run)), first, end
 
 
 def _vectors(
@@ -95,8 +56,8 @@ class Blocks(NamedTuple):
             else transposable([term], columns.axis, rows.axis, rows.sizes[rows.axis])
         )
         with (
-            _runs(start, rows) as (outer, top, bottom),
-            _runs(outer, columns) as (scope, first, end),
+            runs(start, rows) as (outer, top, bottom),
+            runs(outer, columns) as (scope, first, end),
         ):
             if not staged:
                 with code.count(top, bottom) as row:
@@ -134,7 +95,7 @@ class Blocks(NamedTuple):
         ends |= {axis: (0, start.number(rows.sizes[axis])) for axis in window[:-1]}
         unrolled = rows.sizes[rows.axis]
         assert isinstance(unrolled, int)
-        with _runs(start, columns) as (scope, first, end):
+        with runs(start, columns) as (scope, first, end):
             for vector in _vectors(scope, first, end, False, self.masks_are_free):
                 with ExitStack() as loops:
                     at = {axis: loops.enter_context(code.count(*ends[axis])) for axis in ends}

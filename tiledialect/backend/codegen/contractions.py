@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from math import gcd, prod
 from typing import Any
 
-from tiledialect.backend.codegen.blocks import Blocks, Span, indices_at
+from tiledialect.backend.codegen.blocks import Blocks
 from tiledialect.backend.codegen.code import Code, Index
-from tiledialect.backend.codegen.register_tile import register_tile
+from tiledialect.backend.codegen.register_tile import Tile, register_tile
 from tiledialect.backend.codegen.threads import PANELS, Tail, has_ended
-from tiledialect.backend.codegen.vectors import transposable
+from tiledialect.backend.codegen.vectors import Span, indices_at, transposable
 from tiledialect.backend.kernels import Kernel, are_adjacent, parameter, reduction_in
 from tiledialect.backend.processor import Processor
 from tiledialect.backend.terms import (
@@ -50,6 +50,8 @@ def _factors(reduction: Term) -> Sequence[Term]:
     factors: Sequence[Term] = ()
     if step.op == "intrinsic" and step.detail == "fma" and step.operands[2] is total:
         factors = step.operands[:2]
+    elif step.op == "block_sum" and step.operands[2:]:
+        factors = step.operands[1:]
     elif step.op == "add" and total in step.operands and step.bits in (32, 64):
         term = step.operands[step.operands[0] is total]
         factors = term.operands if term.op == "mul" else ()
@@ -98,7 +100,10 @@ class Contraction:
         self, kernel: Kernel, reduction: Term, left: Term, right: Term, processor: Processor
     ) -> None:
         self._kernel, self._reduction, self._left, self._right = kernel, reduction, left, right
-        self._processor, self._bytes = processor, bytes_per_element(reduction.type)
+        self._processor, self._bytes = processor, bytes_per_element(left.type)
+        step = reduction.operands[0]
+        self._block_length: int = step.detail if step.op == "block_sum" else 0
+        """A panel holds one block of a sum that is taken in blocks."""
         sizes = dict(enumerate(kernel.sizes))
         self._rows = {axis: n for axis, n in sizes.items() if axis in left.axes - right.axes}
         self._columns = {axis: n for axis, n in sizes.items() if axis in right.axes - left.axes}
@@ -127,33 +132,37 @@ class Contraction:
         deepest = _PANEL_BYTES // (processor.tile_vectors * processor.vector_bytes)
         window = constants(reduction.detail[1:]) or (1,)
         is_short = 1 < prod(window) <= deepest and window[-1] <= _WIDEST_WINDOW
+        is_short = is_short and self._block_length % prod(window) == 0
         across = max(self._columns)
         apart = transposable([right], across, -len(self._depths), reduction.detail[-1])
         is_dense = all(each.affine.stride(across) == 2 for each in apart)
         self._window = prod(window) if is_short and is_dense else 0
         """The steps for each channel of a convolution. A panel holds whole channels."""
         multiple = self._window or self.lanes
-        self._depth = _even_part(self._k, deepest - deepest % multiple, multiple)
+        self._depth = self._block_length or _even_part(
+            self._k, deepest - deepest % multiple, multiple
+        )
+        self._padded_depth = self._depth + -self._depth % self.lanes
         self._down, self._across = ceildiv(self._m, self._height), ceildiv(self._n, self._width)
         self.tasks = product((*self._batch.values(), self._down, self._across))
         is_long = self._height * self._width * bounds(self._k)[1] >= _PRODUCTS_TO_SHARE
         panels = self._width // self._panel_width
         parts = panels if panels > 1 else self._height // _LEAST_ROWS
         self.most_parts = max(parts, 1) if is_long else 1
-        self._counts = [
-            self._depth * self._panel_width,
-            self._height * self._width,
-            0 if self._is_in_place else self._height * self._depth,
+        self._parts_bytes = [
+            self._padded_depth * self._panel_width * self._bytes,
+            self._height * self._width * bytes_per_element(reduction.type),
+            0 if self._is_in_place else self._height * self._padded_depth * self._bytes,
         ]
-        self.panel_bytes = sum(self._counts) * self._bytes
+        self.panel_bytes = sum(self._parts_bytes)
 
     def _panel(
-        self, blocks: Blocks, start: Any, rows: Span, columns: Span, stride: int
+        self, blocks: Blocks, type: str, start: Any, rows: Span, columns: Span, stride: int
     ) -> tuple[Buffer, Affine]:
         """Row-major memory for this block, as a buffer that takes the kernel's own indices."""
-        buffer, scope = Buffer(self._reduction.type, 0), blocks.scope
+        buffer, scope = Buffer(type, 0), blocks.scope
         corner = rows.first * stride + columns.first
-        scope.pointers[buffer] = scope.code.moved(start, corner * -self._bytes)
+        scope.pointers[buffer] = scope.code.moved(start, corner * -bytes_per_element(type))
         place = Affine()
         for span, scale in ((rows, stride), (columns, 1)):
             dense = Affine.dense(tuple(span.sizes.values()))
@@ -182,9 +191,10 @@ class Contraction:
         code, number = blocks.scope.code, blocks.scope.number
         blocks, rows, columns = self._block(blocks, task, tail)
         right_panel = code.pointer(blocks.scope.thread, PANELS)
-        totals = code.moved(right_panel, self._counts[0] * self._bytes)
-        left_panel = code.moved(totals, self._counts[1] * self._bytes)
-        kept = self._panel(blocks, totals, rows, columns, self._width)
+        totals = code.moved(right_panel, self._parts_bytes[0])
+        left_panel = code.moved(totals, self._parts_bytes[1])
+        total_bytes = bytes_per_element(self._reduction.type)
+        kept = self._panel(blocks, self._reduction.type, totals, rows, columns, self._width)
         blocks.write(rows, columns, *kept, self._reduction.operands[1])
         with code.count(0, number(self._k), self._depth) as first:
             code.return_if(has_ended(code, blocks.scope.thread))
@@ -197,7 +207,9 @@ class Contraction:
                     first=start, end=code.least(start + self._panel_width, columns.end)
                 )
                 with code.builder.if_then(code.compare(panel.first, "<", panel.end)):
-                    packed = self._panel(blocks, right_panel, depths, panel, self._panel_width)
+                    packed = self._panel(
+                        blocks, self._right.type, right_panel, depths, panel, self._panel_width
+                    )
                     if self._window:
                         blocks.write_windows(depths, panel, *packed, self._right)
                     else:
@@ -209,7 +221,7 @@ class Contraction:
                         end - first,
                         *(factors, stride * self._bytes),
                         *(right_panel, self._panel_width * self._bytes),
-                        *(code.moved(totals, offset * self._bytes), self._width * self._bytes),
+                        *(code.moved(totals, offset * total_bytes), self._width * total_bytes),
                         *self._ahead(blocks, depths, panel),
                     )
         term = substituted(self._kernel.term, {self._reduction: load(*kept)})
@@ -222,8 +234,8 @@ class Contraction:
         fewer = last if isinstance(last, int) else most // 2
 
         def call(vectors: int) -> None:
-            tile = register_tile(code.module, self._reduction.type, vectors, self._processor)
-            code.call(tile, *arguments)
+            tile = Tile(self._left.type, self._reduction.type, vectors, bool(self._block_length))
+            code.call(register_tile(code.module, tile, self._processor), *arguments)
 
         if fewer in (0, most):
             return call(most)
@@ -263,6 +275,6 @@ class Contraction:
             return scope.at(corner).address(*self._left.detail), scope.number(
                 self._left.affine.stride(rows.axis)
             )
-        packed = self._panel(blocks, panel, rows, depths, self._depth)
+        packed = self._panel(blocks, self._left.type, panel, rows, depths, self._padded_depth)
         blocks.write(rows, depths, *packed, self._left, len(depths.sizes) == 1)
-        return panel, self._depth
+        return panel, self._padded_depth

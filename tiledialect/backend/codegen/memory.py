@@ -45,6 +45,12 @@ class Lanes:
     def _in_memory(self, name: str) -> Any:
         return self.type(name if int(name[1:]) >= 8 else "i8")
 
+    def _from_memory(self, raw: Any, name: str) -> Any:
+        """As in numpy and PyTorch, any byte but 0 is true."""
+        if name == "i1":
+            return self.code.builder.icmp_unsigned("!=", raw, splat(raw.type, 0))
+        return self.code.builder.trunc(raw, self.type(name))
+
     def spread(self, scalar: Any) -> Any:
         empty = ir.Constant(ir.VectorType(scalar.type, 1), None)
         single = self.code.builder.insert_element(empty, scalar, I32(0))
@@ -84,7 +90,7 @@ class Lanes:
         raw = self.code.intrinsic(
             "masked.gather", [type, at.type], type, at, self.mask, splat(type, 0)
         )
-        return self.code.builder.trunc(raw, self.type(name))
+        return self._from_memory(raw, name)
 
     def load(self, name: str, pointer: Any, stride: Index) -> Any:
         code, builder, type = self.code, self.code.builder, self._in_memory(name)
@@ -104,7 +110,7 @@ class Lanes:
             raw = shuffled(code, wide, wide, range(0, length, stride))
         else:
             return self.gather(name, pointer, self.ramp(0, stride))
-        return builder.trunc(raw, self.type(name))
+        return self._from_memory(raw, name)
 
     def _load_at_any_stride(self, name: str, pointer: Any, stride: Index) -> Any:
         """An axis that may broadcast mostly does not."""

@@ -3,12 +3,12 @@
 from math import gcd
 from typing import Any, NamedTuple
 
-from tiledialect.backend.codegen.blocks import Blocks, Span
+from tiledialect.backend.codegen.blocks import Blocks
 from tiledialect.backend.codegen.code import Code, Evaluator, Index
 from tiledialect.backend.codegen.contractions import Contraction
 from tiledialect.backend.codegen.memory import Lanes
 from tiledialect.backend.codegen.threads import TASK, Tail
-from tiledialect.backend.codegen.vectors import Scope, transposable
+from tiledialect.backend.codegen.vectors import Scope, Span, transposable
 from tiledialect.backend.kernels import Kernel, parameter, reduction_in
 from tiledialect.backend.processor import Processor
 from tiledialect.backend.terms import loads, nodes

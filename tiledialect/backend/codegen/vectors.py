@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -69,12 +69,54 @@ def transposable(terms: Iterable[Term], across: int, along: int, length: Dim) ->
     ]
 
 
+def _is_long(sizes: Mapping[int, Dim]) -> bool:
+    return prod(bounds(size)[1] for size in sizes.values()) > _STEPS_UNWATCHED
+
+
 def _dependent(roots: Sequence[Term], is_source: Callable[[Term], bool]) -> set[Term]:
     found: set[Term] = set()
     for term in nodes(*roots, enters=lambda term: term.op != "reduce"):
         if is_source(term) or (term.op != "reduce" and found.intersection(term.operands)):
             found.add(term)
     return found
+
+
+class Span(NamedTuple):
+    """A range of the row-major positions in some axes."""
+
+    sizes: Mapping[int, Dim]
+    first: Index
+    end: Index
+    multiple: int = 1
+    """Of which its length surely is one."""
+
+    @property
+    def axis(self) -> int:
+        return list(self.sizes)[-1]
+
+
+def indices_at(scope: Scope, sizes: Mapping[int, Dim], position: Index) -> dict[int, Index]:
+    indices, axes = {}, list(sizes)
+    for axis in reversed(axes[1:]):
+        size = scope.number(sizes[axis])
+        position, indices[axis] = position // size, position % size
+    return indices | dict.fromkeys(axes[:1], position)
+
+
+@contextmanager
+def runs(scope: Scope, span: Span) -> Iterator[tuple[Scope, Index, Index]]:
+    """The parts of the span that lie along its last axis."""
+    if len(span.sizes) == 1:
+        yield scope, span.first, span.end
+        return
+    code, (*outer, (_, length)) = scope.code, span.sizes.items()
+    size = scope.number(length)
+    with code.count(span.first // size, (span.end + size - 1) // size) as run:
+        first, end = (
+            code.greatest(span.first - run * size, 0),
+            code.least(span.end - run * size, size),
+        )
+        yield scope.at(indices_at(scope, dict(outer), run)), first, end
 
 
 @dataclass
@@ -186,26 +228,41 @@ class Scope:
 
     def _reduced(self, term: Term) -> Any:
         code, builder, count = self.code, self.code.builder, len(term.operands) // 2
-        steps, axes = term.operands[:count], reduced_axes(len(term.detail))
+        steps, sizes = (
+            term.operands[:count],
+            dict(zip(reduced_axes(len(term.detail)), term.detail, strict=True)),
+        )
         totals = [code.local(self.lanes.type(each.type)) for each in steps]
         for total, start in zip(totals, term.operands[count:], strict=True):
             builder.store(self(start), total)
-        sizes = list(map(self.number, term.detail))
         with ExitStack() as stack:
-            for length in (size for size in sizes if not isinstance(size, int)):
+            for length in (self.number(n) for n in term.detail if not isinstance(n, int)):
                 stack.enter_context(builder.if_then(code.compare(length, ">", 0)))
             scope = self.at({})
-            scope.hoist(steps, axes)
-            for axis, size in zip(axes[:-1], sizes, strict=False):
-                scope = scope.at({axis: stack.enter_context(code.count(0, size))})
+            scope.hoist(steps, sizes)
+            if steps[0].op == "block_sum":
+                scope.add_in_blocks(steps[0], sizes, totals[0])
+            else:
+                scope.take_steps(steps, sizes, totals)
+        return builder.load(totals[0], typ=self.lanes.type(term.type))
+
+    def take_steps(
+        self, steps: Sequence[Term], sizes: Mapping[int, Dim], totals: Sequence[Any]
+    ) -> None:
+        code, builder, scope, axes = self.code, self.code.builder, self, list(sizes)
+        with ExitStack() as stack:
+            for axis in axes[:-1]:
+                scope = scope.at(
+                    {axis: stack.enter_context(code.count(0, self.number(sizes[axis])))}
+                )
             if axes:
                 first: Index = 0
-                end = sizes[-1]
-                if prod(bounds(size)[1] for size in term.detail) > _STEPS_UNWATCHED:
+                end = self.number(sizes[axes[-1]])
+                if _is_long(sizes):
                     first = stack.enter_context(code.count(0, end, _STEPS_UNWATCHED))
                     end = code.least(first + _STEPS_UNWATCHED, end)
                     code.return_if(has_ended(code, self.thread))
-                staged = transposable(steps, self.axis, axes[-1], term.detail[-1])
+                staged = transposable(steps, self.axis, axes[-1], sizes[axes[-1]])
                 scope = stack.enter_context(scope.walk(axes[-1], first, end, staged))
             for each in (each for each in nodes(*steps) if each.op == "accumulator"):
                 scope.values[each] = builder.load(
@@ -213,7 +270,35 @@ class Scope:
                 )
             for total, value in zip(totals, list(map(scope, steps)), strict=True):
                 builder.store(value, total)
-        return builder.load(totals[0], typ=self.lanes.type(term.type))
+
+    def add_in_blocks(self, step: Term, sizes: Mapping[int, Dim], total: Any) -> None:
+        code, builder, factors = self.code, self.code.builder, step.operands[1:]
+        type, wide = self.lanes.type(factors[0].type), self.lanes.type(step.type)
+        # A kernel drops the axes of one element, which may be all.
+        sizes = sizes or {-1: 1}
+        count: Index = 1
+        for size in sizes.values():
+            count = count * self.number(size)
+        partial = code.local(type)
+        with code.count(0, count, step.detail) as first:
+            if _is_long(sizes):
+                code.return_if(has_ended(code, self.thread))
+            builder.store(splat(type, 0), partial)
+            block = Span(sizes, first, code.least(first + step.detail, count))
+            staged = transposable(factors, self.axis, block.axis, sizes[block.axis])
+            with (
+                runs(self, block) as (run, start, end),
+                run.walk(block.axis, start, end, staged) as scope,
+            ):
+                values = [*map(scope, factors), builder.load(partial, typ=type)]
+                added = (
+                    code.intrinsic("fma", [type], type, *values)
+                    if factors[1:]
+                    else builder.fadd(*values)
+                )
+                builder.store(added, partial)
+            block_sum = builder.fpext(builder.load(partial, typ=type), wide)
+            builder.store(builder.fadd(builder.load(total, typ=wide), block_sum), total)
 
     def transpose(self, source: Term, to: Any, stride: Index, steps: Index) -> None:
         """Writes the lanes of a load for each of the next steps, `stride` elements apart."""

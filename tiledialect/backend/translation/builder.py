@@ -82,6 +82,8 @@ def _place_in(layout: Affine, at: Sequence[Affine], sizes: Dims) -> Affine:
 
 
 class Builder:
+    sums_in_blocks = True
+    """Whether a sum keeps to its `tile.sum_block`."""
     sums_in_place = True
     """Whether an `scf.for` may carry a tile inside the tensor that the tile is then put into."""
 

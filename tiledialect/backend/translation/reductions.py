@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.backend.terms import (
     FALSE,
@@ -42,13 +42,37 @@ def with_fused_product(step: Term, total: Term) -> Term:
     return step
 
 
+def _multiplies(value: SSAValue, block: Block) -> bool:
+    op = value.owner
+    return isinstance(op, Operation) and op.name == "arith.mulf" and op.parent is block
+
+
 def sums_products(block: Block, position: int) -> bool:
     """Whether the op itself multiplies, so that fusing it with others cannot change the bits."""
     assert block.last_op is not None
     add = block.last_op.operands[position].owner
-    return isinstance(add, Operation) and any(
-        isinstance(op := each.owner, Operation) and op.name == "arith.mulf" and op.parent is block
-        for each in add.operands
+    return isinstance(add, Operation) and any(_multiplies(each, block) for each in add.operands)
+
+
+def in_blocks(total: Term, block: Block, length: int) -> Term:
+    """A plain sum, taken `length` terms at a time. Any other reduction stays as it is."""
+    if total.op != "reduce" or len(total.operands) != 2:
+        return total
+    (step, start), own = total.operands, accumulator(0, total.type)
+    if step.op == "intrinsic" and step.detail == "fma" and step.operands[2] is own:
+        factors = step.operands[:2]
+    elif step.op == "fadd" and own in step.operands:
+        term = step.operands[step.operands[0] is own]
+        widened = [op.operands[0] for op in block.ops if op.name == "arith.extf"]
+        is_product = term.op == "fpext" and any(_multiplies(each, block) for each in widened)
+        is_product = is_product and (term.operands[0].op, term.operands[0].type) == ("fmul", "f32")
+        factors = term.operands[0].operands if is_product else (term,)
+    else:
+        return total
+    if any(map(_uses_accumulators, factors)):
+        return total
+    return reduction(
+        total.detail, [make("block_sum", total.type, (own, *factors), length)], [start]
     )
 
 

@@ -1,6 +1,7 @@
 """The structured ops of linalg."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from xdsl.ir import Operation
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
@@ -12,6 +13,7 @@ from tiledialect.backend.translation.builder import Builder
 from tiledialect.backend.translation.carrying import repeated
 from tiledialect.backend.translation.reductions import (
     accumulators_for,
+    in_blocks,
     reduced,
     sums_products,
     with_fused_product,
@@ -21,7 +23,7 @@ from tiledialect.backend.translation.values import Value
 from tiledialect.interpreter.values import Fault, Misfit
 from tiledialect.symbolic.expr import Dim, Dims
 from tiledialect.upstream.dependence import sources_of_results
-from tiledialect.upstream.structured import count_outputs, structure_of
+from tiledialect.upstream.structured import count_outputs, structure_of, sum_block_of
 from tiledialect.upstream.traits import valid_results
 
 _MAY_FAIL = {*DIVISIONS, "tensor.extract", "cf.assert"}
@@ -94,12 +96,16 @@ class _Structured:
         loops = {loop for loop, size in enumerate(self._sizes) if size != 1}
         may_fail = any(op.name in _MAY_FAIL for op in self._block.walk())
         is_once = len(self._op.results) == 1 and not may_fail
+        values, shared = list(self._operands), cache(builder.shared)
         for position in read:
             operand, each = self._operands[position], self._maps[position]
             along = _loops_along(each, operand.shape)
             is_start = position >= self._first
-            if along is None or not is_once or not (is_start or loops <= along.keys()):
-                operand = builder.shared(operand)
+            # As in `m + m.T`, one tensor may be read at several places.
+            places = {self._maps[i] for i in read if values[i] is values[position]}
+            is_spread = along is None or not (is_start or loops <= along.keys())
+            if is_spread or not is_once or len(places) > 1:
+                operand = shared(operand)
             self._operands[position] = operand if is_parallel else builder.unreduced(operand)
         fused = builder.fusable([self._operands[position] for position in read])
         for position, operand in zip(read, fused, strict=True):
@@ -177,6 +183,8 @@ class _Structured:
             steps[i] = Scalar(term, step.defined, joined([step.failures, body.assertions]))
         result = reduced(tuple([self._sizes[loop] for loop in inner]), steps, starts, wanted)
         forbid(self._builder, result.failures, shape)
+        if (length := sum_block_of(self._op)) and self._builder.sums_in_blocks:
+            return result._replace(term=in_blocks(result.term, self._block, length))
         return result
 
     def _own_loops(self, each: AffineMap) -> set[int]:

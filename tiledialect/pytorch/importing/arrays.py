@@ -10,7 +10,7 @@ import torch
 from xdsl.ir import SSAValue
 
 from tiledialect.pytorch.importing.bodies import Body, loops_in
-from tiledialect.pytorch.importing.elements import Element
+from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.symbolic.expr import Dim, Dims, Operand, substitute
 
 # The cost of a formula that is not worth repeating, such as one with an `exp`.
@@ -39,6 +39,8 @@ class Array:
     """The array that it is a reshape of, which no op has had to make yet."""
     counts: int | None = None
     """The axis whose index each element is."""
+    depth: int = 0
+    """How many other arrays its formula calls, one inside the other."""
 
     @staticmethod
     def of(value: SSAValue, shape: Dims, dtype: torch.dtype) -> Array:
@@ -66,6 +68,12 @@ class Array:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    def position_of(self, dim: int) -> int:
+        """Of an axis that may be counted from the end. Tracing does not check it for every op."""
+        if not isinstance(dim, int) or not -max(self.rank, 1) <= dim < max(self.rank, 1):
+            raise Unsupported("it names an axis that its tensor lacks")
+        return dim % max(self.rank, 1)
 
     @property
     def is_cheap(self) -> bool:
@@ -97,9 +105,8 @@ class Array:
         counter = None if self.counts is None else indices[self.counts]
         counts = counter.position if isinstance(counter, Operand) else None
         loads = frozenset(map(moved, self.loads))
-        return Array(
-            shape, self.dtype, formula, moved(self.varies), loads, self.cost, counts=counts
-        )
+        array = Array(shape, self.dtype, formula, moved(self.varies), loads, self.cost)
+        return replace(array, counts=counts, depth=self.depth + 1)
 
     def permuted(self, order: Sequence[int]) -> Array:
         order = [each % self.rank for each in order]
@@ -141,8 +148,8 @@ class Array:
 
         is_exact = torch.promote_types(self.dtype, dtype) == dtype and dtype.is_floating_point
         cost = self.cost + (not is_exact)
-        return replace(
-            self, dtype=dtype, formula=formula, cost=cost, value=None, source=None, counts=None
+        return Array(
+            self.shape, dtype, formula, self.varies, self.loads, cost, depth=self.depth + 1
         )
 
 

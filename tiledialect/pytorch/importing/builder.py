@@ -2,33 +2,45 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from functools import cache
 
 import torch
 from xdsl.dialects import arith, cf
+from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.linalg.ops import FillOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
+from tiledialect.attributes import SUM_BLOCK
 from tiledialect.passes.emitter import Emitter
 from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis, long_axes
 from tiledialect.pytorch.importing.bodies import Body
-from tiledialect.pytorch.importing.elements import Element, element_type, working
+from tiledialect.pytorch.importing.elements import Element, element_type
 from tiledialect.symbolic.expr import Dim, Dims, constants, leaves
 from tiledialect.symbolic.products import matching_axes
 
-# A longer formula is stored, which bounds the depth of recursion and the size of a body.
+# A longer formula is stored, which bounds the size of a body.
 _MOST_COST = 5 * DEAR
+# A deeper formula is stored, since writing it out recurses.
+_MOST_DEPTH = 64
 
 
-def _common_shape(arrays: Sequence[Array]) -> Dims:
+def common_shape(arrays: Sequence[Array]) -> Dims:
     rank = max(each.rank for each in arrays)
     shapes = [(1,) * (rank - each.rank) + each.shape for each in arrays]
     return tuple([next((n for n in sizes if n != 1), 1) for sizes in zip(*shapes, strict=True)])
 
 
+class Purpose(Enum):
+    CPU = auto()
+    GPU = auto()
+    EXPORT = auto()
+    """Upstream linalg, for any compiler."""
+
+
 class Builder:
-    def __init__(self, emit: Emitter, is_for_cpu: bool = True) -> None:
-        self.emit, self.is_for_cpu = emit, is_for_cpu
+    def __init__(self, emit: Emitter, purpose: Purpose) -> None:
+        self.emit, self.purpose = emit, purpose
         self.view = cache(self._view)
         self.tensor = cache(self._tensor)
         self.stored = cache(self._stored)
@@ -72,6 +84,11 @@ class Builder:
         kept = Array.of(self.tensor(array.sliced_to(shape)), shape, array.dtype)
         return kept.broadcast(array.shape)
 
+    def shallow(self, array: Array) -> Array:
+        if array.depth <= _MOST_DEPTH:
+            return array
+        return Array.of(self.tensor(array), array.shape, array.dtype)
+
     def shared(self, array: Array) -> Array:
         """For several uses of each element."""
         if array.source is not None:
@@ -81,7 +98,7 @@ class Builder:
     def pointwise(
         self, function: Callable[..., Element], dtype: torch.dtype, *operands: Array, cost: int = 1
     ) -> Array:
-        shape = _common_shape(operands)
+        shape = common_shape(operands)
         spread = [each.broadcast(shape) for each in operands]
         varies = frozenset[int]().union(*[each.varies for each in spread])
         for position, (own, each) in enumerate(zip(operands, spread, strict=True)):
@@ -92,7 +109,8 @@ class Builder:
             return function(*[each.at(body, at) for each in spread]).to(dtype)
 
         loads = frozenset[frozenset[int]]().union(*[each.loads for each in spread])
-        return Array(shape, dtype, formula, varies, loads, cost + sum(e.cost for e in spread))
+        cost, depth = cost + sum(e.cost for e in spread), 1 + max(e.depth for e in spread)
+        return Array(shape, dtype, formula, varies, loads, cost, depth=depth)
 
     def reshaped(self, array: Array, shape: Dims) -> Array:
         array = array.source or array
@@ -110,8 +128,10 @@ class Builder:
         def load(body: Body, at: Dims) -> Element:
             return body.load(self.tensor(result), shape, array.dtype, at)
 
-        every = long_axes(shape)
-        result = Array(shape, array.dtype, load, every, frozenset([every]), source=array)
+        every, depth = long_axes(shape), array.depth + 1
+        result = Array(
+            shape, array.dtype, load, every, frozenset([every]), source=array, depth=depth
+        )
         return result
 
     def reduced(
@@ -121,23 +141,19 @@ class Builder:
         over: Sequence[int],
         *operands: Array,
         keeps_axes: bool = True,
+        block: int | None = None,
     ) -> Array:
-        """`step` takes the accumulator and an element of each operand."""
-        sizes = _common_shape(operands)
+        """`step` takes the accumulator and an element of each operand. A sum may have a `block`."""
+        sizes = common_shape(operands)
         kept = [i for i in range(len(sizes)) if i not in over]
         written = [i if i in kept else None for i in range(len(sizes))] if keeps_axes else [*kept]
         shape = tuple([1 if loop is None else sizes[loop] for loop in written])
         body, output = self.body(sizes), self.tensor(start.broadcast(shape))
         elements = [each.broadcast(sizes).at(body, body.loops) for each in operands]
         value = body.finish(output, start.dtype, written, lambda total: step(total, *elements))
+        if block is not None and isinstance(value.owner, Operation):
+            value.owner.attributes[SUM_BLOCK] = IntegerAttr(block, i64)
         return Array.of(value, shape, start.dtype)
-
-    def contracted(self, left: Array, right: Array, over: Sequence[int]) -> Array:
-        """Sums the products of two arrays that lie in memory, in f32 or wider."""
-        zero = Array.number(0, working(left.dtype))
-        return self.reduced(
-            lambda total, a, b: total + a * b, zero, over, left, right, keeps_axes=False
-        )
 
     def assembled(self, into: Array, *pieces: tuple[Array, Dims]) -> Array:
         value = self.tensor(into)
@@ -154,16 +170,27 @@ class Builder:
         shape = tuple([a + n + b for a, n, b in zip(before, array.shape, after, strict=True)])
         return self.assembled(Array.number(number, array.dtype).broadcast(shape), (array, before))
 
+    def required(
+        self, array: Array, holds: Callable[..., Element], problem: str, *others: Array
+    ) -> Array:
+        """The same array. The run fails unless each element passes, whichever of them are used."""
+
+        def check(element: Element, *others: Element) -> Element:
+            element.block.add_op(cf.AssertOp(holds(element, *others).value, problem))
+            return element
+
+        return self.stored(self.pointwise(check, array.dtype, array, *others))
+
     def checked(self, index: Array, size: Dim) -> Array:
         """The run fails unless all of it lies below `size`."""
-
-        def check(i: Element, n: Element) -> Element:
-            is_inside = i.compare("ge", 0) & i.compare("lt", n)
-            i.block.add_op(cf.AssertOp(is_inside.value, "an index lies outside the tensor"))
-            return i
-
-        operands = index.to(torch.int64), Array.number(size, torch.int64)
-        return self.stored(self.pointwise(check, torch.int64, *operands))
+        if index.counts is not None and index.shape[index.counts] == size:
+            return index
+        return self.required(
+            index.to(torch.int64),
+            lambda i, n: i.compare("ge", 0) & i.compare("lt", n),
+            "an index lies outside the tensor",
+            Array.number(size, torch.int64),
+        )
 
     def gathered(self, source: Array, shape: Dims, indices: Sequence[Array | Dim]) -> Array:
         """An index is an array, or a formula of the new axes. One out of range fails the run."""
@@ -190,7 +217,8 @@ class Builder:
             return body.gather(value, source.dtype, entries)
 
         varies = rest.reindexed(shape, formulas).varies.union(*[each.varies for each in arrays])
-        return Array(shape, source.dtype, formula, varies, frozenset([varies]), DEAR)
+        depth = 1 + max(each.depth for each in arrays)
+        return Array(shape, source.dtype, formula, varies, frozenset([varies]), DEAR, depth=depth)
 
     @staticmethod
     def try_out(function: Callable[..., Element], *operands: Array) -> None:

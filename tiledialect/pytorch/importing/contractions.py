@@ -7,15 +7,16 @@ import torch
 from xdsl.dialects import math
 
 from tiledialect.pytorch.importing.arrays import DEAR, Array
-from tiledialect.pytorch.importing.builder import Builder
+from tiledialect.pytorch.importing.builder import Builder, Purpose
 from tiledialect.pytorch.importing.elements import Element, Unsupported, working
 from tiledialect.pytorch.importing.reductions import (
-    combined,
     exponentials,
+    summed,
     total,
     unless_hidden,
 )
 from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
+from tiledialect.pytorch.importing.sums import contracted
 from tiledialect.pytorch.nodes import name_of
 from tiledialect.symbolic.expr import Dims
 from tiledialect.symbolic.products import product
@@ -40,11 +41,11 @@ def _with_batch(builder: Builder, x: Array, batch: Dims) -> Array:
     return builder.reshaped(x, (*batch, *x.shape[-2:]))
 
 
-def _matmul(builder: Builder, left: Array, right: Array) -> Array:
+def _matmul(builder: Builder, left: Array, right: Array, in_any_order: bool = False) -> Array:
     """The left one may have more axes, which are rows too."""
     left, right = builder.stored(left), builder.stored(right).transposed
     right = right.with_axes([-3]) if right.rank > 2 else right
-    return builder.contracted(left.with_axes([-2]), right, [left.rank])
+    return contracted(builder, left.with_axes([-2]), right, [left.rank], in_any_order)
 
 
 def _product(builder: Builder, left: Array, right: Array) -> Array:
@@ -121,8 +122,10 @@ class _Attention:
         builder = self._builder
         terms, top = exponentials(builder, scores, scores.rank - 1, rate)
         terms = builder.stored(terms)
-        whole = combined(builder, "add", terms, [scores.rank - 1])
-        mixed = _matmul(builder, terms.to(weights), self.value)
+        whole = summed(builder, terms, [scores.rank - 1])
+        # Eager's kernels stream this sum too, so it needs no more headroom than they have.
+        in_any_order = builder.purpose is not Purpose.EXPORT
+        mixed = _matmul(builder, terms.to(weights), self.value, in_any_order)
         mixed = builder.pointwise(Element.__truediv__, self.query.dtype, mixed, whole, cost=DEAR)
         return [unless_hidden(builder, top, mixed), top, whole]
 
@@ -141,7 +144,7 @@ def _attention(
     builder = call.builder
     heads = _Attention(builder, query, key, value, scale, dropout_p)
     # PyTorch rounds the weights too. That lets matrix units take them, and would cost our CPU time.
-    weights = heads.dtype if builder.is_for_cpu else call.dtype
+    weights = heads.dtype if builder.purpose is Purpose.CPU else call.dtype
     mixed, top, whole = heads.mixed(heads.scores(is_causal, attn_mask), weights)
     logarithm = builder.pointwise(lambda m, s: m + s.call(math.LogOp), heads.dtype, top, whole)
     return [
@@ -195,7 +198,7 @@ def _attention_backward(
     )
     shift = total(
         builder, builder.pointwise(Element.__mul__, dtype, gradient, result), [scores.rank - 1]
-    )
+    ).to(dtype)
     slopes = builder.pointwise(
         lambda weight, slope, shift, scale: weight * (slope - shift) * scale,
         dtype,
@@ -203,12 +206,12 @@ def _attention_backward(
     )
     slopes = builder.stored(slopes)
 
-    def summed(part: Array, like: Array) -> Array:
+    def for_heads(part: Array, like: Array) -> Array:
         is_shared = like.shape[1] != query.shape[1]
         return builder.reshaped(total(builder, part, [2]) if is_shared else part, like.shape)
 
     return [
         builder.reshaped(_matmul(builder, slopes, heads.key), query.shape),
-        summed(_matmul(builder, slopes.transposed, heads.query), key),
-        summed(_matmul(builder, weights.transposed, gradient), value),
+        for_heads(_matmul(builder, slopes.transposed, heads.query), key),
+        for_heads(_matmul(builder, weights.transposed, gradient), value),
     ]

@@ -8,6 +8,7 @@ from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.pytorch.importing.pools import windows
 from tiledialect.pytorch.importing.rules import Call, rule, static
+from tiledialect.pytorch.importing.sums import contracted
 from tiledialect.symbolic.expr import Dims
 
 # The stride, the padding and the dilation, each along all axes of the image.
@@ -28,7 +29,7 @@ def _convolved(
     at = [*loops[: len(split)], axis(channel), *loops[1 + len(split) : channel], *loops[-count:]]
     weight = builder.stored(builder.reshaped(weight, (*split, depth, *size)))
     weight = weight.reindexed(shape, [*loops[1 : 1 + len(split)], *loops[channel:]])
-    sums = builder.contracted(weight, seen.reindexed(shape, at), range(channel, len(shape)))
+    sums = contracted(builder, weight, seen.reindexed(shape, at), range(channel, len(shape)))
     return builder.reshaped(sums, (batch, filters, *places))
 
 

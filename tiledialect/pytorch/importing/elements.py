@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any, TypeAlias
 
 import torch
@@ -28,6 +29,18 @@ _TYPES: dict[torch.dtype, Attribute] = {
     torch.float32: builtin.f32,
     torch.float64: builtin.f64,
 }
+DTYPES = frozenset(_TYPES)
+
+
+def fits(number: object, dtype: torch.dtype) -> bool:
+    """Whether ATen surely takes this number as a setting of that type, and does not overflow."""
+    if dtype == torch.bool or isinstance(number, bool | torch.SymBool):
+        return True
+    if not isinstance(number, int | float):
+        return dtype in (torch.int64, torch.bfloat16, torch.float32, torch.float64)
+    if dtype.is_floating_point:
+        return not isfinite(number) or abs(number) <= torch.finfo(dtype).max
+    return torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max
 
 
 def element_type(dtype: torch.dtype) -> Attribute:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import getitem
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import sympy
@@ -19,6 +18,7 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.passes.emitter import INDEX, Emitter
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.pytorch import private
+from tiledialect.pytorch.decompositions import decompositions
 from tiledialect.pytorch.importing import (  # noqa: F401
     contractions,
     convolutions,
@@ -28,11 +28,11 @@ from tiledialect.pytorch.importing import (  # noqa: F401
     reductions,
 )
 from tiledialect.pytorch.importing.arrays import Array
-from tiledialect.pytorch.importing.builder import Builder
+from tiledialect.pytorch.importing.builder import Builder, Purpose
 from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type
 from tiledialect.pytorch.importing.rules import RULES, Call
 from tiledialect.pytorch.layouts import Layout
-from tiledialect.pytorch.nodes import NUMBERS, is_empty, is_number, name_of
+from tiledialect.pytorch.nodes import NUMBERS, is_empty, is_number, line_of, name_of
 from tiledialect.symbolic.expr import Dim, Dims, bounds, ceildiv, maximum, minimum
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import tensor_type
@@ -54,11 +54,7 @@ _REAL_FUNCTIONS: dict[str, Any] = {
     **dict.fromkeys(("FloatPow", "Pow"), lambda x, y: x.binary("pow", y)),
     "OpaqueUnaryFn_sqrt": lambda x: x.call(math.SqrtOp),
 }
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _CPU = torch.device("cpu")
-_TORCH = str(Path(torch.__file__).parent)
-# PyTorch compiles again for a size of 0 or 1.
-_LEAST_SIZE = 2
 # The product of such a number and a size is not rounded in f64.
 _EXACT_IN_FLOATS = 2**12
 
@@ -74,10 +70,13 @@ class Imported(NamedTuple):
 
 
 def location_of(node: Node) -> FileLineColLoc:
-    """The innermost line that is not PyTorch's own."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "") or [("<graph>", 0)]
-    file, line = ([each for each in frames if not each[0].startswith(_TORCH)] or frames)[-1]
-    return FileLineColLoc(StringAttr(file), IntAttr(int(line)), IntAttr(1))
+    file, line = line_of(node)
+    return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(1))
+
+
+def _least_value(size: torch.SymInt) -> int:
+    """As a rule it is 2, since PyTorch compiles again for a size of 0 or 1."""
+    return int(max(size.node.shape_env.bound_sympy(size.node.expr).lower, 0))
 
 
 def _rule_for(node: Node) -> Callable[..., Any] | None:
@@ -85,11 +84,11 @@ def _rule_for(node: Node) -> Callable[..., Any] | None:
 
 
 class _Importer:
-    def __init__(self, first: Node, is_for_cpu: bool) -> None:
+    def __init__(self, first: Node, purpose: Purpose) -> None:
         self.block = Block([end := func.ReturnOp()])
         end.location = location_of(first)
         self.emit = Emitter(end, ValidShapes(), None)
-        self.builder = Builder(self.emit, is_for_cpu)
+        self.builder = Builder(self.emit, purpose)
         self.values: dict[Node, Any] = {}
         self._symbols: dict[sympy.Expr, Dim] = {}
         self._least: dict[str, tuple[float, float]] = {}
@@ -111,7 +110,10 @@ class _Importer:
             factor, rest = operands[0].as_coeff_Mul()
             above, below = float(factor).as_integer_ratio()
             if type(rest).__name__ == "ToFloat" and 0 < above < _EXACT_IN_FLOATS:
-                return self.dim(rest.args[0]) * above // below
+                scaled = self.dim(rest.args[0]) * above
+                if name == "FloorToInt" or bounds(scaled)[0] >= 0:
+                    return scaled // below
+                return maximum(scaled, 0) // below - maximum(-scaled, 0) // below
         divides = "Div" in name or "Mod" in name
         if name not in _FUNCTIONS:
             raise Unsupported(f"one of its sizes is computed with {name}; try dynamic=False")
@@ -141,7 +143,7 @@ class _Importer:
                 if not isinstance(dim, int) and size.node.expr.is_Symbol:
                     self._symbols.setdefault(size.node.expr, dim)
                     self._examples[dim] = (argument.index, axis), size.node.hint
-                    self._least[dim.text] = _LEAST_SIZE * size.node.has_hint(), dim.hi
+                    self._least[dim.text] = _least_value(size), dim.hi
         for example, argument in zip(examples, self.block.args, strict=True):
             if isinstance(example, torch.SymInt):
                 number = self.emit(tensor.ExtractOp(argument, [], i64))
@@ -208,6 +210,7 @@ class _Importer:
             if array.shape != (shape := self.shape(node.meta["val"])):
                 # PyTorch may know two sizes to be equal by a guard.
                 array = array.sliced_to(shape)
+            array = self.builder.shallow(array)
             uses = [user for user in node.users if not is_number(user)]
             self.values[node] = self.builder.shared(array) if uses[1:] else array
 
@@ -233,7 +236,7 @@ class _Importer:
 
 def refusal(node: Node, device: torch.device = _CPU) -> str | None:
     """Why the op has to run in PyTorch, as far as its name and its types tell."""
-    if _rule_for(node) is None:
+    if _rule_for(node) is None and node.target not in decompositions():
         return "it has no rule"
     tensors = [each for each in (node, *node.all_input_nodes) if not is_number(each)]
     if any(map(is_empty, tensors)) and name_of(node) != "cat.default":
@@ -255,7 +258,7 @@ def refusal(node: Node, device: torch.device = _CPU) -> str | None:
             element_type(example.dtype)
         except Unsupported as cause:
             return str(cause)
-    return None
+    return None if _rule_for(node) else "its rule does not hold for these arguments"
 
 
 def imported(
@@ -263,14 +266,14 @@ def imported(
     nodes: Sequence[Node],
     outputs: Sequence[Node],
     layout_of: Callable[[torch.Tensor], Layout],
-    is_for_cpu: bool,
+    purpose: Purpose,
 ) -> Imported:
     """Arguments and results have their axes in the order of their layouts."""
     arguments = [
         Layout((), NUMBERS[type(n.meta["val"])], True) if is_number(n) else layout_of(n.meta["val"])
         for n in inputs
     ]
-    importer, refused = _Importer(nodes[0] if nodes else outputs[0], is_for_cpu), dict[Node, str]()
+    importer, refused = _Importer(nodes[0] if nodes else outputs[0], purpose), dict[Node, str]()
     importer.add_arguments(inputs, arguments)
     for node in nodes:
         try:

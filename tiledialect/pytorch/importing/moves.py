@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
 
 import torch
 
 from tiledialect.pytorch import private
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
+from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, Unsupported
-from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
-from tiledialect.pytorch.nodes import layout_of, root_of
+from tiledialect.pytorch.importing.rules import Call, rule, setting, static
+from tiledialect.pytorch.nodes import layout_of, name_of, root_of
 from tiledialect.symbolic.expr import Dim, Dims, maximum
 from tiledialect.symbolic.products import product
 
@@ -35,7 +35,9 @@ def _reshape(call: Call, x: Array, *_: object) -> Array:
 
 
 @rule("as_strided")
-def _restride(call: Call, x: Array, size: Dims, *_: object) -> Array:
+def _restride(call: Call, x: Array, size: Dims, strides: object, offset: Dim | None) -> Array:
+    if offset is not None and root_of(call.node).op == "placeholder":
+        raise Unsupported("it counts from the start of an input's storage, which may vary")
     old, new = (node.meta["val"] for node in (call.node.all_input_nodes[0], call.node))
     steps = [(a, b) for a, b, n in zip(old.stride(), new.stride(), size, strict=False) if n != 1]
     is_same = x.shape == call.shape and all(private.surely(a == b) for a, b in steps)
@@ -67,7 +69,7 @@ def _slice(call: Call, x: Array, dim: int, start: Dim | None, end: object, step:
 @rule("select.int")
 def _select(call: Call, x: Array, dim: int, index: Dim) -> Array:
     indices = axes(x.rank - 1)
-    indices.insert(dim % x.rank, index + x.shape[dim] if call.is_negative(index) else index)
+    indices.insert(x.position_of(dim), index + x.shape[dim] if call.is_negative(index) else index)
     return x.reindexed(call.shape, indices)
 
 
@@ -126,7 +128,7 @@ def _pad(call: Call, x: Array, pad: Sequence[Dim], value: float) -> Array:
         if (length := x.shape[-i] - front - back) == 0 or call.is_negative(length):
             raise Unsupported("it cuts off a whole axis")
         x, before[-i], after[-i] = x.sliced(-i, front, length), low + front, high + back
-    return call.builder.padded(x, tuple(before), tuple(after), *static(value))
+    return call.builder.padded(x, tuple(before), tuple(after), setting(call, *static(value)))
 
 
 @rule("slice_scatter")
@@ -141,7 +143,7 @@ def _slice_scatter(
     if source.shape[dim] != 1 or root_of(call.node.all_input_nodes[0]).op != "placeholder":
         return call.builder.assembled(x, (source, _offset(x.rank, dim, first)))
     # An input would have to be copied whole, though its readers may want a few tokens of it.
-    places = Array.range(x.shape[dim]).reindexed(x.shape, [axis(dim % x.rank)])
+    places = Array.range(x.shape[dim]).reindexed(x.shape, [axis(x.position_of(dim))])
     operands = places, Array.number(first, torch.int64), call.builder.shared(source.to(x.dtype)), x
     return call.builder.pointwise(
         lambda i, at, new, old: i.compare("eq", at).select(new, old), x.dtype, *operands
@@ -155,7 +157,7 @@ def _select_scatter(call: Call, x: Array, source: Array, dim: int, index: Dim) -
 
 @rule("embedding")
 def _embedding(call: Call, weight: Array, indices: Array, *_: object) -> Array:
-    rows = call.builder.shared(indices).with_axes([-1]).broadcast(call.shape)
+    rows = call.builder.checked(indices, weight.shape[0]).with_axes([-1]).broadcast(call.shape)
     return call.builder.gathered(weight, call.shape, [rows, axis(indices.rank)])
 
 
@@ -164,8 +166,8 @@ def _gather(call: Call, x: Array, dim: int, index: Array, sparse_grad: bool) -> 
     if not x.rank or x.rank != index.rank:
         raise Unsupported("it has a tensor without axes")
     indices = list[Array | Dim](axes(x.rank))
-    indices[dim] = index
-    shape = [size if i == dim % x.rank else call.shape[i] for i, size in enumerate(x.shape)]
+    indices[dim] = call.builder.checked(index, x.shape[dim])
+    shape = [size if i == x.position_of(dim) else call.shape[i] for i, size in enumerate(x.shape)]
     found = call.builder.gathered(x.sliced_to(tuple(shape)), call.shape, indices)
     # One element of each row, as a loss picks for its labels, streams only as an op of its own.
     return call.builder.stored(found) if call.shape[dim] == 1 else found
@@ -176,8 +178,8 @@ def _index_select(call: Call, x: Array, dim: int, index: Array) -> Array:
     if not x.rank:
         raise Unsupported("it has a tensor without axes")
     indices = list[Array | Dim](axes(x.rank))
-    indices[dim] = call.builder.shared(index).reindexed(
-        call.shape, [axis(dim % x.rank)][: index.rank]
+    indices[dim] = call.builder.checked(index, x.shape[dim]).reindexed(
+        call.shape, [axis(x.position_of(dim))][: index.rank]
     )
     return call.builder.gathered(x, call.shape, indices)
 
@@ -186,13 +188,13 @@ def _from_the_front(call: Call, index: Array, size: Dim) -> Array:
     """A negative index counts from the end."""
     if index.dtype in (torch.bool, torch.uint8):
         raise Unsupported("it indexes by a mask")
-    if index.counts is not None:
-        return index
-    operands = index.to(torch.int64), Array.number(size, torch.int64)
-    wrapped = call.builder.pointwise(
-        lambda i, n: i.compare("lt", 0).select(i + n, i), torch.int64, *operands
-    )
-    return call.builder.shared(wrapped)
+    builder, operands = call.builder, (index.to(torch.int64), Array.number(size, torch.int64))
+    if index.counts is None:
+        index = builder.pointwise(
+            lambda i, n: i.compare("lt", 0).select(i + n, i), torch.int64, *operands
+        )
+    is_trusted = name_of(call.node).startswith("_unsafe")
+    return builder.shared(index) if is_trusted else builder.checked(index, size)
 
 
 @rule("index.Tensor _unsafe_index")
@@ -217,23 +219,37 @@ def _index(call: Call, x: Array, indices: Sequence[Array | None]) -> Array:
 
 @rule("index_put")
 def _index_put(
-    call: Call, x: Array, indices: Sequence[Array | None], values: Any, accumulate: bool
+    call: Call, x: Array, indices: Sequence[Array | None], values: Array, accumulate: bool
 ) -> Array:
-    """Along one axis, as for a cache: each place looks for the last entry that names it."""
     given = [(i, each) for i, each in enumerate(indices) if each is not None]
-    (dim, index), builder = given[0], call.builder
+    dim, index = given[0]
     if accumulate or given[1:] or index.rank != 1:
         raise Unsupported("it accumulates, or scatters by more than one vector of indices")
-    size, length = x.shape[dim], index.shape[0]
+    return _scattered(call.builder, x, dim, _from_the_front(call, index, x.shape[dim]), values)
+
+
+@rule("index_copy")
+def _index_copy(call: Call, x: Array, dim: int, index: Array, source: Array) -> Array:
+    """Unlike `index_put`, it refuses a negative index."""
+    if not (x.rank and source.rank) or index.dtype != torch.int64:
+        raise Unsupported("it has a tensor without axes, or indices that are not of int64")
+    named = call.builder.checked(index if index.rank else index.with_axes([0]), x.shape[dim])
+    return _scattered(call.builder, x, x.position_of(dim), named, source)
+
+
+def _scattered(builder: Builder, x: Array, dim: int, named: Array, values: Array) -> Array:
+    """Along one axis, as for a cache: each place looks for the last entry that names it."""
+    size, length = x.shape[dim], named.shape[0]
 
     def last(found: Element, place: Element, named: Element, entry: Element) -> Element:
         return place.compare("eq", named).select(entry, found)
 
-    named = builder.checked(_from_the_front(call, index, size), size)
     places, none = Array.range(size).with_axes([1]), Array.number(-1, torch.int64)
     entry = builder.reduced(last, none, [1], places, named, Array.range(length), keeps_axes=False)
     entry = entry.reindexed(x.shape, [axis(dim)])
-    source = as_array(values, x.dtype).broadcast((*x.shape[:dim], length, *x.shape[dim + 1 :]))
+    # The values may have further axes of one element in front.
+    values = builder.reshaped(values.to(x.dtype), values.shape[-x.rank :])
+    source = values.broadcast((*x.shape[:dim], length, *x.shape[dim + 1 :]))
     if dim in source.varies:
         at = list[Array | Dim](axes(x.rank))
         at[dim] = builder.pointwise(lambda i: i.binary("maximum", 0), torch.int64, entry)

@@ -1,7 +1,7 @@
 """Ops that make each element from the operands' elements at its place, or from its index."""
 
 import math as constants
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,8 @@ from xdsl.dialects import arith, math
 from xdsl.ir import Operation
 
 from tiledialect.pytorch.importing.arrays import DEAR, Array
-from tiledialect.pytorch.importing.elements import Element, Unsupported, working
-from tiledialect.pytorch.importing.rules import RULES, Call, as_array, rule, static
+from tiledialect.pytorch.importing.elements import Element, Unsupported, fits, working
+from tiledialect.pytorch.importing.rules import RULES, Call, as_array, rule, setting, static
 from tiledialect.upstream.ops import make
 
 _Formula = Callable[..., Element]
@@ -83,7 +83,6 @@ def _shifted(is_left: bool, x: Element, count: Element) -> Element:
 
 
 _CHEAP: dict[str, _Formula] = {
-    "mul": Element.__mul__,
     "neg": Element.__neg__,
     "abs": Element.__abs__,
     "relu": lambda x: x.binary("maximum", 0),
@@ -104,7 +103,6 @@ _CHEAP: dict[str, _Formula] = {
     "logical_or": Element.__or__,
     "logical_xor": Element.__xor__,
     "logical_not": Element.__invert__,
-    "leaky_relu": lambda x, slope: x.compare("gt", 0).select(x, x * slope),
 }
 _DEAR: dict[str, _Formula] = {
     "reciprocal": lambda x: 1 / x,
@@ -118,40 +116,73 @@ _DEAR: dict[str, _Formula] = {
 }
 
 
-def apply(formula: _Formula, cost: int, call: Call, *operands: Any) -> Array:
-    """PyTorch brings tensors to the type of the result, and numbers to its working type."""
+def apply(
+    formula: _Formula, cost: int, call: Call, *operands: Any, unrounded: Container[int] = ()
+) -> Array:
+    """Eager rounds the operands to the type of the result, but for the `unrounded` ones."""
     arrays = [
-        as_array(each, call.dtype if isinstance(each, Array) else working(call.dtype))
-        for each in operands
+        as_array(each, working(call.dtype) if position in unrounded else call.dtype)
+        for position, each in enumerate(operands)
     ]
     call.builder.try_out(formula, *arrays)
     return call.builder.pointwise(formula, call.dtype, *arrays, cost=cost)
+
+
+def _unrounded(call: Call, *operands: Any, is_scaling: bool = False) -> list[int]:
+    """The operands that eager's arithmetic does not round to 16 bits.
+
+    On the CPU, that is a second factor or a divisor of one element. On a GPU, it is any number.
+    """
+    if call.node.meta["val"].is_cpu:
+        is_single = not isinstance(operands[1], Array) or set(operands[1].shape) <= {1}
+        return [1] if is_scaling and is_single else []
+    examples = map_arg(call.node.args, lambda node: node.meta["val"])
+    on_gpu = [i for i, each in enumerate(examples) if getattr(each, "is_cuda", False)]
+    return [position for position in range(len(operands)) if position not in on_gpu]
 
 
 RULES.update({name: partial(apply, formula, 1) for name, formula in _CHEAP.items()})
 RULES.update({name: partial(apply, formula, DEAR) for name, formula in _DEAR.items()})
 
 
-@rule("add")
-def _add(call: Call, x: Any, other: Any, alpha: Any) -> Array:
+@rule("mul")
+def _mul(call: Call, *factors: Any) -> Array:
+    unrounded = _unrounded(call, *factors, is_scaling=True)
+    return apply(Element.__mul__, 1, call, *factors, unrounded=unrounded)
+
+
+def _add(combine: _Formula, call: Call, x: Any, other: Any, alpha: Any) -> Array:
+    unrounded = _unrounded(call, x, other, alpha)
     if alpha != 1:
-        return apply(lambda x, y, factor: x + y * factor, 2, call, x, other, alpha)
-    if other == 0 and isinstance(x, Array) and not call.dtype.is_floating_point:
+        operands = x, other, setting(call, alpha)
+        return apply(lambda x, y, n: combine(x, y * n), 2, call, *operands, unrounded=unrounded)
+    is_exact = call.dtype != torch.bool and not call.dtype.is_floating_point
+    if other == 0 and isinstance(x, Array) and is_exact:
         return x.to(call.dtype)
-    return apply(Element.__add__, 1, call, x, other)
+    return apply(combine, 1, call, x, other, unrounded=unrounded)
 
 
-@rule("sub")
-def _sub(call: Call, x: Any, other: Any, alpha: Any) -> Array:
-    if alpha != 1:
-        return apply(lambda x, y, factor: x - y * factor, 2, call, x, other, alpha)
-    return apply(Element.__sub__, 1, call, x, other)
+RULES["add"], RULES["sub"] = partial(_add, Element.__add__), partial(_add, Element.__sub__)
+
+
+@rule("leaky_relu")
+def _leaky_relu(call: Call, x: Array, slope: Any) -> Array:
+    return apply(lambda x, n: x.compare("gt", 0).select(x, x * n), 1, call, x, slope, unrounded=[1])
 
 
 def _divide(formula: _Formula, call: Call, x: Any, other: Any) -> Array:
     if working(call.dtype) != call.dtype and formula is not Element.__truediv__:
         raise Unsupported("its result depends on how each step is rounded to 16 bits")
-    return apply(formula, DEAR, call, x, other)
+    if not call.dtype.is_floating_point and not (
+        isinstance(other, int) and other and fits(other, call.dtype)
+    ):
+        problem = "an integer is divided by zero"
+        other = call.builder.required(
+            as_array(other, call.dtype), lambda n: n.compare("ne", 0), problem
+        )
+    return apply(
+        formula, DEAR, call, x, other, unrounded=_unrounded(call, x, other, is_scaling=True)
+    )
 
 
 RULES["fmod"] = partial(_divide, _truncated_remainder)
@@ -178,7 +209,11 @@ def _pow(call: Call, x: Any, exponent: Any) -> Array:
     }
     if exponent in special:
         return apply(special[exponent], 2 if exponent in (1, 2, 3) else DEAR, call, x)
-    return apply(lambda x, y: x.binary("pow", y), DEAR, call, x, exponent)
+    if not (isinstance(exponent, Array) or call.dtype.is_floating_point) and call.is_negative(
+        exponent
+    ):
+        raise Unsupported("it raises integers to a negative power")
+    return apply(lambda x, y: x.binary("pow", y), DEAR, call, x, setting(call, exponent))
 
 
 @rule("gelu")
@@ -194,6 +229,7 @@ def _gelu(call: Call, x: Array, approximate: str) -> Array:
 
 @rule("clamp hardtanh")
 def _clamp(call: Call, x: Array, low: Any, high: Any) -> Array:
+    low, high = setting(call, low), setting(call, high)
     if low is not None:
         x = apply(_CHEAP["maximum"], 1, call, x, low)
     return x if high is None else apply(_CHEAP["minimum"], 1, call, x, high)
@@ -221,7 +257,7 @@ def _where(call: Call, condition: Array, x: Array, other: Array) -> Array:
     return call.builder.pointwise(Element.select, call.dtype, *operands)
 
 
-@rule("_to_copy clone lift_fresh_copy alias detach convert_element_type")
+@rule("_to_copy clone lift_fresh_copy alias detach prims::convert_element_type")
 def _converted(call: Call, x: Array, *_: object, **__: object) -> Array:
     return x.to(call.dtype)
 
@@ -233,12 +269,12 @@ def _copy(call: Call, x: Array, source: Any, *_: object) -> Array:
 
 @rule("full full_like fill")
 def _full(call: Call, size: object, fill_value: Any, **_: object) -> Array:
-    return as_array(fill_value, call.dtype).broadcast(call.shape)
+    return as_array(setting(call, fill_value), call.dtype).broadcast(call.shape)
 
 
 @rule("scalar_tensor")
 def _scalar(call: Call, number: Any, **_: object) -> Array:
-    return as_array(number, call.dtype)
+    return as_array(setting(call, number), call.dtype)
 
 
 @rule("empty empty_permuted empty_strided new_empty_strided")

@@ -12,7 +12,7 @@ from tiledialect.arithmetic.scalars import neutral
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
 from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type, working
-from tiledialect.pytorch.importing.reductions import as_result, combined, first_equal
+from tiledialect.pytorch.importing.reductions import as_result, combined, summed
 from tiledialect.pytorch.importing.rules import RULES, Call, rule, static
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv, maximum, minimum
 
@@ -56,9 +56,15 @@ def _max_pool(
     (height, width), last = x.shape[-2:], 2**63 - 1
     parts = Array.range(height).with_axes([1]), Array.number(width, torch.int64), Array.range(width)
     places = builder.pointwise(lambda row, n, column: row * n + column, torch.int64, *parts)
-    index = first_equal(
-        builder, seen, best, _pooled(call, places, ceil_mode, *settings, number=last), over
-    )
+    places = _pooled(call, places, ceil_mode, *settings, number=last)
+
+    def rank(each: Element, best: Element, at: Element) -> Element:
+        """Eager takes the first of equal maxima, but the last NaN."""
+        return each.compare("ne", each).select(~at, each.compare("eq", best).select(at, last))
+
+    ranks = builder.pointwise(rank, torch.int64, seen, best, places)
+    least = combined(builder, "minimum", ranks, over)
+    index = builder.pointwise(lambda i: i.compare("lt", 0).select(~i, i), torch.int64, least)
     return [as_result(call, best), as_result(call, index, torch.int64)]
 
 
@@ -79,7 +85,7 @@ def _average_pool(
 
     def sums(x: Array, padding: Any) -> Array:
         seen = _pooled(call, x, ceil_mode, size, stride or size, padding, [1], number=0)
-        return combined(builder, "add", seen, [x.rank, x.rank + 1])
+        return summed(builder, seen, [x.rank, x.rank + 1])
 
     count = Array.number(divisor or prod(static(*size) * (2 // len(size))), dtype)
     if divisor is None and (ceil_mode or (any(padding) and not counts_padding)):
@@ -119,7 +125,8 @@ def _adapted(builder: Builder, name: str, x: Array, along: int, places: int) -> 
     terms = builder.gathered(x, shape, indices).to(dtype)
     if name == "add":
         terms = builder.pointwise(lambda inside, x: inside.select(x, 0), dtype, is_inside, terms)
-    return builder.reshaped(combined(builder, name, terms, [0]), shape[1:]), count
+    pooled = summed(builder, terms, [0]) if name == "add" else combined(builder, name, terms, [0])
+    return builder.reshaped(pooled, shape[1:]), count
 
 
 def _adaptive_pool(name: str, call: Call, x: Array, size: Sequence[Dim]) -> Array:

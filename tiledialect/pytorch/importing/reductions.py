@@ -11,60 +11,75 @@ from xdsl.dialects import math
 from tiledialect.arithmetic.scalars import neutral
 from tiledialect.indices import IndexValue
 from tiledialect.pytorch.importing.arrays import DEAR, Array, axis
-from tiledialect.pytorch.importing.builder import Builder
+from tiledialect.pytorch.importing.builder import Builder, Purpose
 from tiledialect.pytorch.importing.elements import Element, element_type, working
 from tiledialect.pytorch.importing.rules import RULES, Call, rule, static
+from tiledialect.pytorch.importing.sums import accumulator_type, block_for
 from tiledialect.pytorch.nodes import name_of
 from tiledialect.symbolic.expr import Dim, Dims, bounds
 from tiledialect.symbolic.products import product
 
-# PyTorch sums pairwise. A longer sum in order would be less exact, so it accumulates in f64.
-_LONGEST_IN_F32 = 2**13
 _LANES = 64
 
 
 def _along(x: Array, dim: int | Iterable[int] | None) -> list[int]:
     dims = [dim] if isinstance(dim, int) else list(dim or range(x.rank))
-    return sorted({each % x.rank for each in dims}) if x.rank else []
+    return sorted(set(map(x.position_of, dims)))[: x.rank]
 
 
 def _count(x: Array, over: Sequence[int]) -> Dim:
     return product(x.shape[each] for each in over)
 
 
-def combined(builder: Builder, name: str, x: Array, over: Sequence[int]) -> Array:
-    """Keeps the axes, and the working type."""
+def combined(
+    builder: Builder, name: str, x: Array, over: Sequence[int], dtype: torch.dtype | None = None
+) -> Array:
+    """Keeps the axes. The result has the accumulator's type, by default the working type."""
+    dtype = dtype or working(x.dtype)
     if _count(x, over) == 1:
-        return x.to(working(x.dtype))
-    dtype = working(x.dtype)
+        return x.to(dtype)
     start = Array.number(1 if name == "mul" else neutral(name, element_type(dtype)), dtype)
-    return builder.reduced(lambda total, each: total.binary(name, each), start, over, x)
+    # There is no wider type for a sum of f64, so it is taken in blocks.
+    is_in_blocks = name == "add" and x.dtype == torch.float64
+    block = block_for(builder, dtype, [x.shape[each] for each in over]) if is_in_blocks else None
+    return builder.reduced(lambda total, e: total.binary(name, e), start, over, x, block=block)
 
 
-def _in_lanes(builder: Builder, name: str, x: Array, over: Sequence[int]) -> Array:
+def _in_lanes(
+    builder: Builder, name: str, x: Array, over: Sequence[int], dtype: torch.dtype | None = None
+) -> Array:
     """Lanes hold different results, so where those are few, partial results come first."""
     shape = tuple([1 if i in over else size for i, size in enumerate(x.shape)])
     if bounds(product(shape))[1] >= _LANES // 4 or x.rank - 1 not in over:
-        return combined(builder, name, x, over)
+        return combined(builder, name, x, over, dtype)
     outer, row = list(over[:-1]), x.shape[-1]
     if isinstance(row, int) and row > _LANES and not row % _LANES:
         x, outer = builder.reshaped(x, (*x.shape[:-1], row // _LANES, _LANES)), list(over)
-    partial_results = combined(builder, name, x, outer)
+    partial_results = combined(builder, name, x, outer, dtype)
     return builder.reshaped(combined(builder, name, partial_results, [x.rank - 1]), shape)
 
 
-def total(builder: Builder, x: Array, over: Sequence[int]) -> Array:
-    is_long = x.dtype.is_floating_point and bounds(_count(x, over))[1] > _LONGEST_IN_F32
-    return _in_lanes(builder, "add", x.to(torch.float64) if is_long else x, over)
+def total(
+    builder: Builder, x: Array, over: Sequence[int], dtype: torch.dtype | None = None
+) -> Array:
+    dtype = dtype or accumulator_type(builder, x.dtype, _count(x, over))
+    return _in_lanes(builder, "add", x, over, dtype)
 
 
-def mean(builder: Builder, x: Array, over: Sequence[int], correction: float = 0) -> Array:
+def summed(builder: Builder, x: Array, over: Sequence[int]) -> Array:
+    """In one op, as a sum has to be if it is to stream, and in the working type."""
+    is_cpu, dtype = builder.purpose is Purpose.CPU, working(x.dtype)
+    wide = accumulator_type(builder, x.dtype, _count(x, over)) if is_cpu else dtype
+    return combined(builder, "add", x, over, wide).to(dtype)
+
+
+def _average(
+    builder: Builder, sums: Array, count: Dim, dtype: torch.dtype, correction: float = 0
+) -> Array:
     def divided(total: Element, count: Element) -> Element:
         return total / ((count - correction).binary("maximum", 0) if correction else count)
 
-    summed = total(builder, x, over)
-    count = Array.number(_count(x, over), summed.dtype)
-    return builder.pointwise(divided, working(x.dtype), summed, count, cost=DEAR)
+    return builder.pointwise(divided, dtype, sums, Array.number(count, sums.dtype), cost=DEAR)
 
 
 def as_result(call: Call, x: Array, dtype: torch.dtype | None = None) -> Array:
@@ -78,7 +93,9 @@ def _sum(call: Call, x: Array, dim: Any = None, keepdim: bool = False, **_: obje
 
 @rule("mean")
 def _mean(call: Call, x: Array, dim: Any = None, keepdim: bool = False, **_: object) -> Array:
-    return as_result(call, mean(call.builder, x.to(call.dtype), _along(x, dim)))
+    builder, over = call.builder, _along(x, dim)
+    sums = total(builder, x.to(call.dtype), over)
+    return as_result(call, _average(builder, sums, _count(x, over), working(call.dtype)))
 
 
 def _reduce(name: str, call: Call, x: Array, dim: Any = None, *_: object, **__: object) -> Array:
@@ -87,7 +104,14 @@ def _reduce(name: str, call: Call, x: Array, dim: Any = None, *_: object, **__: 
 
 RULES.update(dict.fromkeys(("amax", "max.default"), partial(_reduce, "maximum")))
 RULES.update(dict.fromkeys(("amin", "min.default"), partial(_reduce, "minimum")))
-RULES["prod"] = partial(_reduce, "mul")
+
+
+@rule("prod")
+def _product(call: Call, x: Array, dim: Any = None, keepdim: bool = False, **_: object) -> Array:
+    builder, over = call.builder, _along(x, dim)
+    # Eager multiplies in lanes, so a product in order could overflow where eager's does not.
+    dtype = torch.float64 if call.dtype.is_floating_point else call.dtype
+    return as_result(call, _in_lanes(builder, "mul", x.to(call.dtype), over, dtype))
 
 
 @rule("any")
@@ -96,7 +120,7 @@ def _any(call: Call, x: Array, dim: Any = None, keepdim: bool = False) -> Array:
     return as_result(call, combined(call.builder, "maximum", x.to(torch.bool), over))
 
 
-def first_equal(
+def _first_equal(
     builder: Builder, x: Array, best: Array, places: Array, over: Sequence[int]
 ) -> Array:
     def place(each: Element, best: Element, at: Element) -> Element:
@@ -114,7 +138,7 @@ def _extreme(name: str, call: Call, x: Array, dim: int | None, keepdim: bool) ->
     (along,) = over = _along(x, dim or 0)
     best = _in_lanes(builder, name, x, over)
     places = Array.range(x.shape[along]).reindexed(x.shape, [axis(along)])
-    index = first_equal(builder, x, best, places, over)
+    index = _first_equal(builder, x, best, places, over)
     return [as_result(call, best, x.dtype), as_result(call, index, torch.int64)]
 
 
@@ -124,22 +148,28 @@ RULES["argmin"] = lambda *arguments: _extreme("minimum", *arguments)[1]
 
 
 def _moments(
-    builder: Builder, x: Array, over: Sequence[int], correction: float = 0
+    builder: Builder, x: Array, over: Sequence[int], dtype: torch.dtype, correction: float = 0
 ) -> tuple[Array, Array]:
-    """The variance and the mean."""
-    middle = builder.stored(mean(builder, x, over))
-    squares = builder.pointwise(lambda x, m: (d := x - m) * d, middle.dtype, x, middle)
-    return mean(builder, squares, over, correction), middle
+    """The variance and the mean, computed in `dtype`."""
+    # The mean of equal numbers must be that number, since a norm magnifies what it is off by.
+    is_exact = x.dtype == torch.float32 and builder.purpose is not Purpose.EXPORT
+    sums, count = total(builder, x, over, torch.float64 if is_exact else None), _count(x, over)
+    middle = builder.stored(_average(builder, sums, count, dtype))
+    squares = builder.pointwise(lambda x, m: (d := x.to(dtype) - m) * d, dtype, x, middle)
+    return _average(builder, total(builder, squares, over), count, dtype, correction), middle
 
 
-@rule("var_mean.correction")
-def _var_mean(call: Call, x: Array, dim: Any, correction: Any, keepdim: bool) -> list[Array]:
+@rule("var.correction std.correction var_mean.correction std_mean.correction")
+def _spread(call: Call, x: Array, dim: Any, correction: Any, keepdim: bool) -> Array | list[Array]:
+    builder, name = call.builder, name_of(call.node)
     (correction,) = static(1 if correction is None else correction)
-    found = _moments(call.builder, call.builder.shared(x), _along(x, dim), correction)
-    return [as_result(call, each) for each in found]
-
-
-RULES["var.correction"] = lambda *arguments, **named: _var_mean(*arguments, **named)[0]
+    # Eager's kernel for the CPU computes in f64, and so holds the square of any f32.
+    dtype = torch.float64 if builder.purpose is Purpose.CPU else working(x.dtype)
+    spread, middle = _moments(builder, builder.shared(x), _along(x, dim), dtype, correction)
+    if name.startswith("std"):
+        spread = builder.pointwise(lambda v: v.call(math.SqrtOp), dtype, spread, cost=DEAR)
+    spread = as_result(call, spread)
+    return [spread, as_result(call, middle)] if "mean" in name else spread
 
 
 @rule("native_layer_norm")
@@ -147,8 +177,8 @@ def _layer_norm(
     call: Call, x: Array, shape: Dims, weight: Array | None, bias: Array | None, eps: float
 ) -> list[Array]:
     builder, x, (eps,) = call.builder, call.builder.shared(x), static(eps)
-    variance, middle = _moments(builder, x, range(x.rank - len(shape), x.rank))
-    dtype = middle.dtype
+    dtype = working(x.dtype)
+    variance, middle = _moments(builder, x, range(x.rank - len(shape), x.rank), dtype)
     scale = builder.stored(
         builder.pointwise(lambda v: 1 / (v + eps).call(math.SqrtOp), dtype, variance)
     )
@@ -171,9 +201,9 @@ def exponentials(builder: Builder, x: Array, along: int, rate: float = 1) -> tup
 @rule("_softmax _safe_softmax")
 def _softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     builder, x = call.builder, call.builder.shared(x.to(call.dtype) if x.rank else x.with_axes([0]))
-    terms, top = exponentials(builder, x, dim % x.rank)
+    terms, top = exponentials(builder, x, x.position_of(dim))
     terms = builder.stored(terms)
-    whole = combined(builder, "add", terms, [dim % x.rank])
+    whole = summed(builder, terms, [x.position_of(dim)])
     weights = builder.pointwise(Element.__truediv__, call.dtype, terms, whole, cost=DEAR)
     if name_of(call.node).startswith("_safe"):
         weights = unless_hidden(builder, top, weights)
@@ -188,8 +218,8 @@ def unless_hidden(builder: Builder, top: Array, x: Array) -> Array:
 @rule("_log_softmax")
 def _log_softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     builder, x = call.builder, call.builder.shared(x if x.rank else x.with_axes([0]))
-    terms, top = exponentials(builder, x, dim % x.rank)
-    whole = combined(builder, "add", terms, [dim % x.rank])
+    terms, top = exponentials(builder, x, x.position_of(dim))
+    whole = summed(builder, terms, [x.position_of(dim)])
     logarithm = builder.pointwise(lambda s: s.call(math.LogOp), whole.dtype, whole, cost=DEAR)
     return as_result(
         call, builder.pointwise(lambda x, m, s: x - m - s, call.dtype, x, top, logarithm)
@@ -199,7 +229,7 @@ def _log_softmax(call: Call, x: Array, dim: int, _: object) -> Array:
 @rule("cumsum")
 def _cumsum(call: Call, x: Array, dim: int, **_: object) -> Array:
     builder, x = call.builder, x.to(call.dtype)
-    if not x.rank or x.shape[dim] == 1:
+    if not _along(x, dim) or x.shape[dim] == 1:
         return x
     dtype = torch.float64 if x.dtype.is_floating_point else x.dtype
     source = Array.of(builder.tensor(x), x.shape, x.dtype)
@@ -207,10 +237,10 @@ def _cumsum(call: Call, x: Array, dim: int, **_: object) -> Array:
     starts = [Array.number(0, each).broadcast(n) for each, n in ((dtype, row), (x.dtype, x.shape))]
     loop, emit = builder.emit.loop(0, x.shape[dim], 1, list(map(builder.tensor, starts)))
     counter, so_far, into = loop.regions[0].block.args
-    inner, step = Builder(emit), IndexValue(counter, 0)
+    inner, step = Builder(emit, builder.purpose), IndexValue(counter, 0)
     operands = Array.of(so_far, row, dtype), source.sliced(dim, step, 1)
     summed = inner.tensor(inner.pointwise(Element.__add__, dtype, *operands))
-    offset = tuple([step if i == dim % x.rank else 0 for i in range(x.rank)])
+    offset = tuple([step if i == x.position_of(dim) else 0 for i in range(x.rank)])
     sums = inner.assembled(Array.of(into, x.shape, x.dtype), (Array.of(summed, row, dtype), offset))
     emit.op.operands = [summed, inner.tensor(sums)]
     return Array.of(loop.results[1], x.shape, x.dtype)

@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Builder
-from tiledialect.pytorch.importing.elements import Unsupported
+from tiledialect.pytorch.importing.elements import Unsupported, fits
 from tiledialect.symbolic.expr import Dim, Dims
 
 
@@ -43,3 +43,17 @@ def static(*numbers: Any) -> list[Any]:
     if not all(isinstance(each, int | float) for each in numbers):
         raise Unsupported("one of its settings is known only at run time")
     return list(numbers)
+
+
+def setting(call: Call, number: Any) -> Any:
+    """A number that eager converts to the result's type, or refuses if it does not fit in that."""
+    dtype = call.dtype
+    if number is None or isinstance(number, Array) or fits(number, dtype):
+        return number
+    if isinstance(number, int | float) or dtype.is_floating_point or not dtype.is_signed:
+        raise Unsupported(f"one of its numbers may not fit in {dtype}")
+    return call.builder.required(
+        Array.number(number, torch.int64),
+        lambda n: n.compare("eq", n.to(dtype)),
+        f"a number does not fit in {dtype}",
+    )

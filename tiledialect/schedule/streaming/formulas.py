@@ -52,6 +52,10 @@ class Repair(NamedTuple):
     """Whether an element of -inf adds nothing."""
     is_nan_if_empty: bool = False
     """Whether the sum is NaN where the maximum ends as -inf, or for a ratio as 0."""
+    is_bounded: bool = False
+    """Whether the maximum alone bounds the terms, so that no other data can make them large."""
+    is_normaliser: bool = False
+    """Whether the maximum's own term is also never 0. The sum is then neither tiny nor huge."""
 
     @property
     def stand_in(self) -> int:

@@ -10,13 +10,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import permutations, product
 from math import inf, isnan
+from sys import float_info
 from typing import NamedTuple, TypeAlias
 
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import IndexType, i1, i32, i64
-from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry.iteration import Index
@@ -38,8 +39,9 @@ LOW = -1e4
 _DEEPEST = 48
 # Every float type holds such integers exactly, and no index times one of these factors wraps.
 _EXACT, _LARGEST_FACTOR = 16, 2**20
-# What is added to a number below these is taken to be less than a quarter of it.
-_ABSORBING = {"f16": -3e4, "f32": -1e38, "bf16": -1e38, "f64": -1e38}
+# A few roundings, even in bf16, change a number by less than this share.
+_SLACK = 2**-5
+_LARGEST = {"f16": 65504.0, "bf16": 2.0**128 - 2.0**120, "f32": 2.0**128 - 2.0**104}
 _FOLDS: dict[str, Callable[..., float]] = {
     **dict.fromkeys(("addf", "addi"), operator.add),
     **dict.fromkeys(("subf", "subi"), operator.sub),
@@ -56,8 +58,10 @@ class Known(NamedTuple):
     """Of all the elements in a box."""
 
     numbers: dict[float, Dim]
-    """For some numbers, when all of them are that. One below `LOW` may be off by a quarter."""
+    """For some numbers, when all of them are that. One of `LOW` or less is only an upper bound."""
     range: Range | None = None
+    extent: tuple[float, float] = -inf, inf
+    """Of floats: those that are finite lie in between."""
 
     def when(self, number: float) -> Dim:
         return self.numbers.get(number, NEVER)
@@ -145,6 +149,27 @@ def _folded(op: Operation, operands: Sequence[Known]) -> Iterable[tuple[float, D
             yield result, both(*conditions)
 
 
+def _finite(extent: tuple[float, float], type: Attribute) -> tuple[float, float]:
+    largest = _LARGEST.get(type.name, float_info.max)
+    return min(max(extent[0], -largest), largest), min(max(extent[1], -largest), largest)
+
+
+def _extent(op: Operation, operands: Sequence[Known]) -> tuple[float, float]:
+    extents = [
+        _finite(known.extent, v.type) for known, v in zip(operands, op.operands, strict=True)
+    ]
+    name, ends = op.name.partition(".")[2], list[float]()
+    if name == "tanh":
+        ends = [-1, 1]
+    elif op.name in FLOAT_CASTS or name == "select":
+        ends = [end for extent in extents[-2:] for end in extent]
+    elif name in ("addf", "subf", "mulf", "negf"):
+        ends = [_FOLDS[name](*corner) for corner in product(*extents)]
+    elif name == "divf" and extents[1][0] > 0:
+        ends = [a / b for a, b in product(*extents)]
+    return min(ends, default=-inf), max(ends, default=inf)
+
+
 def _absorbed(op: Operation, operands: Sequence[Known]) -> Iterable[tuple[float, Dim]]:
     """What one operand decides alone."""
     name, type = op.name.partition(".")[2], op.results[0].type
@@ -155,8 +180,12 @@ def _absorbed(op: Operation, operands: Sequence[Known]) -> Iterable[tuple[float,
     elif name in ("andi", "ori") and type == i1:
         yield from ((n, each.when(n)) for each in operands for n in [int(name == "ori")])
     elif name == "addf":
-        cases = [case for each in operands for case in each.numbers.items()]
-        yield from ((n, at) for n, at in cases if n <= _ABSORBING.get(type.name, -inf))
+        # A finite mask hides only a score that is known not to outweigh it.
+        for mask, score in permutations(operands):
+            most = _finite(score.extent, type)[1]
+            for number, at in mask.numbers.items():
+                if (bound := (number + most + abs(most) * _SLACK) * (1 - _SLACK)) <= LOW:
+                    yield bound, at
     elif name in ("mulf", "divf") and 0 < (operands[1].constant or 0) < inf:
         factor = (operands[1].constant or 1) ** (1 if name == "mulf" else -1)
         low = [(n * factor, at) for n, at in operands[0].numbers.items() if n <= LOW]
@@ -235,7 +264,8 @@ class Elements:
         if (number := number_of(value)) is None:
             return None
         is_index = isinstance(number, int) and value.type != i1 and abs(number) < 2**40
-        return _known([(number, 0)], (int(number), int(number)) if is_index else None)
+        known = _known([(number, 0)], (int(number), int(number)) if is_index else None)
+        return known if isnan(number) else known._replace(extent=(number, number))
 
     def _scalar(
         self, value: SSAValue, known: dict[SSAValue, Known], loops: Sequence[Range], depth: int
@@ -275,6 +305,5 @@ class Elements:
             and found
             and -(2**31) <= bounds(found[0])[0] <= bounds(found[1])[1] < 2**31
         )
-        return _known(
-            [*_folded(op, operands), *_absorbed(op, operands)], found if is_wide else None
-        )
+        cases = [*_folded(op, operands), *_absorbed(op, operands)]
+        return _known(cases, found if is_wide else None)._replace(extent=_extent(op, operands))

@@ -164,8 +164,13 @@ def _running(term: Formula, scanned: Formula, sign: int) -> Repair | str:
     last = _values(term, elements | {REDUCED: empty})
     if not all(each == 0 or _is_nan(each) for each in early + last):
         return f"the terms of a row of {float(empty)} are not 0"
+    peaks = [v**2 for x in _values(scanned, {}) for v in _values(term, {REDUCED: x})]
+    is_bounded = not any(sympy.simplify(each).free_symbols for each in peaks)
     return repair._replace(
-        vanishes=all(each == 0 for each in early), is_nan_if_empty=all(map(_is_nan, last))
+        vanishes=all(each == 0 for each in early),
+        is_nan_if_empty=all(map(_is_nan, last)),
+        is_bounded=is_bounded,
+        is_normaliser=is_bounded and 0 not in peaks,
     )
 
 

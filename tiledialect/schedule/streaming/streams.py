@@ -110,7 +110,7 @@ def _repaired(stream: Stream, terms: Terms) -> dict[Operation, tuple[Sum, Repair
 
     maximum = stream.maximum
     if (scanned := combined(maximum.op, *_EXTREMES)) is None:
-        raise NoRepair("it is no maximum or minimum, and cannot follow the sum as a factor")
+        raise NoRepair("it is no maximum or minimum, and the terms could overflow without it")
     formula, found = terms.scanned(maximum, scanned, reduced_loops(maximum)[0]), {}
     for each in terms.sums:
         if not each.is_along_rows:

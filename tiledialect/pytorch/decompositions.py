@@ -1,0 +1,130 @@
+"""The ops that are traced as other ops, for which the importer has rules.
+
+An op is listed only if its decomposition has eager's values and errors, and if we compile all the
+ops in it. Any other op stays whole, and runs in PyTorch as the user wrote it.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tiledialect.pytorch import private, resizing
+from tiledialect.pytorch.fused import encoder_layer
+from tiledialect.pytorch.importing.elements import DTYPES, fits, working
+
+_VIEWS_AND_JOINS = """
+    _chunk_cat _reshape_alias _unsafe_masked_index alias_copy block_diag channel_shuffle detach
+    diag_embed diagonal_copy expand_copy im2col index_fill pixel_shuffle pixel_unshuffle
+    reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
+    replication_pad3d roll rot90 split.Tensor split_with_sizes_copy squeeze_copy stack t t_copy
+    transpose.int transpose_copy tril triu unbind unfold_copy unsafe_split unsafe_split_with_sizes
+    unsqueeze_copy
+"""
+_FACTORIES = """
+    arange.default arange.start empty_like eye fill linspace new_empty new_full new_ones new_zeros
+    ones ones_like zero zeros zeros_like
+"""
+_POINTWISE = """
+    _prelu_kernel addcdiv addcmul celu clamp_max clamp_min deg2rad elu frac glu hardshrink
+    hardsigmoid hardswish heaviside isin isinf isneginf isposinf lerp log_sigmoid_forward logaddexp
+    logaddexp2 logit masked_fill mish nan_to_num rad2deg rsub sgn sinc softplus softshrink
+    special_entr special_xlog1py threshold xlogy
+"""
+_REDUCTIONS = """
+    _euclidean_dist addr affine_grid_generator all aminmax baddbmm count_nonzero dot linalg_cross
+    linalg_vector_norm logsumexp mv nansum norm renorm trace vdot
+"""
+_NORMS_AND_LOSSES = """
+    _batch_norm_no_update _batch_norm_with_update_functional _fused_rms_norm
+    _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _weight_norm_interface binary_cross_entropy
+    binary_cross_entropy_with_logits cudnn_batch_norm huber_loss mse_loss multi_margin_loss
+    native_batch_norm native_group_norm nll_loss2d_forward nll_loss_forward smooth_l1_loss
+    soft_margin_loss
+"""
+_GRADIENTS = """
+    _fused_rms_norm_backward _log_softmax_backward_data _prelu_kernel_backward
+    _softmax_backward_data binary_cross_entropy_backward cudnn_batch_norm_backward elu_backward
+    gelu_backward glu_backward hardsigmoid_backward hardswish_backward hardtanh_backward
+    huber_loss_backward leaky_relu_backward log_sigmoid_backward logit_backward mse_loss_backward
+    native_batch_norm_backward native_dropout_backward native_group_norm_backward
+    native_layer_norm_backward reflection_pad1d_backward reflection_pad2d_backward
+    reflection_pad3d_backward select_backward sigmoid_backward silu_backward slice_backward
+    smooth_l1_loss_backward softplus_backward tanh_backward threshold_backward
+"""
+# For more, PyTorch's decomposition of `isin` sorts them.
+_FEW_CANDIDATES = 10
+_MEAN = 1
+
+# These decompositions are eager's meaning, and are compiled whole, only for some arguments.
+_CONDITIONS: dict[str, Callable[..., bool]] = {
+    "_weight_norm_interface": lambda x, *_: x.dtype != torch.float16,
+    "isin": lambda x, candidates, **_: (
+        not isinstance(candidates, Tensor) or private.surely(candidates.numel() < _FEW_CANDIDATES)
+    ),
+    "masked_fill": lambda x, mask, value: isinstance(value, Tensor) or fits(value, x.dtype),
+    "native_group_norm": lambda x, *_: x.is_contiguous(memory_format=private.memory_format_of(x)),
+    "slice_backward": lambda gradient, sizes, dim, start, end, step: private.surely(step == 1),
+}
+
+
+def _take(x: Tensor, index: Tensor) -> Tensor:
+    """PyTorch's would take an index without axes for a number, which tracing does not know."""
+    return x.reshape(-1)[index.reshape(-1)].view(index.shape)
+
+
+def _soft_margin_gradient(gradient: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    """PyTorch's has `sigmoid(z) - 1`, which cancels to 0 for a large margin."""
+    wide = working(x.dtype)
+    slope = -target.to(wide) * torch.sigmoid(-target.to(wide) * x) * gradient
+    return (slope / x.numel() if reduction == _MEAN else slope).to(x.dtype)
+
+
+def _require_probabilities(stock: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
+    """PyTorch's decomposition of `binary_cross_entropy` drops these checks of its kernel."""
+    for name, each in (("input", x), ("target", others[0])):
+        holds = ((each >= 0) & (each <= 1)).all()
+        problem = f"all elements of {name} should be between 0 and 1"
+        private.aten_op("_assert_async.msg")(holds, problem)
+    return stock(x, *others)
+
+
+def _is_compiled(argument: object) -> bool:
+    if isinstance(argument, Tensor):
+        return argument.layout == torch.strided and argument.dtype in DTYPES
+    if isinstance(argument, torch.dtype):
+        return argument in DTYPES
+    return not isinstance(argument, complex)
+
+
+def _where_compiled(name: str, rule: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    if not all(map(_is_compiled, private.leaves((arguments, named)))):
+        return NotImplemented
+    if name in _CONDITIONS and not _CONDITIONS[name](*arguments, **named):
+        return NotImplemented
+    return rule(*arguments, **named)
+
+
+@cache
+def decompositions() -> private.Table:
+    names = _VIEWS_AND_JOINS, _FACTORIES, _POINTWISE, _REDUCTIONS, _NORMS_AND_LOSSES, _GRADIENTS
+    table = private.stock_decompositions(" ".join(names).split()) | resizing.DECOMPOSITIONS
+    loss = private.aten_op("binary_cross_entropy")
+    table |= {
+        loss: partial(_require_probabilities, table[loss]),
+        private.aten_op("_transformer_encoder_layer_fwd"): encoder_layer,
+        private.aten_op("soft_margin_loss_backward"): _soft_margin_gradient,
+        private.aten_op("take"): _take,
+    }
+    return {op: partial(_where_compiled, str(op).split(".")[1], rule) for op, rule in table.items()}
+
+
+def tracing_as_eager() -> AbstractContextManager[None]:
+    """Sets aside the decompositions that PyTorch applies for every back end, where they differ."""
+    # This loss has checks of its labels that the decomposition lacks.
+    whole = {private.aten_op("multilabel_margin_loss_forward"): None}
+    return private.tracing_kernels(resizing.TRACING_KERNELS | whole)

@@ -1,0 +1,73 @@
+"""From the imported IR of one part to machine code, or to Triton kernels."""
+
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tiledialect.backend.statements import Function
+from tiledialect.backend.translation.builder import Builder
+from tiledialect.backend.translation.function import translate
+from tiledialect.backend.triton.builder import BlockBuilder
+from tiledialect.backend.triton.module import Exported, exported
+from tiledialect.diagnostics import collect
+from tiledialect.interpreter.run import entry_function
+from tiledialect.passes.canonicalize import SafeCanonicalizePass
+from tiledialect.passes.cse import MergeFreeOpsPass
+from tiledialect.passes.plan_for_gpu import PlanForGpu
+from tiledialect.passes.tile_pipeline import FormRegionsFor
+from tiledialect.pytorch.importing.graphs import Imported
+from tiledialect.pytorch.options import Options
+from tiledialect.pytorch.progress import showing
+from tiledialect.schedule.cost import Machine
+from tiledialect.target.description import Target
+from tiledialect.target.reading import load_target
+from tiledialect.text import make_context, to_text
+
+if TYPE_CHECKING:
+    from tiledialect.backend.binary import Binary
+
+
+def _schedule(module: ModuleOp, regions: ModulePass, dump: Path | None, title: str) -> Path | None:
+    """Returns the file that the tile IR was dumped to, if any."""
+    with showing(f"scheduling {title}"), collect(remarks=bool(dump)) as remarks:
+        for stage in (regions, SafeCanonicalizePass(), MergeFreeOpsPass()):
+            stage.apply(make_context(), module)
+    if dump is None:
+        return None
+    dump.mkdir(parents=True, exist_ok=True)
+    path = next(p for n in count() if not (p := dump / f"part-{n}.mlir").exists())
+    path.write_text(to_text(module, locations=True), "utf-8")
+    path.with_suffix(".txt").write_text("".join(f"{each}\n" for each in remarks), "utf-8")
+    return path
+
+
+def _translated(function: Imported, builder: type[Builder]) -> Function:
+    strides = [each.strides for each in function.arguments]
+    return translate(entry_function(function.module, None), strides, {}, False, builder)
+
+
+def machine_code(function: Imported, options: Options, title: str) -> "Binary":
+    # It imports llvmlite, which a graph for a GPU does without.
+    from tiledialect.backend.binary import Binary
+
+    # Taken to be as large as other sizes that vary, an image would get tiles of a few channels.
+    images = tuple(function.image_sizes.items()) if options.peak is None else ()
+    machine = Machine.of(load_target("host"))._replace(varies_steps=True, typical_sizes=images)
+    budget = options.budget or machine.budget
+    regions = FormRegionsFor(budget, options.peak, options.reassociate, rates=machine)
+    _schedule(function.module, regions, options.dump, title)
+    with showing(f"compiling {title}"):
+        return Binary.of(_translated(function, Builder))
+
+
+def triton_kernels(function: Imported, options: Options, target: Target, title: str) -> Exported:
+    regions = PlanForGpu(target, options.reassociate)
+    dumped = _schedule(function.module, regions, options.dump, title)
+    with showing(f"compiling {title}"):
+        kernels = exported(_translated(function, BlockBuilder))
+    if dumped:
+        dumped.with_suffix(".py").write_text(kernels.text, "utf-8")
+    return kernels
