@@ -106,8 +106,27 @@ def test_floats_of_a_position_may_be_close():
     assert str(compare(first, second, tolerance=1e-6)).startswith("close")
 
 
-def test_a_tile_has_the_arithmetic_of_the_whole(monkeypatch):
-    monkeypatch.setattr("tiledialect.checker.comparison.find_spec", lambda name: None)
+def test_a_tile_with_the_arithmetic_of_the_whole_takes_a_proof(monkeypatch):
     text = positions(NARROWED.format("i32"))
     tiled, _ = optimized(text, "expand-function{tile=4 loops=true}")
-    assert "scf.for" in str(tiled) and compare(load(text), tiled).equivalent
+    assert "scf.for" in str(tiled) and compare(load(text), tiled).proved
+    monkeypatch.setattr("tiledialect.checker.comparison.find_spec", lambda name: None)
+    assert compare(load(text), tiled).undecided
+
+
+@pytest.mark.parametrize(
+    ("step", "number"), [("xori %k, %a", 74565), ("muli %k, %k", 1369), ("andi %k, %a", 4096 * 80)]
+)
+def test_a_step_that_both_programs_have_may_be_used_in_different_places(step, number):
+    text = f"""func.func @f(%x: tensor<4xf32>, %k: index) -> (tensor<1xf32>, tensor<1xf32>) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %a = arith.constant 370085 : index
+      %b = arith.constant {number} : index
+      %h = arith.{step} : index
+      %c = arith.cmpi eq, %h, %b : index
+      %at = arith.select %c, %c1, %c0 : index
+      %p = tensor.extract_slice %x[%at] [1] [1] : tensor<4xf32> to tensor<1xf32>
+      %q = tensor.extract_slice %x[0] [1] [1] : tensor<4xf32> to tensor<1xf32>
+      return <<%p, %q|%q, %p>> : tensor<1xf32>, tensor<1xf32> }}"""
+    assert not compare(*both(text)).passed

@@ -127,14 +127,7 @@ def soft_minimum(p):
     return p.text(p.generic("i", body, x, least, start=p.argument("i")))
 
 
-def rms_norm(p):
-    x, weights = p.dot("ij", p.argument("ik"), p.argument("jk")), p.argument("jk")
-    squares = p.dot("i", x, x)
-    body = "arith.divf %b, $500.0; arith.addf %0, $1.0e-5; math.rsqrt %1; arith.mulf %a, %2; arith.mulf %3, %c"
-    return p.text(p.dot("ik", p.generic("ij", body, x, squares, p.argument("j")), weights))
-
-
-@pytest.mark.parametrize("build", [log_sum_exp, scaled_norm, soft_minimum, rms_norm])
+@pytest.mark.parametrize("build", [log_sum_exp, scaled_norm, soft_minimum])
 @pytest.mark.parametrize("dynamic", ["", "j"])
 def test_other_sums_stream(build, dynamic):
     program = Program({"i": 24, "j": 3000, "k": 8}, dynamic)
@@ -147,6 +140,70 @@ def test_other_sums_stream(build, dynamic):
         inputs = program.inputs(random, j=length)
         inputs[0][0] = 0
         np.testing.assert_allclose(ours(inputs)[0], untiled(inputs)[0], 1e-4, 1e-4)
+
+
+def normalised(p, term, total, scale, x):
+    terms = p.generic("ij", term, x) if term else x
+    return p.generic("ij", scale, terms, total(terms))
+
+
+DIVIDED = "arith.divf %a, %b"
+# How the weights are made from the scores, and a score and a value at which their range shows.
+WEIGHTS = {
+    "softmax": (lambda p, x: p.softmax(x), 0, 3e38),
+    "softmax of tiny values": (lambda p, x: p.softmax(x), 0, 2.0**-120),
+    "no maximum": (lambda p, x: normalised(p, "math.exp %a", p.sum, DIVIDED, x), 78, 100),
+    "by the sum": (lambda p, x: normalised(p, "", p.sum, DIVIDED, x), 1e-30, 1e-20),
+    "by the largest": (lambda p, x: normalised(p, "math.absf %a", p.maximum, DIVIDED, x), 1e36, 1),
+    "rms norm": (
+        lambda p, x: normalised(
+            p, "", lambda x: p.dot("i", x, x), "math.rsqrt %b; arith.mulf %a, %0", x
+        ),
+        1e-18,
+        1e-27,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WEIGHTS)
+@pytest.mark.parametrize("dynamic", ["", "j"])
+def test_streaming_keeps_the_range_of_inputs_that_work(name, dynamic):
+    p, (weights, score, value) = Program({"i": 8, "j": 2048, "k": 8}, dynamic), WEIGHTS[name]
+    text = p.text(p.dot("ik", weights(p, p.argument("ij")), p.argument("jk")))
+    inputs = [np.full((8, 2048), score, np.float32), np.full((2048, 8), value, np.float32)]
+    module = streamed(text)[0]
+    found, expected = (backend.compile(each, 1)(inputs)[0] for each in (module, load(text)))
+    assert np.isfinite(expected).all() and expected.all()
+    assert repairs(module) or "softmax" not in name
+    np.testing.assert_allclose(found, expected, 1e-4)
+
+
+@pytest.mark.parametrize("is_matmul", [False, True])
+def test_terms_do_not_overflow_before_the_maximum_is_reached(is_matmul):
+    p = Program({"i": 8, "j": 2048, "k": 8})
+    weights = p.shifted(p.argument("ij"))[1]
+    axes = "ik" if is_matmul else "i"
+    text = p.text(p.dot(axes, weights, p.argument("jk" if is_matmul else "j")))
+    scores, values = p.inputs(np.random.default_rng(0))
+    scores[:, -1], values[:] = 40, 1e38
+    module = streamed(text)[0]
+    assert repairs(module)
+    np.testing.assert_allclose(backend.compile(module)([scores, values])[0], 1e38, 1e-6)
+
+
+@pytest.mark.parametrize(("scale", "skips"), [(1.0, False), (0.125, True)])
+def test_a_finite_mask_skips_only_scores_that_cannot_outweigh_it(scale, skips):
+    p = Program({"i": 1024, "j": 1024, "k": 8, "e": 8})
+    q, k, v = map(p.argument, ("ik", "jk", "je"))
+    mask = p.generic("ij", "arith.cmpi sle, %j, %i : index; arith.select %0, $0.0, $-1.1e38")
+    scores = p.generic("ij", f"arith.mulf %a, ${scale}; arith.addf %0, %b", p.dot("ij", q, k), mask)
+    text = p.text(p.dot("ie", p.softmax(scores), v))
+    q, k, v = p.inputs(np.random.default_rng(0))
+    q[:], k[-1] = 6e18, 6e18
+    module = streamed(text, "64KiB")[0]
+    assert ("scf.if" in to_text(module)) == skips
+    found, expected = (backend.compile(each)([q, k, v])[0] for each in (module, load(text)))
+    np.testing.assert_allclose(found, expected, 1e-5, 1e-5)
 
 
 def test_a_loss_holds_no_row_of_logits():

@@ -4,14 +4,13 @@
 """
 
 import gc
+import math
 import os
-import pty
 import re
 import runpy
-import subprocess
-import sys
 import tracemalloc
 from copy import deepcopy
+from itertools import count
 
 import pytest
 
@@ -19,7 +18,7 @@ from support.pytorch import agrees, compiled, torch
 from support.tools import ROOT
 from tiledialect import backend
 from tiledialect.diagnostics import Location, TileError
-from tiledialect.pytorch import compiler, export, private
+from tiledialect.pytorch import export, pipeline
 from tiledialect.text import parse
 
 hf = pytest.importorskip("transformers", reason="the bench extra is absent")
@@ -167,13 +166,99 @@ def test_other_ops_run_in_pytorch_with_one_warning():
         compiled(sorts)(torch.randn(6, 4))
 
 
-def test_a_graph_that_the_compiler_refuses_runs_in_pytorch(monkeypatch):
-    def refuse(*arguments, **named):
-        raise TileError(Location("model.py", 3), "it is past a limit")
+def test_a_fallback_names_the_module_where_it_has_no_line():
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Sequential(torch.nn.Dropout(0.1)))
+    with pytest.warns(UserWarning, match="Dropout '1.0': aten.native_dropout"):
+        compiled(model, {"fallback": True})(torch.randn(4, 8))
 
-    monkeypatch.setattr(compiler, "translate", refuse)
-    with pytest.warns(UserWarning, match="all of a graph, since model.py:3.* past a limit"):
+
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [
+        (TileError(Location("model.py", 3), "it is past a limit"), "since model.py:3.* a limit"),
+        (AssertionError("oops"), "(?s)failed inside.*AssertionError.*Please report"),
+        (RecursionError(), "failed inside"),
+    ],
+)
+@pytest.mark.parametrize("passes_before", [0, 1], ids=["forward", "backward"])
+def test_a_graph_that_we_fail_on_runs_in_pytorch(monkeypatch, error, said, passes_before):
+    translate, calls = pipeline.translate, count()
+
+    def failing(*arguments):
+        if next(calls) < passes_before:
+            return translate(*arguments)
+        raise error
+
+    monkeypatch.setattr(pipeline, "translate", failing)
+    inputs = [[torch.randn(3, requires_grad=True)]] * 2
+    with pytest.warns(UserWarning, match=said) as caught:
+        agrees(torch.sin, *inputs, options={"fallback": True})
+    assert sum("tiledialect" in str(each.message) for each in caught) == 1
+    torch.compiler.reset()
+    with pytest.raises(Failed):
+        compiled(torch.cos)(torch.randn(3))
+
+
+def test_on_windows_a_graph_runs_in_pytorch_and_says_why(monkeypatch):
+    monkeypatch.delattr(os, "sysconf")
+    monkeypatch.delattr(os, "getuid")
+    with pytest.warns(UserWarning, match="Windows is not supported"):
         agrees(torch.sin, [torch.randn(3)], options={"fallback": True})
+
+
+def test_the_profiler_shows_each_part():
+    ours = compiled(lambda x: (x @ x).topk(2).values.exp(), {"fallback": True})
+    with pytest.warns(UserWarning, match="topk"):
+        ours(torch.eye(4))
+    with torch.profiler.profile() as profile:
+        ours(torch.eye(4))
+    names = [each.key for each in profile.key_averages() if "tiledialect" in each.key]
+    assert [name.partition(":")[0] for name in names] == [
+        f"tiledialect part {n} of 2 (test_torch_compile.py" for n in (1, 2)
+    ]
+
+
+def reshuffled(x):
+    for _ in range(70):
+        x = x.reshape(6, 20).T.reshape(8, 15) + 1
+    return x
+
+
+def viewed(x):
+    for _ in range(550):
+        x = x.permute(1, 0).permute(1, 0)
+    return x, x + 1
+
+
+def symmetric(a):
+    m, top = a @ a.T, torch.stack([a, -a])[:, :, :8].amax(0)
+    return (m + m.T) / 2, top * top.T
+
+
+@pytest.mark.parametrize("function", [reshuffled, viewed, symmetric])
+def test_long_chains_and_a_reduction_that_is_read_twice(function):
+    agrees(function, [torch.randn(8, 15)])
+
+
+def test_the_gradients_of_factorisations():
+    def factors(x):
+        return torch.linalg.cholesky(x), torch.linalg.qr(x)[1]
+
+    with pytest.warns(UserWarning, match="linalg"):
+        agrees(factors, [(torch.eye(3) * 2).requires_grad_()], options={"fallback": True})
+
+
+def test_integers_may_be_negative():
+    def function(x, n):
+        return x + int(n * 0.5), x * (n // 2) + n % 3, x - math.floor(n * 0.25), x + (-n) // 4
+
+    agrees(function, *[[torch.ones(2), n] for n in (5, -3, -7, 0, 6, -1)])
+
+
+def test_sizes_may_be_one():
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+        calls = [[torch.randn(n, 3)] for n in (4, 1, 2)]
+        agrees(lambda x: (x[-2:] * 2, x.softmax(0), x.cumsum(0), x[-1] + x), *calls, dynamic=True)
 
 
 def test_a_size_that_depends_on_data():
@@ -203,61 +288,6 @@ def test_faulty_options(options, said):
 def test_a_mode_of_inductors_is_refused_by_name():
     with pytest.raises(Failed, match="leave out mode='max-autotune'"):
         torch.compile(mlp(), backend="tiledialect", mode="max-autotune")(torch.randn(64, 8))
-
-
-@torch.no_grad()
-def test_the_cache(fresh_dynamo, monkeypatch):
-    model, steps = mlp()[:2], []
-    for module, name in ((compiler, "compiled_graph"), (private, "through_autograd")):
-        real = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *a, f=real: steps.append(f.__name__) or f(*a))
-
-    def work(**options):
-        torch.compiler.reset()
-        steps.clear()
-        agrees(model, [torch.randn(3, 8)], [torch.randn(50, 8)], dynamic=True, options=options)
-        return len(steps)
-
-    assert (work(), work()) == (2, 0)
-    entries = list(fresh_dynamo.iterdir())
-    assert {each.stat().st_mode & 0o077 for each in (fresh_dynamo, *entries)} == {0}
-    for entry in entries:
-        entry.write_bytes(entry.read_bytes()[:-1])
-    assert (work(), work()) == (2, 0)
-    for entry in entries:
-        entry.chmod(0o666)
-    assert (work(), work(budget=4096)) == (2, 2)
-    fresh_dynamo.chmod(0o777)
-    with pytest.warns(UserWarning, match="others could write"):
-        assert work() == 2
-
-
-def test_the_cache_keeps_what_tracing_assumed_of_the_sizes():
-    def function(x):
-        return x[:6].reshape(-1) * 2, torch.tensor([1.0, 2.0]) + x.sum()
-
-    for order in ([9, 4], [9, 4], [4, 9]):
-        torch.compiler.reset()
-        agrees(function, *[[torch.randn(n, 2)] for n in order], dynamic=True)
-
-
-SCRIPT = """
-import sys, torch
-f = torch.compile(lambda x: (x @ x).softmax(-1), backend="tiledialect")
-assert torch.allclose(f(torch.eye(3)), torch.eye(3).softmax(-1))
-print("tiledialect.pytorch.compiler" in sys.modules)
-"""
-
-
-def test_a_first_process_shows_progress_and_a_second_compiles_nothing():
-    reader, terminal = pty.openpty()
-    command = [sys.executable, "-c", SCRIPT]
-    compiles = [
-        subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, check=True).stdout
-        for _ in range(2)
-    ]
-    assert compiles == [b"True\n", b"False\n"]
-    assert os.read(reader, 2**16).count(b"tiledialect: scheduling") == 1
 
 
 @torch.no_grad()

@@ -36,7 +36,8 @@ class Case(NamedTuple):
 
 @cache
 def entries():
-    with warnings.catch_warnings():
+    # The import would forbid all later tests to set PyTorch's global flags.
+    with warnings.catch_warnings(), torch.backends.__allow_nonbracketed_mutation():
         warnings.simplefilter("ignore")
         from torch.testing._internal.common_methods_invocations import op_db
         from torch.testing._internal.common_modules import module_db
@@ -153,6 +154,8 @@ def _difference(case, ours, eager, exact):
     if len(ours) != len(eager):
         return "another number of results"
     for position, (one, other) in enumerate(zip(ours, eager, strict=True)):
+        if one is other:
+            continue
         try:
             torch.testing.assert_close(one, other, equal_nan=True)
         except AssertionError as error:

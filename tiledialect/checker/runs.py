@@ -28,7 +28,7 @@ from tiledialect.checker.padding import suspects_in
 from tiledialect.checker.paths import Path, Paths
 from tiledialect.checker.poison import is_reassociated
 from tiledialect.checker.sections import Section
-from tiledialect.checker.steering import unshared_steps
+from tiledialect.checker.steering import unseen_steps
 from tiledialect.checker.tolerance import Tolerance, same_numbers
 from tiledialect.checker.verdict import Undecided
 from tiledialect.diagnostics import TileError, location_of
@@ -145,8 +145,8 @@ class Runs:
 
         return self._runners[side](domain, binding, arguments)
 
-    def unshared_steps(self) -> list[Operation]:
-        return unshared_steps(self.before, self.after, self._data_positions, self._lowered)
+    def unseen_steps(self) -> list[Operation]:
+        return unseen_steps(self.before, self.after, self._data_positions, self._lowered)
 
     def _blocks(self) -> frozenset[Block]:
         """Of the last run of each."""

@@ -3,7 +3,8 @@
 Bindings lie at and beside the constants of a program. That is where sums, minima, comparisons and
 quotients by a constant change their course. It says nothing of where `i * i` meets 529, or of what
 a narrowing cast, a shift, a bit op or a float makes of `i`. Such a step is *opaque*, and so is each
-comparison, minimum or quotient of its result. A test counts only if both programs have the same.
+comparison, minimum or quotient of its result. No test counts for a program that has one: even
+if the other program has it too, the two may use its result in different places.
 """
 
 import operator
@@ -319,12 +320,13 @@ def _is_dynamic_loop(op: Operation | None, loop: int) -> bool:
     )
 
 
-def unshared_steps(
+def unseen_steps(
     before: FuncOp, after: FuncOp, data: Container[int], lowered: bool
 ) -> list[Operation]:
-    """The ops with an opaque step that the other function lacks.
+    """The ops with an opaque step, or with a product of symbols that the other function lacks.
 
-    The arguments in `data` steer nothing, and are compared as identities.
+    Those that only one function has come first. The arguments in `data` steer nothing, and are
+    compared as identities.
     """
     shared: dict[Hashable, int] = {}
     both = [_Terms(each, len(before.args), data, shared) for each in (before, after)]

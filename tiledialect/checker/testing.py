@@ -216,15 +216,15 @@ class Test:
         is_by_numbers = self._runs.reassociated and self._runs.tolerance is not None
         if len(self._admissible) >= self._space.size or is_by_numbers:
             return
-        for op in self._runs.unshared_steps():
+        for op in self._runs.unseen_steps():
             gives_floats = op.results and all(
                 not is_tensor(each) and element_kind(element_of(each)) == "float"
                 for each in op.results
             )
             if not gives_floats or self._runs.tolerance is None:
                 raise Undecided(
-                    f"only one program has the arithmetic of {located(op)} on a size, a position "
-                    "or an integer argument, and the bindings tried may miss where that matters"
+                    f"{located(op)} computes with a size, a position or an integer argument in a "
+                    "way that no choice of bindings covers, and no proof was found"
                 )
             outcome.tolerance = self._runs.tolerance
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tiledialect.pytorch import private, resizing
 from tiledialect.pytorch.fused import encoder_layer
-from tiledialect.pytorch.importing.elements import DTYPES, fits, working
+from tiledialect.pytorch.importing.elements import DTYPES, working
 
 _VIEWS_AND_JOINS = """
     _chunk_cat _reshape_alias _unsafe_masked_index alias_copy block_diag channel_shuffle detach
@@ -31,7 +31,7 @@ _FACTORIES = """
 _POINTWISE = """
     _prelu_kernel addcdiv addcmul celu clamp_max clamp_min deg2rad elu frac glu hardshrink
     hardsigmoid hardswish heaviside isin isinf isneginf isposinf lerp log_sigmoid_forward logaddexp
-    logaddexp2 logit masked_fill mish nan_to_num rad2deg rsub sgn sinc softplus softshrink
+    logaddexp2 logit mish nan_to_num rad2deg rsub sgn sinc softplus
     special_entr special_xlog1py threshold xlogy
 """
 _REDUCTIONS = """
@@ -66,7 +66,6 @@ _CONDITIONS: dict[str, Callable[..., bool]] = {
     "isin": lambda x, candidates, **_: (
         not isinstance(candidates, Tensor) or private.surely(candidates.numel() < _FEW_CANDIDATES)
     ),
-    "masked_fill": lambda x, mask, value: isinstance(value, Tensor) or fits(value, x.dtype),
     "native_group_norm": lambda x, *_: x.is_contiguous(memory_format=private.memory_format_of(x)),
     "slice_backward": lambda gradient, sizes, dim, start, end, step: private.surely(step == 1),
 }
@@ -75,6 +74,14 @@ _CONDITIONS: dict[str, Callable[..., bool]] = {
 def _take(x: Tensor, index: Tensor) -> Tensor:
     """PyTorch's would take an index without axes for a number, which tracing does not know."""
     return x.reshape(-1)[index.reshape(-1)].view(index.shape)
+
+
+def _softshrink(x: Tensor, width: float = 0.5) -> Tensor:
+    """PyTorch's rounds the width to 16 bits, which the kernel does not."""
+    if not 0 <= width <= torch.finfo(x.dtype).max:
+        raise RuntimeError(f"lambda must be at least 0 and fit in {x.dtype}, but is {width}")
+    wide = x.to(working(x.dtype))
+    return torch.where(wide.abs() > width, wide - wide.sign() * width, wide * 0).to(x.dtype)
 
 
 def _soft_margin_gradient(gradient: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
@@ -118,6 +125,7 @@ def decompositions() -> private.Table:
         loss: partial(_require_probabilities, table[loss]),
         private.aten_op("_transformer_encoder_layer_fwd"): encoder_layer,
         private.aten_op("soft_margin_loss_backward"): _soft_margin_gradient,
+        private.aten_op("softshrink"): _softshrink,
         private.aten_op("take"): _take,
     }
     return {op: partial(_where_compiled, str(op).split(".")[1], rule) for op, rule in table.items()}
@@ -125,6 +133,9 @@ def decompositions() -> private.Table:
 
 def tracing_as_eager() -> AbstractContextManager[None]:
     """Sets aside the decompositions that PyTorch applies for every back end, where they differ."""
-    # This loss has checks of its labels that the decomposition lacks.
-    whole = {private.aten_op("multilabel_margin_loss_forward"): None}
-    return private.tracing_kernels(resizing.TRACING_KERNELS | whole)
+    kernels = {
+        # This loss has checks of its labels that the decomposition lacks.
+        private.aten_op("multilabel_margin_loss_forward"): None,
+        private.aten_op("softshrink"): _softshrink,
+    }
+    return private.tracing_kernels(resizing.TRACING_KERNELS | kernels)

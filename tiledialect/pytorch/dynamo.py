@@ -30,7 +30,7 @@ def _seldom_collected() -> Iterator[None]:
 def _may_fall_back(error: Exception, options: Options) -> bool:
     # PyTorch would not keep to a peak, and a graph that is not compiled cannot be saved.
     is_allowed = options.fallback and options.peak is None and not private.is_to_be_saved()
-    return is_allowed and not isinstance(error, OptionError | Warning | private.DynamoSignal)
+    return is_allowed and not isinstance(error, (OptionError, Warning, *private.DYNAMOS_ERRORS))
 
 
 @_seldom_collected()

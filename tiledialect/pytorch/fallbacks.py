@@ -20,7 +20,7 @@ def _module_of(node: Node) -> str | None:
     if not stack:
         return None
     path, kind = list(stack.values())[-1]
-    # Dynamo spells a path as Python code from the outermost module: L['self']._modules['layers'].
+    # Dynamo spells a path as Python code, which begins with the outermost module: L['self'].
     names = [each for each in re.findall(r"\w+", path) if each not in ("getattr", "_modules")]
     inner = ".".join(names[2 if names[0] in "LG" else 1 :]) if names else ""
     kind = getattr(kind, "__name__", None) or str(kind).rpartition(".")[2]

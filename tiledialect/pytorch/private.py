@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.exc import TorchDynamoException, exceptions_allowed_to_be_fallback
 from torch._export.utils import _is_cia_op
 from torch._functorch import config as autograd_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -24,8 +24,8 @@ from torch.utils._pytree import tree_leaves
 
 Table = dict[Any, Callable[..., Any]]
 OutputCode = output_code.OutputCode
-# Dynamo raises these through a back end, for example to trace again with a constant.
-DynamoSignal = TorchDynamoException
+# Dynamo handles these itself, for example by tracing again with a constant or by a graph break.
+DYNAMOS_ERRORS = TorchDynamoException, *exceptions_allowed_to_be_fallback
 leaves: Callable[[Any], list[Any]] = tree_leaves
 surely: Callable[[Any], bool] = statically_known_true
 memory_format_of: Callable[[torch.Tensor], torch.memory_format] = suggest_memory_format
@@ -88,8 +88,8 @@ def tracing_kernels(kernels: Mapping[Any, Callable[..., Any] | None]) -> Iterato
 
     try:
         for op, kernel in kernels.items():
-            others = {key: each for key, each in before[op].items() if key not in keys}
-            install(op, others | (dict.fromkeys(keys, kernel) if kernel else {}))
+            chosen = {key: kernel if key in keys else each for key, each in before[op].items()}
+            install(op, {key: each for key, each in chosen.items() if each is not None})
         yield
     finally:
         for op, table in before.items():

@@ -113,7 +113,7 @@ def _by_size(op: Any, x: Tensor, size: Sequence[int] | None, *settings: Any) -> 
     arguments = x, size, *aligns, *(scales or ())
     # Not all of PyTorch's backward kernels can be traced at sizes that vary. Plain ops can.
     if x.requires_grad and None in map(private.known_size, (*x.shape, *size)):
-        if (result := DECOMPOSITIONS[op](*arguments)) is not NotImplemented:
+        if (result := _BY_SIZE[op](*arguments)) is not NotImplemented:
             return result
     return op(*arguments)
 
@@ -124,9 +124,11 @@ _KINDS: dict[str, Callable[[_Axis], _Taps | None]] = {
     **{f"upsample_{name}": _linear for name in ("linear1d", "bilinear2d", "trilinear3d")},
     "upsample_bicubic2d": _cubic,
 }
-DECOMPOSITIONS: private.Table = {
+_BY_SIZE: private.Table = {
     private.aten_op(name): partial(_resized, taps_of) for name, taps_of in _KINDS.items()
 }
-TRACING_KERNELS = dict.fromkeys(DECOMPOSITIONS) | {
+_BY_SIZE_OR_SCALES: private.Table = {
     private.aten_op(f"{name}.vec"): partial(_by_size, private.aten_op(name)) for name in _KINDS
 }
+DECOMPOSITIONS = _BY_SIZE | _BY_SIZE_OR_SCALES
+TRACING_KERNELS = dict.fromkeys(_BY_SIZE) | _BY_SIZE_OR_SCALES

@@ -16,7 +16,7 @@ from tiledialect.pytorch.importing.reductions import (
     unless_hidden,
 )
 from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
-from tiledialect.pytorch.importing.sums import contracted
+from tiledialect.pytorch.importing.sums import contracted, require_one_type
 from tiledialect.pytorch.nodes import name_of
 from tiledialect.symbolic.expr import Dims
 from tiledialect.symbolic.products import product
@@ -57,12 +57,14 @@ def _product(builder: Builder, left: Array, right: Array) -> Array:
 
 @rule("mm.default bmm.default")
 def _mm(call: Call, left: Array, right: Array) -> Array:
+    require_one_type(left, right)
     return call.builder.reshaped(_product(call.builder, left, right).to(call.dtype), call.shape)
 
 
 @rule("addmm.default")
 def _addmm(call: Call, bias: Array, left: Array, right: Array, beta: Any, alpha: Any) -> Array:
     builder, (beta, alpha) = call.builder, static(beta, alpha)
+    require_one_type(bias, left, right)
     products = _product(builder, left, right)
 
     def formula(total: Element, bias: Element) -> Element:

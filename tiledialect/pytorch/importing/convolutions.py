@@ -8,7 +8,7 @@ from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.pytorch.importing.pools import windows
 from tiledialect.pytorch.importing.rules import Call, rule, static
-from tiledialect.pytorch.importing.sums import contracted
+from tiledialect.pytorch.importing.sums import contracted, require_one_type
 from tiledialect.symbolic.expr import Dims
 
 # The stride, the padding and the dilation, each along all axes of the image.
@@ -77,6 +77,7 @@ def _convolution(
     groups: int,
 ) -> Array:
     settings, (groups,) = (stride, padding, dilation), static(groups)
+    require_one_type(x, weight, bias)
     sums = (
         _transposed(call, x, weight, settings, groups)
         if transposed

@@ -34,7 +34,7 @@ DTYPES = frozenset(_TYPES)
 
 def fits(number: object, dtype: torch.dtype) -> bool:
     """Whether ATen surely takes this number as a setting of that type, and does not overflow."""
-    if dtype == torch.bool or isinstance(number, bool | torch.SymBool):
+    if dtype == torch.bool or isinstance(number, bool):
         return True
     if not isinstance(number, int | float):
         return dtype in (torch.int64, torch.bfloat16, torch.float32, torch.float64)

@@ -207,12 +207,12 @@ def _pow(call: Call, x: Any, exponent: Any) -> Array:
         -1: _DEAR["reciprocal"],
         -2: lambda x: 1 / (x * x),
     }
-    if exponent in special:
-        return apply(special[exponent], 2 if exponent in (1, 2, 3) else DEAR, call, x)
     if not (isinstance(exponent, Array) or call.dtype.is_floating_point) and call.is_negative(
         exponent
     ):
         raise Unsupported("it raises integers to a negative power")
+    if exponent in special:
+        return apply(special[exponent], 2 if exponent in (1, 2, 3) else DEAR, call, x)
     return apply(lambda x, y: x.binary("pow", y), DEAR, call, x, setting(call, exponent))
 
 
@@ -257,6 +257,13 @@ def _where(call: Call, condition: Array, x: Array, other: Array) -> Array:
     return call.builder.pointwise(Element.select, call.dtype, *operands)
 
 
+@rule("masked_fill")
+def _masked_fill(call: Call, x: Array, mask: Array, value: Any) -> Array:
+    if mask.dtype != torch.bool or getattr(value, "rank", 0):
+        raise Unsupported("its mask is not of booleans, or its value has axes")
+    return _where(call, mask, as_array(setting(call, value), call.dtype), x)
+
+
 @rule("_to_copy clone lift_fresh_copy alias detach prims::convert_element_type")
 def _converted(call: Call, x: Array, *_: object, **__: object) -> Array:
     return x.to(call.dtype)
@@ -269,12 +276,15 @@ def _copy(call: Call, x: Array, source: Any, *_: object) -> Array:
 
 @rule("full full_like fill")
 def _full(call: Call, size: object, fill_value: Any, **_: object) -> Array:
-    return as_array(setting(call, fill_value), call.dtype).broadcast(call.shape)
+    # Where it fills a single float, eager lets the number overflow.
+    is_checked = not (call.dtype.is_floating_point and set(call.shape) <= {1})
+    number = setting(call, fill_value) if is_checked else fill_value
+    return as_array(number, call.dtype).broadcast(call.shape)
 
 
 @rule("scalar_tensor")
 def _scalar(call: Call, number: Any, **_: object) -> Array:
-    return as_array(setting(call, number), call.dtype)
+    return _full(call, (), number)
 
 
 @rule("empty empty_permuted empty_strided new_empty_strided")
