@@ -252,7 +252,7 @@ def test_integers_may_be_negative():
     def function(x, n):
         return x + int(n * 0.5), x * (n // 2) + n % 3, x - math.floor(n * 0.25), x + (-n) // 4
 
-    agrees(function, *[[torch.ones(2), n] for n in (5, -3, -7, 0, 6, -1)])
+    agrees(function, *[[torch.tensor([1, 2]), n] for n in (5, -3, -7, 0, -(2**53) - 3)], rtol=0)
 
 
 def test_sizes_may_be_one():

@@ -52,6 +52,16 @@ def test_a_size_that_outgrows_a_narrow_type_is_an_error():
         ours(torch.zeros(200, dtype=torch.int8))
 
 
+@pytest.mark.filterwarnings("ignore:tiledialect leaves")
+def test_a_size_of_zero_is_an_error_where_it_is_in_eager():
+    divides = compiled(lambda x: x + 7 // (x.shape[0] - 2), dynamic=True)
+    assert divides(torch.zeros(5))[0] == 2
+    with pytest.raises(RuntimeError, match="divided by zero"):
+        divides(torch.zeros(2))
+    with pytest.raises(RuntimeError, match="no maximum"):
+        compiled(lambda x: x[x > 0].max(), {"fallback": True}, fullgraph=True)(-PAIR)
+
+
 def test_corners_that_compile():
     def function(x, index, image):
         return [

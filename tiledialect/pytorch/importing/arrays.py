@@ -39,6 +39,8 @@ class Array:
     """The array that it is a reshape of, which no op has had to make yet."""
     counts: int | None = None
     """The axis whose index each element is."""
+    below: Dim | None = None
+    """If its elements are known to lie from 0 up to this."""
     depth: int = 0
     """How many other arrays its formula calls, one inside the other."""
 
@@ -63,7 +65,8 @@ class Array:
     @staticmethod
     def range(length: Dim) -> Array:
         every = long_axes((length,))
-        return Array((length,), torch.int64, lambda body, at: body.position(*at), every, counts=0)
+        array = Array((length,), torch.int64, lambda body, at: body.position(*at), every)
+        return replace(array, counts=0, below=length)
 
     @property
     def rank(self) -> int:
@@ -106,7 +109,7 @@ class Array:
         counts = counter.position if isinstance(counter, Operand) else None
         loads = frozenset(map(moved, self.loads))
         array = Array(shape, self.dtype, formula, moved(self.varies), loads, self.cost)
-        return replace(array, counts=counts, depth=self.depth + 1)
+        return replace(array, counts=counts, below=self.below, depth=self.depth + 1)
 
     def permuted(self, order: Sequence[int]) -> Array:
         order = [each % self.rank for each in order]

@@ -16,7 +16,7 @@ from tiledialect.passes.emitter import Emitter
 from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis, long_axes
 from tiledialect.pytorch.importing.bodies import Body
 from tiledialect.pytorch.importing.elements import Element, element_type
-from tiledialect.symbolic.expr import Dim, Dims, constants, leaves
+from tiledialect.symbolic.expr import Dim, Dims, bounds, constants, leaves
 from tiledialect.symbolic.products import matching_axes
 
 # A longer formula is stored, which bounds the size of a body.
@@ -44,6 +44,9 @@ class Builder:
         self.view = cache(self._view)
         self.tensor = cache(self._tensor)
         self.stored = cache(self._stored)
+        self.require_nonzero = cache(self._require_nonzero)
+        self.ranges: dict[str, tuple[float, float]] = {}
+        """Of the sizes that vary, as PyTorch guards them."""
         self.image_sizes: set[Dim] = set()
         """The symbols in the sizes of images of which several axes vary."""
 
@@ -170,27 +173,32 @@ class Builder:
         shape = tuple([a + n + b for a, n, b in zip(before, array.shape, after, strict=True)])
         return self.assembled(Array.number(number, array.dtype).broadcast(shape), (array, before))
 
-    def required(
-        self, array: Array, holds: Callable[..., Element], problem: str, *others: Array
-    ) -> Array:
-        """The same array. The run fails unless each element passes, whichever of them are used."""
+    def require(self, holds: Callable[..., Element], problem: str, *operands: Array) -> None:
+        """The run fails unless this holds for all elements, whichever of them are used."""
 
-        def check(element: Element, *others: Element) -> Element:
-            element.block.add_op(cf.AssertOp(holds(element, *others).value, problem))
-            return element
+        def check(*elements: Element) -> Element:
+            truth = holds(*elements)
+            truth.block.add_op(cf.AssertOp(truth.value, problem))
+            return truth
 
-        return self.stored(self.pointwise(check, array.dtype, array, *others))
+        self.tensor(self.pointwise(check, torch.bool, *operands))
+
+    def _require_nonzero(self, size: Dim, problem: str) -> None:
+        least, most = bounds(size, self.ranges)
+        if least <= 0 <= most:
+            self.require(lambda n: n.compare("ne", 0), problem, Array.number(size, torch.int64))
 
     def checked(self, index: Array, size: Dim) -> Array:
-        """The run fails unless all of it lies below `size`."""
-        if index.counts is not None and index.shape[index.counts] == size:
-            return index
-        return self.required(
-            index.to(torch.int64),
-            lambda i, n: i.compare("ge", 0) & i.compare("lt", n),
-            "an index lies outside the tensor",
-            Array.number(size, torch.int64),
-        )
+        """The index, for several uses. The run fails unless all of it lies below `size`."""
+        index = self.shared(index)
+        if index.below is None or bounds(size - index.below)[0] < 0:
+            self.require(
+                lambda i, n: i.compare("ge", 0) & i.compare("lt", n),
+                "an index lies outside the tensor",
+                index.to(torch.int64),
+                Array.number(size, torch.int64),
+            )
+        return index
 
     def gathered(self, source: Array, shape: Dims, indices: Sequence[Array | Dim]) -> Array:
         """An index is an array, or a formula of the new axes. One out of range fails the run."""

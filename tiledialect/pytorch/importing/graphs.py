@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import sympy
 import torch
 from torch.fx import Node
+from torch.fx.experimental import symbolic_shapes
 from torch.fx.node import map_arg
 from xdsl.dialects import arith, func, math, tensor
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, i64
+from xdsl.dialects.builtin import FileLineColLoc, FloatAttr, IntAttr, ModuleOp, StringAttr, f64, i64
 from xdsl.ir import Block, Region
 
 from tiledialect.analysis.valid_shapes import ValidShapes
@@ -91,7 +92,6 @@ class _Importer:
         self.builder = Builder(self.emit, purpose)
         self.values: dict[Node, Any] = {}
         self._symbols: dict[sympy.Expr, Dim] = {}
-        self._least: dict[str, tuple[float, float]] = {}
         self._examples: dict[Dim, tuple[tuple[int, int], int | None]] = {}
 
     def dim(self, size: Any) -> Dim:
@@ -108,25 +108,38 @@ class _Importer:
             return self.dim(quotient)
         if name in ("TruncToInt", "FloorToInt"):
             factor, rest = operands[0].as_coeff_Mul()
-            above, below = float(factor).as_integer_ratio()
-            if type(rest).__name__ == "ToFloat" and 0 < above < _EXACT_IN_FLOATS:
-                scaled = self.dim(rest.args[0]) * above
-                if name == "FloorToInt" or bounds(scaled)[0] >= 0:
-                    return scaled // below
-                return maximum(scaled, 0) // below - maximum(-scaled, 0) // below
+            if type(rest).__name__ == "ToFloat":
+                number, floors = self.dim(rest.args[0]), name == "FloorToInt"
+                self._symbols[size] = self._scaled(number, float(factor), floors)
+                return self._symbols[size]
         divides = "Div" in name or "Mod" in name
         if name not in _FUNCTIONS:
             raise Unsupported(f"one of its sizes is computed with {name}; try dynamic=False")
         if divides and not operands[-1].is_nonnegative and self.is_negative(self.dim(operands[-1])):
             raise Unsupported("it divides a size by a negative number")
+        if divides and not symbolic_shapes.has_free_unbacked_symbols(operands[-1]):
+            self.builder.require_nonzero(self.dim(operands[-1]), "an integer is divided by zero")
         found: Dim = _FUNCTIONS[name](*map(self.dim, operands))
         return found
+
+    def _scaled(self, number: Dim, factor: float, floors: bool) -> Dim:
+        """As Python's `int(number * factor)`, or with `math.floor`."""
+        above, below = factor.as_integer_ratio()
+        if bounds(number, self.builder.ranges)[0] >= 0:
+            if not 0 < above < _EXACT_IN_FLOATS:
+                raise Unsupported(f"one of its sizes is scaled by {factor}; try dynamic=False")
+            return number * above // below
+        emit = self.emit
+        real = emit(arith.SIToFPOp(emit(arith.IndexCastOp(emit.index(number), i64)), f64))
+        real = emit(arith.MulfOp(real, emit(arith.ConstantOp(FloatAttr(factor, f64)))))
+        whole = emit(arith.FPToSIOp(emit(math.FloorOp(real)) if floors else real, i64))
+        return emit.valids.index(emit(arith.IndexCastOp(whole, INDEX)))
 
     def shape(self, example: torch.Tensor) -> Dims:
         return tuple(map(self.dim, example.shape))
 
     def is_negative(self, dim: Dim) -> bool:
-        least, most = bounds(dim, self._least)
+        least, most = bounds(dim, self.builder.ranges)
         if least < 0 <= most:
             raise Unsupported("the sign of one of its indices is known only at run time")
         return most < 0
@@ -143,7 +156,7 @@ class _Importer:
                 if not isinstance(dim, int) and size.node.expr.is_Symbol:
                     self._symbols.setdefault(size.node.expr, dim)
                     self._examples[dim] = (argument.index, axis), size.node.hint
-                    self._least[dim.text] = _least_value(size), dim.hi
+                    self.builder.ranges[dim.text] = _least_value(size), dim.hi
         for example, argument in zip(examples, self.block.args, strict=True):
             if isinstance(example, torch.SymInt):
                 number = self.emit(tensor.ExtractOp(argument, [], i64))

@@ -189,7 +189,7 @@ def _from_the_front(call: Call, index: Array, size: Dim) -> Array:
     if index.dtype in (torch.bool, torch.uint8):
         raise Unsupported("it indexes by a mask")
     builder, operands = call.builder, (index.to(torch.int64), Array.number(size, torch.int64))
-    if index.counts is None:
+    if index.below is None:
         index = builder.pointwise(
             lambda i, n: i.compare("lt", 0).select(i + n, i), torch.int64, *operands
         )

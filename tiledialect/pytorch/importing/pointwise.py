@@ -151,18 +151,22 @@ def _mul(call: Call, *factors: Any) -> Array:
     return apply(Element.__mul__, 1, call, *factors, unrounded=unrounded)
 
 
-def _add(combine: _Formula, call: Call, x: Any, other: Any, alpha: Any) -> Array:
+def _add(subtracts: bool, call: Call, x: Any, other: Any, alpha: Any) -> Array:
+    def scaled(x: Element, y: Element, factor: Element) -> Element:
+        factor = -factor if subtracts else factor
+        return y.call(math.FmaOp, factor, x) if x.is_float else x + y * factor
+
     unrounded = _unrounded(call, x, other, alpha)
     if alpha != 1:
-        operands = x, other, setting(call, alpha)
-        return apply(lambda x, y, n: combine(x, y * n), 2, call, *operands, unrounded=unrounded)
-    is_exact = call.dtype != torch.bool and not call.dtype.is_floating_point
-    if other == 0 and isinstance(x, Array) and is_exact:
+        return apply(scaled, 2, call, x, other, setting(call, alpha), unrounded=unrounded)
+    is_integer = call.dtype != torch.bool and not call.dtype.is_floating_point
+    if other == 0 and isinstance(x, Array) and is_integer:
         return x.to(call.dtype)
+    combine = Element.__sub__ if subtracts else Element.__add__
     return apply(combine, 1, call, x, other, unrounded=unrounded)
 
 
-RULES["add"], RULES["sub"] = partial(_add, Element.__add__), partial(_add, Element.__sub__)
+RULES["add"], RULES["sub"] = partial(_add, False), partial(_add, True)
 
 
 @rule("leaky_relu")
@@ -176,10 +180,8 @@ def _divide(formula: _Formula, call: Call, x: Any, other: Any) -> Array:
     if not call.dtype.is_floating_point and not (
         isinstance(other, int) and other and fits(other, call.dtype)
     ):
-        problem = "an integer is divided by zero"
-        other = call.builder.required(
-            as_array(other, call.dtype), lambda n: n.compare("ne", 0), problem
-        )
+        other = call.builder.shared(as_array(other, call.dtype))
+        call.builder.require(lambda n: n.compare("ne", 0), "an integer is divided by zero", other)
     return apply(
         formula, DEAR, call, x, other, unrounded=_unrounded(call, x, other, is_scaling=True)
     )

@@ -98,8 +98,14 @@ def _mean(call: Call, x: Array, dim: Any = None, keepdim: bool = False, **_: obj
     return as_result(call, _average(builder, sums, _count(x, over), working(call.dtype)))
 
 
+def _best(builder: Builder, name: str, x: Array, over: Sequence[int]) -> Array:
+    for each in over:
+        builder.require_nonzero(x.shape[each], f"there is no {name} of no elements")
+    return _in_lanes(builder, name, x, over)
+
+
 def _reduce(name: str, call: Call, x: Array, dim: Any = None, *_: object, **__: object) -> Array:
-    return as_result(call, _in_lanes(call.builder, name, x.to(call.dtype), _along(x, dim)))
+    return as_result(call, _best(call.builder, name, x.to(call.dtype), _along(x, dim)))
 
 
 RULES.update(dict.fromkeys(("amax", "max.default"), partial(_reduce, "maximum")))
@@ -136,7 +142,7 @@ def _extreme(name: str, call: Call, x: Array, dim: int | None, keepdim: bool) ->
     builder = call.builder
     x = builder.shared(builder.reshaped(x, (product(x.shape),)) if dim is None or not x.rank else x)
     (along,) = over = _along(x, dim or 0)
-    best = _in_lanes(builder, name, x, over)
+    best = _best(builder, name, x, over)
     places = Array.range(x.shape[along]).reindexed(x.shape, [axis(along)])
     index = _first_equal(builder, x, best, places, over)
     return [as_result(call, best, x.dtype), as_result(call, index, torch.int64)]
@@ -152,7 +158,10 @@ def _moments(
 ) -> tuple[Array, Array]:
     """The variance and the mean, computed in `dtype`."""
     # The mean of equal numbers must be that number, since a norm magnifies what it is off by.
-    is_exact = x.dtype == torch.float32 and builder.purpose is not Purpose.EXPORT
+    # On a GPU, f32 serves for 16-bit floats, since it adds thousands of equal ones exactly.
+    is_exact = builder.purpose is Purpose.CPU or (
+        builder.purpose is Purpose.GPU and x.dtype == torch.float32
+    )
     sums, count = total(builder, x, over, torch.float64 if is_exact else None), _count(x, over)
     middle = builder.stored(_average(builder, sums, count, dtype))
     squares = builder.pointwise(lambda x, m: (d := x.to(dtype) - m) * d, dtype, x, middle)

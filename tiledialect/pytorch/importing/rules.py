@@ -52,8 +52,6 @@ def setting(call: Call, number: Any) -> Any:
         return number
     if isinstance(number, int | float) or dtype.is_floating_point or not dtype.is_signed:
         raise Unsupported(f"one of its numbers may not fit in {dtype}")
-    return call.builder.required(
-        Array.number(number, torch.int64),
-        lambda n: n.compare("eq", n.to(dtype)),
-        f"a number does not fit in {dtype}",
-    )
+    given, problem = Array.number(number, torch.int64), f"a number does not fit in {dtype}"
+    call.builder.require(lambda n: n.compare("eq", n.to(dtype)), problem, given)
+    return number
