@@ -1,4 +1,4 @@
-"""Exports a block of attention from PyTorch as linalg on tensors. Needs the `torch` extra.
+"""Exports a block of attention from PyTorch as linalg on tensors. Needs torch and torch-mlir.
 
 python examples/export.py > examples/attention-block.mlir
 """

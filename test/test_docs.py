@@ -46,7 +46,7 @@ def test_sessions_print_what_is_shown(texts):
         )
 
 
-LONG_BENCHMARKS = "attention estimates generation gpu models targets"
+LONG_BENCHMARKS = "attention conformance estimates generation gpu models start targets"
 # Long runs go at a tiny size. Installing and the whole test suite are what .ci/run does.
 SHORTENED = {
     "run.py": "run.py --smoke",
@@ -58,9 +58,10 @@ SHORTENED = {
     " pytest -s": " pytest --collect-only",
 }
 NEEDS = {
-    "(attention|estimates|export|generation|gpu|models|pytorch|targets).py": find_spec(
-        "torch_mlir"
+    "(attention|conformance|estimates|generation|gpu|models|pytorch|start|targets).py": find_spec(
+        "torch"
     ),
+    "export.py": find_spec("torch_mlir"),
     "loops.py": shutil.which("clang-22"),
     "pypto_passes.py": find_spec("pypto"),
 }

@@ -14,7 +14,7 @@ torch = pytest.importorskip("torch", reason="the torch extra is absent")
 
 
 def test_an_exported_block_gives_pytorchs_numbers_before_and_after(tmp_path):
-    pytest.importorskip("torch_mlir", reason="the torch extra is absent")
+    pytest.importorskip("torch_mlir", reason="torch-mlir is absent")
     example = runpy.run_path(EXAMPLES / "export.py")
     torch.manual_seed(0)
     model, x = example["Attention"](64, 4), torch.randn(48, 64)

@@ -133,7 +133,7 @@ def with_number(x, n):
             F.leaky_relu(x, n),
             x.masked_fill(x < 0, n),
         ],
-        *[F.threshold(x, n, -n), F.hardshrink(x, n), F.softshrink(x, n), F.hardtanh(x, -n, n)],
+        *[F.threshold(x, n, -n), F.hardshrink(x, n), F.hardtanh(x, -n, n)],
         *[torch.addcmul(x, x, x, value=n), torch.lerp(x, x * 2, n), F.elu(x, n), F.softplus(x, n)],
     ]
 
@@ -157,6 +157,8 @@ def test_numbers_are_rounded_where_eager_rounds_them(dtype):
     ours = compiled(with_number)
     for number in (1.3, 5.1):
         assert_same_but_for_a_last_place(ours(x, number), with_number(x, number))
+    # Whether eager rounds this one depends on its version.
+    assert_keeps(compiled(F.softshrink), F.softshrink, x[5:7], 5.1)
     ours = compiled(with_tensor)
     for number in (1.3, 65536.0, 70000):
         given = torch.tensor(number)

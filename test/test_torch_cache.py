@@ -118,8 +118,10 @@ def noisy_layer(x, weights):
 
 def save(path, backend, *inputs):
     torch.compiler.reset()
-    function = torch.compile(noisy_layer, backend=backend, fullgraph=True)
-    function.aot_compile((inputs, {})).save_compiled_function(str(path))
+    # PyTorch 2.11 has it off by default.
+    with torch._dynamo.config.patch(enable_aot_compile=True):
+        function = torch.compile(noisy_layer, backend=backend, fullgraph=True)
+        function.aot_compile((inputs, {})).save_compiled_function(str(path))
 
 
 def load(path):
@@ -132,7 +134,8 @@ def test_a_saved_function_runs_without_tracing(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     x, weights = torch.randn(8, 16), torch.randn(16, 4, requires_grad=True)
     torch._dynamo.mark_dynamic(x, 0)
-    for backend in ("aot_eager", "tiledialect"):
+    # What another back end has saved is not taken for ours. Before 2.13, that one cannot save.
+    for backend in ("aot_eager", "tiledialect")[torch.__version__ < "2.13" :]:
         save(path := tmp_path / backend, backend, x, weights)
     monkeypatch.setattr(pipeline, "machine_code", None)
     loaded, x = load(path), torch.randn(5, 16)

@@ -65,11 +65,20 @@ def test_a_size_of_zero_is_an_error_where_it_is_in_eager():
 def test_corners_that_compile():
     def function(x, index, image):
         return [
-            *[x.take(index), x.take(index - 5), torch.where(x > 2, x.half(), -1e9)],
+            *[
+                x.take(index),
+                x.take(index - 5),
+                F.one_hot(index, 4),
+                torch.where(x > 2, x.half(), -1e9),
+            ],
             *[F.binary_cross_entropy(x / 8, x / 7), F.max_pool2d(image, 2, return_indices=True)[1]],
         ]
 
     agrees(function, [ROWS, T(2), T([[[nan, 1, 3, 3], [nan, 2.0, 3, 0]]])])
+
+
+def test_a_single_half_is_rounded_from_a_function_in_f64():
+    agrees(torch.acos, [T(0.3).half()])
 
 
 def test_a_large_margin_keeps_its_gradient():

@@ -177,7 +177,7 @@ def _call(function, *positional, **named):
     return function(*positional, **named)
 
 
-def _first_difference(case, backend):
+def _first_difference(case, backend, caught):
     """The second round starts as a new process would, and goes on with other numbers."""
     others = [_with_other_numbers(case.arguments, turn) for turn in (1, 2)]
     numbers = [
@@ -192,9 +192,14 @@ def _first_difference(case, backend):
         for arguments in [case.arguments, *others * is_warm]:
             wide = deepcopy(theirs).double() if isinstance(theirs, torch.nn.Module) else theirs
             exact = cache(partial(_outcome, wide, widened(arguments)))
+            start, eager = len(caught), _outcome(theirs, arguments)
             with mock.patch.object(pipeline, "machine_code", wraps=pipeline.machine_code) as made:
                 ours = _outcome(own, arguments, call)
-            if difference := _difference(case, ours, _outcome(theirs, arguments), exact):
+            # That a whole graph ran in PyTorch is a fault, unless the graph itself is faulty.
+            for each in caught[start:] if not isinstance(eager, Exception) else ():
+                if "failed inside" in str(each.message) or "all of a graph" in str(each.message):
+                    return f"error: {each.message}"
+            if difference := _difference(case, ours, eager, exact):
                 return difference + ("" if arguments is case.arguments else " (other numbers)")
             if made.called and is_warm and arguments is case.arguments:
                 return "error: it was compiled again, though the cache had it"
@@ -209,13 +214,10 @@ def verdict(case):
         mock.patch.object(dynamo, "compiled_graph", wraps=dynamo.compiled_graph) as traced,
     ):
         warnings.simplefilter("always")
-        fault = _first_difference(case, "tiledialect")
-        said = [str(each.message) for each in caught if str(each.message).startswith("tiledialect")]
-        failures = [each for each in said if "failed inside" in each or "all of a graph" in each]
-        if fault is None and not failures:
-            return "in PyTorch" if said else "compiled" if traced.called else "no graph"
-        fault = fault or f"error: {failures[0]}"
-        theirs = _first_difference(case, "aot_eager") or ""
+        if (fault := _first_difference(case, "tiledialect", caught)) is None:
+            falls_back = any(str(each.message).startswith("tiledialect") for each in caught)
+            return "in PyTorch" if falls_back else "compiled" if traced.called else "no graph"
+        theirs = _first_difference(case, "aot_eager", caught) or ""
     # The two must be of one kind, and concern the same result.
     words = 2 if fault.startswith("wrong value") else 1
     is_shared = (

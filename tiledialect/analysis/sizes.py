@@ -143,7 +143,8 @@ class Sizes:
         return self.index(counter.lower), self.index(counter.upper), self.index(counter.step)
 
     def _unnamed(self, axis: tuple[SSAValue, int] | None = None) -> Dim:
-        symbol = Unnamed(str(next(_LABELS)))
+        # Terms are sorted by their text, and their order must not depend on earlier programs.
+        symbol = Unnamed(f"{next(_LABELS):09}")
         if axis is not None:
             self.axes[symbol.text] = axis
         return symbol

@@ -73,7 +73,8 @@ def _narrowed(term: Term, type: str, converts_halves: bool) -> Term:
     if type == "f16" and not converts_halves:
         return _half_narrowed(single)
     if type == "f16":
-        return single.cast("fptrunc", "f16").cast("bitcast", "i16")
+        # Without the fence, LLVM may round straight from f64, by a call that cannot be linked.
+        return single.call("arithmetic.fence").cast("fptrunc", "f16").cast("bitcast", "i16")
     bits = single.cast("bitcast", "i32")
     upper = bits.apply("lshr", 16)
     if type == "bf16":

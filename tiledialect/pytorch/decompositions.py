@@ -7,7 +7,7 @@ ops in it. Any other op stays whole, and runs in PyTorch as the user wrote it.
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -71,17 +71,30 @@ _CONDITIONS: dict[str, Callable[..., bool]] = {
 }
 
 
+def _require(holds: Tensor, problem: str) -> None:
+    private.aten_op("_assert_async.msg")(holds.all(), problem)
+
+
 def _take(x: Tensor, index: Tensor) -> Tensor:
     """PyTorch's would take an index without axes for a number, which tracing does not know."""
     return x.reshape(-1)[index.reshape(-1)].view(index.shape)
 
 
 def _softshrink(x: Tensor, width: float = 0.5) -> Tensor:
-    """PyTorch's rounds the width to 16 bits, which the kernel does not."""
+    """PyTorch's rounds the width to 16 bits, which the kernel of PyTorch 2.13 does not."""
     if not 0 <= width <= torch.finfo(x.dtype).max:
         raise RuntimeError(f"lambda must be at least 0 and fit in {x.dtype}, but is {width}")
     wide = x.to(working(x.dtype))
     return torch.where(wide.abs() > width, wide - wide.sign() * width, wide * 0).to(x.dtype)
+
+
+def _one_hot(labels: Tensor, count: int = -1) -> Tensor:
+    """PyTorch 2.11 traces it without the check of the labels."""
+    if labels.dtype != torch.int64:
+        raise RuntimeError("one_hot is only applicable to index tensor of type LongTensor")
+    count = cast(int, labels.max().item()) + 1 if count == -1 else count
+    _require((labels >= 0) & (labels < count), "a class lies outside of num_classes")
+    return (labels.unsqueeze(-1) == torch.arange(count, device=labels.device)).long()
 
 
 def _soft_margin_gradient(gradient: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
@@ -94,9 +107,7 @@ def _soft_margin_gradient(gradient: Tensor, x: Tensor, target: Tensor, reduction
 def _require_probabilities(stock: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
     """PyTorch's decomposition of `binary_cross_entropy` drops these checks of its kernel."""
     for name, each in (("input", x), ("target", others[0])):
-        holds = ((each >= 0) & (each <= 1)).all()
-        problem = f"all elements of {name} should be between 0 and 1"
-        private.aten_op("_assert_async.msg")(holds, problem)
+        _require((each >= 0) & (each <= 1), f"all elements of {name} should be between 0 and 1")
     return stock(x, *others)
 
 
@@ -136,6 +147,7 @@ def tracing_as_eager() -> AbstractContextManager[None]:
     kernels = {
         # This loss has checks of its labels that the decomposition lacks.
         private.aten_op("multilabel_margin_loss_forward"): None,
+        private.aten_op("one_hot"): _one_hot,
         private.aten_op("softshrink"): _softshrink,
     }
     return private.tracing_kernels(resizing.TRACING_KERNELS | kernels)

@@ -1,12 +1,13 @@
 """All that we use of PyTorch's private interfaces. The `torch` extra bounds its version."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException, exceptions_allowed_to_be_fallback
 from torch._export.utils import _is_cia_op
@@ -88,7 +89,8 @@ def tracing_kernels(kernels: Mapping[Any, Callable[..., Any] | None]) -> Iterato
 
     try:
         for op, kernel in kernels.items():
-            chosen = {key: kernel if key in keys else each for key, each in before[op].items()}
+            replaced = [key for key in keys if key in before[op]] or keys[:1]
+            chosen = before[op] | dict.fromkeys(replaced, kernel)
             install(op, {key: each for key, each in chosen.items() if each is not None})
         yield
     finally:
@@ -105,19 +107,23 @@ def through_autograd(
     graph: GraphModule, inputs: Sequence[Any], forward: Any, backward: Any, decompositions: Table
 ) -> Callable[..., Any]:
     """`backward` compiles the backward graph when that is first needed."""
-    with ExitStack() as stack:
-        if is_to_be_saved():
-            # `aot_compile` goes through AOTAutograd's cache, whose keys name neither the back end
-            # nor its options. With an empty one, no other's entry is taken, and none of ours left.
-            stack.enter_context(temporary_cache_dir(stack.enter_context(TemporaryDirectory())))
-            stack.enter_context(autograd_config.patch(enable_remote_autograd_cache=False))
-        return aot_autograd(
-            fw_compiler=forward,
-            bw_compiler=backward,
-            decompositions=decompositions,
-            partition_fn=min_cut_rematerialization_partition,
-            keep_inference_input_mutations=True,
-        )(graph, inputs)
+    backend = aot_autograd(
+        fw_compiler=forward,
+        bw_compiler=backward,
+        decompositions=decompositions,
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )
+    if not is_to_be_saved():
+        return backend(graph, inputs)
+    # `aot_compile` goes through AOTAutograd's cache, whose keys name neither the back end nor its
+    # options. With an empty one, no other back end's entry is taken, and none of ours is left.
+    with (
+        TemporaryDirectory() as empty,
+        temporary_cache_dir(empty),
+        autograd_config.patch(enable_remote_autograd_cache=False),
+    ):
+        return BundledAOTAutogradSerializableCallable(backend(graph, inputs))
 
 
 def graph_to_bytes(graph: torch.nn.Module) -> bytes:

@@ -5,6 +5,9 @@
 // CHECK: scf.for %{{\w+}} = {{.*}} iter_args(%[[OLD:\w+]] = %{{\w+}}, %[[SUM:\w+]] = %{{\w+}}, %[[OUT:\w+]] = %{{\w+}})
 // CHECK: %[[NEW:\w+]] = linalg.generic {{.*}} outs(%[[OLD]] :
 // CHECK: arith.maximumf
+// The weights are divided by 8,192, so that 4,096 values of any size can be summed.
+// CHECK: math.exp
+// CHECK-NEXT: arith.mulf %{{\w+}}, %[[SCALE:\w+]] : f32
 // CHECK: %repair = linalg.generic {{.*}} ins(%[[OLD]], %[[NEW]] :
 // CHECK: math.exp
 // CHECK: ins(%repair : {{.*}}) outs(%[[SUM]] :
@@ -12,7 +15,8 @@
 // CHECK: outs(%[[OUT]] :
 // CHECK: arith.mulf {{.*}} fastmath<reassoc>
 // CHECK: scf.yield %[[NEW]],
-// CHECK: arith.divf {{.*}} fastmath<reassoc>
+// CHECK: arith.mulf %{{\w+}}, %[[SCALE]] : f32
+// CHECK-NEXT: arith.divf {{.*}} fastmath<reassoc>
 // REMARK: each of which repairs and adds to a tile of [4, 8]
 func.func @softmax_times_values(%q: tensor<4x8xf32>, %k: tensor<8x4096xf32>, %v: tensor<4096x8xf32>) -> tensor<4x8xf32> {
   %s = tile.matmul %q, %k : (tensor<4x8xf32>, tensor<8x4096xf32>) -> tensor<4x4096xf32>
