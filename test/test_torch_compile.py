@@ -255,6 +255,13 @@ def test_integers_may_be_negative():
     agrees(function, *[[torch.tensor([1, 2]), n] for n in (5, -3, -7, 0, -(2**53) - 3)], rtol=0)
 
 
+def test_pythons_integers_do_not_wrap():
+    def function(x, n):
+        return x + n * n % 1000003, x + (len(x) * 6364136223846793005 + 1) % 1000
+
+    agrees(function, *[[torch.arange(3), n] for n in (3, 2**32 + 15)], dynamic=True, rtol=0)
+
+
 def test_sizes_may_be_one():
     with torch.fx.experimental._config.patch(backed_size_oblivious=True):
         calls = [[torch.randn(n, 3)] for n in (4, 1, 2)]

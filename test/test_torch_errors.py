@@ -28,6 +28,9 @@ BAD_DATA = {
     "max_unpool": (lambda x, i: F.max_unpool1d(x[None], i[None], 2), PAIR, T([0, -1])),
     "clamp past uint8": (lambda x: x.clamp(0, 300), T([1, 200], dtype=torch.uint8)),
     "fill past f16": (lambda x: x.masked_fill(x > 0, -1e9), PAIR.half()),
+    "tensor past f16": (lambda x, n: x.masked_fill(x > 0, n), PAIR.half(), T(-1e9)),
+    "tensor past int8": (lambda x, n: x.masked_fill(x > 0, n), PAIR.char(), T(300)),
+    "index_fill past int8": (lambda x, n: x.index_fill(0, T([0]), n), PAIR.char(), T(300)),
     "pad past int8": (lambda x: F.pad(x, (1, 1), value=200), T([1], dtype=torch.int8)),
     "negative power": (lambda i: i**-1, T([1, 2])),
     "softmax's axis": (lambda x: x.softmax(2), ROWS),
@@ -68,6 +71,8 @@ def test_corners_that_compile():
             *[
                 x.take(index),
                 x.take(index - 5),
+                x.half().masked_fill(x > 2, index * -1e4),
+                torch.addmm(x, x * nan, x[:2], alpha=0),
                 F.one_hot(index, 4),
                 torch.where(x > 2, x.half(), -1e9),
             ],

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tiledialect.pytorch import private, resizing
 from tiledialect.pytorch.fused import encoder_layer
-from tiledialect.pytorch.importing.elements import DTYPES, working
+from tiledialect.pytorch.importing.elements import DTYPES, fits, working
 
 _VIEWS_AND_JOINS = """
     _chunk_cat _reshape_alias _unsafe_masked_index alias_copy block_diag channel_shuffle detach
@@ -63,6 +63,10 @@ _MEAN = 1
 # These decompositions are eager's meaning, and are compiled whole, only for some arguments.
 _CONDITIONS: dict[str, Callable[..., bool]] = {
     "_weight_norm_interface": lambda x, *_: x.dtype != torch.float16,
+    "baddbmm": lambda *_, alpha=1, **__: alpha != 0,
+    "index_fill": lambda x, dim, index, value: (
+        value.dtype == x.dtype if isinstance(value, Tensor) else fits(value, x.dtype)
+    ),
     "isin": lambda x, candidates, **_: (
         not isinstance(candidates, Tensor) or private.surely(candidates.numel() < _FEW_CANDIDATES)
     ),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import getitem
 from typing import Any, NamedTuple
 
+import sympy
 import torch
 from torch.fx import Graph, GraphModule, Node
 
@@ -24,6 +25,7 @@ from tiledialect.pytorch.nodes import (
 _aten = torch.ops.aten
 # Checks that the graph makes of itself. They are no work, so they need no warning.
 _CHECKS = "_assert", "sym_constrain_range", "_local_scalar_dense"
+_LARGEST_FACTOR = 2**16
 
 
 class Stage(NamedTuple):
@@ -56,6 +58,24 @@ def _seen_storages(nodes: list[Node]) -> set[Node]:
             if node.op == "placeholder" or node is not updated:
                 found.update(updates)
     return found
+
+
+def _sizes_of(nodes: Iterable[Node]) -> set[sympy.Expr]:
+    examples = private.leaves([node.meta["val"] for node in nodes])
+    sizes = [size for example in examples for size in getattr(example, "shape", ())]
+    return {size.node.expr for size in sizes if isinstance(size, torch.SymInt)}
+
+
+def _is_small(expr: sympy.Expr, axes: set[sympy.Expr]) -> bool:
+    """Whether i64 surely computes it as Python does. Any other integer is computed by Python."""
+    products = [
+        each for each in expr.atoms(sympy.Mul) if not each.args[0].is_Number or each.args[2:]
+    ]
+    return (
+        expr.free_symbols <= axes
+        and not (products or expr.has(sympy.Pow, sympy.Float))
+        and all(abs(number) < _LARGEST_FACTOR for number in expr.atoms(sympy.Integer))
+    )
 
 
 class Partition:
@@ -163,13 +183,12 @@ class Partition:
     ) -> tuple[list[Node], list[Node]]:
         """Its inputs, and its nodes."""
         inputs, nodes, pending = set[Node](), set[Node](), list(outputs)
-        sizes: list[Any] = []
+        integers = set[Node]()
         while pending:
             if (node := pending.pop()) in nodes or node in inputs or is_empty(node):
                 continue
-            example = node.meta["val"]
-            sizes += [n for e in private.leaves(example) for n in getattr(e, "shape", [e])]
-            if isinstance(example, torch.SymInt | int | float):
+            if isinstance(example := node.meta["val"], torch.SymInt | int | float):
+                integers.update([node] if isinstance(example, torch.SymInt) else ())
                 continue
             is_computed = node.op == "call_function" and not self._is_pytorchs(node)
             if is_computed and not is_number(node) and (self._is_free(node) or is_inside(node)):
@@ -177,9 +196,15 @@ class Partition:
                 pending += node.all_input_nodes
             else:
                 inputs.add(node)
-        wanted = {s for n in sizes if isinstance(n, torch.SymInt) for s in n.node.expr.free_symbols}
-        axes = [n for node in inputs for n in getattr(node.meta["val"], "shape", ())]
-        wanted -= {n.node.expr for n in axes if isinstance(n, torch.SymInt)}
+        sizes, axes = _sizes_of(nodes | inputs), _sizes_of(inputs)
+        for node in integers:
+            expr = node.meta["val"].node.expr
+            is_at_hand = all(map(self._is_pytorchs, self._sources([node])))
+            if expr not in sizes and not _is_small(expr, axes) and is_at_hand:
+                inputs.add(node)
+            else:
+                sizes.add(expr)
+        wanted = {symbol for size in sizes for symbol in size.free_symbols} - axes
         inputs.update(self._symbols[each] for each in wanted if each in self._symbols)
         return sorted(inputs, key=self._places.__getitem__), sorted(
             nodes, key=self._places.__getitem__

@@ -5,7 +5,7 @@ PyTorch's own decompositions round the scale differently, and so read other pixe
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from math import log2
+from math import log2, trunc
 from typing import Any
 
 import torch
@@ -29,7 +29,7 @@ class _Axis:
         self.counter = torch.arange(new, device=x.device)
         self.places = self.counter.to(dtype)
         if aligns:
-            self.step = number(old - 1) / number(torch.sym_max(new - 1, 1))
+            self.step = number(old - 1) / number(new - 1).clamp(min=1)
         else:
             self.step = number(1 / self.scale) if self.scale else number(old) / number(new)
 
@@ -109,7 +109,7 @@ def _by_size(op: Any, x: Tensor, size: Sequence[int] | None, *settings: Any) -> 
     *aligns, scales = settings
     if size is None:
         pairs = zip(x.shape[2:], scales, strict=True)
-        size = [n * int(s) if s == int(s) else torch.sym_int(n * s) for n, s in pairs]
+        size = [n * int(s) if s == int(s) else trunc(n * s) for n, s in pairs]
     arguments = x, size, *aligns, *(scales or ())
     # Not all of PyTorch's backward kernels can be traced at sizes that vary. Plain ops can.
     if x.requires_grad and None in map(private.known_size, (*x.shape, *size)):

@@ -68,7 +68,8 @@ def _addmm(call: Call, bias: Array, left: Array, right: Array, beta: Any, alpha:
     products = _product(builder, left, right)
 
     def formula(total: Element, bias: Element) -> Element:
-        total = total if alpha == 1 else total * alpha
+        # As in BLAS, a factor of 0 leaves its operand unread, NaNs and all.
+        total = total if alpha == 1 else total * alpha if alpha else total.like(0)
         return total if beta == 0 else total + (bias if beta == 1 else bias * beta)
 
     bias = builder.reshaped(builder.shared(bias).broadcast(call.shape), products.shape)

@@ -12,7 +12,7 @@ from torch.fx import Node
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.node import map_arg
 from xdsl.dialects import arith, func, math, tensor
-from xdsl.dialects.builtin import FileLineColLoc, FloatAttr, IntAttr, ModuleOp, StringAttr, f64, i64
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, i64
 from xdsl.ir import Block, Region
 
 from tiledialect.analysis.valid_shapes import ValidShapes
@@ -108,10 +108,12 @@ class _Importer:
             return self.dim(quotient)
         if name in ("TruncToInt", "FloorToInt"):
             factor, rest = operands[0].as_coeff_Mul()
-            if type(rest).__name__ == "ToFloat":
-                number, floors = self.dim(rest.args[0]), name == "FloorToInt"
-                self._symbols[size] = self._scaled(number, float(factor), floors)
-                return self._symbols[size]
+            above, below = float(factor).as_integer_ratio()
+            if type(rest).__name__ == "ToFloat" and 0 < above < _EXACT_IN_FLOATS:
+                number = self.dim(rest.args[0])
+                # Towards zero is downwards only for a number that is not negative.
+                if name == "FloorToInt" or not self.is_negative(number):
+                    return number * above // below
         divides = "Div" in name or "Mod" in name
         if name not in _FUNCTIONS:
             raise Unsupported(f"one of its sizes is computed with {name}; try dynamic=False")
@@ -121,19 +123,6 @@ class _Importer:
             self.builder.require_nonzero(self.dim(operands[-1]), "an integer is divided by zero")
         found: Dim = _FUNCTIONS[name](*map(self.dim, operands))
         return found
-
-    def _scaled(self, number: Dim, factor: float, floors: bool) -> Dim:
-        """As Python's `int(number * factor)`, or with `math.floor`."""
-        above, below = factor.as_integer_ratio()
-        if bounds(number, self.builder.ranges)[0] >= 0:
-            if not 0 < above < _EXACT_IN_FLOATS:
-                raise Unsupported(f"one of its sizes is scaled by {factor}; try dynamic=False")
-            return number * above // below
-        emit = self.emit
-        real = emit(arith.SIToFPOp(emit(arith.IndexCastOp(emit.index(number), i64)), f64))
-        real = emit(arith.MulfOp(real, emit(arith.ConstantOp(FloatAttr(factor, f64)))))
-        whole = emit(arith.FPToSIOp(emit(math.FloorOp(real)) if floors else real, i64))
-        return emit.valids.index(emit(arith.IndexCastOp(whole, INDEX)))
 
     def shape(self, example: torch.Tensor) -> Dims:
         return tuple(map(self.dim, example.shape))

@@ -259,10 +259,28 @@ def _where(call: Call, condition: Array, x: Array, other: Array) -> Array:
     return call.builder.pointwise(Element.select, call.dtype, *operands)
 
 
+def _fits(dtype: torch.dtype, number: Element) -> Element:
+    """As `fits`, at run time. ATen lets a negative number wrap into an unsigned type."""
+    if dtype.is_floating_point:
+        return ~(
+            abs(number).compare("gt", torch.finfo(dtype).max)
+            & abs(number).compare("lt", constants.inf)
+        )
+    most = torch.iinfo(dtype).max
+    return number.compare("ge", torch.iinfo(dtype).min or -most) & number.compare("le", most)
+
+
 @rule("masked_fill")
 def _masked_fill(call: Call, x: Array, mask: Array, value: Any) -> Array:
-    if mask.dtype != torch.bool or getattr(value, "rank", 0):
+    if mask.dtype != torch.bool or (isinstance(value, Array) and value.rank):
         raise Unsupported("its mask is not of booleans, or its value has axes")
+    dtype = call.dtype
+    if isinstance(value, Array) and dtype not in (
+        torch.bool,
+        torch.promote_types(value.dtype, dtype),
+    ):
+        problem = f"a number does not fit in {dtype}"
+        call.builder.require(partial(_fits, dtype), problem, value.to(torch.float64))
     return _where(call, mask, as_array(setting(call, value), call.dtype), x)
 
 

@@ -41,7 +41,9 @@ def as_array(operand: Array | float | Dim, dtype: torch.dtype) -> Array:
 
 def static(*numbers: Any) -> list[Any]:
     if not all(isinstance(each, int | float) for each in numbers):
-        raise Unsupported("one of its settings is known only at run time")
+        raise Unsupported(
+            "a setting, such as a window or a step, varies at run time; try dynamic=False"
+        )
     return list(numbers)
 
 
