@@ -13,7 +13,7 @@ from support.pytorch import compiled, torch
 F = torch.nn.functional
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 IS_WHOLE = bool(os.environ.get("TILE_EXTREMES"))
-LENGTHS = [40, 1000, 5000, 70_001, 2**21] if IS_WHOLE else [1000, 70_001]
+LENGTHS = [10, 40, 1000, 70_001, 2**21] if IS_WHOLE else [40, 70_001]
 DYNAMIC = [False, True] if IS_WHOLE else [False]
 
 
@@ -84,6 +84,14 @@ def test_neither_tiles_nor_threads_change_a_bit():
     finally:
         torch.set_num_threads(threads)
     torch.testing.assert_close(found[1:], found[:1] * 2, rtol=0, atol=0)
+
+
+def test_a_sum_that_is_asked_for_in_f64_is_taken_in_f64():
+    def function(x):
+        return x.sum(1, dtype=torch.float64), (x * x).double().sum(), x.double().softmax(1)
+
+    x = torch.rand(3, 1000)
+    torch.testing.assert_close(compiled(function)(x), function(x), rtol=1e-14, atol=0)
 
 
 def test_spreads_and_products_have_eagers_range():

@@ -73,6 +73,10 @@ def repair_between(
     return factor
 
 
+def _repaired(add: Scalars, total: SSAValue, factor: SSAValue) -> SSAValue:
+    return add(reassociated(arith.MulfOp, total, add.retyped(factor, total.type)))
+
+
 class Repairs:
     """Of one iteration. Until it ends, the scope has the maximum as the terms read it."""
 
@@ -81,9 +85,11 @@ class Repairs:
         self._maxima: dict[Stream, tuple[SSAValue, SSAValue]] = {}
         self._factors: dict[object, SSAValue] = {}
 
-    def _factor_for(self, stream: Stream, repair: Repair, element: Attribute) -> SSAValue:
-        if (key := (stream, repair[:3], element)) not in self._factors:
+    def _factor_for(self, stream: Stream, repair: Repair) -> SSAValue:
+        """All sums share it, whatever their types, so that its rounding cancels in their ratio."""
+        if (key := (stream, repair[:3])) not in self._factors:
             emit, (old, new) = self._scope.emit, self._maxima[stream]
+            element = working_type(element_of(old))
             self._factors[key] = repair_between(emit, stream, repair, old, new, element)
         return self._factors[key]
 
@@ -92,13 +98,13 @@ class Repairs:
         for site in sites:
             if (stream := site.stream) in self._maxima and stream and site.op in stream.sums:
                 (old,), (total, repair) = site.op.results, stream.sums[site.op]
-                factor = self._factor_for(stream, repair, element_of(old))
+                factor = self._factor_for(stream, repair)
                 scope.starts[old] = on_rows(
                     scope.emit,
                     scope.starts[old],
                     total.rows,
                     factor,
-                    lambda add, total, factor: add(reassociated(arith.MulfOp, total, factor)),
+                    _repaired,
                 )
 
     def close(self, sites: Iterable[Site]) -> None:

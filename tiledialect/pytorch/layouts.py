@@ -87,11 +87,10 @@ class Signature:
             # A GPU's kernels take a tensor without axes from the CPU, as a number.
             if tensor.device != self._device and (shape or not tensor.is_cpu):
                 raise self._refusal(position, f"it is on {tensor.device}, not on {self._device}")
-            if private.is_zero_tensor(tensor):
+            if not _is_in_storage(tensor, is_contiguous := tensor.is_contiguous()):
+                if not private.is_zero_tensor(tensor):
+                    raise self._refusal(position, "its storage does not hold all of its elements")
                 tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-            is_contiguous = tensor.is_contiguous()
-            if not _is_in_storage(tensor, is_contiguous):
-                raise self._refusal(position, "its storage does not hold all of its elements")
             tensor = tensor.resolve_neg() if tensor.is_neg() else tensor
             found[position] = tensor if is_row_major and is_contiguous else layout.conformed(tensor)
         return found

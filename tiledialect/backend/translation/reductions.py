@@ -42,16 +42,21 @@ def with_fused_product(step: Term, total: Term) -> Term:
     return step
 
 
-def _multiplies(value: SSAValue, block: Block) -> bool:
+def _maker(value: SSAValue, block: Block, name: str) -> Operation | None:
+    """The op of that name in the block that gives the value."""
     op = value.owner
-    return isinstance(op, Operation) and op.name == "arith.mulf" and op.parent is block
+    return op if isinstance(op, Operation) and op.name == name and op.parent is block else None
+
+
+def _added(block: Block, position: int) -> Sequence[SSAValue]:
+    assert block.last_op is not None
+    add = block.last_op.operands[position].owner
+    return add.operands if isinstance(add, Operation) else ()
 
 
 def sums_products(block: Block, position: int) -> bool:
     """Whether the op itself multiplies, so that fusing it with others cannot change the bits."""
-    assert block.last_op is not None
-    add = block.last_op.operands[position].owner
-    return isinstance(add, Operation) and any(_multiplies(each, block) for each in add.operands)
+    return any(_maker(each, block, "arith.mulf") for each in _added(block, position))
 
 
 def in_blocks(total: Term, block: Block, length: int) -> Term:
@@ -63,10 +68,12 @@ def in_blocks(total: Term, block: Block, length: int) -> Term:
         factors = step.operands[:2]
     elif step.op == "fadd" and own in step.operands:
         term = step.operands[step.operands[0] is own]
-        widened = [op.operands[0] for op in block.ops if op.name == "arith.extf"]
-        is_product = term.op == "fpext" and any(_multiplies(each, block) for each in widened)
-        is_product = is_product and (term.operands[0].op, term.operands[0].type) == ("fmul", "f32")
-        factors = term.operands[0].operands if is_product else (term,)
+        # What the op itself widens or multiplies counts, and not what has been fused into it.
+        added = _added(block, 0)
+        narrow = [op.operands[0] for each in added if (op := _maker(each, block, "arith.extf"))]
+        term = term.operands[0] if narrow and term.op == "fpext" else term
+        is_product = any(_maker(each, block, "arith.mulf") for each in narrow) and term.op == "fmul"
+        factors = term.operands if is_product else (term,)
     else:
         return total
     if any(map(_uses_accumulators, factors)):

@@ -153,6 +153,9 @@ class Builder:
         shape = tuple([1 if loop is None else sizes[loop] for loop in written])
         body, output = self.body(sizes), self.tensor(start.broadcast(shape))
         elements = [each.broadcast(sizes).at(body, body.loops) for each in operands]
+        if elements[0].dtype == torch.float64 and isinstance(elements[0].value.owner, arith.ExtFOp):
+            # The blocks would be summed in the type that the terms were widened from.
+            block = block if elements[1:] else None
         value = body.finish(output, start.dtype, written, lambda total: step(total, *elements))
         if block is not None and isinstance(value.owner, Operation):
             value.owner.attributes[SUM_BLOCK] = IntegerAttr(block, i64)

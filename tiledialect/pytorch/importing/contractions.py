@@ -125,7 +125,7 @@ class _Attention:
         builder = self._builder
         terms, top = exponentials(builder, scores, scores.rank - 1, rate)
         terms = builder.stored(terms)
-        whole = summed(builder, terms, [scores.rank - 1])
+        whole = summed(builder, terms, scores.rank - 1)
         # Eager's kernels stream this sum too, so it needs no more headroom than they have.
         in_any_order = builder.purpose is not Purpose.EXPORT
         mixed = _matmul(builder, terms.to(weights), self.value, in_any_order)

@@ -14,6 +14,7 @@ from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type, working
 from tiledialect.pytorch.importing.reductions import as_result, combined, summed
 from tiledialect.pytorch.importing.rules import RULES, Call, rule, static
+from tiledialect.pytorch.importing.sums import accumulator_type
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv, maximum, minimum
 
 
@@ -85,7 +86,8 @@ def _average_pool(
 
     def sums(x: Array, padding: Any) -> Array:
         seen = _pooled(call, x, ceil_mode, size, stride or size, padding, [1], number=0)
-        return summed(builder, seen, [x.rank, x.rank + 1])
+        wide = accumulator_type(builder, x.dtype, prod(seen.shape[-2:]))
+        return combined(builder, "add", seen, [x.rank, x.rank + 1], wide).to(dtype)
 
     count = Array.number(divisor or prod(static(*size) * (2 // len(size))), dtype)
     if divisor is None and (ceil_mode or (any(padding) and not counts_padding)):
@@ -125,7 +127,7 @@ def _adapted(builder: Builder, name: str, x: Array, along: int, places: int) -> 
     terms = builder.gathered(x, shape, indices).to(dtype)
     if name == "add":
         terms = builder.pointwise(lambda inside, x: inside.select(x, 0), dtype, is_inside, terms)
-    pooled = summed(builder, terms, [0]) if name == "add" else combined(builder, name, terms, [0])
+    pooled = summed(builder, terms, 0) if name == "add" else combined(builder, name, terms, [0])
     return builder.reshaped(pooled, shape[1:]), count
 
 

@@ -20,6 +20,7 @@ from tiledialect.symbolic.expr import Dim, Dims, bounds
 from tiledialect.symbolic.products import product
 
 _LANES = 64
+_SOFTMAX_BLOCK = 16
 
 
 def _along(x: Array, dim: int | Iterable[int] | None) -> list[int]:
@@ -66,11 +67,17 @@ def total(
     return _in_lanes(builder, "add", x, over, dtype)
 
 
-def summed(builder: Builder, x: Array, over: Sequence[int]) -> Array:
-    """In one op, as a sum has to be if it is to stream, and in the working type."""
-    is_cpu, dtype = builder.purpose is Purpose.CPU, working(x.dtype)
-    wide = accumulator_type(builder, x.dtype, _count(x, over)) if is_cpu else dtype
-    return combined(builder, "add", x, over, wide).to(dtype)
+def summed(builder: Builder, x: Array, along: int) -> Array:
+    """In one op, as the sum of a softmax has to be if it is to stream, and in the working type."""
+    dtype = working(x.dtype)
+    if (
+        builder.purpose is not Purpose.CPU
+        or accumulator_type(builder, x.dtype, x.shape[along]) == dtype
+    ):
+        return combined(builder, "add", x, [along])
+    # Only the sum of each few terms is widened, since widening each would slow attention down.
+    zero = Array.number(0, torch.float64)
+    return builder.reduced(Element.__add__, zero, [along], x, block=_SOFTMAX_BLOCK).to(dtype)
 
 
 def _average(
@@ -212,7 +219,7 @@ def _softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     builder, x = call.builder, call.builder.shared(x.to(call.dtype) if x.rank else x.with_axes([0]))
     terms, top = exponentials(builder, x, x.position_of(dim))
     terms = builder.stored(terms)
-    whole = summed(builder, terms, [x.position_of(dim)])
+    whole = summed(builder, terms, x.position_of(dim))
     weights = builder.pointwise(Element.__truediv__, call.dtype, terms, whole, cost=DEAR)
     if name_of(call.node).startswith("_safe"):
         weights = unless_hidden(builder, top, weights)
@@ -228,8 +235,10 @@ def unless_hidden(builder: Builder, top: Array, x: Array) -> Array:
 def _log_softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     builder, x = call.builder, call.builder.shared(x if x.rank else x.with_axes([0]))
     terms, top = exponentials(builder, x, x.position_of(dim))
-    whole = summed(builder, terms, [x.position_of(dim)])
-    logarithm = builder.pointwise(lambda s: s.call(math.LogOp), whole.dtype, whole, cost=DEAR)
+    # The logarithm of a sum just above 1 is all in its last places, so no term may be lost.
+    wide = torch.float64 if builder.purpose is Purpose.CPU else None
+    whole = combined(builder, "add", terms, [x.position_of(dim)], wide)
+    logarithm = builder.pointwise(lambda s: s.call(math.LogOp), top.dtype, whole, cost=DEAR)
     return as_result(
         call, builder.pointwise(lambda x, m, s: x - m - s, call.dtype, x, top, logarithm)
     )

@@ -18,8 +18,8 @@ from tiledialect.pytorch.importing.elements import Element, Unsupported, working
 from tiledialect.symbolic.expr import Dim, bounds
 from tiledialect.symbolic.products import product
 
-# So many terms in order lose a few units of the last place at most.
-_SHORT = 16
+# So many terms in order lose hardly a unit of the last place.
+_SHORT = 4
 # Up to here, f32 serves for 16-bit floats, and where another compiler chooses the order.
 _LONG = 2**13
 # About so many products fill the panel that a matmul keeps in the first cache.
