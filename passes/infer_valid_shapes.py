@@ -21,6 +21,7 @@ from tiledialect.geometry.strided import TooIntricate, region_of, reshape_region
 from tiledialect.geometry.valid import may_cover_padding
 from tiledialect.limits import MAX_VALID_SYMBOLS
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp
+from tiledialect.symbolic.algebra import Simplifier
 from tiledialect.symbolic.expr import Dim, Dims, can_state, constants, format_dims
 from tiledialect.tensors import resized, shape_of, static_shape
 
@@ -36,8 +37,6 @@ class InferValidShapesPass(ModulePass):
 
         @cache
         def simplifier(function: FuncOp | None) -> Callable[[Dim], Dim]:
-            from tiledialect.symbolic.algebra import Simplifier
-
             fits = [] if function is None else fits_of(function, valids)
             return Simplifier(symbol_ranges(fits), fits)
 

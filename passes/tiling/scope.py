@@ -24,7 +24,7 @@ from tiledialect.schedule.lengths import Length, parts
 from tiledialect.schedule.sites import Site
 from tiledialect.schedule.tileable import Cut, constant_maker, cut_for
 from tiledialect.symbolic.expr import Dim, Dims, constants, maximum, minimum
-from tiledialect.symbolic.ranges import UpperBounds
+from tiledialect.symbolic.order import at_most
 from tiledialect.tensors import element_of, is_tensor, shape_of
 
 
@@ -49,10 +49,10 @@ class Box(NamedTuple):
         return tuple([start - own for start, own in zip(self.offset, other.offset, strict=True)])
 
     def clipped_to(self, other: Box) -> Box:
-        upper, spans = UpperBounds(), []
+        spans = []
         for (start, size), (base, extent) in zip(self.spans, other.spans, strict=True):
             begin, end = start - base, start + size - base
-            if max(upper(-begin, {}), upper(end - extent, {})) > 0:
+            if not (at_most(0, begin) and at_most(end, extent)):
                 begin, end = clamped(begin, extent), clamped(end, extent)
             spans.append((base + begin, end - begin))
         return Box.of(spans)
@@ -133,7 +133,7 @@ class Scope:
         valids, place = self.emit.valids, box.within(part.box)
         if self.may_be_empty:
             place = tuple(
-                start if start == 0 or UpperBounds()(-size, {}) < 0 else clamped(start, extent)
+                start if start == 0 or at_most(1, size) else clamped(start, extent)
                 for start, size, extent in zip(place, box.size, part.box.size, strict=True)
             )
         # In a loop, it may not be plain to see that the box lies inside the tensor.

@@ -16,7 +16,7 @@ from tiledialect.analysis.loops import Loop, destination_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.symbolic.expr import Dim, Dims, Symbol, leaves
-from tiledialect.symbolic.ranges import UpperBounds
+from tiledialect.symbolic.order import UpperBounds
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of, space_name
 
 

@@ -19,7 +19,7 @@ from tiledialect.backend.storage import SharedLoop, Storage, Storages
 from tiledialect.backend.terms import nodes
 from tiledialect.interpreter.values import Array
 from tiledialect.symbolic.expr import Dim, Expr, Ranges, bounds
-from tiledialect.symbolic.ranges import UpperBounds
+from tiledialect.symbolic.order import UpperBounds
 from tiledialect.target import control_groups
 
 ALIGNMENT = 64

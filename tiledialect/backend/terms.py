@@ -18,9 +18,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 from xdsl.ir import Operation
 
-from tiledialect.backend.sizes import at_most
 from tiledialect.interpreter.values import Array, dtype_named
 from tiledialect.symbolic.expr import Dim, Dims
+from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import product
 
 

@@ -1,74 +1,22 @@
-"""Real algebra on expressions, by sympy. Importing this module imports sympy, which is slow.
-
-Tiles of one tensor differ only in constants around a few run-time lengths. So sympy sees each
-length once, and bounds from what is known do the rest.
-"""
+"""Simplifies the entries of valid shapes by what a function is known to admit."""
 
 from collections.abc import Iterable
-from functools import lru_cache
-from math import inf, prod
-from typing import Any
-
-import sympy
+from math import inf
 
 from tiledialect.symbolic.expr import (
-    Binary,
     Clip,
     Dim,
     Expr,
     Extreme,
     Interval,
     Ranges,
-    Sum,
     Symbol,
     bounds,
     clip,
-    linear,
     split_constant,
 )
-
-# Multiplying out can be exponential in the size, and ordering a minimum is quadratic.
-_LARGEST_FOR_SYMPY = 24
-
-
-def _to_sympy(dim: Dim, atoms: dict[Any, Expr]) -> Any:
-    """Sums and products become sympy's. Any other expression is a variable of known sign."""
-    if isinstance(dim, int):
-        return sympy.Integer(dim)
-    if isinstance(dim, Sum):
-        terms = zip(dim.operands, dim.coefficients, strict=True)
-        return sympy.Add(dim.constant, *[_to_sympy(term, atoms) * c for term, c in terms])
-    if isinstance(dim, Binary) and dim.operator == "*":
-        return sympy.Mul(*[_to_sympy(operand, atoms) for operand in dim.operands])
-    variable = sympy.Symbol(dim.text, integer=True, nonnegative=True if dim.lo >= 0 else None)
-    atoms[variable] = dim
-    return variable
-
-
-@lru_cache(maxsize=4096)
-def _expanded(expr: Expr) -> Dim:
-    atoms: dict[Any, Expr] = {}
-    polynomial = sympy.Poly(_to_sympy(expr, atoms), *atoms)
-    terms = []
-    for powers, coefficient in polynomial.terms():
-        factors: list[Any] = [
-            a for a, n in zip(atoms.values(), powers, strict=True) for _ in range(n)
-        ]
-        terms.append((prod(factors), int(coefficient)))
-    result = linear(terms)
-    return result if isinstance(result, int) or result.size < expr.size else expr
-
-
-@lru_cache(maxsize=4096)
-def _proved_nonnegative(expr: Expr) -> bool:
-    return bool(sympy.expand(_to_sympy(expr, {})).is_nonnegative)
-
-
-def _has_product(expr: Expr) -> bool:
-    parts = expr.operands if isinstance(expr, Sum) else (expr,)
-    return expr.size <= _LARGEST_FOR_SYMPY and any(
-        isinstance(part, Binary) and part.operator == "*" for part in parts
-    )
+from tiledialect.symbolic.order import at_most
+from tiledialect.symbolic.polynomials import LARGEST_EXPANDED, expanded, may_expand
 
 
 class Simplifier:
@@ -93,12 +41,6 @@ class Simplifier:
             lo, hi = max(lo, least + constant), min(hi, most + constant)
         return lo, hi
 
-    def _at_most(self, one: Dim, other: Dim) -> bool:
-        gap = other - one
-        if self._bounds(gap)[0] >= 0 or self._bounds(one)[1] <= self._bounds(other)[0]:
-            return True
-        return isinstance(gap, Expr) and _has_product(gap) and _proved_nonnegative(gap)
-
     def __call__(self, dim: Dim) -> Dim:
         if isinstance(dim, int | Symbol):
             return dim
@@ -119,16 +61,17 @@ class Simplifier:
             return clip(
                 dim.operand, floor, dim.cap if dim.cap is not None and hi > dim.cap else None
             )
-        if isinstance(dim, Extreme) and dim.size <= _LARGEST_FOR_SYMPY:
+        if isinstance(dim, Extreme) and dim.size <= LARGEST_EXPANDED:
             kept = list(dim.operands)
             for operand in dim.operands:
                 pairs = [
                     (operand, o) if dim.greatest else (o, operand) for o in kept if o != operand
                 ]
-                if any(self._at_most(*pair) for pair in pairs):
+                if any(at_most(*pair, self._bounds) for pair in pairs):
                     kept.remove(operand)
             return dim.rebuild(kept)
-        if _has_product(dim):
+        if may_expand(dim):
             rest, constant = split_constant(dim)
-            return _expanded(rest) + constant
+            if isinstance(shorter := expanded(rest), int) or shorter.size < rest.size:
+                return shorter + constant
         return dim

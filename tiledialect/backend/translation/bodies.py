@@ -8,7 +8,6 @@ from typing import NamedTuple
 from xdsl.dialects import arith, cf, scf, tensor
 from xdsl.ir import Block, Operation, SSAValue
 
-from tiledialect.backend.sizes import at_most
 from tiledialect.backend.terms import (
     FALSE,
     TRUE,
@@ -29,6 +28,7 @@ from tiledialect.backend.translation.values import Value
 from tiledialect.interpreter.computes import stored
 from tiledialect.interpreter.values import Fault, Misfit, Stop
 from tiledialect.symbolic.expr import Dim, Dims, bounds
+from tiledialect.symbolic.order import at_most
 from tiledialect.tensors import element_of, is_tensor
 from tiledialect.upstream.attributes import integer
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
-from tiledialect.backend.sizes import Variable, at_most
+from tiledialect.backend.sizes import Variable
 from tiledialect.backend.statements import Check, Message, Read, Statement, Write
 from tiledialect.backend.terms import (
     FALSE,
@@ -32,6 +32,7 @@ from tiledialect.backend.translation.values import Box, Value, shifted
 from tiledialect.indices import IndexValue
 from tiledialect.interpreter.values import Array, Fault, Misfit
 from tiledialect.symbolic.expr import Dim, Dims, Expr, bounds, clip, substitute
+from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import is_tensor, shape_of
 

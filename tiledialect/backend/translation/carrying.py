@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from tiledialect.backend.sizes import Counter, at_most, symbols_in
+from tiledialect.backend.sizes import Counter, symbols_in
 from tiledialect.backend.statements import Branch, Carried, Loop, Merged, local_names
 from tiledialect.backend.terms import TRUE, Affine, Buffer, Part, Term, index, load
 from tiledialect.backend.translation.builder import Builder
@@ -12,6 +12,7 @@ from tiledialect.backend.translation.values import Box, Value, identity
 from tiledialect.geometry.trip_counts import tiles_axis
 from tiledialect.interpreter.values import Fault
 from tiledialect.symbolic.expr import Dim, bounds, substitute
+from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import product
 
 _MOST_ITERATIONS_LISTED = 64

@@ -11,7 +11,7 @@ from xdsl.traits import SymbolTable
 
 from tiledialect.analysis import loops
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
-from tiledialect.backend.sizes import Counter, at_most, symbols_in
+from tiledialect.backend.sizes import Counter, symbols_in
 from tiledialect.backend.statements import Carried, Loop, local_names
 from tiledialect.backend.terms import index, make
 from tiledialect.backend.translation import computes, moves
@@ -37,6 +37,7 @@ from tiledialect.limits import MAX_CALL_DEPTH, MAX_INLINED_OPS
 from tiledialect.ops import ParallelAssembleOp
 from tiledialect.shapes import ShapeError
 from tiledialect.symbolic.expr import Dim, ExprError, bounds, clip, substitute
+from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import element_of, is_tensor, shape_of
 from tiledialect.upstream.structured import STRUCTURED

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from tiledialect.backend.sizes import at_most
 from tiledialect.backend.terms import TRUE, Affine, Term, affines, load, make, reindexed
 from tiledialect.backend.translation.builder import Builder
 from tiledialect.backend.translation.values import Box, Value, identity, shifted
@@ -12,6 +11,7 @@ from tiledialect.geometry.valid import clamp_valid, join_valid, may_cover_paddin
 from tiledialect.interpreter.values import Fault, Misfit
 from tiledialect.ops import CopyOutOp, PlacedOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv, clip, constants
+from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import matching_axes, product
 from tiledialect.tensors import shape_of
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tiledialect.backend.sizes import at_most
 from tiledialect.backend.terms import (
     FALSE,
     TRUE,
@@ -20,6 +19,7 @@ from tiledialect.backend.terms import (
     reindexed,
 )
 from tiledialect.symbolic.expr import Dim, Dims
+from tiledialect.symbolic.order import at_most
 
 _MOST_BOXES = 32
 

@@ -6,7 +6,6 @@ from xdsl.dialects import arith, scf
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Operation
 
-from tiledialect.backend.sizes import at_most
 from tiledialect.backend.statements import Message, Report
 from tiledialect.backend.terms import (
     TRUE,
@@ -27,6 +26,7 @@ from tiledialect.backend.translation.elements import type_of
 from tiledialect.backend.translation.values import below, shifted
 from tiledialect.interpreter.values import Fault
 from tiledialect.symbolic.expr import Dim, Dims, clip, maximum, minimum
+from tiledialect.symbolic.order import at_most
 from tiledialect.tensors import element_of
 
 # Conversions and selects are free, and so is all that follows from the indices alone.

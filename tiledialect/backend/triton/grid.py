@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from tiledialect.backend.sizes import Counter, at_most, symbols_in
+from tiledialect.backend.sizes import Counter, symbols_in
 from tiledialect.backend.statements import Loop, Statement, Write, walk
 from tiledialect.backend.terms import loads
 from tiledialect.backend.triton.blocks import Blocks
 from tiledialect.backend.triton.source import Operand
 from tiledialect.backend.triton.values import Frame
 from tiledialect.symbolic.expr import Dim, bounds, substitute
+from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import product
 
 # Programs that run together take so many rows of a matmul's blocks, so that they share operands.

@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Operation
 
-from tiledialect.backend.sizes import at_most
 from tiledialect.backend.statements import Message, Statement, Write, walk
 from tiledialect.backend.storage import Storage
 from tiledialect.backend.terms import Affine, Buffer, bytes_per_element
@@ -17,6 +16,7 @@ from tiledialect.backend.triton.elementwise import dtype
 from tiledialect.backend.triton.source import Code, Operand, Source
 from tiledialect.backend.triton.values import Block, Frame
 from tiledialect.symbolic.expr import Symbol
+from tiledialect.symbolic.order import at_most
 
 # Inputs and constants have no storage, and stand for themselves.
 Tensor: TypeAlias = Storage | Buffer

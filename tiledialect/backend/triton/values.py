@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
-from tiledialect.backend.sizes import at_most
 from tiledialect.backend.terms import Affine
 from tiledialect.backend.triton.blocks import Dimension
 from tiledialect.backend.triton.integers import Integers
 from tiledialect.backend.triton.source import Code, Operand, Source
 from tiledialect.symbolic.expr import Clip, Dim, bounds
+from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import product
 
 

@@ -1,0 +1,136 @@
+"""Whether one expression is at most another, and how large an expression can be.
+
+`bounds` treats each occurrence of a symbol on its own, so it cannot tell that
+`i + min(n - i, 64)` is at most `n`. The functions here take each side of a minimum or a maximum in
+turn, which lets such occurrences cancel.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+
+from tiledialect.symbolic.expr import (
+    Binary,
+    Clip,
+    Dim,
+    Extreme,
+    Interval,
+    Ranges,
+    Signed,
+    Sum,
+    Symbol,
+    bounds,
+    clip,
+    leaves,
+    maximum,
+    minimum,
+)
+from tiledialect.symbolic.polynomials import may_expand, polynomial_of
+
+# Each minimum or maximum that is taken apart doubles the work.
+_PROOF_DEPTH, _MOST_CASES, _MOST_LEAVES = 6, 4, 8
+
+
+class Between(Signed):
+    """A number that lies between two expressions, as the counter of a loop does."""
+
+    __slots__ = ("first", "last")
+    first: Dim
+    last: Dim
+
+
+def at_most(small: Dim, large: Dim, known: Callable[[Dim], Interval] = bounds) -> bool:
+    """True only if it always holds. `known` may give tighter bounds than the expressions have."""
+    if small == large or known(small)[1] <= known(large)[0]:
+        return True
+    return _is_natural(large - small, known, _PROOF_DEPTH)
+
+
+def _terms(dim: Dim) -> list[tuple[Dim, int]]:
+    if isinstance(dim, Sum):
+        return list(zip(dim.operands, dim.coefficients, strict=True))
+    return [(dim, 1)]
+
+
+def _cases(dim: Dim, term: Clip | Extreme, factor: int) -> tuple[bool, list[Dim]]:
+    """`dim` with each choice in place of the term, and whether `dim` is the greatest of these."""
+    if isinstance(term, Extreme):
+        is_greatest, choices = term.greatest, term.operands
+    elif term.cap is not None:
+        is_greatest, choices = False, (clip(term.operand, term.floor, None), term.cap)
+    else:
+        assert term.floor is not None
+        is_greatest, choices = True, (term.operand, term.floor)
+    rest = dim - term * factor
+    return is_greatest == (factor > 0), [rest + choice * factor for choice in choices]
+
+
+def _least_of(term: Dim, factor: int) -> Dim | None:
+    """A lower bound of `term * factor` that may cancel, as `n - 63` is one of `64 * (n // 64)`."""
+    if isinstance(term, Between):
+        return (term.first if factor > 0 else term.last) * factor
+    if not isinstance(term, Binary) or term.operator not in ("floordiv", "ceildiv"):
+        return None
+    dividend, divisor = term.operands
+    if not isinstance(divisor, int) or factor % divisor:
+        return None
+    most = dividend + (divisor - 1) * (term.operator == "ceildiv")
+    return (most - (divisor - 1) * (factor > 0)) * (factor // divisor)
+
+
+def _has_natural_terms(dim: Dim, known: Callable[[Dim], Interval]) -> bool:
+    """Whether it multiplies out to products of squares and of factors that are not negative."""
+    return may_expand(dim) and all(
+        n > 0 and all(known(each)[0] >= 0 for each, power in Counter(factors).items() if power % 2)
+        for factors, n in polynomial_of(dim).items()
+        if n
+    )
+
+
+def _is_natural(dim: Dim, known: Callable[[Dim], Interval], depth: int) -> bool:
+    lo, hi = known(dim)
+    if lo >= 0 or hi < 0 or not depth:
+        return lo >= 0
+    if _has_natural_terms(dim, known):
+        return True
+    # It is enough that one of these is natural.
+    smaller: list[Dim] = []
+    for term, factor in _terms(dim):
+        if isinstance(term, Clip | Extreme):
+            is_greatest, cases = _cases(dim, term, factor)
+            if not is_greatest:
+                return all(_is_natural(case, known, depth - 1) for case in cases)
+            if any(known(case)[0] >= 0 for case in cases):
+                return True
+            smaller = smaller or cases
+    for term, factor in () if smaller else _terms(dim):
+        if (least := _least_of(term, factor)) is not None:
+            return _is_natural(dim - term * factor + least, known, depth - 1)
+    return any(_is_natural(case, known, depth - 1) for case in smaller[:_MOST_CASES])
+
+
+def _lifted(dim: Dim) -> Dim:
+    """The same value, with each minimum and maximum outside the sums."""
+    if isinstance(dim, int | Symbol):
+        return dim
+    names = [leaf.text for leaf in leaves(dim)]
+    if len(set(names)) == len(names):
+        return dim
+    if not isinstance(dim, Sum) or len(names) > _MOST_LEAVES:
+        return dim.rebuild(list(map(_lifted, dim.operands)))
+    for term, factor in _terms(dim):
+        if isinstance(term, Clip | Extreme):
+            is_greatest, cases = _cases(dim, term, factor)
+            return (maximum if is_greatest else minimum)(*map(_lifted, cases))
+    return dim
+
+
+class UpperBounds:
+    """`min(i + 50, 192) - max(i - 2, 0)`, the rows of a tile with a halo, is at most 52."""
+
+    def __init__(self) -> None:
+        self._lifted: dict[Dim, Dim] = {}
+
+    def __call__(self, dim: Dim, ranges: Ranges) -> float:
+        if dim not in self._lifted:
+            self._lifted[dim] = _lifted(dim)
+        return min(bounds(dim, ranges)[1], bounds(self._lifted[dim], ranges)[1])
