@@ -23,7 +23,7 @@ from tiledialect.passes.expand_function import remark_on_others
 from tiledialect.passes.mutation import erase_unused, replace_values
 from tiledialect.passes.tiling.loops import LoopWriter
 from tiledialect.passes.tiling.planning import (
-    Plan,
+    BlockSchedule,
     blocks_to_plan,
     check_equal_sizes,
     plan_for,
@@ -35,6 +35,7 @@ from tiledialect.schedule.cost import Graph, Machine
 from tiledialect.schedule.schedule import Outside
 from tiledialect.schedule.sites import Site
 from tiledialect.sizes import Bytes, byte_count, optional_bytes
+from tiledialect.tensors import is_tensor
 
 _MANY_OPS = 200
 _SAFE_FACTOR, _STEP_DOWN, _ATTEMPTS = 3, 0.9, 4
@@ -78,7 +79,7 @@ def _peak_of(function: FuncOp) -> int:
 
 def _schedule(
     function: FuncOp, machine: Machine, peak: int | None, reassociates: bool
-) -> tuple[list[Note], Plan | None]:
+) -> tuple[list[Note], BlockSchedule | None]:
     """Also gives the plan of the outermost block."""
     prepare(function, machine.budget, reassociates)
     notes, plan = [], None
@@ -114,8 +115,8 @@ def _schedule_within(
             return _said(notes)
         function.detach_region(function.body).erase()
         function.add_region(given.body.clone())
-        is_hopeless = plan is None or plan.schedule.cost.peak > (inf if wanted is None else wanted)
-        if plan is None or is_hopeless or attempt == _ATTEMPTS - 1:
+        cannot_fit = plan is None or plan.schedule.cost.peak > (inf if wanted is None else wanted)
+        if plan is None or cannot_fit or attempt == _ATTEMPTS - 1:
             break
         wanted = int(plan.schedule.cost.peak * limit / found * _STEP_DOWN)
         with collect():
@@ -132,7 +133,7 @@ def _said(notes: list[Note]) -> list[Note]:
     return sorted([note for note in notes if not note.sets_peak], key=lambda note: -note.bytes)
 
 
-def write_loops(plan: Plan) -> None:
+def write_loops(plan: BlockSchedule) -> None:
     """All nodes go to the end of the block, in the schedule's order."""
     if not plan.has_loops:
         return
@@ -160,12 +161,14 @@ def write_loops(plan: Plan) -> None:
 def _renew(
     site: Site, sources: tuple[object, ...], scheduled: set[Operation], scope: Scope
 ) -> None:
-    """An op that stays whole gets its own of what the schedule takes to be made anew."""
+    """An op that stays whole gets its own copy of each empty or filled tensor that it uses."""
     emit, op = scope.emit, site.op
-    positions = [i for i, value in enumerate(op.operands) if value in site.tensors]
+    positions = [i for i, value in enumerate(op.operands) if is_tensor(value)]
     for position, source, operand in zip(positions, sources, site.stage.operands, strict=False):
         value, emit.location = op.operands[position], op.location
-        if source is Outside.ANEW and (value.owner in scheduled or operand.is_read):
+        if source is Outside.RECOMPUTED and (value.owner in scheduled or operand.is_read):
             shape = emit.valids.shape(value)
-            made = scope.anew(value, Box((0,) * len(shape), shape)) if operand.is_read else None
+            made = (
+                scope.recomputed(value, Box((0,) * len(shape), shape)) if operand.is_read else None
+            )
             op.operands[position] = emit.cast(made or emit.empty_like(value, shape), value.type)

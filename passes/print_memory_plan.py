@@ -16,9 +16,18 @@ from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import ADDRESS
 from tiledialect.diagnostics import TileError, table
-from tiledialect.passes import charts
-from tiledialect.passes.charts import BOTTOM, COLOURS, HEIGHT, LEFT, TOP, WIDTH, in_units, label
 from tiledialect.passes.kinds import Report
+from tiledialect.passes.reports import charts
+from tiledialect.passes.reports.charts import (
+    BOTTOM,
+    COLOURS,
+    HEIGHT,
+    LEFT,
+    TOP,
+    WIDTH,
+    in_units,
+    label,
+)
 from tiledialect.target.buffers import Buffers
 from tiledialect.tensors import space_name
 

@@ -13,9 +13,9 @@ from tiledialect.analysis.calls import functions, symbol_path
 from tiledialect.analysis.cost import Cost, cost_of
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.diagnostics import table, warn
-from tiledialect.passes import charts, target_cost
 from tiledialect.passes.kinds import Report
-from tiledialect.passes.memory_chart import chart
+from tiledialect.passes.reports import charts, target_cost
+from tiledialect.passes.reports.memory_chart import chart
 from tiledialect.sizes import Bytes, check_counts, optional_bytes
 from tiledialect.target.description import Target
 from tiledialect.target.estimate import estimate

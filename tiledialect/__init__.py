@@ -4,4 +4,4 @@ from pkgutil import extend_path
 
 # Python started in a clone finds this folder first, but `passes` and `tools` only where installed.
 __path__ = extend_path(__path__, __name__)
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -1,6 +1,7 @@
 """What a core's memories hold at one point of a block. It allocates them as registers are.
 
-A tensor stays where it was made. When room is short, the one that is needed last goes home.
+A tensor stays where it was made. When room is short, the one that is needed last is spilled
+to the home memory.
 """
 
 from __future__ import annotations
@@ -151,7 +152,7 @@ class Core:
         return None if want.is_fresh else next(usable, None)
 
     def _way(self, want: Want) -> tuple[Copy | None, Route] | None:
-        """From a copy or from home. None if the tensor has to go home first."""
+        """It comes from a copy or from the home memory. None if it has to be spilled first."""
         target, ways = self._target, list[tuple[Copy | None, Route]]()
         if want.is_fresh:
             return None, (want.memory, want.memory)
@@ -179,7 +180,7 @@ class Core:
                 self._evict(max(idle, key=self._next_use))
                 return True
             if spare < 0:
-                # Loaded anew, an operand takes no more than its own size.
+                # Reloaded, an operand takes no more than its own size.
                 large = [s for s in slots if s not in ready or self._is_wasteful(s, wants)]
                 if not large:
                     raise DoesNotFit(memory, used[memory] + size)

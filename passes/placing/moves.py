@@ -1,4 +1,4 @@
-"""Views, reshapes and assembles stay on the core where they can, and else go home."""
+"""Views, reshapes and assembles stay on the core where they can, and are spilled otherwise."""
 
 from __future__ import annotations
 

@@ -247,5 +247,5 @@ def choose_units(function: FuncOp, target: Target) -> None:
             for constant in (
                 e for fill in made[:1] for e in all_ops(fill) if e.has_trait(ConstantLike)
             ):
-                # So that it is seen as a fill, of which each tile is made anew.
+                # It is then seen as a fill, of which each tile is recomputed.
                 block.insert_op_before(made[0].regions[0].block.detach_op(constant), made[0])

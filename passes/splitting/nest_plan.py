@@ -75,7 +75,7 @@ class OneGroup(Refusal):
         self.edges = edges
 
 
-class Plan:
+class JoinPlan:
     """For connected nests of one block, in program order. Raises Refusal."""
 
     def __init__(self, nests: Sequence[Nest], valids: ValidShapes) -> None:

@@ -15,8 +15,8 @@ from tiledialect.indices import IndexValue
 from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import replace_values, retype
-from tiledialect.passes.splitting.nest_plan import Edge, Plan, Side
-from tiledialect.passes.tiling.tiles import hint, made_anew
+from tiledialect.passes.splitting.nest_plan import Edge, JoinPlan, Side
+from tiledialect.passes.tiling.tiles import hint, recomputed
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv, substitute
 from tiledialect.tensors import shape_of
 from tiledialect.upstream.attributes import integer_array
@@ -31,7 +31,9 @@ class _Part:
     the old value of the counter.
     """
 
-    def __init__(self, plan: Plan, nest: Nest, places: dict[Counter, Dim], emit: Emitter) -> None:
+    def __init__(
+        self, plan: JoinPlan, nest: Nest, places: dict[Counter, Dim], emit: Emitter
+    ) -> None:
         self._plan, self._nest, self._places, self._emit = plan, nest, places, emit
         self._valids = plan.valids
         self._values: dict[SSAValue, SSAValue] = {}
@@ -150,7 +152,7 @@ class _Part:
 
 
 class _Joining:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: JoinPlan) -> None:
         self._plan, self._valids = plan, plan.valids
         self._small: dict[SSAValue, SSAValue] = {}
         self._starts = {
@@ -197,7 +199,7 @@ class _Joining:
                         whole[result], offset, size, size if self._is_full[result] else None
                     )
                 else:
-                    init = made_anew(emit, _init_of(result), offset, size) or emit.view(
+                    init = recomputed(emit, _init_of(result), offset, size) or emit.view(
                         _init_of(result), offset, size
                     )
                 inits.append(init)
@@ -268,7 +270,7 @@ def _init_of(result: OpResult) -> SSAValue:
     return result.op.operands[result.index - len(result.op.results)]
 
 
-def join(plan: Plan) -> Operation:
+def join(plan: JoinPlan) -> Operation:
     """Returns the new loop."""
     carried = [value for nest in plan.nests for each in nest.carried for value in each.values]
     inner = [use.operation for value in carried for use in value.uses]

@@ -19,7 +19,7 @@ from tiledialect.interfaces import name_of
 from tiledialect.limits import MAX_REFUSED_NESTS, MAX_REGION_DEPTH
 from tiledialect.ops import ReshapeOp
 from tiledialect.passes.mutation import erase_unused_indices, erase_unused_moves
-from tiledialect.passes.splitting.nest_plan import Edge, OneGroup, Plan
+from tiledialect.passes.splitting.nest_plan import Edge, JoinPlan, OneGroup
 from tiledialect.passes.splitting.nest_rewrite import join
 from tiledialect.passes.splitting.nest_search import connected, in_order, take_in_batches
 from tiledialect.passes.splitting.rewrites import BIG_ONE_STAYS, Limits
@@ -51,7 +51,7 @@ def _advice(edges: Sequence[Edge]) -> Iterator[str]:
                 return
 
 
-def _outcome(plan: Plan, edge: Edge) -> str:
+def _outcome(plan: JoinPlan, edge: Edge) -> str:
     blocks = dict.fromkeys(readable(plan.largest_block(side)) for side in (edge.written, edge.read))
     count = prod(plan.counts)
     groups = counted(count, "group") if isinstance(count, int) else "groups"
@@ -149,8 +149,8 @@ class NestRule:
             self._nests[op] = Nest(loop, self._valids)
         return self._nests[op]
 
-    def _plan(self, ops: Sequence[Operation]) -> Plan:
-        plan = Plan(nests := list(map(self._nest, in_order(ops[0], ops))), self._valids)
+    def _plan(self, ops: Sequence[Operation]) -> JoinPlan:
+        plan = JoinPlan(nests := list(map(self._nest, in_order(ops[0], ops))), self._valids)
         self._limits.check_pieces(plan.pieces())
         for side in (edge.written for edge in plan.edges):
             amount = plan.largest_bytes(side)
@@ -171,9 +171,9 @@ class NestRule:
             if producer in self._given or not loops_around(producer):
                 self._left.setdefault(op, {}).update(dict.fromkeys(parts))
 
-    def _with_readers(self, producer: Operation) -> Plan | None:
+    def _with_readers(self, producer: Operation) -> JoinPlan | None:
         """Takes as many readers as leave more than one group."""
-        readers, left, plans = self._readers(producer), dict[Operation, None](), list[Plan]()
+        readers, left, plans = self._readers(producer), dict[Operation, None](), list[JoinPlan]()
         for reader in in_order(producer, readers):
             try:
                 self._nest(producer)
@@ -206,10 +206,10 @@ class NestRule:
             return None
         return plans[0] if plans else None
 
-    def _may_keep(self, plan: Plan) -> bool:
+    def _may_keep(self, plan: JoinPlan) -> bool:
         return self._partial or not any(map(plan.whole_uses, plan.edges))
 
-    def _with_neighbours(self, plan: Plan) -> Plan:
+    def _with_neighbours(self, plan: JoinPlan) -> JoinPlan:
         """Adds the nests that fit the same groups. To join them later would copy the others again.
 
         One that needs larger groups waits, and so gets its loop around this one.

@@ -88,7 +88,7 @@ def explain_exact_mode(
     refused: Mapping[MoveOp, str],
 ) -> None:
     """Replaces the default rule's causes by those that hold after exact splitting."""
-    fates: dict[SSAValue, str | None] = {}
+    causes: dict[SSAValue, str | None] = {}
     caveats: dict[SSAValue, frozenset[str]] = {}
     outputs = set(network.outputs())
 
@@ -96,7 +96,7 @@ def explain_exact_mode(
         users = [use.operation for use in value.uses]
         return [user.result for user in users if isinstance(user, MoveOp)]
 
-    def fate(value: SSAValue) -> str | None:
+    def cause_of(value: SSAValue) -> str | None:
         """Why the value is still read as it is, if it is."""
         op = value.owner
         if isinstance(op, MoveOp) and (op in refused or op in rewritten):
@@ -104,7 +104,7 @@ def explain_exact_mode(
         if isinstance(op, ViewOp):
             if blind := network.blind_spots.get(behind_views(network[value])):
                 return blind
-        onward = [cause for reader in readers(value) if (cause := fates[reader])]
+        onward = [cause for reader in readers(value) if (cause := causes[reader])]
         serious = [cause for cause in onward if cause != NOTHING_FALSE]
         return serious[0] if serious else NOTHING_FALSE if onward or op in outputs else None
 
@@ -128,7 +128,7 @@ def explain_exact_mode(
         result = report.op.result
         report.causes = {}
         for view in report.views:
-            cause = solve(view.result, fates, readers, fate)
+            cause = solve(view.result, causes, readers, cause_of)
             if cause and (view.source is result or cause != NOTHING_FALSE):
                 report.causes[view] = cause
         # What the default rule has split away now reads small reshapes.
@@ -136,7 +136,7 @@ def explain_exact_mode(
             report.notes += solve(value, caveats, sources, caveat)
         for reader in [result, *readers(result)]:
             if not isinstance(reader.owner, ViewOp) and report.op.parent is not None:
-                cause = solve(reader, fates, readers, fate)
+                cause = solve(reader, causes, readers, cause_of)
                 if cause and cause != NOTHING_FALSE and cause not in report.causes.values():
                     report.notes.append(cause)
         report.notes = sorted(set(report.notes))

@@ -1,1 +1,1 @@
-"""The parts of `--choose-tiles` and `--expand-function`."""
+"""Writes tiles and loops: those of a schedule, and those of `--expand-function`."""

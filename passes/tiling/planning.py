@@ -5,22 +5,24 @@ from typing import NamedTuple
 
 from xdsl.dialects import arith, cf, tensor
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 
 from tiledialect.analysis.aliasing import unreshaped
+from tiledialect.analysis.equal_sizes import RequiredSizes
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import collect
 from tiledialect.limits import MAX_INTEGER, MAX_REPEATED_WORK
-from tiledialect.ops import AssembleOp, MoveOp
+from tiledialect.ops import MoveOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import erase_unused
-from tiledialect.passes.tiling.reads import read_in_place
-from tiledialect.passes.tiling.reassociation import reassociate
-from tiledialect.passes.tiling.rows_of_matmuls import merge_rows_of_matmuls
-from tiledialect.passes.tiling.sizes import compute_sizes, equal_sizes
-from tiledialect.passes.tiling.slices import compute_slices_only
+from tiledialect.passes.normalize.pieces import write_pieces_early
+from tiledialect.passes.normalize.reads import read_in_place
+from tiledialect.passes.normalize.reassociation import reassociate
+from tiledialect.passes.normalize.rows_of_matmuls import merge_rows_of_matmuls
+from tiledialect.passes.normalize.sizes import compute_sizes
+from tiledialect.passes.normalize.slices import compute_slices_only
 from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.gpu.partials import combiner_of
 from tiledialect.schedule.gpu.search import kernels_for
@@ -31,10 +33,8 @@ from tiledialect.schedule.streaming.streams import streams_in
 from tiledialect.schedule.streaming.terms import Graph
 from tiledialect.schedule.tileable import has_tiling
 
-_MANY_PIECES = 8
 
-
-class Plan(NamedTuple):
+class BlockSchedule(NamedTuple):
     block: Block
     stages: Stages
     schedule: Schedule
@@ -53,53 +53,34 @@ def _function_of(block: Block) -> FuncOp | None:
 
 
 def with_equal_sizes(block: Block) -> ValidShapes:
-    valids, function = ValidShapes(), _function_of(block)
-    if function is None:
-        return valids
-    for (position, axis), other in equal_sizes(function).items():
-        size = other if isinstance(other, int) else valids.shape(function.args[other[0]])[other[1]]
-        valids.assume(function.args[position], axis, size)
-    return valids
+    function = _function_of(block)
+    return ValidShapes() if function is None else RequiredSizes.of(function).assumed_by(function)
 
 
 def check_equal_sizes(function: FuncOp) -> None:
     """Loops run over one of several equal sizes, and would no longer notice if they differ."""
     first = function.body.blocks[0].first_op
     assert first is not None
-    emit = Emitter(first, ValidShapes(), None)
-    for (position, axis), other in equal_sizes(function).items():
-        size = emit(tensor.DimOp(function.args[position], emit.index(axis)))
+    emit, required = Emitter(first, ValidShapes(), None), RequiredSizes.of(function)
+
+    def size_of(position: int, axis: int) -> SSAValue:
+        return emit(tensor.DimOp(function.args[position], emit.index(axis)))
+
+    def check(value: SSAValue, wanted: SSAValue, position: int, axis: int, text: str) -> None:
+        holds = emit(arith.CmpiOp(value, wanted, "eq"))
+        assertion = cf.AssertOp(holds, f"axis {axis} of argument {position} must be {text}")
+        assertion.location = function.location
+        emit.add(assertion)
+
+    for own, other in required.equal.items():
+        size = size_of(*own)
         if isinstance(other, int):
-            wanted, text = emit.index(other), str(other)
+            check(size, emit.index(other), *own, str(other))
         else:
-            wanted = emit(tensor.DimOp(function.args[other[0]], emit.index(other[1])))
-            text = f"as long as axis {other[1]} of argument {other[0]}"
-        check = cf.AssertOp(
-            emit(arith.CmpiOp(size, wanted, "eq")),
-            f"axis {axis} of argument {position} must be {text}",
-        )
-        check.location = function.location
-        emit.add(check)
-
-
-def _write_pieces_early(block: Block) -> None:
-    """In a long concatenation, so that one loop can hold a piece and the write of it."""
-    places = {op: (position, 0) for position, op in enumerate(block.ops)}
-    lengths: dict[SSAValue, int] = {}
-    writes = [op for op in block.ops if isinstance(op, AssembleOp)]
-    for write in writes:
-        lengths[write.result] = lengths.get(write.destination, 0) + 1
-    for write in reversed(writes):
-        lengths[write.destination] = lengths[write.result]
-    for write in (each for each in writes if lengths[each.result] > _MANY_PIECES):
-        if isinstance(start := write.destination.owner, tensor.EmptyOp) and not start.operands:
-            if start.parent is block and (first := block.first_op) not in (start, None):
-                block.insert_op_before(block.detach_op(start), first)
-                places[start] = -1, 0
-        if makers := [v.op for v in write.operands if isinstance(v, OpResult) and v.op in places]:
-            last = max(makers, key=places.__getitem__)
-            block.insert_op_after(block.detach_op(write), last)
-            places[write] = places[last][0], places[last][1] + 1
+            check(size, size_of(*other), *own, f"as long as axis {other[1]} of argument {other[0]}")
+    for own, divisor in required.multiples.items():
+        rest = emit(arith.RemSIOp(size_of(*own), emit.index(divisor)))
+        check(rest, emit.index(0), *own, f"a multiple of {divisor}")
 
 
 def prepare(
@@ -114,7 +95,7 @@ def prepare(
     erase_unused(function)
     if (block := function.body.first_block) is not None:
         read_in_place(function, with_equal_sizes(block), budget)
-        _write_pieces_early(block)
+        write_pieces_early(block)
     erase_unused(function)
     compute_slices_only(function, budget, splits_all=not is_gpu)
     for block in blocks_to_plan(function) if is_gpu else ():
@@ -139,7 +120,7 @@ def plan_for(
     peak: int | None,
     unrolled: bool = False,
     reassociates: bool = False,
-) -> Plan:
+) -> BlockSchedule:
     """Unrolled tiles cut no `?` axis, repeat no work, and have no peak to keep."""
     valids = with_equal_sizes(block)
     with collect():
@@ -159,7 +140,7 @@ def plan_for(
         schedule = kernels_for(stages.problem, machine, tensors, shareable)
     else:
         schedule = best_schedule(stages.problem, machine, 2**62 if unrolled else peak, repeats)
-    return Plan(block, stages, schedule, valids)
+    return BlockSchedule(block, stages, schedule, valids)
 
 
 def _depth(block: Block) -> int:

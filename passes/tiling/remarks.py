@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 from tiledialect.diagnostics import TileError, counted, location_of, remarks_wanted
 from tiledialect.interfaces import name_of
 from tiledialect.limits import ASSUMED_LOOP_AXIS
-from tiledialect.passes.tiling.planning import Plan
+from tiledialect.passes.tiling.planning import BlockSchedule
 from tiledialect.schedule.cost import Graph, Machine
 from tiledialect.schedule.demand import Frontier, Growth, Overlap
 from tiledialect.schedule.lengths import parts, typical
@@ -114,18 +114,18 @@ def _notes(
             yield Note(size, sites[tensor[0]].op, f"{name}, a {value.type}, {held}: {cause}", True)
 
 
-def notes_on(plan: Plan, budget: int) -> list[Note]:
+def notes_on(plan: BlockSchedule, budget: int) -> list[Note]:
     return (
         list(_notes(plan.schedule, plan.stages.sites, budget, budget)) if remarks_wanted() else []
     )
 
 
-def regions_of(plan: Plan, is_counted: bool = True) -> list[Note]:
+def regions_of(plan: BlockSchedule, is_counted: bool = True) -> list[Note]:
     notes = _notes(plan.schedule, plan.stages.sites, 2**62, 2**62, is_counted)
     return list(notes) if remarks_wanted() else []
 
 
-def largest_tensor(plan: Plan) -> list[Note]:
+def largest_tensor(plan: BlockSchedule) -> list[Note]:
     notes = [note for note in _notes(plan.schedule, plan.stages.sites, 2**62, 0) if note.is_tensor]
     return [max(notes, key=lambda note: note.bytes)._replace(sets_peak=True)] if notes else []
 

@@ -164,7 +164,9 @@ class Scope:
             return room
         return self.emit(FillOp([zero], [room], [room.type]))
 
-    def anew(self, old: SSAValue, box: Box, becomes: SSAValue | None = None) -> SSAValue | None:
+    def recomputed(
+        self, old: SSAValue, box: Box, becomes: SSAValue | None = None
+    ) -> SSAValue | None:
         """A part of an empty or a filled tensor, in the room of the result that it becomes."""
         if isinstance(old.owner, EmptyOp) and stated_valid(old) is None:
             return self.room_for(becomes or old, box)
@@ -176,7 +178,7 @@ class Scope:
 
     def read(self, old: SSAValue, offset: Dims, size: Dims) -> SSAValue:
         box, part = Box(offset, size), self.part(old)
-        if (made := self.anew(old, box)) is not None:
+        if (made := self.recomputed(old, box)) is not None:
             return made
         if box == part.box:
             return part.value
@@ -201,7 +203,7 @@ class Scope:
             return self.starts[old]
         if destination is None:
             return self.room_for(old, box)
-        return self.anew(destination, box, old) or self.read(destination, *box)
+        return self.recomputed(destination, box, old) or self.read(destination, *box)
 
     def write(self, site: Site) -> None:
         op, self.emit.location = site.op, site.op.location
@@ -261,7 +263,7 @@ class Scope:
             into = self.zeros(into)
         box, stated = Box.of(spans), emit.valids.stated(op)
         if is_shifted and self.sliding and source not in self.parts:
-            tile = self.anew(source, box) or self.view(self.part(source), box, source)
+            tile = self.recomputed(source, box) or self.view(self.part(source), box, source)
         else:
             tile = self.read(source, *box)
         if stated is not None:

@@ -94,7 +94,7 @@ def rounded(tileable: Tileable, emit: Emitter, totals: Sequence[SSAValue]) -> Se
     return [hint(emit(CastOp.create(operands=totals, result_types=[rounded])), result, "_tile")]
 
 
-def made_anew(emit: Emitter, value: SSAValue, offset: Dims, size: Dims) -> SSAValue | None:
+def recomputed(emit: Emitter, value: SSAValue, offset: Dims, size: Dims) -> SSAValue | None:
     """A part of an empty or a filled tensor, as a small one of its own."""
     if isinstance(value.owner, EmptyOp) and VALID not in value.owner.attributes:
         return emit.empty_like(value, size)

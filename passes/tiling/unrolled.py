@@ -10,7 +10,7 @@ from tiledialect.attributes import TILE_SHAPE, VALID, DimsAttr
 from tiledialect.geometry import clamp_valid
 from tiledialect.ops import NOT_ON_MOVES, PlacedOp
 from tiledialect.passes.emitter import Emitter
-from tiledialect.passes.tiling.tiles import hint, made_anew, make_tile, rounded
+from tiledialect.passes.tiling.tiles import hint, make_tile, recomputed, rounded
 from tiledialect.schedule.tileable import (
     Cut,
     Tileable,
@@ -43,7 +43,7 @@ class Unrolled:
         shape = self._valids.shape(value)
         if size == shape and not any(offset):
             return value
-        if (made := made_anew(emit, value, offset, size)) is not None:
+        if (made := recomputed(emit, value, offset, size)) is not None:
             return made
         if (key := (value, offset, size)) not in self._views:
             # In a loop, it may not be plain to see that the tile lies inside the tensor.

@@ -157,7 +157,7 @@ def _section(
             return not _moves(value.owner)
         # A tile of a huge tensor may have been dropped, if it was not needed.
         is_tile = isinstance(value.owner, ViewOp) and not _moves(value.owner.source.owner)
-        return match[value] in shared or (is_tile and not cuts_anew)
+        return match[value] in shared or (is_tile and not cuts_differently)
 
     def cone(outputs: Iterable[SSAValue], stop: Callable[[SSAValue], bool]) -> list[SSAValue]:
         ordered: dict[SSAValue, None] = {}
@@ -168,7 +168,7 @@ def _section(
     sides = list(zip(*pairs, strict=True))
     old, new = (match.by_number(cone(side, lambda _: False)) for side in sides)
     shared = old.keys() & new.keys()
-    cuts_anew = any(
+    cuts_differently = any(
         n not in originals and _moves(v.owner) and _is_unwieldy(v) for n, v in new.items()
     )
     cones = [cone(side, is_input) for side in sides]

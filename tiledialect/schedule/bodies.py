@@ -7,10 +7,10 @@ from tiledialect.schedule.cost import Graph, arithmetic_of, work_of
 from tiledialect.schedule.demand import own_loops, spans_read
 from tiledialect.schedule.lengths import Length, count, parts, quotient, times, typical, varying
 from tiledialect.schedule.schedule import (
-    Fate,
     Member,
     Node,
     Outside,
+    Placement,
     Problem,
     Span,
     Tensor,
@@ -101,15 +101,15 @@ class Cutter:
                 return inside[source[0]], source[1]
             if operand in starts:
                 source = (member.node, 0)
-            return source if source is Outside.ANEW else Outside(graph.is_slow(source))
+            return source if source is Outside.RECOMPUTED else Outside(graph.is_slow(source))
 
-        def fate(index: int) -> Fate:
+        def placement(index: int) -> Placement:
             if index not in member.outputs:
-                return Fate.NOTHING
+                return Placement.TEMPORARY
             is_regular = all(span.is_regular for _, span in member.spans)
             if node.stage.is_alias or self._slides or not is_regular:
-                return Fate.KEPT
-            return Fate.SLOW if graph.is_slow((member.node, index)) else Fate.FAST
+                return Placement.LIVE_OUT
+            return Placement.SLOW if graph.is_slow((member.node, index)) else Placement.FAST
 
         # The repair comes between these, so no further loop may hold them.
         is_streamed = self._streams and node.stage.stream_part in ("maximum", "row", "sum")
@@ -120,7 +120,7 @@ class Cutter:
             self._settled[inside[member.node]].update(written)
         return node._replace(
             sources=tuple(map(source_of, range(len(node.sources)), node.sources)),
-            fates=tuple(map(fate, range(len(node.fates)))),
+            placements=tuple(map(placement, range(len(node.placements)))),
             settled=frozenset(self._settled[inside[member.node]]),
             is_summing=node.is_summing or member.is_carried,
             tail_bytes=tail_bytes(node, member),
@@ -191,7 +191,7 @@ class Cutter:
         """A sliding loop copies what it reads from outside. Of each: elements, span and rows."""
         node = self._graph.nodes[member.node]
         for operand, (source, shape) in enumerate(zip(node.sources, node.shapes, strict=False)):
-            is_made = source is Outside.ANEW or (
+            is_made = source is Outside.RECOMPUTED or (
                 isinstance(source, tuple) and source[0] in self._inside
             )
             for axis, span in () if is_made else spans_read(node, operand, member.spans).items():

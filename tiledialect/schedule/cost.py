@@ -9,7 +9,16 @@ from math import inf
 from typing import NamedTuple
 
 from tiledialect.schedule.lengths import count, typical
-from tiledialect.schedule.schedule import Cost, Fate, Loop, Member, Node, Outside, Problem, Tensor
+from tiledialect.schedule.schedule import (
+    Cost,
+    Loop,
+    Member,
+    Node,
+    Outside,
+    Placement,
+    Problem,
+    Tensor,
+)
 from tiledialect.target.description import CYCLES_PER_OP, Target
 
 # A tile is read where it was just written.
@@ -119,7 +128,10 @@ class Graph:
         self.root: dict[Tensor, Tensor] = {}
         """The tensor whose memory it shares."""
         self.outputs = frozenset(
-            (i, r) for i, node in enumerate(self.nodes) for r, fate in enumerate(node.fates) if fate
+            (i, r)
+            for i, node in enumerate(self.nodes)
+            for r, placement in enumerate(node.placements)
+            if placement
         )
         self._is_slow: dict[Tensor | Outside, bool] = {
             each: each is Outside.SLOW for each in Outside
@@ -132,7 +144,7 @@ class Graph:
     def _add(self, position: int, node: Node) -> None:
         stage, inputs = node.stage, [each for each in node.sources if isinstance(each, tuple)]
         self.inputs.append(inputs)
-        self.results.append(frozenset([(position, i) for i in range(len(node.fates))]))
+        self.results.append(frozenset([(position, i) for i in range(len(node.placements))]))
         for producer in {each for each, _ in inputs} | {node.follows}:
             if producer is not None:
                 self.users[producer].append(position)
@@ -142,20 +154,22 @@ class Graph:
                 source = node.sources[0]
                 self.root[tensor] = self.root[source] if isinstance(source, tuple) else tensor
                 self.bytes[tensor], self._is_slow[tensor] = 0, self._is_slow[source]
-                if source is not Outside.ANEW:
+                if source is not Outside.RECOMPUTED:
                     continue
             size = count(node.shapes[len(stage.operands) + index]) * result.element_bytes
             size += node.tail_bytes
-            is_placed = node.fates[index] > Fate.KEPT or stage.is_pinned
+            is_placed = node.placements[index] > Placement.LIVE_OUT or stage.is_pinned
             self.root[tensor], self.bytes[tensor] = tensor, 0 if is_placed else size
             is_large = size > self.budget or not self.problem.depth
-            self._is_slow[tensor] = node.fates[index] is Fate.SLOW if is_placed else is_large
+            self._is_slow[tensor] = (
+                node.placements[index] is Placement.SLOW if is_placed else is_large
+            )
 
     def _share_place(self, position: int) -> None:
         """What is only updated into a tensor that is there already starts out in that too."""
         node = self.nodes[position]
         for index, result in enumerate(node.stage.results):
-            if node.stage.is_alias and node.fates[index] > Fate.KEPT:
+            if node.stage.is_alias and node.placements[index] > Placement.LIVE_OUT:
                 self.bytes[self.root[position, index]] = 0
             elif result.destination is not None and not self.bytes[position, index]:
                 source = node.sources[result.destination]
@@ -205,7 +219,7 @@ class Graph:
         return ()
 
     @cached_property
-    def is_hopeless(self) -> bool:
+    def cannot_fit(self) -> bool:
         """Whether no further loop could make it fit."""
         return False
 
@@ -228,7 +242,7 @@ class Graph:
         doublings = self._too_large(position)
         if node.stage.stream_part is None:
             return doublings
-        if position not in self.stranded:
+        if position not in self.unstreamable:
             longest = node.stage.longest_tiles
             doublings += sum([((typical(node.sizes[i]) - 1) // n).bit_length() for i, n in longest])
         # Only a streaming loop skips what a mask hides.
@@ -245,7 +259,7 @@ class Graph:
                 found.append(each)
                 continue
             users = [user for user in self.users[each] if self.nodes[user].stage.stream_part]
-            if not users or (each != position and any(node.fates)):
+            if not users or (each != position and any(node.placements)):
                 return []
             pending += set(users).difference(pending)
         return found
@@ -260,7 +274,7 @@ class Graph:
         }
 
     @cached_property
-    def stranded(self) -> set[int]:
+    def unstreamable(self) -> set[int]:
         """The masked maxima that no further loop can stream, since their sums lie elsewhere."""
         return {position for position, sums in self._waiting.items() if not sums}
 
@@ -277,15 +291,22 @@ class Graph:
         least = CYCLES_PER_OP + work_of(node) * (stage.role == "compute") / rate * padding
         if node.is_streamed and stage.stream_part == "sum":
             least += 2 * CYCLES_PER_OP + 2 * touched[first] / _TILE_BYTES_PER_CYCLE
-        avoidable, tensors = 0.0, (*node.sources, *[(position, i) for i in range(len(node.fates))])
+        avoidable, tensors = (
+            0.0,
+            (*node.sources, *[(position, i) for i in range(len(node.placements))]),
+        )
         widths = [each.element_bytes for each in stage.operands]
         widths += [each.element_bytes for each in stage.results]
         for place, (tensor, size) in enumerate(zip(tensors, touched, strict=True)):
-            if place < first and (tensor is Outside.ANEW or not stage.operands[place].is_read):
+            if place < first and (
+                tensor is Outside.RECOMPUTED or not stage.operands[place].is_read
+            ):
                 continue
             if stage.role == "assemble":
                 size = touched[0] * (place != 1)
-            is_tile = isinstance(tensor, tuple) and (place < first or not node.fates[tensor[1]])
+            is_tile = isinstance(tensor, tuple) and (
+                place < first or not node.placements[tensor[1]]
+            )
             least += size / (_TILE_BYTES_PER_CYCLE if is_tile else fast)
             if self._is_slow[tensor]:
                 # A row begins and ends inside a cache line.

@@ -260,7 +260,7 @@ class Growth:
         """It makes the rows at the front of what its users need."""
         node, window = self._graph.nodes[member.node], member.spans[0][1]
         kept = max(window.after - window.before, 0)
-        has_window = not (node.stage.is_alias or node.fates[1:])
+        has_window = not (node.stage.is_alias or node.placements[1:])
         is_steady = all(
             typical(span.period) > 0 and parts(span.period)[1] == parts(units)[1]
             for _, span in member.spans
@@ -277,7 +277,7 @@ class Growth:
         return member._replace(spans=spans, kept=kept)
 
     def _outputs(self, position: int) -> tuple[int, ...]:
-        results = range(len(self._graph.nodes[position].fates))
+        results = range(len(self._graph.nodes[position].placements))
         return tuple([index for index in results if (position, index) in self._frontier.needed])
 
     def _seed(self, position: int, loop: int) -> Member:
@@ -286,7 +286,7 @@ class Growth:
             self._spans(position, loop, Span(node.sizes[loop])),
             node.stage.kinds[loop] == "reducing",
         )
-        outputs = tuple(range(len(node.fates))) if is_carried else self._outputs(position)
+        outputs = tuple(range(len(node.placements))) if is_carried else self._outputs(position)
         return Member(position, spans, outputs, False, is_carried)
 
     def _spans(self, position: int, loop: int, span: Span) -> tuple[tuple[int, Span], ...]:
@@ -408,7 +408,7 @@ class Growth:
         if not node.stage.is_contraction:
             return node.stage.is_repeatable
         read = zip(node.sources, node.shapes, strict=False)
-        given = sum([count(shape) for source, shape in read if source is not Outside.ANEW])
+        given = sum([count(shape) for source, shape in read if source is not Outside.RECOMPUTED])
         is_cheap = 100 * work_of(node) < MAX_REPEATED_WORK * self._graph.work
         grows = _LEAST_GROWTH * given < count(node.shapes[-1])
         return self._overlap is Overlap.REPEAT and node.stage.is_repeatable and is_cheap and grows
@@ -420,7 +420,7 @@ class Growth:
             return False
         if node.stage.is_alias:
             return all(self._is_worth_repeating(source) for source, _ in graph.inputs[position])
-        size = sum(graph.bytes[position, index] for index in range(len(node.fates)))
+        size = sum(graph.bytes[position, index] for index in range(len(node.placements)))
         sources = sum(
             self._bytes_behind(each, _LONGEST_REPEAT) for each in set(graph.inputs[position])
         )

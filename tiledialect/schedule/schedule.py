@@ -100,18 +100,21 @@ class Outside(Enum):
 
     FAST = 0
     SLOW = 1
-    ANEW = 2
+    RECOMPUTED = 2
     """An empty or a filled tensor, of which each user makes the tile that it needs."""
 
 
-class Fate(IntEnum):
-    """What becomes of a result after the nodes around it have run."""
+class Placement(IntEnum):
+    """Where a result lies, and whether it outlives the problem that computes it."""
 
-    NOTHING = 0
-    KEPT = 1
+    TEMPORARY = 0
+    """Only the problem's own nodes read it."""
+    LIVE_OUT = 1
+    """It needs memory of its own, and is read after the problem has ended."""
     FAST = 2
     """It is computed in a tensor that is there already, in fast memory."""
     SLOW = 3
+    """It is computed in a tensor that is there already, in slow memory."""
 
 
 # A node by its position, and which of its results.
@@ -127,7 +130,7 @@ class Node(NamedTuple):
     shapes: tuple[tuple[Length, ...], ...]
     """Of its operands, then its results."""
     sources: tuple[Tensor | Outside, ...]
-    fates: tuple[Fate, ...]
+    placements: tuple[Placement, ...]
     settled: frozenset[int] = frozenset()
     """The loops along which its tile is not the one that its users read, as with a halo."""
     is_summing: bool = False

@@ -90,7 +90,7 @@ class ScratchpadGraph(Graph):
         return [position for position, node in enumerate(self.nodes) if node.is_summing]
 
     @cached_property
-    def is_hopeless(self) -> bool:
+    def cannot_fit(self) -> bool:
         held = self._accumulators(self._summing).items()
         return any(size > self._target.capacity(name) for name, size in held) or any(
             self._excess(each, self._least_tiles(self._made_in((each, 0))))
@@ -129,7 +129,7 @@ class ScratchpadGraph(Graph):
         node, target = self.nodes[position], self._target
         if node.stage.assignment is not None:
             needs = self._footprint(node).needs
-        elif node.stage.role == "assemble" and node.sources[1] is Outside.ANEW:
+        elif node.stage.role == "assemble" and node.sources[1] is Outside.RECOMPUTED:
             memory = target.memories[target.general_unit.writes]
             shapes, width = node.shapes[:2], node.stage.results[0].element_bytes
             sizes = [bytes_in(memory, tuple(map(typical, shape)), width) for shape in shapes]
@@ -151,7 +151,7 @@ class ScratchpadGraph(Graph):
             node = self.nodes[self.root[tensor][0]]
             if node.stage.assignment is not None:
                 return node.stage.assignment.unit.writes
-            if node.stage.role == "assemble" and node.sources[1] is Outside.ANEW:
+            if node.stage.role == "assemble" and node.sources[1] is Outside.RECOMPUTED:
                 return self._target.general_unit.writes
         return self._target.home
 
@@ -162,17 +162,17 @@ class ScratchpadGraph(Graph):
                 return 0, 0
             unit, width = self._target.general_unit, node.stage.results[0].element_bytes
             loaded = self._copy(self._made_in(node.sources[0]), unit.writes, node, 0, width)
-            stored = self._copy(unit.writes, home, node, 0, width) * any(node.fates)
+            stored = self._copy(unit.writes, home, node, 0, width) * any(node.placements)
             return (CYCLES_PER_OP + loaded + stored) * self._cores, 0
         footprint, copies = self._footprint(node), 0.0
         for place, (tile, source) in enumerate(zip(on.operands, node.sources, strict=False)):
-            if tile.memory and source is not Outside.ANEW:
+            if tile.memory and source is not Outside.RECOMPUTED:
                 if not (tile.is_updated and node.is_summing):
                     copies += self._copy(
                         self._made_in(source), tile.memory, node, place, tile.width
                     )
         for index, tile in enumerate(() if node.is_summing else on.results):
-            if node.fates[index]:
+            if node.placements[index]:
                 copies += self._copy(
                     on.unit.writes, home, node, len(node.sources) + index, tile.width
                 )
@@ -201,7 +201,7 @@ class ScratchpadGraph(Graph):
         carried = {member.node for member in loop.members if member.is_carried}
         for tensor in (*entering, *leaving):
             node, memory = self.nodes[tensor[0]], self._made_in(tensor)
-            is_output = bool(node.fates[tensor[1]])
+            is_output = bool(node.placements[tensor[1]])
             if is_output == (tensor[0] in carried) and not node.is_summing:
                 width = node.stage.results[tensor[1]].element_bytes
                 cycles += self._copy(memory, home, node, len(node.sources) + tensor[1], width)

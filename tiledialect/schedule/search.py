@@ -27,14 +27,14 @@ _LOOPS_PRICED = (1, 3), (1, 3), (3, 6), (inf, inf)
 _BEAM = 4
 # The ways that lag behind another are given up once their loops have had so many members.
 _MOST_GROWN_BEHIND = 8_000
-# Once the bodies have had so many nodes, each further choice is the first that fits.
-_PATIENCE, _PATIENCE_FOR_A_NODE, _NODES_FOR_A_BODY = 30_000, 10, 4
-_PATIENCE_FOR_KERNELS = 2
-# The search is exponential in the depth. So each time that its patience is spent again, loops for
+# Each node of a body that is solved uses fuel. Once it is spent, a choice is the first that fits.
+_FUEL, _FUEL_FOR_A_NODE, _NODES_FOR_A_BODY = 30_000, 10, 4
+_FUEL_FOR_KERNELS = 2
+# The search is exponential in the depth. So each time that its fuel is spent again, loops for
 # a cache, which work at any size, may nest less deeply.
 _LEVELS = MAX_NESTED_REGIONS, 4, 3, 2
 # But a loop that takes this share of all time still gets its best step.
-_DEAR_SHARE = 0.25
+_EXPENSIVE_SHARE = 0.25
 # In a problem of so few ops, a loop may begin and end at any of them.
 _FEW_OPS, _FEW_NODES = 3, 6
 # A problem of so many nodes is worth searching for equal layers.
@@ -100,9 +100,9 @@ class Search:
         self._grown: Counter[Graph] = Counter()
         self._refinements: dict[object, Priced] = {}
         self._in_layers: dict[object, tuple[Frontier, list[_Step]]] = {}
-        self._patience = _PATIENCE + _PATIENCE_FOR_A_NODE * len(problem.nodes)
-        self._patience *= 1 if machine.fuses_kernels else _PATIENCE_FOR_KERNELS
-        self._full_patience = self._patience
+        self._fuel = _FUEL + _FUEL_FOR_A_NODE * len(problem.nodes)
+        self._fuel *= 1 if machine.fuses_kernels else _FUEL_FOR_KERNELS
+        self._full_fuel = self._fuel
         self.whole = self.graph(problem)
         self._is_small = _is_small(self.whole) and machine.fuses_kernels
 
@@ -110,21 +110,21 @@ class Search:
         if (graph := self._graphs.get(problem)) is None:
             kind = Graph if self._machine.target is None else ScratchpadGraph
             graph = self._graphs[problem] = kind(problem, self._machine)
-            self._patience -= len(problem.nodes) + _NODES_FOR_A_BODY
+            self._fuel -= len(problem.nodes) + _NODES_FOR_A_BODY
         return graph
 
     def _most_levels(self, graph: Graph) -> int:
-        spent = (self._full_patience - self._patience) // self._full_patience
+        spent = (self._full_fuel - self._fuel) // self._full_fuel
         return _LEVELS[min(spent, len(_LEVELS) - 1) if graph.is_cached else 0]
 
     def best(self, graph: Graph, limits: Limits) -> Schedule:
-        if self._patience < 0 and limits.effort is Effort.BEST:
+        if self._fuel < 0 and limits.effort is Effort.BEST:
             limits = limits._replace(effort=Effort.FIRST)
         untiled = self._untiled(graph, limits)
         if (
             limits.admit(untiled.cost)
             or graph.problem.depth >= self._most_levels(graph)
-            or graph.is_hopeless
+            or graph.cannot_fit
         ):
             return untiled
         known = self._solved.setdefault((graph, limits._replace(room=0)), [])
@@ -163,31 +163,33 @@ class Search:
                 ways = {ahead: ways[ahead]}
         way, items, cost = ways[frontier], [], Cost()
         limits = limits._replace(room=max(limits.room, way.cost.peak))
-        dear = _DEAR_SHARE * way.cost.cycles if graph is self.whole and limits.effort else inf
+        expensive = (
+            _EXPENSIVE_SHARE * way.cost.cycles if graph is self.whole and limits.effort else inf
+        )
         while way.later is not None:
             for step in reversed(way.steps):
                 if limits.effort is Effort.BEST or (
-                    limits.effort is Effort.FIRST and step.cost.cycles > dear
+                    limits.effort is Effort.FIRST and step.cost.cycles > expensive
                 ):
-                    step = self._refined(graph, step, limits, step.cost.cycles > dear)
+                    step = self._refined(graph, step, limits, step.cost.cycles > expensive)
                 items.append(step.item)
                 cost = cost.then(step.cost)
             way = way.later
         return Schedule(graph.problem, tuple(items), cost)
 
-    def _refined(self, graph: Graph, step: _Step, limits: Limits, is_dear: bool) -> _Step:
+    def _refined(self, graph: Graph, step: _Step, limits: Limits, is_expensive: bool) -> _Step:
         """With the best step and the best body."""
         if isinstance(loop := step.item, int):
             return step
         held = step.cost.peak - loop.body.cost.peak
         inner = limits._replace(room=limits.room - held)
         if (key := (loop.body.problem, loop.units, loop.step, inner)) not in self._refinements:
-            if self._patience < 0 and not is_dear:
+            if self._fuel < 0 and not is_expensive:
                 return step
             option = Option(loop.members, loop.units, step.before, held, 0)
             stepper = Stepper(graph, option, inner, self.graph, self.best)
             rough = Priced(loop, step.cost._replace(peak=loop.body.cost.peak))
-            is_wide = is_dear and not graph.is_cached
+            is_wide = is_expensive and not graph.is_cached
             self._refinements[key] = (stepper.thorough if is_wide else stepper.refined)(rough)
         better, cost = self._refinements[key]
         return _Step(
@@ -215,7 +217,7 @@ class Search:
         # The loop ends at that node, or at a later one if less is alive there.
         ends = sorted(range(len(run)), key=lambda i: (graph.live(frontiers[i].needed), -i))
         is_thorough = limits.effort is Effort.EXHAUSTIVE or (
-            limits.effort is Effort.BEST and self._is_small and self._patience > 0
+            limits.effort is Effort.BEST and self._is_small and self._fuel > 0
         )
         if not is_thorough:
             tried = 1 if limits.effort is Effort.FIRST else 2
@@ -236,7 +238,7 @@ class Search:
     def _loops(
         self, graph: Graph, frontier: Frontier, misfit: int, limits: Limits, is_thorough: bool
     ) -> list[_Step]:
-        self._patience -= _NODES_FOR_A_BODY
+        self._fuel -= _NODES_FOR_A_BODY
         if len(graph.nodes) < _MANY_NODES or graph.problem.depth > 1:
             return list(self._priced(graph, frontier, misfit, limits, is_thorough))
         key = graph, likeness(graph, frontier), frontier.end - misfit, limits
@@ -260,7 +262,7 @@ class Search:
         ]
         self._grown[graph] += sum([len(option.members) for option in options])
         options.sort(key=lambda option: option.held - option.saved)
-        effort = limits.effort if self._patience > 0 else min(limits.effort, Effort.FIRST)
+        effort = limits.effort if self._fuel > 0 else min(limits.effort, Effort.FIRST)
         wanted, most = (inf, inf) if is_thorough else _LOOPS_PRICED[effort]
         least_peak, last, priced = inf, None, list[Option]()
 

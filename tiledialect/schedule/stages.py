@@ -18,7 +18,7 @@ from tiledialect.indices import IndexValue
 from tiledialect.interfaces import Untileable
 from tiledialect.limits import ASSUMED_AXIS, ASSUMED_LOOP_AXIS
 from tiledialect.schedule.lengths import Length, times, varying
-from tiledialect.schedule.schedule import Fate, Node, Operand, Outside, Problem, Stage, Tensor
+from tiledialect.schedule.schedule import Node, Operand, Outside, Placement, Problem, Stage, Tensor
 from tiledialect.schedule.sites import Site, Sites, fixed_site, may_be_cut, read_whole
 from tiledialect.schedule.streaming.indices import Elements
 from tiledialect.schedule.streaming.streams import Stream
@@ -56,23 +56,28 @@ class Stages:
         self._made: dict[SSAValue, Tensor] = {}
         self._nodes: list[Node] = []
         self._effect: int | None = None
-        self._is_anew: dict[SSAValue, bool] = {}
+        self._recomputed: dict[SSAValue, bool] = {}
         *ops, last = block.ops
         for op in ops:
             self._add(op)
 
-        def fate(value: SSAValue) -> Fate:
+        def placement(value: SSAValue) -> Placement:
             users = [block.find_ancestor_op_in_block(use.operation) for use in value.uses]
             if last in users and isinstance(last, ReturnOp):
-                return Fate.SLOW
+                return Placement.SLOW
             casts = [op.dest for op in users if isinstance(op, tensor.CastOp)]
             if isinstance(last, ReturnOp) and any(cast in last.operands for cast in casts):
-                return Fate.SLOW
-            return Fate.KEPT if last in users or None in users else Fate.NOTHING
+                return Placement.SLOW
+            return Placement.LIVE_OUT if last in users or None in users else Placement.TEMPORARY
 
         nodes = zip(self._nodes, self.sites, strict=True)
         self.problem = Problem(
-            tuple([node._replace(fates=tuple(map(fate, site.op.results))) for node, site in nodes])
+            tuple(
+                [
+                    node._replace(placements=tuple(map(placement, site.op.results)))
+                    for node, site in nodes
+                ]
+            )
         )
 
     def _length(self, dim: Dim) -> Length:
@@ -98,16 +103,16 @@ class Stages:
         is_ranked = is_tensor(value) and shape_of(value) is not None
         return tuple(map(self._length, self._valids.shape(value))) if is_ranked else ()
 
-    def _is_made_anew(self, value: SSAValue) -> bool:
+    def _is_recomputed(self, value: SSAValue) -> bool:
         """Its scalars have to be there from the start."""
-        if value not in self._is_anew and isinstance(value, OpResult):
+        if value not in self._recomputed and isinstance(value, OpResult):
             op = value.op
             is_empty = isinstance(op, tensor.EmptyOp) and VALID not in op.attributes
             is_plain = is_empty or constant_maker(value, self._valids) is not None
             used = [*op.operands, *(values_from_outside(op) if op.regions else ())]
             waits = any(each in self._made for each in used)
-            self._is_anew[value] = is_plain and not waits and is_side_effect_free(op)
-        return self._is_anew.get(value, False)
+            self._recomputed[value] = is_plain and not waits and is_side_effect_free(op)
+        return self._recomputed.get(value, False)
 
     def _needs_node(self, op: Operation) -> bool:
         used = [*op.operands, *(values_from_outside(op) if op.regions else ())]
@@ -117,7 +122,7 @@ class Stages:
             return self._effect is not None or not isinstance(op, cf.AssertOp)
         if not any(map(is_tensor, op.results)) or op.has_trait(ConstantLike):
             return False
-        if not self._is_made_anew(result := op.results[0]):
+        if not self._is_recomputed(result := op.results[0]):
             return True
         return not (
             isinstance(op, tensor.EmptyOp) or all(may_be_cut(u.operation) for u in result.uses)
@@ -191,6 +196,6 @@ class Stages:
 
     def _source(self, stage: Stage, value: SSAValue, operand: Operand) -> Tensor | Outside:
         is_tiled = stage.role != "fixed" and operand.element_bytes and not operand.is_gathered
-        if not operand.is_read or (is_tiled and self._is_made_anew(value)):
-            return Outside.ANEW
+        if not operand.is_read or (is_tiled and self._is_recomputed(value)):
+            return Outside.RECOMPUTED
         return self._made.get(value, Outside.SLOW)

@@ -18,7 +18,7 @@ _STEP_RATIO, _PADDED_STEP_RATIO = 1.3, 1.15
 _SAMPLE_RATIO, _USUAL_STEP = 2, 128
 _FORGIVEN_SHARE = 0.75
 # As an overflow, it outweighs any blocks that are too long.
-_STRANDED = 32
+_UNSTREAMABLE = 32
 # What must be alive between inner loops leaves them the rest of the room.
 _SHARE_BETWEEN_LOOPS = 0.75
 
@@ -142,11 +142,11 @@ class Stepper:
         loop = Loop(self._option.members, self._option.units, step, body, self._cutter.rows)
         cycles = self._graph.loop_cycles(loop, self._runs(step) * body.cost.cycles) if effort else 0
         cost = body.cost._replace(cycles=cycles, repeated=repeated)
-        if effort and self._body(step).stranded:
+        if effort and self._body(step).unstreamable:
             # The loop is to blame, and not its body: that would search in vain.
-            nodes = {self._option.members[each].node for each in self._body(step).stranded}
+            nodes = {self._option.members[each].node for each in self._body(step).unstreamable}
             cost = cost._replace(
-                overflow=cost.overflow + _STRANDED * len(nodes - self._graph.stranded)
+                overflow=cost.overflow + _UNSTREAMABLE * len(nodes - self._graph.unstreamable)
             )
         return Priced(loop, cost)
 
@@ -190,7 +190,7 @@ class Stepper:
     def _is_stuck(self, step: int) -> bool:
         """Whether an op is too large, and no further loop could cut it."""
         body = self._body(step)
-        return body.is_hopeless or any(
+        return body.cannot_fit or any(
             (body.alone(position, 0).overflow and not own_loops(node))
             or any(
                 i in node.stepped and typical(node.sizes[i]) > n

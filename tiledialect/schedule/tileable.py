@@ -120,7 +120,7 @@ class Tileable(NamedTuple):
 
 
 def constant_maker(value: SSAValue, sizes: Sizes) -> Tileable | None:
-    """The op behind `value` if it only spreads a scalar or a bias, so any part can be made anew."""
+    """The op behind `value` if it only spreads a scalar or a bias, and so is cheap to recompute."""
     if not isinstance(value, OpResult) or len(value.op.results) > 1 or not has_tiling(value.op):
         return None
     try:

@@ -56,7 +56,7 @@ def _operand_traffic(op: Operation, target: Target, lengths: Lengths) -> float:
         route = target.route(units[0].writes, target.general_unit.reads[0]) or ()
         is_cut = depth * a * units[0].multiple[0] > target.capacity(units[0].reads[0])
         if is_cut and c > bytes_of(1, element_of(op.results[0])) and target.home in route:
-            # To be rounded, the accumulators go home and come back.
+            # To be rounded, the accumulators are spilled and reloaded.
             least += 2 * c * products / depth
     return max(least, 0)
 

@@ -1,4 +1,4 @@
-"""Every use of a private name of xDSL. test/test_xdsl_private.py fails if one of them changes."""
+"""Every use of a private name of xDSL. test_xdsl_private.py fails if one of them changes."""
 
 import re
 from collections.abc import Sequence

@@ -39,7 +39,7 @@ from tiledialect.tensors import is_tensor, shape_of
 # A formula is computed again for each use if it costs about as much as loading its value.
 _CHEAP_OPS = 5
 _FREE = ("const", "undefined", "index", "load", "bitcast", "zext", "sext", "trunc", "fpext")
-_DEAR = ("math", "sdiv", "udiv", "srem", "urem")
+_EXPENSIVE = ("math", "sdiv", "udiv", "srem", "urem")
 # Past these, a fused loop runs out of registers and of streams that the processor prefetches.
 _MOST_NODES, _MOST_LOADS = 128, 10
 _LONGEST_EXPRESSION = 40
@@ -57,7 +57,7 @@ def is_cheap(term: Term) -> bool:
     if term.reduces:
         return False
     every = nodes(term)
-    if any(each.op in _DEAR or each.detail == "sqrt" for each in every):
+    if any(each.op in _EXPENSIVE or each.detail == "sqrt" for each in every):
         return False
     read = [each for each in every if each.op == "load"]
     large = [each for each in read if each.axes == term.axes or each.operands]

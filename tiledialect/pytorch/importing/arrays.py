@@ -14,7 +14,7 @@ from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.symbolic.expr import Dim, Dims, Operand, substitute
 
 # The cost of a formula that is not worth repeating, such as one with an `exp`.
-DEAR = 24
+EXPENSIVE = 24
 axis: Callable[[int], Dim] = cache(Operand)
 
 
@@ -81,7 +81,7 @@ class Array:
     @property
     def is_cheap(self) -> bool:
         """Whether to compute it again for each use. A mask is, since it is made of less data."""
-        return not self.cost or (self.cost < DEAR and self.varies not in self.loads)
+        return not self.cost or (self.cost < EXPENSIVE and self.varies not in self.loads)
 
     def at(self, body: Body, indices: Sequence[Dim]) -> Element:
         at = tuple([index if i in self.varies else 0 for i, index in enumerate(indices)])

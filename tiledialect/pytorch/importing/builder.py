@@ -13,14 +13,14 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.attributes import SUM_BLOCK
 from tiledialect.passes.emitter import Emitter
-from tiledialect.pytorch.importing.arrays import DEAR, Array, axes, axis, long_axes
+from tiledialect.pytorch.importing.arrays import EXPENSIVE, Array, axes, axis, long_axes
 from tiledialect.pytorch.importing.bodies import Body
 from tiledialect.pytorch.importing.elements import Element, element_type
 from tiledialect.symbolic.expr import Dim, Dims, bounds, constants, leaves
 from tiledialect.symbolic.products import matching_axes
 
 # A longer formula is stored, which bounds the size of a body.
-_MOST_COST = 5 * DEAR
+_MOST_COST = 5 * EXPENSIVE
 # A deeper formula is stored, since writing it out recurses.
 _MOST_DEPTH = 64
 
@@ -229,7 +229,9 @@ class Builder:
 
         varies = rest.reindexed(shape, formulas).varies.union(*[each.varies for each in arrays])
         depth = 1 + max(each.depth for each in arrays)
-        return Array(shape, source.dtype, formula, varies, frozenset([varies]), DEAR, depth=depth)
+        return Array(
+            shape, source.dtype, formula, varies, frozenset([varies]), EXPENSIVE, depth=depth
+        )
 
     @staticmethod
     def try_out(function: Callable[..., Element], *operands: Array) -> None:

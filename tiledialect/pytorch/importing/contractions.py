@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from xdsl.dialects import math
 
-from tiledialect.pytorch.importing.arrays import DEAR, Array
+from tiledialect.pytorch.importing.arrays import EXPENSIVE, Array
 from tiledialect.pytorch.importing.builder import Builder, Purpose
 from tiledialect.pytorch.importing.elements import Element, Unsupported, working
 from tiledialect.pytorch.importing.reductions import (
@@ -129,7 +129,9 @@ class _Attention:
         # Eager's kernels stream this sum too, so it needs no more headroom than they have.
         in_any_order = builder.purpose is not Purpose.EXPORT
         mixed = _matmul(builder, terms.to(weights), self.value, in_any_order)
-        mixed = builder.pointwise(Element.__truediv__, self.query.dtype, mixed, whole, cost=DEAR)
+        mixed = builder.pointwise(
+            Element.__truediv__, self.query.dtype, mixed, whole, cost=EXPENSIVE
+        )
         return [unless_hidden(builder, top, mixed), top, whole]
 
 

@@ -10,7 +10,7 @@ from torch.fx.node import map_arg
 from xdsl.dialects import arith, math
 from xdsl.ir import Operation
 
-from tiledialect.pytorch.importing.arrays import DEAR, Array
+from tiledialect.pytorch.importing.arrays import EXPENSIVE, Array
 from tiledialect.pytorch.importing.elements import Element, Unsupported, fits, working
 from tiledialect.pytorch.importing.rules import RULES, Call, as_array, rule, setting, static
 from tiledialect.upstream.ops import make
@@ -104,7 +104,7 @@ _CHEAP: dict[str, _Formula] = {
     "logical_xor": Element.__xor__,
     "logical_not": Element.__invert__,
 }
-_DEAR: dict[str, _Formula] = {
+_EXPENSIVE: dict[str, _Formula] = {
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / x.call(math.SqrtOp),
     "sigmoid": _sigmoid,
@@ -142,7 +142,7 @@ def _unrounded(call: Call, *operands: Any, is_scaling: bool = False) -> list[int
 
 
 RULES.update({name: partial(apply, formula, 1) for name, formula in _CHEAP.items()})
-RULES.update({name: partial(apply, formula, DEAR) for name, formula in _DEAR.items()})
+RULES.update({name: partial(apply, formula, EXPENSIVE) for name, formula in _EXPENSIVE.items()})
 
 
 @rule("mul")
@@ -183,7 +183,7 @@ def _divide(formula: _Formula, call: Call, x: Any, other: Any) -> Array:
         other = call.builder.shared(as_array(other, call.dtype))
         call.builder.require(lambda n: n.compare("ne", 0), "an integer is divided by zero", other)
     return apply(
-        formula, DEAR, call, x, other, unrounded=_unrounded(call, x, other, is_scaling=True)
+        formula, EXPENSIVE, call, x, other, unrounded=_unrounded(call, x, other, is_scaling=True)
     )
 
 
@@ -205,8 +205,8 @@ def _pow(call: Call, x: Any, exponent: Any) -> Array:
         2: lambda x: x * x,
         3: lambda x: x * x * x,
         0.5: _math(math.SqrtOp),
-        -0.5: _DEAR["rsqrt"],
-        -1: _DEAR["reciprocal"],
+        -0.5: _EXPENSIVE["rsqrt"],
+        -1: _EXPENSIVE["reciprocal"],
         -2: lambda x: 1 / (x * x),
     }
     if not (isinstance(exponent, Array) or call.dtype.is_floating_point) and call.is_negative(
@@ -214,8 +214,8 @@ def _pow(call: Call, x: Any, exponent: Any) -> Array:
     ):
         raise Unsupported("it raises integers to a negative power")
     if exponent in special:
-        return apply(special[exponent], 2 if exponent in (1, 2, 3) else DEAR, call, x)
-    return apply(lambda x, y: x.binary("pow", y), DEAR, call, x, setting(call, exponent))
+        return apply(special[exponent], 2 if exponent in (1, 2, 3) else EXPENSIVE, call, x)
+    return apply(lambda x, y: x.binary("pow", y), EXPENSIVE, call, x, setting(call, exponent))
 
 
 @rule("gelu")
@@ -226,7 +226,7 @@ def _gelu(call: Call, x: Array, approximate: str) -> Array:
             return x * 0.5 * (inner.call(math.TanhOp) + 1)
         return x * 0.5 * ((x * constants.sqrt(0.5)).call(math.ErfOp) + 1)
 
-    return apply(formula, DEAR, call, x)
+    return apply(formula, EXPENSIVE, call, x)
 
 
 @rule("clamp hardtanh")

@@ -10,7 +10,7 @@ from xdsl.dialects import math
 
 from tiledialect.arithmetic.scalars import neutral
 from tiledialect.indices import IndexValue
-from tiledialect.pytorch.importing.arrays import DEAR, Array, axis
+from tiledialect.pytorch.importing.arrays import EXPENSIVE, Array, axis
 from tiledialect.pytorch.importing.builder import Builder, Purpose
 from tiledialect.pytorch.importing.elements import Element, element_type, working
 from tiledialect.pytorch.importing.rules import RULES, Call, rule, static
@@ -86,7 +86,7 @@ def _average(
     def divided(total: Element, count: Element) -> Element:
         return total / ((count - correction).binary("maximum", 0) if correction else count)
 
-    return builder.pointwise(divided, dtype, sums, Array.number(count, sums.dtype), cost=DEAR)
+    return builder.pointwise(divided, dtype, sums, Array.number(count, sums.dtype), cost=EXPENSIVE)
 
 
 def as_result(call: Call, x: Array, dtype: torch.dtype | None = None) -> Array:
@@ -183,7 +183,7 @@ def _spread(call: Call, x: Array, dim: Any, correction: Any, keepdim: bool) -> A
     dtype = torch.float64 if builder.purpose is Purpose.CPU else working(x.dtype)
     spread, middle = _moments(builder, builder.shared(x), _along(x, dim), dtype, correction)
     if name.startswith("std"):
-        spread = builder.pointwise(lambda v: v.call(math.SqrtOp), dtype, spread, cost=DEAR)
+        spread = builder.pointwise(lambda v: v.call(math.SqrtOp), dtype, spread, cost=EXPENSIVE)
     spread = as_result(call, spread)
     return [spread, as_result(call, middle)] if "mean" in name else spread
 
@@ -211,7 +211,7 @@ def exponentials(builder: Builder, x: Array, along: int, rate: float = 1) -> tup
         return (x - top if rate == 1 else (x - top) * rate).call(math.ExpOp)
 
     top = combined(builder, "maximum", x, [along])
-    return builder.pointwise(term, top.dtype, x, top, cost=DEAR), top
+    return builder.pointwise(term, top.dtype, x, top, cost=EXPENSIVE), top
 
 
 @rule("_softmax _safe_softmax")
@@ -220,7 +220,7 @@ def _softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     terms, top = exponentials(builder, x, x.position_of(dim))
     terms = builder.stored(terms)
     whole = summed(builder, terms, x.position_of(dim))
-    weights = builder.pointwise(Element.__truediv__, call.dtype, terms, whole, cost=DEAR)
+    weights = builder.pointwise(Element.__truediv__, call.dtype, terms, whole, cost=EXPENSIVE)
     if name_of(call.node).startswith("_safe"):
         weights = unless_hidden(builder, top, weights)
     return as_result(call, weights)
@@ -238,7 +238,7 @@ def _log_softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     # The logarithm of a sum just above 1 is all in its last places, so no term may be lost.
     wide = torch.float64 if builder.purpose is Purpose.CPU else None
     whole = combined(builder, "add", terms, [x.position_of(dim)], wide)
-    logarithm = builder.pointwise(lambda s: s.call(math.LogOp), top.dtype, whole, cost=DEAR)
+    logarithm = builder.pointwise(lambda s: s.call(math.LogOp), top.dtype, whole, cost=EXPENSIVE)
     return as_result(
         call, builder.pointwise(lambda x, m, s: x - m - s, call.dtype, x, top, logarithm)
     )

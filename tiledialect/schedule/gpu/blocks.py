@@ -228,7 +228,7 @@ class _Search:
         if not self._kernel.may_share or len(loops) != 1 or len(loops[0].perfect_nest) > 1:
             return 1
         carried = {member.node for member in loops[0].members if member.is_carried}
-        results = {i for i, node in enumerate(self._kernel.problem.nodes) if any(node.fates)}
+        results = {i for i, node in enumerate(self._kernel.problem.nodes) if any(node.placements)}
         first = grid.items[0]
         is_one_nest = grid is body or (
             isinstance(first, Loop) and first.perfect_nest[-1].body is body

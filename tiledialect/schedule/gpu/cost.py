@@ -160,7 +160,7 @@ class _Program:
                     )
         whole = self._kernel.problem.nodes[id_]
         for index, result in enumerate(stage.results):
-            if whole.fates[index]:
+            if whole.placements[index]:
                 waste = _SECTOR_BYTES / row_of(node, len(node.sources) + index)
                 self.traffic += elements(node, index) * (result.element_bytes + waste)
         if node.is_streamed and stage.stream_part == "sum":
@@ -288,7 +288,7 @@ class CostModel:
             total += size * nodes[position].stage.operands[place].element_bytes * (not is_repeated)
         for node in nodes:
             for index, result in enumerate(node.stage.results):
-                total += bool(node.fates[index]) * elements(node, index) * result.element_bytes
+                total += bool(node.placements[index]) * elements(node, index) * result.element_bytes
         return total
 
     def _fit(self, program: _Program) -> tuple[float, int]:
@@ -354,7 +354,7 @@ class CostModel:
             totals = [
                 elements(node) * node.stage.results[0].element_bytes
                 for node in kernel.problem.nodes
-                if any(node.fates)
+                if any(node.placements)
             ]
             cycles += (
                 self.launch_cycles + _PROGRAM_LATENCY + 2 * shares * sum(totals) / self.home_rate

@@ -90,7 +90,7 @@ class Fusion:
             is_cheap = stage.role != "fixed" and stage.instructions < MATH_INSTRUCTIONS
             if is_cheap and not (reduces(node) or stage.has_checks or stage.stated_steps):
                 if all(
-                    source is Outside.ANEW
+                    source is Outside.RECOMPUTED
                     or (isinstance(source, tuple) and source[0] in found)
                     or (_MUCH * count(shape) <= elements(node) and not read.is_gathered)
                     or (count(shape) == 1 and not read.is_gathered)
@@ -115,7 +115,7 @@ class Fusion:
         pending = [position]
         for each in pending:
             if (each != position and _merged_axes(self._nodes[each])) or any(
-                self._nodes[each].fates
+                self._nodes[each].placements
             ):
                 return True
             users = [user for user in graph.users[each] if user not in self.in_kernels]
@@ -144,7 +144,11 @@ class Fusion:
         """Along which its elements are neighbours in memory, if the moves behind it stay free."""
         node, inputs = self._nodes[tensor[0]], self._graph.inputs[tensor[0]]
         last = node.stage.row_axes[len(node.sources) + tensor[1]]
-        if not only_moves(node) or node.stage.role == "assemble" or node.sources[0] is Outside.ANEW:
+        if (
+            not only_moves(node)
+            or node.stage.role == "assemble"
+            or node.sources[0] is Outside.RECOMPUTED
+        ):
             return last
         axis = self.contiguous_axis(inputs[0]) if inputs else node.stage.row_axes[0]
         if axis is None or node.stage.role == "view":
@@ -170,7 +174,7 @@ class Fusion:
             large = [
                 (each, read)
                 for each, shape, read in reads
-                if each is not Outside.ANEW and _MUCH * count(shape) > elements(node)
+                if each is not Outside.RECOMPUTED and _MUCH * count(shape) > elements(node)
             ]
             budget -= node.stage.instructions
             is_plain = node.stage.role in ("compute", "reshape") and not reduces(node)

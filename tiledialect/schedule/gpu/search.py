@@ -10,11 +10,11 @@ from tiledialect.schedule.gpu.cost import CostModel, Kernel, Load, Price
 from tiledialect.schedule.gpu.fusion import Fusion, bytes_of, reduces, terms_of
 from tiledialect.schedule.schedule import (
     Cost,
-    Fate,
     Loop,
     Member,
     Node,
     Outside,
+    Placement,
     Problem,
     Schedule,
     Tensor,
@@ -72,9 +72,11 @@ class _Search:
                 if isinstance(source, tuple):
                     source = (places[source[0]], source[1]) if source[0] in places else Outside.SLOW
                 sources.append(source)
-            is_needed = [(position, index) in needed for index in range(len(node.fates))]
-            fates = tuple([Fate.SLOW if each else Fate.NOTHING for each in is_needed])
-            nodes.append(node._replace(sources=tuple(sources), fates=fates, follows=None))
+            is_needed = [(position, index) in needed for index in range(len(node.placements))]
+            placements = tuple(
+                [Placement.SLOW if each else Placement.TEMPORARY for each in is_needed]
+            )
+            nodes.append(node._replace(sources=tuple(sources), placements=placements, follows=None))
         may_share = all(each in self._shareable for each, _ in needed if each in places)
         return Kernel(Problem(tuple(nodes)), tuple(loads), may_share)
 

@@ -1,6 +1,6 @@
 """Joining nests of loops, against their unrolled forms and against brute force.
 
-`TILE_PROGRAMS=5000 pytest -s test/test_nests.py -k random_nests` is the long run.
+`TILE_PROGRAMS=5000 pytest -s test/passes/test_nests.py -k random_nests` is the long run.
 """
 
 import os

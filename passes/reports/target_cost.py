@@ -11,8 +11,17 @@ from tiledialect.analysis.calls import functions
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import TileError, collect, table
-from tiledialect.passes import charts
-from tiledialect.passes.charts import BOTTOM, COLOURS, HEIGHT, LEFT, TOP, WIDTH, in_units, label
+from tiledialect.passes.reports import charts
+from tiledialect.passes.reports.charts import (
+    BOTTOM,
+    COLOURS,
+    HEIGHT,
+    LEFT,
+    TOP,
+    WIDTH,
+    in_units,
+    label,
+)
 from tiledialect.passes.tile_pipeline import stages_for
 from tiledialect.target.bound import least_traffic
 from tiledialect.target.description import Target

@@ -1,6 +1,6 @@
 """Seeded random programs as Triton kernels, against MLIR's compiled code and the interpreter.
 
-`TILE_PROGRAMS=300 pytest -n auto test/test_triton_random.py` is the long run.
+`TILE_PROGRAMS=300 pytest -n auto test/backend/test_triton_random.py` is the long run.
 """
 
 import os

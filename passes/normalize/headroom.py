@@ -18,7 +18,7 @@ from tiledialect.attributes import SUM_BLOCK
 from tiledialect.ops import ReshapeOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.generics import generic
-from tiledialect.passes.tiling.sums import WIDE_RANGE, after, follow_by
+from tiledialect.passes.normalize.sums import WIDE_RANGE, after, follow_by
 from tiledialect.schedule.streaming.formulas import FLOAT_CASTS
 from tiledialect.schedule.streaming.streams import Stream
 from tiledialect.schedule.streaming.terms import Graph, combined, reduced_loops

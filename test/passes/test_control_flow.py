@@ -1,6 +1,6 @@
 """Every pass, on random programs with regions, selects on constants, `?` axes and empty tensors.
 
-`TILE_PROGRAMS=5000 pytest -s test/test_control.py -k every_pass` is the long run.
+`TILE_PROGRAMS=5000 pytest -s test/passes/test_control_flow.py -k every_pass` is the long run.
 """
 
 import os

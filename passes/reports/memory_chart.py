@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tiledialect.passes.charts import (
+from tiledialect.passes.reports.charts import (
     AXES,
     BOTTOM,
     COLOURS,

@@ -1,6 +1,6 @@
 """Plans for targets, against a simulator, the prover, compiled code and MLIR.
 
-`TILE_PROGRAMS=500 TILE_FAULTS=1000 pytest -s test/test_targets.py -k seeded` is the long run.
+`TILE_PROGRAMS=500 TILE_FAULTS=1000 pytest -s test/target/test_targets.py -k seeded` is the long run.
 """
 
 import json

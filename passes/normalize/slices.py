@@ -17,7 +17,7 @@ from tiledialect.interfaces import Untileable
 from tiledialect.ops import ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import erase_unused
-from tiledialect.passes.tiling.tiles import made_anew, make_tile
+from tiledialect.passes.tiling.tiles import make_tile, recomputed
 from tiledialect.schedule.tileable import Tileable, cut_for, has_tiling
 from tiledialect.symbolic.expr import Dims, constants
 from tiledialect.tensors import bytes_of, element_of, space_of, static_shape
@@ -84,7 +84,7 @@ class _Slicer:
     def _read(self, emit: Emitter, value: SSAValue, offset: Dims, size: Dims) -> SSAValue:
         if size == self._valids.shape(value):
             return value
-        return made_anew(emit, value, offset, size) or emit.view(
+        return recomputed(emit, value, offset, size) or emit.view(
             value, offset, size, None if constants(offset + size) is not None else size
         )
 

@@ -1,6 +1,6 @@
 """The contract of docs/pytorch.md at extreme lengths and scales, and beside 16-bit floats.
 
-`TILE_EXTREMES=1 pytest test/test_torch_accuracy.py` has longer sums, and sizes that vary.
+`TILE_EXTREMES=1 pytest test/pytorch/test_torch_accuracy.py` has longer sums, and sizes that vary.
 """
 
 import os

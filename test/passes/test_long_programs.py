@@ -12,7 +12,7 @@ from tiledialect import backend
 from tiledialect.checker import compare
 from tiledialect.interpreter import run
 from tiledialect.passes.manager import run_passes
-from tiledialect.passes.splitting.nest_plan import Plan
+from tiledialect.passes.splitting.nest_plan import JoinPlan
 
 WHOLE = "tensor<8x8xf32>"
 
@@ -56,13 +56,13 @@ GRAPHS = {
 
 @pytest.mark.parametrize("graph", GRAPHS)
 def test_each_nest_is_planned_a_few_times(graph, monkeypatch):
-    sizes, plan, text = [], Plan.__init__, GRAPHS[graph](32)
+    sizes, plan, text = [], JoinPlan.__init__, GRAPHS[graph](32)
 
     def counted(self, members, valids):
         sizes.append(sum(op.name == "arith.negf" for each in members for op in each.op.walk()))
         plan(self, members, valids)
 
-    monkeypatch.setattr(Plan, "__init__", counted)
+    monkeypatch.setattr(JoinPlan, "__init__", counted)
     module, _ = optimized(text, EXACT)
     assert sum(op.name == "scf.for" for op in function_of(module).body.ops) == 1
     assert sum(sizes) < 8 * 32

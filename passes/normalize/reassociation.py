@@ -17,9 +17,9 @@ from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.generics import generic
 from tiledialect.passes.lowering.computes import as_generic, lower_compute
 from tiledialect.passes.mutation import erase_unused
-from tiledialect.passes.tiling.headroom import make_headroom, may_be_reordered
-from tiledialect.passes.tiling.picks import pick_by_reductions
-from tiledialect.passes.tiling.sums import from_zero, scale_afterwards, spread_inputs
+from tiledialect.passes.normalize.headroom import make_headroom, may_be_reordered
+from tiledialect.passes.normalize.picks import pick_by_reductions
+from tiledialect.passes.normalize.sums import from_zero, scale_afterwards, spread_inputs
 from tiledialect.schedule.streaming.streams import Stream, streams_in
 from tiledialect.schedule.streaming.terms import Graph, reduced_loops
 from tiledialect.symbolic.products import product

@@ -1,6 +1,6 @@
 """Properties of each pass, on seeded random programs.
 
-`TILE_PROGRAMS=20000 pytest -s test/test_random_programs.py -k no_false` is the long run.
+`TILE_PROGRAMS=20000 pytest -s test/passes/test_random_programs.py -k no_false` is the long run.
 """
 
 import os

@@ -14,8 +14,8 @@ from tiledialect.arithmetic.scalars import Scalars
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.generics import generic
 from tiledialect.passes.mutation import erase_unused
-from tiledialect.passes.tiling.reads import compute_in_gather, elementwise_maker, read_captured
-from tiledialect.passes.tiling.sums import spread_inputs
+from tiledialect.passes.normalize.reads import compute_in_gather, elementwise_maker, read_captured
+from tiledialect.passes.normalize.sums import spread_inputs
 from tiledialect.schedule.sites import gathered_read
 from tiledialect.schedule.streaming.terms import Graph
 from tiledialect.schedule.tileable import Tileable

@@ -1,6 +1,6 @@
 """Samples of PyTorch's own databases of ops and modules. docs/performance.md has the method.
 
-`TILE_DATABASES=N pytest -n auto test/test_torch_databases.py` takes N samples of every entry, in
+`TILE_DATABASES=N pytest -n auto test/pytorch/test_torch_databases.py` takes N samples of every entry, in
 each element type. Without it, a few entries stand for the rest.
 """
 

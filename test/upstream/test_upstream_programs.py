@@ -1,6 +1,6 @@
 """Generated upstream programs, judged by MLIR's compiled code on the input and on each output.
 
-`TILE_PROGRAMS=5000 pytest -s test/test_upstream_programs.py -k generated` is the long run.
+`TILE_PROGRAMS=5000 pytest -s test/upstream/test_upstream_programs.py -k generated` is the long run.
 """
 
 import os

@@ -1,6 +1,6 @@
 """Seeded random programs in compiled code, against the interpreter and MLIR's compiled code.
 
-`TILE_PROGRAMS=1000 pytest -n auto test/test_backend_random.py` is the long run.
+`TILE_PROGRAMS=1000 pytest -n auto test/backend/test_backend_random.py` is the long run.
 """
 
 import os

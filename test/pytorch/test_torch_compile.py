@@ -1,6 +1,6 @@
 """`torch.compile(backend="tiledialect")` as its users meet it.
 
-`TILE_PRETRAINED=1 pytest test/test_torch_compile.py -k pretrained` downloads models, and runs them.
+`TILE_PRETRAINED=1 pytest test/pytorch/test_torch_compile.py -k pretrained` downloads models, and runs them.
 """
 
 import gc

@@ -14,6 +14,7 @@ from support.layers import Layer
 from support.mlir import needs_clang
 from support.native import run_native
 from support.tools import EXAMPLES
+from tiledialect import backend
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.checker import compare
 from tiledialect.diagnostics import TileError
@@ -283,3 +284,22 @@ def test_a_loop_of_the_input_leaves_the_schedule_of_the_rest_alone():
     head, body = BLOCK.split("-> tensor<512x256xf32> {\n", 1)
     body = doubling + body.replace("%arg1", "%scale")
     assert foralls(head + "-> tensor<512x256xf32> {\n" + body) == foralls(BLOCK)
+
+
+def test_rows_that_a_reshape_cuts_into_blocks_share_a_loop_with_the_blocks():
+    text = """func.func @main(%x: tensor<?x16xf32>, %y: tensor<?x16xf32>) -> (tensor<?x16xf32>, tensor<?x16xf32>) {
+      %t = arith.mulf %x, %y : tensor<?x16xf32>
+      %blocks = tile.reshape %t : tensor<?x16xf32> -> tensor<?x4x16xf32>
+      %tops = tile.reduce_max %blocks {axes = array<i64: 1>} : (tensor<?x4x16xf32>) -> tensor<?x16xf32>
+      return %t, %tops : tensor<?x16xf32>, tensor<?x16xf32>
+    }"""
+    module = optimized(text, "form-regions{budget=4KiB}")[0]
+    assert str(module).count("scf.forall.in_parallel") == 1
+    program = backend.compile(module)
+    for rows in (0, 4, 1004):
+        x, y = np.random.default_rng(rows).standard_normal((2, rows, 16), np.float32)
+        products, tops = program([x, y])
+        np.testing.assert_array_equal(products, x * y)
+        np.testing.assert_array_equal(tops, (x * y).reshape(-1, 4, 16).max(1))
+    with pytest.raises(TileError, match=r"multiple of 4|number of elements"):
+        program([x[:6], y[:6]])

@@ -1,6 +1,6 @@
 """The scheduler, against MLIR's compiled code, the prover, exhaustive search and counted runs.
 
-`TILE_PROGRAMS=2000 pytest -s test/test_scheduler.py -k random_networks` is the long run.
+`TILE_PROGRAMS=2000 pytest -s test/schedule/test_scheduler.py -k random_networks` is the long run.
 """
 
 import os

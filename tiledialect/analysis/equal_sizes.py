@@ -1,0 +1,115 @@
+"""What every successful run of a function requires of the `?` axes of its arguments."""
+
+from collections.abc import Iterator
+from math import lcm
+from typing import NamedTuple, TypeAlias
+
+from xdsl.dialects import arith, cf, tensor
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.compute_ops import MatmulOp
+from tiledialect.interfaces import Elementwise, Tiling, Untileable
+from tiledialect.ops import ReshapeOp
+from tiledialect.symbolic.expr import Binary, Dim, Unnamed
+from tiledialect.symbolic.products import product
+from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.upstream.structured import STRUCTURED
+from tiledialect.upstream.traits import trait_of
+
+_EQUAL = arith.CMPI_COMPARISON_OPERATIONS.index("eq")
+# The position of an argument, and one of its axes.
+Axis: TypeAlias = tuple[int, int]
+
+
+def _along_loops(op: Operation, valids: ValidShapes) -> Iterator[tuple[Dim, Dim]]:
+    values = (*op.operands, *op.results)
+    if (tiling := trait_of(op, Tiling)) is None or not any(map(is_tensor, op.results)):
+        return
+    if any(
+        is_tensor(each) and (shape_of(each) is None or 0 in valids.shape(each)) for each in values
+    ):
+        return
+    try:
+        accesses, first = tiling.loops(op).operands, dict[int, Dim]()
+    except Untileable:
+        return
+    for access, value in zip(accesses, op.operands, strict=True):
+        for index, size in zip(access, valids.shape(value), strict=True):
+            if index is not None and index.loop is not None:
+                yield first.setdefault(index.loop, size), size
+
+
+def _equal_pairs(op: Operation, valids: ValidShapes) -> Iterator[tuple[Dim, Dim]]:
+    """The sizes that are equal if the op runs."""
+    if isinstance(op, cf.AssertOp) and isinstance(test := op.arg.owner, arith.CmpiOp):
+        left, right = map(valids.integer, test.operands)
+        if test.predicate.value.data == _EQUAL and left is not None and right is not None:
+            yield left, right
+    elif isinstance(op, tensor.CastOp) and shape_of(op.source) and shape_of(op.dest):
+        yield from zip(valids.shape(op.source), valids.shape(op.dest), strict=True)
+    elif isinstance(op, MatmulOp) and all(map(shape_of, op.inputs[:2])):
+        # Only the contracted axis, since a `?` axis of its batch may turn out to broadcast.
+        first, second = map(valids.shape, op.inputs[:2])
+        yield first[-1], second[-2:][0]
+    elif op.name in STRUCTURED or trait_of(op, Elementwise) is not None:
+        yield from _along_loops(op, valids)
+
+
+def _divisors(op: Operation, valids: ValidShapes) -> Iterator[tuple[Dim, int]]:
+    """A reshape of `n` rows to `n // 32` blocks of 32 runs only if 32 divides `n`."""
+    if not isinstance(op, ReshapeOp) or shape_of(op.source) is None:
+        return
+    shape, count = valids.shape(op.result), product(valids.shape(op.source))
+    for axis, size in enumerate(shape):
+        if isinstance(size, Binary) and size.operator == "floordiv":
+            (whole, divisor), others = size.operands, product([*shape[:axis], *shape[axis + 1 :]])
+            if isinstance(divisor, int) and isinstance(others, int) and others:
+                if whole * others == count * divisor:
+                    yield whole, divisor
+
+
+class RequiredSizes(NamedTuple):
+    equal: dict[Axis, Axis | int]
+    """For an axis, the earlier one or the number that it equals."""
+    multiples: dict[Axis, int]
+    """For an axis that equals no other, a number that divides it."""
+
+    @staticmethod
+    def of(function: FuncOp) -> "RequiredSizes":
+        valids = ValidShapes()
+        axes: dict[Dim, Axis] = {
+            size: (argument.index, axis)
+            for argument in filter(is_tensor, function.args)
+            for axis, size in enumerate(valids.shape(argument))
+            if isinstance(size, Unnamed)
+        }
+        ops, equal = list(function.body.blocks[0].ops if axes else ()), dict[Axis, Axis | int]()
+        for pair in (pair for op in ops for pair in _equal_pairs(op, valids)):
+            known = {
+                size if isinstance(size, int) else equal.get(axes[size], axes[size])
+                for size in pair
+                if isinstance(size, int) or size in axes
+            }
+            if len(known) == 2:
+                new, old = sorted(known, key=lambda n: (-1, n) if isinstance(n, int) else n)
+                if not isinstance(old, int):
+                    equal = {key: new if to == old else to for key, to in equal.items()}
+                    equal[old] = new
+        multiples: dict[Axis, int] = {}
+        for size, divisor in (each for op in ops for each in _divisors(op, valids)):
+            if size in axes and not isinstance(first := equal.get(axes[size], axes[size]), int):
+                multiples[first] = lcm(multiples.get(first, 1), divisor)
+        return RequiredSizes(equal, multiples)
+
+    def assumed_by(self, function: FuncOp) -> ValidShapes:
+        """An analysis in which equal sizes have one name, and a multiple shows its factor."""
+        valids, arguments = ValidShapes(), function.args
+        for (position, axis), divisor in self.multiples.items():
+            size = valids.shape(arguments[position])[axis]
+            valids.assume(arguments[position], axis, size // divisor * divisor)
+        for (position, axis), other in self.equal.items():
+            size = other if isinstance(other, int) else valids.shape(arguments[other[0]])[other[1]]
+            valids.assume(arguments[position], axis, size)
+        return valids
