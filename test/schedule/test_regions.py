@@ -286,7 +286,7 @@ def test_a_loop_of_the_input_leaves_the_schedule_of_the_rest_alone():
     assert foralls(head + "-> tensor<512x256xf32> {\n" + body) == foralls(BLOCK)
 
 
-def test_rows_that_a_reshape_cuts_into_blocks_share_a_loop_with_the_blocks():
+def test_rows_that_a_reshape_cuts_into_blocks_may_be_a_result_too():
     text = """func.func @main(%x: tensor<?x16xf32>, %y: tensor<?x16xf32>) -> (tensor<?x16xf32>, tensor<?x16xf32>) {
       %t = arith.mulf %x, %y : tensor<?x16xf32>
       %blocks = tile.reshape %t : tensor<?x16xf32> -> tensor<?x4x16xf32>
@@ -294,7 +294,7 @@ def test_rows_that_a_reshape_cuts_into_blocks_share_a_loop_with_the_blocks():
       return %t, %tops : tensor<?x16xf32>, tensor<?x16xf32>
     }"""
     module = optimized(text, "form-regions{budget=4KiB}")[0]
-    assert str(module).count("scf.forall.in_parallel") == 1
+    assert "must be a multiple of 4" in str(module)
     program = backend.compile(module)
     for rows in (0, 4, 1004):
         x, y = np.random.default_rng(rows).standard_normal((2, rows, 16), np.float32)

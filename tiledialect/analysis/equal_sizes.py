@@ -70,6 +70,16 @@ def _divisors(op: Operation, valids: ValidShapes) -> Iterator[tuple[Dim, int]]:
                     yield whole, divisor
 
 
+def _open_axes(function: FuncOp, valids: ValidShapes) -> dict[Dim, Axis]:
+    """For each `?` size of an argument, the first axis that has it."""
+    found: dict[Dim, Axis] = {}
+    for argument in filter(is_tensor, function.args):
+        for axis, size in enumerate(valids.shape(argument)):
+            if isinstance(size, Unnamed):
+                found.setdefault(size, (argument.index, axis))
+    return found
+
+
 class RequiredSizes(NamedTuple):
     equal: dict[Axis, Axis | int]
     """For an axis, the earlier one or the number that it equals."""
@@ -79,12 +89,7 @@ class RequiredSizes(NamedTuple):
     @staticmethod
     def of(function: FuncOp) -> "RequiredSizes":
         valids = ValidShapes()
-        axes: dict[Dim, Axis] = {
-            size: (argument.index, axis)
-            for argument in filter(is_tensor, function.args)
-            for axis, size in enumerate(valids.shape(argument))
-            if isinstance(size, Unnamed)
-        }
+        axes = _open_axes(function, valids)
         ops, equal = list(function.body.blocks[0].ops if axes else ()), dict[Axis, Axis | int]()
         for pair in (pair for op in ops for pair in _equal_pairs(op, valids)):
             known = {
@@ -97,10 +102,12 @@ class RequiredSizes(NamedTuple):
                 if not isinstance(old, int):
                     equal = {key: new if to == old else to for key, to in equal.items()}
                     equal[old] = new
-        multiples: dict[Axis, int] = {}
+        # Only once equal sizes have one name does an intermediate's size lead back to an argument.
+        valids, multiples = RequiredSizes(equal, {}).assumed_by(function), dict[Axis, int]()
+        axes = _open_axes(function, valids)
         for size, divisor in (each for op in ops for each in _divisors(op, valids)):
-            if size in axes and not isinstance(first := equal.get(axes[size], axes[size]), int):
-                multiples[first] = lcm(multiples.get(first, 1), divisor)
+            if size in axes:
+                multiples[axes[size]] = lcm(multiples.get(axes[size], 1), divisor)
         return RequiredSizes(equal, multiples)
 
     def assumed_by(self, function: FuncOp) -> ValidShapes:

@@ -111,8 +111,10 @@ def _by_size(op: Any, x: Tensor, size: Sequence[int] | None, *settings: Any) -> 
         pairs = zip(x.shape[2:], scales, strict=True)
         size = [n * int(s) if s == int(s) else trunc(n * s) for n, s in pairs]
     arguments = x, size, *aligns, *(scales or ())
-    # Not all of PyTorch's backward kernels can be traced at sizes that vary. Plain ops can.
-    if x.requires_grad and None in map(private.known_size, (*x.shape, *size)):
+    # Left whole for autograd, it gets PyTorch's backward kernel. Not all of those can be traced at
+    # sizes that vary.
+    has_gradient = x.requires_grad and torch.is_grad_enabled()
+    if not has_gradient or None in map(private.known_size, (*x.shape, *size)):
         if (result := _BY_SIZE[op](*arguments)) is not NotImplemented:
             return result
     return op(*arguments)
