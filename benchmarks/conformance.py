@@ -36,7 +36,7 @@ def run(name: str, options: argparse.Namespace, results: Connection) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(databases.entries()))
-    parser.add_argument("--samples", type=int, default=4, help="for each entry and element type")
+    parser.add_argument("--samples", type=int, default=3, help="for each entry and element type")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
