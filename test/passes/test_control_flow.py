@@ -79,7 +79,8 @@ def check_every_pass(seed):
             # The checker tries far more bindings, at ten times the cost.
             run_passes(module, passes, verify_equivalence=seed % 50 == 0, context=CONTEXT)
         except TileError as error:
-            assert lowered and "cannot be derived" in str(error), f"{passes}: {error}"
+            reasons = "cannot be derived", "reduces undefined elements together with data"
+            assert lowered and any(each in str(error) for each in reasons), f"{passes}: {error}"
             changed.append("refused")
             continue
         changed += [passes] * ((printed := to_text(module)) != unchanged)

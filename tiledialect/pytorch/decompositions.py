@@ -70,6 +70,7 @@ _CONDITIONS: dict[str, Callable[..., bool]] = {
     "isin": lambda x, candidates, **_: (
         not isinstance(candidates, Tensor) or private.surely(candidates.numel() < _FEW_CANDIDATES)
     ),
+    "linspace": lambda *_, dtype=None, **__: dtype is None or dtype.is_floating_point,
     "native_group_norm": lambda x, *_: x.is_contiguous(memory_format=private.memory_format_of(x)),
     "slice_backward": lambda gradient, sizes, dim, start, end, step: private.surely(step == 1),
 }
