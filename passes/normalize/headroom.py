@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import AnyFloat, FloatAttr, IntegerAttr, f32, f64, i3
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Block, Operation, SSAValue
 
+from tiledialect.analysis.aliasing import unreshaped
 from tiledialect.arithmetic.scalars import Scalars, working_type
 from tiledialect.attributes import SUM_BLOCK
 from tiledialect.ops import ReshapeOp
@@ -105,9 +106,7 @@ def _weights_of(stream: Stream, total: Operation) -> tuple[Operation, list[Opera
 
     Scaled there, the terms of a matmul stay plain products, as matrix units need them.
     """
-    for value in total.operands[:-1]:
-        while isinstance(value.owner, ReshapeOp):
-            value = value.owner.source
+    for value in map(unreshaped, total.operands[:-1]):
         maker, readers = value.owner, list(_readers(value))
         if isinstance(maker, Operation) and maker in stream.terms:
             sums = [

@@ -1,4 +1,4 @@
-"""Gives each `?` size one name, so that the scheduler sees which axes run together."""
+"""Computes the `?` sizes of intermediate tensors from the sizes that they are known to equal."""
 
 from xdsl.dialects import tensor
 from xdsl.ir import Operation, OpResult, SSAValue

@@ -26,7 +26,7 @@ from tiledialect.schedule.schedule import Operand, Read, Result, Stage
 from tiledialect.schedule.stated import steps_of
 from tiledialect.schedule.streaming.streams import Stream
 from tiledialect.schedule.tileable import Tileable, has_tiling, is_own, stated_tile
-from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum
+from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum, linear_terms
 from tiledialect.target.assignment import contraction_groups, factor_type, instructions_of
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
 from tiledialect.upstream.attributes import integer
@@ -133,8 +133,7 @@ def gathered_read(index: SSAValue, size: Dim, loops: Dims, valids: ValidShapes) 
             dim, divisor = dim.operands[0], by
     if isinstance(dim, int):
         return None
-    terms = zip(dim.operands, dim.coefficients, strict=True) if isinstance(dim, Sum) else [(dim, 1)]
-    found = [(_loop_in(term), factor) for term, factor in terms]
+    found = [(_loop_in(term), factor) for term, factor in linear_terms(dim)]
     known = tuple(sorted((loop, factor) for loop, factor in found if loop is not None))
     if len(dict(known)) < len(found):
         return None

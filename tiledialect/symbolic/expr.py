@@ -284,6 +284,13 @@ def _monotone(expr: Clip | Extreme, function: Callable[[Dim], Dim]) -> Dim:
     return clip(function(expr.operand), floor, cap)
 
 
+def linear_terms(dim: Dim) -> list[tuple[Dim, int]]:
+    """Each term of a sum with its coefficient, without the constant. Anything else is one term."""
+    if isinstance(dim, Sum):
+        return list(zip(dim.operands, dim.coefficients, strict=True))
+    return [(dim, 1)]
+
+
 def linear(terms: Iterable[tuple[Dim, int]], constant: int = 0) -> Dim:
     """`constant` plus each term times its coefficient."""
     merged: dict[Expr, int] = {}

@@ -21,6 +21,7 @@ from tiledialect.symbolic.expr import (
     bounds,
     clip,
     leaves,
+    linear_terms,
     maximum,
     minimum,
 )
@@ -43,12 +44,6 @@ def at_most(small: Dim, large: Dim, known: Callable[[Dim], Interval] = bounds) -
     if small == large or known(small)[1] <= known(large)[0]:
         return True
     return _is_natural(large - small, known, _PROOF_DEPTH)
-
-
-def _terms(dim: Dim) -> list[tuple[Dim, int]]:
-    if isinstance(dim, Sum):
-        return list(zip(dim.operands, dim.coefficients, strict=True))
-    return [(dim, 1)]
 
 
 def _cases(dim: Dim, term: Clip | Extreme, factor: int) -> tuple[bool, list[Dim]]:
@@ -94,7 +89,7 @@ def _is_natural(dim: Dim, known: Callable[[Dim], Interval], depth: int) -> bool:
         return True
     # It is enough that one of these is natural.
     smaller: list[Dim] = []
-    for term, factor in _terms(dim):
+    for term, factor in linear_terms(dim):
         if isinstance(term, Clip | Extreme):
             is_greatest, cases = _cases(dim, term, factor)
             if not is_greatest:
@@ -102,7 +97,7 @@ def _is_natural(dim: Dim, known: Callable[[Dim], Interval], depth: int) -> bool:
             if any(known(case)[0] >= 0 for case in cases):
                 return True
             smaller = smaller or cases
-    for term, factor in () if smaller else _terms(dim):
+    for term, factor in () if smaller else linear_terms(dim):
         if (least := _least_of(term, factor)) is not None:
             return _is_natural(dim - term * factor + least, known, depth - 1)
     return any(_is_natural(case, known, depth - 1) for case in smaller[:_MOST_CASES])
@@ -117,7 +112,7 @@ def _lifted(dim: Dim) -> Dim:
         return dim
     if not isinstance(dim, Sum) or len(names) > _MOST_LEAVES:
         return dim.rebuild(list(map(_lifted, dim.operands)))
-    for term, factor in _terms(dim):
+    for term, factor in linear_terms(dim):
         if isinstance(term, Clip | Extreme):
             is_greatest, cases = _cases(dim, term, factor)
             return (maximum if is_greatest else minimum)(*map(_lifted, cases))

@@ -16,7 +16,7 @@ from tiledialect.arithmetic.scalars import Scalars
 from tiledialect.passes.emitter import INDEX, Emitter
 from tiledialect.passes.generics import generic_around
 from tiledialect.pytorch.importing.elements import Element
-from tiledialect.symbolic.expr import Dim, Dims, Operand, Sum, leaves
+from tiledialect.symbolic.expr import Dim, Dims, Operand, leaves, linear_terms
 from tiledialect.tensors import element_of
 
 
@@ -27,11 +27,7 @@ def loops_in(index: Dim) -> frozenset[int]:
 
 def _terms(index: Dim) -> tuple[dict[int, int], Dim]:
     """The factor of each loop, and the rest."""
-    pairs = (
-        zip(index.operands, index.coefficients, strict=True)
-        if isinstance(index, Sum)
-        else [(index, 1)]
-    )
+    pairs = linear_terms(index)
     factors = {term.position: factor for term, factor in pairs if isinstance(term, Operand)}
     return factors, index - sum(Operand(loop) * factor for loop, factor in factors.items())
 

@@ -15,8 +15,8 @@ from tiledialect.pytorch.importing.reductions import (
     total,
     unless_hidden,
 )
-from tiledialect.pytorch.importing.rules import Call, as_array, rule, static
-from tiledialect.pytorch.importing.sums import contracted, require_one_type
+from tiledialect.pytorch.importing.rules import Call, as_array, require_one_type, rule, static
+from tiledialect.pytorch.importing.sums import contracted
 from tiledialect.pytorch.nodes import name_of
 from tiledialect.symbolic.expr import Dims
 from tiledialect.symbolic.products import product

@@ -7,8 +7,8 @@ from tiledialect.pytorch.importing.arrays import Array, axes, axis
 from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.pytorch.importing.pools import windows
-from tiledialect.pytorch.importing.rules import Call, rule, static
-from tiledialect.pytorch.importing.sums import contracted, require_one_type
+from tiledialect.pytorch.importing.rules import Call, require_one_type, rule, static
+from tiledialect.pytorch.importing.sums import contracted
 from tiledialect.symbolic.expr import Dims
 
 # The stride, the padding and the dilation, each along all axes of the image.

@@ -257,8 +257,10 @@ def _cumsum(call: Call, x: Array, dim: int, **_: object) -> Array:
     counter, so_far, into = loop.regions[0].block.args
     inner, step = Builder(emit, builder.purpose), IndexValue(counter, 0)
     operands = Array.of(so_far, row, dtype), source.sliced(dim, step, 1)
-    summed = inner.tensor(inner.pointwise(Element.__add__, dtype, *operands))
+    running = inner.tensor(inner.pointwise(Element.__add__, dtype, *operands))
     offset = tuple([step if i == x.position_of(dim) else 0 for i in range(x.rank)])
-    sums = inner.assembled(Array.of(into, x.shape, x.dtype), (Array.of(summed, row, dtype), offset))
-    emit.op.operands = [summed, inner.tensor(sums)]
+    sums = inner.assembled(
+        Array.of(into, x.shape, x.dtype), (Array.of(running, row, dtype), offset)
+    )
+    emit.op.operands = [running, inner.tensor(sums)]
     return Array.of(loop.results[1], x.shape, x.dtype)

@@ -47,6 +47,11 @@ def static(*numbers: Any) -> list[Any]:
     return list(numbers)
 
 
+def require_one_type(*operands: Array | None) -> None:
+    if len({each.dtype for each in operands if each is not None}) > 1:
+        raise Unsupported("its operands have different types")
+
+
 def setting(call: Call, number: Any) -> Any:
     """A number that eager converts to the result's type, or refuses if it does not fit in that."""
     dtype = call.dtype

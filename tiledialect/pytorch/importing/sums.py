@@ -14,7 +14,7 @@ from xdsl.dialects import arith
 from tiledialect.passes.tiling.rows import reassociated
 from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Builder, Purpose, common_shape
-from tiledialect.pytorch.importing.elements import Element, Unsupported, working
+from tiledialect.pytorch.importing.elements import Element, working
 from tiledialect.symbolic.expr import Dim, bounds
 from tiledialect.symbolic.products import product
 
@@ -27,14 +27,9 @@ _BLOCK = 128
 
 
 def accumulator_type(builder: Builder, dtype: torch.dtype, count: Dim) -> torch.dtype:
-    """For a plain sum, or a product, of `count` elements."""
+    """For a plain sum of `count` elements."""
     limit = _SHORT if dtype == torch.float32 and builder.purpose is Purpose.CPU else _LONG
     return torch.float64 if dtype.is_floating_point and bounds(count)[1] > limit else working(dtype)
-
-
-def require_one_type(*operands: Array | None) -> None:
-    if len({each.dtype for each in operands if each is not None}) > 1:
-        raise Unsupported("its operands have different types")
 
 
 def block_for(builder: Builder, dtype: torch.dtype, sizes: Sequence[Dim]) -> int | None:
