@@ -13,8 +13,8 @@ from timing import fastest, print_row
 from xdsl.dialects.builtin import ModuleOp
 
 from tiledialect import backend
+from tiledialect.analysis.calls import entry_function
 from tiledialect.diagnostics import TileError
-from tiledialect.interpreter.run import entry_function
 from tiledialect.passes.manager import run_passes
 from tiledialect.target.estimate import estimate
 from tiledialect.target.reading import load_target

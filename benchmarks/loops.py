@@ -17,9 +17,10 @@ from judge import Measured, proof_seconds, run_native, same_bits
 from timing import print_row
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
+from tiledialect.analysis.calls import entry_function
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.sizes import Sizes
-from tiledialect.interpreter.run import entry_function, random_array
+from tiledialect.interpreter.run import random_array
 from tiledialect.passes.manager import run_passes
 from tiledialect.schedule.tileable import Tileable, computing_ops
 from tiledialect.symbolic.expr import bounds

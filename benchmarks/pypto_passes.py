@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tiledialect.analysis.stats import dependency_groups
 from tiledialect.checker import compare
 from tiledialect.passes.manager import run_passes
-from tiledialect.tools.pypto import import_pypto
+from tiledialect.tools.pypto.graph import import_pypto
 from tiledialect.tools.tile_translate import read_json
 
 

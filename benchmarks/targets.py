@@ -12,7 +12,7 @@ from judge import proof_seconds
 from networks import LAYERS, NETWORKS, exported, made
 from timing import print_row
 
-from tiledialect.interpreter.run import entry_function
+from tiledialect.analysis.calls import entry_function
 from tiledialect.passes.manager import run_passes
 from tiledialect.target.bound import least_traffic
 from tiledialect.target.check import check_target

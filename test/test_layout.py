@@ -17,7 +17,7 @@ LAYERS = [
     "geometry",
     "attributes tensors shapes indices interfaces ops compute_ops dialect upstream.attributes",
     "upstream",
-    "analysis arithmetic",
+    "analysis arithmetic runtime",
     "target",
     "canonicalize schedule",
     "text",

@@ -10,7 +10,7 @@ from tiledialect.checker.tolerance import Stated, Tolerance
 from tiledialect.checker.verdict import NO_ELEMENT
 from tiledialect.diagnostics import counted, table
 from tiledialect.interpreter import Tensor
-from tiledialect.interpreter.values import Array, widened
+from tiledialect.runtime.elements import Array, widened
 
 _RUNS = 3
 # A run of more seconds is not made again.

@@ -17,13 +17,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.universe import Universe
 
 from tiledialect import backend
+from tiledialect.analysis.calls import entry_function
 from tiledialect.checker import compare
 from tiledialect.diagnostics import Location, TileError
 from tiledialect.geometry import Box
 from tiledialect.interpreter import Tensor, run
-from tiledialect.interpreter.run import Arguments, entry_function
-from tiledialect.interpreter.values import Array, Inadmissible, is_native, slices, widened
+from tiledialect.interpreter.run import Arguments
 from tiledialect.limits import MAX_THREADS
+from tiledialect.runtime.elements import Array, is_native, widened
+from tiledialect.runtime.faults import Inadmissible
+from tiledialect.runtime.tensors import slices
 from tiledialect.text import parse
 from tiledialect.tools import cli
 from tiledialect.tools.native_report import figures, measure, verdict

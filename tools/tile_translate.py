@@ -12,7 +12,7 @@ from tiledialect.diagnostics import Location, TileError
 from tiledialect.limits import MAX_DUMP_BYTES
 from tiledialect.text import parse, to_text
 from tiledialect.tools import cli
-from tiledialect.tools.pypto import import_pypto
+from tiledialect.tools.pypto.graph import import_pypto
 from tiledialect.tools.stages import Stages
 
 

@@ -3,11 +3,11 @@
 from xdsl.dialects.builtin import ModuleOp
 
 from tiledialect.analysis.calls import entry_points
+from tiledialect.analysis.symbols import stated_dims
 from tiledialect.analysis.walks import all_ops
 from tiledialect.checker.padding import find_mixing
 from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import name_of
-from tiledialect.interpreter.bindings import stated_dims
 
 _ADVICE = "reduce a tile.view of the valid part, or assemble the data into a filled tensor first"
 

@@ -71,8 +71,8 @@ def test_code_finds_its_constants_when_the_free_pages_lie_gigabytes_apart():
     script = """
 import ctypes, mmap, numpy
 from llvmlite import ir
-from tiledialect.backend.codegen.code import Code
-from tiledialect.backend.processor import ObjectCode, Processor
+from tiledialect.backend.cpu.codegen.code import Code
+from tiledialect.backend.cpu.processor import ObjectCode, Processor
 
 (module := ir.Module()).triple = Processor.host().triple
 Code(module, "number", (), ir.DoubleType()).finish(ir.DoubleType()(0.1))

@@ -14,10 +14,11 @@ from support.compiled import assert_as_interpreted, compiled_results, finely_sha
 from support.tools import ROOT
 from support.upstream_programs import assert_same_bits
 from tiledialect import backend
-from tiledialect.backend.binary import generate
-from tiledialect.backend.processor import Processor
-from tiledialect.backend.translation.function import translate
-from tiledialect.interpreter.run import arguments_for, entry_function
+from tiledialect.analysis.calls import entry_function
+from tiledialect.backend.cpu.binary import generate
+from tiledialect.backend.cpu.processor import Processor
+from tiledialect.backend.kernels.translation.function import translate
+from tiledialect.interpreter.run import arguments_for
 
 BLOCK = (ROOT / "examples" / "attention-block.mlir").read_text()
 X86 = "x86_64-unknown-linux-gnu"

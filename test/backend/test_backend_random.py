@@ -18,7 +18,7 @@ from support.graphs import Graph
 from support.layers import Layer
 from support.mlir import needs_clang
 from support.upstream_programs import assert_close, upstream_program
-from tiledialect.interpreter.run import check_known
+from tiledialect.analysis.symbols import check_known
 
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("TILE_PROGRAMS", "10")))

@@ -9,8 +9,8 @@ from llvmlite import binding
 
 from support.tools import succeeds
 from tiledialect import backend
-from tiledialect.backend import arena
-from tiledialect.backend.processor import Processor
+from tiledialect.backend.cpu import arena
+from tiledialect.backend.cpu.processor import Processor
 from tiledialect.diagnostics import TileError
 from tiledialect.target import control_groups, host
 from tiledialect.text import parse

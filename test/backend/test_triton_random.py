@@ -20,9 +20,11 @@ from support.layers import Layer
 from support.mlir import needs_clang
 from support.networks import Network
 from support.upstream_programs import assert_close, upstream_program
+from tiledialect.analysis.calls import entry_function
+from tiledialect.analysis.symbols import check_known
 from tiledialect.interpreter import run
-from tiledialect.interpreter.run import arguments_for, check_known, entry_function
-from tiledialect.interpreter.values import Inadmissible
+from tiledialect.interpreter.run import arguments_for
+from tiledialect.runtime.faults import Inadmissible
 from tiledialect.target.reading import description_of
 from tiledialect.upstream.structured import STRUCTURED, structure_of
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from support.checks import load
 from support.mutants import KINDS, ROWS, Run, Text, differ, mutant, program
+from tiledialect.analysis.symbols import check_known
 from tiledialect.checker import compare
 from tiledialect.interpreter import run
-from tiledialect.interpreter.run import check_known
 
 MUTANTS = int(os.environ.get("TILE_MUTANTS", 150))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", 0))

@@ -10,7 +10,7 @@ from support.checks import load, optimized
 from support.mlir import OPT, assert_same_numbers, call, needs_mlir
 from tiledialect.arithmetic.small_floats import FORMATS
 from tiledialect.interpreter import run
-from tiledialect.interpreter.values import dtype_of
+from tiledialect.runtime.elements import dtype_of
 from tiledialect.text import parse
 from tiledialect.upstream.syntax.scalar import FLOAT_PREDICATES, INTEGER_PREDICATES
 

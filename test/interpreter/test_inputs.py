@@ -10,7 +10,7 @@ from support.checks import load
 from support.tools import tool
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter import run
-from tiledialect.interpreter.values import dtype_of
+from tiledialect.runtime.elements import dtype_of
 
 NARROW_FLOATS = "bf16 f8E5M2 f8E4M3 f8E4M3FN f8E3M4 f8E5M2FNUZ f8E4M3FNUZ f8E4M3B11FNUZ f8E8M0FNU f6E2M3FN f6E3M2FN f4E2M1FN"
 

@@ -12,7 +12,7 @@ from support.tools import EXAMPLES, succeeds, tool
 from tiledialect.diagnostics import TileError
 from tiledialect.geometry import Box, tiling
 from tiledialect.interpreter import run
-from tiledialect.interpreter.dlpack import _DLTensor
+from tiledialect.runtime.dlpack import _DLTensor
 
 DTYPES = {
     "f32": np.float32,

@@ -18,8 +18,8 @@ from tiledialect.diagnostics import TileError
 from tiledialect.interpreter import run
 from tiledialect.interpreter.numbers import Numbers
 from tiledialect.interpreter.run import Runner
-from tiledialect.interpreter.values import Inadmissible
 from tiledialect.passes.manager import run_passes
+from tiledialect.runtime.faults import Inadmissible
 from tiledialect.symbolic.expr import bounds
 from tiledialect.tensors import is_tensor, shape_of
 from tiledialect.text import to_text

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from support.pytorch import agrees, compiled, torch
-from tiledialect.backend.processor import Processor
+from tiledialect.backend.cpu.processor import Processor
 from tiledialect.diagnostics import TileError
 from tiledialect.pytorch import pipeline, saving
 

@@ -20,7 +20,7 @@ from support.networks import Network
 from support.tools import ROOT
 from tiledialect import backend
 from tiledialect.analysis.cost import cost_of
-from tiledialect.backend.arena import Planner
+from tiledialect.backend.cpu.arena import Planner
 from tiledialect.checker import compare
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter import run

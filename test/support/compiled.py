@@ -10,11 +10,12 @@ import numpy as np
 
 from support.upstream_programs import assert_close, assert_same_bits
 from tiledialect import backend
-from tiledialect.backend import arena
-from tiledialect.backend.codegen import contractions, tasks
+from tiledialect.analysis.calls import entry_function
+from tiledialect.backend.cpu import arena
+from tiledialect.backend.cpu.codegen import contractions, tasks
 from tiledialect.interpreter import run
-from tiledialect.interpreter.run import arguments_for, entry_function
-from tiledialect.interpreter.values import Inadmissible
+from tiledialect.interpreter.run import arguments_for
+from tiledialect.runtime.faults import Inadmissible
 
 GUARD, PATTERN = 256, 0xA5
 

@@ -15,13 +15,13 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation
 
-from tiledialect.analysis.calls import callees
+from tiledialect.analysis.calls import callees, entry_function
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import TileError
 from tiledialect.indices import argument_name
-from tiledialect.interpreter.run import entry_function
-from tiledialect.interpreter.values import Array, Fault, dtype_of
 from tiledialect.passes.convert_tile_to_tensor import ConvertTileToTensorPass
+from tiledialect.runtime.elements import Array, dtype_of
+from tiledialect.runtime.faults import Fault
 from tiledialect.tensors import element_of, is_tensor, shape_of
 from tiledialect.text import make_context, to_text
 

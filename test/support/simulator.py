@@ -15,7 +15,7 @@ from support.checks import function_of
 from tiledialect.interpreter.machine import Machine
 from tiledialect.interpreter.numbers import Numbers
 from tiledialect.interpreter.run import Runner
-from tiledialect.interpreter.values import Tensor
+from tiledialect.runtime.tensors import Tensor
 
 WRITES = ("tile.assemble", "tile.parallel_assemble")
 MOVES = (*WRITES, "tile.view", "tile.reshape", "tile.copy_out", "tensor.cast", "tensor.empty")

@@ -25,10 +25,11 @@ from support.tools import EXAMPLES, refusal, succeeds
 from tiledialect import backend
 from tiledialect.analysis.liveness import Lifetime
 from tiledialect.analysis.placement import place
+from tiledialect.analysis.symbols import check_known
 from tiledialect.checker import compare
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter import run
-from tiledialect.interpreter.run import arguments_for, check_known
+from tiledialect.interpreter.run import arguments_for
 from tiledialect.passes.print_memory_plan import memory_plan
 from tiledialect.target.bound import least_traffic
 from tiledialect.target.check import check_target

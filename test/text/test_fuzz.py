@@ -14,7 +14,7 @@ from tiledialect.diagnostics import TileError
 from tiledialect.passes import PASSES
 from tiledialect.passes.manager import parse_passes, run_passes
 from tiledialect.text import to_text
-from tiledialect.tools.pypto import import_pypto
+from tiledialect.tools.pypto.graph import import_pypto
 
 ROUNDS = int(os.environ.get("TILE_FUZZ_ROUNDS", "600"))
 WORDS = ["", "0", "1", "-1", "3", "9" * 25, "n", "?", "*", "[", "]", "(", ")", "{", "}", "<", ">", ",", '"', "\\", "=", "-", "%0", "valid", "true", "min", "mod", "1.5", "i1", "f32", "é", "²", "\0", "\n", "#tile.dims<[n]>", "tensor<*xf32>", "tensor<?xf32>", "tensor<f32>"]  # fmt: skip

@@ -13,8 +13,8 @@ from tiledialect.diagnostics import TileError, collect
 from tiledialect.interpreter import run
 from tiledialect.symbolic.expr import evaluate
 from tiledialect.text import to_text
-from tiledialect.tools.pypto import import_pypto
-from tiledialect.tools.pypto_expr import Expressions
+from tiledialect.tools.pypto.expressions import Expressions
+from tiledialect.tools.pypto.graph import import_pypto
 
 DUMP = (EXAMPLES / "pypto-graph.json").read_text()
 

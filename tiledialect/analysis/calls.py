@@ -6,6 +6,7 @@ from xdsl.ir import Attribute, Operation
 from xdsl.traits import SymbolTable
 
 from tiledialect.analysis.walks import all_ops
+from tiledialect.diagnostics import TileError
 
 
 def functions(root: Operation) -> list[FuncOp]:
@@ -66,3 +67,25 @@ def enclosing_function(op: Operation) -> FuncOp | None:
     while around is not None and not isinstance(around, FuncOp):
         around = around.parent_op()
     return around
+
+
+def entry_function(module: ModuleOp, name: str | None) -> FuncOp:
+    """The named function. Without a name: `main`, else the only one that no other calls."""
+    defined = {function.sym_name.data: function for function in functions(module)}
+    called = set(callees(module).values())
+    roots = [key for key, function in defined.items() if function not in called] or list(defined)
+    if name is None and (len(roots) == 1 or "main" in defined):
+        name = "main" if "main" in defined else roots[0]
+    if name is not None and name.removeprefix("@") in defined:
+        return defined[name.removeprefix("@")]
+    if not defined:
+        raise TileError.at(module, "there is no function to run")
+    problem = "there are several functions" if name is None else f"there is no function '{name}'"
+    raise TileError.at(module, f"{problem}; choose one of {', '.join(defined)} with --entry")
+
+
+def reachable_ops(function: FuncOp) -> list[Operation]:
+    reached = [function]
+    for caller in reached:
+        reached += [f for f in dict.fromkeys(callees(caller).values()) if f not in reached]
+    return [op for each in reached for op in all_ops(each)]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tiledialect.backend.program import Program, compile
+    from tiledialect.backend.cpu.program import Program, compile
 
 __all__ = ["Program", "compile"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> Any:
     """The export to Triton shares this package, and must not import llvmlite."""
     if name not in __all__:
         raise AttributeError(name)
-    from tiledialect.backend import program
+    from tiledialect.backend.cpu import program
 
     return getattr(program, name)

@@ -13,10 +13,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.traits import IsTerminator
 
+from tiledialect.analysis.calls import reachable_ops
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.walks import defined_values
 from tiledialect.checker.signatures import arithmetic, is_commutative
-from tiledialect.interpreter.run import reachable_ops
 from tiledialect.ops import PlacedOp
 from tiledialect.tensors import element_kind, is_tensor
 from tiledialect.upstream.effects import is_side_effect_free

@@ -13,7 +13,14 @@ from xdsl.ir import Attribute, Block, Operation
 
 from tiledialect import shapes
 from tiledialect.analysis.admissible import Fit, fits_of, symbol_ranges
-from tiledialect.analysis.calls import entry_points, functions, symbol_path
+from tiledialect.analysis.calls import (
+    entry_function,
+    entry_points,
+    functions,
+    reachable_ops,
+    symbol_path,
+)
+from tiledialect.analysis.symbols import check_known
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.checker.draws import ORDINARY_KINDS
@@ -29,9 +36,8 @@ from tiledialect.checker.verdict import OUTSIDE_FUNCTIONS, Comparison, NoElement
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter.bindings import BindingSpace
 from tiledialect.interpreter.deadline import Deadline, OutOfTime
-from tiledialect.interpreter.run import check_known, entry_function, reachable_ops
-from tiledialect.interpreter.values import TooLarge
 from tiledialect.limits import CHECK_SECONDS
+from tiledialect.runtime.faults import TooLarge
 from tiledialect.shapes import ShapeError
 from tiledialect.symbolic.expr import Binding, Symbol
 from tiledialect.tensors import element_of, is_tensor, shape_of, space_of

@@ -13,10 +13,9 @@ from xdsl.ir import Attribute, Operation
 
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.geometry import Shape
-from tiledialect.interpreter.computes import stored
 from tiledialect.interpreter.run import random_array
-from tiledialect.interpreter.scalars import converted
-from tiledialect.interpreter.values import Array, DType, dtype_of, widened
+from tiledialect.runtime.constants import stored
+from tiledialect.runtime.elements import Array, DType, converted, dtype_of, widened
 from tiledialect.tensors import element_kind
 
 # Positive ones too, or a logarithm would hide half of the elements behind NaN.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tiledialect.interpreter.numbers import sum_of_products
-from tiledialect.interpreter.values import Array
+from tiledialect.runtime.elements import Array
 
 ROUNDING_FOLDS = ("arith.addf", "arith.mulf")
 """Those whose result depends on the order of the terms."""

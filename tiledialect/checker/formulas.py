@@ -10,9 +10,9 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tiledialect.arithmetic.scalars import COMBINERS, Scalars, neutral, working_type
 from tiledialect.compute_ops import AccumulatingOp, ComputeOp
-from tiledialect.interpreter.computes import stored
 from tiledialect.interpreter.machine import Domain
-from tiledialect.interpreter.values import Array
+from tiledialect.runtime.constants import stored
+from tiledialect.runtime.elements import Array
 from tiledialect.tensors import element_bits, element_kind, element_of
 
 _RENAMING = ("builtin.unrealized_conversion_cast", "arith.index_cast")

@@ -24,7 +24,9 @@ from tiledialect.compute_ops import AccumulatingOp, ComputeOp
 from tiledialect.geometry import Box, Shape
 from tiledialect.interpreter.machine import Machine
 from tiledialect.interpreter.numbers import Numbers, stretched
-from tiledialect.interpreter.values import Array, DType, Fault, Misfit, Tensor, slices
+from tiledialect.runtime.elements import Array, DType
+from tiledialect.runtime.faults import Fault, Misfit
+from tiledialect.runtime.tensors import Tensor, slices
 from tiledialect.shapes import PartialShape
 from tiledialect.tensors import is_tensor, shape_of
 

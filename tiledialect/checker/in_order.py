@@ -11,7 +11,7 @@ from tiledialect.checker.folds import ROUNDING_FOLDS
 from tiledialect.compute_ops import ComputeOp, MatmulOp, ReduceSumOp
 from tiledialect.interpreter.deadline import Deadline
 from tiledialect.interpreter.numbers import Numbers, stretched
-from tiledialect.interpreter.values import Array
+from tiledialect.runtime.elements import Array
 from tiledialect.tensors import element_kind, element_of
 
 _ELEMENTS_AT_ONCE = 2**16

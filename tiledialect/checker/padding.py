@@ -17,18 +17,22 @@ from xdsl.interpreter import PythonValues
 from xdsl.ir import Operation
 
 from tiledialect.analysis.admissible import Fit
+from tiledialect.analysis.calls import reachable_ops
 from tiledialect.analysis.holes import Holes, accumulators_of, reduces
 from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.symbols import named_symbols, stated_dims
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.diagnostics import TileError
-from tiledialect.interpreter.bindings import BindingSpace, named_symbols, scalar_name, stated_dims
+from tiledialect.interpreter.bindings import BindingSpace, scalar_name
 from tiledialect.interpreter.deadline import Deadline
 from tiledialect.interpreter.machine import Machine
 from tiledialect.interpreter.mixing import Watcher
 from tiledialect.interpreter.numbers import Numbers
-from tiledialect.interpreter.run import Runner, reachable_ops
-from tiledialect.interpreter.values import Array, Fault, Inadmissible, Tensor, TooLarge, dtype_of
+from tiledialect.interpreter.run import Runner
 from tiledialect.limits import CHECK_SECONDS
+from tiledialect.runtime.elements import Array, dtype_of
+from tiledialect.runtime.faults import Fault, Inadmissible, TooLarge
+from tiledialect.runtime.tensors import Tensor
 from tiledialect.symbolic.expr import Binding, Symbol, evaluate
 from tiledialect.tensors import element_of
 

@@ -8,7 +8,7 @@ import numpy as np
 from xdsl.dialects.arith import FastMathFlagsAttr, IntegerOverflowAttr
 from xdsl.ir import Operation
 
-from tiledialect.interpreter.values import Array
+from tiledialect.runtime.elements import Array
 from tiledialect.tensors import element_bits, element_of
 
 _UNBOUNDED: dict[str, Callable[..., Any]] = {

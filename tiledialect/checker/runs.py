@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tiledialect.analysis.calls import reachable_ops
 from tiledialect.analysis.loops import Loop
 from tiledialect.checker.arguments import only_data
 from tiledialect.checker.draws import KINDS, ORDINARY_KINDS, Draws
@@ -42,8 +43,10 @@ from tiledialect.interpreter.landmarks import Landmarks, follows_data
 from tiledialect.interpreter.machine import Domain, Machine
 from tiledialect.interpreter.mixing import Watcher
 from tiledialect.interpreter.numbers import Numbers
-from tiledialect.interpreter.run import Runner, check_ranked, reachable_ops
-from tiledialect.interpreter.values import Array, Inadmissible, Stopped, Tensor, TooLarge, dtype_of
+from tiledialect.interpreter.run import Runner, check_ranked
+from tiledialect.runtime.elements import Array, dtype_of
+from tiledialect.runtime.faults import Inadmissible, Stopped, TooLarge
+from tiledialect.runtime.tensors import Tensor
 from tiledialect.symbolic.expr import Binding, evaluate
 from tiledialect.tensors import element_of
 

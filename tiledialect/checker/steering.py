@@ -20,17 +20,18 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from xdsl.traits import IsTerminator
 
+from tiledialect.analysis.calls import reachable_ops
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.sizes import Sizes, affine_value
+from tiledialect.analysis.symbols import stated_dims
 from tiledialect.analysis.walks import defined_values
 from tiledialect.checker.arguments import alive, is_arithmetic
 from tiledialect.checker.signatures import arithmetic, is_commutative
 from tiledialect.indices import IndexValue, argument_name
-from tiledialect.interpreter.bindings import scalar_name, stated_dims
+from tiledialect.interpreter.bindings import scalar_name
 from tiledialect.interpreter.bodies import AFFINE
 from tiledialect.interpreter.constants import Constants
 from tiledialect.interpreter.landmarks import constants_in
-from tiledialect.interpreter.run import reachable_ops
 from tiledialect.symbolic.expr import (
     Binary,
     Clip,

@@ -9,6 +9,7 @@ from math import prod
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tiledialect.analysis.calls import reachable_ops
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.walks import defined_values
@@ -20,10 +21,9 @@ from tiledialect.checker.verdict import NO_ELEMENT, Comparison, NoElement, Undec
 from tiledialect.compute_ops import MatmulOp
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter.deadline import Deadline, OutOfTime
-from tiledialect.interpreter.run import reachable_ops
-from tiledialect.interpreter.values import Inadmissible, TooLarge
 from tiledialect.limits import MAX_PATHS
 from tiledialect.ops import AssembleOp
+from tiledialect.runtime.faults import Inadmissible, TooLarge
 from tiledialect.symbolic.expr import Binding, constants, evaluate
 from tiledialect.tensors import element_kind, element_of, is_tensor, shape_of
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiledialect.interpreter.values import Array, widened
+from tiledialect.runtime.elements import Array, widened
 
 Stated = float | tuple[float, float]
 """RTOL, or (RTOL, ATOL)."""

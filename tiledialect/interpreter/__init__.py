@@ -1,6 +1,6 @@
 """Runs programs on numpy."""
 
 from tiledialect.interpreter.run import run
-from tiledialect.interpreter.values import Tensor
+from tiledialect.runtime.tensors import Tensor
 
 __all__ = ["Tensor", "run"]

@@ -10,12 +10,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.admissible import Fit, fits_of, symbol_ranges
+from tiledialect.analysis.symbols import named_symbols, stated_dims
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.analysis.walks import defined_values
 from tiledialect.interpreter.deadline import Deadline
 from tiledialect.interpreter.landmarks import Landmarks, constants_in, divides, follows_binding
 from tiledialect.limits import MAX_CHECKED_INDEX, MAX_VALID_SYMBOLS
-from tiledialect.ops import AssembleOp, PlacedOp, ViewOp
+from tiledialect.ops import AssembleOp, ViewOp
 from tiledialect.symbolic.expr import (
     Binary,
     Binding,
@@ -26,7 +27,6 @@ from tiledialect.symbolic.expr import (
     Extreme,
     Symbol,
     evaluate,
-    leaves,
 )
 from tiledialect.tensors import element_bits, element_kind, is_tensor
 
@@ -38,18 +38,6 @@ _FARTHEST_EDGE = 2**31
 _USUAL_SIZE = 4
 _MOST_SYMBOLS_AT_ONCE = 8
 _MOST_COMBINED_LANDMARKS = 16
-
-
-def stated_dims(op: Operation) -> list[Dim]:
-    """Each offset, size and valid entry that the op spells out."""
-    if isinstance(op, PlacedOp):
-        return [*(op.stated_valid or ()), *op.offsets, *(op.stated_size or ())]
-    return [dim for value in defined_values(op) for dim in stated_valid(value) or ()]
-
-
-def named_symbols(dim: Dim) -> set[str]:
-    """Those that a run has to be given."""
-    return {leaf.text for leaf in leaves(dim) if type(leaf) is Symbol}
 
 
 def scalar_name(argument: SSAValue, position: int) -> str | None:

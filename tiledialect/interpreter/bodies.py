@@ -12,7 +12,9 @@ from xdsl.dialects import arith, cf, scf, tensor
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.interpreter.machine import Machine
-from tiledialect.interpreter.values import Array, Fault, Tensor
+from tiledialect.runtime.elements import Array
+from tiledialect.runtime.faults import Fault
+from tiledialect.runtime.tensors import Tensor
 from tiledialect.tensors import is_tensor
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.syntax.affine import map_of

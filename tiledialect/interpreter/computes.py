@@ -6,14 +6,8 @@ from math import prod
 
 import numpy as np
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import (
-    DenseIntOrFPElementsAttr,
-    DenseResourceAttr,
-    FloatAttr,
-    IntegerAttr,
-)
 from xdsl.interpreter import Interpreter, PythonValues
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Operation
 
 from tiledialect import shapes
 from tiledialect.compute_ops import COMPUTE_OPS, ComputeOp, ConcatOp
@@ -22,10 +16,11 @@ from tiledialect.interpreter.bodies import AFFINE, Elements, affine, selected
 from tiledialect.interpreter.deadline import PRODUCTS_PER_SECOND
 from tiledialect.interpreter.machine import Machine, functions_for, machine_of
 from tiledialect.interpreter.moves import assemble, undefined
-from tiledialect.interpreter.scalars import converted
-from tiledialect.interpreter.values import Array, DType, Fault, Tensor, dtype_of, slices
-from tiledialect.tensors import element_of, is_tensor, static_shape
-from tiledialect.upstream.attributes import Verbatim, blob_of
+from tiledialect.runtime.constants import stored
+from tiledialect.runtime.elements import Array
+from tiledialect.runtime.faults import Fault
+from tiledialect.runtime.tensors import Tensor, slices
+from tiledialect.tensors import is_tensor, static_shape
 from tiledialect.upstream.ops import class_of
 from tiledialect.upstream.syntax.scalar import ELEMENTWISE
 from tiledialect.upstream.traits import valid_results
@@ -109,35 +104,6 @@ def _elementwise(interpreter: Interpreter, op: Operation, args: PythonValues) ->
         machine.restated(result, Tensor(np.asarray(data), shape, mask).limited_to(valid))
         for result, data in zip(op.results, found, strict=True)
     )
-
-
-def _decoded(attribute: Attribute, dtype: DType) -> Array | None:
-    if isinstance(attribute, IntegerAttr):
-        return converted(np.uint64(attribute.value.data % 2**64), dtype)
-    if isinstance(attribute, FloatAttr):
-        return np.frombuffer(attribute.type.pack([attribute.value.data]), dtype)
-    if isinstance(attribute, Verbatim) and attribute.text.data.startswith("0x"):
-        raw = int(attribute.text.data, 16).to_bytes(dtype.itemsize, "little")
-    elif isinstance(attribute, DenseIntOrFPElementsAttr):
-        raw = attribute.data.data
-    elif (
-        blob := blob_of(attribute) if isinstance(attribute, DenseResourceAttr) else None
-    ) is not None:
-        raw = bytes.fromhex(blob[10:])
-    else:
-        return None
-    if len(raw) % dtype.itemsize:
-        return None
-    is_narrow = dtype == np.bool_ or dtype.name in ("int4", "uint4")
-    return converted(np.frombuffer(raw, np.int8), dtype) if is_narrow else np.frombuffer(raw, dtype)
-
-
-def stored(op: arith.ConstantOp) -> Array | None:
-    """All elements, or the one of a splat. None if they are left out, or not numbers to numpy."""
-    try:
-        return _decoded(op.value, dtype_of(element_of(op.result)))
-    except Fault:
-        return None
 
 
 def _constant(interpreter: Interpreter, op: arith.ConstantOp, args: PythonValues) -> PythonValues:

@@ -8,9 +8,10 @@ from xdsl.dialects import arith
 from xdsl.ir import OpResult, SSAValue
 
 from tiledialect.analysis.walks import solve
-from tiledialect.interpreter.computes import stored
 from tiledialect.interpreter.scalars import upstream_kernel
-from tiledialect.interpreter.values import Array, Fault
+from tiledialect.runtime.constants import stored
+from tiledialect.runtime.elements import Array
+from tiledialect.runtime.faults import Fault
 from tiledialect.tensors import is_tensor
 
 

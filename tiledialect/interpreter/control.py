@@ -20,10 +20,11 @@ from xdsl.traits import SymbolTable
 from tiledialect.analysis.loops import Loop, updates_of
 from tiledialect.interpreter.machine import Machine, machine_of
 from tiledialect.interpreter.moves import assembled
-from tiledialect.interpreter.scalars import converted
 from tiledialect.interpreter.tensor_ops import insert_slice
-from tiledialect.interpreter.values import Fault, Misfit, Tensor, dtype_of
 from tiledialect.ops import ParallelAssembleOp
+from tiledialect.runtime.elements import converted, dtype_of
+from tiledialect.runtime.faults import Fault, Misfit
+from tiledialect.runtime.tensors import Tensor
 from tiledialect.tensors import element_bits
 from tiledialect.upstream.ops import class_of
 from tiledialect.upstream.syntax.control import PARALLEL_WRITES

@@ -8,8 +8,8 @@ from xdsl.dialects import func, tensor
 from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.analysis.calls import callees
-from tiledialect.interpreter.values import Array
 from tiledialect.ops import PlacedOp
+from tiledialect.runtime.elements import Array
 from tiledialect.tensors import element_kind, element_of, is_tensor, shape_of
 
 # For an offset, a size, or an index along a `?` axis, whose room only a run shows.

@@ -13,9 +13,9 @@ from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.walks import defined_values
 from tiledialect.indices import values_in
 from tiledialect.interpreter.bodies import AFFINE
-from tiledialect.interpreter.computes import stored
 from tiledialect.interpreter.constants import Constants
 from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
+from tiledialect.runtime.constants import stored
 from tiledialect.symbolic.expr import Binary, Clip, Dim, Expr, Sum
 from tiledialect.tensors import element_kind, element_of, is_tensor, shape_of, static_shape
 from tiledialect.upstream.slices import RESHAPES

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from xdsl.dialects import cf
 from xdsl.dialects.builtin import ModuleOp
@@ -17,29 +17,25 @@ from xdsl.traits import IsTerminator
 from tiledialect import shapes
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.analysis.walks import all_ops, values_from_outside
-from tiledialect.diagnostics import Location, TileError, location_of
+from tiledialect.diagnostics import TileError
 from tiledialect.geometry import Shape
 from tiledialect.indices import IndexValue
-from tiledialect.interfaces import InferShapes, name_of
+from tiledialect.interfaces import InferShapes
 from tiledialect.interpreter.deadline import ELEMENTS_PER_SECOND, Deadline
-from tiledialect.interpreter.values import (
-    Array,
-    DType,
-    Excess,
-    Fault,
-    Inadmissible,
-    Misfit,
-    Stop,
-    Stopped,
-    Tensor,
-    TooLarge,
-)
 from tiledialect.limits import (
     MAX_CALL_DEPTH,
     MAX_LOOP_ITERATIONS,
     MAX_REGION_DEPTH,
     MAX_RUN_ELEMENTS,
 )
+from tiledialect.runtime.elements import Array, DType
+from tiledialect.runtime.faults import (
+    Excess,
+    Fault,
+    TooLarge,
+    located,
+)
+from tiledialect.runtime.tensors import Tensor
 from tiledialect.shapes import PartialShape, ShapeError
 from tiledialect.symbolic.expr import Binding, Dim, Dims, ExprError, evaluate, leaves
 from tiledialect.tensors import shape_of
@@ -303,26 +299,6 @@ def functions_for(
 
     methods = {kind.name: impl(kind)(method(function)) for kind, function in table.items()}
     return register_impls(type("Functions", (InterpreterFunctions,), methods))
-
-
-class Origin(NamedTuple):
-    """What an error says of its op. Compiled code keeps this, and no IR."""
-
-    name: str
-    location: Location
-
-    @staticmethod
-    def of(op: Operation) -> Origin:
-        return Origin(name_of(op), location_of(op))
-
-    def error(self, fault: Exception) -> TileError:
-        kinds = {Stop: Stopped, Excess: TooLarge, Misfit | ExprError | ShapeError: Inadmissible}
-        kind = next((kinds[cause] for cause in kinds if isinstance(fault, cause)), TileError)
-        return kind(self.location, f"'{self.name}' op: {fault}")
-
-
-def located(op: Operation, fault: Exception) -> TileError:
-    return Origin.of(op).error(fault)
 
 
 def machine_of(interpreter: Interpreter) -> Machine:

@@ -15,7 +15,8 @@ from tiledialect.analysis.holes import Accumulator, Read, accumulators_of, reads
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.geometry import Box
 from tiledialect.interpreter.machine import Domain, Machine
-from tiledialect.interpreter.values import Array, Tensor, slices
+from tiledialect.runtime.elements import Array
+from tiledialect.runtime.tensors import Tensor, slices
 from tiledialect.symbolic.expr import Binding
 
 

@@ -9,8 +9,10 @@ from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, im
 from tiledialect import shapes
 from tiledialect.geometry import Box, Shape, clamp_valid, reshape_valid
 from tiledialect.interpreter.machine import Machine, machine_of
-from tiledialect.interpreter.values import DType, Misfit, Tensor, slices
 from tiledialect.ops import AssembleOp, CopyOutOp, PlacedOp, ReshapeOp, ViewOp
+from tiledialect.runtime.elements import DType
+from tiledialect.runtime.faults import Misfit
+from tiledialect.runtime.tensors import Tensor, slices
 from tiledialect.tensors import shape_of
 
 

@@ -15,7 +15,6 @@ from tiledialect.interpreter.machine import Machine
 from tiledialect.interpreter.scalars import (
     COMPARISONS,
     Kernel,
-    converted,
     divide,
     erf,
     maximum,
@@ -23,7 +22,9 @@ from tiledialect.interpreter.scalars import (
     power,
     upstream_kernel,
 )
-from tiledialect.interpreter.values import Array, DType, Fault, Stop, Tensor, dtype_of, widened
+from tiledialect.runtime.elements import Array, DType, converted, dtype_of, widened
+from tiledialect.runtime.faults import Fault, Stop
+from tiledialect.runtime.tensors import Tensor
 from tiledialect.tensors import element_of
 
 # Takes the op, its operands with an axis for each loop, and the result's rank. A start has the

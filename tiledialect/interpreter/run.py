@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from math import prod
-from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,57 +12,29 @@ from xdsl.interpreter import InterpreterFunctions
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tiledialect import shapes
-from tiledialect.analysis.calls import callees, functions
-from tiledialect.analysis.walks import all_ops
+from tiledialect.analysis.calls import entry_function, reachable_ops
+from tiledialect.analysis.symbols import check_known, check_values
 from tiledialect.diagnostics import TileError, counted
 from tiledialect.geometry import Shape
-from tiledialect.interpreter.bindings import BindingSpace, named_symbols, stated_dims
+from tiledialect.interpreter.bindings import BindingSpace
 from tiledialect.interpreter.computes import ComputeFunctions
 from tiledialect.interpreter.control import ControlFunctions
 from tiledialect.interpreter.index_inputs import as_indices, index_arguments
-from tiledialect.interpreter.inputs import as_elements
-from tiledialect.interpreter.machine import Domain, Machine, located, module_of
+from tiledialect.interpreter.machine import Domain, Machine, module_of
 from tiledialect.interpreter.moves import TileMoveFunctions
 from tiledialect.interpreter.numbers import Numbers
 from tiledialect.interpreter.structured import StructuredFunctions
 from tiledialect.interpreter.tensor_ops import TensorFunctions
-from tiledialect.interpreter.values import (
-    Array,
-    Fault,
-    Inadmissible,
-    Tensor,
-    TooLarge,
-    dtype_of,
-    widened,
-)
+from tiledialect.runtime.elements import Array, dtype_of, widened
+from tiledialect.runtime.faults import Fault, Inadmissible, TooLarge, located
+from tiledialect.runtime.inputs import as_elements
+from tiledialect.runtime.tensors import Tensor
 from tiledialect.shapes import ShapeError
 from tiledialect.symbolic.expr import Binding, Expr, ExprError, evaluate
 from tiledialect.tensors import element_of, is_tensor, shape_of, static_shape
 
 _MOST_LENGTHS_TRIED = 64
 _T = TypeVar("_T")
-
-
-def entry_function(module: ModuleOp, name: str | None) -> FuncOp:
-    """The named function. Without a name: `main`, else the only one that no other calls."""
-    defined = {function.sym_name.data: function for function in functions(module)}
-    called = set(callees(module).values())
-    roots = [key for key, function in defined.items() if function not in called] or list(defined)
-    if name is None and (len(roots) == 1 or "main" in defined):
-        name = "main" if "main" in defined else roots[0]
-    if name is not None and name.removeprefix("@") in defined:
-        return defined[name.removeprefix("@")]
-    if not defined:
-        raise TileError.at(module, "there is no function to run")
-    problem = "there are several functions" if name is None else f"there is no function '{name}'"
-    raise TileError.at(module, f"{problem}; choose one of {', '.join(defined)} with --entry")
-
-
-def reachable_ops(function: FuncOp) -> list[Operation]:
-    reached = [function]
-    for caller in reached:
-        reached += [f for f in dict.fromkeys(callees(caller).values()) if f not in reached]
-    return [op for each in reached for op in all_ops(each)]
 
 
 class Runner:
@@ -117,27 +88,6 @@ def _checked(function: FuncOp, position: int, given: Any) -> Array:
     else:
         return array
     raise TileError.at(function, f"input {position} does not fit {argument.type}: {problem}")
-
-
-def check_known(ops: Sequence[Operation], binding: Binding) -> dict[str, Operation]:
-    """Returns the first user of each symbol."""
-    used: dict[str, Operation] = {}
-    for op in ops:
-        for dim in stated_dims(op):
-            used |= {name: op for name in sorted(named_symbols(dim)) if name not in used}
-    _check_values(ops[0], used, binding)
-    return used
-
-
-def _check_values(root: Operation, used: Mapping[str, Operation], binding: Binding) -> None:
-    for name, value in binding.items():
-        if name not in used:
-            known = f"; its symbols are {', '.join(used)}" if used else ""
-            raise TileError.at(root, f"the program has no symbol '{name}'{known}")
-        if not isinstance(value, Integral):
-            raise TileError.at(used[name], f"symbol '{name}' must be an integer, not {value!r}")
-        if value < 0:
-            raise TileError.at(used[name], f"symbol '{name}' cannot be negative, but it is {value}")
 
 
 def run(
@@ -225,7 +175,7 @@ class Arguments:
             raise TileError.at(
                 function, f"@{function.sym_name.data} takes {takes}, but got {len(inputs)}"
             )
-        _check_values(function, self._users, symbols)
+        check_values(function, self._users, symbols)
         for name, user in self._users.items():
             if name not in symbols:
                 raise TileError.at(

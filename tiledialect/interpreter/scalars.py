@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
-from tiledialect.interpreter.values import Array, DType, dtype_of, is_native, widened
+from tiledialect.runtime.elements import Array, DType, converted, dtype_of, widened
 from tiledialect.tensors import element_bits, element_kind, element_of
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.syntax.scalar import FLOAT_PREDICATES, INTEGER_PREDICATES
@@ -54,32 +54,6 @@ def _fma(a: Array, b: Array, c: Array) -> Any:
     if a.dtype != np.float64:
         return a.astype(np.float64) * b + c
     return np.vectorize(_exact_fma, otypes=[np.float64])(a, b, c)
-
-
-def converted(array: Any, dtype: DType) -> Array:
-    """Integers wrap, and floats are rounded once."""
-    array = np.asarray(array)
-    if array.dtype == dtype:
-        return np.asarray(array)
-    if dtype == np.bool_ or dtype.name in ("int4", "uint4"):
-        low = array.astype(np.int64) & (1 if dtype == np.bool_ else 15)
-        return np.asarray(np.where(low > 7, low - 16, low) if dtype.name == "int4" else low).astype(
-            dtype
-        )
-    if not is_native(dtype) and array.dtype.itemsize >= 4 and array.dtype != np.float32:
-        # These types are reached through f32. Rounding to odd on the way keeps ties apart.
-        near = array.astype(np.float32)
-        wide = np.longdouble if array.dtype.kind in "iu" else np.float64
-        off = (
-            np.isfinite(near)
-            & (near.astype(wide) != array.astype(wide))
-            & (near.view(np.uint32) % 2 == 0)
-        )
-        toward = np.where(near.astype(wide) < array.astype(wide), np.inf, -np.inf).astype(
-            np.float32
-        )
-        array = np.where(off, np.nextafter(near, toward), near)
-    return np.asarray(array.astype(dtype))
 
 
 def _signed(array: Array, bits: int) -> Array:

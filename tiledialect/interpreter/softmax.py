@@ -4,7 +4,7 @@ from xdsl.dialects import arith
 from xdsl.ir import Block, Operation
 
 from tiledialect.interpreter.machine import Domain
-from tiledialect.interpreter.values import Array
+from tiledialect.runtime.elements import Array
 from tiledialect.tensors import element_of
 from tiledialect.upstream.attributes import integer
 

@@ -15,7 +15,9 @@ from tiledialect.interpreter.bodies import Body, Elements, all_defined, counters
 from tiledialect.interpreter.deadline import PRODUCTS_PER_SECOND
 from tiledialect.interpreter.machine import Machine, functions_for, machine_of
 from tiledialect.interpreter.numbers import FOLDS, stretched
-from tiledialect.interpreter.values import Array, Misfit, Tensor
+from tiledialect.runtime.elements import Array
+from tiledialect.runtime.faults import Misfit
+from tiledialect.runtime.tensors import Tensor
 from tiledialect.tensors import element_bits, element_kind, is_tensor
 from tiledialect.upstream.ops import class_of
 from tiledialect.upstream.structured import STRUCTURED, count_outputs, structure_of

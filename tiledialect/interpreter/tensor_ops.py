@@ -12,9 +12,10 @@ from tiledialect.geometry import Box, Shape
 from tiledialect.interpreter.bodies import Body, Elements, counters, extracted
 from tiledialect.interpreter.machine import Machine, functions_for, machine_of
 from tiledialect.interpreter.moves import read, reshaped, undefined, writable, write
-from tiledialect.interpreter.scalars import converted
 from tiledialect.interpreter.softmax import softmax_by_rows
-from tiledialect.interpreter.values import Array, Fault, Misfit, Tensor, slices, widened
+from tiledialect.runtime.elements import Array, converted, widened
+from tiledialect.runtime.faults import Fault, Misfit
+from tiledialect.runtime.tensors import Tensor, slices
 from tiledialect.tensors import element_of, shape_of, static_shape
 from tiledialect.upstream.attributes import integer, integers
 from tiledialect.upstream.ops import class_of, groups_of

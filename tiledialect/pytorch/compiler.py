@@ -20,11 +20,11 @@ from tiledialect.target.host import host_figures
 from tiledialect.text import to_text
 
 if TYPE_CHECKING:
-    from tiledialect.backend.binary import Binary
+    from tiledialect.backend.cpu.binary import Binary
 
 
 def _binary(function: Imported, options: Options, title: str) -> "Binary":
-    from tiledialect.backend.processor import Processor
+    from tiledialect.backend.cpu.processor import Processor
 
     def compile_part() -> "Binary":
         # The scheduler takes a while to import, which a process with a warm cache is spared.

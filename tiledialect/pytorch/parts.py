@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from tiledialect.backend.binary import Binary
-from tiledialect.backend.executable import NO_ELEMENTS, Executable, Memory
+from tiledialect.backend.cpu.binary import Binary
+from tiledialect.backend.cpu.executable import NO_ELEMENTS, Executable, Memory
 from tiledialect.diagnostics import TileError
 from tiledialect.pytorch import private
 from tiledialect.pytorch.layouts import Layout, Signature

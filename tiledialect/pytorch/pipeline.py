@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tiledialect.backend.statements import Function
-from tiledialect.backend.translation.builder import Builder
-from tiledialect.backend.translation.function import translate
+from tiledialect.analysis.calls import entry_function
+from tiledialect.backend.kernels.statements import Function
+from tiledialect.backend.kernels.translation.builder import Builder
+from tiledialect.backend.kernels.translation.function import translate
 from tiledialect.backend.triton.builder import BlockBuilder
 from tiledialect.backend.triton.module import Exported, exported
 from tiledialect.diagnostics import collect
-from tiledialect.interpreter.run import entry_function
 from tiledialect.passes.canonicalize import SafeCanonicalizePass
 from tiledialect.passes.cse import MergeFreeOpsPass
 from tiledialect.passes.plan_for_gpu import PlanForGpu
@@ -27,7 +27,7 @@ from tiledialect.target.reading import load_target
 from tiledialect.text import make_context, to_text
 
 if TYPE_CHECKING:
-    from tiledialect.backend.binary import Binary
+    from tiledialect.backend.cpu.binary import Binary
 
 
 def _schedule(module: ModuleOp, regions: ModulePass, dump: Path | None, title: str) -> Path | None:
@@ -51,7 +51,7 @@ def _translated(function: Imported, builder: type[Builder]) -> Function:
 
 def machine_code(function: Imported, options: Options, title: str) -> "Binary":
     # It imports llvmlite, which a graph for a GPU does without.
-    from tiledialect.backend.binary import Binary
+    from tiledialect.backend.cpu.binary import Binary
 
     # Taken to be as large as other sizes that vary, an image would get tiles of a few channels.
     images = tuple(function.image_sizes.items()) if options.peak is None else ()

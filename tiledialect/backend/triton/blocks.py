@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from math import inf, prod
 from typing import NamedTuple, TypeAlias
 
-from tiledialect.backend.kernels import reduction_in
-from tiledialect.backend.statements import Write
-from tiledialect.backend.terms import Term, bytes_per_element, loads, reduced_axes
+from tiledialect.backend.kernels.normal_form import reduction_in
+from tiledialect.backend.kernels.statements import Write
+from tiledialect.backend.kernels.terms import Term, bytes_per_element, loads, reduced_axes
 from tiledialect.backend.triton.reductions import Fold, Product, fold_of, product_of
 from tiledialect.symbolic.expr import Dim, Dims, bounds
 from tiledialect.symbolic.products import ratio

@@ -6,8 +6,8 @@ from xdsl.dialects import arith, scf
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Operation
 
-from tiledialect.backend.statements import Message, Report
-from tiledialect.backend.terms import (
+from tiledialect.backend.kernels.statements import Message, Report
+from tiledialect.backend.kernels.terms import (
     TRUE,
     Affine,
     Buffer,
@@ -21,10 +21,10 @@ from tiledialect.backend.terms import (
     nodes,
     reindexed,
 )
-from tiledialect.backend.translation.builder import Builder, without_unit_axes
-from tiledialect.backend.translation.elements import type_of
-from tiledialect.backend.translation.values import below, shifted
-from tiledialect.interpreter.values import Fault
+from tiledialect.backend.kernels.translation.builder import Builder, without_unit_axes
+from tiledialect.backend.kernels.translation.elements import type_of
+from tiledialect.backend.kernels.translation.values import below, shifted
+from tiledialect.runtime.faults import Fault
 from tiledialect.symbolic.expr import Dim, Dims, clip, maximum, minimum
 from tiledialect.symbolic.order import at_most
 from tiledialect.tensors import element_of

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tiledialect.backend.sizes import divisor_of
-from tiledialect.backend.terms import Affine
+from tiledialect.backend.kernels.sizes import divisor_of
+from tiledialect.backend.kernels.terms import Affine
 from tiledialect.backend.triton.integers import upper_bound
 from tiledialect.backend.triton.values import Frame
 from tiledialect.limits import MAX_GPU_AXIS

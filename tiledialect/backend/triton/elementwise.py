@@ -6,10 +6,11 @@ from math import isfinite, log2
 
 import numpy as np
 
-from tiledialect.backend.terms import Term, const, is_narrow_float, make, signed_value
+from tiledialect.backend.kernels.terms import Term, const, is_narrow_float, make, signed_value
 from tiledialect.backend.triton.source import Source
 from tiledialect.backend.triton.values import Block, Frame
-from tiledialect.interpreter.values import Fault, dtype_named
+from tiledialect.runtime.elements import dtype_named
+from tiledialect.runtime.faults import Fault
 
 _DTYPES = {
     **{f"i{bits}": f"int{bits}" for bits in (1, 8, 16, 32, 64)},

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tiledialect.backend.terms import (
+from tiledialect.backend.kernels.terms import (
     TRUE,
     Affine,
     Buffer,
@@ -14,7 +14,7 @@ from tiledialect.backend.terms import (
     affine_of,
     const,
 )
-from tiledialect.backend.translation.values import conjuncts
+from tiledialect.backend.kernels.translation.values import conjuncts
 from tiledialect.backend.triton import elementwise
 from tiledialect.backend.triton.blocks import Blocks, block_of
 from tiledialect.backend.triton.builder import mask_of, may_skip

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from tiledialect.backend.sizes import Counter, symbols_in
-from tiledialect.backend.statements import Loop, Statement, Write, walk
-from tiledialect.backend.terms import loads
+from tiledialect.backend.kernels.sizes import Counter, symbols_in
+from tiledialect.backend.kernels.statements import Loop, Statement, Write, walk
+from tiledialect.backend.kernels.terms import loads
 from tiledialect.backend.triton.blocks import Blocks
 from tiledialect.backend.triton.source import Operand
 from tiledialect.backend.triton.values import Frame

@@ -13,8 +13,10 @@ from math import inf
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from tiledialect.backend.sizes import symbols_in
-from tiledialect.backend.statements import (
+from tiledialect.analysis.calls import reachable_ops
+from tiledialect.analysis.symbols import check_known
+from tiledialect.backend.kernels.sizes import symbols_in
+from tiledialect.backend.kernels.statements import (
     Branch,
     Check,
     Function,
@@ -27,18 +29,17 @@ from tiledialect.backend.statements import (
     uses_of,
     walk,
 )
-from tiledialect.backend.storage import Storage, Storages
-from tiledialect.backend.terms import Buffer
+from tiledialect.backend.kernels.storage import Storage, Storages
+from tiledialect.backend.kernels.terms import Buffer
 from tiledialect.backend.triton.elementwise import torch_dtype
 from tiledialect.backend.triton.integers import spelled, upper_bound
 from tiledialect.backend.triton.kernels import Kernel, divided
 from tiledialect.backend.triton.memory import Descriptor, Parameter, Status, Tensor
 from tiledialect.backend.triton.source import INDENT, Names, tidy, wrapped
 from tiledialect.backend.triton.writer import Surroundings, Written, written
-from tiledialect.interpreter.machine import located
-from tiledialect.interpreter.run import check_known, reachable_ops
-from tiledialect.interpreter.values import DType, Fault, dtype_of
 from tiledialect.limits import MAX_GPU_AXIS, MAX_GPU_PROGRAMS, MAX_REGION_DEPTH
+from tiledialect.runtime.elements import DType, dtype_of
+from tiledialect.runtime.faults import Fault, located
 from tiledialect.symbolic.expr import Dim, Dims, Expr, Symbol, bounds, minimum
 from tiledialect.symbolic.products import product
 from tiledialect.target.gpu import Gpu

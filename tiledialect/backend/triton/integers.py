@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from math import inf
 
-from tiledialect.backend.sizes import Counter, symbols_in
+from tiledialect.backend.kernels.sizes import Counter, symbols_in
 from tiledialect.backend.triton.source import Code, Operand, Source
 from tiledialect.limits import MAX_GPU_AXIS
 from tiledialect.symbolic.expr import (

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tiledialect.backend.statements import (
+from tiledialect.backend.kernels.statements import (
     Branch,
     Check,
     Loop,
@@ -15,7 +15,7 @@ from tiledialect.backend.statements import (
     defined_by,
     walk,
 )
-from tiledialect.backend.terms import Buffer
+from tiledialect.backend.kernels.terms import Buffer
 from tiledialect.backend.triton.blocks import Blocks, is_small
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tiledialect.backend.triton.blocks import Dimension
 from tiledialect.backend.triton.source import Code, Scope
 from tiledialect.backend.triton.values import Block, Frame
-from tiledialect.interpreter.values import Fault
+from tiledialect.runtime.faults import Fault
 from tiledialect.target.gpu import (
     LARGE_TILE,
     SPARE_SHARED_BYTES,

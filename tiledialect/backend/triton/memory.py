@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Operation
 
-from tiledialect.backend.statements import Message, Statement, Write, walk
-from tiledialect.backend.storage import Storage
-from tiledialect.backend.terms import Affine, Buffer, bytes_per_element
+from tiledialect.backend.kernels.statements import Message, Statement, Write, walk
+from tiledialect.backend.kernels.storage import Storage
+from tiledialect.backend.kernels.terms import Affine, Buffer, bytes_per_element
 from tiledialect.backend.triton.blocks import Dimension
 from tiledialect.backend.triton.descriptors import View, box_of
 from tiledialect.backend.triton.elementwise import dtype

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tiledialect.backend.statements import Function
-from tiledialect.backend.translation.function import Layout, translate
+from tiledialect.analysis.calls import entry_function
+from tiledialect.backend.kernels.statements import Function
+from tiledialect.backend.kernels.translation.function import Layout, translate
 from tiledialect.backend.triton.builder import BlockBuilder
 from tiledialect.backend.triton.host import Host
 from tiledialect.backend.triton.registers import keep_in_registers
 from tiledialect.diagnostics import TileError
-from tiledialect.interpreter.run import entry_function
 from tiledialect.tensors import is_tensor, shape_of
 
 _HEADER = '"""Triton kernels, written by tiledialect. They need only torch and triton."""'

@@ -3,7 +3,15 @@
 from math import inf
 from typing import NamedTuple
 
-from tiledialect.backend.terms import TRUE, Term, accumulator, const, is_narrow_float, make, nodes
+from tiledialect.backend.kernels.terms import (
+    TRUE,
+    Term,
+    accumulator,
+    const,
+    is_narrow_float,
+    make,
+    nodes,
+)
 
 _ADDITIONS = ("fadd", "add")
 _COMMUTATIVE = {

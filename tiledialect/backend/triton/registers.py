@@ -7,8 +7,8 @@ reads just that block reads it there. Pruning then drops the tile in memory unle
 from dataclasses import replace
 from math import prod
 
-from tiledialect.backend.pruning import prune
-from tiledialect.backend.statements import (
+from tiledialect.backend.kernels.pruning import prune
+from tiledialect.backend.kernels.statements import (
     Branch,
     Carried,
     Function,
@@ -20,7 +20,7 @@ from tiledialect.backend.statements import (
     Write,
     walk,
 )
-from tiledialect.backend.terms import Affine, Buffer, Term, load, make, nodes
+from tiledialect.backend.kernels.terms import Affine, Buffer, Term, load, make, nodes
 from tiledialect.backend.triton.blocks import Blocks, block_of, is_small
 from tiledialect.backend.triton.kernels import all_kernels, is_allocation
 from tiledialect.symbolic.expr import Dim, Dims

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from math import inf
 
-from tiledialect.backend.sizes import Counter
-from tiledialect.backend.terms import (
+from tiledialect.backend.kernels.sizes import Counter
+from tiledialect.backend.kernels.terms import (
     TRUE,
     Affine,
     Term,
@@ -19,7 +19,7 @@ from tiledialect.backend.terms import (
     loads,
     reindexed,
 )
-from tiledialect.backend.translation.values import conjuncts
+from tiledialect.backend.kernels.translation.values import conjuncts
 from tiledialect.backend.triton import elementwise
 from tiledialect.backend.triton.elementwise import dtype, literal
 from tiledialect.backend.triton.formulas import Evaluator, folded

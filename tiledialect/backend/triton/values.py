@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
-from tiledialect.backend.terms import Affine
+from tiledialect.backend.kernels.terms import Affine
 from tiledialect.backend.triton.blocks import Dimension
 from tiledialect.backend.triton.integers import Integers
 from tiledialect.backend.triton.source import Code, Operand, Source

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from tiledialect.backend.sizes import Counter, symbols_in
-from tiledialect.backend.statements import (
+from tiledialect.backend.kernels.sizes import Counter, symbols_in
+from tiledialect.backend.kernels.statements import (
     Branch,
     Check,
     Loop,
@@ -24,8 +24,8 @@ from tiledialect.backend.statements import (
     variables_of,
     walk,
 )
-from tiledialect.backend.storage import Storage
-from tiledialect.backend.terms import Affine, Buffer, is_narrow_float, nodes, reindexed
+from tiledialect.backend.kernels.storage import Storage
+from tiledialect.backend.kernels.terms import Affine, Buffer, is_narrow_float, nodes, reindexed
 from tiledialect.backend.triton.blocks import Blocks, Dimension, block_of
 from tiledialect.backend.triton.builder import streaming_loop_around
 from tiledialect.backend.triton.elementwise import cast, dtype
@@ -39,9 +39,8 @@ from tiledialect.backend.triton.source import Code, Operand, Source
 from tiledialect.backend.triton.totals import ReducingEvaluator, counting, cut
 from tiledialect.backend.triton.values import Block, Frame
 from tiledialect.diagnostics import location_of
-from tiledialect.interpreter.machine import located
-from tiledialect.interpreter.values import Fault
 from tiledialect.limits import MAX_REGION_DEPTH
+from tiledialect.runtime.faults import Fault, located
 from tiledialect.symbolic.expr import Dim, ExprError, Symbol, bounds, maximum
 from tiledialect.target.gpu import Gpu
 

@@ -23,7 +23,7 @@ from tiledialect.checker.proof.moves import from_elements, splat
 from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value, merged
 from tiledialect.checker.signatures import arithmetic, details
 from tiledialect.interpreter.bodies import AFFINE
-from tiledialect.interpreter.computes import stored
+from tiledialect.runtime.constants import stored
 from tiledialect.symbolic.expr import Dim, ExprError, ceildiv, maximum, minimum
 from tiledialect.tensors import element_bits, element_kind, element_of, is_tensor, static_shape
 from tiledialect.upstream.attributes import integer

@@ -1,0 +1,1 @@
+"""Generates and runs machine code for this processor, with LLVM."""

@@ -1,0 +1,103 @@
+"""Writes a formula for a block of rows and columns. Every kernel is made of such blocks."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import NamedTuple
+
+from tiledialect.backend.cpu.codegen.code import Index
+from tiledialect.backend.cpu.codegen.memory import Lanes
+from tiledialect.backend.cpu.codegen.vectors import Scope, Span, runs, transposable
+from tiledialect.backend.kernels.terms import Affine, Buffer, Term
+from tiledialect.symbolic.products import product
+
+
+def _vectors(
+    scope: Scope, first: Index, end: Index, is_whole: bool, masks_are_free: bool
+) -> Iterator[Scope]:
+    """Yields inside the loop, and again for the remainder if that has code of its own."""
+    code, width = scope.code, scope.lanes.count
+    if is_whole or masks_are_free:
+        with code.count(first, end, width) as at:
+            yield scope.at(
+                {scope.axis: at},
+                Lanes(code, width, None if is_whole else code.least(end - at, width)),
+            )
+        return
+    with code.count(first, end - (width - 1), width) as at:
+        yield scope.at({scope.axis: at})
+    rest = (end - first) % width
+    with code.builder.if_then(code.compare(rest, ">", 0)):
+        yield scope.at({scope.axis: end - rest}, Lanes(code, width, rest))
+
+
+class Blocks(NamedTuple):
+    scope: Scope
+    masks_are_free: bool
+
+    def write(
+        self,
+        rows: Span,
+        columns: Span,
+        target: Buffer,
+        place: Affine,
+        term: Term,
+        is_padded: bool = False,
+    ) -> None:
+        """Lanes run across the columns. If the target is padded, all of them may be written."""
+        start = replace(self.scope, axis=columns.axis, values={})
+        code, width, length = start.code, start.lanes.count, columns.sizes[columns.axis]
+        is_whole = width == 1 or (
+            columns.multiple % width == 0 and (len(columns.sizes) == 1 or length % width == 0)
+        )
+        staged = (
+            []
+            if term.reduces
+            else transposable([term], columns.axis, rows.axis, rows.sizes[rows.axis])
+        )
+        with (
+            runs(start, rows) as (outer, top, bottom),
+            runs(outer, columns) as (scope, first, end),
+        ):
+            if not staged:
+                with code.count(top, bottom) as row:
+                    scope = scope.at({rows.axis: row})
+                    scope.hoist([term], [columns.axis])
+                    for vector in _vectors(scope, first, end, is_whole, self.masks_are_free):
+                        vector.store(target, place, term)
+                return
+            is_copy = staged == [term] and term.bits >= 8 and place.stride(columns.axis) == 1
+            is_direct = is_copy and (is_whole or is_padded)
+            for vector in _vectors(scope, first, end, is_whole, self.masks_are_free or is_direct):
+                if is_direct:
+                    with code.count(top, bottom, width) as row:
+                        corner, stride = (
+                            vector.at({rows.axis: row}),
+                            scope.number(place.stride(rows.axis)),
+                        )
+                        corner.transpose(
+                            term,
+                            corner.address(target, place),
+                            stride,
+                            code.least(bottom - row, width),
+                        )
+                else:
+                    with vector.walk(rows.axis, top, bottom, staged) as each:
+                        each.store(target, place, term)
+
+    def write_windows(
+        self, rows: Span, columns: Span, target: Buffer, place: Affine, term: Term
+    ) -> None:
+        """For rows of which the first axis alone is cut. The others are short, and go innermost."""
+        start, (channel, *window) = replace(self.scope, axis=columns.axis, values={}), rows.sizes
+        code, size = start.code, start.number(product(rows.sizes[axis] for axis in window))
+        ends = {channel: (rows.first // size, rows.end // size)}
+        ends |= {axis: (0, start.number(rows.sizes[axis])) for axis in window[:-1]}
+        unrolled = rows.sizes[rows.axis]
+        assert isinstance(unrolled, int)
+        with runs(start, columns) as (scope, first, end):
+            for vector in _vectors(scope, first, end, False, self.masks_are_free):
+                with ExitStack() as loops:
+                    at = {axis: loops.enter_context(code.count(*ends[axis])) for axis in ends}
+                    for step in range(unrolled):
+                        vector.at({**at, rows.axis: step}).store(target, place, term)

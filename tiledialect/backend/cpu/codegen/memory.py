@@ -1,0 +1,204 @@
+"""Loads and stores of vectors, at any stride, and the transposition of a square of elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+
+from tiledialect.backend.cpu.codegen.code import (
+    I32,
+    I64,
+    POINTER,
+    Code,
+    Index,
+    name_of,
+    scalar_type,
+    splat,
+    value_of,
+)
+from tiledialect.backend.kernels.terms import bytes_per_element
+
+# Up to this stride, loading the gaps too is faster than a gather.
+_DENSE_STRIDE = 4
+_SHUFFLE_BYTES = 16
+
+
+def shuffled(code: Code, a: Any, b: Any, lanes: Sequence[int]) -> Any:
+    return code.builder.shuffle_vector(
+        a, b, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+    )
+
+
+@dataclass(frozen=True)
+class Lanes:
+    code: Code
+    count: int
+    active: Index | None = None
+    """How many of them may touch memory. It is at least 1, and None stands for all."""
+
+    def type(self, name: str) -> Any:
+        return ir.VectorType(scalar_type(name), self.count)
+
+    def _in_memory(self, name: str) -> Any:
+        return self.type(name if int(name[1:]) >= 8 else "i8")
+
+    def _from_memory(self, raw: Any, name: str) -> Any:
+        """As in numpy and PyTorch, any byte but 0 is true."""
+        if name == "i1":
+            return self.code.builder.icmp_unsigned("!=", raw, splat(raw.type, 0))
+        return self.code.builder.trunc(raw, self.type(name))
+
+    def spread(self, scalar: Any) -> Any:
+        empty = ir.Constant(ir.VectorType(scalar.type, 1), None)
+        single = self.code.builder.insert_element(empty, scalar, I32(0))
+        return shuffled(self.code, single, empty, [0] * self.count)
+
+    def ramp(self, first: Index, step: Index) -> Any:
+        builder, start = self.code.builder, self.spread(value_of(first))
+        lanes = ir.Constant(self.type("i64"), list(range(self.count)))
+        return (
+            start
+            if step == 0
+            else builder.add(start, builder.mul(lanes, self.spread(value_of(step))))
+        )
+
+    @property
+    def mask(self) -> Any:
+        if self.active is None:
+            return splat(self.type("i1"), 1)
+        builder, lanes = self.code.builder, ir.Constant(self.type("i32"), list(range(self.count)))
+        return builder.icmp_signed(
+            "<", lanes, self.spread(builder.trunc(value_of(self.active), I32))
+        )
+
+    def _masked_load(self, type: Any, pointer: Any, mask: Any) -> Any:
+        return self.code.intrinsic(
+            "masked.load", [type, POINTER], type, pointer, mask, splat(type, 0)
+        )
+
+    def _addresses(self, name: str, pointer: Any, offsets: Any) -> Any:
+        builder = self.code.builder
+        moved = builder.mul(offsets, splat(offsets.type, bytes_per_element(name)))
+        numbers = builder.add(self.spread(builder.ptrtoint(pointer, I64)), moved)
+        return builder.inttoptr(numbers, ir.VectorType(POINTER, self.count))
+
+    def gather(self, name: str, pointer: Any, offsets: Any) -> Any:
+        type, at = self._in_memory(name), self._addresses(name, pointer, offsets)
+        raw = self.code.intrinsic(
+            "masked.gather", [type, at.type], type, at, self.mask, splat(type, 0)
+        )
+        return self._from_memory(raw, name)
+
+    def load(self, name: str, pointer: Any, stride: Index) -> Any:
+        code, builder, type = self.code, self.code.builder, self._in_memory(name)
+        if stride == 0 or self.count == 1:
+            raw = self.spread(builder.load(pointer, typ=type.element, align=1))
+        elif stride == 1 and self.active is None:
+            raw = builder.load(pointer, typ=type, align=1)
+        elif stride == 1:
+            raw = self._masked_load(type, pointer, self.mask)
+        elif not isinstance(stride, int):
+            return self._load_at_any_stride(name, pointer, stride)
+        elif 0 < stride <= _DENSE_STRIDE and bytes_per_element(name) >= 4:
+            length = self.count * stride
+            spaced = [self.count if i % stride else i // stride for i in range(length)]
+            mask = shuffled(code, self.mask, splat(self.type("i1"), 0), spaced)
+            wide = self._masked_load(ir.VectorType(type.element, length), pointer, mask)
+            raw = shuffled(code, wide, wide, range(0, length, stride))
+        else:
+            return self.gather(name, pointer, self.ramp(0, stride))
+        return self._from_memory(raw, name)
+
+    def _load_at_any_stride(self, name: str, pointer: Any, stride: Index) -> Any:
+        """An axis that may broadcast mostly does not."""
+        code, builder = self.code, self.code.builder
+        result = code.local(self.type(name))
+        with builder.if_else(code.compare(stride, "==", 1)) as (dense, apart):
+            with dense:
+                builder.store(self.load(name, pointer, 1), result)
+            with apart:
+                builder.store(self.gather(name, pointer, self.ramp(0, stride)), result)
+        return builder.load(result, typ=self.type(name))
+
+    def store(self, value: Any, pointer: Any, stride: Index) -> None:
+        code, element = self.code, value.type.element
+        if isinstance(element, ir.IntType) and element.width < 8:
+            value = code.builder.zext(value, self.type("i8"))
+        if self.count == 1 or (stride == 1 and self.active is None):
+            code.builder.store(value, pointer, align=1)
+        elif stride == 1:
+            code.intrinsic(
+                "masked.store", [value.type, POINTER], ir.VoidType(), value, pointer, self.mask
+            )
+        else:
+            at = self._addresses(name_of(value.type.element), pointer, self.ramp(0, stride))
+            code.intrinsic(
+                "masked.scatter", [value.type, at.type], ir.VoidType(), value, at, self.mask
+            )
+
+
+def _transposed(code: Code, rows: list[Any], group: int) -> list[Any]:
+    """Shuffles are cheapest inside groups of 16 bytes. So those come first, then whole groups."""
+    width, half = len(rows), group // 2
+    for _ in range(group.bit_length() - 1):
+        rows = [
+            shuffled(
+                code,
+                rows[first := row - row % group + row % group // 2],
+                rows[first + half],
+                [
+                    i - i % group + i % group // 2 + row % 2 * half + i % 2 * width
+                    for i in range(width)
+                ],
+            )
+            for row in range(width)
+        ]
+    while group < width:
+        rows = [
+            shuffled(
+                code,
+                rows[row & ~group],
+                rows[row | group],
+                [(i & ~group | row & group) + bool(i & group) * width for i in range(width)],
+            )
+            for row in range(width)
+        ]
+        group *= 2
+    return rows
+
+
+def transposer(module: Any, element_bytes: int, width: int) -> Any:
+    """`void(to, its stride, from, its stride, rows, columns)`. It writes rows of the full width."""
+    if (name := f"transpose.{element_bytes}.{width}") in module.globals:
+        return module.globals[name]
+    code = Code(module, name, (POINTER, I64, POINTER, I64, I64, I64))
+    to, to_stride, source, stride, rows, columns = code.arguments
+    type, whole = (
+        {4: "f32", 8: "f64"}.get(element_bytes, f"i{8 * element_bytes}"),
+        Lanes(code, width),
+    )
+    with code.builder.if_then(code.compare(code.least(rows, columns), "<", width), likely=False):
+        # Through whole squares on the stack, so that the shuffles are written once.
+        row_bytes = width * element_bytes
+        square = code.local(scalar_type(type), width * width)
+        with code.count(0, width) as row:
+            at = code.moved(source, code.least(row, rows - 1) * stride)
+            part = Lanes(code, width, columns).load(type, at, 1)
+            whole.store(part, code.moved(square, row * row_bytes), 1)
+        code.call(code.function, square, row_bytes, square, row_bytes, width, width)
+        with code.count(0, columns) as row:
+            part = whole.load(type, code.moved(square, row * row_bytes), 1)
+            whole.store(part, code.moved(to, row * to_stride), 1)
+        code.builder.ret_void()
+    # The rows below come next, and are more streams than the processor would follow.
+    for row in range(width, 2 * width):
+        code.prefetch(code.moved(source, stride * row))
+    given = [whole.load(type, code.moved(source, stride * row), 1) for row in range(width)]
+    for row, value in enumerate(
+        _transposed(code, given, min(_SHUFFLE_BYTES // element_bytes, width))
+    ):
+        whole.store(value, code.moved(to, to_stride * row), 1)
+    return code.finish()

@@ -1,0 +1,132 @@
+"""Cuts a kernel into tasks, and writes the function that runs one."""
+
+from math import gcd
+from typing import Any, NamedTuple
+
+from tiledialect.backend.cpu.codegen.blocks import Blocks
+from tiledialect.backend.cpu.codegen.code import Code, Evaluator, Index
+from tiledialect.backend.cpu.codegen.contractions import Contraction
+from tiledialect.backend.cpu.codegen.memory import Lanes
+from tiledialect.backend.cpu.codegen.threads import TASK, Tail
+from tiledialect.backend.cpu.codegen.vectors import Scope, Span, transposable
+from tiledialect.backend.cpu.processor import Processor
+from tiledialect.backend.kernels.normal_form import Kernel, parameter, reduction_in
+from tiledialect.backend.kernels.terms import loads, nodes
+from tiledialect.symbolic.expr import Dim, Operand, ceildiv, clip
+from tiledialect.symbolic.products import product
+
+# So many elements take some microseconds, against a tenth of one for claiming a task.
+_TASK_ELEMENTS = 2**14
+# A sum waits for its last step, so several vectors of them run side by side.
+_SUMS_IN_FLIGHT = 4
+_TRANSPOSED_COST, _TYPICAL_LENGTH = 3, 256
+_NO_AXIS = 2**16
+TAIL_WORDS = -2, -1
+
+
+class Compiled(NamedTuple):
+    function: Any
+    tasks: Dim
+    """In terms of the kernel's operands."""
+    panel_bytes: int
+    most_parts: int
+    """Into which a task can be cut. If there are several, a `Tail` comes before the operands."""
+
+
+class _Elementwise:
+    """One loop for a formula, with the reduction that it may hold."""
+
+    panel_bytes, most_parts = 0, 1
+
+    def __init__(self, kernel: Kernel, processor: Processor) -> None:
+        self._kernel, self._reduction = kernel, reduction_in(kernel.term)
+        sizes, width = dict(enumerate(kernel.sizes)), processor.vector_bytes // 4
+        axis = min(reversed(sizes), key=lambda axis: self._cost(axis, width))
+        self._columns = {axis: (length := sizes.pop(axis))}
+        rows = sorted(
+            sizes, key=lambda row: len(transposable([kernel.term], axis, row, sizes[row]))
+        )
+        self._rows = {row: sizes[row] for row in rows} or {_NO_AXIS: 1}
+        is_streaming = all(each.affine.stride(axis) in (0, 1) for each in loads(kernel.term))
+        self.lanes = width * (_SUMS_IN_FLIGHT if self._reduction and is_streaming else 1)
+        while isinstance(length, int) and (
+            self.lanes >= 2 * length or self.lanes > max(length, width)
+        ):
+            self.lanes //= 2
+        steps = clip(product(self._reduction.detail if self._reduction else ()), 1, None)
+        share, together = _TASK_ELEMENTS // steps, 1 if is_streaming or self._reduction else width
+        self._width = clip(share // (together * self.lanes), 1, None) * self.lanes
+        self._height = clip(share // clip(length * together, 1, None), 1, None) * together
+        self._across = ceildiv(length, self._width)
+        self.tasks = self._across * ceildiv(product(self._rows.values()), self._height)
+
+    def _cost(self, axis: int, width: int) -> float:
+        """Of an element, if lanes run across this axis."""
+        kernel, size = self._kernel, self._kernel.sizes[axis]
+        length = size if isinstance(size, int) else _TYPICAL_LENGTH
+        inner = kernel.term if self._reduction is None else self._reduction
+        along = (
+            {-len(inner.detail): inner.detail[-1]}
+            if self._reduction and inner.detail
+            else dict(enumerate(kernel.sizes))
+        )
+        staged = {
+            each for other, n in along.items() for each in transposable([inner], axis, other, n)
+        }
+        cost = len(nodes(inner)) / 2
+        for each in loads(inner):
+            is_gather = any(axis in offset.axes for offset in each.operands)
+            is_plain = each.affine.stride(axis) in (0, 1) and not is_gather
+            cost += (
+                1
+                if is_plain
+                else _TRANSPOSED_COST
+                if each in staged or each.affine.stride(axis) == 2
+                else width
+            )
+        if kernel.place.stride(axis) != 1:
+            cost += 1 if self._reduction else width
+        return cost * -(-length // width) * width / length
+
+    def write(self, blocks: Blocks, task: Index, tail: Tail) -> None:
+        scope, (length,) = blocks.scope, self._columns.values()
+        code, number = scope.code, scope.number
+        top = task // number(self._across) * number(self._height)
+        left = task % number(self._across) * number(self._width)
+        bottom = code.least(top + number(self._height), number(product(self._rows.values())))
+        right = code.least(left + number(self._width), number(length))
+        multiple = gcd(length, self.lanes) if isinstance(length, int) else 1
+        blocks.write(
+            Span(self._rows, top, bottom),
+            Span(self._columns, left, right, multiple),
+            parameter(0, self._kernel.term.type),
+            self._kernel.place,
+            self._kernel.term,
+        )
+
+
+def compile_kernel(module: Any, name: str, kernel: Kernel, processor: Processor) -> Compiled:
+    form = Contraction.of(kernel, processor) or _Elementwise(kernel, processor)
+    code = Code(module, name, TASK)
+    operands, task, thread = code.arguments
+    buffers = [parameter(0, kernel.term.type), *[each.detail[0] for each in loads(kernel.term)]]
+    pointers = {
+        b: code.pointer(operands, b.count.position) for b in buffers if isinstance(b.count, Operand)
+    }
+    numbers: dict[Dim, Index] = {n: code.word(operands, n.position) for n in _numbers_of(kernel)}
+
+    def number(dim: Dim) -> Index:
+        return Evaluator(code, numbers.__getitem__)(dim)
+
+    scope = Scope(code, thread, number, pointers, Lanes(code, form.lanes))
+    tail = Tail(*[code.word(operands, position) for position in TAIL_WORDS])
+    form.write(Blocks(scope, processor.masks_are_free), task, tail)
+    return Compiled(code.finish(), form.tasks, form.panel_bytes, form.most_parts)
+
+
+def _numbers_of(kernel: Kernel) -> list[Operand]:
+    dims = [*kernel.sizes, *kernel.place.dims]
+    for term in nodes(kernel.term):
+        dims += term.affine.dims if term.op in ("load", "index") else ()
+        dims += term.detail if term.op == "reduce" else ()
+    return [dim for dim in dict.fromkeys(dims) if isinstance(dim, Operand)]

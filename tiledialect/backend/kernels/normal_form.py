@@ -1,0 +1,98 @@
+"""A write in a normal form without its addresses, so that equal ones are compiled once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from tiledialect.backend.kernels.statements import Write
+from tiledialect.backend.kernels.terms import (
+    Affine,
+    Buffer,
+    Term,
+    affines,
+    nodes,
+    reduced_axes,
+    rewritten,
+)
+from tiledialect.symbolic.expr import Dim, Dims, Operand
+from tiledialect.symbolic.products import product
+
+
+class Address(NamedTuple):
+    buffer: Buffer
+    offset: Dim
+
+
+class Kernel(NamedTuple):
+    """Its run-time numbers are `Operand`s, and the count of each buffer is one too: its address.
+
+    The first operand is the address of the target.
+    """
+
+    sizes: Dims
+    place: Affine
+    term: Term
+
+
+@cache
+def parameter(position: int, type: str) -> Buffer:
+    return Buffer(type, Operand(position))
+
+
+def reduction_in(term: Term) -> Term | None:
+    found = [each for each in nodes(term, enters=lambda each: each.reduces) if each.op == "reduce"]
+    assert not found[1:]
+    return found[0] if found else None
+
+
+def are_adjacent(affine: Affine, axes: Sequence[int], sizes: dict[int, Dim]) -> bool:
+    """Whether one stride walks through these axes."""
+    return all(affine.stride(a) == product((affine.stride(b), sizes[b])) for a, b in pairwise(axes))
+
+
+def _merged(axes: Sequence[int], sizes: dict[int, Dim], every: Sequence[Affine]) -> list[list[int]]:
+    groups: list[list[int]] = []
+    for axis in (axis for axis in axes if sizes[axis] != 1):
+        if groups and all(are_adjacent(each, (groups[-1][-1], axis), sizes) for each in every):
+            groups[-1].append(axis)
+        else:
+            groups.append([axis])
+    return groups
+
+
+def kernel_of(write: Write) -> tuple[Kernel, list[Address | Dim]]:
+    """With its operands."""
+    reduction, place = reduction_in(write.term), write.place
+    inner = reduction.detail if reduction else ()
+    sizes = dict(enumerate(write.sizes)) | dict(zip(reduced_axes(len(inner)), inner, strict=True))
+    every, order = [place, *affines(write.term)], list(range(len(write.sizes)))
+    if all(isinstance(stride, int) for _, stride in place.strides):
+        order.sort(key=lambda axis: -abs(place.stride(axis)))  # type: ignore[arg-type]
+    parallel, reduced = (_merged(axes, sizes, every) for axes in (order, reduced_axes(len(inner))))
+    renamed = {group[-1]: axis for axis, group in enumerate(parallel)}
+    renamed |= {group[-1]: -1 - axis for axis, group in enumerate(reduced)}
+    operands: dict[Address | Dim, int] = {Address(write.target, place.base): 0}
+
+    def number(dim: Dim) -> Dim:
+        return dim if isinstance(dim, int) else Operand(operands.setdefault(dim, len(operands)))
+
+    def abstract(affine: Affine, base: Dim = 0) -> Affine:
+        strides = {renamed[a]: number(stride) for a, stride in affine.strides if a in renamed}
+        return Affine.of(base, strides)
+
+    def lengths(groups: Sequence[Sequence[int]]) -> Dims:
+        return tuple([number(product(sizes[axis] for axis in group)) for group in groups])
+
+    def detail_of(term: Term) -> Any:
+        if term.op == "load":
+            position = operands.setdefault(Address(term.detail[0], term.affine.base), len(operands))
+            return parameter(position, term.type), abstract(term.affine)
+        if term.op == "index":
+            return abstract(term.affine, number(term.affine.base))
+        return lengths(reduced) if term.op == "reduce" else term.detail
+
+    kernel = Kernel(lengths(parallel) or (1,), abstract(place), rewritten(write.term, detail_of))
+    return kernel, list(operands)

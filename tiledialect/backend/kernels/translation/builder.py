@@ -1,0 +1,314 @@
+"""Appends statements, and decides which formulas go to memory and which are fused."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from math import inf
+from typing import Any
+
+from xdsl.ir import Operation, SSAValue
+
+from tiledialect.backend.kernels.sizes import Variable
+from tiledialect.backend.kernels.statements import Check, Message, Read, Statement, Write
+from tiledialect.backend.kernels.terms import (
+    FALSE,
+    Affine,
+    Buffer,
+    Part,
+    Term,
+    accumulator,
+    dim_of,
+    index,
+    load,
+    loads,
+    nodes,
+    reduced_axes,
+    reduction,
+    reindexed,
+)
+from tiledialect.backend.kernels.translation.scalars import resized
+from tiledialect.backend.kernels.translation.values import Box, Value, shifted
+from tiledialect.indices import IndexValue
+from tiledialect.runtime.elements import Array
+from tiledialect.runtime.faults import Fault, Misfit
+from tiledialect.symbolic.expr import Dim, Dims, Expr, bounds, clip, substitute
+from tiledialect.symbolic.order import at_most
+from tiledialect.symbolic.products import product
+from tiledialect.tensors import is_tensor, shape_of
+
+# A formula is computed again for each use if it costs about as much as loading its value.
+_CHEAP_OPS = 5
+_FREE = ("const", "undefined", "index", "load", "bitcast", "zext", "sext", "trunc", "fpext")
+_EXPENSIVE = ("math", "sdiv", "udiv", "srem", "urem")
+# Past these, a fused loop runs out of registers and of streams that the processor prefetches.
+_MOST_NODES, _MOST_LOADS = 128, 10
+_LONGEST_EXPRESSION = 40
+
+
+def _work(term: Term) -> int:
+    """A CPU rounds to f16 by one instruction, and to other narrow floats by several."""
+    if term.op == "fptrunc" and term.type not in ("f16", "f32"):
+        return _CHEAP_OPS + 1
+    return term.op not in _FREE
+
+
+def is_cheap(term: Term) -> bool:
+    """Of the tensors that it keeps alive, at most one may be as large as it is."""
+    if term.reduces:
+        return False
+    every = nodes(term)
+    if any(each.op in _EXPENSIVE or each.detail == "sqrt" for each in every):
+        return False
+    read = [each for each in every if each.op == "load"]
+    large = [each for each in read if each.axes == term.axes or each.operands]
+    is_gather = any(each.operands and each.detail[0].constant is None for each in read)
+    return len(large) <= 1 and not is_gather and sum(map(_work, every)) <= _CHEAP_OPS
+
+
+def is_large(term: Term) -> bool:
+    every = nodes(term)
+    return len(every) > _MOST_NODES or sum(each.op == "load" for each in every) > _MOST_LOADS
+
+
+def without_unit_axes(term: Term, shape: Dims) -> Term:
+    return reindexed(term, {axis: Affine() for axis, size in enumerate(shape) if size == 1})
+
+
+def _without_units(place: Affine, sizes: Dims) -> Affine:
+    return place.at({axis: Affine() for axis, size in enumerate(sizes) if size == 1})
+
+
+def _place_in(layout: Affine, at: Sequence[Affine], sizes: Dims) -> Affine:
+    return _without_units(layout.at(dict(enumerate(at))), sizes)
+
+
+class Builder:
+    sums_in_blocks = True
+    """Whether a sum keeps to its `tile.sum_block`."""
+    sums_in_place = True
+    """Whether an `scf.for` may carry a tile inside the tensor that the tile is then put into."""
+
+    def __init__(
+        self, op: Operation, constants: dict[Operation, Array | None], has_holes: bool
+    ) -> None:
+        self.has_holes = has_holes
+        self.op = op
+        """The one that is being translated."""
+        self.block: list[Statement] = []
+        self.values: dict[SSAValue, Value] = {}
+        self.equal_sizes: list[tuple[Dim, Dim, Check]] = []
+        """What every run that ends well has checked."""
+        self.carried_parts: dict[Operation, Any] = {}
+        """What each loop was found to carry, so that no nest is translated again and again."""
+        self.constants = constants
+        self._numbers: ChainMap[Term, Dim] = ChainMap()
+
+    def __getitem__(self, value: SSAValue) -> Value:
+        if value not in self.values:
+            raise Fault("a value is used before its definition")
+        return self.values[value]
+
+    @contextmanager
+    def nested(self, block: list[Statement]) -> Iterator[None]:
+        outer, op = self.block, self.op
+        self.block, self._numbers = block, self._numbers.new_child()
+        yield
+        self.block, self.op, self._numbers = outer, op, self._numbers.parents
+
+    def buffer(self, term: Term, shape: Dims) -> Buffer:
+        """Holds these elements in row-major order, and no others."""
+        term, dense, count = without_unit_axes(term, shape), Affine.dense(shape), product(shape)
+        if term.op == "load" and not term.operands and term.affine == dense:
+            source: Buffer = term.detail[0]
+            if source.count == count:
+                return source
+        target = Buffer(term.type, count, self.op, shape=shape)
+        self.block.append(Write(target, None, shape, dense, term, self.op))
+        return target
+
+    def stored(self, term: Term, shape: Dims) -> Term:
+        """The same elements as a plain load. Axes along which they do not vary take no memory."""
+        if term.op == "load" and not term.operands:
+            return term
+        kept = [
+            size if i in term.axes or not at_most(1, size) else 1 for i, size in enumerate(shape)
+        ]
+        return load(self.buffer(term, tuple(kept)), Affine.dense(tuple(kept)))
+
+    def reusable(self, term: Term, shape: Dims) -> Term:
+        return term if is_cheap(term) else self.stored(term, shape)
+
+    def shared(self, value: Value) -> Value:
+        """For elements that are used more than once."""
+        data, mask = (self.reusable(term, value.shape) for term in (value.data, value.mask))
+        return replace(value, data=data, mask=mask)
+
+    def unreduced(self, value: Value) -> Value:
+        """For a use inside a reduction, or beside another."""
+        if not value.data.reduces:
+            return value
+        return replace(value, data=self.stored(value.data, value.shape))
+
+    def fusable(self, values: Sequence[Value]) -> list[Value]:
+        """One loop can follow one reduction. It is the last, whose operands are still in cache."""
+        last = next((value for value in reversed(values) if value.data.reduces), None)
+        apart = {value: value if value is last else self.unreduced(value) for value in values}
+        return [apart[value] for value in values]
+
+    def _located(self, term: Term, shape: Dims) -> tuple[Buffer, Affine, tuple[Part, ...]]:
+        """A buffer in which a tensor can be updated, its place there, and the parts around it."""
+        term = without_unit_axes(term, shape)
+        parts = term.detail[0].parts if term.op == "load" and not term.operands else ()
+        for depth, part in enumerate(parts, 1):
+            if (part.place, part.shape) == (term.affine, shape):
+                return term.detail[0], part.place, parts[:depth]
+        return self.buffer(term, shape), Affine.dense(shape), ()
+
+    def lent(self, whole: Term, shape: Dims, box: Box) -> tuple[Part, ...]:
+        """For a loop that is to carry this box of a tensor where it lies."""
+        source, layout, around = self._located(whole, shape)
+        return *around, Part(_place_in(layout, shifted(box.offset), box.size), box.size, source)
+
+    def updated(self, old: Term, shape: Dims, at: Sequence[Affine], new: Term, sizes: Dims) -> Term:
+        """`old` with `new` at these indices."""
+        if old is new and not old.axes:
+            return old
+        source, layout, around = self._located(old, shape)
+        return load(self.written(source, _place_in(layout, at, sizes), new, sizes, around), layout)
+
+    def written(
+        self, source: Buffer, place: Affine, new: Term, sizes: Dims, around: tuple[Part, ...]
+    ) -> Buffer:
+        """`source` with `new` at this place, which lies inside the parts `around`."""
+        new = without_unit_axes(new, sizes)
+        if new.op == "load" and not new.operands:
+            there: Buffer = new.detail[0]
+            if there is source and new.affine == place:
+                return source
+            for part in (part for part in there.parts if part.place == new.affine):
+                is_returned = (
+                    part.lender is source and _without_units(place, part.shape) == part.place
+                )
+                if is_returned or (part in around and (part.place, part.shape) == (place, sizes)):
+                    return there
+        # A tile that is made from other parts of the tensor is finished before it is written.
+        if any(each.detail[0] is source and each is not load(source, place) for each in loads(new)):
+            aside = Buffer(new.type, product(sizes), self.op, shape=sizes)
+            self.block.append(Write(aside, None, sizes, Affine.dense(sizes), new, self.op))
+            new = load(aside, Affine.dense(sizes))
+        target = Buffer(source.type, source.count, self.op, parts=around, shape=source.shape)
+        self.block.append(Write(target, source, sizes, place, new, self.op))
+        return target
+
+    def read(self, buffer: Buffer, lo: float = -inf, hi: float = inf) -> Dim:
+        self.block.append(Read(variable := Variable(lo, hi), buffer))
+        return variable
+
+    def number(self, term: Term, is_signed: bool = True) -> Dim:
+        """An integer scalar, for a size, an offset or a condition."""
+        if term.op == "load" and not term.operands and isinstance(term.affine.base, int):
+            constant = term.detail[0].constant
+            if constant is not None and term.type == "i64" and term.affine.base < constant.size:
+                return int(constant.view("int64")[term.affine.base])
+        is_signed = is_signed and term.type != "i1"
+        wide = index(term.detail) if term.op == "const" and not is_signed else term
+        wide = resized(wide, "i64", is_signed)
+        if (dim := dim_of(wide)) is not None:
+            return dim
+        if wide not in self._numbers:
+            self._numbers[wide] = self.read(self.buffer(wide, ()))
+        return self._numbers[wide]
+
+    def integer(self, value: Value, is_signed: bool = True) -> Dim:
+        return self.number(value.mask.select(value.data, value.data.like(0)), is_signed)
+
+    def dims(self, entries: Iterable[Dim]) -> Dims:
+        """Entries as an op states them, which may name `index` values."""
+
+        def resolved(leaf: Dim) -> Dim:
+            return self.integer(self[leaf.value]) if isinstance(leaf, IndexValue) else leaf
+
+        return tuple([substitute(entry, resolved) for entry in entries])
+
+    def short(self, dim: Dim) -> Dim:
+        """Keeps an expression from growing along a chain of ops."""
+        if not isinstance(dim, Expr) or dim.size <= _LONGEST_EXPRESSION:
+            return dim
+        return self.read(self.buffer(index(dim), ()), *bounds(dim))
+
+    def require(
+        self,
+        holds: Iterable[Dim],
+        *message: str | Dims,
+        unless: Iterable[Dim] = (),
+        fault: type[Fault] = Misfit,
+    ) -> None:
+        """Each of `holds` is at least 0, or else one of `unless` is."""
+        unproved = tuple([dim for dim in dict.fromkeys(holds) if not at_most(0, dim)])
+        excuses = tuple([dim for dim in unless if bounds(dim)[1] >= 0])
+        if unproved and not any(bounds(dim)[0] >= 0 for dim in excuses):
+            self.block.append(Check(unproved, excuses, fault, message, self.op))
+
+    def same(self, sizes: Sequence[Dim], *message: str | Dims) -> Dim:
+        """Requires them to be equal, and gives the simplest."""
+        best = min(sizes, key=lambda size: 0 if isinstance(size, int) else size.size)
+        for size in dict.fromkeys(sizes):
+            if size != best:
+                check = Check((size - best, best - size), (), Misfit, message, self.op)
+                self.block.append(check)
+                self.equal_sizes += [] if self._numbers.maps[1:] else [(size, best, check)]
+        return best
+
+    def typed(self, value: Value, declared: SSAValue) -> Value:
+        """With the sizes that its type states."""
+        stated = shape_of(declared) if is_tensor(declared) else None
+        if stated is None:
+            return value
+        if len(stated) != len(value.shape):
+            raise Misfit(f"a tensor of rank {len(value.shape)} does not fit {declared.type}")
+        problem = (
+            ("the shape ", value.shape, f" does not fit {declared.type}")
+            if stated != value.shape
+            else ()
+        )
+        shape = tuple(
+            own if size is None else self.same([size, own], *problem)
+            for size, own in zip(stated, value.shape, strict=True)
+        )
+        return value.with_equal_shape(shape)
+
+    def natural(self, sizes: Sequence[Dim]) -> Dims:
+        self.require(sizes, "the size ", tuple(sizes), " is below 0")
+        return tuple([max(size, 0) if isinstance(size, int) else size for size in sizes])
+
+    def forbid(self, failing: Term, sizes: Dims, fault: type[Fault], message: Message) -> None:
+        """Ends the run if the condition holds for any indices below `sizes`."""
+        if failing is FALSE:
+            return
+        if failing.reduces:
+            failing = self.stored(failing, sizes)
+        axes = sorted(failing.axes)
+        inside = dict(zip(axes, map(Affine.along, reduced_axes(len(axes))), strict=True))
+        step = accumulator(0, "i1") | reindexed(failing, inside)
+        # An empty axis along which the condition does not vary must keep it from being read.
+        lengths = [sizes[axis] for axis in axes]
+        lengths += [clip(size, 0, 1) for axis, size in enumerate(sizes) if axis not in failing.axes]
+        anywhere = reduction(tuple(lengths), [step], [FALSE]) if lengths else failing
+        self.require([-self.number(anywhere)], *message, fault=fault)
+
+    def limited(self, value: Value, valid: Dims) -> Value:
+        """Under another valid shape, outside of which nothing is defined."""
+        if valid == value.valid:
+            return value
+        problem = ("the valid shape ", valid, " does not fit the shape ", value.shape)
+        if len(valid) != len(value.shape):
+            raise Misfit(
+                f"a valid shape of {len(valid)} entries is for a rank of {len(value.shape)}"
+            )
+        self.require([*valid, *[n - v for n, v in zip(value.shape, valid, strict=True)]], *problem)
+        if valid == value.shape:
+            return replace(value, valid=valid, mask=value.defined, boxes=value.known_boxes)
+        if value.is_defined_in(Box.whole(valid)):
+            return Value(value.shape, value.data, valid)
+        return Value(value.shape, value.data, valid, value.mask_within(valid))

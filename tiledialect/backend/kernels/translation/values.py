@@ -1,0 +1,165 @@
+"""A tensor while it is compiled: formulas for its elements, and for which of them are defined."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tiledialect.backend.kernels.terms import (
+    FALSE,
+    TRUE,
+    Affine,
+    Term,
+    all_of,
+    dim_of,
+    index,
+    make,
+    nodes,
+    reindexed,
+)
+from tiledialect.symbolic.expr import Dim, Dims
+from tiledialect.symbolic.order import at_most
+
+_MOST_BOXES = 32
+
+
+class Box(NamedTuple):
+    offset: Dims
+    size: Dims
+
+    @staticmethod
+    def whole(shape: Dims) -> Box:
+        return Box((0,) * len(shape), shape)
+
+    def contains(self, other: Box) -> bool:
+        return all(
+            at_most(start, inner) and at_most(inner + length, start + size)
+            for start, size, inner, length in zip(*self, *other, strict=True)
+        )
+
+    def joined(self, other: Box) -> Box | None:
+        """Their union, if one goes on where the other ends."""
+        spans = zip(*self, *other, strict=True)
+        differing = [axis for axis, span in enumerate(spans) if span[:2] != span[2:]]
+        if len(differing) != 1:
+            return None
+        axis = differing[0]
+        for first, second in ((self, other), (other, self)):
+            if first.offset[axis] + first.size[axis] == second.offset[axis]:
+                size = first.size[axis] + second.size[axis]
+                return Box(first.offset, (*first.size[:axis], size, *first.size[axis + 1 :]))
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A scalar has no axes. An element is defined if it is in `valid` and `mask` holds there.
+
+    A mask costs time and memory, so `boxes` proves it needless once tiles have filled a tensor.
+    """
+
+    shape: Dims
+    data: Term
+    valid: Dims
+    mask: Term = TRUE
+    boxes: tuple[Box, ...] = ()
+    """Parts that are known to be defined."""
+    origin: object = None
+    """The loop-carried tensor that this is an update of, by defined elements alone."""
+    is_exact: bool = False
+    """Whether the mask is false outside the valid shape."""
+
+    @staticmethod
+    def of(data: Term, shape: Dims = (), mask: Term = TRUE) -> Value:
+        return Value(shape, data, shape, mask)
+
+    @staticmethod
+    def masked(data: Term, shape: Dims, valid: Dims, defined: Term) -> Value:
+        """Without the conditions that the valid shape already states."""
+
+        def is_implied(condition: Term) -> bool:
+            bound = bound_of(condition)
+            return bound is not None and at_most(valid[bound[0]], bound[1])
+
+        return Value(shape, data, valid, all_of(c for c in conjuncts(defined) if not is_implied(c)))
+
+    @staticmethod
+    def undefined(shape: Dims, type: str) -> Value:
+        return Value(shape, make("undefined", type), (0,) * len(shape), FALSE)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.mask is TRUE and self.valid == self.shape
+
+    def mask_within(self, valid: Dims) -> Term:
+        """Which elements are defined, among those of another valid shape."""
+        if self.is_exact:
+            return self.mask
+        cut = [axis for axis, end in enumerate(self.valid) if not at_most(valid[axis], end)]
+        return self.mask & all_of(below(Affine.along(axis), self.valid[axis]) for axis in cut)
+
+    @property
+    def defined(self) -> Term:
+        return self.mask_within(self.shape) if self.valid != self.shape else self.mask
+
+    @property
+    def known_boxes(self) -> tuple[Box, ...]:
+        is_new = self.mask is TRUE and Box.whole(self.valid) not in self.boxes
+        return (*self.boxes, Box.whole(self.valid)) if is_new else self.boxes
+
+    def is_defined_in(self, box: Box) -> bool:
+        return self.is_whole or any(known.contains(box) for known in self.known_boxes)
+
+    def rearranged(self, indices: Sequence[Affine], shape: Dims) -> Value:
+        """Valid throughout, as the results of upstream's ops that move data are."""
+        return Value.of(reindexed(self.data, indices), shape, reindexed(self.defined, indices))
+
+    def with_equal_shape(self, shape: Dims) -> Value:
+        """Under other expressions for the same sizes."""
+        if shape == self.shape:
+            return self
+        entries = zip(self.valid, self.shape, shape, strict=True)
+        valid = tuple([new if entry == old else entry for entry, old, new in entries])
+        return replace(self, shape=shape, valid=valid)
+
+    def with_boxes(self, known: Sequence[Box], added: Sequence[Box]) -> Value:
+        boxes = list(known)
+        for box in added:
+            while pair := next(((b, j) for b in boxes if (j := b.joined(box)) is not None), None):
+                boxes.remove(pair[0])
+                box = pair[1]
+            boxes.append(box)
+        # A loop's carried tensor needs its boxes, even when it needs no mask.
+        value = replace(self, boxes=tuple(boxes[-_MOST_BOXES:]))
+        if any(box.contains(Box.whole(self.shape)) for box in boxes):
+            return replace(value, valid=self.shape, mask=TRUE, is_exact=False)
+        is_filled = any(box.contains(Box.whole(self.valid)) for box in boxes)
+        return replace(value, mask=TRUE, is_exact=False) if is_filled else value
+
+
+def below(position: Affine, end: Dim) -> Term:
+    return index(position).compare("slt", index(end))
+
+
+def bound_of(condition: Term) -> tuple[int, Dim] | None:
+    """The axis and the end, if the condition is that the index along one is below the other."""
+    if condition.op != "icmp" or condition.detail != "slt" or len(condition.axes) != 1:
+        return None
+    (axis,), end = condition.axes, dim_of(condition.operands[1])
+    is_plain = condition.operands[0] is index(Affine.along(axis))
+    return (axis, end) if is_plain and end is not None else None
+
+
+def conjuncts(condition: Term) -> list[Term]:
+    parts = nodes(condition, enters=lambda term: term.op == "and")
+    return [part for part in parts if part.op != "and" and part is not TRUE]
+
+
+def shifted(offset: Sequence[Dim], strides: Sequence[Dim] | None = None) -> list[Affine]:
+    steps = strides or [1] * len(offset)
+    return [Affine.of(offset[axis], {axis: step}) for axis, step in enumerate(steps)]
+
+
+def identity(rank: int) -> list[Affine]:
+    return list(map(Affine.along, range(rank)))

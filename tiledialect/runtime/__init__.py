@@ -1,0 +1,1 @@
+"""Arrays, element types and faults, which the interpreter and compiled code share."""

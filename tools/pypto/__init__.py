@@ -1,0 +1,1 @@
+"""Imports the graphs that PyPTO dumps."""
