@@ -12,7 +12,8 @@ from tiledialect.attributes import TILE_SHAPE
 from tiledialect.diagnostics import remark
 from tiledialect.limits import ASSUMED_AXIS
 from tiledialect.passes.tiling.planning import blocks_to_plan, plan_for
-from tiledialect.schedule.cost import Graph, Machine
+from tiledialect.schedule.cost import Machine
+from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import typical
 from tiledialect.schedule.schedule import Loop, Node, Schedule
 from tiledialect.schedule.sites import Site

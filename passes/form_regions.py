@@ -31,7 +31,8 @@ from tiledialect.passes.tiling.planning import (
 )
 from tiledialect.passes.tiling.remarks import Note, largest_tensor, notes_on, too_large
 from tiledialect.passes.tiling.scope import Box, Scope
-from tiledialect.schedule.cost import Graph, Machine
+from tiledialect.schedule.cost import Machine
+from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.schedule import Outside
 from tiledialect.schedule.sites import Site
 from tiledialect.sizes import Bytes, byte_count, optional_bytes

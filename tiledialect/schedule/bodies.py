@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from tiledialect.schedule.cost import Graph, arithmetic_of, work_of
 from tiledialect.schedule.demand import own_loops, spans_read
+from tiledialect.schedule.graph import Graph, arithmetic_of, work_of
 from tiledialect.schedule.lengths import Length, count, parts, quotient, times, typical, varying
 from tiledialect.schedule.schedule import (
     Member,
@@ -172,7 +172,7 @@ class Cutter:
             )
             for node, member, reads in self._uncut
         ]
-        cores = max(self._graph.cores_for(self._members) / self.iterations(step), 1)
+        cores = max(self._graph.timing.cores_for(self._members) / self.iterations(step), 1)
         return Problem(tuple(nodes), depth, self._graph.accumulators_around(self._members), cores)
 
     def may_take(self, step: int) -> bool:

@@ -15,7 +15,7 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from tiledialect.limits import MAX_OPS_IN_A_REGION, MAX_REPEATED_WORK
-from tiledialect.schedule.cost import Graph, work_of
+from tiledialect.schedule.graph import Graph, work_of
 from tiledialect.schedule.lengths import (
     Length,
     common,

@@ -1,7 +1,7 @@
 """Finds a loop again in an equal layer, so that a stack of layers is solved once."""
 
-from tiledialect.schedule.cost import Graph
 from tiledialect.schedule.demand import Frontier
+from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.schedule import Member
 
 _WINDOW = 48

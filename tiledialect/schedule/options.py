@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tiledialect.schedule.bodies import tail_bytes
-from tiledialect.schedule.cost import Graph, work_of
 from tiledialect.schedule.demand import Frontier, Growth, Overlap, own_loops, related_loops
+from tiledialect.schedule.graph import Graph, work_of
 from tiledialect.schedule.lengths import Length
 from tiledialect.schedule.schedule import Member
 

@@ -14,8 +14,9 @@ from math import inf
 from typing import NamedTuple
 
 from tiledialect.limits import MAX_NESTED_REGIONS
-from tiledialect.schedule.cost import Effort, Graph, Limits, Machine, arithmetic_of
+from tiledialect.schedule.cost import Effort, Limits, Machine
 from tiledialect.schedule.demand import Frontier
+from tiledialect.schedule.graph import Graph, arithmetic_of
 from tiledialect.schedule.layers import likeness, moved
 from tiledialect.schedule.options import Option, Options, held_around
 from tiledialect.schedule.schedule import Cost, Loop, Member, Problem, Schedule
@@ -198,9 +199,8 @@ class Search:
 
     def _alone(self, graph: Graph, frontier: Frontier, limits: Limits) -> _Step:
         node = frontier.ready(graph)[0]
-        before, made = frontier.before([Member(node, ())], graph), graph.results[node]
-        held = graph.live(frontier.needed | before.needed | made)
-        held -= graph.reused(node, frontier.needed - made)
+        before = frontier.before([Member(node, ())], graph)
+        held = graph.held_by(node, frontier.needed, before.needed)
         return _Step(node, graph.alone(node, held) if limits.effort else Cost(held), before)
 
     def _choices(

@@ -7,8 +7,9 @@ from math import gcd, isqrt, lcm, log2
 from typing import NamedTuple
 
 from tiledialect.schedule.bodies import Cutter
-from tiledialect.schedule.cost import Effort, Graph, Limits, arithmetic_of, work_of
+from tiledialect.schedule.cost import Effort, Limits
 from tiledialect.schedule.demand import own_loops
+from tiledialect.schedule.graph import Graph, arithmetic_of, work_of
 from tiledialect.schedule.lengths import Length, parts, quotient, typical
 from tiledialect.schedule.options import Option
 from tiledialect.schedule.schedule import Cost, Loop, Problem, Schedule
@@ -140,7 +141,11 @@ class Stepper:
         body, count = self._solve(self._body(step), limits), self._cutter.iterations(step)
         repeated = self._cutter.repeated_work(step) + count * body.cost.repeated
         loop = Loop(self._option.members, self._option.units, step, body, self._cutter.rows)
-        cycles = self._graph.loop_cycles(loop, self._runs(step) * body.cost.cycles) if effort else 0
+        cycles = (
+            self._graph.timing.loop_cycles(loop, self._runs(step) * body.cost.cycles)
+            if effort
+            else 0
+        )
         cost = body.cost._replace(cycles=cycles, repeated=repeated)
         if effort and self._body(step).unstreamable:
             # The loop is to blame, and not its body: that would search in vain.

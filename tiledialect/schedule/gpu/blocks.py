@@ -6,7 +6,7 @@ from math import ceil, prod
 from typing import NamedTuple, TypeAlias
 
 from tiledialect.schedule.bodies import Cutter
-from tiledialect.schedule.cost import Graph, Machine
+from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.demand import (
     Frontier,
     Growth,
@@ -17,6 +17,7 @@ from tiledialect.schedule.demand import (
 )
 from tiledialect.schedule.gpu.cost import CostModel, Kernel, Price, keeps_lanes, window_loops
 from tiledialect.schedule.gpu.fusion import reduces
+from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import Length, count, parts, quotient, typical
 from tiledialect.schedule.schedule import Loop, Member, Problem, Schedule
 from tiledialect.target.gpu import block_for

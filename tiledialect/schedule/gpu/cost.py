@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from math import ceil, log2, prod
 from typing import NamedTuple
 
-from tiledialect.schedule.cost import row_of
 from tiledialect.schedule.gpu.fusion import elements, reduces, reshaped_groups
 from tiledialect.schedule.lengths import Length, count, parts, typical
 from tiledialect.schedule.schedule import Loop, Node, Problem, Schedule
+from tiledialect.schedule.timing import row_of
 from tiledialect.target.description import Target
 from tiledialect.target.gpu import (
     LARGE_TILE,

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from heapq import heapify, heappop, heappush
 
-from tiledialect.schedule.cost import Graph
 from tiledialect.schedule.demand import Frontier
+from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Node, Outside, Tensor
 from tiledialect.symbolic.products import matching_axes

@@ -3,11 +3,12 @@
 from collections.abc import Hashable, Sequence, Set
 from typing import NamedTuple, TypeAlias
 
-from tiledialect.schedule.cost import Graph, Machine, arithmetic_of
+from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.demand import Frontier
 from tiledialect.schedule.gpu.blocks import Blocked, best_blocks
 from tiledialect.schedule.gpu.cost import CostModel, Kernel, Load, Price
 from tiledialect.schedule.gpu.fusion import Fusion, bytes_of, reduces, terms_of
+from tiledialect.schedule.graph import Graph, arithmetic_of
 from tiledialect.schedule.schedule import (
     Cost,
     Loop,

@@ -1,0 +1,237 @@
+"""The tensors of a problem: who uses each, and how much memory they hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from tiledialect.schedule.cost import Machine
+from tiledialect.schedule.lengths import count, typical
+from tiledialect.schedule.schedule import (
+    Cost,
+    Member,
+    Node,
+    Outside,
+    Placement,
+    Problem,
+    Tensor,
+)
+from tiledialect.schedule.timing import Timing
+
+
+def work_of(node: Node) -> int:
+    """The points of its loops. What is repeated counts, though it only move elements."""
+    if node.stage.role == "assemble":
+        return count(node.shapes[0])
+    return count(node.sizes) if node.stage.role == "compute" else 0
+
+
+def arithmetic_of(node: Node) -> int:
+    return count(node.sizes) if node.stage.instructions else 0
+
+
+class Graph:
+    """The sizes and the users of a problem's tensors."""
+
+    is_cached = True
+    timing_class = Timing
+
+    def __init__(self, problem: Problem, machine: Machine) -> None:
+        self.problem, self.nodes = problem, problem.nodes
+        self.machine, self.budget = machine, machine.budget
+        self.timing = self.timing_class(self)
+        self.users: list[list[int]] = [[] for _ in self.nodes]
+        self.inputs: list[list[Tensor]] = []
+        self.results: list[frozenset[Tensor]] = []
+        self.bytes: dict[Tensor, int] = {}
+        """Of its own memory, which an alias lacks, and a tile that is computed in its place."""
+        self.root: dict[Tensor, Tensor] = {}
+        """The tensor whose memory it shares."""
+        self.outputs = frozenset(
+            (i, r)
+            for i, node in enumerate(self.nodes)
+            for r, placement in enumerate(node.placements)
+            if placement
+        )
+        self._is_slow: dict[Tensor | Outside, bool] = {
+            each: each is Outside.SLOW for each in Outside
+        }
+        for position, node in enumerate(self.nodes):
+            self._add(position, node)
+        for position in reversed(range(len(self.nodes))):
+            self._share_place(position)
+
+    def _add(self, position: int, node: Node) -> None:
+        stage, inputs = node.stage, [each for each in node.sources if isinstance(each, tuple)]
+        self.inputs.append(inputs)
+        self.results.append(frozenset([(position, i) for i in range(len(node.placements))]))
+        for producer in {each for each, _ in inputs} | {node.follows}:
+            if producer is not None:
+                self.users[producer].append(position)
+        for index, result in enumerate(stage.results):
+            tensor = position, index
+            if stage.is_alias:
+                source = node.sources[0]
+                self.root[tensor] = self.root[source] if isinstance(source, tuple) else tensor
+                self.bytes[tensor], self._is_slow[tensor] = 0, self._is_slow[source]
+                if source is not Outside.RECOMPUTED:
+                    continue
+            size = count(node.shapes[len(stage.operands) + index]) * result.element_bytes
+            size += node.tail_bytes
+            is_placed = node.placements[index] > Placement.LIVE_OUT or stage.is_pinned
+            self.root[tensor], self.bytes[tensor] = tensor, 0 if is_placed else size
+            is_large = size > self.budget or not self.problem.depth
+            self._is_slow[tensor] = (
+                node.placements[index] is Placement.SLOW if is_placed else is_large
+            )
+
+    def _share_place(self, position: int) -> None:
+        """What is only updated into a tensor that is there already starts out in that too."""
+        node = self.nodes[position]
+        for index, result in enumerate(node.stage.results):
+            if node.stage.is_alias and node.placements[index] > Placement.LIVE_OUT:
+                self.bytes[self.root[position, index]] = 0
+            elif result.destination is not None and not self.bytes[position, index]:
+                source = node.sources[result.destination]
+                if isinstance(source, tuple) and self.users[source[0]] == [position]:
+                    self.bytes[source] *= source in self.outputs
+
+    def is_slow(self, tensor: Tensor | Outside) -> bool:
+        return self._is_slow[tensor]
+
+    def live(self, tensors: Iterable[Tensor]) -> int:
+        return sum([self.bytes[root] for root in {self.root[tensor] for tensor in tensors}])
+
+    def reused(self, position: int, needed: Iterable[Tensor]) -> int:
+        """The bytes that a node saves by updating in place what is not needed after it."""
+        node, saved = self.nodes[position], 0
+        for index, result in enumerate(node.stage.results):
+            source = None if result.destination is None else node.sources[result.destination]
+            if isinstance(source, tuple) and all(self.root[t] != self.root[source] for t in needed):
+                saved += min(self.bytes[position, index], self.bytes[self.root[source]])
+        return saved
+
+    def held_by(self, position: int, after: frozenset[Tensor], before: frozenset[Tensor]) -> int:
+        """The bytes that are alive while a node runs, from the tensors needed on either side."""
+        made = self.results[position]
+        return self.live(after | before | made) - self.reused(position, after - made)
+
+    def touched(self, node: Node) -> list[int]:
+        """The bytes of each operand and each result."""
+        stage, points = node.stage, count(node.sizes)
+        found = [
+            (min(count(shape), points) if each.is_gathered else count(shape)) * each.element_bytes
+            for each, shape in zip(stage.operands, node.shapes, strict=False)
+        ]
+        for result, shape in zip(stage.results, node.shapes[len(found) :], strict=True):
+            # The accumulator goes in and comes out.
+            is_wide = node.is_summing and stage.total_bytes
+            found.append(
+                count(shape) * (2 * stage.total_bytes if is_wide else result.element_bytes)
+            )
+        return found
+
+    def op_bytes(self, position: int) -> int:
+        node = self.nodes[position]
+        return sum(self.touched(node)) if node.stage.role == "compute" else 0
+
+    def _too_large(self, position: int) -> int:
+        """How often the memory would have to double."""
+        return (max(self.op_bytes(position) - 1, 0) // self.budget).bit_length()
+
+    def accumulators_around(self, members: Sequence[Member]) -> tuple[tuple[str, int], ...]:
+        """The bytes of each memory that other sums hold while a loop of these runs."""
+        return ()
+
+    @cached_property
+    def cannot_fit(self) -> bool:
+        """Whether no further loop could make it fit."""
+        return False
+
+    def keeps_apart(self, position: int, users: Iterable[int], members: Iterable[int]) -> bool:
+        """Whether a node gains nothing from the loop of these users, or costs them their tiles."""
+        return False
+
+    def _overflow(self, position: int) -> int:
+        node = self.nodes[position]
+        if (stated := node.stage.stated_steps) is not None:
+            return sum(typical(node.sizes[loop]) > step for loop, step in stated)
+        doublings = self._too_large(position)
+        if node.stage.stream_part is None:
+            return doublings
+        if position not in self.unstreamable:
+            longest = node.stage.longest_tiles
+            doublings += sum([((typical(node.sizes[i]) - 1) // n).bit_length() for i, n in longest])
+        # Only a streaming loop skips what a mask hides.
+        return doublings + any(
+            position in (top, *sums) for top, sums in self._waiting.items() if sums
+        )
+
+    def _sums_after(self, position: int) -> list[int]:
+        """Those of a maximum, if a further loop could stream them all."""
+        found, pending = [], [position]
+        for each in pending:
+            node = self.nodes[each]
+            if node.stage.stream_part == "sum" and not node.is_summing:
+                found.append(each)
+                continue
+            users = [user for user in self.users[each] if self.nodes[user].stage.stream_part]
+            if not users or (each != position and any(node.placements)):
+                return []
+            pending += set(users).difference(pending)
+        return found
+
+    @cached_property
+    def _waiting(self) -> dict[int, list[int]]:
+        """The masked maxima that do not stream yet, each with its sums."""
+        return {
+            position: self._sums_after(position)
+            for position, node in enumerate(self.nodes)
+            if node.stage.longest_tiles and not node.is_streamed
+        }
+
+    @cached_property
+    def unstreamable(self) -> set[int]:
+        """The masked maxima that no further loop can stream, since their sums lie elsewhere."""
+        return {position for position, sums in self._waiting.items() if not sums}
+
+    @cached_property
+    def _times(self) -> list[tuple[float, float]]:
+        return list(map(self.timing.cycles, range(len(self.nodes))))
+
+    def least_cycles(self, positions: Iterable[int]) -> float:
+        return sum([self._times[position][1] for position in positions])
+
+    def alone(self, position: int, peak: int) -> Cost:
+        """Of a node without a further loop."""
+        return Cost(peak, self._times[position][0], 0, self._overflow(position))
+
+    @cached_property
+    def epilogue(self) -> set[int]:
+        """The nodes from which no reduction is reached."""
+        found: set[int] = set()
+        for position in reversed(range(len(self.nodes))):
+            is_parallel = "reducing" not in self.nodes[position].stage.kinds
+            if is_parallel and found.issuperset(self.users[position]):
+                found.add(position)
+        return found
+
+    @cached_property
+    def work(self) -> int:
+        return sum(map(arithmetic_of, self.nodes))
+
+    @cached_property
+    def untiled_peak(self) -> int:
+        peak, needed = 0, set(self.outputs)
+        for position in reversed(range(len(self.nodes))):
+            made = self.results[position]
+            saved = self.reused(position, needed - made)
+            needed.update(made, self.inputs[position])
+            peak = max(peak, self.live(needed) - saved)
+            needed -= made
+        return peak
+
+    @cached_property
+    def untiled(self) -> Cost:
+        overflow = sum(map(self._overflow, range(len(self.nodes))))
+        return Cost(self.untiled_peak, sum([cycles for cycles, _ in self._times]), 0, overflow)
