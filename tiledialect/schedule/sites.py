@@ -15,6 +15,7 @@ from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.nests import is_spelled
 from tiledialect.analysis.quotients import MOST_EXACT, quotient_of
+from tiledialect.analysis.structure import contraction_of
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, values_from_outside
 from tiledialect.attributes import VALID
@@ -27,7 +28,7 @@ from tiledialect.schedule.stated import steps_of
 from tiledialect.schedule.streaming.streams import Stream
 from tiledialect.schedule.tileable import Tileable, has_tiling, is_own, stated_tile
 from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum, linear_terms
-from tiledialect.target.assignment import contraction_groups, factor_type, instructions_of
+from tiledialect.target.assignment import instructions_of
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.structured import sum_block_of
@@ -298,7 +299,7 @@ class Sites:
             )
             for access, v in zip(space.results, op.results, strict=True)
         ]
-        tiling, groups = trait_of(op, Tiling), contraction_groups(op, space)
+        tiling, contraction = trait_of(op, Tiling), contraction_of(op)
         multiple, uncut = _whole_blocks(tileable)
         kinds: list[LoopKind] = [
             kind if tileable.may_loop_over(i) and i not in uncut else "whole"
@@ -311,7 +312,7 @@ class Sites:
             tuple(results),
             instructions=0 if space.only_moves else max(instructions_of(op), 1),
             is_contraction="reducing" in space.kinds and len(positions) - len(starts) > 1,
-            products=(groups, factor_type(op)) if groups else None,
+            products=(contraction.groups, str(contraction.factor_type)) if contraction else None,
             has_checks=any(isinstance(each, cf.AssertOp) for each in all_ops(op)),
             needs_static_tiles=tiling is not None and tiling.static_tiles(op),
             total_bytes=tileable.total_bytes if tileable.resumes and not starts else 0,

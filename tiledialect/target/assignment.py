@@ -10,17 +10,16 @@ from typing import NamedTuple, TypeAlias
 from xdsl.ir import Operation
 from xdsl.traits import IsTerminator
 
+from tiledialect.analysis.structure import contraction_of
 from tiledialect.analysis.walks import all_ops
-from tiledialect.compute_ops import ComputeOp, MatmulOp
+from tiledialect.compute_ops import ComputeOp
 from tiledialect.geometry import Shape
 from tiledialect.geometry.iteration import Access, IterationSpace
 from tiledialect.target.description import Memory, Target, Unit
-from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
+from tiledialect.tensors import bytes_of, element_of, is_tensor
 
 # An elementary function takes about as long as so many additions.
 MATH_INSTRUCTIONS = 12
-_WIDENING = ("arith.extf", "arith.extsi", "arith.extui")
-_PRODUCTS = [["arith.mulf", "arith.addf"], ["arith.muli", "arith.addi"]]
 # The loops of M, N and K: those of the first input alone, of the second alone, and the reduced.
 Groups: TypeAlias = tuple[tuple[int, ...], ...]
 
@@ -39,36 +38,8 @@ def updated_operands(op: Operation, space: IterationSpace) -> tuple[int, ...]:
     return (len(op.operands) - 1,) if has_start else space.destinations
 
 
-def _sums_products(op: Operation) -> bool:
-    if isinstance(op, MatmulOp) or len(op.operands) < 3 or not op.regions:
-        return isinstance(op, MatmulOp)
-    # A further input may only state that a window has one element.
-    others = zip(op.operands[2:-1], op.regions[0].block.args[2:], strict=False)
-    if any(argument.first_use or set(shape_of(value) or [0]) != {1} for value, argument in others):
-        return False
-    *steps, end = op.regions[0].block.ops
-    if [each.name for each in steps if each.name not in _WIDENING] not in _PRODUCTS:
-        return False
-    add, total = steps[-1], op.regions[0].block.args[-1]
-    return total.has_one_use() and total in add.operands and end.operands[0] is add.results[0]
-
-
 def contraction_groups(op: Operation, space: IterationSpace) -> Groups:
-    """None at all, unless the op sums the products of two inputs."""
-    if not _sums_products(op):
-        return ()
-    first, second, written = (
-        {loop for index in access if index for loop, _ in index.terms}
-        for access in (*space.operands[:2], space.results[0])
-    )
-    groups = written & first - second, written & second - first, (first | second) - written
-    return tuple([tuple(sorted(each)) for each in groups]) if groups[2] else ()
-
-
-def factor_type(op: Operation) -> str:
-    """That in which a contraction multiplies: its inputs', if they agree, or else its sums'."""
-    first, second = (str(element_of(each)) for each in op.operands[:2])
-    return first if first == second else str(element_of(op.results[0]))
+    return found.groups if (found := contraction_of(op)) else ()
 
 
 def is_spreading(op: Operation, space: IterationSpace) -> bool:
