@@ -5,34 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, clip, linear, maximum, minimum
 
 # A `whole` loop cannot be cut. A `reducing` one only if the op can continue from an accumulator.
 LoopKind: TypeAlias = Literal["parallel", "reducing", "whole"]
 
 
-class Index(NamedTuple):
-    """The index along one axis: `constant` plus each loop times its factor, which is positive.
+class Index(Affine[int]):
+    """The index along one axis of an op's tensor. Its factors are positive, and it has no divisor.
 
     A convolution of stride 2 reads its image at `Index(((row, 2), (tap, 1)))`.
     """
 
-    terms: tuple[tuple[int, int], ...] = ()
-    constant: int = 0
-    clipped: bool = False
-    """Whether it may leave the tensor, and then reads nothing, as in a concatenation."""
+    __slots__ = ()
 
     @staticmethod
     def along(loop: int) -> Index:
         return Index(((loop, 1),))
-
-    @property
-    def loop(self) -> int | None:
-        """The loop, if the index is just that."""
-        is_plain = (
-            len(self.terms) == 1 and self.terms[0][1] == 1 and not (self.constant or self.clipped)
-        )
-        return self.terms[0][0] if is_plain else None
 
     def start(self, offsets: Sequence[Dim]) -> Dim:
         """Where the part begins that a tile of the op is given. Its own index starts there."""

@@ -13,7 +13,6 @@ from tiledialect.backend.kernels.statements import (
     walk,
 )
 from tiledialect.backend.kernels.terms import (
-    Affine,
     Buffer,
     Term,
     bits_of,
@@ -23,6 +22,7 @@ from tiledialect.backend.kernels.terms import (
     nodes,
 )
 from tiledialect.runtime.elements import dtype_named
+from tiledialect.symbolic.affine import Affine
 
 
 @cache

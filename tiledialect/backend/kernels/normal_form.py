@@ -8,15 +8,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tiledialect.backend.kernels.statements import Write
-from tiledialect.backend.kernels.terms import (
-    Affine,
-    Buffer,
-    Term,
-    affines,
-    nodes,
-    reduced_axes,
-    rewritten,
-)
+from tiledialect.backend.kernels.terms import Buffer, Term, affines, nodes, reduced_axes, rewritten
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, Operand
 from tiledialect.symbolic.products import product
 
@@ -69,18 +62,18 @@ def kernel_of(write: Write) -> tuple[Kernel, list[Address | Dim]]:
     inner = reduction.detail if reduction else ()
     sizes = dict(enumerate(write.sizes)) | dict(zip(reduced_axes(len(inner)), inner, strict=True))
     every, order = [place, *affines(write.term)], list(range(len(write.sizes)))
-    if all(isinstance(stride, int) for _, stride in place.strides):
+    if all(isinstance(stride, int) for _, stride in place.terms):
         order.sort(key=lambda axis: -abs(place.stride(axis)))  # type: ignore[arg-type]
     parallel, reduced = (_merged(axes, sizes, every) for axes in (order, reduced_axes(len(inner))))
     renamed = {group[-1]: axis for axis, group in enumerate(parallel)}
     renamed |= {group[-1]: -1 - axis for axis, group in enumerate(reduced)}
-    operands: dict[Address | Dim, int] = {Address(write.target, place.base): 0}
+    operands: dict[Address | Dim, int] = {Address(write.target, place.constant): 0}
 
     def number(dim: Dim) -> Dim:
         return dim if isinstance(dim, int) else Operand(operands.setdefault(dim, len(operands)))
 
     def abstract(affine: Affine, base: Dim = 0) -> Affine:
-        strides = {renamed[a]: number(stride) for a, stride in affine.strides if a in renamed}
+        strides = {renamed[a]: number(stride) for a, stride in affine.terms if a in renamed}
         return Affine.of(base, strides)
 
     def lengths(groups: Sequence[Sequence[int]]) -> Dims:
@@ -88,10 +81,12 @@ def kernel_of(write: Write) -> tuple[Kernel, list[Address | Dim]]:
 
     def detail_of(term: Term) -> Any:
         if term.op == "load":
-            position = operands.setdefault(Address(term.detail[0], term.affine.base), len(operands))
+            position = operands.setdefault(
+                Address(term.detail[0], term.affine.constant), len(operands)
+            )
             return parameter(position, term.type), abstract(term.affine)
         if term.op == "index":
-            return abstract(term.affine, number(term.affine.base))
+            return abstract(term.affine, number(term.affine.constant))
         return lengths(reduced) if term.op == "reduce" else term.detail
 
     kernel = Kernel(lengths(parallel) or (1,), abstract(place), rewritten(write.term, detail_of))

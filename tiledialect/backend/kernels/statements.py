@@ -9,9 +9,10 @@ from typing import NamedTuple, TypeAlias
 from xdsl.ir import Operation
 
 from tiledialect.backend.kernels.sizes import Counter, Variable
-from tiledialect.backend.kernels.terms import Affine, Buffer, Term, load, nodes
+from tiledialect.backend.kernels.terms import Buffer, Term, load, nodes
 from tiledialect.runtime.elements import DType
 from tiledialect.runtime.faults import Fault
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims
 
 # Text, and lists of numbers that the running program fills in.

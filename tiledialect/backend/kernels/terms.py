@@ -3,6 +3,8 @@
 Views, transposes and broadcasts substitute indices, and elementwise ops build on the formulas of
 their operands. So a chain of ops is one formula, until something needs it in memory.
 
+The axes of a tensor count from 0. Those of a reduction count from -1, outermost first.
+
 Every formula has a value everywhere: nothing in it traps, and it loads only inside its buffers.
 """
 
@@ -19,58 +21,9 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tiledialect.runtime.elements import Array, dtype_named
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims
 from tiledialect.symbolic.order import at_most
-from tiledialect.symbolic.products import product
-
-
-@dataclass(frozen=True, slots=True)
-class Affine:
-    """`base` plus the index along each axis times its stride.
-
-    The axes of a tensor count from 0. Those of a reduction count from -1, outermost first.
-    """
-
-    base: Dim = 0
-    strides: tuple[tuple[int, Dim], ...] = ()
-
-    @staticmethod
-    def of(base: Dim, strides: Mapping[int, Dim]) -> Affine:
-        return Affine(base, tuple([(a, strides[a]) for a in sorted(strides) if strides[a] != 0]))
-
-    @staticmethod
-    def along(axis: int) -> Affine:
-        return Affine(0, ((axis, 1),))
-
-    @staticmethod
-    def dense(shape: Dims) -> Affine:
-        """Row-major. An axis of one element has no stride."""
-        return Affine.of(0, {i: product(shape[i + 1 :]) for i, n in enumerate(shape) if n != 1})
-
-    @property
-    def dims(self) -> list[Dim]:
-        return [self.base, *[stride for _, stride in self.strides]]
-
-    def stride(self, axis: int) -> Dim:
-        return next((stride for each, stride in self.strides if each == axis), 0)
-
-    def __add__(self, other: Affine) -> Affine:
-        strides = dict(self.strides)
-        for axis, stride in other.strides:
-            strides[axis] = strides.get(axis, 0) + stride
-        return Affine.of(self.base + other.base, strides)
-
-    def __mul__(self, factor: Dim) -> Affine:
-        strides = {axis: product((stride, factor)) for axis, stride in self.strides}
-        return Affine.of(product((self.base, factor)), strides)
-
-    def at(self, indices: Mapping[int, Affine]) -> Affine:
-        """With these indices in place of some axes."""
-        total = Affine(self.base, tuple([each for each in self.strides if each[0] not in indices]))
-        for axis, stride in self.strides:
-            if axis in indices:
-                total += indices[axis] * stride
-        return total
 
 
 @dataclass(eq=False)
@@ -140,7 +93,7 @@ class Term:
 
     def __init__(self, op: str, type: str, operands: tuple[Term, ...], detail: Any) -> None:
         self.op, self.type, self.operands, self.detail = op, type, operands, detail
-        own = [axis for axis, _ in self.affine.strides] if op in ("load", "index") else []
+        own = [axis for axis, _ in self.affine.terms] if op in ("load", "index") else []
         axes = frozenset(own).union(*[each.axes for each in operands])
         self.axes: frozenset[int] = frozenset(a for a in axes if a >= 0) if op == "reduce" else axes
         self.reduces: bool = op == "reduce" or any(each.reduces for each in operands)
@@ -231,21 +184,21 @@ TRUE, FALSE = const(1, "i1"), const(0, "i1")
 
 
 def index(affine: Affine | Dim) -> Term:
-    affine = affine if isinstance(affine, Affine) else Affine(affine)
-    if not affine.strides and isinstance(affine.base, int):
-        return const(affine.base, "i64")
+    affine = affine if isinstance(affine, Affine) else Affine.of(affine)
+    if not affine.terms and isinstance(affine.constant, int):
+        return const(affine.constant, "i64")
     return make("index", "i64", (), affine)
 
 
 def affine_of(term: Term) -> Affine | None:
     if term.op == "const" and term.type == "i64":
-        return Affine(signed_value(term))
+        return Affine.of(signed_value(term))
     return term.affine if term.op == "index" else None
 
 
 def dim_of(term: Term) -> Dim | None:
     affine = affine_of(term)
-    return None if affine is None or affine.strides else affine.base
+    return None if affine is None or affine.terms else affine.constant
 
 
 def load(buffer: Buffer, place: Affine, *offset: Term) -> Term:

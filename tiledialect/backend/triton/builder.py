@@ -9,7 +9,6 @@ from xdsl.ir import Operation
 from tiledialect.backend.kernels.statements import Message, Report
 from tiledialect.backend.kernels.terms import (
     TRUE,
-    Affine,
     Buffer,
     Term,
     all_of,
@@ -25,6 +24,7 @@ from tiledialect.backend.kernels.translation.builder import Builder, without_uni
 from tiledialect.backend.kernels.translation.elements import type_of
 from tiledialect.backend.kernels.translation.values import below, shifted
 from tiledialect.runtime.faults import Fault
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, clip, maximum, minimum
 from tiledialect.symbolic.order import at_most
 from tiledialect.tensors import element_of
@@ -141,7 +141,7 @@ class BlockBuilder(Builder):
 
     def updated(self, old: Term, shape: Dims, at: Sequence[Affine], new: Term, sizes: Dims) -> Term:
         """A pad or a concatenation stays a formula, which selects among masked loads."""
-        offset = [each.base for each in at]
+        offset = [each.constant for each in at]
         is_shift = list(at) == shifted(offset) and len(at) == len(sizes)
         is_in_memory = old.op == "load" and not old.operands
         if is_in_memory or not is_shift or old.reduces or new.reduces or new.op == "undefined":

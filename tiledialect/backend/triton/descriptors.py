@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tiledialect.backend.kernels.sizes import divisor_of
-from tiledialect.backend.kernels.terms import Affine
 from tiledialect.backend.triton.integers import upper_bound
 from tiledialect.backend.triton.values import Frame
 from tiledialect.limits import MAX_GPU_AXIS
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Clip, Dim, Dims, Sum, leaves
 from tiledialect.symbolic.products import factors_of, product, ratio
 
@@ -58,7 +58,7 @@ def _extent(frame: Frame, axis: int, position: Dim) -> Dim | None:
 
 def box_of(frame: Frame, place: Affine, element_bytes: int) -> Box | None:
     """None unless the load has two axes, of which one is contiguous, and all is aligned."""
-    dimensions = frame.along(axis for axis, _ in place.strides)
+    dimensions = frame.along(axis for axis, _ in place.terms)
     axes = sorted((each[0] for each in dimensions), key=lambda axis: place.stride(axis) == 1)
     if list(map(len, dimensions)) != [1, 1] or [place.stride(a) == 1 for a in axes] != [
         False,
@@ -68,7 +68,7 @@ def box_of(frame: Frame, place: Affine, element_bytes: int) -> Box | None:
     offset: Dim = 0
     inner: dict[int, Dim] = dict.fromkeys(axes, 0)
     outer: dict[Dim, Dim] = {}
-    for position, stride in _moves(frame, place.base):
+    for position, stride in _moves(frame, place.constant):
         if isinstance(position, int):
             offset += stride * position
             continue

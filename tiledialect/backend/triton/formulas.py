@@ -6,14 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tiledialect.backend.kernels.terms import (
-    TRUE,
-    Affine,
-    Buffer,
-    Term,
-    affine_of,
-    const,
-)
+from tiledialect.backend.kernels.terms import TRUE, Buffer, Term, affine_of, const
 from tiledialect.backend.kernels.translation.values import conjuncts
 from tiledialect.backend.triton import elementwise
 from tiledialect.backend.triton.blocks import Blocks, block_of
@@ -24,6 +17,7 @@ from tiledialect.backend.triton.memory import Memory
 from tiledialect.backend.triton.registers import axes_read
 from tiledialect.backend.triton.source import Operand
 from tiledialect.backend.triton.values import Block, Frame
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim
 
 
@@ -65,7 +59,7 @@ def _difference(comparison: Term) -> Affine | None:
     if left is None or right is None:
         return None
     difference = left + right * -1 if comparison.detail[1] == "g" else right + left * -1
-    return difference + Affine(-(comparison.detail[2] == "t"))
+    return difference + Affine.of(-(comparison.detail[2] == "t"))
 
 
 class Evaluator:
@@ -157,9 +151,9 @@ class Evaluator:
             return None if left is None or right is None else left + right
         if (difference := _difference(condition)) is None:
             return None
-        difference = difference if truth else difference * -1 + Affine(-1)
-        least = difference.base
-        for axis, stride in difference.strides:
+        difference = difference if truth else difference * -1 + Affine.of(-1)
+        least = difference.constant
+        for axis, stride in difference.terms:
             if not isinstance(stride, int):
                 return None
             least += min(stride, 0) * (self._frame.lanes[axis] - 1)

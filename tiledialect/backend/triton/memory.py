@@ -9,12 +9,13 @@ from xdsl.ir import Operation
 
 from tiledialect.backend.kernels.statements import Message, Statement, Write, walk
 from tiledialect.backend.kernels.storage import Storage
-from tiledialect.backend.kernels.terms import Affine, Buffer, bytes_per_element
+from tiledialect.backend.kernels.terms import Buffer, bytes_per_element
 from tiledialect.backend.triton.blocks import Dimension
 from tiledialect.backend.triton.descriptors import View, box_of
 from tiledialect.backend.triton.elementwise import dtype
 from tiledialect.backend.triton.source import Code, Operand, Source
 from tiledialect.backend.triton.values import Block, Frame
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Symbol
 from tiledialect.symbolic.order import at_most
 
@@ -78,7 +79,7 @@ class Memory:
     def _pointers(self, frame: Frame, buffer: Buffer, place: Affine) -> Block:
         tensor = self._tensor_of(buffer)
         first: Operand = self.parameter(tensor, f"{buffer.name or 'tensor'}_ptr")
-        for offset in (self.scratch.get(tensor, 0), frame.integers.code(place.base)):
+        for offset in (self.scratch.get(tensor, 0), frame.integers.code(place.constant)):
             if offset != 0:
                 first = self._source.code("{} + {}", first, offset, hint="first")
         steps = frame.steps(place)

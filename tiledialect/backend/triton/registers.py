@@ -20,9 +20,10 @@ from tiledialect.backend.kernels.statements import (
     Write,
     walk,
 )
-from tiledialect.backend.kernels.terms import Affine, Buffer, Term, load, make, nodes
+from tiledialect.backend.kernels.terms import Buffer, Term, load, make, nodes
 from tiledialect.backend.triton.blocks import Blocks, block_of, is_small
 from tiledialect.backend.triton.kernels import all_kernels, is_allocation
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims
 from tiledialect.symbolic.products import matching_axes, product
 
@@ -32,10 +33,10 @@ def axes_read(place: Affine, shape: Dims, blocks: Blocks) -> dict[int, list[int]
 
     None unless the load reads the block as it is, but for transposes and reshapes.
     """
-    strides = {axis: stride for axis, stride in place.strides if blocks.sizes[axis] != 1}
-    if place.base != 0 or any(map(blocks.is_looped, strides)):
+    strides = {axis: stride for axis, stride in place.terms if blocks.sizes[axis] != 1}
+    if place.constant != 0 or any(map(blocks.is_looped, strides)):
         return None
-    own = {stride: axis for axis, stride in Affine.dense(shape).strides}
+    own = {stride: axis for axis, stride in Affine.dense(shape).terms}
     found = {own[stride]: [axis] for axis, stride in strides.items() if stride in own}
     if len(found) == len(own) == len(strides):
         if all(blocks.lanes[axis] == block_of(shape[i]) for i, (axis,) in found.items()):

@@ -9,7 +9,6 @@ from math import inf
 from tiledialect.backend.kernels.sizes import Counter
 from tiledialect.backend.kernels.terms import (
     TRUE,
-    Affine,
     Term,
     accumulator,
     bytes_per_element,
@@ -26,6 +25,7 @@ from tiledialect.backend.triton.formulas import Evaluator, folded
 from tiledialect.backend.triton.reductions import Fold, Product, fold_of, product_of
 from tiledialect.backend.triton.source import Code
 from tiledialect.backend.triton.values import Block, Frame
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import bounds, minimum
 from tiledialect.target.gpu import TENSOR_CORE_TYPES
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
-from tiledialect.backend.kernels.terms import Affine
 from tiledialect.backend.triton.blocks import Dimension
 from tiledialect.backend.triton.integers import Integers
 from tiledialect.backend.triton.source import Code, Operand, Source
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Clip, Dim, bounds
 from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import product
@@ -101,14 +101,14 @@ class Frame(NamedTuple):
 
     def slack(self, affine: Affine) -> float:
         """The most that the lanes of a block add to the base."""
-        ranges = ((self.lanes[a], self.integers.range(s)) for a, s in affine.strides)
+        ranges = ((self.lanes[a], self.integers.range(s)) for a, s in affine.terms)
         return sum((lanes - 1) * max(map(abs, ends)) for lanes, ends in ranges if lanes > 1)
 
     def steps(self, affine: Affine) -> Block | None:
         """What the lanes add to the base. It has 32 bits if that is enough."""
         is_wide = not self.integers.fits_32_bits(0, self.slack(affine))
         terms, template = list[Block](), ""
-        for dimension in self.along(axis for axis, _ in affine.strides):
+        for dimension in self.along(axis for axis, _ in affine.terms):
             strides = list(map(affine.stride, dimension))
             pairs = zip(strides, strides[1:], dimension[1:], strict=False)
             if all(outer == product((inner, self.lanes[axis])) for outer, inner, axis in pairs):
@@ -130,8 +130,8 @@ class Frame(NamedTuple):
         return found._replace(is_int32=not is_wide)
 
     def indices(self, affine: Affine) -> Block:
-        fits = self.integers.fits_32_bits(affine.base, self.slack(affine))
-        base, steps = self.integers.code(affine.base, not fits), self.steps(affine)
+        fits = self.integers.fits_32_bits(affine.constant, self.slack(affine))
+        base, steps = self.integers.code(affine.constant, not fits), self.steps(affine)
         if not fits and isinstance(base, int):
             base = self.source.code(f"tl.full([], {base}, tl.int64)")
         if steps is None or (base == 0 and fits):

@@ -25,7 +25,7 @@ from tiledialect.backend.kernels.statements import (
     walk,
 )
 from tiledialect.backend.kernels.storage import Storage
-from tiledialect.backend.kernels.terms import Affine, Buffer, is_narrow_float, nodes, reindexed
+from tiledialect.backend.kernels.terms import Buffer, is_narrow_float, nodes, reindexed
 from tiledialect.backend.triton.blocks import Blocks, Dimension, block_of
 from tiledialect.backend.triton.builder import streaming_loop_around
 from tiledialect.backend.triton.elementwise import cast, dtype
@@ -41,6 +41,7 @@ from tiledialect.backend.triton.values import Block, Frame
 from tiledialect.diagnostics import location_of
 from tiledialect.limits import MAX_REGION_DEPTH
 from tiledialect.runtime.faults import Fault, located
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, ExprError, Symbol, bounds, maximum
 from tiledialect.target.gpu import Gpu
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from tiledialect.backend.cpu.codegen.code import Index
 from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, runs, transposable
-from tiledialect.backend.kernels.terms import Affine, Buffer, Term
+from tiledialect.backend.kernels.terms import Buffer, Term
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.products import product
 
 

@@ -17,7 +17,6 @@ from tiledialect.backend.cpu.codegen.vectors import Span, indices_at, transposab
 from tiledialect.backend.cpu.processor import Processor
 from tiledialect.backend.kernels.normal_form import Kernel, are_adjacent, parameter, reduction_in
 from tiledialect.backend.kernels.terms import (
-    Affine,
     Buffer,
     Term,
     accumulator,
@@ -28,6 +27,7 @@ from tiledialect.backend.kernels.terms import (
     reduced_axes,
     substituted,
 )
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, bounds, ceildiv, constants
 from tiledialect.symbolic.products import product
 

@@ -28,7 +28,6 @@ from tiledialect.backend.cpu.codegen.threads import has_ended
 from tiledialect.backend.cpu.extremes import on_integers
 from tiledialect.backend.cpu.processor import LIBM
 from tiledialect.backend.kernels.terms import (
-    Affine,
     Buffer,
     Term,
     bytes_per_element,
@@ -37,6 +36,7 @@ from tiledialect.backend.kernels.terms import (
     reduced_axes,
 )
 from tiledialect.backend.kernels.vector_math import formula
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, bounds
 
 _CASTS = [
@@ -137,8 +137,8 @@ class Scope:
         return replace(self, position=moved, lanes=lanes or self.lanes, values=dict(self.values))
 
     def offset(self, affine: Affine) -> Index:
-        steps = (self.position[axis] * self.number(stride) for axis, stride in affine.strides)
-        return sum(steps, self.number(affine.base))
+        steps = (self.position[axis] * self.number(stride) for axis, stride in affine.terms)
+        return sum(steps, self.number(affine.constant))
 
     def address(self, buffer: Buffer, affine: Affine, further: Index = 0) -> Any:
         offset = (self.offset(affine) + further) * bytes_per_element(buffer.type)

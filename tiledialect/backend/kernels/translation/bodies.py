@@ -11,7 +11,6 @@ from xdsl.ir import Block, Operation, SSAValue
 from tiledialect.backend.kernels.terms import (
     FALSE,
     TRUE,
-    Affine,
     Term,
     affine_of,
     all_of,
@@ -27,6 +26,7 @@ from tiledialect.backend.kernels.translation.scalars import DIVISIONS, scalar_re
 from tiledialect.backend.kernels.translation.values import Value
 from tiledialect.runtime.constants import stored
 from tiledialect.runtime.faults import Fault, Misfit, Stop
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, bounds
 from tiledialect.symbolic.order import at_most
 from tiledialect.tensors import element_of, is_tensor
@@ -65,8 +65,8 @@ def forbid(builder: Builder, failures: Failures, sizes: Dims) -> None:
 
 def extent(position: Affine, sizes: Mapping[int, Dim]) -> tuple[Dim, Dim] | None:
     """Its least and its greatest value, if no size is 0 and the signs of the strides are known."""
-    least = greatest = position.base
-    for axis, stride in position.strides:
+    least = greatest = position.constant
+    for axis, stride in position.terms:
         if bounds(stride)[0] >= 0:
             greatest += stride * (sizes[axis] - 1)
         elif bounds(stride)[1] <= 0:

@@ -13,7 +13,6 @@ from tiledialect.backend.kernels.sizes import Variable
 from tiledialect.backend.kernels.statements import Check, Message, Read, Statement, Write
 from tiledialect.backend.kernels.terms import (
     FALSE,
-    Affine,
     Buffer,
     Part,
     Term,
@@ -32,6 +31,7 @@ from tiledialect.backend.kernels.translation.values import Box, Value, shifted
 from tiledialect.indices import IndexValue
 from tiledialect.runtime.elements import Array
 from tiledialect.runtime.faults import Fault, Misfit
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, Expr, bounds, clip, substitute
 from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import product
@@ -207,10 +207,10 @@ class Builder:
 
     def number(self, term: Term, is_signed: bool = True) -> Dim:
         """An integer scalar, for a size, an offset or a condition."""
-        if term.op == "load" and not term.operands and isinstance(term.affine.base, int):
+        if term.op == "load" and not term.operands and isinstance(term.affine.constant, int):
             constant = term.detail[0].constant
-            if constant is not None and term.type == "i64" and term.affine.base < constant.size:
-                return int(constant.view("int64")[term.affine.base])
+            if constant is not None and term.type == "i64" and term.affine.constant < constant.size:
+                return int(constant.view("int64")[term.affine.constant])
         is_signed = is_signed and term.type != "i1"
         wide = index(term.detail) if term.op == "const" and not is_signed else term
         wide = resized(wide, "i64", is_signed)

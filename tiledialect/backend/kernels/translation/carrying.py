@@ -6,11 +6,12 @@ from typing import NamedTuple, TypeAlias
 
 from tiledialect.backend.kernels.sizes import Counter, symbols_in
 from tiledialect.backend.kernels.statements import Branch, Carried, Loop, Merged, local_names
-from tiledialect.backend.kernels.terms import TRUE, Affine, Buffer, Part, Term, index, load
+from tiledialect.backend.kernels.terms import TRUE, Buffer, Part, Term, index, load
 from tiledialect.backend.kernels.translation.builder import Builder
 from tiledialect.backend.kernels.translation.values import Box, Value, identity
 from tiledialect.geometry.trip_counts import tiles_axis
 from tiledialect.runtime.faults import Fault
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, bounds, substitute
 from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import product

@@ -7,7 +7,7 @@ from xdsl.dialects import arith
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tiledialect.arithmetic.scalars import COMBINERS, Scalars, neutral, working_type
-from tiledialect.backend.kernels.terms import Affine, Buffer, Term, all_of, load, reindexed
+from tiledialect.backend.kernels.terms import Buffer, Term, all_of, load, reindexed
 from tiledialect.backend.kernels.translation.bodies import Scalar, computed, forbid, selected
 from tiledialect.backend.kernels.translation.builder import Builder
 from tiledialect.backend.kernels.translation.elements import constant_of, narrowed, type_of, widened
@@ -23,6 +23,7 @@ from tiledialect.backend.kernels.translation.values import Value
 from tiledialect.compute_ops import ComputeOp, ConcatOp
 from tiledialect.runtime.constants import stored
 from tiledialect.runtime.faults import Fault
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, clip, maximum, minimum
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import element_kind, element_of, is_tensor, static_shape

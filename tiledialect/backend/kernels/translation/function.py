@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 
 from tiledialect.backend.kernels.sizes import Variable
 from tiledialect.backend.kernels.statements import Check, Function, Input, Result
-from tiledialect.backend.kernels.terms import TRUE, Affine, Buffer, const, load
+from tiledialect.backend.kernels.terms import TRUE, Buffer, const, load
 from tiledialect.backend.kernels.translation.builder import Builder
 from tiledialect.backend.kernels.translation.control import Translator
 from tiledialect.backend.kernels.translation.elements import type_of
@@ -16,6 +16,7 @@ from tiledialect.backend.kernels.translation.values import Value
 from tiledialect.runtime.elements import Array, dtype_of
 from tiledialect.runtime.faults import Fault, located
 from tiledialect.shapes import ShapeError
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Expr, ExprError, leaves
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import element_of, shape_of

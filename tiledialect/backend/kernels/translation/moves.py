@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from tiledialect.backend.kernels.terms import TRUE, Affine, Term, affines, load, make, reindexed
+from tiledialect.backend.kernels.terms import TRUE, Term, affines, load, make, reindexed
 from tiledialect.backend.kernels.translation.builder import Builder
 from tiledialect.backend.kernels.translation.values import Box, Value, identity, shifted
 from tiledialect.geometry.valid import clamp_valid, join_valid, may_cover_padding, reshape_valid
 from tiledialect.ops import CopyOutOp, PlacedOp, ReshapeOp, ViewOp
 from tiledialect.runtime.faults import Fault, Misfit
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv, clip, constants
 from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import matching_axes, product

@@ -14,7 +14,6 @@ from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr
 
 from tiledialect.backend.kernels.sizes import symbols_in
 from tiledialect.backend.kernels.terms import (
-    Affine,
     Term,
     affine_of,
     bits_of,
@@ -29,6 +28,7 @@ from tiledialect.backend.kernels.vector_math import integer_power
 from tiledialect.runtime.elements import dtype_of
 from tiledialect.runtime.faults import Fault
 from tiledialect.symbolic import expr
+from tiledialect.symbolic.affine import Affine
 from tiledialect.tensors import element_bits, element_kind, element_of
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.syntax.affine import map_of
@@ -56,12 +56,14 @@ def _as_sizes(name: str, a: Term, b: Term) -> Affine | None:
     if x is None or y is None:
         return None
     if name in ("minsi", "maxsi"):
-        return Affine((expr.minimum if name == "minsi" else expr.maximum)(x, y))
+        return Affine.of((expr.minimum if name == "minsi" else expr.maximum)(x, y))
     rounds_alike = expr.bounds(x)[0] >= 0 or name in ("floordivsi", "ceildivsi", "mod")
     if expr.bounds(y)[0] < 1 or not rounds_alike:
         return None
     if f"arith.{name}" in DIVISIONS or name == "mod":
-        return Affine(expr.ceildiv(x, y) if "ceil" in name else x // y if "div" in name else x % y)
+        return Affine.of(
+            expr.ceildiv(x, y) if "ceil" in name else x // y if "div" in name else x % y
+        )
     return None
 
 

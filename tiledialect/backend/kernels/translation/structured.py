@@ -7,7 +7,7 @@ from xdsl.ir import Operation
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 
 from tiledialect.backend.kernels.sizes import Counter
-from tiledialect.backend.kernels.terms import Affine, Term, affine_of, index, reindexed
+from tiledialect.backend.kernels.terms import Term, affine_of, index, reindexed
 from tiledialect.backend.kernels.translation.bodies import (
     Body,
     Scalar,
@@ -28,6 +28,7 @@ from tiledialect.backend.kernels.translation.reductions import (
 from tiledialect.backend.kernels.translation.scalars import DIVISIONS, affine_value
 from tiledialect.backend.kernels.translation.values import Value
 from tiledialect.runtime.faults import Fault, Misfit
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims
 from tiledialect.upstream.dependence import sources_of_results
 from tiledialect.upstream.structured import count_outputs, structure_of, sum_block_of
@@ -206,7 +207,7 @@ class _Structured:
         own = set.intersection(*map(self._own_loops, maps))
         counters = {i: Counter(0, n, 1) for i, n in enumerate(self._sizes) if i not in own}
         indices = [
-            Affine(counters[i]) if i in counters else Affine.along(i)
+            Affine.of(counters[i]) if i in counters else Affine.along(i)
             for i in range(len(self._sizes))
         ]
         shape = tuple([1 if i in counters else n for i, n in enumerate(self._sizes)])
@@ -241,7 +242,9 @@ class _Structured:
         shape: Dims,
     ) -> Value:
         builder = self._builder
-        at = [affine_of(term) or Affine(builder.number(term)) for term in _positions(each, indices)]
+        at = [
+            affine_of(term) or Affine.of(builder.number(term)) for term in _positions(each, indices)
+        ]
         data, mask = (
             builder.updated(old, output.shape, at, new, shape)
             for old, new in zip((output.data, output.defined), tile, strict=True)

@@ -9,7 +9,6 @@ from xdsl.ir import Operation
 
 from tiledialect.backend.kernels.terms import (
     TRUE,
-    Affine,
     Term,
     accumulator,
     const,
@@ -26,6 +25,7 @@ from tiledialect.backend.kernels.translation.moves import inferred_shape, reshap
 from tiledialect.backend.kernels.translation.scalars import math_function
 from tiledialect.backend.kernels.translation.values import Box, Value, identity, shifted
 from tiledialect.runtime.faults import Fault
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv, clip
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import element_of, shape_of, static_shape
@@ -143,7 +143,7 @@ def _reshape(builder: Builder, op: Operation, source: Value, sizes: Value) -> Va
     stated = static_shape(op.results[0])
     if stated is not None or not isinstance(rank := sizes.shape[0], int):
         return reshaped(builder, source, inferred_shape(source, shape_of(op.results[0])))
-    entries = [builder.number(reindexed(sizes.data, [Affine(axis)])) for axis in range(rank)]
+    entries = [builder.number(reindexed(sizes.data, [Affine.of(axis)])) for axis in range(rank)]
     return reshaped(builder, source, builder.natural(entries))
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from tiledialect.backend.kernels.terms import (
     FALSE,
     TRUE,
-    Affine,
     Term,
     all_of,
     dim_of,
@@ -18,6 +17,7 @@ from tiledialect.backend.kernels.terms import (
     nodes,
     reindexed,
 )
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims
 from tiledialect.symbolic.order import at_most
 
