@@ -50,6 +50,12 @@ PASSES = {
         "give each op a tile shape that fits",
         "budget=BYTES loops=true",
     ),
+    "normalize": PassInfo(
+        ".normalize_ops",
+        "NormalizePass",
+        "rewrite ops into the forms that the scheduler reads",
+        "rewrites=NAME,NAME budget=BYTES reassociate=true gpu=true",
+    ),
     "form-regions": PassInfo(
         ".form_regions",
         "FormRegionsPass",

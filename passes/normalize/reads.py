@@ -1,12 +1,13 @@
 """Makes ops read their tensors where they lie, so that the scheduler sees what a tile needs."""
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import prod
 
 from xdsl.dialects import arith, tensor
-from xdsl.dialects.linalg.ops import IndexOp
+from xdsl.dialects.linalg.ops import GenericOp, IndexOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.ir.affine import AffineExpr, AffineMap
+from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineExpr, AffineMap
 from xdsl.rewriter import Rewriter
 from xdsl.traits import ConstantLike
 
@@ -20,7 +21,7 @@ from tiledialect.ops import ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.generics import set_inputs, set_maps
 from tiledialect.schedule.sites import gathered_read
-from tiledialect.schedule.tileable import Tileable, has_tiling
+from tiledialect.schedule.tileable import Tileable
 from tiledialect.symbolic.expr import Dims, constants, maximum
 from tiledialect.tensors import element_of, is_tensor
 from tiledialect.upstream.attributes import integers
@@ -29,9 +30,8 @@ from tiledialect.upstream.structured import STRUCTURED, count_outputs, structure
 
 # The ops that state their maps, and how many batch axes have to stay in front.
 _BATCH_AXES = {"linalg.generic": 0, "linalg.matmul": 0, "linalg.batch_matmul": 1}
-
-
 _LONGEST_INLINED = 3
+_WIDEST_ELEMENT = 8
 
 
 def _is_given(value: SSAValue) -> bool:
@@ -41,21 +41,18 @@ def _is_given(value: SSAValue) -> bool:
     return isinstance(value.owner, Block) or value.owner.get_trait(ConstantLike) is not None
 
 
-def _read_untransposed(op: Operation, position: int, transpose: Operation) -> bool:
+def _read_untransposed(op: Operation, position: int, transpose: Operation) -> None:
     """Puts the permutation into the op's indexing map, if that can hold it."""
-    if op.name not in _BATCH_AXES or position >= len(op.operands) - count_outputs(op):
-        return False
     permutation, batch = integers(transpose, "permutation"), _BATCH_AXES[op.name]
     # A named op may leave out axes to broadcast, but then only in their usual order.
     is_matrix = op.name == "linalg.generic" or len(permutation) == batch + 2
     if not is_matrix or permutation[:batch] != tuple(range(batch)):
-        return False
+        return
     maps = list(structure_of(op).maps)
     results = [maps[position].results[permutation.index(axis)] for axis in sorted(permutation)]
     maps[position] = AffineMap(maps[position].num_dims, 0, tuple(results))
     set_maps(op, maps)
     op.operands[position] = transpose.operands[0]
-    return True
 
 
 def _read_weight(op: Operation, position: int, valids: ValidShapes) -> None:
@@ -69,7 +66,7 @@ def _read_weight(op: Operation, position: int, valids: ValidShapes) -> None:
 def read_captured(op: Operation, loops: Dims, valids: ValidShapes) -> None:
     """A `tensor.extract` at the indices of the loops becomes an input."""
     block = op.regions[0].block
-    for extract in [each for each in block.ops if isinstance(each, tensor.ExtractOp)]:
+    for extract in _extracts(op):
         source, results = extract.tensor, []
         if op.is_ancestor(source.owner) or not valids.is_full(source):
             continue
@@ -91,7 +88,7 @@ def read_captured(op: Operation, loops: Dims, valids: ValidShapes) -> None:
 
 
 def elementwise_maker(value: SSAValue, valids: ValidShapes) -> Tileable | None:
-    """If one element of the value follows from one of each operand, and cannot fail."""
+    """Returns the op behind the value, if that works element by element and cannot fail."""
     op = value.owner
     if isinstance(op, Block) or op.name not in STRUCTURED or op.attributes or op.results[1:]:
         return None
@@ -112,7 +109,7 @@ def elementwise_maker(value: SSAValue, valids: ValidShapes) -> Tileable | None:
 
 
 def compute_in_gather(extract: tensor.ExtractOp, maker: Tileable, valids: ValidShapes) -> None:
-    """It then gathers from the operands of the op that made its tensor."""
+    """Replaces the gather by the body of `maker`, on elements gathered from its operands."""
     emit, block = Emitter(extract, valids, None), maker.op.regions[0].block
     written = zip(maker.space.results[0], extract.indices, strict=True)
     loops = {index.loop: value for index, value in written if index is not None}
@@ -129,31 +126,17 @@ def compute_in_gather(extract: tensor.ExtractOp, maker: Tileable, valids: ValidS
     Rewriter.erase_op(extract)
 
 
-def _stretch_arguments(op: Operation, loops: Dims, valids: ValidShapes) -> None:
-    """An axis that may be broadcast is needed whole. That costs nothing if it is an argument's."""
-
-    def comes_from_arguments(value: SSAValue, depth: int) -> bool:
-        maker = elementwise_maker(value, valids) if depth and value.has_one_use() else None
-        inputs = list(filter(is_tensor, maker.op.operands[:-1])) if maker else []
-        # Its indices are checked only if an operand has the same axes.
-        has_axes = [len(valids.shape(each)) for each in inputs] == [len(valids.shape(value))]
-        return has_axes and (_is_given(inputs[0]) or comes_from_arguments(inputs[0], depth - 1))
-
-    for _ in range(_LONGEST_INLINED):
-        for extract in [
-            each for each in op.regions[0].block.ops if isinstance(each, tensor.ExtractOp)
-        ]:
-            axes = zip(extract.indices, valids.shape(extract.tensor), strict=True)
-            is_stretched = any(
-                isinstance(index.owner, arith.SelectOp)
-                and not gathered_read(index, size, loops, valids)
-                for index, size in axes
-            )
-            if is_stretched and comes_from_arguments(source := extract.tensor, _LONGEST_INLINED):
-                maker = elementwise_maker(source, valids)
-                assert maker is not None
-                compute_in_gather(extract, maker, valids)
-                Rewriter.erase_op(maker.op)
+def _maker_from_argument(
+    value: SSAValue, valids: ValidShapes, depth: int = _LONGEST_INLINED
+) -> Tileable | None:
+    """Returns the op behind the value, if that ends a chain of unary ops on an argument."""
+    maker = elementwise_maker(value, valids) if depth and value.has_one_use() else None
+    inputs = list(filter(is_tensor, maker.op.operands[:-1])) if maker else []
+    # The gather's indices are still checked only if the operand has the same axes.
+    if [len(valids.shape(each)) for each in inputs] != [len(valids.shape(value))]:
+        return None
+    is_given = _is_given(inputs[0]) or _maker_from_argument(inputs[0], valids, depth - 1)
+    return maker if is_given else None
 
 
 def _read_from_origin(op: Operation, position: int, loops: Dims, valids: ValidShapes) -> None:
@@ -191,20 +174,56 @@ def _read_from_origin(op: Operation, position: int, loops: Dims, valids: ValidSh
     set_inputs(op, slice(position, position + 1))
 
 
-def read_in_place(root: Operation, valids: ValidShapes, budget: int) -> None:
-    for op in filter(has_tiling, all_ops(root)):
-        with suppress(Untileable):
-            if op.name == "linalg.generic":
-                loops = Tileable.of(op, valids).sizes
-                _stretch_arguments(op, loops, valids)
-                read_captured(op, loops, valids)
-                points = constants(loops)
-                is_large = (
-                    points is None or prod(points) * 8 > budget or TILE_SHAPE in op.attributes
-                )
-                for position in reversed(
-                    range(len(op.operands) - count_outputs(op)) if is_large else ()
-                ):
-                    _read_from_origin(op, position, loops, valids)
-        for position in range(len(op.operands)):
-            _read_weight(op, position, valids)
+def _generics(
+    root: Operation, valids: ValidShapes, is_wanted: Callable[[GenericOp], object]
+) -> Iterator[tuple[GenericOp, Dims]]:
+    """Yields the generics that can be tiled, each with the sizes of its loops."""
+    for op in all_ops(root):
+        if isinstance(op, GenericOp) and is_wanted(op):
+            with suppress(Untileable):
+                yield op, Tileable.of(op, valids).sizes
+
+
+def _extracts(op: Operation) -> list[tensor.ExtractOp]:
+    return [each for each in op.regions[0].block.ops if isinstance(each, tensor.ExtractOp)]
+
+
+def inline_broadcast_producers(root: Operation, valids: ValidShapes) -> None:
+    """A gather along an axis that may be broadcast needs all of that axis, whatever its tile.
+
+    If the tensor is computed elementwise from an argument, the gather reads the argument instead.
+    """
+    for op, _ in _generics(root, valids, _extracts):
+        for _ in range(_LONGEST_INLINED):
+            for extract in _extracts(op):
+                may_broadcast = any(isinstance(i.owner, arith.SelectOp) for i in extract.indices)
+                if may_broadcast and (maker := _maker_from_argument(extract.tensor, valids)):
+                    compute_in_gather(extract, maker, valids)
+                    Rewriter.erase_op(maker.op)
+
+
+def extracts_to_inputs(root: Operation, valids: ValidShapes) -> None:
+    for op, loops in _generics(root, valids, _extracts):
+        read_captured(op, loops, valids)
+
+
+def simplify_indexing_maps(root: Operation, valids: ValidShapes, budget: int) -> None:
+    """Leaves an op alone that is too small to be tiled."""
+
+    def has_other_indices(op: Operation) -> bool:
+        results = [expr for each in structure_of(op).maps for expr in each.results]
+        return not all(isinstance(expr, AffineDimExpr | AffineConstantExpr) for expr in results)
+
+    for op, loops in _generics(root, valids, has_other_indices):
+        points = constants(loops)
+        if points is None or prod(points) * _WIDEST_ELEMENT > budget or TILE_SHAPE in op.attributes:
+            for position in reversed(range(len(op.inputs))):
+                _read_from_origin(op, position, loops, valids)
+
+
+def fold_transposes(root: Operation, valids: ValidShapes) -> None:
+    """An op reads a transposed argument or constant through its indexing map."""
+    for op in all_ops(root):
+        if op.name in _BATCH_AXES and op.results:
+            for position in range(len(op.operands) - count_outputs(op)):
+                _read_weight(op, position, valids)

@@ -1,6 +1,6 @@
 """The rewrites of `reassociate=true` that come before the scheduler. See docs/streaming.md."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from math import inf
 
 from xdsl.dialects import math
@@ -9,6 +9,7 @@ from xdsl.dialects.linalg.ops import GenericOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from tiledialect.analysis.equal_sizes import with_equal_sizes
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.arithmetic.scalars import Scalars, working_type
 from tiledialect.compute_ops import ComputeOp, ConcatOp
@@ -22,6 +23,7 @@ from tiledialect.passes.normalize.picks import pick_by_reductions
 from tiledialect.passes.normalize.sums import from_zero, scale_afterwards, spread_inputs
 from tiledialect.schedule.streaming.streams import Stream, streams_in
 from tiledialect.schedule.streaming.terms import Graph, reduced_loops
+from tiledialect.schedule.tileable import blocks_to_plan
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import element_of, is_tensor, shape_of, space_name
 from tiledialect.upstream.attributes import integer
@@ -197,13 +199,10 @@ def _reassociate(function: FuncOp, block: Block, valids: ValidShapes) -> bool:
     return bool(streams)
 
 
-def reassociate(
-    function: FuncOp,
-    blocks: Callable[[], Iterable[Block]],
-    valids: Callable[[Block], ValidShapes],
-) -> None:
+def reassociate(function: FuncOp) -> None:
     """A function in which nothing is found stays as it is."""
     given = function.body.clone()
-    if not sum(_reassociate(function, block, valids(block)) for block in blocks()):
+    blocks = blocks_to_plan(function)
+    if not sum(_reassociate(function, block, with_equal_sizes(block)) for block in blocks):
         function.detach_region(function.body).erase()
         function.add_region(given)

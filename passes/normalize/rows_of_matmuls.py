@@ -14,15 +14,17 @@ from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
 from xdsl.rewriter import Rewriter
 
 from tiledialect.analysis.aliasing import unreshaped
+from tiledialect.analysis.equal_sizes import with_equal_sizes
+from tiledialect.analysis.structure import contraction_of
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.interfaces import Untileable
 from tiledialect.ops import ViewOp
 from tiledialect.passes.emitter import Emitter
-from tiledialect.schedule.tileable import Tileable, has_tiling
+from tiledialect.passes.mutation import erase_unused
+from tiledialect.schedule.tileable import Tileable, blocks_to_plan, has_tiling
 from tiledialect.symbolic.expr import Dims, constants
 from tiledialect.symbolic.products import matching_axes, product
-from tiledialect.target.assignment import contraction_groups
 from tiledialect.tensors import element_of, is_tensor, space_name
 from tiledialect.upstream.structured import structure_of
 
@@ -121,10 +123,11 @@ def _wanted(tileable: Tileable, after: set[SSAValue], valids: ValidShapes) -> li
     """Loops that had better be one: a contraction's sides, or what a reshape of one has cut."""
     op, space = tileable.op, tileable.space
     written = [i.loop for i in space.results[0] if i is not None and i.loop is not None]
-    if groups := contraction_groups(op, space):
+    if contraction := contraction_of(op):
         # The batch of attention has masks behind it, which need their own axes.
-        is_batched = any(tileable.sizes[i] != 1 for i in {*written} - {*groups[0], *groups[1]})
-        return [] if is_batched else [[i for i in written if i in group] for group in groups[:2]]
+        is_batched = any(tileable.sizes[i] != 1 for i in contraction.batch)
+        sides = () if is_batched else (contraction.m, contraction.n)
+        return [[i for i in written if i in side] for side in sides]
     for value, access in zip(op.operands, space.operands, strict=True):
         source, loops = unreshaped(value), [index and index.loop for index in access]
         if source in after and "reducing" not in space.kinds:
@@ -136,13 +139,13 @@ def _wanted(tileable: Tileable, after: set[SSAValue], valids: ValidShapes) -> li
     return []
 
 
-def merge_rows_of_matmuls(block: Block, valids: ValidShapes) -> None:
+def _merge_in(block: Block, valids: ValidShapes) -> None:
     # The results of contractions, and of the elementwise ops that follow them.
     after: set[SSAValue] = set()
     for op in list(block.ops):
         if (tileable := _tileable(op, valids)) is None or op.results[1:]:
             continue
-        is_contraction = bool(contraction_groups(op, tileable.space))
+        is_contraction = contraction_of(op) is not None
         follows = is_contraction or any(unreshaped(each) in after for each in op.operands)
         read = [
             v for i, v in enumerate(op.operands) if i not in tileable.space.unread and is_tensor(v)
@@ -163,3 +166,9 @@ def merge_rows_of_matmuls(block: Block, valids: ValidShapes) -> None:
                 result = _merge(op, runs, valids)
         if is_contraction or (follows and is_plain and "reducing" not in tileable.space.kinds):
             after.add(result)
+
+
+def merge_rows_of_matmuls(root: Operation) -> None:
+    for block in blocks_to_plan(root):
+        _merge_in(block, with_equal_sizes(block))
+        erase_unused(root)

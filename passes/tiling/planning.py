@@ -1,28 +1,20 @@
 """From a module to the schedule of each of its blocks."""
 
-from functools import partial
 from typing import NamedTuple
 
 from xdsl.dialects import arith, cf, tensor
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
-from xdsl.traits import IsTerminator
+from xdsl.ir import Block, SSAValue
 
 from tiledialect.analysis.aliasing import unreshaped
+from tiledialect.analysis.calls import enclosing_function
 from tiledialect.analysis.equal_sizes import RequiredSizes
+from tiledialect.analysis.equal_sizes import with_equal_sizes as with_equal_sizes
 from tiledialect.analysis.valid_shapes import ValidShapes
-from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import collect
 from tiledialect.limits import MAX_INTEGER, MAX_REPEATED_WORK
-from tiledialect.ops import MoveOp
 from tiledialect.passes.emitter import Emitter
-from tiledialect.passes.mutation import erase_unused
-from tiledialect.passes.normalize.pieces import write_pieces_early
-from tiledialect.passes.normalize.reads import read_in_place
-from tiledialect.passes.normalize.reassociation import reassociate
-from tiledialect.passes.normalize.rows_of_matmuls import merge_rows_of_matmuls
-from tiledialect.passes.normalize.sizes import compute_sizes
-from tiledialect.passes.normalize.slices import compute_slices_only
+from tiledialect.passes.normalize.rewrites import normalize
 from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.gpu.partials import combiner_of
 from tiledialect.schedule.gpu.search import kernels_for
@@ -31,7 +23,7 @@ from tiledialect.schedule.search import best_schedule
 from tiledialect.schedule.stages import Stages
 from tiledialect.schedule.streaming.streams import streams_in
 from tiledialect.schedule.streaming.terms import Graph
-from tiledialect.schedule.tileable import has_tiling
+from tiledialect.schedule.tileable import blocks_to_plan as blocks_to_plan
 
 
 class BlockSchedule(NamedTuple):
@@ -43,18 +35,6 @@ class BlockSchedule(NamedTuple):
     @property
     def has_loops(self) -> bool:
         return any(isinstance(item, Loop) for item in self.schedule.items)
-
-
-def _function_of(block: Block) -> FuncOp | None:
-    op = block.parent_op()
-    while op is not None and not isinstance(op, FuncOp):
-        op = op.parent_op()
-    return op
-
-
-def with_equal_sizes(block: Block) -> ValidShapes:
-    function = _function_of(block)
-    return ValidShapes() if function is None else RequiredSizes.of(function).assumed_by(function)
 
 
 def check_equal_sizes(function: FuncOp) -> None:
@@ -86,32 +66,7 @@ def check_equal_sizes(function: FuncOp) -> None:
 def prepare(
     function: FuncOp, budget: int, reassociates: bool = False, is_gpu: bool = False
 ) -> None:
-    """Rewrites that let the scheduler see what a tile needs.
-
-    A GPU's kernel holds one large matmul. So there a fused QKV stays one op: it is split only to
-    let several ops share a loop.
-    """
-    compute_sizes(function)
-    erase_unused(function)
-    if (block := function.body.first_block) is not None:
-        read_in_place(function, with_equal_sizes(block), budget)
-        write_pieces_early(block)
-    erase_unused(function)
-    compute_slices_only(function, budget, splits_all=not is_gpu)
-    for block in blocks_to_plan(function) if is_gpu else ():
-        merge_rows_of_matmuls(block, with_equal_sizes(block))
-        erase_unused(function)
-    if reassociates:
-        blocks = partial(blocks_to_plan, function)
-        reassociate(function, blocks, with_equal_sizes)
-
-
-def blocks_to_plan(root: Operation) -> list[Block]:
-    """Inner ones come first."""
-    ops = [op for op in all_ops(root) if has_tiling(op) or isinstance(op, MoveOp)]
-    blocks = filter(None, dict.fromkeys(op.parent for op in ops))
-    ended = [block for block in blocks if block.last_op and block.last_op.has_trait(IsTerminator)]
-    return sorted(ended, key=_depth, reverse=True)
+    normalize(function, budget, reassociates, is_gpu)
 
 
 def plan_for(
@@ -125,7 +80,7 @@ def plan_for(
     valids = with_equal_sizes(block)
     with collect():
         streams = streams_in(Graph(block, valids)) if reassociates else []
-    function = _function_of(block)
+    function = enclosing_function(block.first_op) if block.first_op else None
     arguments = function.args if function else ()
     typical = {valids.shape(arguments[i])[axis]: n for (i, axis), n in machine.typical_sizes}
     stages = Stages(block, valids, not unrolled, streams, machine.target, typical)
@@ -141,8 +96,3 @@ def plan_for(
     else:
         schedule = best_schedule(stages.problem, machine, 2**62 if unrolled else peak, repeats)
     return BlockSchedule(block, stages, schedule, valids)
-
-
-def _depth(block: Block) -> int:
-    around = block.parent_block()
-    return 0 if around is None else 1 + _depth(around)

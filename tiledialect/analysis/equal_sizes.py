@@ -6,8 +6,9 @@ from typing import NamedTuple, TypeAlias
 
 from xdsl.dialects import arith, cf, tensor
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
+from tiledialect.analysis.calls import enclosing_function
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.compute_ops import MatmulOp
 from tiledialect.interfaces import Elementwise, Tiling, Untileable
@@ -120,3 +121,9 @@ class RequiredSizes(NamedTuple):
             size = other if isinstance(other, int) else valids.shape(arguments[other[0]])[other[1]]
             valids.assume(arguments[position], axis, size)
         return valids
+
+
+def with_equal_sizes(block: Block) -> ValidShapes:
+    """Gives an analysis that assumes what the function around the block requires."""
+    function = enclosing_function(block.first_op) if block.first_op else None
+    return ValidShapes() if function is None else RequiredSizes.of(function).assumed_by(function)

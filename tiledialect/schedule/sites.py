@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from math import gcd, prod
 from typing import NamedTuple
 
-from xdsl.dialects import arith, cf, tensor
+from xdsl.dialects import cf, tensor
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.nests import is_spelled
-from tiledialect.analysis.quotients import MOST_EXACT, quotient_of
 from tiledialect.analysis.structure import contraction_of
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, values_from_outside
@@ -34,7 +33,6 @@ from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.structured import sum_block_of
 from tiledialect.upstream.traits import trait_of
 
-_EQUAL = arith.CMPI_COMPARISON_OPERATIONS.index("eq")
 # Parts of the names of the scalar ops that some operands make undefined.
 _PARTIAL = ("divsi", "divui", "remsi", "remui", "fpto", "ipowi", "assert", "extract")
 
@@ -106,35 +104,21 @@ def _read_of(index: Index | None) -> Read | None:
     return Read(index.terms, index.constant, 1, index.clipped)
 
 
-def _loop_in(dim: Dim) -> int | None:
+def loop_indexed_by(dim: Dim) -> int | None:
+    """Returns the loop if the expression is the result of a `linalg.index`."""
     op = dim.value.owner if isinstance(dim, IndexValue) else None
     return integer(op, "dim") if isinstance(op, Operation) and op.name == "linalg.index" else None
 
 
 def gathered_read(index: SSAValue, size: Dim, loops: Dims, valids: ValidShapes) -> Read | None:
     """The index of a `tensor.extract` in a body, if that follows from the op's loops alone."""
-    op = index.owner
-    # PyTorch broadcasts a `?` axis by `size == 1 ? 0 : index`, and the index is then 0 too.
-    if isinstance(op, arith.SelectOp) and isinstance(test := op.cond.owner, arith.CmpiOp):
-        length, *others = map(valids.index, (*test.operands, op.lhs))
-        loop = _loop_in(valids.index(op.rhs))
-        is_broadcast = (test.predicate.value.data, *others) == (_EQUAL, 1, 0)
-        if not is_broadcast or loop is None or loops[loop] != length:
-            return None
-        index = op.rhs
     dim, divisor = valids.index(index), 1
-    if isinstance(op, arith.IndexCastOp) and (quotient := quotient_of(op.input)) is not None:
-        loop = _loop_in(dividend := valids.integer(quotient.dividend) or 0)
-        count = None if loop is None else loops[loop]
-        unclamped = min(MOST_EXACT, (quotient.most + 1) * quotient.divisor)
-        if isinstance(count, int) and count <= unclamped:
-            dim, divisor = dividend, quotient.divisor
-    elif isinstance(dim, Binary) and dim.operator == "floordiv":
+    if isinstance(dim, Binary) and dim.operator == "floordiv":
         if isinstance(by := dim.operands[1], int):
             dim, divisor = dim.operands[0], by
     if isinstance(dim, int):
         return None
-    found = [(_loop_in(term), factor) for term, factor in linear_terms(dim)]
+    found = [(loop_indexed_by(term), factor) for term, factor in linear_terms(dim)]
     known = tuple(sorted((loop, factor) for loop, factor in found if loop is not None))
     if len(dict(known)) < len(found):
         return None

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeAlias
 
 from xdsl.dialects.builtin import DenseArrayBase, IntegerType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, OpResult, SSAValue
-from xdsl.traits import ConstantLike
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.traits import ConstantLike, IsTerminator
 
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.valid_shapes import stated_valid
@@ -17,6 +17,7 @@ from tiledialect.attributes import TILE_SHAPE, VALID
 from tiledialect.diagnostics import TileError
 from tiledialect.geometry.iteration import IterationSpace, part_of
 from tiledialect.interfaces import Tiling, Untileable
+from tiledialect.ops import MoveOp
 from tiledialect.symbolic.expr import Dim, Dims, Expr
 from tiledialect.tensors import bytes_of, element_of, is_tensor, running_element, shape_of
 from tiledialect.upstream.traits import trait_of
@@ -37,6 +38,19 @@ def has_tiling(op: Operation) -> bool:
 def computing_ops(root: Operation) -> list[Operation]:
     """The ops on tensors that have a tiling rule, or that someone has asked tiles of."""
     return [op for op in all_ops(root) if has_tiling(op) or TILE_SHAPE in op.attributes]
+
+
+def blocks_to_plan(root: Operation) -> list[Block]:
+    """Lists the blocks that hold ops on tensors. Inner ones come first."""
+    ops = [op for op in all_ops(root) if has_tiling(op) or isinstance(op, MoveOp)]
+    blocks = filter(None, dict.fromkeys(op.parent for op in ops))
+    ended = [block for block in blocks if block.last_op and block.last_op.has_trait(IsTerminator)]
+    return sorted(ended, key=_depth, reverse=True)
+
+
+def _depth(block: Block) -> int:
+    around = block.parent_block()
+    return 0 if around is None else 1 + _depth(around)
 
 
 def stated_tile(op: Operation) -> list[int] | None:
