@@ -28,7 +28,7 @@ from tiledialect.passes.reports.charts import (
     in_units,
     label,
 )
-from tiledialect.target.buffers import Buffers
+from tiledialect.target.buffers import CoreBuffers
 from tiledialect.tensors import space_name
 
 # A buffer that is narrower or lower than this many pixels has no room for its name.
@@ -49,13 +49,13 @@ def memory_plan(function: FuncOp) -> list[Entry]:
     """A tile with two buffers has two entries. Positions count the ops of the function from 0."""
     placed = (op for op in all_ops(function) if ADDRESS in op.attributes)
     spaces = {space_name(value) for op in placed for value in op.results}
-    buffers = Buffers(
+    buffers = CoreBuffers(
         function, lambda value: name if (name := space_name(value)) in spaces else None
     )
     for each in (b for b in buffers.all if b.addresses and b.bytes == inf):
         raise TileError.at(each.op, f"{each.name} has an address, but nothing bounds its size")
     return [
-        Entry(function.sym_name.data, b.memory, address, int(b.bytes), b.first, b.last, b.name)
+        Entry(function.sym_name.data, b.space, address, int(b.bytes), b.first, b.last, b.name)
         for b in buffers.all
         for address in b.addresses
     ]

@@ -16,12 +16,12 @@ from tiledialect.attributes import ADDRESS, SECOND_ADDRESS
 from tiledialect.ops import ViewOp
 from tiledialect.symbolic.expr import ceildiv
 from tiledialect.target.assignment import rounded_up
-from tiledialect.target.buffers import Buffer, Buffers
+from tiledialect.target.buffers import CoreBuffer, CoreBuffers
 from tiledialect.target.description import Memory, Target
 from tiledialect.tensors import space_name
 
 
-def _iterations_of_a_core(loop: Loop, buffers: Buffers, cores: int) -> float:
+def _iterations_of_a_core(loop: Loop, buffers: CoreBuffers, cores: int) -> float:
     ranges = map(buffers.valids.range_of, loop.counters)
     counts = buffers.lengths.most(tuple([ceildiv(b - a, step) for a, b, step in ranges]))
     is_shared = loop.is_parallel and not any(each.is_parallel for each in loops_around(loop.op))
@@ -33,26 +33,32 @@ def _is_made_in(loop: Loop, value: SSAValue) -> bool:
     return loop.op.is_ancestor(value.owner) and not (loop.is_parallel and value in loop.arguments)
 
 
-def _prefetchable(buffers: Buffers, target: Target) -> dict[Operation, list[Buffer]]:
+def _prefetchable(buffers: CoreBuffers, target: Target) -> dict[Operation, list[CoreBuffer]]:
     """For each loop, the copies that its next iteration could begin early."""
-    found: dict[Operation, list[Buffer]] = {}
-    early = set[Buffer]()
+    found: dict[Operation, list[CoreBuffer]] = {}
+    early = set[CoreBuffer]()
     for buffer in buffers.all:
         view, loop = buffer.op, Loop.of(buffer.op.parent_op())
         if loop is None or not isinstance(view, ViewOp):
             continue
         root = view.source
-        while root not in buffers.of and _is_made_in(loop, root) and (source := aliased(root)):
+        while (
+            root not in buffers.buffer_of and _is_made_in(loop, root) and (source := aliased(root))
+        ):
             root = source
-        if buffers.of.get(root) in early or not (root in buffers.of or _is_made_in(loop, root)):
+        if buffers.buffer_of.get(root) in early or not (
+            root in buffers.buffer_of or _is_made_in(loop, root)
+        ):
             if _iterations_of_a_core(loop, buffers, target.cores) > 1:
                 early.add(buffer)
                 found.setdefault(loop.op, []).append(buffer)
     return found
 
 
-def _stretches(buffers: Sequence[Buffer], spans: dict[Buffer, Lifetime]) -> Iterator[list[Buffer]]:
-    stretch, end = list[Buffer](), -1
+def _stretches(
+    buffers: Sequence[CoreBuffer], spans: dict[CoreBuffer, Lifetime]
+) -> Iterator[list[CoreBuffer]]:
+    stretch, end = list[CoreBuffer](), -1
     for buffer in sorted(buffers, key=lambda each: (spans.get(each) or each).first):
         span = spans.get(buffer, buffer)
         if stretch and span.first > end:
@@ -64,7 +70,7 @@ def _stretches(buffers: Sequence[Buffer], spans: dict[Buffer, Lifetime]) -> Iter
 
 
 def _packed(
-    buffers: Sequence[Buffer], doubled: dict[Buffer, Lifetime], memory: Memory
+    buffers: Sequence[CoreBuffer], doubled: dict[CoreBuffer, Lifetime], memory: Memory
 ) -> list[int] | None:
     """The addresses of the buffers, then the second ones. None if they do not fit."""
     every = [*buffers, *doubled]
@@ -79,7 +85,7 @@ def _packed(
     return offsets if fits else None
 
 
-def _state(buffer: Buffer, name: str, address: int) -> None:
+def _state(buffer: CoreBuffer, name: str, address: int) -> None:
     op, stated = buffer.op, IntegerAttr(address, i64)
     if len(op.results) == 1:
         op.attributes[name] = stated
@@ -93,12 +99,14 @@ def _state(buffer: Buffer, name: str, address: int) -> None:
 def assign_addresses(function: FuncOp, target: Target) -> dict[str, Operation]:
     """Returns the memories whose buffers could not be packed, each with an op among them."""
     own = {memory.name for memory in target.own_memories}
-    buffers = Buffers(function, lambda value: name if (name := space_name(value)) in own else None)
+    buffers = CoreBuffers(
+        function, lambda value: name if (name := space_name(value)) in own else None
+    )
     loops, misfits = _prefetchable(buffers, target), {}
     spans = {each: buffers.timeline.spans[loop] for loop in loops for each in loops[loop]}
     for memory in target.own_memories:
-        for stretch in _stretches([b for b in buffers.all if b.memory == memory.name], spans):
-            doubled: dict[Buffer, Lifetime] = {}
+        for stretch in _stretches([b for b in buffers.all if b.space == memory.name], spans):
+            doubled: dict[CoreBuffer, Lifetime] = {}
             is_bounded = all(each.bytes < inf for each in stretch)
             if not is_bounded or (offsets := _packed(stretch, {}, memory)) is None:
                 misfits[memory.name] = max(stretch, key=lambda each: each.bytes).op

@@ -13,6 +13,7 @@ from xdsl.dialects.tensor import CastOp, EmptyOp
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from tiledialect.analysis.buffers import updated_by
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, values_from_outside
 from tiledialect.ops import CopyOutOp
@@ -20,7 +21,6 @@ from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.schedule.tileable import Tileable
 from tiledialect.symbolic.expr import minimum
-from tiledialect.target.buffers import updated_by
 from tiledialect.target.description import Target, Unit
 from tiledialect.tensors import shape_of
 

@@ -12,6 +12,7 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import ConstantLike, SymbolTable
 
+from tiledialect.analysis.aliasing import ALIASING
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.memory import Lengths
 from tiledialect.analysis.valid_shapes import ValidShapes
@@ -27,7 +28,6 @@ from tiledialect.passes.placing.moves import alias, assemble, keep_at_home, sett
 from tiledialect.passes.placing.tiles import given_tensors, shown
 from tiledialect.passes.tiling.planning import with_equal_sizes
 from tiledialect.schedule.tileable import has_tiling
-from tiledialect.target.buffers import ALIASING
 from tiledialect.target.description import Target, Unit
 from tiledialect.tensors import element_of, is_tensor, shape_of, tensor_type
 

@@ -7,6 +7,7 @@ from tiledialect.ops import ReshapeOp, ViewOp
 
 SLICING = (ViewOp, tensor.ExtractSliceOp)
 RESHAPING = (ReshapeOp, tensor.ReshapeOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp)
+ALIASING = (*SLICING, *RESHAPING, tensor.CastOp)
 
 
 def aliased(value: SSAValue) -> SSAValue | None:
@@ -18,7 +19,7 @@ def aliased(value: SSAValue) -> SSAValue | None:
     op = value.owner
     if isinstance(op, ViewOp) and op.moves_data:
         return None
-    return op.operands[0] if isinstance(op, (*SLICING, *RESHAPING, tensor.CastOp)) else None
+    return op.operands[0] if isinstance(op, ALIASING) else None
 
 
 def unreshaped(value: SSAValue) -> SSAValue:

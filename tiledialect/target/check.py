@@ -13,6 +13,8 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.aliasing import RESHAPING
+from tiledialect.analysis.buffers import updated_by
+from tiledialect.analysis.liveness import most_alive
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.memory import Lifetimes
 from tiledialect.analysis.nests import loops_around
@@ -24,7 +26,7 @@ from tiledialect.diagnostics import Diagnostic, location_of
 from tiledialect.interfaces import name_of
 from tiledialect.ops import ViewOp
 from tiledialect.target.assignment import contraction_groups, rounded_up, row_elements
-from tiledialect.target.buffers import Buffer, Buffers, most_alive, updated_by
+from tiledialect.target.buffers import CoreBuffer, CoreBuffers
 from tiledialect.target.description import Memory, Target, Unit
 from tiledialect.target.layouts import Layouts
 from tiledialect.target.memories import Memories, Transfer, space_of_loops
@@ -60,7 +62,7 @@ class _Check:
     def __init__(self, function: FuncOp, target: Target) -> None:
         self._function, self._target = function, target
         self.memories = Memories(function, target)
-        self._buffers = Buffers(function, self.memories.on_core)
+        self._buffers = CoreBuffers(function, self.memories.on_core)
         for op in self.memories.units:
             for copy in self.memories.implied_copies(op):
                 if copy.to != target.home:
@@ -78,7 +80,7 @@ class _Check:
         names = [fault.memory] if fault.memory else self._target.memories
         alive = [each for name in names for each in self._buffers.alive_at(at, name)]
         listed = [
-            f"{b.name} ({'unbounded' if b.bytes == inf else f'{b.bytes:,.0f} bytes'} in {b.memory}"
+            f"{b.name} ({'unbounded' if b.bytes == inf else f'{b.bytes:,.0f} bytes'} in {b.space}"
             + "".join(f" {word} {n:,}" for word, n in zip(("at", "and"), b.addresses, strict=False))
             + ")"
             for b in sorted(alive, key=lambda each: -each.bytes)[:_BUFFERS_LISTED]
@@ -128,7 +130,7 @@ class _Check:
 
     def _hidden_copies(self, op: Operation) -> Iterator[Transfer]:
         """Those that it takes to keep a tensor that is needed again, or to yield one."""
-        buffer_of, memories = self._buffers.of, self.memories
+        buffer_of, memories = self._buffers.buffer_of, self.memories
         pairs = list[tuple[SSAValue | None, SSAValue]]((updated_by(v), v) for v in op.results)
         if isinstance(op, scf.ForOp) and (loop := Loop.of(op)):
             pairs += zip(loop.terminator.operands, loop.arguments, strict=True)
@@ -150,7 +152,7 @@ class _Check:
         """A yield copies into the carried buffers. In a cycle, one copy would destroy a source."""
         if not isinstance(op, scf.ForOp) or (loop := Loop.of(op)) is None:
             return
-        buffer_of = self._buffers.of
+        buffer_of = self._buffers.buffer_of
         pairs = zip(loop.arguments, loop.terminator.operands, strict=True)
         copies = {buffer_of[to]: buffer_of.get(tile) for to, tile in pairs if to in buffer_of}
         while free := [
@@ -159,7 +161,7 @@ class _Check:
             del copies[free[0]]
         for buffer in list(copies)[:1]:
             problem = f"it swaps {buffer.name} with another carried tile"
-            yield Fault(loop.terminator, f"{problem}; copy one aside first", buffer.memory)
+            yield Fault(loop.terminator, f"{problem}; copy one aside first", buffer.space)
 
     def _copies(self, op: Operation) -> Iterator[Fault]:
         target, buffers = self._target, self._buffers
@@ -230,7 +232,7 @@ class _Check:
             yield Fault(op, f"{problem}; a tile of [{shape}] with a valid shape would fit")
 
     def _layout(self, op: Operation) -> Iterator[Fault]:
-        for value in (each for each in op.results if each in self._buffers.of):
+        for value in (each for each in op.results if each in self._buffers.buffer_of):
             layout, memory = self._layouts[value], self.memories[value]
             if isinstance(op, RESHAPING) and layout.strides is None:
                 if self._layouts[op.operands[0]].strides is not None and not self.memories.is_open(
@@ -255,16 +257,14 @@ class _Check:
         for buffer in used:
             if shared is op or (shared is not None and buffer.first < self._spans[shared].first):
                 if not self.memories.is_open(buffer.made):
-                    problem = f"{buffer.name} is in one core's {buffer.memory}"
-                    yield Fault(
-                        op, f"{problem}, and all cores share this scf.forall", buffer.memory
-                    )
+                    problem = f"{buffer.name} is in one core's {buffer.space}"
+                    yield Fault(op, f"{problem}, and all cores share this scf.forall", buffer.space)
 
-    def _fitting_tile(self, buffer: Buffer, room: float) -> str:
+    def _fitting_tile(self, buffer: CoreBuffer, room: float) -> str:
         """Halves the longest axis, and keeps whole rows."""
         width = bytes_of(1, element_of(buffer.made))
         shape = [int(min(n, 2**20)) for n in self._most(buffer.made)]
-        steps = [1] * len(shape[1:]) + [row_elements(self._target.memories[buffer.memory], width)]
+        steps = [1] * len(shape[1:]) + [row_elements(self._target.memories[buffer.space], width)]
         shape = list(map(rounded_up, shape, steps))
         while prod(shape) * width > room:
             options = [axis for axis, size in enumerate(shape) if size > steps[axis]]
@@ -276,7 +276,7 @@ class _Check:
         return f"a tile of {shape} for {buffer.name} would fit"
 
     def _memory(self, memory: Memory) -> Iterator[Fault]:
-        buffers, name = [b for b in self._buffers.all if b.memory == memory.name], memory.name
+        buffers, name = [b for b in self._buffers.all if b.space == memory.name], memory.name
         for buffer in buffers:
             shape, width = shape_of(buffer.made), bytes_of(1, element_of(buffer.made))
             if buffer.bytes == inf:
@@ -319,8 +319,8 @@ class _Check:
         elif most <= memory.size and buffers:
             yield from self._placement(memory, buffers, at)
 
-    def _addresses(self, memory: Memory, buffers: Sequence[Buffer]) -> Iterator[Fault]:
-        name, alive = memory.name, list[tuple[Buffer, int]]()
+    def _addresses(self, memory: Memory, buffers: Sequence[CoreBuffer]) -> Iterator[Fault]:
+        name, alive = memory.name, list[tuple[CoreBuffer, int]]()
         for buffer in sorted(buffers, key=lambda each: each.first):
             alive = [(other, start) for other, start in alive if other.last >= buffer.first]
             # An argument here has its own error.
@@ -358,7 +358,9 @@ class _Check:
                     )
                 alive.append((buffer, start))
 
-    def _remedy(self, memory: Memory, buffers: Sequence[Buffer], buffer: Buffer, start: int) -> str:
+    def _remedy(
+        self, memory: Memory, buffers: Sequence[CoreBuffer], buffer: CoreBuffer, start: int
+    ) -> str:
         """In the largest gap that the others leave."""
         met = [b for b in buffers if b.meets(buffer)]
         taken = [
@@ -372,7 +374,7 @@ class _Check:
         return self._fitting_tile(buffer, size) + f" at {-at:,}" * (size > 0)
 
     def _placement(
-        self, memory: Memory, buffers: Sequence[Buffer], fullest: int
+        self, memory: Memory, buffers: Sequence[CoreBuffer], fullest: int
     ) -> Iterator[Fault]:
         sizes = [rounded_up(int(each.bytes), memory.alignment) for each in buffers]
 

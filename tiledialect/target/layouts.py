@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from tiledialect.analysis.aliasing import RESHAPING, SLICING
+from tiledialect.analysis.aliasing import ALIASING, RESHAPING, SLICING
+from tiledialect.analysis.buffers import updated_by
 from tiledialect.analysis.loops import carrier_of
 from tiledialect.ops import ViewOp
 from tiledialect.symbolic.products import matching_axes
-from tiledialect.target.buffers import ALIASING, Buffers, updated_by
+from tiledialect.target.buffers import CoreBuffers
 
 
 class Layout(NamedTuple):
@@ -25,9 +26,9 @@ def _dense(shape: list[float]) -> tuple[float, ...]:
 
 
 class Layouts(dict[SSAValue, Layout]):
-    def __init__(self, buffers: Buffers) -> None:
+    def __init__(self, buffers: CoreBuffers) -> None:
         self._buffers, self._valids, self._lengths = buffers, buffers.valids, buffers.lengths
-        for value in buffers.of:
+        for value in buffers.buffer_of:
             self[value] = self._of(value)
 
     def __missing__(self, value: SSAValue) -> Layout:
@@ -35,7 +36,7 @@ class Layouts(dict[SSAValue, Layout]):
         return Layout(_dense(most), tuple(most))
 
     def _of(self, value: SSAValue) -> Layout:
-        buffer, op = self._buffers.of[value], value.owner
+        buffer, op = self._buffers.buffer_of[value], value.owner
         if buffer.made is value:
             return self.__missing__(value)
         if not isinstance(op, ALIASING):

@@ -11,6 +11,8 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
 
+from tiledialect.analysis.aliasing import ALIASING
+from tiledialect.analysis.buffers import updated_by
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import ADDRESS
@@ -19,7 +21,6 @@ from tiledialect.geometry.iteration import IterationSpace
 from tiledialect.interfaces import Tiling, Untileable
 from tiledialect.ops import AssembleOp, CopyOutOp, ViewOp
 from tiledialect.target.assignment import contraction_groups, is_spreading, updated_operands
-from tiledialect.target.buffers import ALIASING, updated_by
 from tiledialect.target.description import Target, Unit
 from tiledialect.tensors import is_tensor, shape_of, space_name
 from tiledialect.upstream.syntax.control import PARALLEL_WRITES

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Operation
 
-from tiledialect.analysis.liveness import Lifetime, Timeline
+from tiledialect.analysis.liveness import Lifetime, Readers, Timeline
 from tiledialect.backend.kernels.statements import (
     Branch,
     Function,
@@ -16,7 +16,6 @@ from tiledialect.backend.kernels.statements import (
     Statement,
     Write,
     blocks_of,
-    carried_by,
     defined_by,
     uses_of,
     walk,
@@ -31,7 +30,7 @@ class SharedLoop:
     """A loop whose iterations the threads share."""
 
     iterations: Dims
-    """Along each counter."""
+    """The number of iterations along each counter."""
     lifetime: Lifetime
 
 
@@ -42,11 +41,33 @@ class Storage:
     origin: Origin
     element_bytes: int
     counts: dict[Dim, None] = field(default_factory=dict)
-    """Of the buffers that it holds."""
+    """The numbers of elements of the buffers that it holds."""
     lifetime: Lifetime | None = None
     loop: SharedLoop | None = None
     """The loop whose threads have one each."""
     is_result: bool = False
+
+
+@dataclass(eq=False)
+class _Yield:
+    """The end of a block, which reads the buffers that the block hands on."""
+
+    buffers: list[Buffer]
+
+
+def _ended_blocks(step: Statement | _Yield) -> list[list[Statement | _Yield]]:
+    if isinstance(step, Loop):
+        return [[*step.body, _Yield([each.yielded for each in step.carried])]]
+    if isinstance(step, Branch):
+        sides = enumerate(step.sides)
+        return [[*side, _Yield([each.yields[i] for each in step.merged])] for i, side in sides]
+    return []
+
+
+def _read_by(step: Statement | _Yield) -> list[Buffer]:
+    if isinstance(step, _Yield):
+        return step.buffers
+    return [each.init for each in step.carried] if isinstance(step, Loop) else uses_of(step)[0]
 
 
 class Storages:
@@ -55,11 +76,14 @@ class Storages:
     def __init__(self, function: Function) -> None:
         self.of: dict[Buffer, Storage] = {}
         self.shared_loops: dict[Loop, SharedLoop] = {}
-        """The outermost that are parallel."""
-        self._dying: dict[Statement, set[Buffer]] = {}
+        """The outermost loops that are parallel."""
         self._refills: Counter[Storage] = Counter()
-        """The copies into each. One in a loop writes more than the iteration's own part."""
-        self._find_last_uses(function.body, set(function.returned))
+        """Counts the copies into each storage. In a loop, they write past an iteration's tile."""
+        body: list[Statement | _Yield] = [*function.body, _Yield(function.returned)]
+        self._timeline = Timeline(body, _ended_blocks, lambda step: isinstance(step, Loop))
+        self._readers = Readers(self._timeline, _read_by)
+        spans = self._timeline.spans
+        self._made_at = {b: spans[s].first for s in walk(function.body) for b in defined_by(s)}
         self._assign(function.body)
         for position, result in enumerate(function.results):
             data = self._returned(result.data, function)
@@ -70,27 +94,6 @@ class Storages:
     @property
     def all(self) -> list[Storage]:
         return list(dict.fromkeys(self.of.values()))
-
-    def _find_last_uses(self, block: list[Statement], live: set[Buffer]) -> None:
-        """Turns `live` from what is needed after the block into what is needed before it."""
-        for statement in reversed(block):
-            live.difference_update(defined_by(statement))
-            used = set(uses_of(statement)[0])
-            if isinstance(statement, Loop):
-                inner = [statement, *walk(statement.body)]
-                live |= {each.yielded for each in statement.carried}
-                live.update(b for each in inner[1:] for b in (*uses_of(each)[0], *carried_by(each)))
-                live.difference_update(b for each in inner for b in defined_by(each))
-                self._find_last_uses(statement.body, live | {c.yielded for c in statement.carried})
-                used = {each.init for each in statement.carried}
-            elif isinstance(statement, Branch):
-                for side, body in enumerate(statement.sides):
-                    needed = live | {each.yields[side] for each in statement.merged}
-                    self._find_last_uses(body, needed)
-                    used |= needed
-                self._dying[statement] = set(carried_by(statement)) - live
-            self._dying.setdefault(statement, used - live)
-            live |= used
 
     def _hold(self, buffer: Buffer, storage: Storage | None, op: Operation) -> None:
         storage = self.of[buffer] = storage or Storage(
@@ -106,15 +109,23 @@ class Storages:
         self._refills[self.of[write.target]] += 1
         return write.target
 
-    def _is_spent(self, buffer: Buffer, statement: Statement) -> bool:
-        return buffer in self.of and buffer in self._dying[statement]
+    def _is_dead(self, buffer: Buffer, statement: Statement) -> bool:
+        """Whether the statement may overwrite the buffer. A branch does so only at its end."""
+        if buffer not in self.of:
+            return False
+        later = self._readers.after(buffer, self._made_at[buffer], statement)
+        if not isinstance(statement, Branch):
+            return not any(later)
+        spans = self._timeline.spans
+        is_repeated = self._timeline.repeater(statement, self._made_at[buffer]) is not None
+        return not is_repeated and all(spans[each].meets(spans[statement]) for each in later)
 
     def _overwritable(self, write: Write) -> Storage | None:
-        """That of an operand of which each element is read only where it is then written."""
+        """Finds a dead operand of which each element is read only where it is then written."""
         read = loads(write.term)
         for source in (each.detail[0] for each in read):
             if (
-                self._is_spent(source, write)
+                self._is_dead(source, write)
                 and (source.count, source.type) == (write.target.count, write.target.type)
                 and all(
                     each is load(source, write.place) for each in read if each.detail[0] is source
@@ -126,7 +137,7 @@ class Storages:
     def _move(
         self, yields: Sequence[Buffer], to: Sequence[Storage], block: list[Statement], op: Operation
     ) -> list[Buffer]:
-        """As if all at once: what lies in another's place is first put aside."""
+        """Copies as if all at once. What lies in another's place is first put aside."""
         aside = [
             self._copy(each, block, op) if self.of.get(each) in {*to} - {storage} else each
             for each, storage in zip(yields, to, strict=True)
@@ -147,7 +158,7 @@ class Storages:
                 if not statement.target.in_registers:
                     self._hold(statement.target, self._overwritable(statement), statement.op)
             elif isinstance(statement, Write) and statement.old is not None:
-                if not self._is_spent(statement.old, statement):
+                if not self._is_dead(statement.old, statement):
                     statement.old = self._copy(statement.old, block, statement.op)
                 self.of[statement.target] = self.of[statement.old]
             block.append(statement)
@@ -156,7 +167,7 @@ class Storages:
         storages: list[Storage] = []
         carried = [each for each in loop.carried if not each.argument.in_registers]
         for each in carried:
-            if not self._is_spent(each.init, loop) or self.of[each.init] in storages:
+            if not self._is_dead(each.init, loop) or self.of[each.init] in storages:
                 each.init = self._copy(each.init, block, loop.op)
             storages.append(self.of[each.init])
             self.of[each.argument] = self.of[each.result] = storages[-1]
@@ -173,9 +184,9 @@ class Storages:
         storages: list[Storage] = []
         merged = [each for each in branch.merged if not each.result.in_registers]
         for result, yields in merged:
-            spent = (self.of[each] for each in yields if self._is_spent(each, branch))
+            dead = (self.of[each] for each in yields if self._is_dead(each, branch))
             new = Storage(Origin.of(branch.op), bytes_per_element(result.type))
-            storages.append(next((each for each in spent if each not in storages), new))
+            storages.append(next((each for each in dead if each not in storages), new))
             self.of[result] = storages[-1]
         moved = [
             self._move([each.yields[i] for each in merged], storages, side, branch.op)
@@ -192,14 +203,9 @@ class Storages:
         return buffer
 
     def _find_lifetimes(self, body: list[Statement]) -> None:
-        timeline = Timeline(
-            list(walk(body)),
-            lambda statement: sum(1 for block in blocks_of(statement) for _ in walk(block)),
-            lambda statement: isinstance(statement, Loop),
-        )
-        for statement in timeline:
-            span = timeline.spans[statement]
-            around = self.shared_loops.keys() & timeline.loops
+        timeline = Timeline(body, blocks_of, lambda statement: isinstance(statement, Loop))
+        for statement, span in timeline.spans.items():
+            around = self.shared_loops.keys() & timeline.loops_around[statement]
             shared = next((self.shared_loops[loop] for loop in around), None)
             if shared is None and isinstance(statement, Loop) and statement.is_shared:
                 iterations = tuple([each.iterations for each in statement.counters])
