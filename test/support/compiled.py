@@ -13,6 +13,7 @@ from tiledialect import backend
 from tiledialect.analysis.calls import entry_function
 from tiledialect.backend.cpu import arena
 from tiledialect.backend.cpu.codegen import contractions, tasks
+from tiledialect.backend.cpu.executable import Executable
 from tiledialect.interpreter import run
 from tiledialect.interpreter.run import arguments_for
 from tiledialect.runtime.faults import Inadmissible
@@ -35,7 +36,7 @@ def before_a_hole(array):
 @contextmanager
 def guarded():
     """No two storages share bytes, and a run may change no byte outside of them."""
-    real_allocate, real_table = arena.allocate, backend.executable.Executable._table
+    real_allocate, real_table = arena.allocate, Executable._table
     surroundings, runs = {}, []
 
     def allocate(size):
@@ -54,7 +55,7 @@ def guarded():
 
     with (
         patch.multiple(arena, allocate=allocate, place=apart),
-        patch.object(backend.executable.Executable, "_table", table),
+        patch.object(Executable, "_table", table),
     ):
         yield
     for plan, panels, memory, results in runs:

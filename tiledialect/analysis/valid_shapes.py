@@ -126,6 +126,10 @@ class ValidShapes(Sizes):
             return reshape_valid(valid, old, new)
         return self._unknown(shape)
 
+    def unstated(self, value: SSAValue) -> Dims:
+        """The valid shape that a ranked result would have without its `tile.valid` attribute."""
+        return self._by_rule(value)
+
     def _unknown(self, shape: Dims) -> Dims:
         return tuple([minimum(self._unnamed(), size) for size in shape])
 

@@ -46,7 +46,7 @@ def _schedule(module: ModuleOp, regions: ModulePass, dump: Path | None, title: s
 
 def _translated(function: Imported, builder: type[Builder]) -> Function:
     strides = [each.strides for each in function.arguments]
-    return translate(entry_function(function.module, None), strides, {}, False, builder)
+    return translate(entry_function(function.module, None), strides, {}, builder)
 
 
 def machine_code(function: Imported, options: Options, title: str) -> "Binary":

@@ -79,4 +79,4 @@ def export_triton(module: ModuleOp, entry: str | None = None) -> str:
                 op, f"the export to Triton needs the rank of argument {argument.index}"
             )
         layouts.append(("dense",) * len(shape))
-    return exported(translate(op, layouts, {}, builder=BlockBuilder)).text
+    return exported(translate(op, layouts, {}, BlockBuilder)).text

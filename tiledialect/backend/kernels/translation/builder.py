@@ -9,10 +9,12 @@ from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
+from tiledialect.analysis.holes import Holes
 from tiledialect.backend.kernels.sizes import Variable
 from tiledialect.backend.kernels.statements import Check, Message, Read, Statement, Write
 from tiledialect.backend.kernels.terms import (
     FALSE,
+    TRUE,
     Buffer,
     Part,
     Term,
@@ -90,15 +92,13 @@ class Builder:
     """Whether an `scf.for` may carry a tile inside the tensor that the tile is then put into."""
 
     def __init__(
-        self, op: Operation, constants: dict[Operation, Array | None], has_holes: bool
+        self, op: Operation, constants: dict[Operation, Array | None], holes: Holes
     ) -> None:
-        self.has_holes = has_holes
+        self.holes = holes
         self.op = op
         """The one that is being translated."""
         self.block: list[Statement] = []
         self.values: dict[SSAValue, Value] = {}
-        self.equal_sizes: list[tuple[Dim, Dim, Check]] = []
-        """What every run that ends well has checked."""
         self.carried_parts: dict[Operation, Any] = {}
         """What each loop was found to carry, so that no nest is translated again and again."""
         self.constants = constants
@@ -255,10 +255,16 @@ class Builder:
         best = min(sizes, key=lambda size: 0 if isinstance(size, int) else size.size)
         for size in dict.fromkeys(sizes):
             if size != best:
-                check = Check((size - best, best - size), (), Misfit, message, self.op)
-                self.block.append(check)
-                self.equal_sizes += [] if self._numbers.maps[1:] else [(size, best, check)]
+                self.block.append(Check((size - best, best - size), (), Misfit, message, self.op))
         return best
+
+    def unmasked(self, value: Value, declared: SSAValue) -> Value:
+        """Drops the mask, and the valid shape too, as far as the analysis of holes allows."""
+        if self.holes.counts_as_defined(declared):
+            return value if value.is_whole else Value.of(value.data, value.shape)
+        if value.mask is TRUE or self.holes.may_have_holes(declared):
+            return value
+        return Value(value.shape, value.data, value.valid)
 
     def typed(self, value: Value, declared: SSAValue) -> Value:
         """With the sizes that its type states."""
@@ -308,7 +314,7 @@ class Builder:
             )
         self.require([*valid, *[n - v for n, v in zip(value.shape, valid, strict=True)]], *problem)
         if valid == value.shape:
-            return replace(value, valid=valid, mask=value.defined, boxes=value.known_boxes)
+            return replace(value, valid=valid, mask=value.defined)
         if value.is_defined_in(Box.whole(valid)):
             return Value(value.shape, value.data, valid)
         return Value(value.shape, value.data, valid, value.mask_within(valid))

@@ -1,22 +1,18 @@
 """Hands values from one iteration to the next, and out of a branch, in buffers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from tiledialect.backend.kernels.sizes import Counter, symbols_in
-from tiledialect.backend.kernels.statements import Branch, Carried, Loop, Merged, local_names
+from tiledialect.backend.kernels.sizes import Counter
+from tiledialect.backend.kernels.statements import Branch, Carried, Loop, Merged
 from tiledialect.backend.kernels.terms import TRUE, Buffer, Part, Term, index, load
 from tiledialect.backend.kernels.translation.builder import Builder
-from tiledialect.backend.kernels.translation.values import Box, Value, identity
-from tiledialect.geometry.trip_counts import tiles_axis
+from tiledialect.backend.kernels.translation.values import Value, identity
 from tiledialect.runtime.faults import Fault
 from tiledialect.symbolic.affine import Affine
-from tiledialect.symbolic.expr import Dim, bounds, substitute
-from tiledialect.symbolic.order import at_most
+from tiledialect.symbolic.expr import Dim, bounds
 from tiledialect.symbolic.products import product
 
-_MOST_ITERATIONS_LISTED = 64
 # Where a carried tile lies in a larger tensor. Without any part, it has a buffer of its own.
 Home: TypeAlias = tuple[Part, ...]
 
@@ -77,46 +73,6 @@ class Parts(NamedTuple):
         return [*tensors, *numbers], value
 
 
-def _over(box: Box, counter: Counter, shape: Sequence[Dim]) -> Iterator[Box]:
-    """What the boxes of all iterations surely cover."""
-
-    def at(dims: Iterable[Dim], value: Dim) -> tuple[Dim, ...]:
-        return tuple([substitute(d, lambda s: value if s == counter else s) for d in dims])
-
-    moving = [
-        i for i, span in enumerate(zip(*box, strict=True)) if counter.text in symbols_in(span)
-    ]
-    if not moving:
-        yield from [box] if at_most(1, counter.iterations) else []
-        return
-    axis, first, step = moving[0], counter.first, counter.step
-    start, length = box.offset[axis], box.size[axis]
-
-    def spanning(offset: Dim, size: Dim) -> Box:
-        return Box(
-            *[(*d[:axis], new, *d[axis + 1 :]) for d, new in zip(box, (offset, size), strict=True)]
-        )
-
-    if not moving[1:] and tiles_axis(start, length, shape[axis], counter, first, counter.end, step):
-        yield spanning(0, shape[axis])
-    elif not moving[1:] and at([start], counter + step)[0] - start == length:
-        # Each begins where the one before has ended.
-        (begin,), (end,) = at([start], first), at([start], first + counter.iterations * step)
-        yield spanning(begin, end - begin)
-    elif isinstance(counter.iterations, int) and counter.iterations <= _MOST_ITERATIONS_LISTED:
-        for iteration in range(counter.iterations):
-            yield Box(*[at(dims, first + step * iteration) for dims in box])
-
-
-def _after_loop(result: Value, init: Value, yielded: Value, counters: Sequence[Counter]) -> Value:
-    """For a tensor to which each iteration only adds defined elements."""
-    boxes, nothing = yielded.boxes, Value.undefined(result.shape, "i1")
-    for counter in reversed(counters):
-        covered = [each for box in boxes for each in _over(box, counter, result.shape)]
-        boxes = nothing.with_boxes((), covered).boxes
-    return replace(result.with_boxes(init.known_boxes, boxes), origin=init.origin)
-
-
 def _at_home(builder: Builder, old: Term, new: Value) -> Buffer:
     """The larger tensor, with other elements in the tile `old`."""
     if new.data.op != "undefined":
@@ -157,7 +113,7 @@ def repeated(
                 each.unpacked(builder, init, home)
                 for each, init, home in zip(parts, inits, homes, strict=True)
             ]
-            yielded = iteration([replace(value, origin=value) for _, value in arguments])
+            yielded = iteration([value for _, value in arguments])
             builder.op = loop.op
             needed = [
                 each.union(Parts.of(value, new))
@@ -181,10 +137,6 @@ def repeated(
     for i, init in enumerate(inits):
         buffers, result = parts[i].unpacked(builder, init, homes[i])
         carried.append(list(map(Carried, firsts[i], arguments[i][0], yields[i], buffers)))
-        if counters and yielded[i].origin is arguments[i][1] and not result.is_whole:
-            local = local_names(loop.body)
-            boxes = [b for b in yielded[i].boxes if not local & symbols_in((*b.offset, *b.size))]
-            result = _after_loop(result, init, replace(yielded[i], boxes=tuple(boxes)), counters)
         results.append(result)
     loop.carried = [each for group in carried for each in group]
     finish(loop, carried)

@@ -133,6 +133,7 @@ class Translator:
             value = builder.typed(value, name)
             if (stated := stated_valid(name)) is not None:
                 value = builder.limited(value, builder.dims(stated))
+            value = builder.unmasked(value, name)
             if _is_read_again(name):
                 value = builder.shared(value)
             elif value.mask.reduces or is_large(value.mask):

@@ -37,9 +37,6 @@ def view(builder: Builder, op: ViewOp, source: Value, *indices: Value) -> Value:
     else:
         sizes = zip(stated or [None] * len(offset), source.shape, offset, strict=True)
         shape = tuple([_rest(end, start) if n is None else n for n, end, start in sizes])
-    if not builder.has_holes:
-        check_placed(builder, offset, shape, source.shape)
-        return Value.of(reindexed(source.data, shifted(offset)), shape)
 
     def reach(ends: Dims) -> Dims:
         spans = zip(offset, shape, ends, clamp_valid(ends, offset, shape), strict=True)
@@ -84,12 +81,7 @@ def written(
         builder.updated(old, target.shape, at, new, tile.valid)
         for old, new in ((target.data, tile.data), (target.defined, tile.mask))
     )
-    result = Value(target.shape, data, target.shape, mask, is_exact=True)
-    if tile.mask is not TRUE:
-        return result
-    return replace(result, origin=target.origin).with_boxes(
-        target.known_boxes, [box] if box else []
-    )
+    return Value(target.shape, data, target.shape, mask, is_exact=True)
 
 
 def assembled(builder: Builder, tile: Value, target: Value, offset: Dims) -> Value:
@@ -102,7 +94,7 @@ def assembled(builder: Builder, tile: Value, target: Value, offset: Dims) -> Val
     reached = join_valid(target.valid, [(tile.valid, offset)])
     sizes = zip(target.valid, reached, target.shape, strict=True)
     valid = tuple([size if old == size else builder.short(new) for old, new, size in sizes])
-    return replace(result, valid=valid).with_boxes(result.boxes, ())
+    return replace(result, valid=valid)
 
 
 def placed_tile(builder: Builder, op: PlacedOp, tile: Value) -> Value:
@@ -137,8 +129,7 @@ def reshaped(builder: Builder, source: Value, shape: Dims) -> Value:
     data, mask = (
         reshaped_term(builder, t, source.shape, shape) for t in (source.data, source.defined)
     )
-    is_filled = shape == source.shape
-    return replace(Value.of(data, shape, mask), boxes=source.known_boxes if is_filled else ())
+    return Value.of(data, shape, mask)
 
 
 def inferred_shape(source: Value, stated: Sequence[int | None] | None) -> Dims:

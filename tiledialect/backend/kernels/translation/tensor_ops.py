@@ -71,8 +71,6 @@ def _kept_axes(op: Operation, sizes: Dims) -> Dims:
 def _extract_slice(builder: Builder, op: Operation, source: Value, *indices: Value) -> Value:
     offsets, sizes, strides = slice_of(builder, op, indices, source.shape)
     part = source.rearranged(shifted(offsets, strides), sizes)
-    if set(strides) <= {1} and source.is_defined_in(Box(offsets, sizes)):
-        part = replace(part, mask=TRUE)
     return reshaped(builder, part, _kept_axes(op, sizes))
 
 
@@ -260,8 +258,7 @@ def _splat(builder: Builder, op: Operation, element: Value, *sizes: Value) -> Va
 
 
 def _empty(builder: Builder, op: Operation, *sizes: Value) -> Value:
-    value = Value.undefined(_filled_in(builder, op, sizes), type_of(element_of(op.results[0])))
-    return value if builder.has_holes else Value.of(value.data, value.shape)
+    return Value.undefined(_filled_in(builder, op, sizes), type_of(element_of(op.results[0])))
 
 
 TENSOR_OPS: dict[str, Callable[..., Any]] = {

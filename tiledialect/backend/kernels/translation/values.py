@@ -21,8 +21,6 @@ from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims
 from tiledialect.symbolic.order import at_most
 
-_MOST_BOXES = 32
-
 
 class Box(NamedTuple):
     offset: Dims
@@ -32,41 +30,19 @@ class Box(NamedTuple):
     def whole(shape: Dims) -> Box:
         return Box((0,) * len(shape), shape)
 
-    def contains(self, other: Box) -> bool:
-        return all(
-            at_most(start, inner) and at_most(inner + length, start + size)
-            for start, size, inner, length in zip(*self, *other, strict=True)
-        )
-
-    def joined(self, other: Box) -> Box | None:
-        """Their union, if one goes on where the other ends."""
-        spans = zip(*self, *other, strict=True)
-        differing = [axis for axis, span in enumerate(spans) if span[:2] != span[2:]]
-        if len(differing) != 1:
-            return None
-        axis = differing[0]
-        for first, second in ((self, other), (other, self)):
-            if first.offset[axis] + first.size[axis] == second.offset[axis]:
-                size = first.size[axis] + second.size[axis]
-                return Box(first.offset, (*first.size[:axis], size, *first.size[axis + 1 :]))
-        return None
-
 
 @dataclass(frozen=True, eq=False)
 class Value:
     """A scalar has no axes. An element is defined if it is in `valid` and `mask` holds there.
 
-    A mask costs time and memory, so `boxes` proves it needless once tiles have filled a tensor.
+    A mask computes at run time which elements are defined. It is dropped wherever the analysis of
+    holes shows that it would be true.
     """
 
     shape: Dims
     data: Term
     valid: Dims
     mask: Term = TRUE
-    boxes: tuple[Box, ...] = ()
-    """Parts that are known to be defined."""
-    origin: object = None
-    """The loop-carried tensor that this is an update of, by defined elements alone."""
     is_exact: bool = False
     """Whether the mask is false outside the valid shape."""
 
@@ -103,13 +79,9 @@ class Value:
     def defined(self) -> Term:
         return self.mask_within(self.shape) if self.valid != self.shape else self.mask
 
-    @property
-    def known_boxes(self) -> tuple[Box, ...]:
-        is_new = self.mask is TRUE and Box.whole(self.valid) not in self.boxes
-        return (*self.boxes, Box.whole(self.valid)) if is_new else self.boxes
-
     def is_defined_in(self, box: Box) -> bool:
-        return self.is_whole or any(known.contains(box) for known in self.known_boxes)
+        ends = zip(*box, self.valid, strict=True)
+        return self.is_whole or (self.mask is TRUE and all(at_most(a + n, v) for a, n, v in ends))
 
     def rearranged(self, indices: Sequence[Affine], shape: Dims) -> Value:
         """Valid throughout, as the results of upstream's ops that move data are."""
@@ -122,20 +94,6 @@ class Value:
         entries = zip(self.valid, self.shape, shape, strict=True)
         valid = tuple([new if entry == old else entry for entry, old, new in entries])
         return replace(self, shape=shape, valid=valid)
-
-    def with_boxes(self, known: Sequence[Box], added: Sequence[Box]) -> Value:
-        boxes = list(known)
-        for box in added:
-            while pair := next(((b, j) for b in boxes if (j := b.joined(box)) is not None), None):
-                boxes.remove(pair[0])
-                box = pair[1]
-            boxes.append(box)
-        # A loop's carried tensor needs its boxes, even when it needs no mask.
-        value = replace(self, boxes=tuple(boxes[-_MOST_BOXES:]))
-        if any(box.contains(Box.whole(self.shape)) for box in boxes):
-            return replace(value, valid=self.shape, mask=TRUE, is_exact=False)
-        is_filled = any(box.contains(Box.whole(self.valid)) for box in boxes)
-        return replace(value, mask=TRUE, is_exact=False) if is_filled else value
 
 
 def below(position: Affine, end: Dim) -> Term:
