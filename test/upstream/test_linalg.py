@@ -165,3 +165,15 @@ def test_valid_rows_pass_through_linalg():
     ):
         (result,) = run(module, symbols={"n": 5})
         assert result.valid == (5, 4) and result.defined.sum() == 20
+
+
+@pytest.mark.parametrize("names", [("strides", "dilations"), ("dilations", "strides")])
+def test_properties_are_printed_in_the_order_in_which_they_were_written(names):
+    stated = ", ".join(f"{name} = dense<1> : vector<1xi64>" for name in names)
+    tensor = "tensor<1x1x1xf32>"
+    text = f"""func.func @f(%a: {tensor}) -> {tensor} {{
+      %r = linalg.conv_1d_nwc_wcf {{{stated}}} ins(%a, %a : {tensor}, {tensor})
+          outs(%a : {tensor}) -> {tensor}
+      return %r : {tensor}
+    }}"""
+    assert stated in to_text(load(text))

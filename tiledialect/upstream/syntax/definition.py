@@ -151,7 +151,7 @@ class Definition:
 
     def sort_attributes(self, op: Operation) -> None:
         """MLIR lets an op's own properties stand among its attributes."""
-        for name in self.inherent.intersection(op.attributes):
+        for name in [each for each in op.attributes if each in self.inherent]:
             op.properties[name] = op.attributes.pop(name)
         # A cache of MLIR's, which tiling could leave stale.
         for entries in (op.attributes, op.properties):
