@@ -1,16 +1,15 @@
 """Lowers each compute op to a `linalg.generic` over its loops."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.linalg.ops import IndexOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from tiledialect.analysis.structure import as_structured
 from tiledialect.arithmetic.scalars import (
-    COMBINERS,
     Scalars,
-    neutral,
-    working_type,
 )
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.passes.emitter import Emitter, type_of
@@ -41,23 +40,26 @@ def zeroed(emit: Emitter, output: SSAValue) -> SSAValue:
     return generic(emit, [], output, zero)
 
 
+def _inlined(body: Block, block: Block) -> SSAValue:
+    """Copies the ops of `body` to the end of `block`, and returns the value that they yield."""
+    *ops, end = body.ops
+    values = dict[SSAValue, SSAValue](zip(body.args, block.args, strict=False))
+    block.add_ops([op.clone(values) for op in ops])
+    return values[end.operands[0]]
+
+
 def as_generic(emit: Emitter, op: Operation) -> SSAValue:
-    """For an `arith` op on tensors of one type."""
-    shape, element = emit.shape(op.operands[0]), element_of(op.results[0])
-
-    def body(block: Block) -> SSAValue:
-        scalar = op.create(
-            operands=block.args[:-1], result_types=[element], properties=dict(op.properties)
-        )
-        return Scalars(block, element)(scalar)
-
+    """Lowers a compute op, or an `arith` or `math` op whose operands are all tensors."""
+    if isinstance(op, ComputeOp):
+        return lower_compute(emit, op)
+    shape, body = emit.shape(op.operands[0]), partial(_inlined, as_structured(op).body)
     inputs = [(operand, range(len(shape))) for operand in op.operands]
-    lowered = generic(emit, inputs, emit.empty(shape, element), body)
+    lowered = generic(emit, inputs, emit.empty(shape, element_of(op.results[0])), body)
     return emit.cast(lowered, op.results[0].type)
 
 
 def _result_shape(op: ComputeOp, shapes: Sequence[Dims]) -> Dims:
-    """In terms of the operands' sizes, since the result is not there yet to be asked."""
+    """Gives the shape in terms of the operands' sizes, since the result does not exist yet."""
     stated = shape_of(op.result) or ()
     known = op.result_shape([shape_of(operand) for operand in op.operands]) or stated
     sizes: list[Dim] = []
@@ -101,61 +103,45 @@ def _indexed(
 
 
 def lower_compute(emit: Emitter, op: ComputeOp) -> SSAValue:
-    terms = op.operands[: op.ARITY]
-    shapes, result = list(map(emit.shape, terms)), element_of(op.result)
+    view, result = as_structured(op), element_of(op.result)
+    shapes = list(map(emit.shape, view.inputs))
     emit.shape(op.result)
-    shape, element = _result_shape(op, shapes), element_of(op.operands[-1])
-    loops = op.loops(list(map(len, shapes)), len(shape))
-    inputs = [_indexed(emit, value, axes, shape) for value, axes in zip(terms, loops, strict=True)]
-    if type(op) in COMBINERS:
-        return _reduction(emit, op, inputs, shape)
-
-    def body(block: Block) -> SSAValue:
-        add = Scalars(block, element)
-        if op.ONLY_MOVES:
-            return block.args[0]
-        values = [add.retyped(value, working_type(value.type)) for value in block.args[:-1]]
-        return add.retyped(add.elementwise(op, result, values), result)
-
-    return generic(emit, inputs, emit.empty(shape, result), body)
-
-
-def _reduction(
-    emit: Emitter, op: ComputeOp, inputs: Sequence[tuple[SSAValue, Indexing]], shape: Dims
-) -> SSAValue:
-    element, result = element_of(op.operands[0]), element_of(op.result)
-    combiner, working, rank = COMBINERS[type(op)], working_type(result), len(shape)
-    shapes = list(map(emit.shape, op.operands))
-    valids = [emit.valids[operand] for operand in op.operands]
-    iterations = op.valid_iterations(valids, shapes, shape)
-    lengths = {
-        loop: n
-        for (_, axes), s in zip(inputs, shapes[: op.ARITY], strict=True)
-        for loop, n in zip(axes, s, strict=True)
-    }
-    is_partial = not all(map(emit.valids.is_full, op.operands))
-    short = [loop for loop, n in iterations.items() if loop >= rank and n != lengths[loop]]
-    ends = {loop: emit.index(iterations[loop]) for loop in short if is_partial}
-
-    def start(block: Block) -> SSAValue:
-        return Scalars(block, result).number(neutral(combiner, result))
+    shape = _result_shape(op, shapes)
+    loops = zip(view.inputs, op.loops(list(map(len, shapes)), len(shape)), strict=True)
+    inputs = [_indexed(emit, value, axes, shape) for value, axes in loops]
+    if (identity := view.identity) is None:
+        return generic(emit, inputs, emit.empty(shape, result), partial(_inlined, view.body))
+    ends, (working,) = _valid_ends(emit, op, inputs, shape), view.accumulator_types
 
     def step(block: Block) -> SSAValue:
-        read, add = Scalars(block, element), Scalars(block, result)
-        *values, total = block.args
-        terms = [read.retyped(value, working_type(element)) for value in values]
-        terms = terms if element == result else [read.converted(term, result) for term in terms]
-        updated = add.binary(combiner, total, add.binary("mul", *terms) if terms[1:] else terms[0])
+        add, updated = Scalars(block, result), _inlined(view.body, block)
         for loop, end in ends.items():
             is_valid = add(arith.CmpiOp(add(IndexOp(loop)), end, "slt"))
-            updated = add(arith.SelectOp(is_valid, updated, total))
+            updated = add(arith.SelectOp(is_valid, updated, block.args[-1]))
         return updated
 
     if op.start is None:
-        totals = generic(emit, [], emit.empty(shape, working), start)
+        room = emit.empty(shape, working)
+        totals = generic(emit, [], room, lambda b: Scalars(b, result)(arith.ConstantOp(identity)))
     else:
         totals = _retyped(emit, emit.cast(op.start, type_of(shape, result)), shape, working)
     return _retyped(emit, generic(emit, inputs, totals, step), shape, result)
+
+
+def _valid_ends(
+    emit: Emitter, op: ComputeOp, inputs: Sequence[tuple[SSAValue, Indexing]], shape: Dims
+) -> dict[int, SSAValue]:
+    """Gives the number of valid iterations of each reducing loop that may reach padding."""
+    if all(map(emit.valids.is_full, op.operands)):
+        return {}
+    shapes, valids = list(map(emit.shape, op.operands)), [emit.valids[v] for v in op.operands]
+    lengths = {
+        loop: n
+        for (_, axes), sizes in zip(inputs, shapes, strict=False)
+        for loop, n in zip(axes, sizes, strict=True)
+    }
+    iterations = op.valid_iterations(valids, shapes, shape).items()
+    return {i: emit.index(n) for i, n in iterations if i >= len(shape) and n != lengths[i]}
 
 
 def _retyped(emit: Emitter, source: SSAValue, shape: Dims, to: Attribute) -> SSAValue:

@@ -10,13 +10,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tiledialect.analysis.equal_sizes import with_equal_sizes
+from tiledialect.analysis.structure import structured
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.arithmetic.scalars import Scalars, working_type
-from tiledialect.compute_ops import ComputeOp, ConcatOp
 from tiledialect.diagnostics import collect
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.generics import generic
-from tiledialect.passes.lowering.computes import as_generic, lower_compute
+from tiledialect.passes.lowering.computes import as_generic
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.normalize.headroom import make_headroom, may_be_reordered
 from tiledialect.passes.normalize.picks import pick_by_reductions
@@ -27,7 +27,6 @@ from tiledialect.schedule.tileable import blocks_to_plan
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import element_of, is_tensor, shape_of, space_name
 from tiledialect.upstream.attributes import integer
-from tiledialect.upstream.traits import is_upstream_elementwise
 
 
 def _softmax(emit: Emitter, op: Operation) -> SSAValue:
@@ -58,30 +57,27 @@ def _softmax(emit: Emitter, op: Operation) -> SSAValue:
     return generic(emit, inputs, emit.empty(shape, element), divided)
 
 
-def _spell_out(block: Block, valids: ValidShapes) -> None:
-    """As linalg ops with bodies, from which a repair is derived."""
+def _generalize(block: Block, valids: ValidShapes) -> None:
+    """Turns ops into `linalg.generic`s, whose bodies the later steps read and change."""
     for op in list(block.ops):
         tensors = list(filter(is_tensor, (*op.operands, *op.results)))
-        is_ours = isinstance(op, ComputeOp) and not isinstance(op, ConcatOp)
-        if not (is_ours or op.name == "linalg.softmax" or is_upstream_elementwise(op)):
+        is_softmax = op.name == "linalg.softmax"
+        if not is_softmax and (op.regions or structured(op) is None):
             continue
         if op.attributes or len(op.results) != 1 or len(tensors) <= len(op.operands):
             continue
         # A softmax only overwrites its `outs`.
-        read = op.operands[:1] if op.name == "linalg.softmax" else tensors
+        read = op.operands[:1] if is_softmax else tensors
         is_plain = all(shape_of(v) is not None and space_name(v) == "undecided" for v in tensors)
         if is_plain and all(map(valids.is_full, read)):
             emit = Emitter(op, valids, None)
-            if isinstance(op, ComputeOp):
-                new = lower_compute(emit, op)
-            else:
-                new = (_softmax if op.name == "linalg.softmax" else as_generic)(emit, op)
+            new = (_softmax if is_softmax else as_generic)(emit, op)
             new.name_hint = op.results[0].name_hint
             op.results[0].replace_all_uses_with(emit.cast(new, op.results[0].type))
             Rewriter.erase_op(op)
 
 
-def _own_rows(stream: Stream) -> None:
+def _copy_row_ops(stream: Stream) -> None:
     """In the loop, these ops see the maximum so far. Their other users need the last one."""
     values = dict[SSAValue, SSAValue]()
     for op in stream.rows:
@@ -107,7 +103,10 @@ def _drop_unused_results(op: Operation) -> None:
 
 
 def _sink_row_ops(graph: Graph) -> None:
-    """To their first user. The reduction behind them can then end the same loop as a later sum."""
+    """Moves the ops that compute one number for each row down to their first user.
+
+    The reduction behind them can then end the same loop as a later sum.
+    """
     rows: dict[Operation, None] = {}
     for op in graph.block.ops:
         tileable = graph.structured(op)
@@ -127,7 +126,7 @@ def _sink_row_ops(graph: Graph) -> None:
         if users := [user for result in op.results for user in graph.users(result)]:
             first = min(users, key=places.__getitem__)
             graph.block.insert_op_before(graph.block.detach_op(op), first)
-            # Behind those that have moved there earlier.
+            # It goes behind those that have moved there earlier.
             places[op] = *places[first][:-1], serial, inf
 
 
@@ -158,7 +157,7 @@ def _move_behind_sums(
 
 
 def _normalise_afterwards(block: Block, valids: ValidShapes) -> dict[Operation, Operation]:
-    """Moves a softmax's sum and its kin. Terms that lack any other factor may overflow."""
+    """Moves only a softmax's divisor and its kin. Without other factors, terms may overflow."""
     with collect():
         streams = {op: each for each in streams_in(Graph(block, valids)) for op in each.parts}
 
@@ -172,8 +171,8 @@ def _normalise_afterwards(block: Block, valids: ValidShapes) -> dict[Operation, 
 
 
 def _reassociate(function: FuncOp, block: Block, valids: ValidShapes) -> bool:
-    """Whether a sum can now share a loop that it could not before."""
-    _spell_out(block, valids)
+    """Returns whether a sum can now share a loop that it could not before."""
+    _generalize(block, valids)
     graph = Graph(block, valids)
     for op in list(block.ops):
         pick_by_reductions(graph, op)
@@ -185,7 +184,7 @@ def _reassociate(function: FuncOp, block: Block, valids: ValidShapes) -> bool:
     erase_unused(function)
     streams = streams_in(graph := Graph(block, valids))
     for stream in streams:
-        _own_rows(stream)
+        _copy_row_ops(stream)
     for op in [op for stream in streams for op in stream.sums]:
         from_zero(graph, op)
     for stream in streams:

@@ -11,6 +11,7 @@ from xdsl.rewriter import Rewriter
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.memory import Lengths
+from tiledialect.analysis.structure import contraction_of
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import ADDRESS, SECOND_ADDRESS, UNIT, VALID
@@ -34,7 +35,7 @@ from tiledialect.passes.mutation import retype
 from tiledialect.schedule.sites import Sites
 from tiledialect.schedule.tileable import Cut, Tileable, constant_maker, has_tiling
 from tiledialect.shapes import normalize_axes
-from tiledialect.target.assignment import Assignment, contraction_groups, updated_operands
+from tiledialect.target.assignment import Assignment, updated_operands
 from tiledialect.target.description import Target, Unit
 from tiledialect.tensors import (
     element_of,
@@ -143,7 +144,7 @@ def give_destinations(function: FuncOp) -> None:
 class _Choice:
     def __init__(self, tileable: Tileable, target: Target, valids: ValidShapes) -> None:
         self._tileable, self._target, self._valids = tileable, target, valids
-        self.groups = contraction_groups(tileable.op, tileable.space)
+        self.groups = found.groups if (found := contraction_of(tileable.op)) else ()
 
     def _most(self, length: int | None) -> list[float]:
         return Lengths(self._valids, length).most(self._tileable.sizes)

@@ -339,3 +339,68 @@ def test_a_constant_operand_may_move_or_go_as_in_canonicalize(op, other, said):
         }}""")
 
     assert str(compare(program(op), program(other), prove=True)).startswith(said)
+
+
+def with_row_sums(stored="%next", start="%sums", width="?"):
+    """One op writes a matrix and the sums of its rows, so its outputs run along different loops."""
+    matrix = f"tensor<8x{width}xf32>"
+    return f"""
+    #all = affine_map<(i, j) -> (i, j)>
+    func.func @main(%x: {matrix}, %sums: tensor<8xf32>, %other: tensor<8xf32>)
+        -> ({matrix}, tensor<8xf32>) {{
+      %r:2 = linalg.generic {{indexing_maps = [#all, #all, affine_map<(i, j) -> (i)>],
+                             iterator_types = ["parallel", "reduction"]}}
+          ins(%x : {matrix}) outs(%x, {start} : {matrix}, tensor<8xf32>) {{
+      ^bb0(%element: f32, %unread: f32, %sum: f32):
+        %twice = arith.addf %element, %element : f32
+        %next = arith.addf %sum, %element : f32
+        linalg.yield {stored}, %next : f32, f32
+      }} -> ({matrix}, tensor<8xf32>)
+      return %r#0, %r#1 : {matrix}, tensor<8xf32>
+    }}"""
+
+
+@pytest.mark.parametrize("stored", ["%twice", "%next"], ids=["independent", "running sums"])
+@pytest.mark.parametrize("width", ["5", "?"])
+def test_tiles_of_outputs_along_different_loops_are_proved(stored, width):
+    text = with_row_sums(stored, width=width)
+    tiled = optimized(text, "expand-function{tile=3 loops=true}")[0]
+    assert "scf.for" in to_text(tiled) and proof(text, tiled).proved
+
+
+def test_outputs_along_different_loops_are_proved_equal_to_two_ops():
+    apart = """
+    func.func @main(%x: tensor<8x?xf32>, %sums: tensor<8xf32>, %other: tensor<8xf32>)
+        -> (tensor<8x?xf32>, tensor<8xf32>) {
+      %twice = arith.addf %x, %x : tensor<8x?xf32>
+      %r = tile.reduce_sum %x, %sums {axes = array<i64: 1>}
+          : (tensor<8x?xf32>, tensor<8xf32>) -> tensor<8xf32>
+      return %twice, %r : tensor<8x?xf32>, tensor<8xf32>
+    }"""
+    assert proof(with_row_sums("%twice"), apart).proved
+
+
+@pytest.mark.parametrize("fault", [{"stored": "%sum"}, {"stored": "%twice"}, {"start": "%other"}])
+def test_a_fault_in_outputs_along_different_loops_is_refuted(fault):
+    outcome = proof(with_row_sums(), with_row_sums(**fault))
+    assert not outcome.equivalent and "confirmed by running" in str(outcome)
+
+
+def test_an_output_that_several_iterations_update_is_proved_in_their_order():
+    def scattered(read, written):
+        return f"""
+        func.func @main(%x: tensor<4x3xf32>, %sums: tensor<6xf32>) -> tensor<6xf32> {{
+          %r = linalg.generic {{
+              indexing_maps = [affine_map<(i, j) -> ({read})>, affine_map<(i, j) -> ({written})>],
+              iterator_types = ["reduction", "reduction"]}}
+              ins(%x : tensor<4x3xf32>) outs(%sums : tensor<6xf32>) {{
+          ^bb0(%element: f32, %sum: f32):
+            %next = arith.addf %sum, %element : f32
+            linalg.yield %next : f32
+          }} -> tensor<6xf32>
+          return %r : tensor<6xf32>
+        }}"""
+
+    diagonals = scattered("i, j", "i + j")
+    assert proof(diagonals, scattered("i, j", "j + i")).proved
+    assert "confirmed by running" in str(proof(diagonals, scattered("j, i", "i + j")))

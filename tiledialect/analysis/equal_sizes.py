@@ -7,55 +7,44 @@ from typing import NamedTuple, TypeAlias
 from xdsl.dialects import arith, cf, tensor
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
+from xdsl.ir.affine import AffineDimExpr
 
 from tiledialect.analysis.calls import enclosing_function
+from tiledialect.analysis.structure import StructuredOp, structured
 from tiledialect.analysis.valid_shapes import ValidShapes
-from tiledialect.compute_ops import MatmulOp
-from tiledialect.interfaces import Elementwise, Tiling, Untileable
 from tiledialect.ops import ReshapeOp
 from tiledialect.symbolic.expr import Binary, Dim, Unnamed
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import is_tensor, shape_of
-from tiledialect.upstream.structured import STRUCTURED
-from tiledialect.upstream.traits import trait_of
 
 _EQUAL = arith.CMPI_COMPARISON_OPERATIONS.index("eq")
 # The position of an argument, and one of its axes.
 Axis: TypeAlias = tuple[int, int]
 
 
-def _along_loops(op: Operation, valids: ValidShapes) -> Iterator[tuple[Dim, Dim]]:
-    values = (*op.operands, *op.results)
-    if (tiling := trait_of(op, Tiling)) is None or not any(map(is_tensor, op.results)):
+def _along_loops(view: StructuredOp, valids: ValidShapes) -> Iterator[tuple[Dim, Dim]]:
+    tensors = list(filter(is_tensor, (*view.op.operands, *view.op.results)))
+    if any(shape_of(each) is None or 0 in valids.shape(each) for each in tensors):
         return
-    if any(
-        is_tensor(each) and (shape_of(each) is None or 0 in valids.shape(each)) for each in values
-    ):
-        return
-    try:
-        accesses, first = tiling.loops(op).operands, dict[int, Dim]()
-    except Untileable:
-        return
-    for access, value in zip(accesses, op.operands, strict=True):
-        for index, size in zip(access, valids.shape(value), strict=True):
-            if index is not None and index.loop is not None:
-                yield first.setdefault(index.loop, size), size
+    first = dict[int, Dim]()
+    for each, value in zip(view.maps, view.op.operands, strict=False):
+        for expr, size in zip(each.results, valids.shape(value), strict=True):
+            # Along a parallel loop of an op that broadcasts, a `?` axis may turn out to be 1.
+            if isinstance(expr, AffineDimExpr):
+                if not view.broadcasts or view.reducing[expr.position]:
+                    yield first.setdefault(expr.position, size), size
 
 
 def _equal_pairs(op: Operation, valids: ValidShapes) -> Iterator[tuple[Dim, Dim]]:
-    """The sizes that are equal if the op runs."""
+    """Yields the sizes that are equal if the op runs."""
     if isinstance(op, cf.AssertOp) and isinstance(test := op.arg.owner, arith.CmpiOp):
         left, right = map(valids.integer, test.operands)
         if test.predicate.value.data == _EQUAL and left is not None and right is not None:
             yield left, right
     elif isinstance(op, tensor.CastOp) and shape_of(op.source) and shape_of(op.dest):
         yield from zip(valids.shape(op.source), valids.shape(op.dest), strict=True)
-    elif isinstance(op, MatmulOp) and all(map(shape_of, op.inputs[:2])):
-        # Only the contracted axis, since a `?` axis of its batch may turn out to broadcast.
-        first, second = map(valids.shape, op.inputs[:2])
-        yield first[-1], second[-2:][0]
-    elif op.name in STRUCTURED or trait_of(op, Elementwise) is not None:
-        yield from _along_loops(op, valids)
+    elif (view := structured(op)) is not None:
+        yield from _along_loops(view, valids)
 
 
 def _divisors(op: Operation, valids: ValidShapes) -> Iterator[tuple[Dim, int]]:
@@ -72,7 +61,7 @@ def _divisors(op: Operation, valids: ValidShapes) -> Iterator[tuple[Dim, int]]:
 
 
 def _open_axes(function: FuncOp, valids: ValidShapes) -> dict[Dim, Axis]:
-    """For each `?` size of an argument, the first axis that has it."""
+    """Maps each `?` size of an argument to the first axis that has it."""
     found: dict[Dim, Axis] = {}
     for argument in filter(is_tensor, function.args):
         for axis, size in enumerate(valids.shape(argument)):
@@ -83,9 +72,9 @@ def _open_axes(function: FuncOp, valids: ValidShapes) -> dict[Dim, Axis]:
 
 class RequiredSizes(NamedTuple):
     equal: dict[Axis, Axis | int]
-    """For an axis, the earlier one or the number that it equals."""
+    """Maps an axis to the earlier axis or the number that it equals."""
     multiples: dict[Axis, int]
-    """For an axis that equals no other, a number that divides it."""
+    """Maps an axis that equals no other to a number that divides it."""
 
     @staticmethod
     def of(function: FuncOp) -> "RequiredSizes":
@@ -112,7 +101,7 @@ class RequiredSizes(NamedTuple):
         return RequiredSizes(equal, multiples)
 
     def assumed_by(self, function: FuncOp) -> ValidShapes:
-        """An analysis in which equal sizes have one name, and a multiple shows its factor."""
+        """Gives an analysis in which equal sizes have one name, and a multiple shows its factor."""
         valids, arguments = ValidShapes(), function.args
         for (position, axis), divisor in self.multiples.items():
             size = valids.shape(arguments[position])[axis]

@@ -21,6 +21,7 @@ from xdsl.dialects.linalg.ops import YieldOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
+from tiledialect.analysis.walks import all_ops
 from tiledialect.arithmetic.scalars import (
     COMBINERS,
     Scalars,
@@ -118,8 +119,18 @@ class StructuredOp(ABC):
 
     @property
     def accumulator_types(self) -> list[Attribute]:
-        """What the body yields. `conversion` leads from these to the results' element types."""
+        """The body yields these. A narrow float is accumulated in f32."""
         return self.result_types
+
+    @cached_property
+    def epilogue(self) -> Block:
+        """Takes the final accumulators, and yields an element of each result."""
+
+        def converted(block: Block) -> Sequence[SSAValue]:
+            pairs = zip(block.args, self.result_types, strict=True)
+            return [Scalars(block, result).retyped(value, result) for value, result in pairs]
+
+        return _block(self.accumulator_types, converted)
 
     @property
     def yielded(self) -> Sequence[SSAValue]:
@@ -279,9 +290,17 @@ def contraction_of(op: Operation) -> Contraction | None:
     return None if view is None else view.contraction
 
 
-def conversion(source: Attribute, target: Attribute) -> Block:
-    """Builds a body that leads from an element type to its accumulator's type, or back."""
-    return _block([source], lambda block: [Scalars(block, target).retyped(block.args[0], target)])
+def as_structured(op: Operation) -> StructuredOp:
+    """Gives the view of an op that is known to have one."""
+    view = structured(op)
+    assert view is not None, f"'{op.name}' has no structured view"
+    return view
+
+
+def scalar_ops(op: Operation) -> list[Operation]:
+    """Lists what runs for each element. An op with no view and no region stands for itself."""
+    view = structured(op)
+    return (all_ops(op)[1:] or [op]) if view is None or op.regions else list(view.body.ops)
 
 
 def _block(types: Sequence[Attribute], build: Callable[[Block], Sequence[SSAValue]]) -> Block:

@@ -11,16 +11,17 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.traits import MemoryEffectKind
 
+from tiledialect.analysis.structure import StructuredOp, as_structured
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.checker import formulas
 from tiledialect.checker.folds import ROUNDING_FOLDS, folded
 from tiledialect.checker.paths import Path
 from tiledialect.checker.poison import flags_of, poisoned
 from tiledialect.checker.signatures import arithmetic, effect_of, is_commutative, kinds
-from tiledialect.compute_ops import AccumulatingOp, ComputeOp
+from tiledialect.compute_ops import ComputeOp
 from tiledialect.geometry import Box, Shape
 from tiledialect.interpreter.machine import Machine
 from tiledialect.interpreter.numbers import Numbers, stretched
@@ -87,7 +88,7 @@ class Effect(NamedTuple):
 
 class _Call(NamedTuple):
     digest: int
-    # Kept only if they have holes: a rewrite may fill those, and the call is still the same.
+    # These are kept only if they have holes, since a rewrite may fill those in the same call.
     operands: Sequence[Tensor] | None
 
 
@@ -114,16 +115,15 @@ def _refines(first: Sequence[Tensor] | None, second: Sequence[Tensor]) -> bool:
 
 
 class Signatures:
-    """What runs share, so that they number ops alike and work nothing out twice."""
+    """Runs share this, so that they number ops alike and build each body once."""
 
     def __init__(self) -> None:
         self.numbers: dict[Hashable, int] = {}
-        self.elementwise: dict[int, Block] = {}
-        self.reductions: dict[int, formulas.Reduction] = {}
+        self.views: dict[int, StructuredOp] = {}
 
 
 class Identities:
-    """One run. The second program's run is given the first one's."""
+    """The domain of one run. The second program's run is given that of the first."""
 
     def __init__(
         self,
@@ -187,14 +187,10 @@ class Identities:
         return np.asarray(_mixed(sum(terms, np.uint64(0)), signature) | COMPUTED)
 
     def combine(self, op: ComputeOp, operands: Sequence[Array], rank: int) -> Array:
-        signature, shared = self._signature(op), self.shared
-        if isinstance(op, AccumulatingOp):
-            if signature not in shared.reductions:
-                shared.reductions[signature] = formulas.reduction(op)
-            return formulas.reduced(self, shared.reductions[signature], operands, rank)
-        if signature not in shared.elementwise:
-            shared.elementwise[signature] = formulas.elementwise(op)
-        return formulas.evaluated(self, shared.elementwise[signature], operands)
+        signature, views = self._signature(op), self.shared.views
+        if signature not in views:
+            views[signature] = as_structured(op)
+        return formulas.combined(self, views[signature], operands, rank)
 
     def upstream(self, op: Operation, operands: Sequence[Array]) -> list[Array]:
         if op.name == "arith.select":
@@ -224,7 +220,7 @@ class Identities:
             return np.where(chosen, *choices)
         terms = [_mixed(array, i) for i, array in enumerate((condition, *choices))]
         hashed = self._hashed(self._number("select"), terms)
-        # Element by element, so that a tile whose conditions are all known agrees with the whole.
+        # Each element is chosen alone, so a tile with known conditions agrees with the whole.
         return np.where(condition >= _LITERAL, np.where(condition > _LITERAL, *choices), hashed)
 
     def fold(
@@ -266,7 +262,7 @@ class Identities:
         self.assertions.update(np.unique(condition[condition < _LITERAL]).tolist())
 
     def unknown(self, machine: Machine, op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
-        """Some function of its operands, and unless it is pure, of the effects before it."""
+        """Treats the op as a function of its operands and, unless pure, of earlier effects."""
         self.met_unknown, effect, given = True, effect_of(op), list(operands)
         # What its regions yield for made-up arguments stands for what they do.
         ends: list[Hashable] = []

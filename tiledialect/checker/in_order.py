@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 from xdsl.ir import Operation
 
+from tiledialect.analysis.structure import as_structured
 from tiledialect.checker import formulas
 from tiledialect.checker.folds import ROUNDING_FOLDS
 from tiledialect.compute_ops import ComputeOp, MatmulOp, ReduceSumOp
@@ -28,7 +29,7 @@ class InOrder(Numbers):
         is_float = element_kind(element := element_of(op.result)) == "float"
         if not (is_float and isinstance(op, MatmulOp | ReduceSumOp)):
             return super().combine(op, operands, rank)
-        total = formulas.reduced(self, formulas.reduction(op), operands, rank)
+        total = formulas.combined(self, as_structured(op), operands, rank)
         return total.astype(self.dtype(element), copy=False)
 
     def fold(

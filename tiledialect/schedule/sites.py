@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.nests import is_spelled
-from tiledialect.analysis.structure import contraction_of
+from tiledialect.analysis.structure import contraction_of, scalar_ops
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, values_from_outside
 from tiledialect.attributes import VALID
@@ -127,9 +127,7 @@ def gathered_read(index: SSAValue, size: Dim, loops: Dims, valids: ValidShapes) 
 
 
 def _takes_any_data(op: Operation) -> bool:
-    if op.name.startswith("tile."):
-        return op.name not in ("tile.div", "tile.cast", "tile.opaque")
-    return not any(part in each.name for each in all_ops(op) for part in _PARTIAL)
+    return not any(part in each.name for each in scalar_ops(op) for part in _PARTIAL)
 
 
 def _whole_blocks(tileable: Tileable) -> tuple[int, list[int]]:

@@ -25,7 +25,7 @@ Groups: TypeAlias = tuple[tuple[int, ...], ...]
 
 
 def instructions_of(op: Operation) -> int:
-    """At each point of its loops."""
+    """Counts the scalar instructions at each point of the op's loops."""
     return sum(
         MATH_INSTRUCTIONS if each.name.startswith("math.") else not each.has_trait(IsTerminator)
         for each in all_ops(op)[1:] or [op]

@@ -1,25 +1,29 @@
 """The prover's rules for the ops that compute on tensors, and for those of unknown meaning."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+import islpy as isl
+from xdsl.dialects import arith
+from xdsl.dialects.linalg.ops import YieldOp
 from xdsl.ir import Block, Operation
 from xdsl.ir.affine import AffineDimExpr
 from xdsl.traits import MemoryEffectKind
 
 from tiledialect.analysis.sizes import affine_value
+from tiledialect.analysis.structure import StructuredOp, as_structured, structured
 from tiledialect.analysis.walks import values_from_outside
 from tiledialect.checker import formulas
 from tiledialect.checker.proof.integers import Unproved
 from tiledialect.checker.proof.recurrence import repeated
 from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value, through
 from tiledialect.checker.signatures import arithmetic, effect_of, kinds, structure
-from tiledialect.compute_ops import COMPUTE_OPS, AccumulatingOp, AddrOp, ComputeOp, ConcatOp
+from tiledialect.compute_ops import COMPUTE_OPS, AddrOp, ComputeOp, ConcatOp
 from tiledialect.interfaces import InferShapes
 from tiledialect.shapes import PartialShape
 from tiledialect.symbolic.expr import Dim, Dims, minimum
 from tiledialect.tensors import element_kind, is_tensor, shape_of
 from tiledialect.upstream.attributes import integer
-from tiledialect.upstream.structured import STRUCTURED, count_outputs, structure_of
+from tiledialect.upstream.structured import STRUCTURED
 from tiledialect.upstream.traits import trait_of, valid_results
 
 
@@ -30,7 +34,7 @@ def _partial(tensor: Traced) -> PartialShape:
 def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
     assert isinstance(op, ComputeOp)
     integers, tensors = tracer.integers, list(map(tracer.traced, operands))
-    stated = op.result_shape(list(map(_partial, tensors))) or ()
+    view, stated = as_structured(op), op.result_shape(list(map(_partial, tensors))) or ()
     start = None if op.start is None else tensors.pop()
     rank, loops = len(stated), op.loops([len(each.shape) for each in tensors], len(stated))
     sizes: dict[int, Dim] = {loop: size for loop, size in enumerate(stated) if size is not None}
@@ -67,33 +71,31 @@ def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
             for position, each in enumerate(tensors)
         ]
 
-    def applied(formula: Block, *arguments: Value) -> Traced:
+    def applied(body: Block, *arguments: Value) -> Traced:
         first = len(tracer.computations)
-        for each in formula.ops:
+        for each in body.ops:
             each.location = op.location
-        (result,) = tracer.run(formula, arguments)
+        (result,) = tracer.run(body, arguments)
         for computation in tracer.computations[first:]:
             computation.source = op
         return tracer.traced(result)
 
     def element(index: Dims) -> Sequence[Traced]:
-        if op.ONLY_MOVES:
-            return read(index)
-        if not isinstance(op, AccumulatingOp):
-            return [applied(formulas.elementwise(op), *read(index))]
-        formula = formulas.reduction(op)
+        if view.identity is None:
+            return [applied(view.body, *read(index), tracer.undefined(()))]
 
         def added(step: Dims, total: Sequence[Traced]) -> list[Traced]:
-            terms = [applied(formula.term, each) for each in read(index + step)]
-            return [applied(formula.step, *total, *terms)]
+            return [applied(view.body, *read(index + step), *total)]
 
-        total = [tracer.element(start, index) if start else applied(formula.start)]
-        total = (
-            repeated(tracer, iterations[rank:], total, added)
-            if iterations[rank:]
-            else added((), total)
-        )
-        return [applied(formula.end, *total)]
+        identity = arith.ConstantOp(view.identity)
+        total = [
+            tracer.element(start, index)
+            if start
+            else applied(Block([identity, YieldOp(identity.result)]))
+        ]
+        steps = iterations[rank:]
+        total = repeated(tracer, steps, total, added) if steps else added((), total)
+        return [applied(view.epilogue, *total)]
 
     (found,), shape = (
         tracer.tabulated(iterations[:rank], element),
@@ -104,75 +106,128 @@ def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
     ]
 
 
-def _structured(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
-    if not op.results or any(value.type.name in ("memref", "vector") for value in op.operands):
-        return unknown(tracer, op, operands)
-    integers, tensors, maps = (
-        tracer.integers,
-        list(map(tracer.traced, operands)),
-        structure_of(op).maps,
-    )
-    first, block, sizes = len(operands) - count_outputs(op), op.regions[0].block, dict[int, Dim]()
-    for each, tensor in zip(maps, tensors, strict=True):
-        for expr, size in zip(each.results, tensor.shape, strict=True):
-            if isinstance(expr, AffineDimExpr):
-                integers.require(integers.equal(sizes.setdefault(expr.position, size), size))
-    used = [sorted(each.used_dims()) for each in maps[first:]]
-    if any(each != used[0] for each in used):
-        raise Unproved("its outputs run along different loops")
-    plain = [e.position for e in maps[first].results if isinstance(e, AffineDimExpr)]
-    kept = list(dict.fromkeys(plain + used[0]))
-    reduced = [loop for loop in sorted(sizes) if loop not in kept]
+class _LinalgOp:
+    """Traces a structured op of linalg. An iteration is given by the value of each loop."""
 
-    def at(index: Dims, position: int) -> Dims:
-        loops = dict(zip(kept + reduced, index, strict=False))
-        dims = [loops.get(loop, 0) for loop in range(len(sizes))]
-        return tuple([affine_value(expr, dims, ()) for expr in maps[position].results])
+    def __init__(self, tracer: Tracer, view: StructuredOp, operands: Sequence[Value]) -> None:
+        self._tracer, self._view, self._operands = tracer, view, operands
+        self._tensors, integers = list(map(tracer.traced, operands)), tracer.integers
+        self._outputs, self._sizes = range(len(view.inputs), len(operands)), dict[int, Dim]()
+        for each, tensor in zip(view.maps, self._tensors, strict=True):
+            for expr, size in zip(each.results, tensor.shape, strict=True):
+                if isinstance(expr, AffineDimExpr):
+                    first = self._sizes.setdefault(expr.position, size)
+                    integers.require(integers.equal(first, size))
 
-    def read(index: Dims, position: int) -> Value:
-        if not is_tensor(op.operands[position]):
-            return operands[position]
-        integers.require(integers.within(where := at(index, position), tensors[position].shape))
-        is_used = position < len(block.args) and block.args[position].first_use is not None
-        return (
-            tracer.element(tensors[position], where)
-            if is_used or (position >= first and reduced)
-            else tracer.undefined(())
+    def results(self) -> list[Value]:
+        op, tracer, maps = self._view.op, self._tracer, self._view.maps[self._outputs[0] :]
+        plain = [expr.position for expr in maps[0].results if isinstance(expr, AffineDimExpr)]
+        parallel = list(dict.fromkeys(plain + sorted(maps[0].used_dims())))
+        is_regular = all(each.used_dims() == set(parallel) for each in maps) and all(
+            self._places(parallel, position).is_injective() for position in self._outputs
         )
+        found = self._element_by_element(parallel) if is_regular else self._in_loop_order()
+        shapes = [each.shape for each in self._tensors]
+        valids = [each.valid for each in self._tensors]
+        valids = list(valid_results(op, valids, shapes, shapes[self._outputs[0] :]))
+        return [
+            tracer.typed(result, tracer.limited(Traced(shapes[i], shapes[i], elements), valid))
+            for result, i, elements, valid in zip(
+                op.results, self._outputs, found, valids, strict=True
+            )
+        ]
 
-    def body(index: Dims, totals: Sequence[Value]) -> list[Traced]:
-        around, loops = tracer.indices, dict(zip(kept + reduced, index, strict=True))
-        tracer.indices = tuple([iteration for _, iteration in sorted(loops.items())])
-        given = [*[read(index, position) for position in range(first)], *totals]
-        found, tracer.indices = tracer.run_pure(block, given[: len(block.args)]), around
+    def _counts(self, loops: Iterable[int]) -> Dims:
+        return tuple([self._sizes[loop] for loop in loops])
+
+    def _at(self, iteration: Mapping[int, Dim], position: int) -> Dims:
+        """Gives the index at which the iteration touches an operand."""
+        dims = [iteration.get(loop, 0) for loop in range(len(self._sizes))]
+        return tuple([affine_value(expr, dims, ()) for expr in self._view.maps[position].results])
+
+    def _places(self, loops: Sequence[int], position: int) -> isl.Map:
+        """Relates the iterations of these loops to the elements of an output."""
+        integers = self._tracer.integers
+        index = integers.variables(len(loops))
+        at = self._at(dict(zip(loops, index, strict=True)), position)
+        places = integers.graph(index, at, integers.within(index, self._counts(loops)))
+        return places.intersect_params(integers.where)
+
+    def _read(
+        self, tensor: Traced, iteration: Mapping[int, Dim], position: int, is_needed: bool = False
+    ) -> Traced:
+        tracer, arguments, at = self._tracer, self._view.body.args, self._at(iteration, position)
+        tracer.integers.require(tracer.integers.within(at, tensor.shape))
+        is_used = any(each.first_use for each in arguments[position : position + 1])
+        return tracer.element(tensor, at) if is_used or is_needed else tracer.undefined(())
+
+    def _run(self, iteration: Mapping[int, Dim], accumulators: Sequence[Value]) -> list[Traced]:
+        tracer, body, around = self._tracer, self._view.body, self._tracer.indices
+        tracer.indices = tuple([value for _, value in sorted(iteration.items())])
+        inputs = [
+            self._read(self._tensors[i], iteration, i) if is_tensor(value) else self._operands[i]
+            for i, value in enumerate(self._view.inputs)
+        ]
+        found = tracer.run_pure(body, [*inputs, *accumulators][: len(body.args)])
+        tracer.indices = around
         return list(map(tracer.traced, found))
 
-    def elements(index: Dims) -> Sequence[Traced]:
-        inits = [tracer.traced(read(index, position)) for position in range(first, len(operands))]
-        if not reduced:
-            return body(index, inits)
-        counts = tuple([sizes[loop] for loop in reduced])
-        return repeated(tracer, counts, inits, lambda step, totals: body(index + step, totals))
+    def _element_by_element(self, parallel: Sequence[int]) -> list[isl.UnionMap]:
+        """Each iteration of these loops has one element of every output to itself."""
+        tracer, integers = self._tracer, self._tracer.integers
+        reduced = [loop for loop in sorted(self._sizes) if loop not in parallel]
 
-    found = tracer.tabulated(tuple([sizes[loop] for loop in kept]), elements)
-    shapes, index, results = [each.shape for each in tensors], integers.variables(len(kept)), []
-    valids = valid_results(op, [each.valid for each in tensors], shapes, shapes[first:])
-    for position, (tensor, valid) in enumerate(zip(found, valids, strict=True), first):
-        places = integers.graph(index, at(index, position), integers.within(index, tensor.shape))
-        if not places.intersect_params(integers.where).is_injective():
-            raise Unproved("an output's indexing map gives two iterations one element")
-        arranged = through(integers.graph(index, at(index, position)).reverse(), tensor.elements)
-        unwritten = (integers.box(shapes[position]) - places.range()).intersect_params(
-            integers.where
-        )
-        if not unwritten.is_empty():
-            arranged = arranged.union(tensors[position].elements.intersect_domain(unwritten))
-        results.append(tracer.limited(Traced(shapes[position], shapes[position], arranged), valid))
-    return list(map(tracer.typed, op.results, results))
+        def elements(index: Dims) -> Sequence[Traced]:
+            def run(step: Dims, accumulators: Sequence[Traced]) -> list[Traced]:
+                return self._run(outer | dict(zip(reduced, step, strict=True)), accumulators)
+
+            outer = dict(zip(parallel, index, strict=True))
+            inits = [self._read(self._tensors[i], outer, i, bool(reduced)) for i in self._outputs]
+            return (
+                repeated(tracer, self._counts(reduced), inits, run) if reduced else run((), inits)
+            )
+
+        results, index = [], integers.variables(len(parallel))
+        found = tracer.tabulated(self._counts(parallel), elements)
+        for position, tensor in zip(self._outputs, found, strict=True):
+            init, at = (
+                self._tensors[position],
+                self._at(dict(zip(parallel, index, strict=True)), position),
+            )
+            written = through(integers.graph(index, at).reverse(), tensor.elements)
+            unwritten = integers.box(init.shape) - self._places(parallel, position).range()
+            if not (unwritten := unwritten.intersect_params(integers.where)).is_empty():
+                written = written.union(init.elements.intersect_domain(unwritten))
+            results.append(written)
+        return results
+
+    def _in_loop_order(self) -> list[isl.UnionMap]:
+        """Traces the op as a nest of loops that carries all its outputs. This suits any maps."""
+        tracer, loops = self._tracer, sorted(self._sizes)
+
+        def run(index: Dims, outputs: Sequence[Traced]) -> list[Traced]:
+            iteration, updated = dict(zip(loops, index, strict=True)), []
+            pairs = list(zip(self._outputs, outputs, strict=True))
+            new = self._run(iteration, [self._read(each, iteration, i) for i, each in pairs])
+            for (position, output), element in zip(pairs, new, strict=True):
+                place = tracer.integers.graph((), self._at(iteration, position))
+                others = output.elements.subtract_domain(place.range())
+                written = through(place.reverse(), element.elements)
+                updated.append(output._replace(elements=others.union(written)))
+            return updated
+
+        inits = [each._replace(valid=each.shape) for each in self._tensors[self._outputs[0] :]]
+        return [each.elements for each in repeated(tracer, self._counts(loops), inits, run)]
+
+
+def _structured(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
+    if (view := structured(op)) is None:
+        return unknown(tracer, op, operands)
+    return _LinalgOp(tracer, view, operands).results()
 
 
 def _as_one(tracer: Tracer, op: Operation, value: Value) -> Value:
-    """A scalar that stands for all of a tensor."""
+    """Makes a scalar that stands for all of a tensor."""
     if not isinstance(value, Traced) or not value.shape:
         return value
     key: Hashable = "tensor", len(value.shape)
@@ -190,7 +245,7 @@ def _extract(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
     source, indices = tracer.traced(operands[0]), list(map(tracer.known, operands[1:]))
     numbers = tuple([index for index in indices if not isinstance(index, Traced)])
     if len(numbers) < len(indices):
-        # Some function of the indices that data decides, and of the elements that they may pick.
+        # The result is some function of the indices that data decides, and of what they may pick.
         axes = [axis for axis, index in enumerate(indices) if isinstance(index, Traced)]
         free = dict(zip(axes, tracer.integers.variables(len(axes)), strict=True))
         at = [free[axis] if isinstance(n, Traced) else n for axis, n in enumerate(indices)]
@@ -205,7 +260,7 @@ def _extract(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
 
 
 def unknown(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
-    """Some function of its operands, of what its regions use, and of the effects before it."""
+    """Treats the op as a function of its operands, its captured values and earlier effects."""
     if formulas.keeps_bits(op) and not is_tensor(op.results[0]):
         return [tracer.traced(operands[0])]
     outside = values_from_outside(op)

@@ -20,11 +20,11 @@ from tiledialect.checker.proof.tracer import (
 )
 from tiledialect.symbolic.expr import Dims
 
-Body = Callable[[Dims, Sequence[Traced]], Sequence[Traced]]
+LoopBody = Callable[[Dims, Sequence[Traced]], Sequence[Traced]]
 
 
 class _Carried:
-    """One tensor. It is made, and asked, inside the loop."""
+    """One carried tensor. Its methods must be called while the loop is being traced."""
 
     def __init__(self, tracer: Tracer, iterations: Dims, init: Traced, position: int) -> None:
         self._tracer, self._iterations, self._init = tracer, iterations, init
@@ -50,7 +50,7 @@ class _Carried:
         self.writers = merged(places.intersect_domain(defined(changed)).reverse())
 
     def after(self, iterations: isl.Set | None) -> isl.UnionMap:
-        """The elements after these iterations, or after all."""
+        """Gives the elements after these iterations, or after all of them for None."""
         rank, writers = len(self._init.shape), self.writers
         if iterations is not None:
             writers = writers.intersect_range(iterations.add_dims(isl.dim_type.set, rank))
@@ -91,7 +91,7 @@ def _resolve(tracer: Tracer, carried: Sequence[_Carried], earlier: isl.Set, firs
 
 
 def _reached(tracer: Tracer, init: Traced, reaches: Sequence[isl.Map], iterations: isl.Set) -> Dims:
-    """The valid shape after the iterations, if each can only widen it."""
+    """Gives the valid shape after the iterations, assuming that each can only widen it."""
     integers = tracer.integers
     valid = [
         size
@@ -108,9 +108,9 @@ def _reached(tracer: Tracer, init: Traced, reaches: Sequence[isl.Map], iteration
 
 
 def repeated(
-    tracer: Tracer, counts: Dims, inits: Sequence[Traced], body: Body, parallel: bool = False
+    tracer: Tracer, counts: Dims, inits: Sequence[Traced], body: LoopBody, parallel: bool = False
 ) -> list[Traced]:
-    """The results of loops with these trip counts, whose iterations run in row-major order.
+    """Traces loops with these trip counts, whose iterations run in row-major order.
 
     If an iteration changes a valid shape, the first tracing only serves to guess it. The
     second checks the guess by induction.

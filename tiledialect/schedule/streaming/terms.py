@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import i1
 from xdsl.ir import Block, Operation, SSAValue
 
+from tiledialect.analysis.structure import as_structured
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.attributes import TILE_SHAPE, VALID
 from tiledialect.diagnostics import location_of
@@ -44,18 +45,9 @@ def described(op: Operation) -> str:
 
 
 def combined(op: Operation, *names: str) -> SSAValue | None:
-    """What each step of a reduction combines its first accumulator with, by one of these ops."""
-    block = op.regions[0].block
-    assert block.last_op is not None
-    total, step = block.args[-len(op.results)], block.last_op.operands[0].owner
-    if isinstance(step, Block) or step.name not in names or total not in step.operands:
-        return None
-    other = step.operands[step.operands[0] is total]
-    made = {other}
-    for each in reversed(list(block.ops)):
-        if made.intersection(each.results):
-            made.update(value for inner in each.walk() for value in inner.operands)
-    return None if made.intersection(block.args[-len(op.results) :]) else other
+    """Returns the term of a reduction whose first accumulator is updated by one of these ops."""
+    step = as_structured(op).accumulation()
+    return step.term if step is not None and step.combiner.name in names else None
 
 
 class Graph:
