@@ -30,6 +30,11 @@ class Kernel(NamedTuple):
     term: Term
 
 
+class Launch(NamedTuple):
+    kernel: Kernel
+    operands: list[Address | Dim]
+
+
 @cache
 def parameter(position: int, type: str) -> Buffer:
     return Buffer(type, Operand(position))
@@ -56,8 +61,8 @@ def _merged(axes: Sequence[int], sizes: dict[int, Dim], every: Sequence[Affine])
     return groups
 
 
-def kernel_of(write: Write) -> tuple[Kernel, list[Address | Dim]]:
-    """With its operands."""
+def launch_of(write: Write) -> Launch:
+    """Sorts the axes by their strides in the target, and merges those that lie back to back."""
     reduction, place = reduction_in(write.term), write.place
     inner = reduction.detail if reduction else ()
     sizes = dict(enumerate(write.sizes)) | dict(zip(reduced_axes(len(inner)), inner, strict=True))
@@ -90,4 +95,4 @@ def kernel_of(write: Write) -> tuple[Kernel, list[Address | Dim]]:
         return lengths(reduced) if term.op == "reduce" else term.detail
 
     kernel = Kernel(lengths(parallel) or (1,), abstract(place), rewritten(write.term, detail_of))
-    return kernel, list(operands)
+    return Launch(kernel, list(operands))

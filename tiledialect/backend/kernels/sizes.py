@@ -17,7 +17,8 @@ from tiledialect.symbolic.expr import (
 )
 from tiledialect.symbolic.order import Between
 
-# Expressions are cached by their text, so no name may come twice in a process.
+# Expressions are cached by their text, so no name may come twice in a process. They are also
+# sorted by it, so all names have one length, and equal layers have their terms in one order.
 _SERIALS = count()
 
 
@@ -27,7 +28,7 @@ class Variable(Signed):
     __slots__ = ()
 
     def __init__(self, lo: float = -inf, hi: float = inf) -> None:
-        super().__init__(f"?v{next(_SERIALS)}", lo, hi)
+        super().__init__(f"?v{next(_SERIALS):09}", lo, hi)
 
 
 class Counter(Variable, Between):

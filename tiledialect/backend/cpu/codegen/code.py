@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
+from math import inf, prod
 from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from tiledialect.symbolic.expr import Binary, Clip, Dim, Extreme, Sum, Symbol, bounds
+from tiledialect.runtime.elements import Array
+from tiledialect.symbolic.expr import Binary, Clip, Dim, Expr, Extreme, Sum, Symbol, bounds
 
 I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))
 POINTER, VOID = ir.PointerType(), ir.VoidType()
@@ -127,6 +130,14 @@ class Code:
         slot.type, slot.align = POINTER, 64 if count else None
         return slot
 
+    def constant(self, array: Array) -> Any:
+        """Returns the address of a copy in the module's read-only data."""
+        content = ir.Constant(ir.ArrayType(I8, array.nbytes), bytearray(array.tobytes()))
+        data = ir.GlobalVariable(self.module, content.type, f"data.{len(self.module.globals)}")
+        data.initializer, data.global_constant = content, True
+        data.linkage, data.align = "private", array.itemsize
+        return ir.FormattedConstant(POINTER, data.get_reference())
+
     def moved(self, pointer: Any, bytes: Index) -> Any:
         return (
             pointer if bytes == 0 else self.builder.gep(pointer, [value_of(bytes)], source_etype=I8)
@@ -142,8 +153,8 @@ class Code:
         given = value_of(value) if isinstance(value, int | Number) else value
         self.builder.store(given, self.moved(words, position * 8))
 
-    def compare(self, left: Index, operator: str, right: Index) -> Any:
-        return self.builder.icmp_signed(operator, value_of(left), value_of(right))
+    def compare(self, left: Index, sign: str, right: Index) -> Any:
+        return self.builder.icmp_signed(sign, value_of(left), value_of(right))
 
     def select(self, condition: Any, then: Index, otherwise: Index) -> Number:
         return Number(self, self.builder.select(condition, value_of(then), value_of(otherwise)))
@@ -198,12 +209,31 @@ class Code:
 _OVERFLOW = "a size or an offset is past 2^63 - 1"
 
 
-class Evaluator:
-    """Computes sizes and offsets. `faults` has, for each message, when one has no value."""
+def _may_overflow(dim: Expr) -> bool:
+    """Whether the bounds of its operands let a sum or a product, or a part of one, overflow."""
+    sizes = [max(map(abs, bounds(each))) for each in dim.operands]
+    if not isinstance(dim, Sum):
+        return prod(sizes) >= 2**63 or inf in sizes
+    terms = zip(sizes, dim.coefficients, strict=True)
+    return abs(dim.constant) + sum(size * abs(factor) for size, factor in terms) >= 2**63
 
-    def __init__(self, code: Code, symbol: Callable[[Symbol], Index], checks: bool = False) -> None:
+
+class Evaluator:
+    """Computes sizes and offsets, each once.
+
+    With `checks`, `faults` collects for each message the conditions under which one has no value.
+    `known` has the values of earlier evaluators whose code always runs before this one's.
+    """
+
+    def __init__(
+        self,
+        code: Code,
+        symbol: Callable[[Symbol], Index],
+        checks: bool = False,
+        known: MutableMapping[Hashable, Index] | None = None,
+    ) -> None:
         self._code, self._symbol, self._checks = code, symbol, checks
-        self._known: dict[Dim, Index] = {}
+        self._known = {} if known is None else known
         self.faults: dict[str, list[Any]] = defaultdict(list)
 
     def __call__(self, dim: Dim) -> Index:
@@ -215,10 +245,12 @@ class Evaluator:
             self._known[dim] = self._symbol(dim) if isinstance(dim, Symbol) else self._computed(dim)
         return self._known[dim]
 
-    def _arithmetic(self, name: str, a: Index, b: Index) -> Index:
+    def _arithmetic(self, name: str, a: Index, b: Index, dim: Expr) -> Index:
         code = self._code
-        if not self._checks or {a, b} & {int(name == "mul")}:
-            return a * b if name == "mul" else a + b
+        is_trivial = name != "sub" and {a, b} & {int(name == "mul")}
+        if not self._checks or is_trivial or not _may_overflow(dim):
+            result: Index = getattr(operator, name)(a, b)
+            return result
         pair = ir.LiteralStructType([I64, I1])
         both = code.intrinsic(f"s{name}.with.overflow", [I64], pair, value_of(a), value_of(b))
         self.faults[_OVERFLOW].append(code.builder.extract_value(both, 1))
@@ -229,7 +261,11 @@ class Evaluator:
         if isinstance(dim, Sum):
             terms, total = [total, *others], dim.constant
             for term, coefficient in zip(terms, dim.coefficients, strict=True):
-                total = self._arithmetic("add", total, self._arithmetic("mul", term, coefficient))
+                if coefficient == -1:
+                    total = self._arithmetic("sub", total, term, dim)
+                else:
+                    scaled = self._arithmetic("mul", term, coefficient, dim)
+                    total = self._arithmetic("add", total, scaled, dim)
         elif isinstance(dim, Clip):
             total = total if dim.floor is None else code.greatest(total, dim.floor)
             total = total if dim.cap is None else code.least(total, dim.cap)
@@ -237,7 +273,7 @@ class Evaluator:
             for other in others:
                 total = (code.greatest if dim.greatest else code.least)(total, other)
         elif dim.operator == "*":
-            total = self._arithmetic("mul", total, others[0])
+            total = self._arithmetic("mul", total, others[0], dim)
         else:
             total = self._divided(dim, total, others[0])
         return total
@@ -247,6 +283,11 @@ class Evaluator:
         if bounds(dim.operands[1])[0] < 1:
             self.faults["a divisor is not positive"].append(code.compare(divisor, "<", 1))
             divisor = code.greatest(divisor, 1)
+        if bounds(dim.operands[0])[0] >= 0:
+            if dim.operator == "mod":
+                return dividend % divisor
+            # Two naturals below 2^63 cannot overflow an unsigned sum.
+            return (dividend + (divisor - 1) if dim.operator == "ceildiv" else dividend) // divisor
         quotient = Number(code, code.builder.sdiv(value_of(dividend), value_of(divisor)))
         rest = dividend - quotient * divisor
         if dim.operator == "ceildiv":

@@ -56,11 +56,6 @@ def has_ended(code: Code, thread: Any) -> Any:
     return code.compare(_shared_word(code, code.pointer(thread, CALL), STATUS), "!=", 0)
 
 
-def ends_first(code: Code, thread: Any, status: int) -> Any:
-    """Sets the status, unless another thread has."""
-    return _exchanges(code, code.pointer(thread, CALL), STATUS, 0, status)
-
-
 def thread_count(code: Code, thread: Any) -> Index:
     return code.word(code.pointer(thread, CALL), THREADS)
 
@@ -116,6 +111,13 @@ class Threads:
         self._claim = self._claiming()
         self._help = self._helping()
         self.share = self._sharing()
+        self.fail = self._failing()
+
+    def _failing(self) -> Any:
+        """`fail(thread, status)` ends the run, and tells whether no other thread had done so."""
+        code = Code(self._module, "fail", (POINTER, I64), I1)
+        thread, status = code.arguments
+        return code.finish(_exchanges(code, code.pointer(thread, CALL), STATUS, 0, status))
 
     def _claiming(self) -> Any:
         """Runs one task, if there is one."""

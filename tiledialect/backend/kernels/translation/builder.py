@@ -7,9 +7,12 @@ from dataclasses import replace
 from math import inf
 from typing import Any
 
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from tiledialect.analysis.calls import reachable_ops
 from tiledialect.analysis.holes import Holes
+from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.backend.kernels.sizes import Variable
 from tiledialect.backend.kernels.statements import Check, Message, Read, Statement, Write
 from tiledialect.backend.kernels.terms import (
@@ -92,10 +95,10 @@ class Builder:
     """Whether an `scf.for` may carry a tile inside the tensor that the tile is then put into."""
 
     def __init__(
-        self, op: Operation, constants: dict[Operation, Array | None], holes: Holes
+        self, op: FuncOp, constants: dict[Operation, Array | None], valids: ValidShapes
     ) -> None:
-        self.holes = holes
-        self.op = op
+        self.valids, self.holes = valids, Holes(reachable_ops(op), valids)
+        self.op: Operation = op
         """The one that is being translated."""
         self.block: list[Statement] = []
         self.values: dict[SSAValue, Value] = {}

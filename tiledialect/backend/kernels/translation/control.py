@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue, Use
 from xdsl.traits import SymbolTable
 
 from tiledialect.analysis import loops
-from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
+from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.backend.kernels.sizes import Counter, symbols_in
 from tiledialect.backend.kernels.statements import Carried, Loop, local_names
 from tiledialect.backend.kernels.terms import index, make
@@ -116,7 +116,7 @@ class Translator:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._depth = self._inlined = 0
-        self._valids = ValidShapes()
+        self._valids = builder.valids
         self._outputs: dict[SSAValue, Value] = {}
         """For each output of an `scf.forall`, what the iterations so far have made of it."""
         self._own: dict[str, Callable[..., Sequence[Value]]] = {

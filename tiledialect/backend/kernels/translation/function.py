@@ -7,9 +7,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.dialects.tensor import CastOp
 from xdsl.ir import Attribute, Operation
 
-from tiledialect.analysis.calls import reachable_ops
 from tiledialect.analysis.equal_sizes import Axis, RequiredSizes
-from tiledialect.analysis.holes import Holes
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.backend.kernels.sizes import Variable
 from tiledialect.backend.kernels.statements import Function, Input, Message, Result
@@ -103,7 +101,7 @@ def translate(
     """Raises TileError. `constants` keeps decoded data from one layout to the next."""
     try:
         required, inputs = RequiredSizes.of(op), _inputs(op, layouts)
-        builder = builder_type(op, constants, Holes(reachable_ops(op), required.assumed_by(op)))
+        builder = builder_type(op, constants, required.assumed_by(op))
         shapes = _checked_shapes(builder, op, inputs, required)
         values = Translator(builder).function(op, map(_argument, inputs, shapes))
         results = [
