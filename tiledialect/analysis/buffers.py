@@ -16,7 +16,7 @@ from tiledialect.analysis.aliasing import SLICING, aliased
 from tiledialect.analysis.liveness import Lifetime, Readers, Timeline
 from tiledialect.analysis.loops import Loop, destination_of
 from tiledialect.analysis.sizes import Sizes
-from tiledialect.analysis.valid_shapes import yielded_by
+from tiledialect.analysis.valid_shapes import ValidShapes, yielded_by
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.interfaces import Tiling, Untileable
 from tiledialect.ops import AssembleOp, ParallelAssembleOp, PlacedOp
@@ -58,6 +58,23 @@ def updated_by(value: SSAValue) -> SSAValue | None:
     if value.op.name == "linalg.softmax":
         return value.op.operands[1]
     return value.op.start if isinstance(value.op, ComputeOp) else destination_of(value)
+
+
+def is_arithmetic(op: Operation) -> bool:
+    """Whether it is an op of `arith` or `math` that applies to each element."""
+    return op.name.startswith(("arith.", "math.")) and len(op.results) == 1 and not op.attributes
+
+
+def is_placeable(value: OpResult, valids: ValidShapes) -> bool:
+    """Whether its op can compute it in a view of a larger tensor, so that nothing is copied.
+
+    A partly valid result would overwrite data that has to stay. An op of `arith` or `math` gets a
+    destination by becoming a `linalg.generic`, in which a select would take the valid shape of the
+    operand that it leaves aside.
+    """
+    if is_arithmetic(op := value.op):
+        return all(map(valids.is_full, filter(is_tensor, (*op.operands, value))))
+    return updated_by(value) is not None and valids.is_full(value)
 
 
 def _blocks_of(op: Operation) -> list[Iterable[Operation]]:

@@ -44,6 +44,10 @@ class Result(NamedTuple):
     element_bytes: int
     destination: int | None = None
     """The operand that it is an update of."""
+    is_view: bool = False
+    """Whether it shares the memory of the first operand, though its op is never cut."""
+    is_placeable: bool = True
+    """Whether a tile of it can be computed directly in the output of a loop."""
 
 
 # A row op lies between the maximum and the terms, and has one element for each row.
@@ -89,6 +93,8 @@ class Stage:
     """Of a maximum under a mask: for some loops, the most that leaves whole blocks hidden."""
     assignment: Assignment | None = None
     """On a target with memories of its own."""
+    inner_bytes: int = 0
+    """The peak of the tensors in the regions of an op that is never cut."""
 
     @property
     def is_alias(self) -> bool:
@@ -143,6 +149,8 @@ class Node(NamedTuple):
     """A node that it must not pass, since that has a side effect."""
     is_streamed: bool = False
     """Whether the loop right around it streams it, with a repair between maximum and sums."""
+    padded: frozenset[int] = frozenset()
+    """The operands that it copies, since a sliding loop's tile may reach past their tensors."""
 
 
 class Problem(NamedTuple):

@@ -12,7 +12,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.analysis.aliasing import aliased
-from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.buffers import is_placeable, updated_by
 from tiledialect.analysis.nests import is_spelled
 from tiledialect.analysis.structure import contraction_of, scalar_ops
 from tiledialect.analysis.valid_shapes import ValidShapes
@@ -146,13 +146,14 @@ def _whole_blocks(tileable: Tileable) -> tuple[int, list[int]]:
 def fixed_site(op: Operation, made: Iterable[SSAValue] = ()) -> Site:
     """Of an op that is never cut. It also waits for those of its scalars that are in `made`."""
     used = dict.fromkeys([*op.operands, *(values_from_outside(op) if op.regions else ())])
-    tensors, loop = [v for v in used if is_tensor(v) or v in made], Loop.of(op)
-    starts = {i: tensors.index(v) for i, v in enumerate(loop.inits if loop else ()) if is_tensor(v)}
+    tensors = [v for v in used if is_tensor(v) or v in made]
+    starts = {v.index: tensors.index(old) for v in op.results if (old := updated_by(v)) in tensors}
     results = [
         Result(
             _unknown_axes(v),
             _width(v) * (not isinstance(op, tensor.EmptyOp) and aliased(v) is None),
             starts.get(v.index),
+            is_view=aliased(v) is not None,
         )
         for v in op.results
     ]
@@ -278,6 +279,7 @@ class Sites:
                 tuple([index and index.loop for index in access]),
                 _width(v),
                 destinations.get(v.index),
+                is_placeable=is_placeable(v, self._valids),
             )
             for access, v in zip(space.results, op.results, strict=True)
         ]

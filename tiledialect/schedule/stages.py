@@ -10,6 +10,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
 
+from tiledialect.analysis.memory import Lengths, Lifetimes
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, values_from_outside
 from tiledialect.attributes import UNIT, VALID
@@ -147,6 +148,9 @@ class Stages:
             site.tensors += others
             waited = [read_whole(value)._replace(element_bytes=0) for value in others]
             stage = replace(stage, operands=(*stage.operands, *waited))
+        elif op.regions:
+            inside = Lifetimes(op, Lengths(self._valids, self._assumed))
+            stage = replace(stage, inner_bytes=inside.peak() or 0)
         if (stream := self._streams.get(op)) is not None and stage.role != "fixed":
             site.stream, part = stream, stream.parts[op]
             longest = stream.longest_tiles(Elements(self._valids)) if part == "maximum" else ()
