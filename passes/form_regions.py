@@ -16,7 +16,7 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE
 from tiledialect.compute_ops import ComputeOp
-from tiledialect.diagnostics import collect, remark
+from tiledialect.diagnostics import remark
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.expand_function import remark_on_others
@@ -29,17 +29,14 @@ from tiledialect.passes.tiling.planning import (
     plan_for,
     prepare,
 )
-from tiledialect.passes.tiling.remarks import Note, largest_tensor, notes_on, too_large
+from tiledialect.passes.tiling.remarks import Note, notes_on, too_large
 from tiledialect.passes.tiling.scope import Box, Scope
 from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.graph import Graph
-from tiledialect.schedule.schedule import Outside
+from tiledialect.schedule.schedule import Outside, Schedule
 from tiledialect.schedule.sites import Site
 from tiledialect.sizes import Bytes, byte_count, optional_bytes
 from tiledialect.tensors import is_tensor
-
-_MANY_OPS = 200
-_SAFE_FACTOR, _STEP_DOWN, _ATTEMPTS = 3, 0.9, 4
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class FormRegionsPass(ModulePass):
     budget: Bytes
     """The fast memory, which holds the tiles of one op together."""
     peak: Bytes | None = None
-    """For all intermediate tensors that are alive at once."""
+    """The most bytes of intermediate tensors that may be alive at once."""
     reassociate: bool = False
     """Whether sums may be rounded differently, so that they can stream."""
 
@@ -68,77 +65,64 @@ class FormRegionsPass(ModulePass):
         check_definitions_come_first(op)
         remark_on_others(op)
         for function in functions(op):
-            for note in _schedule_within(function, machine, peak, self.reassociate):
+            for note in _form_regions(function, machine, peak, self.reassociate):
                 remark(note.op, note.text)
         for each in all_ops(op):
             each.attributes.pop(TILE_SHAPE, None)
 
 
-def _peak_of(function: FuncOp) -> int:
-    return Lifetimes(function, Lengths(ValidShapes(), ASSUMED_LOOP_AXIS)).peak() or 0
-
-
-def _schedule(
-    function: FuncOp, machine: Machine, peak: int | None, reassociates: bool
-) -> tuple[list[Note], BlockSchedule | None]:
-    """Also gives the plan of the outermost block."""
-    prepare(function, machine.budget, reassociates)
-    notes, plan = [], None
-    for block in blocks_to_plan(function):
-        plan = plan_for(block, machine, peak, reassociates=reassociates)
-        notes += notes_on(plan, machine.budget)
-        if peak is not None:
-            notes += largest_tensor(plan)
-        write_loops(plan)
-    erase_unused(function)
-    return notes, plan
-
-
-def _schedule_within(
+def _form_regions(
     function: FuncOp, machine: Machine, peak: int | None, reassociates: bool
 ) -> list[Note]:
-    """The search only estimates memory, so loops are measured unless they are far from a bound."""
-    given, wanted = function.clone(), peak
-    is_stated = any(TILE_SHAPE in op.attributes for op in all_ops(function))
-    notes, plan = _schedule(function, machine, peak, reassociates)
-    if plan is None or len(function.body.blocks) > 1:
-        return _said(notes)
-    untiled = Graph(plan.schedule.problem, machine).untiled_peak
-    is_far = len(plan.stages.sites) > _MANY_OPS and _SAFE_FACTOR * plan.schedule.cost.peak < untiled
-    if peak is None and (is_stated or is_far):
-        return _said(notes)
-    before, least = _peak_of(given), _peak_of(function)
+    """Plans each block once, and returns the remarks. Raises TileError if `peak` cannot be met."""
+    prepare(function, machine.budget, reassociates)
+    notes, blocks = list[Note](), blocks_to_plan(function)
+    held = {} if peak is None or not blocks[1:] else _held_around_ops(function)
+    for block in blocks:
+        room = None if peak is None else max(peak - held.get(block.parent_op(), 0), 0)
+        plan = plan_for(block, machine, room, reassociates=reassociates)
+        graph, planned = Graph(plan.schedule.problem, machine), plan
+        if (cause := _why_not_tiled(plan, graph, room)) is None:
+            notes += notes_on(plan, machine.budget)
+        else:
+            notes.append(Note(0, block.parent_op() or function, f"not tiled: {cause}"))
+            whole = Schedule(graph.problem, tuple(range(len(graph.nodes))), graph.untiled)
+            plan = plan._replace(schedule=whole)
+        if peak is not None and plan.schedule.cost.peak > peak:
+            raise too_large(function, planned, plan.schedule.cost.peak, peak)
+        # Even without loops, the peak holds only in the schedule's order.
+        if plan.has_loops or peak is not None:
+            _write(plan)
+    erase_unused(function)
+    return sorted(notes, key=lambda note: -note.bytes)
+
+
+def _held_around_ops(function: FuncOp) -> dict[Operation | None, int]:
+    """Returns the bytes that are alive as each op begins, and so beside those in its regions."""
+    memory = Lifetimes(function, Lengths(ValidShapes(), ASSUMED_LOOP_AXIS))
+    return dict(zip(memory.ops, memory.live_bytes() or (), strict=False))
+
+
+def _why_not_tiled(plan: BlockSchedule, graph: Graph, room: int | None) -> str | None:
+    """Loops must not need more memory than the ops on whole tensors, unless they are asked for."""
+    sites, looped, whole = plan.stages.sites, plan.schedule.cost.peak, graph.untiled_peak
+    if not plan.has_loops or any(TILE_SHAPE in site.op.attributes for site in sites):
+        return None
     # Our compute ops have no destination, so a tile of one takes memory where the whole took none.
-    own = machine.budget * any(isinstance(op, ComputeOp) for op in all_ops(given))
-    limit, found = min(inf if is_stated else max(before, own), inf if peak is None else peak), least
-    for attempt in range(_ATTEMPTS):
-        if found <= limit:
-            return _said(notes)
-        function.detach_region(function.body).erase()
-        function.add_region(given.body.clone())
-        cannot_fit = plan is None or plan.schedule.cost.peak > (inf if wanted is None else wanted)
-        if plan is None or cannot_fit or attempt == _ATTEMPTS - 1:
-            break
-        wanted = int(plan.schedule.cost.peak * limit / found * _STEP_DOWN)
-        with collect():
-            notes, plan = _schedule(function, machine, wanted, reassociates)
-        least = min(least, found := _peak_of(function))
-    if peak is not None and before > peak:
-        raise too_large(function, notes, min(least, before), peak)
-    return [
-        Note(0, function, f"not tiled: in loops it would hold {least} bytes, and it holds {before}")
-    ]
-
-
-def _said(notes: list[Note]) -> list[Note]:
-    return sorted([note for note in notes if not note.sets_peak], key=lambda note: -note.bytes)
+    allowed = graph.budget * any(isinstance(site.op, ComputeOp) for site in sites)
+    if looped > max(whole, min(allowed, inf if room is None else room)):
+        return f"in loops it would hold {looped} bytes, and it holds {whole}"
+    return None
 
 
 def write_loops(plan: BlockSchedule) -> None:
+    if plan.has_loops:
+        _write(plan)
+
+
+def _write(plan: BlockSchedule) -> None:
     """All nodes go to the end of the block, in the schedule's order."""
-    if not plan.has_loops:
-        return
-    if isinstance(function := plan.block.parent_op(), FuncOp):
+    if plan.has_loops and isinstance(function := plan.block.parent_op(), FuncOp):
         check_equal_sizes(function)
     block, sites, nodes = plan.block, plan.stages.sites, plan.schedule.problem.nodes
     last = block.last_op

@@ -93,22 +93,42 @@ class LoopWriter:
         self._readers = Counter(value for site in self._sites for value in site.tensors)
         members = list(zip(loop.members, self._sites, strict=True))
         self._outputs = {site.op.results[i]: site for each, site in members for i in each.outputs}
+        self._aliases = self._aliases_of_whole_tensors()
+        for site in self._aliases:
+            self._outputs.pop(site.op.results[0], None)
         self._carried = frozenset(site for member, site in members if member.is_carried)
         self._running = [site for member, site in members if member.is_running]
+
+    def _aliases_of_whole_tensors(self) -> list[Site]:
+        """Finds the views and reshapes of tensors that are whole once the loop has ended.
+
+        They are taken again there, since as outputs of the loop they would be copies.
+        """
+        found: dict[SSAValue, Site] = {}
+        for site in (each for each in self._sites if each.stage.is_alias):
+            source = site.tensors[0]
+            if source.owner not in self._ops or source in self._outputs or source in found:
+                found[site.op.results[0]] = site
+        needed = set[SSAValue](self._outputs)
+        for old, site in reversed(found.items()):
+            if old in needed:
+                needed.add(site.tensors[0])
+        return [site for old, site in found.items() if old in needed]
 
     def write(self) -> None:
         """The scope then has the loop's outputs."""
         self._scope.emit.location = self._sites[-1].op.location
-        if self._loop.shares > 1 and self._scope.share is None:
-            values = self._shared()
-        elif self._loop.slides:
-            values = self._sliding()
-        else:
-            values = (
-                self._parallel() if self._loop.is_parallel and self._forall else self._in_order()
-            )
-        for (old, site), value in zip(self._outputs.items(), values, strict=True):
+        for (old, site), value in zip(self._outputs.items(), self._results(), strict=True):
             self._define(old, site, value)
+        for site in self._aliases:
+            self._scope.write(site)
+
+    def _results(self) -> Sequence[SSAValue]:
+        if self._loop.shares > 1 and self._scope.share is None:
+            return self._shared()
+        if self._loop.slides:
+            return self._sliding()
+        return self._parallel() if self._loop.is_parallel and self._forall else self._in_order()
 
     def _define(self, old: SSAValue, site: Site, value: SSAValue) -> None:
         """What a loop leaves valid is known at run time, but later passes want an expression."""
@@ -161,8 +181,11 @@ class LoopWriter:
                 if not (span.is_regular or loop.slides):
                     (factor,) = parts(loop.body.problem.nodes[position].sizes[own])[1]
                     lengths[factor.name] = cuts[site][own][1]
-        spans = [span for member in loop.members for _, span in member.spans]
-        may_be_empty = around.may_be_empty or loop.slides or any(s.may_be_empty for s in spans)
+        may_be_empty = around.may_be_empty | {
+            site.op
+            for member, site in zip(loop.members, self._sites, strict=True)
+            if loop.slides or any(span.may_be_empty for _, span in member.spans)
+        }
         summing = around.summing | self._carried
         inside = Scope(
             emit,
@@ -234,7 +257,7 @@ class LoopWriter:
         for (old, site), (_, is_start) in zip(outputs.items(), inits, strict=True):
             if is_start and cores[site] == inside.cuts[site]:
                 box, origin = inside.box(old, site), self._origin(old, site)
-                start = inside.view(targets[old], box, old if old in scope.starts else origin)
+                start = inside.view(targets[old], box, old if old in scope.starts else origin, old)
                 if origin is not None and origin is not site.destination(old):
                     inside.parts[origin] = Part(start, box)
                     continue
@@ -372,7 +395,9 @@ class LoopWriter:
                 # A halo would read what an earlier iteration has written.
                 start = given[old] if cores[site] == inside.cuts[site] else scope.starts[old]
                 whole = Part(start, scope.box(old, site))
-                inside.starts[old] = inside.view(whole, inside.box(old, site), old)
+                inside.starts[old] = inside.view(whole, inside.box(old, site), old, old)
+            elif self._forall and site not in self._carried and cores[site] == inside.cuts[site]:
+                inside.places[old] = Part(given[old], scope.box(old, site))
         self._body(inside, loop, repairs := Repairs(inside, self._running))
         repairs.end()
         for old, site in self._outputs.items():

@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 
 from tiledialect.diagnostics import TileError, counted, location_of, remarks_wanted
 from tiledialect.interfaces import name_of
-from tiledialect.limits import ASSUMED_LOOP_AXIS
+from tiledialect.limits import ASSUMED_LOOP_AXIS, MAX_INTEGER
 from tiledialect.passes.tiling.planning import BlockSchedule
 from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.demand import Frontier, Growth, Overlap
@@ -24,8 +24,6 @@ class Note(NamedTuple):
     op: Operation
     text: str
     is_tensor: bool = False
-    sets_peak: bool = False
-    """Then it is for an error, and no remark."""
 
 
 def _described(op: Operation) -> str:
@@ -65,7 +63,7 @@ def _region(loop: Loop, sites: Sequence[Site], is_inner: bool, is_counted: bool)
 
 
 def _causes(graph: Graph, schedule: Schedule, sites: Sequence[Site]) -> dict[Tensor, str]:
-    """For each tensor that passes from one item to a later one, the first that needs it whole."""
+    """Says of each tensor that passes from one item to a later one why it is whole."""
     frontier, causes = Frontier(len(sites), frozenset(), graph.outputs), {}
     for item in reversed(schedule.items):
         members = [Member(item, ())] if isinstance(item, int) else item.members
@@ -95,7 +93,7 @@ def _causes(graph: Graph, schedule: Schedule, sites: Sequence[Site]) -> dict[Ten
 def _notes(
     schedule: Schedule, sites: Sequence[Site], budget: int, small: int, is_counted: bool = True
 ) -> Iterator[Note]:
-    """What fits in `small` bytes needs no excuse."""
+    """A schedule whose peak is at most `small` bytes gets no remarks on its tensors."""
     graph, is_inner = Graph(schedule.problem, Machine(budget)), schedule.problem.depth > 0
     for item in schedule.items:
         if isinstance(item, Loop):
@@ -122,18 +120,15 @@ def notes_on(plan: BlockSchedule, budget: int) -> list[Note]:
 
 
 def regions_of(plan: BlockSchedule, is_counted: bool = True) -> list[Note]:
-    notes = _notes(plan.schedule, plan.stages.sites, 2**62, 2**62, is_counted)
+    notes = _notes(plan.schedule, plan.stages.sites, MAX_INTEGER, MAX_INTEGER, is_counted)
     return list(notes) if remarks_wanted() else []
 
 
-def largest_tensor(plan: BlockSchedule) -> list[Note]:
-    notes = [note for note in _notes(plan.schedule, plan.stages.sites, 2**62, 0) if note.is_tensor]
-    return [max(notes, key=lambda note: note.bytes)._replace(sets_peak=True)] if notes else []
-
-
-def too_large(function: Operation, notes: Sequence[Note], least: int, peak: int) -> TileError:
+def too_large(function: Operation, plan: BlockSchedule, least: int, peak: int) -> TileError:
+    """Names the largest tensor that the plan keeps whole."""
     problem = f"no schedule fits a peak of {peak} bytes; the least that was found is {least}"
-    if not (tensors := [note for note in notes if note.sets_peak]):
+    notes = _notes(plan.schedule, plan.stages.sites, MAX_INTEGER, 0)
+    if not (tensors := [note for note in notes if note.is_tensor]):
         return TileError.at(function, problem)
     largest = max(tensors, key=lambda note: note.bytes)
     return TileError.at(largest.op, f"{problem}. Above all, {largest.text}")

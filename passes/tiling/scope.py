@@ -13,19 +13,20 @@ from xdsl.dialects.linalg.ops import FillOp
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, SSAValue
 
+from tiledialect.analysis.buffers import is_arithmetic, is_placeable
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.analysis.walks import all_ops
 from tiledialect.geometry import clamp_valid
 from tiledialect.interfaces import name_of
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp
 from tiledialect.passes.emitter import Emitter, type_like
-from tiledialect.passes.tiling.tiles import computed_in, is_arithmetic, make_tile
+from tiledialect.passes.tiling.tiles import computed_in, make_tile
 from tiledialect.schedule.lengths import Length, parts
 from tiledialect.schedule.sites import Site
 from tiledialect.schedule.tileable import Cut, constant_maker, cut_for
 from tiledialect.symbolic.expr import Dim, Dims, constants, maximum, minimum
 from tiledialect.symbolic.order import at_most
-from tiledialect.tensors import element_of, is_tensor, shape_of
+from tiledialect.tensors import element_of, shape_of
 
 
 def clamped(position: Dim, extent: Dim) -> Dim:
@@ -102,7 +103,8 @@ class Scope:
     cuts: Mapping[Site, Cut] = field(default_factory=dict)
     parts: dict[SSAValue, Part] = field(default_factory=dict)
     summing: frozenset[Site] = frozenset()
-    may_be_empty: bool = False
+    may_be_empty: frozenset[Operation] = frozenset()
+    """The ops whose tile has no elements in some iterations, and may then lie anywhere."""
     sliding: frozenset[SSAValue] | None = None
     """The tensors that a sliding loop around it makes. A tile may reach past any other."""
     places: dict[SSAValue, Part] = field(default_factory=dict)
@@ -128,10 +130,16 @@ class Scope:
         valids = self.emit.valids
         return box.size if valids.is_full(old) else clamp_valid(valids[old], *box)
 
-    def view(self, part: Part, box: Box, old: SSAValue | None) -> SSAValue:
-        """`old` is the tensor that the part holds, if it holds one yet."""
+    def view(
+        self, part: Part, box: Box, old: SSAValue | None, result: SSAValue | None = None
+    ) -> SSAValue:
+        """`old` is the tensor that the part holds, if it holds one yet.
+
+        If the box is the tile of a `result`, the view gets the very offset at which that is written
+        back. Only then is it known to be computed in place.
+        """
         valids, place = self.emit.valids, box.within(part.box)
-        if self.may_be_empty:
+        if self.may_be_empty if result is None else result.owner in self.may_be_empty:
             place = tuple(
                 start if start == 0 or at_most(1, size) else clamped(start, extent)
                 for start, size, extent in zip(place, box.size, part.box.size, strict=True)
@@ -150,7 +158,7 @@ class Scope:
         """Its place in the output of the loop around, if it has one, so that nothing is copied."""
         is_written = isinstance(old.owner, AssembleOp) or self.emit.valids.is_full(old)
         if (place := self.places.get(old)) is not None and is_written:
-            return named(self.view(place, box, None), old, "_place")
+            return named(self.view(place, box, None, old), old, "_place")
         (empty := self.emit.empty_like(old, box.size)).name_hint = "empty"
         return empty
 
@@ -220,13 +228,8 @@ class Scope:
         has_starts = tileable.space.destinations or op.results[0] in self.starts
         starts = [self.start(site, old) for old in op.results] if has_starts else []
         new = make_tile(tileable, self.emit, self.cuts.get(site, {}), self.read, starts)
-        # As a linalg op, a select would take the valid shape of the operand that it leaves aside.
-        old, tensors = op.results[0], filter(is_tensor, (*op.operands, *op.results))
-        if (
-            old in self.places
-            and is_arithmetic(new)
-            and all(map(self.emit.valids.is_full, tensors))
-        ):
+        old = op.results[0]
+        if old in self.places and is_arithmetic(new) and is_placeable(old, self.emit.valids):
             new = computed_in(new, self.room_for(old, self.box(old, site)), self.emit)
         for inner in all_ops(new)[1:]:
             if any(value in self.parts for value in inner.operands):

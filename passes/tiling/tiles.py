@@ -103,13 +103,8 @@ def recomputed(emit: Emitter, value: SSAValue, offset: Dims, size: Dims) -> SSAV
     return make_tile(maker, emit, cut_for(maker, 0, offset, size), emit.view).results[0]
 
 
-def is_arithmetic(op: Operation) -> bool:
-    """Whether it is an op of `arith` or `math` that applies to each element."""
-    return op.name.startswith(("arith.", "math.")) and len(op.results) == 1 and not op.attributes
-
-
 def computed_in(op: Operation, room: SSAValue, emit: Emitter) -> Operation:
-    """Replaces such an op by a `linalg.generic`, which has a destination and needs no copy."""
+    """Replaces an op of `arith` or `math` by a `linalg.generic` that writes into `room`."""
     inputs, rank = list(dict.fromkeys(filter(is_tensor, op.operands))), len(shape_of(room) or ())
     body = Block(arg_types=[element_of(value) for value in (*inputs, room)])
     elements = dict(zip(inputs, body.args, strict=False))

@@ -127,6 +127,7 @@ class Cutter:
             stepped=self._stepped(member),
             follows=None,
             is_streamed=is_streamed,
+            padded=node.padded.union([operand for operand, _, _ in self._padded_inputs(member)]),
         )
 
     def _stepped(self, member: Member) -> frozenset[int]:
@@ -187,16 +188,20 @@ class Cutter:
         early = warm_up(self._members, self._units, step) if self._slides else 0
         return -(-typical(self._units) // step) + early
 
-    def _padded_inputs(self, member: Member) -> Iterator[tuple[int, Span, int]]:
-        """A sliding loop copies what it reads from outside. Of each: elements, span and rows."""
+    def _padded_inputs(self, member: Member) -> Iterator[tuple[int, int, Span]]:
+        """A sliding loop copies what it reads from outside. Yields each operand, axis and span."""
         node = self._graph.nodes[member.node]
-        for operand, (source, shape) in enumerate(zip(node.sources, node.shapes, strict=False)):
-            is_made = source is Outside.RECOMPUTED or (
+        for operand, source in enumerate(node.sources if self._slides else ()):
+            if source is Outside.RECOMPUTED or (
                 isinstance(source, tuple) and source[0] in self._inside
-            )
-            for axis, span in () if is_made else spans_read(node, operand, member.spans).items():
-                if span is not None and node.stage.role == "compute":
-                    yield count(shape), span, typical(shape[axis])
+            ):
+                continue
+            for axis, span in spans_read(node, operand, member.spans).items():
+                read = node.stage.operands[operand].axes[axis]
+                # An assemble that shifts its piece clips it, and needs no zeros.
+                is_clipped = node.stage.role == "assemble" and read is not None and read.is_clipped
+                if span is not None and not is_clipped:
+                    yield operand, axis, span
 
     @cached_property
     def _work(self) -> tuple[float, float, float]:
@@ -211,7 +216,9 @@ class Cutter:
                     max(span.after - span.before, 0) / size,
                 )
                 for_iteration += member.kept * work / size
-            for elements, window, rows in self._padded_inputs(member) if self._slides else ():
+            inputs = self._padded_inputs(member) if node.stage.role == "compute" else ()
+            for operand, axis, window in inputs:
+                elements, rows = count(node.shapes[operand]), typical(node.shapes[operand][axis])
                 for_unit += elements
                 for_iteration += elements * max(window.after - window.before, 0) / rows
             share = share if self._slides else min(share, 1)

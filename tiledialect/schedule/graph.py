@@ -30,6 +30,15 @@ def arithmetic_of(node: Node) -> int:
     return count(node.sizes) if node.stage.instructions else 0
 
 
+def _padded_bytes(node: Node) -> int:
+    return sum([count(node.shapes[i]) * node.stage.operands[i].element_bytes for i in node.padded])
+
+
+def _scratch_bytes(node: Node) -> int:
+    """Returns the bytes that a node holds only while it runs."""
+    return 0 if node.stage.is_alias else node.stage.inner_bytes + _padded_bytes(node)
+
+
 class Graph:
     """The sizes and the users of a problem's tensors."""
 
@@ -58,8 +67,11 @@ class Graph:
         }
         for position, node in enumerate(self.nodes):
             self._add(position, node)
-        for position in reversed(range(len(self.nodes))):
-            self._share_place(position)
+        self.copied_outputs: dict[Tensor, int] = {}
+        """The bytes of each output that is computed apart, and then copied to its place."""
+        for position, index in sorted(self.outputs):
+            if self.nodes[position].placements[index] > Placement.LIVE_OUT:
+                self._place((position, index))
 
     def _add(self, position: int, node: Node) -> None:
         stage, inputs = node.stage, [each for each in node.sources if isinstance(each, tuple)]
@@ -68,33 +80,52 @@ class Graph:
         for producer in {each for each, _ in inputs} | {node.follows}:
             if producer is not None:
                 self.users[producer].append(position)
-        for index, result in enumerate(stage.results):
-            tensor = position, index
-            if stage.is_alias:
-                source = node.sources[0]
-                self.root[tensor] = self.root[source] if isinstance(source, tuple) else tensor
-                self.bytes[tensor], self._is_slow[tensor] = 0, self._is_slow[source]
-                if source is not Outside.RECOMPUTED:
-                    continue
-            size = count(node.shapes[len(stage.operands) + index]) * result.element_bytes
-            size += node.tail_bytes
-            is_placed = node.placements[index] > Placement.LIVE_OUT or stage.is_pinned
-            self.root[tensor], self.bytes[tensor] = tensor, 0 if is_placed else size
-            is_large = size > self.budget or not self.problem.depth
-            self._is_slow[tensor] = (
-                node.placements[index] is Placement.SLOW if is_placed else is_large
-            )
+        for index in range(len(stage.results)):
+            self._add_result(node, (position, index))
 
-    def _share_place(self, position: int) -> None:
-        """What is only updated into a tensor that is there already starts out in that too."""
-        node = self.nodes[position]
-        for index, result in enumerate(node.stage.results):
-            if node.stage.is_alias and node.placements[index] > Placement.LIVE_OUT:
-                self.bytes[self.root[position, index]] = 0
-            elif result.destination is not None and not self.bytes[position, index]:
-                source = node.sources[result.destination]
-                if isinstance(source, tuple) and self.users[source[0]] == [position]:
-                    self.bytes[source] *= source in self.outputs
+    def _add_result(self, node: Node, tensor: Tensor) -> None:
+        stage, index = node.stage, tensor[1]
+        result, placement = stage.results[index], node.placements[index]
+        if stage.is_alias or result.is_view:
+            source = node.sources[0]
+            if source is not Outside.RECOMPUTED:
+                self.root[tensor] = self.root[source] if isinstance(source, tuple) else tensor
+                self.bytes[tensor] = _padded_bytes(node)
+                self._is_slow[tensor] = self._is_slow[source]
+                return
+        size = count(node.shapes[len(stage.operands) + index]) * result.element_bytes
+        size += node.tail_bytes
+        self.root[tensor], self.bytes[tensor] = tensor, size
+        if placement > Placement.LIVE_OUT:
+            self._is_slow[tensor] = placement is Placement.SLOW
+        else:
+            self._is_slow[tensor] = size > self.budget or not self.problem.depth
+
+    def _place(self, tensor: Tensor) -> None:
+        """An output is computed in memory that is there already, and so are its earlier states.
+
+        In a loop, that takes a chain of updates which nothing else reads, and whose first op
+        accepts a destination.
+        """
+        chain, is_in_loop = [self.root[tensor]], self.problem.depth > 0
+        while (source := self._destination(chain[-1])) is not None:
+            if source in self.outputs or self.users[source[0]] != [chain[-1][0]]:
+                break
+            chain.append(self.root[source])
+        nodes = [(self.nodes[position], index) for position, index in chain]
+        is_placeable = source is None and all(n.stage.results[i].is_placeable for n, i in nodes)
+        if is_in_loop and not is_placeable and not nodes[0][0].is_summing:
+            self.copied_outputs[tensor] = self.bytes[tensor]
+            return
+        for each in chain:
+            self.bytes[each] = 0
+
+    def _destination(self, tensor: Tensor) -> Tensor | None:
+        """Returns the tensor that it is an update of, if a node makes that."""
+        node = self.nodes[tensor[0]]
+        operand = node.stage.results[tensor[1]].destination
+        source = None if operand is None else node.sources[operand]
+        return source if isinstance(source, tuple) else None
 
     def is_slow(self, tensor: Tensor | Outside) -> bool:
         return self._is_slow[tensor]
@@ -104,17 +135,18 @@ class Graph:
 
     def reused(self, position: int, needed: Iterable[Tensor]) -> int:
         """The bytes that a node saves by updating in place what is not needed after it."""
-        node, saved = self.nodes[position], 0
-        for index, result in enumerate(node.stage.results):
-            source = None if result.destination is None else node.sources[result.destination]
-            if isinstance(source, tuple) and all(self.root[t] != self.root[source] for t in needed):
-                saved += min(self.bytes[position, index], self.bytes[self.root[source]])
+        saved = 0
+        for tensor in self.results[position]:
+            source = self._destination(tensor)
+            if source is not None and all(self.root[t] != self.root[source] for t in needed):
+                saved += min(self.bytes[tensor], self.bytes[self.root[source]])
         return saved
 
     def held_by(self, position: int, after: frozenset[Tensor], before: frozenset[Tensor]) -> int:
         """The bytes that are alive while a node runs, from the tensors needed on either side."""
         made = self.results[position]
-        return self.live(after | before | made) - self.reused(position, after - made)
+        held = self.live(after | before | made) - self.reused(position, after - made)
+        return held + _scratch_bytes(self.nodes[position])
 
     def touched(self, node: Node) -> list[int]:
         """The bytes of each operand and each result."""
@@ -227,7 +259,7 @@ class Graph:
             made = self.results[position]
             saved = self.reused(position, needed - made)
             needed.update(made, self.inputs[position])
-            peak = max(peak, self.live(needed) - saved)
+            peak = max(peak, self.live(needed) - saved + _scratch_bytes(self.nodes[position]))
             needed -= made
         return peak
 

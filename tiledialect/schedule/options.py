@@ -1,7 +1,7 @@
 """The loops that could end at a frontier."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tiledialect.schedule.bodies import tail_bytes
@@ -23,9 +23,15 @@ class Option(NamedTuple):
     """The bytes of the tensors that it keeps from being whole."""
 
 
-def held_around(graph: Graph, members: Iterable[Member], after: Frontier, before: Frontier) -> int:
-    tails = sum([tail_bytes(graph.nodes[each.node], each) for each in members if each.kept])
-    return graph.live(after.needed | before.needed) + tails
+def held_around(graph: Graph, members: Sequence[Member], after: Frontier, before: Frontier) -> int:
+    """Returns the bytes that are alive while a loop runs, apart from those of its body."""
+    held = graph.live(after.needed | before.needed)
+    if any(member.kept for member in members):
+        return held + sum([tail_bytes(graph.nodes[each.node], each) for each in members])
+    if len(members) == len(graph.nodes) and not any(member.is_carried for member in members):
+        # It joins the loop around it in one `scf.forall`, and writes to that loop's outputs.
+        held -= sum(graph.copied_outputs.values())
+    return held
 
 
 class Options:
