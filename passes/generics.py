@@ -12,7 +12,7 @@ from tiledialect.passes.emitter import Emitter
 from tiledialect.tensors import element_of, shape_of
 from tiledialect.upstream.structured import count_outputs, structure_of
 
-# The loop along each axis of an operand. None stands for an axis that is always at 0.
+# This gives the loop along each axis of an operand. None stands for an index that is always 0.
 Indexing = Sequence[int | None]
 
 
@@ -56,7 +56,7 @@ def generic_around(
 
 
 def broadcast(value: SSAValue, loops: Sequence[int]) -> tuple[SSAValue, Indexing]:
-    """As an input along these loops, which its axes of one element do not follow."""
+    """Makes the value an input along these loops, and broadcasts its axes of size 1."""
     sizes = zip(loops, shape_of(value) or (), strict=True)
     return value, [None if size == 1 else loop for loop, size in sizes]
 
@@ -66,7 +66,7 @@ def set_maps(op: Operation, maps: Sequence[AffineMap]) -> None:
 
 
 def set_inputs(op: Operation, where: slice, *new: tuple[SSAValue, AffineMap]) -> None:
-    """The arguments of its body are the caller's to change."""
+    """Replaces some of the op's inputs. The caller must change the arguments of its body."""
     maps, operands, outputs = list(structure_of(op).maps), list(op.operands), count_outputs(op)
     operands[where], maps[where] = [value for value, _ in new], [each for _, each in new]
     set_maps(op, maps)

@@ -14,6 +14,7 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.analysis.aliasing import unreshaped
+from tiledialect.analysis.structure import as_structured
 from tiledialect.arithmetic.scalars import Scalars, working_type
 from tiledialect.attributes import SUM_BLOCK
 from tiledialect.ops import ReshapeOp
@@ -30,7 +31,7 @@ _EXPONENT_BITS = 0x7F800000
 
 
 def _scale_for(emit: Emitter, length: Dim) -> SSAValue:
-    """A power of two in f32, below `1 / length` and at least half of that."""
+    """Computes a power of two in f32 that is below `1 / length` and at least half of that."""
     if isinstance(length, int):
         return emit(arith.ConstantOp(FloatAttr(0.5 ** length.bit_length(), f32)))
     count = emit(arith.SIToFPOp(emit(arith.IndexCastOp(emit.index(2 * length + 1), i64)), f32))
@@ -52,21 +53,15 @@ def _adjust(user: Operation, position: int, how: str, scale: SSAValue) -> None:
         user.parent.insert_op_before(block.detach_op(op), user)
 
 
-def _last_step(op: Operation) -> Operation:
-    end = op.regions[0].block.last_op
-    assert end is not None and isinstance(end.operands[0].owner, Operation)
-    return end.operands[0].owner
-
-
 def may_be_reordered(op: Operation) -> bool:
-    """Whether the input allows this sum any order, and so answers for its partial sums itself."""
+    """Tells whether the input allows this sum any order, and so accepts its partial sums."""
     steps = op.regions[0].block.ops if op.name == "linalg.generic" else ()
     flags = [each.fastmath.data for each in steps if isinstance(each, arith.AddfOp)]
     return any(FastMathFlag.REASSOC in each for each in flags)
 
 
 def _has_headroom(op: Operation) -> bool:
-    """Whether its accumulator holds far larger numbers than its terms can be."""
+    """Tells whether the accumulator holds far larger numbers than the terms can be."""
     inputs = [element_of(each) for each in op.operands[:-1]]
     names = {each.name for each in inputs if isinstance(each, AnyFloat)}
     is_in_f64 = element_of(op.results[0]) == f64 and SUM_BLOCK not in op.attributes
@@ -74,7 +69,7 @@ def _has_headroom(op: Operation) -> bool:
 
 
 def _waiting(graph: Graph, stream: Stream) -> set[Operation]:
-    """The ops that need one of its sums complete. They never see a maximum that still grows."""
+    """Finds the ops that need one of the stream's sums complete, and so see the final maximum."""
     last, found = max(map(graph.positions.__getitem__, stream.sums)), set[Operation]()
     pending = list(stream.sums)
     while pending:
@@ -93,7 +88,7 @@ def _readers(value: SSAValue) -> Iterator[tuple[Operation, int]]:
 
 
 def _is_factor(total: Operation, position: int) -> bool:
-    """Whether the sum's terms are multiples of this operand."""
+    """Tells whether the sum's terms are multiples of this operand."""
     value: SSAValue = total.regions[0].block.args[position]
     while (user := value.get_user_of_unique_use()) and user.name in (*FLOAT_CASTS, "arith.mulf"):
         if (value := user.results[0]).type.name not in WIDE_RANGE:
@@ -102,7 +97,7 @@ def _is_factor(total: Operation, position: int) -> bool:
 
 
 def _weights_of(stream: Stream, total: Operation) -> tuple[Operation, list[Operation]] | None:
-    """The op that makes a factor of the terms, and all the sums that a scale there would reach.
+    """Finds the op that makes a factor of the terms, and the sums that a scale there would reach.
 
     Scaled there, the terms of a matmul stay plain products, as matrix units need them.
     """
@@ -153,8 +148,9 @@ def make_headroom(
                 _adjust(end, 0, "mul", scale)
                 scaled += sums
     for total in (each for each in left if each not in scaled):
-        step, term = _last_step(total), combined(total, "arith.addf")
-        _adjust(step, int(step.operands[1] is term), "mul", scale)
+        step = as_structured(total).accumulation()
+        assert step is not None
+        _adjust(step.combiner, step.combiner.operands.index(step.term), "mul", scale)
         scaled.append(total)
     for total in scaled:
         _scale_back(graph, total, scale, steps.get(total))

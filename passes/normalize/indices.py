@@ -4,7 +4,6 @@ The scheduler follows a `tensor.extract` only through indices that are affine in
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import TypeVar
 
 from xdsl.dialects import arith
@@ -15,13 +14,12 @@ from xdsl.ir import Operation
 from tiledialect.analysis.quotients import MOST_EXACT, quotient_of
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
-from tiledialect.interfaces import Untileable
 from tiledialect.passes.emitter import Emitter
 from tiledialect.schedule.sites import loop_indexed_by
 from tiledialect.schedule.tileable import Tileable
 from tiledialect.symbolic.expr import Dims
+from tiledialect.upstream.syntax.scalar import predicate_of
 
-_EQUAL = arith.CMPI_COMPARISON_OPERATIONS.index("eq")
 _Scalar = TypeVar("_Scalar", bound=Operation)
 
 
@@ -31,9 +29,9 @@ def _index_ops(
     """Yields each such op that gives an index in a body, with the sizes of the loops around."""
     for op in all_ops(root):
         if isinstance(op, kind) and isinstance(op.results[0].type, IndexType):
-            if isinstance(around := op.parent_op(), GenericOp):
-                with suppress(Untileable):
-                    yield op, Tileable.of(around, valids).sizes
+            around = op.parent_op()
+            if isinstance(around, GenericOp) and (found := Tileable.find(around, valids)):
+                yield op, found.sizes
 
 
 def fold_broadcast_indices(root: Operation, valids: ValidShapes) -> None:
@@ -46,7 +44,7 @@ def fold_broadcast_indices(root: Operation, valids: ValidShapes) -> None:
         if not isinstance(test, arith.CmpiOp) or loop is None:
             continue
         compared = tuple(map(valids.index, (*test.operands, select.lhs)))
-        if test.predicate.value.data == _EQUAL and compared == (sizes[loop], 1, 0):
+        if predicate_of(test) == "eq" and compared == (sizes[loop], 1, 0):
             select.result.replace_all_uses_with(select.rhs)
 
 

@@ -26,7 +26,7 @@ _DEEPEST = 4
 
 
 def _waits(graph: Graph, value: SSAValue, depth: int = _DEEPEST) -> bool:
-    """Whether it is computed from a tensor like it and from a reduction."""
+    """Tells whether the value is computed from a tensor of its shape and from a reduction."""
     if not depth or (maker := elementwise_maker(value, graph.valids)) is None:
         return False
     operands = zip(maker.op.operands[:-1], maker.op.regions[0].block.args, strict=False)
@@ -37,7 +37,7 @@ def _waits(graph: Graph, value: SSAValue, depth: int = _DEEPEST) -> bool:
 
 
 def _loops_of(graph: Graph, extract: tensor.ExtractOp, loops: Dims) -> list[int | None]:
-    """Along each axis. One that data picks has a further loop."""
+    """Gives the loop along each axis of the tensor. An axis that data picks gets a new loop."""
     found: list[int | None] = []
     for index, size in zip(extract.indices, graph.valids.shape(extract.tensor), strict=True):
         read = gathered_read(index, size, loops, graph.valids)
@@ -105,7 +105,7 @@ def _as_reduction(graph: Graph, gather: Tileable, extract: tensor.ExtractOp) -> 
 
 
 def pick_by_reductions(graph: Graph, op: Operation) -> bool:
-    """Whether the op had such a gather."""
+    """Returns whether the op had such a gather."""
 
     def picks() -> list[tensor.ExtractOp]:
         extracts = [each for each in block.ops if isinstance(each, tensor.ExtractOp)]

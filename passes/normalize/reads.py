@@ -1,7 +1,6 @@
 """Makes ops read their tensors where they lie, so that the scheduler sees what a tile needs."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from math import prod
 
 from xdsl.dialects import arith, tensor
@@ -16,7 +15,6 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID
 from tiledialect.indices import IndexValue
-from tiledialect.interfaces import Untileable
 from tiledialect.ops import ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.generics import set_inputs, set_maps
@@ -28,14 +26,14 @@ from tiledialect.upstream.attributes import integers
 from tiledialect.upstream.rules import index_of
 from tiledialect.upstream.structured import STRUCTURED, count_outputs, structure_of
 
-# The ops that state their maps, and how many batch axes have to stay in front.
+# These ops state their maps. The number tells how many batch axes have to stay in front.
 _BATCH_AXES = {"linalg.generic": 0, "linalg.matmul": 0, "linalg.batch_matmul": 1}
 _LONGEST_INLINED = 3
 _WIDEST_ELEMENT = 8
 
 
 def _is_given(value: SSAValue) -> bool:
-    """Whether it is an argument or a constant, or shares the memory of one."""
+    """Tells whether the value is an argument or a constant, or shares the memory of one."""
     while isinstance(value.owner, ViewOp | ReshapeOp):
         value = value.owner.source
     return isinstance(value.owner, Block) or value.owner.get_trait(ConstantLike) is not None
@@ -92,9 +90,7 @@ def elementwise_maker(value: SSAValue, valids: ValidShapes) -> Tileable | None:
     op = value.owner
     if isinstance(op, Block) or op.name not in STRUCTURED or op.attributes or op.results[1:]:
         return None
-    try:
-        maker = Tileable.of(op, valids)
-    except Untileable:
+    if (maker := Tileable.find(op, valids)) is None:
         return None
     *ops, _ = op.regions[0].block.ops
     indices = [index for access in maker.space.operands for index in access]
@@ -179,9 +175,8 @@ def _generics(
 ) -> Iterator[tuple[GenericOp, Dims]]:
     """Yields the generics that can be tiled, each with the sizes of its loops."""
     for op in all_ops(root):
-        if isinstance(op, GenericOp) and is_wanted(op):
-            with suppress(Untileable):
-                yield op, Tileable.of(op, valids).sizes
+        if isinstance(op, GenericOp) and is_wanted(op) and (found := Tileable.find(op, valids)):
+            yield op, found.sizes
 
 
 def _extracts(op: Operation) -> list[tensor.ExtractOp]:

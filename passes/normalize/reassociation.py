@@ -1,4 +1,4 @@
-"""The rewrites of `reassociate=true` that come before the scheduler. See docs/streaming.md."""
+"""Rewrites sums so that they can stream, as `reassociate=true` allows. See docs/streaming.md."""
 
 from collections.abc import Callable
 from math import inf

@@ -18,11 +18,10 @@ from tiledialect.analysis.equal_sizes import with_equal_sizes
 from tiledialect.analysis.structure import contraction_of
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
-from tiledialect.interfaces import Untileable
 from tiledialect.ops import ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import erase_unused
-from tiledialect.schedule.tileable import Tileable, blocks_to_plan, has_tiling
+from tiledialect.schedule.tileable import Tileable, blocks_to_plan
 from tiledialect.symbolic.expr import Dims, constants
 from tiledialect.symbolic.products import matching_axes, product
 from tiledialect.tensors import element_of, is_tensor, space_name
@@ -30,7 +29,7 @@ from tiledialect.upstream.structured import structure_of
 
 
 def _is_strided(value: SSAValue, valids: ValidShapes) -> bool:
-    """Whether it is a slice or a transpose, which would have to be copied to merge its axes."""
+    """Tells whether the value is a slice or a transpose, whose axes merge only in a copy."""
     op = unreshaped(value).owner
     if isinstance(op, ViewOp):
         # A view of all of an argument only gives its `?` axes other names.
@@ -39,20 +38,13 @@ def _is_strided(value: SSAValue, valids: ValidShapes) -> bool:
             or any(valids.offset(op))
             or op.source.type != op.result.type
         )
-    if not isinstance(op, Operation) or (tileable := _tileable(op, valids)) is None:
+    if not isinstance(op, Operation) or (tileable := Tileable.find(op, valids)) is None:
         return False
     return tileable.space.only_moves and any(map(is_tensor, op.operands[:-1]))
 
 
-def _tileable(op: Operation, valids: ValidShapes) -> Tileable | None:
-    try:
-        return Tileable.of(op, valids) if has_tiling(op) else None
-    except Untileable:
-        return None
-
-
 def _axes_of(run: Sequence[int], each: AffineMap) -> range | None:
-    """Where an operand has these loops. None unless it has none, or all in a row."""
+    """Finds the axes that have these loops. An operand must have none, or all side by side."""
     plain = list(map(AffineExpr.dimension, run))
     used = [axis for axis, expr in enumerate(each.results) if expr.used_dims() & set(run)]
     axes = range(used[0], used[0] + len(run)) if used else range(0)
@@ -66,7 +58,7 @@ def _may_merge(op: GenericOp, run: Sequence[int], valids: ValidShapes) -> bool:
 
 
 def _runs(op: GenericOp, loops: Sequence[int], valids: ValidShapes) -> Iterator[list[int]]:
-    """The longest among these loops, in their order, that can be merged."""
+    """Splits the loops, in their order, into the longest runs that can be merged."""
     run: list[int] = []
     for loop in loops:
         if run and not _may_merge(op, [*run, loop], valids):
@@ -120,7 +112,7 @@ def _merge(op: GenericOp, runs: Sequence[Sequence[int]], valids: ValidShapes) ->
 
 
 def _wanted(tileable: Tileable, after: set[SSAValue], valids: ValidShapes) -> list[list[int]]:
-    """Loops that had better be one: a contraction's sides, or what a reshape of one has cut."""
+    """Lists the loops to merge: a contraction's M and N, or those that a reshape has split."""
     op, space = tileable.op, tileable.space
     written = [i.loop for i in space.results[0] if i is not None and i.loop is not None]
     if contraction := contraction_of(op):
@@ -140,10 +132,10 @@ def _wanted(tileable: Tileable, after: set[SSAValue], valids: ValidShapes) -> li
 
 
 def _merge_in(block: Block, valids: ValidShapes) -> None:
-    # The results of contractions, and of the elementwise ops that follow them.
+    # This holds the results of contractions, and of the elementwise ops that follow them.
     after: set[SSAValue] = set()
     for op in list(block.ops):
-        if (tileable := _tileable(op, valids)) is None or op.results[1:]:
+        if (tileable := Tileable.find(op, valids)) is None or op.results[1:]:
             continue
         is_contraction = contraction_of(op) is not None
         follows = is_contraction or any(unreshaped(each) in after for each in op.operands)

@@ -13,7 +13,6 @@ from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID
 from tiledialect.geometry.aligned import axis_groups
 from tiledialect.geometry.box import Shape, strides_of
-from tiledialect.interfaces import Untileable
 from tiledialect.ops import ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import erase_unused
@@ -28,7 +27,7 @@ _Box = tuple[Dims, Dims]
 
 
 def _before_reshape(box: _Box, shape: Shape, source: Shape) -> _Box | None:
-    """The same elements as a box of the source, if they are one."""
+    """Finds the box of the source that holds the same elements, if there is one."""
     offset, size = [0] * len(source), list(source)
     starts, lengths = constants(box[0]), constants(box[1])
     if starts is None or lengths is None:
@@ -54,7 +53,7 @@ def _before_reshape(box: _Box, shape: Shape, source: Shape) -> _Box | None:
 
 
 def _slices(value: SSAValue, valids: ValidShapes, splits_all: bool) -> dict[_Box, list[ViewOp]]:
-    """Its users by their boxes, if all are views that leave out some of it or share nothing."""
+    """Groups the users by their boxes, if all are views that in sum read at most the whole."""
     found: dict[_Box, list[ViewOp]] = {}
     for view in (use.operation for use in value.uses):
         if not isinstance(view, ViewOp) or view.parent is not value.owner.parent or view.attributes:
@@ -89,9 +88,7 @@ class _Slicer:
         )
 
     def _computed(self, emit: Emitter, op: Operation, boxes: Sequence[_Box]) -> list[SSAValue]:
-        try:
-            tileable = Tileable.of(op, self._valids)
-        except Untileable:
+        if (tileable := Tileable.find(op, self._valids)) is None:
             return []
         cuts = [cut_for(tileable, 0, *box) for box in boxes]
         for cut, box in zip(cuts, boxes, strict=True):
@@ -154,7 +151,7 @@ class _Slicer:
 
 
 def compute_slices_only(root: Operation, budget: int, splits_all: bool) -> None:
-    """From the last op back, since a slice of an op reads slices of its operands.
+    """Works from the last op back, since a slice of an op reads slices of its operands.
 
     Without `splits_all`, an op of which all is read is cut in two at most, as a gated MLP's is.
     """

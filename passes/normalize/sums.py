@@ -3,16 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import AffineMapAttr, AnyFloat, FloatAttr, IntegerAttr, i1
-from xdsl.dialects.linalg.attrs import IteratorTypeAttr
-from xdsl.dialects.linalg.ops import FillOp, GenericOp, YieldOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import AnyFloat, FloatAttr, IntegerAttr, i1
+from xdsl.dialects.linalg.ops import FillOp, YieldOp
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tiledialect.arithmetic.scalars import Scalars, working_type
 from tiledialect.ops import ReshapeOp
 from tiledialect.passes.emitter import Emitter
-from tiledialect.passes.generics import generic, set_inputs
+from tiledialect.passes.generics import generic, generic_around, set_inputs
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.tiling.rows import is_empty, on_rows, reassociated
 from tiledialect.schedule.streaming.formulas import REDUCED, NoRepair
@@ -41,7 +40,7 @@ def after(graph: Graph, op: Operation) -> Emitter:
 
 
 def follow_by(value: SSAValue, make: Callable[[], SSAValue]) -> None:
-    """Its present users get what `make` computes from it."""
+    """Gives the value's present users what `make` computes from it."""
     uses = list(value.uses)
     new = make()
     new.name_hint = new.name_hint or value.name_hint
@@ -50,7 +49,7 @@ def follow_by(value: SSAValue, make: Callable[[], SSAValue]) -> None:
 
 
 def from_zero(graph: Graph, op: Operation) -> SSAValue:
-    """The sum of the op's terms alone, in f32 or wider. Its start is added afterwards."""
+    """Makes the op sum its terms from 0, in f32 or wider, and adds its init afterwards."""
     (old,), start, valids = op.results, op.operands[-1], graph.valids
     element, shape = element_of(old), valids.shape(old)
     wide, is_zero = working_type(element), graph.elements.whole(start).constant == 0
@@ -69,20 +68,9 @@ def from_zero(graph: Graph, op: Operation) -> SSAValue:
     first, *second = (add.retyped(each, wide) for each in factors)
     term = add.binary("mul", first, *second) if second else first
     block.add_op(YieldOp(add(reassociated(arith.AddfOp, block.args[-1], term))))
-    maps, reducing = structure_of(op)
-    kinds = [IteratorTypeAttr.reduction() if r else IteratorTypeAttr.parallel() for r in reducing]
-    new = GenericOp(
-        op.operands[:-1],
-        [zeros],
-        Region(block),
-        list(map(AffineMapAttr, maps)),
-        kinds,
-        [zeros.type],
-    )
-    for each in block.ops:
-        each.location = op.location
-    erase_unused(new)
-    total = emit(new)
+    maps = structure_of(op).maps
+    indices = [each.results for each in maps]
+    total = generic_around(emit, block, [*op.operands[:-1], zeros], indices, maps[0].num_dims)
 
     def finished(block: Block) -> SSAValue:
         add = Scalars(block, element)
@@ -94,11 +82,13 @@ def from_zero(graph: Graph, op: Operation) -> SSAValue:
         emit.cast(generic(emit, inputs, emit.empty(shape, element), finished), old.type)
     )
     Rewriter.erase_op(op)
+    assert isinstance(total.owner, Operation)
+    erase_unused(total.owner)
     return total
 
 
 def reduction_behind(graph: Graph, value: SSAValue) -> Operation | None:
-    """The reduction from whose result the value is computed, element by element."""
+    """Finds the reduction from whose result the value is computed element by element."""
     count = product(graph.valids.shape(value))
     for _ in range(_LONGEST_ROW_CHAIN):
         if not isinstance(op := value.owner, Operation):
@@ -107,8 +97,8 @@ def reduction_behind(graph: Graph, value: SSAValue) -> Operation | None:
         if op.parent is not graph.block or (tileable is None and not isinstance(op, ReshapeOp)):
             break
         if tileable is not None and "reducing" in tileable.space.kinds:
-            is_contraction = len(op.operands) > 2 * len(op.results)
-            return None if is_contraction and op.name != "linalg.generic" else op
+            has_several_inputs = len(op.operands) > 2 * len(op.results)
+            return None if has_several_inputs and op.name != "linalg.generic" else op
         unread = tileable.space.unread if tileable else ()
         read = [v for i, v in enumerate(op.operands) if is_tensor(v) and i not in unread]
         if not (alike := [v for v in read if product(graph.valids.shape(v)) == count]):
@@ -118,7 +108,7 @@ def reduction_behind(graph: Graph, value: SSAValue) -> Operation | None:
 
 
 def _factor_in(op: Operation, position: int) -> tuple[SSAValue, list[Operation]] | None:
-    """The one value of a body through which it reads an input, and the ops that lead to that."""
+    """Finds the one value through which a body reads an input, and the ops that compute it."""
     block = op.regions[0].block
     own, ops = {block.args[position]: None}, list[Operation]()
     steady = set[SSAValue](own)
@@ -133,7 +123,7 @@ def _factor_in(op: Operation, position: int) -> tuple[SSAValue, list[Operation]]
 
 
 def _drop_factor(op: Operation, position: int, factor: SSAValue, number: int) -> None:
-    """Puts the number in its place, and removes what then does nothing."""
+    """Replaces the factor by the number, and removes the ops that then do nothing."""
     block, type = op.regions[0].block, factor.type
     constant = arith.ConstantOp(
         FloatAttr(number, type) if isinstance(type, AnyFloat) else IntegerAttr(number, i1)
@@ -192,7 +182,7 @@ def _scale(
 
 
 def spread_inputs(graph: Graph, op: Operation) -> Iterator[tuple[int, Operation]]:
-    """Those that the op reads again along some loop, each with the reduction that it comes from."""
+    """Yields each input that the op broadcasts, with the reduction that it comes from."""
     if op.name != "linalg.generic" or (tileable := graph.structured(op)) is None:
         return
     for position, value in enumerate(op.operands[: -len(op.results)]):

@@ -1,4 +1,4 @@
-"""Before the scheduler: brings ops into a form that can be padded, and chooses their units."""
+"""Brings ops into a form that can be padded, and chooses their units, before the scheduler runs."""
 
 from math import inf, prod
 
@@ -25,7 +25,6 @@ from tiledialect.compute_ops import (
     ReduceOp,
 )
 from tiledialect.diagnostics import TileError, remark
-from tiledialect.geometry.valid import concat_offsets
 from tiledialect.interfaces import Untileable, name_of
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.ops import CopyOutOp
@@ -49,7 +48,7 @@ from tiledialect.upstream.traits import is_upstream_elementwise
 
 
 def forget_memories(function: FuncOp, target: Target) -> None:
-    """Of an earlier plan, or as the user has stated them. The function's own type stays."""
+    """Removes the memory spaces and addresses of an earlier plan. The function's type stays."""
     end = function.get_return_op()
     if end is None or len(function.body.blocks) > 1:
         raise TileError.at(function, "a function of several blocks cannot be planned for a target")
@@ -76,7 +75,7 @@ def _joined(emit: Emitter, op: ConcatOp) -> SSAValue:
     axis = op.joined_axis(len(shapes[0]))
     shape = (*shapes[0][:axis], sum(each[axis] for each in shapes), *shapes[0][axis + 1 :])
     whole = emit.empty(shape, element_of(op.result))
-    for piece, offset in zip(op.operands, concat_offsets(shapes, axis), strict=True):
+    for piece, offset in zip(op.operands, op.offsets(shapes), strict=True):
         whole = emit.assemble(piece, whole, offset)
     return whole
 
@@ -96,7 +95,7 @@ def _is_narrow(op: MatmulOp) -> bool:
 
 
 def _without_kept_axes(emit: Emitter, op: ReduceOp) -> SSAValue | None:
-    """Such an axis could not be padded. Nor has a narrow total the size of its accumulators."""
+    """Drops the kept axes, which could not be padded, and states the f32 of a narrow total."""
     element, source = element_of(op.result), op.operands[0]
     if not op.keeps_axes and running_element(element) == element:
         return None
@@ -109,7 +108,7 @@ def _without_kept_axes(emit: Emitter, op: ReduceOp) -> SSAValue | None:
 
 
 def give_destinations(function: FuncOp) -> None:
-    """An op without one is padded as a whole, which its type or its shape rule may forbid."""
+    """An op without a destination is padded as a whole, which its shape rule may forbid."""
     valids = ValidShapes()
     for op in filter(has_tiling, all_ops(function)):
         emit, new = Emitter(op, valids, None), None
@@ -141,7 +140,7 @@ def give_destinations(function: FuncOp) -> None:
             Rewriter.replace_op(op, [], [emit.cast(new, old.type)])
 
 
-class _Choice:
+class _UnitChoice:
     def __init__(self, tileable: Tileable, target: Target, valids: ValidShapes) -> None:
         self._tileable, self._target, self._valids = tileable, target, valids
         self.groups = found.groups if (found := contraction_of(tileable.op)) else ()
@@ -150,7 +149,7 @@ class _Choice:
         return Lengths(self._valids, length).most(self._tileable.sizes)
 
     def objection(self, on: Assignment) -> str | None:
-        """Why the unit cannot run the op."""
+        """Says why the unit cannot run the op, or returns None if it can."""
         op, space, unit = self._tileable.op, self._tileable.space, on.unit
         for name, group, n in zip("MNK", self.groups, unit.multiple, strict=False):
             if n > 1 and not any(map(on.may_pad, group)):
@@ -180,7 +179,7 @@ class _Choice:
         return None
 
     def is_large(self, on: Assignment, outer: Unit) -> bool:
-        """Whether it is a matmul, of which the unit's accumulators span neither M nor N."""
+        """Tells whether the op is a matmul whose M and N both exceed the unit's accumulators."""
         op, space, sizes = *self._tileable[:2], self._most(ASSUMED_LOOP_AXIS)
         indices = [index for access in space.operands for index in access]
         read = [value for value in op.operands[:2] if not self._valids.is_full(value)]
@@ -210,12 +209,12 @@ def too_large(target: Target, memory: str, needed: int, tile: list[int], unit: U
 
 
 def _unit_for(op: Operation, target: Target, valids: ValidShapes) -> Unit:
-    """The fastest that can run it."""
+    """Chooses the fastest unit that can run the op."""
     try:
         tileable = Tileable.of(op, valids)
     except Untileable as cause:
         raise TileError.at(op, f"'{name_of(op)}' op cannot be planned: {cause}") from None
-    choice = _Choice(tileable, target, valids)
+    choice = _UnitChoice(tileable, target, valids)
     units = [u for u in target.units if u.inner is None and (u.runs == "any" or choice.groups)]
     options = sorted([Assignment.of(op, tileable.space, unit) for unit in units], key=choice.cycles)
     objections: list[str] = []
@@ -231,7 +230,7 @@ def _unit_for(op: Operation, target: Target, valids: ValidShapes) -> Unit:
 
 
 def choose_units(function: FuncOp, target: Target) -> None:
-    """Each tile of an op inherits the attribute."""
+    """States each op's unit in an attribute, which the op's tiles inherit."""
     valids, pending = ValidShapes(), list(filter(has_tiling, all_ops(function)))
     for op in pending:
         if not target.has_general_unit and constant_maker(op.results[0], valids) is not None:

@@ -1,4 +1,4 @@
-"""What every successful run of a function requires of the `?` axes of its arguments."""
+"""Finds what every successful run of a function requires of the `?` axes of its arguments."""
 
 from collections.abc import Iterator
 from math import lcm
@@ -16,9 +16,9 @@ from tiledialect.ops import ReshapeOp
 from tiledialect.symbolic.expr import Binary, Dim, Unnamed
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.upstream.syntax.scalar import predicate_of
 
-_EQUAL = arith.CMPI_COMPARISON_OPERATIONS.index("eq")
-# The position of an argument, and one of its axes.
+# An axis is named by the position of its argument, and its own position in that.
 Axis: TypeAlias = tuple[int, int]
 
 
@@ -39,7 +39,7 @@ def _equal_pairs(op: Operation, valids: ValidShapes) -> Iterator[tuple[Dim, Dim]
     """Yields the sizes that are equal if the op runs."""
     if isinstance(op, cf.AssertOp) and isinstance(test := op.arg.owner, arith.CmpiOp):
         left, right = map(valids.integer, test.operands)
-        if test.predicate.value.data == _EQUAL and left is not None and right is not None:
+        if predicate_of(test) == "eq" and left is not None and right is not None:
             yield left, right
     elif isinstance(op, tensor.CastOp) and shape_of(op.source) and shape_of(op.dest):
         yield from zip(valids.shape(op.source), valids.shape(op.dest), strict=True)

@@ -11,7 +11,7 @@ MOST_EXACT = 2**22
 
 
 class Quotient(NamedTuple):
-    """`min(dividend // divisor, most)`, for a dividend from 0 to `MOST_EXACT`."""
+    """Stands for `min(dividend // divisor, most)`, with a dividend from 0 to `MOST_EXACT`."""
 
     dividend: SSAValue
     divisor: int
@@ -24,7 +24,7 @@ def _maker(value: SSAValue, name: str) -> Operation | None:
 
 
 def _with_constant(value: SSAValue, name: str) -> tuple[SSAValue, int] | None:
-    """The operands of such an op, if the second is a small natural number."""
+    """Returns the operands of such an op, if the second is a small natural number."""
     op = _maker(value, name)
     if op is None or not isinstance(constant := op.operands[1].owner, arith.ConstantOp):
         return None
@@ -33,7 +33,7 @@ def _with_constant(value: SSAValue, name: str) -> tuple[SSAValue, int] | None:
 
 
 def quotient_of(value: SSAValue) -> Quotient | None:
-    """Of `fptosi(min(max(floor(sitofp(dividend) / divisor), 0), most))`. The clamps may lack."""
+    """Matches `fptosi(min(max(floor(sitofp(dividend) / divisor), 0), most))`, clamped or not."""
     cast = _maker(value, "arith.fptosi")
     if cast is None or cast.operands[0].type not in (f32, f64) or value.type != i64:
         return None

@@ -32,7 +32,13 @@ from tiledialect.arithmetic.scalars import (
 from tiledialect.compute_ops import ComputeOp, ConcatOp, MatmulOp
 from tiledialect.tensors import element_of, is_tensor, shape_of
 from tiledialect.upstream.rules import index_of
-from tiledialect.upstream.structured import STRUCTURED, count_outputs, rank_of, structure_of
+from tiledialect.upstream.structured import (
+    STRUCTURED,
+    count_outputs,
+    is_on_tensors,
+    rank_of,
+    structure_of,
+)
 from tiledialect.upstream.traits import is_upstream_elementwise
 
 _WIDENING = ("arith.extf", "arith.extsi", "arith.extui")
@@ -280,8 +286,7 @@ def structured(op: Operation) -> StructuredOp | None:
     if isinstance(op, ComputeOp):
         return None if isinstance(op, ConcatOp) else _TileOp(op)
     if op.name in STRUCTURED:
-        on_tensors = not any(value.type.name in ("memref", "vector") for value in op.operands)
-        return _LinalgOp(op) if on_tensors and op.results else None
+        return _LinalgOp(op) if op.results and is_on_tensors(op) else None
     return _ElementwiseOp(op) if is_upstream_elementwise(op) and is_tensor(op.results[0]) else None
 
 

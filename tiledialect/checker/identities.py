@@ -46,7 +46,7 @@ def argument_identities(position: int, shape: Shape) -> Array:
 
 
 def origin_of(identity: int) -> tuple[int, int] | None:
-    """The argument and the row-major index that an element was moved from, unless computed."""
+    """Gives the argument and the row-major index that an element came from, unless computed."""
     position, index = divmod(identity, 1 << _ELEMENT_BITS)
     return None if identity >= COMPUTED else (position - 1, index)
 
@@ -138,7 +138,7 @@ class Identities:
         self._signatures = self.shared.numbers
         self.stepwise: bool = first.stepwise if first else stepwise
         self.steps = 0
-        """The work of the reductions, in elements, if they ran step by step."""
+        """This counts the work of the reductions, in elements, if they ran step by step."""
         self.path: Path = first.path if first else path or Path()
         self._calls: dict[int, list[_Call]] = defaultdict(list)
         self._digests: Counter[int] = Counter()
@@ -146,9 +146,9 @@ class Identities:
         self._depth = 0
         self.met_unknown = False
         self.assertions: set[int] = set()
-        """The conditions on data that were asserted."""
+        """These conditions on data were asserted."""
         self.arithmetic: set[int] = set()
-        """The kinds of computation that ran."""
+        """These kinds of computation ran."""
         self.effects: list[Effect] = []
 
     def _number(self, key: Hashable) -> int:

@@ -25,7 +25,7 @@ AFFINE = {"affine.apply": np.minimum, "affine.min": np.minimum, "affine.max": np
 class Elements(NamedTuple):
     data: Array
     mask: Array | None = None
-    """Which are defined. None stands for all."""
+    """This tells which elements are defined. None stands for all."""
 
 
 def all_defined(masks: Iterable[Array | None]) -> Array | None:
@@ -34,7 +34,7 @@ def all_defined(masks: Iterable[Array | None]) -> Array | None:
 
 
 def counters(sizes: Sequence[int]) -> list[Array]:
-    """The value of each loop at each iteration."""
+    """Gives the value of each loop at each iteration."""
     return list(np.ix_(*[np.arange(size, dtype=np.int64) for size in sizes]))
 
 
@@ -76,8 +76,8 @@ def selected(
     return Elements(data, all_defined((condition.mask, np.where(chosen, *masks))))
 
 
-class Body:
-    """One run. `indices` has the value of each loop."""
+class VectorizedBody:
+    """Runs a body once, for all iterations together. `indices` has the value of each loop."""
 
     def __init__(self, machine: Machine, indices: Sequence[Array]) -> None:
         self._machine, self._indices = machine, indices

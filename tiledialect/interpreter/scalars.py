@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 from tiledialect.runtime.elements import Array, DType, converted, dtype_of, widened
 from tiledialect.tensors import element_bits, element_kind, element_of
 from tiledialect.upstream.attributes import integer
-from tiledialect.upstream.syntax.scalar import FLOAT_PREDICATES, INTEGER_PREDICATES
+from tiledialect.upstream.syntax.scalar import predicate_of
 
 Kernel = Callable[..., Any]
 
@@ -69,7 +69,7 @@ def _same(a: Array) -> Array:
 
 
 def _by_bits(function: Callable[..., int], *arrays: Array) -> Any:
-    """On Python's integers, for what does not fit 64 bits on the way."""
+    """Computes on Python's integers, for intermediate values that do not fit in 64 bits."""
     return np.vectorize(lambda *numbers: function(*map(int, numbers)) % 2**64, otypes=[np.uint64])(
         *arrays
     )
@@ -152,12 +152,12 @@ def _cmpf(predicate: str, a: Array, b: Array) -> Any:
 
 
 def _kernel(op: Operation, name: str, bits: int) -> tuple[Kernel | None, bool]:
-    """Also whether it takes its integers as unsigned."""
+    """Returns the op's kernel, and whether that takes its integers as unsigned."""
     if name == "cmpi":
-        predicate = INTEGER_PREDICATES.split()[integer(op, "predicate")]
+        predicate = predicate_of(op)
         return COMPARISONS[predicate[-2:]], predicate[0] == "u"
     if name == "cmpf":
-        return lambda a, b: _cmpf(FLOAT_PREDICATES.split()[integer(op, "predicate")], a, b), False
+        return lambda a, b: _cmpf(predicate_of(op), a, b), False
     if name == "isnormal":
         tiny = ml_dtypes.finfo(dtype_of(element_of(op.operands[0]))).smallest_normal  # type: ignore[no-untyped-call]
         return lambda a: np.isfinite(a) & (np.abs(a) >= float(tiny)), False
@@ -182,7 +182,7 @@ def _reinterpreted(array: Array, dtype: DType) -> Array:
 
 
 def upstream_kernel(op: Operation) -> Callable[..., Sequence[Array]] | None:
-    """From an array for each operand to one for each result, all of the op's own types."""
+    """Maps an array for each operand to one for each result, all of the op's own types."""
     dialect, _, name = op.name.partition(".")
     if name == "select" and dialect == "arith":
         return lambda *arrays: [np.where(*arrays)]

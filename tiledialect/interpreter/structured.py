@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 from xdsl.interpreter import Interpreter, PythonValues
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 
 from tiledialect.geometry import Shape
-from tiledialect.interpreter.bodies import Body, Elements, all_defined, counters
+from tiledialect.interpreter.bodies import Elements, VectorizedBody, all_defined, counters
 from tiledialect.interpreter.deadline import PRODUCTS_PER_SECOND
 from tiledialect.interpreter.machine import Machine, functions_for, machine_of
 from tiledialect.interpreter.numbers import FOLDS, stretched
 from tiledialect.runtime.elements import Array
 from tiledialect.runtime.faults import Misfit
 from tiledialect.runtime.tensors import Tensor
-from tiledialect.tensors import element_bits, element_kind, is_tensor
+from tiledialect.tensors import element_bits, element_kind
 from tiledialect.upstream.ops import class_of
-from tiledialect.upstream.structured import STRUCTURED, count_outputs, structure_of
+from tiledialect.upstream.structured import STRUCTURED, count_outputs, is_on_tensors, structure_of
 from tiledialect.upstream.traits import valid_results
 
 _PRODUCTS = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
@@ -38,7 +38,7 @@ def _loop_sizes(maps: Sequence[AffineMap], shapes: Sequence[Shape]) -> Shape:
 
 
 def _loops_along(each: AffineMap, shape: Shape) -> list[int] | None:
-    """The loop along each axis that is longer than 1, if the map only permutes and broadcasts."""
+    """Gives the loop along each axis longer than 1, if the map only permutes and broadcasts."""
     kept = [
         e for e, n in zip(each.results, shape, strict=True) if (e, n) != (AffineConstantExpr(0), 1)
     ]
@@ -55,7 +55,7 @@ def _where(each: AffineMap, indices: Sequence[Any], shape: Shape) -> tuple[Array
 
 
 def _on_loops(array: Array, each: AffineMap, sizes: Shape) -> Array:
-    """The element that each iteration reads, with one axis for each loop."""
+    """Gathers the element that each iteration reads, with one axis for each loop."""
     if (loops := _loops_along(each, array.shape)) is None:
         array = np.asarray(array[_where(each, counters(sizes), array.shape)])
         return array.reshape(array.shape or (1,) * len(sizes))
@@ -72,7 +72,7 @@ def _off_loops(array: Array, loops: Sequence[int], sizes: Shape, shape: Shape) -
 
 
 def _folding(block: Block, first: int) -> list[list[Operation]] | None:
-    """For each output, the op that folds a term into it, and the product that is the term, if any.
+    """Finds for each output the op that folds a term into it, and the term's product if any.
 
     None unless that is all that the body does with its outputs, and the order does not matter.
     """
@@ -111,8 +111,8 @@ class _Run:
         mask = None if operand.mask is None else _on_loops(operand.mask, each, self._sizes)
         return Elements(_on_loops(operand.data, each, self._sizes), mask)
 
-    def _body(self, indices: Sequence[Array], given: dict[int, Elements]) -> Body:
-        body = Body(self._machine, indices)
+    def _body(self, indices: Sequence[Array], given: dict[int, Elements]) -> VectorizedBody:
+        body = VectorizedBody(self._machine, indices)
         body.values = {self._block.args[position]: each for position, each in given.items()}
         return body
 
@@ -171,7 +171,7 @@ class _Run:
         return found
 
     def _steps(self, lengths: dict[int, int]) -> Any:
-        """For each iteration of these loops, in order: every loop's value, and where to read."""
+        """Yields each iteration of these loops in order: every loop's value, and where to read."""
         self._machine.count_iterations(prod(lengths.values()))
         every = counters(self._sizes)
         for iteration in product(*map(range, lengths.values())):
@@ -199,7 +199,7 @@ class _Run:
             found = self._body(indices, self._at(given, where, lengths) | totals).run(
                 self._block.ops
             )
-            # As they would be in a tensor between two tiles of the reduction.
+            # The totals take the form that they would have in a tensor between two tiles.
             stored = [
                 Elements(self._machine.domain.constant(data, True), mask) for data, mask in found
             ]
@@ -207,7 +207,7 @@ class _Run:
         return list(totals.values())
 
     def _scattered(self) -> list[Elements]:
-        """For outputs whose elements several iterations may write, or none."""
+        """Handles outputs whose elements several iterations may write, or none."""
         outputs, maps = self._operands[self._first :], self._maps[self._first :]
         found = [(output.data.copy(), output.defined.copy()) for output in outputs]
         own = [{e.position for e in each.results if isinstance(e, AffineDimExpr)} for each in maps]
@@ -234,13 +234,9 @@ class _Run:
         return [Elements(*each) for each in found]
 
 
-def _on_tensors(values: Sequence[SSAValue]) -> bool:
-    return all(is_tensor(value) or value.type.name not in ("memref", "vector") for value in values)
-
-
 def _structured(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
     machine = machine_of(interpreter)
-    if not _on_tensors(op.operands):
+    if not is_on_tensors(op):
         return machine.run_unknown(op, args)
     for value in (*args, *[machine.environment.get(v) for v in machine.captured(op)]):
         if value is not None:

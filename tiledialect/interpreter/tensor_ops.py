@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 
 from tiledialect import shapes
 from tiledialect.geometry import Box, Shape
-from tiledialect.interpreter.bodies import Body, Elements, counters, extracted
+from tiledialect.interpreter.bodies import Elements, VectorizedBody, counters, extracted
 from tiledialect.interpreter.machine import Machine, functions_for, machine_of
 from tiledialect.interpreter.moves import read, reshaped, undefined, writable, write
 from tiledialect.interpreter.softmax import softmax_by_rows
@@ -36,7 +36,7 @@ def _checked(machine: Machine, op: Operation, shape: Sequence[int]) -> Shape:
 
 
 def _filled_in(machine: Machine, op: Operation, sizes: Sequence[int]) -> Shape:
-    """The result's shape, with these sizes for its `?` axes."""
+    """Gives the result's shape, with these sizes for its `?` axes."""
     given = iter(sizes)
     return _checked(
         machine, op, [next(given) if n is None else n for n in shape_of(op.results[0]) or ()]
@@ -151,7 +151,7 @@ def _concat(machine: Machine, op: Operation, *inputs: Tensor) -> Tensor:
 
 
 def _generated(machine: Machine, op: Operation, shape: Shape) -> Tensor:
-    body, block = Body(machine, ()), op.regions[0].block
+    body, block = VectorizedBody(machine, ()), op.regions[0].block
     body.values = dict(zip(block.args, map(Elements, counters(shape)), strict=True))
     return _spread(machine, body.run(block.ops)[0], shape)
 
@@ -208,7 +208,7 @@ def _splat(machine: Machine, op: Operation, element: Tensor, *sizes: Tensor) -> 
 def _packing(
     machine: Machine, op: Operation, rank: int, operands: Sequence[Tensor]
 ) -> tuple[dict[int, int], list[int]]:
-    """The tile along each axis that has one, and the packed order of the axes once they are cut."""
+    """Gives the tile of each axis that has one, and the packed order of the axes once cut."""
     count = len(groups_of(op)["tiles"])
     sizes = mixed(op, "static_inner_tiles", _integers(machine, operands[len(operands) - count :]))
     tiles = dict(zip(integers(op, "inner_dims_pos"), sizes, strict=True))

@@ -33,7 +33,7 @@ from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.structured import sum_block_of
 from tiledialect.upstream.traits import trait_of
 
-# Parts of the names of the scalar ops that some operands make undefined.
+# An op whose name contains one of these is undefined for some operands.
 _PARTIAL = ("divsi", "divui", "remsi", "remui", "fpto", "ipowi", "assert", "extract")
 
 
@@ -44,25 +44,25 @@ class Gather(NamedTuple):
 
 @dataclass(eq=False)
 class Site:
-    """The op of a node."""
+    """Ties a node of the search to its op and its tensors."""
 
     op: Operation
     stage: Stage
     tensors: list[SSAValue]
-    """For each operand of its stage."""
+    """There is one tensor for each operand of the stage."""
     sizes: Dims = ()
     tileable: Tileable | None = None
     gathers: Sequence[Gather] = ()
     stream: Stream | None = None
 
     def destination(self, result: SSAValue) -> SSAValue | None:
-        """What the result is an update of, unless that is only overwritten."""
+        """Returns the tensor that the result updates, unless the op only overwrites that."""
         position = self.stage.results[self.op.results.index(result)].destination
         is_read = position is not None and self.stage.operands[position].is_read
         return self.tensors[position or 0] if is_read else None
 
     def only_updated(self, result: SSAValue) -> SSAValue | None:
-        """That destination, if only this op reads it, and only where it writes."""
+        """Returns the destination if no other op reads it, and this one only where it writes."""
         source, operands = (
             self.destination(result),
             zip(self.tensors, self.stage.operands, strict=True),
@@ -111,7 +111,7 @@ def loop_indexed_by(dim: Dim) -> int | None:
 
 
 def gathered_read(index: SSAValue, size: Dim, loops: Dims, valids: ValidShapes) -> Read | None:
-    """The index of a `tensor.extract` in a body, if that follows from the op's loops alone."""
+    """Describes an index of a `tensor.extract` in a body, if it is affine in the op's loops."""
     dim, divisor = valids.index(index), 1
     if isinstance(dim, Binary) and dim.operator == "floordiv":
         if isinstance(by := dim.operands[1], int):
@@ -144,7 +144,7 @@ def _whole_blocks(tileable: Tileable) -> tuple[int, list[int]]:
 
 
 def fixed_site(op: Operation, made: Iterable[SSAValue] = ()) -> Site:
-    """Of an op that is never cut. It also waits for those of its scalars that are in `made`."""
+    """Describes an op that is never cut. It also waits for those of its scalars in `made`."""
     used = dict.fromkeys([*op.operands, *(values_from_outside(op) if op.regions else ())])
     tensors = [v for v in used if is_tensor(v) or v in made]
     starts = {v.index: tensors.index(old) for v in op.results if (old := updated_by(v)) in tensors}
@@ -161,7 +161,7 @@ def fixed_site(op: Operation, made: Iterable[SSAValue] = ()) -> Site:
 
 
 class Sites:
-    """Of the ops of one block, which must come in order."""
+    """Describes the ops of one block, which must be given in their order."""
 
     def __init__(self, valids: ValidShapes) -> None:
         self._valids = valids
@@ -169,7 +169,7 @@ class Sites:
         self._pinned: set[SSAValue] = set()
 
     def of(self, op: Operation) -> Site:
-        """Raises Untileable."""
+        """Raises Untileable if the op cannot be cut."""
         valids = self._valids
         site = self._move(op) if isinstance(op, MoveOp) else self.computing(Tileable.of(op, valids))
         if any(is_own(n, result, valids) for result in op.results for n in valids.shape(result)):
@@ -197,7 +197,7 @@ class Sites:
         return site
 
     def _is_argument(self, value: SSAValue) -> bool:
-        """Whether it lies in an argument of the function that nothing else needs."""
+        """Tells whether the value lies in an argument that no other op needs."""
         block = value.owner
         is_given = isinstance(block, Block) and isinstance(block.parent_op(), FuncOp)
         return (is_given or value in self._pinned) and len(_readers(value)) == 1
@@ -234,7 +234,7 @@ class Sites:
         return Site(op, stage, list(op.tensors), sizes)
 
     def _ends_full(self, op: MoveOp) -> bool:
-        """Whether it is valid throughout, or is a step towards a tensor that is."""
+        """Tells whether the result is all valid, or starts assembling a tensor that is."""
         valids = self._valids
         if not isinstance(op, AssembleOp):
             return valids.is_full(op.result)

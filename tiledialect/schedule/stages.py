@@ -52,7 +52,7 @@ class Stages:
         self._typical = typical
         self.sites: list[Site] = []
         self.dims: dict[object, Dim] = {}
-        """For each factor that stands for a run-time size, by its name."""
+        """Maps the name of each factor that stands for a run-time size to that size."""
         self._reader, self._known = Sites(valids), dict[object, Stage]()
         self._made: dict[SSAValue, Tensor] = {}
         self._nodes: list[Node] = []
@@ -105,7 +105,7 @@ class Stages:
         return tuple(map(self._length, self._valids.shape(value))) if is_ranked else ()
 
     def _is_recomputed(self, value: SSAValue) -> bool:
-        """Its scalars have to be there from the start."""
+        """An empty or filled tensor is made anew for each tile, unless it waits for a node."""
         if value not in self._recomputed and isinstance(value, OpResult):
             op = value.op
             is_empty = isinstance(op, tensor.EmptyOp) and VALID not in op.attributes
@@ -187,7 +187,7 @@ class Stages:
             self._effect = position
 
     def _others(self, site: Site) -> Iterator[SSAValue]:
-        """What else an op waits for: scalars, what its body uses, and what tells its sizes."""
+        """Yields what else an op waits for: scalars, captured values, and sources of its sizes."""
         gathers = {each.op for each in site.gathers}
         yield from (value for value in site.op.operands if not is_tensor(value))
         for inner in all_ops(site.op)[1:]:

@@ -1,4 +1,4 @@
-"""From a tile shape to the steps of an op's loops."""
+"""Turns a stated tile shape into the steps of an op's loops."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from tiledialect.symbolic.expr import Expr
 def steps_of(
     tileable: Tileable, wanted: Sequence[int], loops: bool, valids: ValidShapes
 ) -> dict[int, int]:
-    """The size of a tile along each loop that is cut. Says what it cannot do as wanted."""
+    """Gives the step of each loop that is cut. A remark explains each cut that it cannot make."""
     steps, op = dict[int, int](), tileable.op
     rank = len(tileable.space.results[0])
     for position, (loop, step) in enumerate(zip(tileable.listed_loops, wanted, strict=False)):

@@ -1,4 +1,4 @@
-"""An op that can be cut: its loops, and the part of each tensor that a tile touches."""
+"""Gives the loops of an op that can be cut, and the part of each tensor that a tile touches."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ from tiledialect.symbolic.expr import Dim, Dims, Expr
 from tiledialect.tensors import bytes_of, element_of, is_tensor, running_element, shape_of
 from tiledialect.upstream.traits import trait_of
 
-# The offset and the size of a tile, along each loop that is cut.
+# This maps each loop that is cut to the offset and the size of a tile along it.
 Cut: TypeAlias = dict[int, tuple[Dim, Dim]]
 
 
 def is_own(size: Dim, result: SSAValue, sizes: Sizes) -> bool:
-    """Whether only the result itself tells this size."""
+    """Tells whether this size is known only from the result itself."""
     return isinstance(size, Expr) and sizes.axes.get(size.text, (None,))[0] is result
 
 
@@ -36,7 +36,7 @@ def has_tiling(op: Operation) -> bool:
 
 
 def computing_ops(root: Operation) -> list[Operation]:
-    """The ops on tensors that have a tiling rule, or that someone has asked tiles of."""
+    """Lists the ops that have a tiling rule or a stated tile shape."""
     return [op for op in all_ops(root) if has_tiling(op) or TILE_SHAPE in op.attributes]
 
 
@@ -68,13 +68,13 @@ class Tileable(NamedTuple):
     op: Operation
     space: IterationSpace
     shapes: Sequence[Dims]
-    """Of the operands, then the results."""
+    """The shapes of the operands come first, and then those of the results."""
     sizes: Dims
-    """Of the loops."""
+    """These are the sizes of the loops."""
 
     @staticmethod
     def of(op: Operation, sizes: Sizes) -> Tileable:
-        """Raises Untileable."""
+        """Raises Untileable, with the reason, if the op cannot be cut."""
         values = (*op.operands, *op.results)
         if (tiling := trait_of(op, Tiling)) is None or not has_tiling(op):
             raise Untileable("it has no tiling rule")
@@ -91,20 +91,28 @@ class Tileable(NamedTuple):
                 lengths[loop] = lengths[loop] if is_own(size, op.results[0], sizes) else size
         return Tileable(op, space, shapes, tuple(lengths))
 
+    @staticmethod
+    def find(op: Operation, sizes: Sizes) -> Tileable | None:
+        """Does what `of` does, for a caller that has no use for the reason of a failure."""
+        try:
+            return Tileable.of(op, sizes)
+        except Untileable:
+            return None
+
     @property
     def listed_loops(self) -> list[int | None]:
-        """What the entries of a tile shape stand for: the first result's axes, then the others."""
+        """Lists the loops as a tile shape does: the first result's axes, then the others."""
         loops = [None if index is None else index.loop for index in self.space.results[0]]
         return loops + [loop for loop in range(len(self.sizes)) if loop not in loops]
 
     @property
     def resumes(self) -> bool:
-        """Whether the first tile of a reduction makes the accumulator for the others."""
+        """Tells whether the first tile of a reduction makes the accumulator for the others."""
         return self.space.resumes_at is not None
 
     @property
     def total_bytes(self) -> int:
-        """Of one element of that total."""
+        """Gives the size of one element of that accumulator."""
         return bytes_of(1, running_element(element_of(self.op.results[0])))
 
     def may_cut(self, loop: int) -> bool:
@@ -113,19 +121,19 @@ class Tileable(NamedTuple):
         return kind == "parallel" or (kind == "reducing" and (goes_on or self.resumes))
 
     def may_loop_over(self, loop: int) -> bool:
-        """Which operands a tile of a concatenation touches cannot wait until run time."""
+        """A concatenation's joined axis has no loop, since each tile must know its operands."""
         indices = [index for access in self.space.operands for index in access if index]
         return self.may_cut(loop) and not any(i.clipped and loop in dict(i.terms) for i in indices)
 
     def keeps_order(self, tile: dict[int, int]) -> bool:
-        """Whether each element is still reduced in the same order, if the loops are cut so."""
+        """Tells whether each element is still reduced in the same order after these cuts."""
         written = {index.loop for index in self.space.results[0] if index is not None}
         inner = [loop for loop, size in enumerate(self.sizes) if loop not in written and size != 1]
         cut = [position for position, loop in enumerate(inner) if loop in tile]
         return not cut or all(tile.get(loop) == 1 for loop in inner[: cut[-1]])
 
     def part(self, position: int, cut: Cut) -> tuple[Dims, Dims]:
-        """The offset and the size of what a tile touches, of an operand or else of a result."""
+        """Gives the offset and size of what a tile touches. Results count after the operands."""
         access = (self.space.operands + self.space.results)[position]
         return part_of(access, self.shapes[position], cut, self.sizes)
 
@@ -134,12 +142,10 @@ class Tileable(NamedTuple):
 
 
 def constant_maker(value: SSAValue, sizes: Sizes) -> Tileable | None:
-    """The op behind `value` if it only spreads a scalar or a bias, and so is cheap to recompute."""
-    if not isinstance(value, OpResult) or len(value.op.results) > 1 or not has_tiling(value.op):
+    """Returns the op behind `value` if it only broadcasts a scalar or a bias, which is cheap."""
+    if not isinstance(value, OpResult) or len(value.op.results) > 1:
         return None
-    try:
-        maker = Tileable.of(value.op, sizes)
-    except Untileable:
+    if (maker := Tileable.find(value.op, sizes)) is None:
         return None
     # An input that is not read still has a shape, and a valid shape.
     overwritten = maker.space.unread.intersection(maker.space.destinations)
@@ -157,7 +163,7 @@ def _is_given(value: SSAValue) -> bool:
 
 
 def cut_for(maker: Tileable, index: int, offset: Dims, size: Dims) -> Cut:
-    """The tile of an op that gives this part of a result."""
+    """Finds the tile of an op that gives this part of a result."""
     axes = zip(maker.space.results[index], offset, size, strict=True)
     found = {i.loop: (start, n) for i, start, n in axes if i is not None and i.loop is not None}
     return {loop: span for loop, span in found.items() if span != (0, maker.sizes[loop])}

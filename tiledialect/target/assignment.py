@@ -1,4 +1,4 @@
-"""An op on a unit: where its operands lie, and how its tiles are padded."""
+"""Tells where the operands of an op lie when it runs on a unit, and how its tiles are padded."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from tiledialect.geometry.iteration import Access, IterationSpace
 from tiledialect.target.description import Memory, Target, Unit
 from tiledialect.tensors import bytes_of, element_of, is_tensor
 
-# An elementary function takes about as long as so many additions.
+# An elementary function takes about as long as this many additions.
 MATH_INSTRUCTIONS = 12
-# The loops of M, N and K: those of the first input alone, of the second alone, and the reduced.
+# These are the loops of a contraction's M, N and K. Any other op has no groups.
 Groups: TypeAlias = tuple[tuple[int, ...], ...]
 
 
@@ -33,7 +33,7 @@ def instructions_of(op: Operation) -> int:
 
 
 def updated_operands(op: Operation, space: IterationSpace) -> tuple[int, ...]:
-    """For each result, the operand whose buffer it takes over, if the op has such."""
+    """Gives for each result the operand whose buffer it takes over, if the op updates in place."""
     has_start = space.resumes_at is not None and space.resumes_at < len(op.operands)
     return (len(op.operands) - 1,) if has_start else space.destinations
 
@@ -43,7 +43,7 @@ def contraction_groups(op: Operation, space: IterationSpace) -> Groups:
 
 
 def is_spreading(op: Operation, space: IterationSpace) -> bool:
-    """Whether it is a fill or a broadcast, as a unit starts its accumulators with."""
+    """Tells whether the op is a fill or a broadcast, which a unit can start accumulators with."""
     inputs = [a for i, a in enumerate(space.operands) if i not in updated_operands(op, space)]
     rank = len(space.results[0])
     return space.only_moves and len(op.results) == 1 and all(not a or len(a) < rank for a in inputs)
@@ -54,7 +54,7 @@ def rounded_up(number: int, multiple: int) -> int:
 
 
 def row_elements(memory: Memory, width: int) -> int:
-    """Of which a last axis is a multiple."""
+    """The last axis of a buffer in this memory must be a multiple of so many elements."""
     return lcm(memory.row_multiple, width) // width
 
 
@@ -63,37 +63,37 @@ def with_whole_rows(shape: Shape, memory: Memory, width: int) -> Shape:
 
 
 def bytes_in(memory: Memory, shape: Shape, width: int) -> int:
-    """Up to the next address that another buffer may have."""
+    """Counts the bytes of a buffer up to the next address that another buffer may have."""
     return rounded_up(prod(with_whole_rows(shape, memory, width)) * width, memory.alignment)
 
 
 class Tile(NamedTuple):
-    """An operand or a result."""
+    """Describes an operand or a result."""
 
     access: Access
     width: int
     memory: str | None
-    """None if the op needs only its shape."""
+    """This is None if the op needs only the tensor's shape."""
     is_updated: bool = False
 
 
 class Padded(NamedTuple):
     shown: tuple[int | None, ...]
-    """The axes as the op sees them. None stands for the size of the data."""
+    """The op sees axes of these sizes. None stands for the size of the data."""
     room: Shape
-    """What its buffer must hold."""
+    """The buffer must hold this shape."""
 
 
 class Assignment(NamedTuple):
     unit: Unit
     operands: tuple[Tile, ...]
-    """The tensors among them."""
+    """Only the operands that are tensors are listed."""
     results: tuple[Tile, ...]
     groups: Groups
     static: frozenset[int]
-    """The loops that run over the padding too."""
+    """These loops run over the padding too."""
     makes_buffers: bool
-    """Whether it has no destination, so that the type of its result is that of a buffer."""
+    """If true, the op has no destination, so the type of its result is that of a buffer."""
     instructions: int
 
     @staticmethod
@@ -121,7 +121,7 @@ class Assignment(NamedTuple):
         return Assignment(unit, *tiles, groups, frozenset(static), makes_buffers, instructions)
 
     def extents(self, target: Target, sizes: Sequence[int]) -> list[int]:
-        """Of the loops, with their padding."""
+        """Gives the sizes of the loops with their padding."""
         steps = [1] * len(sizes)
         for tile in self.results if self.makes_buffers else ():
             for index in filter(None, tile.access[-1:]):
@@ -147,7 +147,7 @@ class Assignment(NamedTuple):
         return loop in self.static or all(index.loop == loop for index in indices)
 
     def padded(self, extents: Sequence[int], shapes: Sequence[Shape]) -> list[Padded]:
-        """For the operands, then the results."""
+        """Pads the shapes of the operands, and then those of the results."""
         found = []
         for tile, shape in zip(self.operands + self.results, shapes, strict=True):
             shown, room = list[int | None](), []
@@ -161,7 +161,7 @@ class Assignment(NamedTuple):
         return found
 
     def needs(self, target: Target, padded: Sequence[Padded], copies: int = 1) -> Counter[str]:
-        """The bytes in each memory, if all comes from home and goes there, inputs in `copies`."""
+        """Counts the bytes in each memory, if all data is loaded and stored, inputs in `copies`."""
         before, after, home = Counter[str](), Counter[str](), target.home
         for tile, each in zip(self.operands, padded, strict=False):
             route = tile.memory and not tile.is_updated and target.route(home, tile.memory)

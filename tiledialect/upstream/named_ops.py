@@ -1,4 +1,4 @@
-"""The named ops of `linalg`: the loops of each, and the body that its name stands for."""
+"""Defines the loops of each named op of `linalg`, and the body that its name stands for."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -103,7 +103,7 @@ _WINDOWS = {"D": "dz", "H": "hy", "W": "wx"}
 
 
 def takes_steps(named: Named) -> bool:
-    """Whether it has `strides` and `dilations`. `conv_1d` and its kin without a batch do not."""
+    """Tells whether it has `strides` and `dilations`. Convolutions without a batch do not."""
     return bool(count_windows(named)) and "n" in named.axes
 
 
@@ -125,7 +125,7 @@ def maps_of(named: Named, strides: Sequence[int], dilations: Sequence[int]) -> l
     return [AffineMap(len(loops), 0, tuple(map(expr, axes.strip("-")))) for axes in operands]
 
 
-# For floats, integers, i1 and complex numbers.
+# Each entry has the op for floats, for integers, for i1 and for complex numbers.
 _BINARY = {
     "add": ("arith.addf", "arith.addi", "arith.ori", "complex.add"),
     "sub": ("arith.subf", "arith.subi", None, "complex.sub"),
@@ -140,7 +140,7 @@ _BINARY = {
 }
 
 
-class Body:
+class NamedOpBody:
     """Builds the block of a named op. Raises ValueError for types that MLIR refuses too."""
 
     def __init__(

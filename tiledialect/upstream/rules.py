@@ -25,7 +25,13 @@ from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.dependence import sources_of_results
 from tiledialect.upstream.effects import is_side_effect_free
 from tiledialect.upstream.ops import class_of
-from tiledialect.upstream.structured import STRUCTURED, Structure, count_outputs, structure_of
+from tiledialect.upstream.structured import (
+    STRUCTURED,
+    Structure,
+    count_outputs,
+    is_on_tensors,
+    structure_of,
+)
 from tiledialect.upstream.syntax.scalar import ELEMENTWISE
 
 
@@ -38,7 +44,7 @@ def _elementwise_loops(op: Operation) -> IterationSpace:
 
 
 def _terms(expr: AffineExpr) -> dict[int | None, int] | None:
-    """The factor of each loop, and under None the constant. None if the sum is not linear."""
+    """Maps each loop to its factor, and None to the constant. A nonlinear sum gives None."""
     if isinstance(expr, AffineConstantExpr):
         return {None: expr.value}
     if isinstance(expr, AffineDimExpr):
@@ -92,7 +98,7 @@ def _accesses(
 
 def _structured_loops(op: Operation) -> IterationSpace:
     outputs, block = count_outputs(op), op.regions[0].block
-    if len(op.results) != outputs or any(v.type.name in ("memref", "vector") for v in op.operands):
+    if not is_on_tensors(op):
         raise Untileable("it does not work on tensors alone")
     kinds, accesses = _accesses(structure_of(op), outputs)
     first = len(op.operands) - outputs

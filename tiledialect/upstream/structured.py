@@ -1,4 +1,4 @@
-"""Any structured op of `linalg`, seen as loops, indexing maps and a body."""
+"""Reads the indexing maps and iterator types that a structured op of `linalg` states or implies."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -28,15 +28,21 @@ STRUCTURED = frozenset(
 
 class Structure(NamedTuple):
     maps: tuple[AffineMap, ...]
-    """For each operand."""
+    """There is one map for each operand."""
     reducing: tuple[bool, ...]
-    """For each loop."""
+    """This tells for each loop whether it is a reduction."""
 
 
 def count_outputs(op: Operation) -> int:
     if op.name == "linalg.generic":
         return integers(op, "operandSegmentSizes")[1]
     return len(op.operands) // 2 if op.name == "linalg.reduce" else 1
+
+
+def is_on_tensors(op: Operation) -> bool:
+    """Tells whether each output is a tensor that gives a result, and no input is a buffer."""
+    has_others = any(value.type.name in ("memref", "vector") for value in op.operands)
+    return not has_others and len(op.results) == count_outputs(op)
 
 
 def rank_of(value: SSAValue) -> int:
@@ -109,7 +115,7 @@ def _named(
 
 
 def sum_block_of(op: Operation) -> int | None:
-    """How many terms of its sum are added at a time, if it states that."""
+    """Returns how many terms of the op's sum are added at a time, if the op states that."""
     if (stated := op.attributes.get(SUM_BLOCK)) is None:
         return None
     if isinstance(stated, IntegerAttr) and 1 <= stated.value.data <= MAX_SUM_BLOCK:

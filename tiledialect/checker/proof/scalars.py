@@ -26,9 +26,8 @@ from tiledialect.interpreter.bodies import AFFINE
 from tiledialect.runtime.constants import stored
 from tiledialect.symbolic.expr import Dim, ExprError, ceildiv, maximum, minimum
 from tiledialect.tensors import element_bits, element_kind, element_of, is_tensor, static_shape
-from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.syntax.affine import map_of
-from tiledialect.upstream.syntax.scalar import ELEMENTWISE, INTEGER_PREDICATES
+from tiledialect.upstream.syntax.scalar import ELEMENTWISE, predicate_of
 from tiledialect.upstream.traits import valid_results
 
 _MOST_ELEMENTS_SPELLED = 64
@@ -115,7 +114,7 @@ def _exact(integers: Integers, op: Operation, operands: Sequence[Dim]) -> Dim | 
         return all(integers.holds(integers.ordered(0, each)) for each in operands)
 
     if name == "cmpi":
-        predicate = INTEGER_PREDICATES.split()[integer(op, "predicate")]
+        predicate = predicate_of(op)
         if (predicate[0] == "s" and is_boolean) or (predicate[0] == "u" and not are_natural()):
             return None
         return integers.choose(_comparison(integers, predicate, *operands), 1, 0)
@@ -143,7 +142,7 @@ def _exact(integers: Integers, op: Operation, operands: Sequence[Dim]) -> Dim | 
 
 
 def either(tracer: Tracer, op: Operation, condition: Value, then: Value, otherwise: Value) -> Value:
-    """One of two values. The other may be undefined."""
+    """Selects one of two values. The other may be undefined."""
     integers = tracer.integers
     if then is otherwise or isinstance(condition, int):
         return otherwise if condition == 0 else then
@@ -191,7 +190,7 @@ def _on_scalars(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Seq
                 return [found]
     if keeps_bits(op):
         return operands
-    # As `--canonicalize` does, which puts a constant last and drops one that changes nothing.
+    # This follows `--canonicalize`, which puts a constant last and drops a neutral one.
     if isinstance(op, arith.SignlessIntegerBinaryOperation) and len(numbers) == 1:
         is_first = not isinstance(operands[0], Traced)
         if not is_first or op.has_trait(Commutative):

@@ -9,11 +9,11 @@ from functools import cache
 import torch
 from xdsl.ir import SSAValue
 
-from tiledialect.pytorch.importing.bodies import Body, loops_in
+from tiledialect.pytorch.importing.bodies import GenericBody, loops_in
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.symbolic.expr import Dim, Dims, Operand, substitute
 
-# The cost of a formula that is not worth repeating, such as one with an `exp`.
+# This is the cost of a formula that is not worth repeating, such as one with an `exp`.
 EXPENSIVE = 24
 axis: Callable[[int], Dim] = cache(Operand)
 
@@ -26,36 +26,36 @@ def axes(count: int) -> list[Dim]:
 class Array:
     shape: Dims
     dtype: torch.dtype
-    formula: Callable[[Body, Dims], Element]
+    formula: Callable[[GenericBody, Dims], Element]
     varies: frozenset[int] = frozenset()
-    """The axes along which its elements may differ."""
+    """Its elements may differ along these axes."""
     loads: frozenset[frozenset[int]] = frozenset()
-    """Those of each tensor that the formula reads."""
+    """These are the varying axes of each tensor that the formula reads."""
     cost: int = 0
-    """About how many ops the formula has."""
+    """The formula has about this many ops."""
     value: SSAValue | None = None
-    """The tensor that holds it, as it is."""
+    """This tensor holds the array as it is, if there is one."""
     source: Array | None = None
-    """The array that it is a reshape of, which no op has had to make yet."""
+    """The array is a reshape of this one, and no op has had to make that reshape yet."""
     counts: int | None = None
-    """The axis whose index each element is."""
+    """Each element equals its own index along this axis."""
     below: Dim | None = None
-    """If its elements are known to lie from 0 up to this."""
+    """The elements are known to lie from 0 up to this bound."""
     depth: int = 0
-    """How many other arrays its formula calls, one inside the other."""
+    """The formula calls this many other arrays, one inside the other."""
 
     @staticmethod
     def of(value: SSAValue, shape: Dims, dtype: torch.dtype) -> Array:
         every = long_axes(shape)
 
-        def load(body: Body, at: Dims) -> Element:
+        def load(body: GenericBody, at: Dims) -> Element:
             return body.load(value, shape, dtype, at)
 
         return Array(shape, dtype, load, every, frozenset([every]), value=value)
 
     @staticmethod
     def number(number: float | Dim, dtype: torch.dtype) -> Array:
-        def formula(body: Body, at: Dims) -> Element:
+        def formula(body: GenericBody, at: Dims) -> Element:
             if isinstance(number, int | float | complex):
                 return body.number(dtype, number).to(dtype)
             return body.position(number).to(dtype)
@@ -73,17 +73,17 @@ class Array:
         return len(self.shape)
 
     def position_of(self, dim: int) -> int:
-        """Of an axis that may be counted from the end. Tracing does not check it for every op."""
+        """Checks an axis that may be counted from the end, since tracing does not for every op."""
         if not isinstance(dim, int) or not -max(self.rank, 1) <= dim < max(self.rank, 1):
             raise Unsupported("it names an axis that its tensor lacks")
         return dim % max(self.rank, 1)
 
     @property
     def is_cheap(self) -> bool:
-        """Whether to compute it again for each use. A mask is, since it is made of less data."""
+        """Tells whether to recompute it for each use, as for a mask, which is made of less data."""
         return not self.cost or (self.cost < EXPENSIVE and self.varies not in self.loads)
 
-    def at(self, body: Body, indices: Sequence[Dim]) -> Element:
+    def at(self, body: GenericBody, indices: Sequence[Dim]) -> Element:
         at = tuple([index if i in self.varies else 0 for i, index in enumerate(indices)])
         if (self, at) not in body.known:
             body.known[self, at] = self.formula(body, at)
@@ -99,7 +99,7 @@ class Array:
         def moved(old: frozenset[int]) -> frozenset[int]:
             return every & frozenset().union(*[loops_in(indices[i]) for i in old])
 
-        def formula(body: Body, at: Dims) -> Element:
+        def formula(body: GenericBody, at: Dims) -> Element:
             def given(symbol: Dim) -> Dim:
                 return at[symbol.position] if isinstance(symbol, Operand) else symbol
 
@@ -128,7 +128,7 @@ class Array:
         return self.reindexed(shape, indices)
 
     def with_axes(self, added: Iterable[int]) -> Array:
-        """Of one element, at these positions of the result."""
+        """Gives one element, at these positions of the result."""
         rank = self.rank + len(added := list(added))
         kept = [i for i in range(rank) if i not in {each % rank for each in added}]
         sizes = dict(zip(kept, self.shape, strict=True))
@@ -146,7 +146,7 @@ class Array:
         if dtype == self.dtype:
             return self
 
-        def formula(body: Body, at: Dims) -> Element:
+        def formula(body: GenericBody, at: Dims) -> Element:
             return self.at(body, at).to(dtype)
 
         is_exact = torch.promote_types(self.dtype, dtype) == dtype and dtype.is_floating_point

@@ -1,4 +1,4 @@
-"""One `linalg.generic` in the making: what its body reads becomes its inputs."""
+"""Builds one `linalg.generic` from its body: what the body reads becomes the op's inputs."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ def loops_in(index: Dim) -> frozenset[int]:
 
 
 def _terms(index: Dim) -> tuple[dict[int, int], Dim]:
-    """The factor of each loop, and the rest."""
+    """Splits an index into the factor of each loop, and the rest."""
     pairs = linear_terms(index)
     factors = {term.position: factor for term, factor in pairs if isinstance(term, Operand)}
     return factors, index - sum(Operand(loop) * factor for loop, factor in factors.items())
 
 
-class Body:
+class GenericBody:
     def __init__(
         self, emit: Emitter, sizes: Dims, view: Callable[[SSAValue, Dims, Dims], SSAValue]
     ) -> None:

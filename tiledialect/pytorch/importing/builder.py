@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tiledialect.attributes import SUM_BLOCK
 from tiledialect.passes.emitter import Emitter
 from tiledialect.pytorch.importing.arrays import EXPENSIVE, Array, axes, axis, long_axes
-from tiledialect.pytorch.importing.bodies import Body
+from tiledialect.pytorch.importing.bodies import GenericBody
 from tiledialect.pytorch.importing.elements import Element, element_type
 from tiledialect.symbolic.expr import Dim, Dims, bounds, constants, leaves
 from tiledialect.symbolic.products import matching_axes
@@ -35,7 +35,7 @@ class Purpose(Enum):
     CPU = auto()
     GPU = auto()
     EXPORT = auto()
-    """Upstream linalg, for any compiler."""
+    """The result is upstream linalg, for any compiler."""
 
 
 class Builder:
@@ -59,11 +59,11 @@ class Builder:
         is_known = constants((*offset, *size, *self.emit.shape(value))) is not None
         return self.emit.view(value, offset, size, None if is_known else size)
 
-    def body(self, sizes: Dims) -> Body:
-        return Body(self.emit, sizes, self.view)
+    def body(self, sizes: Dims) -> GenericBody:
+        return GenericBody(self.emit, sizes, self.view)
 
     def _tensor(self, array: Array) -> SSAValue:
-        """With all of its elements, in row-major order."""
+        """Gives a tensor with all of the array's elements, in row-major order."""
         if array.value is not None:
             return array.value
         if array.source is not None:
@@ -80,7 +80,7 @@ class Builder:
         return body.finish(output, array.dtype, list(range(array.rank)), lambda old: element)
 
     def _stored(self, array: Array) -> Array:
-        """The same, as plain loads. Axes along which it does not vary take no memory."""
+        """Stores the array, so that it is read by plain loads. Constant axes take no memory."""
         if not array.cost and array.loads:
             return array
         shape = tuple([n if i in array.varies else 1 for i, n in enumerate(array.shape)])
@@ -93,7 +93,7 @@ class Builder:
         return Array.of(self.tensor(array), array.shape, array.dtype)
 
     def shared(self, array: Array) -> Array:
-        """For several uses of each element."""
+        """Prepares the array for several uses of each element."""
         if array.source is not None:
             return self.reshaped(self.shared(array.source), array.shape)
         return array if array.is_cheap else self.stored(array)
@@ -108,7 +108,7 @@ class Builder:
             if each.cost > _MOST_COST or not (each.is_cheap or each.varies == varies):
                 spread[position] = self.stored(own).broadcast(shape)
 
-        def formula(body: Body, at: Dims) -> Element:
+        def formula(body: GenericBody, at: Dims) -> Element:
             return function(*[each.at(body, at) for each in spread]).to(dtype)
 
         loads = frozenset[frozenset[int]]().union(*[each.loads for each in spread])
@@ -128,7 +128,7 @@ class Builder:
         else:
             return replace(array.reindexed(shape, indices), source=array)
 
-        def load(body: Body, at: Dims) -> Element:
+        def load(body: GenericBody, at: Dims) -> Element:
             return body.load(self.tensor(result), shape, array.dtype, at)
 
         every, depth = long_axes(shape), array.depth + 1
@@ -192,7 +192,7 @@ class Builder:
             self.require(lambda n: n.compare("ne", 0), problem, Array.number(size, torch.int64))
 
     def checked(self, index: Array, size: Dim) -> Array:
-        """The index, for several uses. The run fails unless all of it lies below `size`."""
+        """Prepares an index for several uses. The run fails unless all of it lies below `size`."""
         index = self.shared(index)
         if index.below is None or bounds(size - index.below)[0] < 0:
             self.require(
@@ -216,7 +216,7 @@ class Builder:
             return self.shared(source).reindexed(shape, formulas)
         value, rest = self.tensor(source), Array.of(self.tensor(source), source.shape, source.dtype)
 
-        def formula(body: Body, at: Dims) -> Element:
+        def formula(body: GenericBody, at: Dims) -> Element:
             entries = [
                 each.at(body, at).to(torch.int64)
                 if isinstance(each, Array)

@@ -12,7 +12,15 @@ from xdsl.ir import Operation
 
 from tiledialect.pytorch.importing.arrays import EXPENSIVE, Array
 from tiledialect.pytorch.importing.elements import Element, Unsupported, fits, working
-from tiledialect.pytorch.importing.rules import RULES, Call, as_array, rule, setting, static
+from tiledialect.pytorch.importing.rules import (
+    RULES,
+    Call,
+    as_array,
+    require_fit,
+    rule,
+    setting,
+    static,
+)
 from tiledialect.upstream.ops import make
 
 _Formula = Callable[..., Element]
@@ -23,7 +31,7 @@ _FUNCTIONS = """
 
 
 def _upstream(name: str) -> Callable[..., Operation]:
-    """The constructor of an op that xDSL lacks."""
+    """Gives the constructor of an op that xDSL lacks."""
     return lambda a, *b: make(name, {"a": [a], "b": b}, [a.type])
 
 
@@ -46,7 +54,7 @@ def _truncated_remainder(x: Element, y: Element) -> Element:
 
 
 def _is_short(rest: Element, y: Element) -> Element:
-    """Whether the truncated quotient lies above the floored one."""
+    """Tells whether the truncated quotient lies above the floored one."""
     return rest.compare("ne", 0) & (rest.compare("lt", 0) ^ y.compare("lt", 0))
 
 
@@ -129,7 +137,7 @@ def apply(
 
 
 def _unrounded(call: Call, *operands: Any, is_scaling: bool = False) -> list[int]:
-    """The operands that eager's arithmetic does not round to 16 bits.
+    """Finds the operands that eager's arithmetic does not round to 16 bits.
 
     On the CPU, that is a second factor or a divisor of one element. On a GPU, it is any number.
     """
@@ -259,17 +267,6 @@ def _where(call: Call, condition: Array, x: Array, other: Array) -> Array:
     return call.builder.pointwise(Element.select, call.dtype, *operands)
 
 
-def _fits(dtype: torch.dtype, number: Element) -> Element:
-    """As `fits`, at run time. ATen lets a negative number wrap into an unsigned type."""
-    if dtype.is_floating_point:
-        return ~(
-            abs(number).compare("gt", torch.finfo(dtype).max)
-            & abs(number).compare("lt", constants.inf)
-        )
-    most = torch.iinfo(dtype).max
-    return number.compare("ge", torch.iinfo(dtype).min or -most) & number.compare("le", most)
-
-
 @rule("masked_fill")
 def _masked_fill(call: Call, x: Array, mask: Array, value: Any) -> Array:
     if mask.dtype != torch.bool or (isinstance(value, Array) and value.rank):
@@ -279,8 +276,7 @@ def _masked_fill(call: Call, x: Array, mask: Array, value: Any) -> Array:
         torch.bool,
         torch.promote_types(value.dtype, dtype),
     ):
-        problem = f"a number does not fit in {dtype}"
-        call.builder.require(partial(_fits, dtype), problem, value.to(torch.float64))
+        require_fit(call, value.to(torch.float64))
     return _where(call, mask, as_array(setting(call, value), call.dtype), x)
 
 

@@ -1,4 +1,4 @@
-"""The arithmetic of several ops on one element, as a value that equal layers share."""
+"""Holds the arithmetic of several ops on one element as a value, which equal layers can share."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tiledialect.limits import MAX_FORMULA_SIZE
 from tiledialect.tensors import bytes_of, element_of
-from tiledialect.upstream.attributes import integer
-from tiledialect.upstream.syntax.scalar import FLOAT_PREDICATES, INTEGER_PREDICATES
+from tiledialect.upstream.syntax.scalar import predicate_of
 
 FLOAT_CASTS = ("arith.extf", "arith.truncf")
 
@@ -24,10 +23,10 @@ class NoRepair(Exception):
 
 class Formula(NamedTuple):
     op: str
-    """The name of a scalar op, or `number`, or `leaf`."""
+    """This is the name of a scalar op, or `number`, or `leaf`."""
     operands: tuple[Formula, ...] = ()
     detail: float | str = ""
-    """The number, the name of the leaf, or the predicate."""
+    """This is the number, the name of the leaf, or the predicate."""
     is_condition: bool = False
 
     def parts(self) -> Iterator[Formula]:
@@ -37,34 +36,34 @@ class Formula(NamedTuple):
 
 
 REDUCED = Formula("leaf", detail="r")
-"""The result of the reduction that a term waits for."""
+"""This stands for the result of the reduction that a term waits for."""
 
 
 class Repair(NamedTuple):
     """A sum that was taken at `old` is multiplied by `exp(rate * (old - new))`."""
 
     is_ratio: bool
-    """Then it is by `(old / new) ** rate`."""
+    """If true, the sum is multiplied by `(old / new) ** rate` instead."""
     rate: Fraction
     is_binary: bool = False
-    """Whether the exponential has the base 2."""
+    """If true, the exponential has the base 2."""
     vanishes: bool = False
-    """Whether an element of -inf adds nothing."""
+    """If true, an element of -inf adds nothing to the sum."""
     is_nan_if_empty: bool = False
-    """Whether the sum is NaN where the maximum ends as -inf, or for a ratio as 0."""
+    """If true, the sum is NaN where the maximum ends as -inf, or for a ratio as 0."""
     is_bounded: bool = False
-    """Whether the maximum alone bounds the terms, so that no other data can make them large."""
+    """If true, the maximum alone bounds the terms, so that no other data can make them large."""
     is_normaliser: bool = False
-    """Whether the maximum's own term is also never 0. The sum is then neither tiny nor huge."""
+    """If true, the maximum's own term is also never 0, so the sum is neither tiny nor huge."""
 
     @property
     def stand_in(self) -> int:
-        """What the terms read until the maximum has left that value."""
+        """The terms read this in place of a maximum that is still -inf, or for a ratio still 0."""
         return int(self.is_ratio)
 
 
 def number_of(value: SSAValue) -> float | None:
-    """Of a constant scalar, or of a constant tensor of one repeated element."""
+    """Gives the number in a constant scalar, or in a constant tensor that repeats one element."""
     stated: object = value.owner.value if isinstance(value.owner, arith.ConstantOp) else None
     if isinstance(stated, DenseIntOrFPElementsAttr) and len(stated):
         raw, width = stated.data.data, bytes_of(1, element_of(value))
@@ -76,15 +75,10 @@ def number_of(value: SSAValue) -> float | None:
     return abs(number) if element_of(value) == i1 else number
 
 
-def predicate_of(op: Operation) -> str:
-    predicates = {"arith.cmpf": FLOAT_PREDICATES, "arith.cmpi": INTEGER_PREDICATES}.get(op.name)
-    return "" if predicates is None else predicates.split()[integer(op, "predicate")]
-
-
 def formula_of(
     value: SSAValue, given: Mapping[SSAValue, Formula], leaf: Callable[[SSAValue], Formula]
 ) -> Formula:
-    """Of a value in a body, whose arguments `given` begins with.
+    """Gives the formula of a value in a body. `given` starts with the arguments of that body.
 
     Over the reals, a cast between floats does nothing.
     """

@@ -1,4 +1,4 @@
-"""What the indices alone tell of the elements in a box of a tensor: where a mask hides them all.
+"""Derives from the indices alone where a mask hides all the elements in a box of a tensor.
 
 A condition is an expression over the box's corners, and holds where that is at least 0. So `min`
 is "and", and `max` is "or". For `j <= i ? 0 : -inf` on rows `a` to `b` and columns `c` to `d`,
@@ -19,20 +19,22 @@ from xdsl.dialects import tensor
 from xdsl.dialects.builtin import IndexType, i1, i32, i64
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
+from tiledialect.analysis.structure import as_structured
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry.iteration import Index
 from tiledialect.interfaces import Untileable
 from tiledialect.ops import ReshapeOp, ViewOp
-from tiledialect.schedule.streaming.formulas import FLOAT_CASTS, number_of, predicate_of
+from tiledialect.schedule.streaming.formulas import FLOAT_CASTS, number_of
 from tiledialect.schedule.tileable import Tileable
 from tiledialect.symbolic.expr import Dim, ExprError, bounds, maximum, minimum
 from tiledialect.symbolic.products import matching_axes
 from tiledialect.tensors import element_bits, is_tensor
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.structured import STRUCTURED
+from tiledialect.upstream.syntax.scalar import predicate_of
 
 NEVER = -1
-# The first and the last index, or the least and the greatest value.
+# This holds the first and the last index, or the least and the greatest value.
 Range: TypeAlias = tuple[Dim, Dim]
 # A mask of this number or less stands for -inf.
 LOW = -1e4
@@ -55,13 +57,13 @@ _ON_CONDITIONS = ("andi", "ori", "xori", "extui", "uitofp")
 
 
 class Known(NamedTuple):
-    """Of all the elements in a box."""
+    """Holds what is known of all the elements in a box."""
 
     numbers: dict[float, Dim]
-    """For some numbers, when all of them are that. One of `LOW` or less is only an upper bound."""
+    """Maps a number to the condition under which all equal it. From `LOW` down it is a bound."""
     range: Range | None = None
     extent: tuple[float, float] = -inf, inf
-    """Of floats: those that are finite lie in between."""
+    """All finite floats in the box lie between these two."""
 
     def when(self, number: float) -> Dim:
         return self.numbers.get(number, NEVER)
@@ -171,7 +173,7 @@ def _extent(op: Operation, operands: Sequence[Known]) -> tuple[float, float]:
 
 
 def _absorbed(op: Operation, operands: Sequence[Known]) -> Iterable[tuple[float, Dim]]:
-    """What one operand decides alone."""
+    """Yields the results that one operand decides alone."""
     name, type = op.name.partition(".")[2], op.results[0].type
     if name == "select":
         for truth, chosen in ((1, operands[1]), (0, operands[2])):
@@ -196,7 +198,7 @@ def _absorbed(op: Operation, operands: Sequence[Known]) -> Iterable[tuple[float,
 
 
 class Elements:
-    """Remembers what it has found."""
+    """Works out what is known of a box of a tensor, and remembers it."""
 
     def __init__(self, valids: ValidShapes) -> None:
         self._valids, self._known = valids, dict[object, Known]()
@@ -209,7 +211,7 @@ class Elements:
     def in_body(
         self, op: Tileable, value: SSAValue, loops: Sequence[Range], depth: int = 0
     ) -> Known:
-        """Of a scalar in the op's body, while its loops are in these ranges."""
+        """Tells what is known of a scalar in the op's body while its loops are in these ranges."""
 
         def along(index: Index | None, size: Dim) -> Range:
             if index is None:
@@ -251,14 +253,14 @@ class Elements:
             return self._tensor(op.operands[0], tuple(ranges), depth + 1)
         if op.name not in STRUCTURED:
             return self._number(value) or Known({})
-        tileable, last = Tileable.of(op, valids), op.regions[0].block.last_op
-        if set(tileable.space.kinds) - {"parallel"} or last is None:
+        tileable = Tileable.of(op, valids)
+        if set(tileable.space.kinds) - {"parallel"}:
             return Known({})
         axes = {
             index and index.loop: n for n, index in enumerate(tileable.space.results[value.index])
         }
         loops = [box[axes[loop]] for loop in range(len(tileable.sizes))]
-        return self.in_body(tileable, last.operands[value.index], loops, depth)
+        return self.in_body(tileable, as_structured(op).yielded[value.index], loops, depth)
 
     def _number(self, value: SSAValue) -> Known | None:
         if (number := number_of(value)) is None:

@@ -8,6 +8,7 @@ from math import inf
 
 from xdsl.ir import Operation, SSAValue
 
+from tiledialect.analysis.structure import as_structured
 from tiledialect.diagnostics import remark
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.schedule.schedule import StreamPart
@@ -37,9 +38,9 @@ _BLOCKS_IN_A_ROW, _LEAST_BLOCK, _SAMPLES = 8, 128, 64
 class Stream:
     maximum: Tileable
     sign: int
-    """-1 for a minimum."""
+    """This is 1 for a maximum, and -1 for a minimum."""
     rows: list[Operation] = field(default_factory=list)
-    """The ops between the maximum and the terms, with one element for each row."""
+    """These ops lie between the maximum and the terms, and have one element for each row."""
     terms: list[Operation] = field(default_factory=list)
     sums: dict[Operation, tuple[Sum, Repair]] = field(default_factory=dict)
 
@@ -56,7 +57,7 @@ class Stream:
         return [repair for _, repair in self.sums.values()]
 
     def hidden(self, elements: Elements, loops: Sequence[Range]) -> tuple[Dim, float]:
-        """When a mask hides all of this box, and the greatest number that it does so with."""
+        """Gives the condition under which a mask hides all of this box, and its greatest value."""
         scanned = combined(self.maximum.op, *_EXTREMES)
         assert scanned is not None
         if self.sign < 0 or any(each.is_ratio or not each.vanishes for each in self.repairs):
@@ -67,7 +68,7 @@ class Stream:
         return either(*masks.values()), max(masks, default=-inf)
 
     def longest_tiles(self, elements: Elements) -> tuple[tuple[int, int], ...]:
-        """For the loops that a mask follows, a tile that leaves it whole blocks to hide."""
+        """Bounds the tile along each loop that a mask follows, so that whole blocks are hidden."""
         sizes, (along,) = self.maximum.sizes, reduced_loops(self.maximum)
         corners = [Signed(f"?corner{loop}", 0) for loop in range(len(sizes))]
         if isinstance(when := self.hidden(elements, [(at, at) for at in corners])[0], int):
@@ -84,7 +85,7 @@ class Stream:
 
 
 def _entries(graph: Graph, rows: Terms, source: SSAValue) -> Iterator[Operation]:
-    """The ops that spread the source over its rows. `rows` gets those on the way there."""
+    """Yields the ops that broadcast the source along its rows. `rows` gets those before them."""
     pending, seen = [source], set[Operation]()
     for value in pending:
         for op in (each for each in graph.users(value) if each not in seen):
@@ -120,9 +121,8 @@ def _repaired(stream: Stream, terms: Terms) -> dict[Operation, tuple[Sum, Repair
 
 
 def _stream(graph: Graph, maximum: Tileable) -> Stream:
-    source, last = maximum.op.results[0], maximum.op.regions[0].block.last_op
-    assert last is not None
-    stream = Stream(maximum, _EXTREMES.get(getattr(last.operands[0].owner, "name", ""), 0))
+    source, step = maximum.op.results[0], as_structured(maximum.op).accumulation()
+    stream = Stream(maximum, _EXTREMES.get(step.combiner.name, 0) if step else 0)
     rows = Terms(graph, {source: Dependent(REDUCED, graph.long_axes(source))})
     for entry in list(_entries(graph, rows, source)):
         terms = Terms(graph, rows.dependents)
@@ -150,15 +150,15 @@ def _stream(graph: Graph, maximum: Tileable) -> Stream:
 
 
 def streams_in(graph: Graph) -> list[Stream]:
-    """No op is in two of them. A remark says why a reduction and a sum over it are in none."""
+    """Finds streams that share no op. A remark says why a reduction and a sum form none."""
     found, taken = list[Stream](), set[Operation]()
     for op in graph.block.ops:
         tileable = graph.structured(op)
         if tileable is None or len(reduced_loops(tileable)) != 1:
             continue
-        is_contraction = sum(map(is_tensor, op.operands)) > 2 * len(op.results)
+        has_several_inputs = sum(map(is_tensor, op.operands)) > 2 * len(op.results)
         if element_kind(element_of(op.results[0])) != "float" or (
-            is_contraction and combined(op, *_EXTREMES) is None
+            has_several_inputs and combined(op, *_EXTREMES) is None
         ):
             continue
         if (stream := _stream(graph, tileable)).sums and taken.isdisjoint(stream.parts):

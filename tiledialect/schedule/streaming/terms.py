@@ -12,7 +12,7 @@ from tiledialect.analysis.structure import as_structured
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.attributes import TILE_SHAPE, VALID
 from tiledialect.diagnostics import location_of
-from tiledialect.interfaces import Untileable, name_of
+from tiledialect.interfaces import name_of
 from tiledialect.ops import ReshapeOp
 from tiledialect.schedule.streaming.formulas import Formula, NoRepair, formula_of
 from tiledialect.schedule.streaming.indices import LOW, Elements
@@ -23,20 +23,20 @@ from tiledialect.upstream.structured import STRUCTURED
 
 
 class Dependent(NamedTuple):
-    """A tensor that is computed from the number, element by element."""
+    """Describes a tensor that is computed from the number, element by element."""
 
     formula: Formula
     rows: tuple[int, ...]
-    """The axes that count the rows, in their order."""
+    """These axes count the rows, in their order."""
     along: int | None = None
-    """The axis that runs along a row, once a tensor with such an axis has been met."""
+    """This axis runs along a row. It is None until a tensor with such an axis has been met."""
 
 
 class Sum(NamedTuple):
     op: Operation
     term: Formula
     rows: tuple[int, ...]
-    """Among the axes of its result."""
+    """These axes of the result count the rows."""
     is_along_rows: bool
 
 
@@ -51,7 +51,7 @@ def combined(op: Operation, *names: str) -> SSAValue | None:
 
 
 class Graph:
-    """The ops of one block."""
+    """Knows the order and the users of the ops in one block."""
 
     def __init__(self, block: Block, valids: ValidShapes) -> None:
         self.block, self.valids, self.elements = block, valids, Elements(valids)
@@ -62,12 +62,10 @@ class Graph:
         return sorted(filter(None, found), key=self.positions.__getitem__)
 
     def structured(self, op: Operation) -> Tileable | None:
-        """If it is a linalg op on whole tensors, whose tile is ours to choose."""
+        """Accepts a linalg op on fully valid tensors, whose tile the scheduler may choose."""
         if op.name not in STRUCTURED or {TILE_SHAPE, VALID} & op.attributes.keys():
             return None
-        try:
-            tileable = Tileable.of(op, self.valids)
-        except Untileable:
+        if (tileable := Tileable.find(op, self.valids)) is None:
             return None
         read = [v for i, v in enumerate(op.operands) if i not in tileable.space.unread]
         is_full = all(map(self.valids.is_full, filter(is_tensor, read)))
@@ -91,7 +89,7 @@ class Terms:
         self._leaves: dict[Hashable, Formula] = {}
 
     def follow(self, first: Operation, given: Mapping[SSAValue, Formula] = {}) -> None:
-        """From there on, all must end in sums. `given` has scalars in its body. Raises NoRepair."""
+        """Follows each use to a sum, or raises NoRepair. `given` has scalars of the first body."""
         graph, waiting = self._graph, [(0, first)]
         while waiting:
             op = heappop(waiting)[1]
@@ -117,7 +115,7 @@ class Terms:
         return self._leaf(value, value)
 
     def _key(self, value: SSAValue, along: int) -> Hashable:
-        """The same for all reshapes of a tensor, if they have the same rows."""
+        """Gives a key that all reshapes of a tensor share, as long as they have the same rows."""
         after = (
             product(self._graph.valids.shape(value)[along:]),
             self._graph.valids.shape(value)[along],
@@ -138,21 +136,21 @@ class Terms:
         return Dependent(old.formula, tuple(rows), along)
 
     def _loops(self, op: Tileable, position: int) -> list[int | None]:
-        """Along each axis of an operand that is longer than 1."""
+        """Gives the loop along each axis of an operand, or None for an axis of size 1."""
         return [
             index.loop if index is not None and size != 1 else None
             for index, size in zip(op.space.operands[position], op.shapes[position], strict=True)
         ]
 
     def _axis_along(self, op: Tileable, position: int, rows: Sequence[int | None]) -> int | None:
-        """If the operand has the rows in their order, and one more axis."""
+        """Finds the axis along a row, if the operand has only that and the rows in their order."""
         loops, axes = self._loops(op, position), self._graph.long_axes(op.op.operands[position])
         others = [axis for axis in axes if loops[axis] not in rows]
         has_rows = [loops[axis] for axis in axes if axis not in others] == list(rows)
         return others[0] if has_rows and len(others) == 1 and loops[others[0]] is not None else None
 
     def through(self, op: Operation, given: Mapping[SSAValue, Formula] = {}) -> Dependent | Sum:
-        """Raises NoRepair."""
+        """Follows the number through one op. Raises NoRepair if the op mixes the rows."""
         graph, needed = self._graph, NoRepair(f"{described(op)} needs its terms, and is no sum")
         if isinstance(op, ReshapeOp) and not op.attributes and graph.valids.is_full(op.result):
             return self._reshaped(op)
@@ -200,8 +198,7 @@ class Terms:
             raise NoRepair(f"{described(op)} does not keep the rows apart, in their order")
         formulas |= given
         if "reducing" not in tileable.space.kinds:
-            assert block.last_op is not None
-            formula = formula_of(block.last_op.operands[0], formulas, self._scalar)
+            formula = formula_of(as_structured(op).yielded[0], formulas, self._scalar)
             return Dependent(formula, axes, None if along is None else written.index(along))
         term = combined(op, "arith.addf")
         if term is None or element_kind(term.type) != "float":
@@ -215,7 +212,7 @@ class Terms:
         return Formula("number", (), number or 0, element_of(value) == i1) if is_exact else None
 
     def scanned(self, op: Tileable, value: SSAValue, along: int, depth: int = 3) -> Formula:
-        """A scalar in the body of a reduction, in terms of the tensors that the terms read."""
+        """Expresses a scalar in a reduction's body by the tensors that the terms read."""
         block = op.op.regions[0].block
         formulas: dict[SSAValue, Formula] = {a: self._leaf(a, a) for a in block.args}
         written = [index and index.loop for index in op.space.results[0]]
@@ -232,9 +229,11 @@ class Terms:
             maker = self._graph.structured(owner) if isinstance(owner, Operation) else None
             if key in self._leaves or not (depth and maker) or "reducing" in maker.space.kinds:
                 formulas[block.args[position]] = self._leaf(key, operand)
-            elif not maker.op.results[1:] and (last := maker.op.regions[0].block.last_op):
+            elif not maker.op.results[1:]:
                 index = maker.space.results[0][axis]
                 assert index is not None and index.loop is not None
-                found = self.scanned(maker, last.operands[0], index.loop, depth - 1)
+                found = self.scanned(
+                    maker, as_structured(maker.op).yielded[0], index.loop, depth - 1
+                )
                 formulas[block.args[position]] = found
         return formula_of(value, formulas, self._scalar)

@@ -42,7 +42,7 @@ class Form(Protocol):
     def read(self, parser: Parser, draft: Draft, definition: Definition) -> None: ...
 
     def can_write(self, op: Operation) -> bool:
-        """Whether the custom form says all that the op holds."""
+        """Tells whether the custom form says all that the op holds."""
 
     def write(self, printer: Printer, op: Operation, definition: Definition) -> None: ...
 
@@ -74,13 +74,13 @@ class Handwritten:
 @dataclass(frozen=True)
 class Definition:
     operands: str
-    """The names of the groups of operands, in order. `*` marks one of any length."""
+    """This names the groups of operands, in order. `*` marks a group of any length."""
     form: Form
     properties: str = ""
     check: Callable[[Operation, Groups], None] | None = None
     """Refuses what our analyses could not work with. It is never stricter than MLIR."""
     traits: tuple[OpTrait, ...] = (Pure(),)
-    """For an op that xDSL lacks."""
+    """These traits are given to an op that xDSL lacks."""
     regions: int | None = 0
 
     @cached_property
@@ -96,7 +96,7 @@ class Definition:
         return frozenset(self.properties.split() + [SEGMENTS] * (len(self.variadic) > 1))
 
     def groups(self, op: Operation) -> dict[str, Sequence[SSAValue]]:
-        """The op's operands by name, and its results as `result`."""
+        """Gives the op's operands by name, and its results as `result`."""
         operands = tuple(op.operands)
         if len(self.variadic) > 1:
             sizes: Sequence[int] = integers(op, SEGMENTS)
@@ -153,7 +153,7 @@ class Definition:
         """MLIR lets an op's own properties stand among its attributes."""
         for name in [each for each in op.attributes if each in self.inherent]:
             op.properties[name] = op.attributes.pop(name)
-        # A cache of MLIR's, which tiling could leave stale.
+        # This attribute is a cache of MLIR's, which tiling could leave stale.
         for entries in (op.attributes, op.properties):
             entries.pop("linalg.memoized_indexing_maps", None)
 

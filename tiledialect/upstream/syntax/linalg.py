@@ -26,8 +26,8 @@ from tiledialect.tensors import shape_of
 from tiledialect.upstream.attributes import integer, integers
 from tiledialect.upstream.named_ops import (
     NAMED,
-    Body,
     Named,
+    NamedOpBody,
     count_inputs,
     maps_of,
     takes_steps,
@@ -66,7 +66,7 @@ def _element(of: Attribute) -> Attribute:
 
 
 def _read_operands(parser: Parser, draft: Draft) -> list[Attribute]:
-    """`ins(...) outs(...)`. Returns the types of the body's arguments."""
+    """Reads `ins(...) outs(...)`, and returns the types of the body's arguments."""
     for keyword in ("ins", "outs"):
         draft.types[keyword] = []
         if parser.parse_optional_keyword(keyword):
@@ -87,7 +87,7 @@ def _class_finder(parser: Parser) -> Callable[[str], type[Operation]]:
 
 
 def _enumerator(attribute: Attribute | None) -> str:
-    """`add` for `#linalg.elementwise_kind<add>`."""
+    """Gives `add` for `#linalg.elementwise_kind<add>`."""
     return "".join(re.findall(r"<\s*(\w+)\s*>", str(attribute))[:1])
 
 
@@ -114,7 +114,9 @@ def _read_named(name: str, parser: Parser, draft: Draft) -> None:
         output = draft.types["outs"][0]
         rank = output.get_num_dims() if isinstance(output, ShapedType) else 0
         draft.properties["indexing_maps"] = _default_maps(named, [rank] * len(types))
-    body = Body(types, _class_finder(parser), _enumerator(given.get("cast")) == "cast_unsigned")
+    body = NamedOpBody(
+        types, _class_finder(parser), _enumerator(given.get("cast")) == "cast_unsigned"
+    )
     body.block.add_op(YieldOp(body.result(kind)))
     draft.regions.append(Region(body.block))
 

@@ -20,6 +20,7 @@ from xdsl.printer import Printer
 
 from tiledialect import shapes
 from tiledialect.tensors import shape_of
+from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.syntax import parts
 from tiledialect.upstream.syntax.definition import Definition, Draft, Groups, Handwritten, require
 from tiledialect.upstream.syntax.format import Format, Implied, Types
@@ -63,7 +64,7 @@ def _compared(types: Types) -> Attribute:
 
 
 def _elements_are(kinds: str) -> Callable[[Operation, Groups], None]:
-    """One letter for each operand, then for each result."""
+    """`kinds` has one letter for each operand, and then one for each result."""
 
     def check(op: Operation, groups: Groups) -> None:
         values = (*op.operands, *op.results)
@@ -225,3 +226,9 @@ DEFINITIONS = ELEMENTWISE | {
         "", Handwritten(_read_constant, _write_constant), "value", _check_constant
     )
 }
+
+
+def predicate_of(op: Operation) -> str:
+    """Names the predicate of a comparison, such as `slt`. Any other op gives an empty string."""
+    predicates = {"arith.cmpf": FLOAT_PREDICATES, "arith.cmpi": INTEGER_PREDICATES}.get(op.name)
+    return "" if predicates is None else predicates.split()[integer(op, "predicate")]
