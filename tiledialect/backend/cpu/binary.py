@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from tiledialect.backend.cpu.arena import Needs
 from tiledialect.backend.cpu.codegen.host import Host
-from tiledialect.backend.cpu.narrow_floats import lower_narrow_floats
 from tiledialect.backend.cpu.processor import ObjectCode, Processor
 from tiledialect.backend.kernels.pruning import prune
 from tiledialect.backend.kernels.statements import Check, Function, Message
@@ -20,7 +19,6 @@ from tiledialect.symbolic.expr import Expr
 
 def generate(function: Function, processor: Processor) -> Host:
     prune(function)
-    lower_narrow_floats(function, processor.converts_halves)
     return Host(function, Storages(function), processor)
 
 

@@ -4,7 +4,8 @@ Each step waits for the last. With its care for NaN and signed zeros, a step tak
 cycles on floats, and one on integers.
 """
 
-from tiledialect.backend.kernels.terms import Term, accumulator, nodes, reduction
+from tiledialect.backend.kernels.folds import fold_of
+from tiledialect.backend.kernels.terms import TRUE, Term, accumulator, reduction
 
 # Its counterpart on integers, and whether NaN counts as the greatest or as the least.
 _ON_INTEGERS = {
@@ -21,18 +22,16 @@ def _flipped(bits: Term) -> Term:
 
 
 def on_integers(reduce: Term) -> Term | None:
-    """The same value, if the reduction is such an extreme."""
-    (step, start, *others), total = reduce.operands, accumulator(0, reduce.type)
-    if others or step.op != "intrinsic" or step.detail not in _ON_INTEGERS:
+    """Returns a formula for the same value, if the reduction is such an extreme."""
+    fold = fold_of(reduce)
+    if fold is None or fold.combiner not in _ON_INTEGERS or fold.given is not TRUE:
         return None
-    element = step.operands[step.operands[0] is total]
-    if total not in step.operands or total in nodes(element):
-        return None
-    (name, is_nan_greatest), type = _ON_INTEGERS[step.detail], f"i{reduce.bits}"
+    (name, is_nan_greatest), type = _ON_INTEGERS[fold.combiner], f"i{reduce.bits}"
 
     def key(x: Term) -> Term:
         nan = (1 << x.bits - 1) - is_nan_greatest
         return x.compare("uno", x).select(nan, _flipped(x.cast("bitcast", type)))
 
-    best = reduction(reduce.detail, [accumulator(0, type).call(name, key(element))], [key(start)])
+    step = accumulator(0, type).call(name, key(fold.element))
+    best = reduction(reduce.detail, [step], [key(fold.start)])
     return _flipped(best).cast("bitcast", reduce.type)

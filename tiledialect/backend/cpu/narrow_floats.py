@@ -1,17 +1,13 @@
-"""Rewrites floats of less than 32 bits as integers of their bits, which is how a CPU holds them."""
+"""Rewrites floats of less than 32 bits as integers of their bits, which is how a CPU holds them.
+
+This is the last step before LLVM, whose builder has no such types. Kernels are chosen before it.
+"""
 
 from functools import cache
 
 import numpy as np
 
-from tiledialect.backend.kernels.statements import (
-    Function,
-    Write,
-    carried_by,
-    defined_by,
-    uses_of,
-    walk,
-)
+from tiledialect.backend.cpu.processor import Processor
 from tiledialect.backend.kernels.terms import (
     Buffer,
     Term,
@@ -27,7 +23,7 @@ from tiledialect.symbolic.affine import Affine
 
 @cache
 def _tables(type: str) -> tuple[Buffer, Buffer]:
-    """For a float in one byte: the f32 of each code, and the code for each upper half of an f32."""
+    """Lists the f32 of each code of an 8-bit float, and the code for each upper half of an f32."""
     dtype = dtype_named(type)
     with np.errstate(all="ignore"):
         values = np.arange(2**8, dtype=np.uint8).view(dtype).astype(np.float32)
@@ -36,7 +32,7 @@ def _tables(type: str) -> tuple[Buffer, Buffer]:
 
 
 def _half_widened(bits: Term) -> Term:
-    """Without the instruction for it. A denormal is an integer times 2^-24."""
+    """Widens an f16 without the instruction for it. A denormal is an integer times 2^-24."""
     whole = bits.cast("zext", "i32")
     size = whole & 0x7FFF
     tiny = (size.cast("sitofp", "f32") * 2.0**-24).cast("bitcast", "i32")
@@ -47,7 +43,7 @@ def _half_widened(bits: Term) -> Term:
 
 
 def _half_narrowed(single: Term) -> Term:
-    """Without the instruction for it. Adding 0.5 rounds a denormal to a multiple of 2^-24."""
+    """Rounds to f16 without the instruction. Adding 0.5 makes a denormal a multiple of 2^-24."""
     bits = single.cast("bitcast", "i32")
     size = bits & 0x7FFFFFFF
     tiny = (single.call("fabs") + 0.5).cast("bitcast", "i32") - (126 << 23)
@@ -68,7 +64,7 @@ def _widened(bits: Term, type: str, converts_halves: bool) -> Term:
 
 
 def _rounded_to_odd(wide: Term) -> Term:
-    """From f64 to an f32 that keeps ties apart, so that rounding it again is rounding once."""
+    """Rounds an f64 to an f32 that keeps ties apart, so that rounding it again is rounding once."""
     near = wide.cast("fptrunc", "f32")
     back, bits = near.cast("fpext", "f64"), near.cast("bitcast", "i32")
     toward_zero = bits - back.call("fabs").compare("ogt", wide.call("fabs")).cast("zext", "i32")
@@ -95,8 +91,10 @@ def _held_as(type: str) -> str:
     return f"i{bits_of(type)}" if is_narrow_float(type) else type
 
 
-def _lowered(root: Term, converts_halves: bool) -> Term:
+def as_integers(root: Term, processor: Processor) -> Term:
+    """Returns the formula without narrow floats. The buffers that it loads keep their types."""
     new: dict[Term, Term] = {}
+    converts_halves = processor.converts_halves
     for term in nodes(root):
         operands, type = tuple([new[each] for each in term.operands]), _held_as(term.type)
         if term.op == "fpext" and is_narrow_float(source := term.operands[0].type):
@@ -110,13 +108,3 @@ def _lowered(root: Term, converts_halves: bool) -> Term:
         else:
             new[term] = make(term.op, type, operands, term.detail)
     return new[root]
-
-
-def lower_narrow_floats(function: Function, converts_halves: bool) -> None:
-    buffers = [*[each.buffer for each in function.inputs], *function.returned]
-    for statement in walk(function.body):
-        buffers += [*uses_of(statement)[0], *defined_by(statement), *carried_by(statement)]
-        if isinstance(statement, Write):
-            statement.term = _lowered(statement.term, converts_halves)
-    for buffer in buffers:
-        buffer.type = _held_as(buffer.type)

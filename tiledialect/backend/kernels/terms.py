@@ -314,6 +314,10 @@ def reindexed(root: Term, indices: Mapping[int, Affine] | Sequence[Affine]) -> T
     return with_affines(root, lambda affine: affine.at(moved)) if moved else root
 
 
+def reads_accumulators(term: Term) -> bool:
+    return any(each.op == "accumulator" for each in nodes(term))
+
+
 def needed_accumulators(steps: Sequence[Term], wanted: int) -> list[int]:
     """That one first, and then those that its steps depend on."""
     needed = [wanted]

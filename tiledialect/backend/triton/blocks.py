@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from math import inf, prod
 from typing import NamedTuple, TypeAlias
 
+from tiledialect.backend.kernels.folds import Fold, fold_of
 from tiledialect.backend.kernels.normal_form import reduction_in
 from tiledialect.backend.kernels.statements import Write
 from tiledialect.backend.kernels.terms import Term, bytes_per_element, loads, reduced_axes
-from tiledialect.backend.triton.reductions import Fold, Product, fold_of, product_of
+from tiledialect.backend.triton.dots import dot_of
 from tiledialect.symbolic.expr import Dim, Dims, bounds
 from tiledialect.symbolic.products import ratio
 from tiledialect.target.gpu import (
@@ -79,18 +80,18 @@ class Blocks:
         self._parallel = [a for a, size in self.sizes.items() if a >= 0 and size != 1]
         self._reduced = [a for a, size in self.sizes.items() if a < 0 and size != 1]
         self.fold: Fold | None = fold_of(self.reduction) if self.reduction else None
-        self.product: Product | None = self.fold and product_of(self.fold)
+        self.dot = dot_of(self.fold)
         self.rows: Dimension = ()
         self.columns: Dimension = ()
         if not self._lay_out_dot(is_tile):
-            self.product = None
+            self.dot = None
             self._lay_out_elements(is_tile)
         self.lanes = dict.fromkeys(self.sizes, 1) | self.lanes
-        merged = [self.rows, self.columns] if self.product else []
+        merged = [self.rows, self.columns] if self.dot else []
         single = [(a,) for a in self._parallel if self.lanes[a] > 1 and a not in sum(merged, ())]
         self.dimensions: tuple[Dimension, ...] = (*single, *merged)
         kept = tuple([axis for axis in self._reduced if self.lanes[axis] > 1])
-        self.reduced: tuple[Dimension, ...] = (kept,) if self.product else tuple(zip(kept))
+        self.reduced: tuple[Dimension, ...] = (kept,) if self.dot else tuple(zip(kept))
 
     def is_looped(self, axis: int) -> bool:
         return self.lanes[axis] < block_of(self.sizes[axis])
@@ -124,19 +125,19 @@ class Blocks:
             self._fill(self._parallel, _CHOSEN.elements // self._fill(folded, _CHOSEN.elements))
 
     def _lay_out_dot(self, is_tile: bool) -> bool:
-        if self.product is None:
+        if self.dot is None:
             return False
-        left, right = self.product.left.axes, self.product.right.axes
-        rows = [axis for axis in self._parallel if axis in left - right]
-        columns = [axis for axis in self._parallel if axis in right - left]
+        rows, columns = (
+            [axis for axis in group if axis in self._parallel] for group in (self.dot.m, self.dot.n)
+        )
         others = [axis for axis in self._parallel if axis not in (*rows, *columns)]
-        width = bytes_per_element(self.product.left.type)
+        width = bytes_per_element(self.dot.left.type)
         # The longest reduced axes come first, and a convolution's window is left to loops.
         terms: list[int] = []
         for axis in sorted(self._reduced, key=lambda axis: -block_of(self.sizes[axis])):
             if self._whole(terms) < least_dot_terms(width):
                 terms.append(axis)
-        is_batched = bool(left & right & set(others))
+        is_batched = any(axis in others for axis in self.dot.batch)
         fits = is_tile and self._whole(self._parallel) <= _GIVEN.dot_elements
         if not (rows and columns) or self._whole(terms) < least_dot_terms(width):
             return False
@@ -149,7 +150,7 @@ class Blocks:
         self._fill(rows, side)
         self._fill(columns, side)
         self._fill(others, inf if fits else 1)
-        is_unrolled = self.product.left.type not in TENSOR_CORE_TYPES
+        is_unrolled = self.dot.left.type not in TENSOR_CORE_TYPES
         self._fill(
             sorted(terms, reverse=True), MOST_UNROLLED_TERMS if is_unrolled else room.dot_terms
         )

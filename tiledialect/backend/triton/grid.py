@@ -48,7 +48,7 @@ def _lengthens_loops(counter: Counter, body: list[Statement]) -> bool:
 
 def _count_dots(body: list[Statement]) -> int:
     writes = [each for each in walk(body) if isinstance(each, Write) and each.term.reduces]
-    return sum(Blocks(each, is_tile=True).product is not None for each in writes)
+    return sum(Blocks(each, is_tile=True).dot is not None for each in writes)
 
 
 @contextmanager

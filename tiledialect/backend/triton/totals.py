@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from math import inf
 
+from tiledialect.backend.kernels.folds import Fold, fold_of
 from tiledialect.backend.kernels.sizes import Counter
 from tiledialect.backend.kernels.terms import (
     TRUE,
@@ -20,9 +21,9 @@ from tiledialect.backend.kernels.terms import (
 )
 from tiledialect.backend.kernels.translation.values import conjuncts
 from tiledialect.backend.triton import elementwise
+from tiledialect.backend.triton.dots import dot_of
 from tiledialect.backend.triton.elementwise import dtype, literal
 from tiledialect.backend.triton.formulas import Evaluator, folded
-from tiledialect.backend.triton.reductions import Fold, Product, fold_of, product_of
 from tiledialect.backend.triton.source import Code
 from tiledialect.backend.triton.values import Block, Frame
 from tiledialect.symbolic.affine import Affine
@@ -106,7 +107,7 @@ class ReducingEvaluator(Evaluator):
                 moved = fold._replace(
                     element=reindexed(fold.element, indices), given=reindexed(fold.given, indices)
                 )
-                add = inside.dot if blocks.product else inside.fold
+                add = inside.dot if blocks.dot else inside.fold
                 found = [add(moved, totals[0])]
             if counters:
                 types = [dtype(each.type) for each in starts]
@@ -248,10 +249,10 @@ class ReducingEvaluator(Evaluator):
         return block
 
     def dot(self, fold: Fold, total: Block) -> Block:
-        frame, blocks, product = self._frame, self._blocks, product_of(fold)
+        frame, blocks, product = self._frame, self._blocks, dot_of(fold)
         assert product is not None
         if set(blocks.rows) & product.right.axes:
-            product = Product(product.right, product.left)
+            product = product.transposed()
         (terms,), dimensions = blocks.reduced, (blocks.rows, blocks.columns)
         left = self._factor(product.left, (blocks.rows, terms))
         right = self._factor(product.right, (terms, blocks.columns))

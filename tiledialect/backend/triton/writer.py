@@ -94,7 +94,7 @@ def _hint(statements: list[Statement]) -> str:
     """What kind of kernel it is."""
     writes = [each for each in walk(statements) if isinstance(each, Write)]
     layouts = [Blocks(each, is_tile=True) for each in writes if each.term.reduces]
-    dots = [each for each in layouts if each.product]
+    dots = [each for each in layouts if each.dot]
     if any(streaming_loop_around(each.op) for each in writes):
         return "attention" if dots[1:] else "streaming"
     return "dot" if dots else "reduction" if layouts else "elementwise"

@@ -6,6 +6,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
+from hashlib import sha256
 from math import inf, prod
 from typing import Any, TypeAlias
 
@@ -132,10 +133,12 @@ class Code:
 
     def constant(self, array: Array) -> Any:
         """Returns the address of a copy in the module's read-only data."""
-        content = ir.Constant(ir.ArrayType(I8, array.nbytes), bytearray(array.tobytes()))
-        data = ir.GlobalVariable(self.module, content.type, f"data.{len(self.module.globals)}")
-        data.initializer, data.global_constant = content, True
-        data.linkage, data.align = "private", array.itemsize
+        content = array.tobytes()
+        name = f"data.{sha256(content).hexdigest()}"
+        if (data := self.module.globals.get(name)) is None:
+            data = ir.GlobalVariable(self.module, ir.ArrayType(I8, len(content)), name)
+            data.initializer = ir.Constant(data.value_type, bytearray(content))
+            data.global_constant, data.linkage, data.align = True, "private", 8
         return ir.FormattedConstant(POINTER, data.get_reference())
 
     def moved(self, pointer: Any, bytes: Index) -> Any:

@@ -5,7 +5,6 @@ A task owns a block of the result, and keeps its totals in a panel until they ar
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from math import gcd, prod
 from typing import Any
 
@@ -14,17 +13,16 @@ from tiledialect.backend.cpu.codegen.code import Code, Index
 from tiledialect.backend.cpu.codegen.register_tile import Tile, register_tile
 from tiledialect.backend.cpu.codegen.threads import PANELS, Tail, has_ended
 from tiledialect.backend.cpu.codegen.vectors import Span, indices_at, transposable
+from tiledialect.backend.cpu.narrow_floats import as_integers
 from tiledialect.backend.cpu.processor import Processor
+from tiledialect.backend.kernels.contractions import Contraction, contraction_in
 from tiledialect.backend.kernels.normal_form import Kernel, are_adjacent, parameter, reduction_in
 from tiledialect.backend.kernels.terms import (
+    TRUE,
     Buffer,
-    Term,
-    accumulator,
     bytes_per_element,
     load,
     loads,
-    nodes,
-    reduced_axes,
     substituted,
 )
 from tiledialect.symbolic.affine import Affine
@@ -44,18 +42,11 @@ _PRODUCTS_TO_SHARE = 2**20
 _LEAST_ROWS = 24
 
 
-def _factors(reduction: Term) -> Sequence[Term]:
-    """The two whose products it sums, if that is all that it does."""
-    step, total = reduction.operands[0], accumulator(0, reduction.type)
-    factors: Sequence[Term] = ()
-    if step.op == "intrinsic" and step.detail == "fma" and step.operands[2] is total:
-        factors = step.operands[:2]
-    elif step.op == "block_sum" and step.operands[2:]:
-        factors = step.operands[1:]
-    elif step.op == "add" and total in step.operands and step.bits in (32, 64):
-        term = step.operands[step.operands[0] is total]
-        factors = term.operands if term.op == "mul" else ()
-    return () if len(reduction.operands) > 2 or total in nodes(*factors) else factors
+def _fits_register_tile(found: Contraction) -> bool:
+    """Whether a register tile rounds as the program says. It has no masks and no narrow totals."""
+    fold = found.fold
+    is_exact = fold.is_fused or found.product_type in ("i32", "i64")
+    return is_exact and fold.given is TRUE and all((found.m, found.n, found.k))
 
 
 def _even_part(length: Dim, most: int, multiple: int) -> int:
@@ -77,40 +68,37 @@ def _part(code: Code, span: Span, part: Index, parts: Index, multiple: int) -> S
     return span._replace(first=first, end=code.least(first + length, span.end))
 
 
-class Contraction:
+class PackedContraction:
+    """The tasks of a kernel whose reduction is a contraction."""
+
     @staticmethod
-    def of(kernel: Kernel, processor: Processor) -> Contraction | None:
-        reduction = reduction_in(kernel.term)
-        if reduction is None or not reduction.detail or not (factors := _factors(reduction)):
-            return None
-        own = [{axis for axis in a.axes - b.axes if axis >= 0} for a, b in (factors, factors[::-1])]
-        if not all(own):
+    def of(kernel: Kernel, processor: Processor) -> PackedContraction | None:
+        found = contraction_in(kernel.term)
+        if found is None or not _fits_register_tile(found):
             return None
         # Columns run along the innermost axis of the result, unless a pixel shuffle has put a few
         # channels there.
-        left, right = factors if max(own[0]) < max(own[1]) else factors[::-1]
-        rows, columns = sorted(own, key=max)
-        is_shuffled = min(columns) < max(rows)
-        lengths = [bounds(kernel.sizes[max(each)])[1] for each in (rows, columns)]
-        if is_shuffled and lengths[1] <= _FEW_COLUMNS < lengths[0]:
-            left, right = right, left
-        return Contraction(kernel, reduction, left, right, processor)
+        found = found if found.m[-1] < found.n[-1] else found.transposed()
+        height, width = (bounds(kernel.sizes[group[-1]])[1] for group in (found.m, found.n))
+        if found.n[0] < found.m[-1] and width <= _FEW_COLUMNS < height:
+            found = found.transposed()
+        return PackedContraction(kernel, found, processor)
 
-    def __init__(
-        self, kernel: Kernel, reduction: Term, left: Term, right: Term, processor: Processor
-    ) -> None:
-        self._kernel, self._reduction, self._left, self._right = kernel, reduction, left, right
-        self._processor, self._bytes = processor, bytes_per_element(left.type)
-        step = reduction.operands[0]
-        self._block_length: int = step.detail if step.op == "block_sum" else 0
+    def __init__(self, kernel: Kernel, found: Contraction, processor: Processor) -> None:
+        self._processor, self._tile = processor, Tile.of(found, processor)
+        self._term, left, right = (
+            as_integers(term, processor) for term in (kernel.term, found.left, found.right)
+        )
+        reduction = reduction_in(self._term)
+        assert reduction is not None
+        self._place, self._reduction, self._left, self._right = kernel.place, reduction, left, right
+        self._bytes = bytes_per_element(self._tile.factor_type)
+        self._block_length = found.fold.block
         """A panel holds one block of a sum that is taken in blocks."""
         sizes = dict(enumerate(kernel.sizes))
-        self._rows = {axis: n for axis, n in sizes.items() if axis in left.axes - right.axes}
-        self._columns = {axis: n for axis, n in sizes.items() if axis in right.axes - left.axes}
-        self._batch = {
-            axis: n for axis, n in sizes.items() if axis not in self._rows | self._columns
-        }
-        self._depths = dict(zip(reduced_axes(len(reduction.detail)), reduction.detail, strict=True))
+        self._rows, self._columns = ({i: sizes[i] for i in group} for group in (found.m, found.n))
+        self._batch = {i: n for i, n in sizes.items() if i not in (*found.m, *found.n)}
+        self._depths = dict(zip(found.k, reduction.detail, strict=True))
         self._m, self._n, self._k = (
             product(axes.values()) for axes in (self._rows, self._columns, self._depths)
         )
@@ -123,13 +111,13 @@ class Contraction:
             )
         )
         self.lanes = processor.vector_bytes // self._bytes
-        self._panel_width = _even_part(self._n, processor.tile_vectors * self.lanes, self.lanes)
+        self._panel_width = _even_part(self._n, self._tile.vectors * self.lanes, self.lanes)
         panels = 1 if self._is_in_place else _PANELS_PER_PACKING
         self._width = _even_part(self._n, panels * self._panel_width, self._panel_width)
         self._height = _even_part(
             self._m, _MOST_ROWS // (1 if self._is_in_place else 2), processor.tile_rows
         )
-        deepest = _PANEL_BYTES // (processor.tile_vectors * processor.vector_bytes)
+        deepest = _PANEL_BYTES // (self._tile.vectors * processor.vector_bytes)
         window = constants(reduction.detail[1:]) or (1,)
         is_short = 1 < prod(window) <= deepest and window[-1] <= _WIDEST_WINDOW
         is_short = is_short and self._block_length % prod(window) == 0
@@ -224,8 +212,8 @@ class Contraction:
                         *(code.moved(totals, offset * total_bytes), self._width * total_bytes),
                         *self._ahead(blocks, depths, panel),
                     )
-        term = substituted(self._kernel.term, {self._reduction: load(*kept)})
-        blocks.write(rows, columns, parameter(0, term.type), self._kernel.place, term)
+        term = substituted(self._term, {self._reduction: load(*kept)})
+        blocks.write(rows, columns, parameter(0, term.type), self._place, term)
 
     def _multiply(self, code: Code, columns: Index, *arguments: Any) -> None:
         """The last panel may need fewer vectors."""
@@ -234,7 +222,7 @@ class Contraction:
         fewer = last if isinstance(last, int) else most // 2
 
         def call(vectors: int) -> None:
-            tile = Tile(self._left.type, self._reduction.type, vectors, bool(self._block_length))
+            tile = self._tile._replace(vectors=vectors)
             code.call(register_tile(code.module, tile, self._processor), *arguments)
 
         if fewer in (0, most):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from tiledialect.backend.cpu.codegen.code import I64, POINTER, Code, Index, splat
 from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.processor import Processor
+from tiledialect.backend.kernels.contractions import Contraction
 from tiledialect.backend.kernels.terms import bytes_per_element
 
 _ARGUMENTS = (I64, I64, *(POINTER, I64) * 4, I64)
@@ -15,9 +16,15 @@ class Tile(NamedTuple):
     factor_type: str
     total_type: str
     vectors: int
-    """In each row."""
+    """How many vectors each row has."""
     is_block: bool
     """Whether the products are summed from 0, and that sum is then added to the totals."""
+
+    @staticmethod
+    def of(contraction: Contraction, processor: Processor) -> "Tile":
+        """Returns the widest tile. It multiplies in the products' type, so packing widens."""
+        types = contraction.product_type, contraction.accumulator_type
+        return Tile(*types, processor.tile_vectors, bool(contraction.fold.block))
 
 
 def _rows(code: Code, lanes: Lanes, tile: Tile, first: Index, count: int, tile_rows: int) -> None:

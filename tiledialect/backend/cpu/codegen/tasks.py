@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from tiledialect.backend.cpu.codegen.blocks import Blocks
 from tiledialect.backend.cpu.codegen.code import Code, Evaluator, Index
-from tiledialect.backend.cpu.codegen.contractions import Contraction
+from tiledialect.backend.cpu.codegen.contractions import PackedContraction
 from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.codegen.threads import TASK, Tail
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, transposable
+from tiledialect.backend.cpu.narrow_floats import as_integers
 from tiledialect.backend.cpu.processor import Processor
 from tiledialect.backend.kernels.normal_form import Kernel, parameter, reduction_in
 from tiledialect.backend.kernels.terms import loads, nodes
@@ -106,13 +107,16 @@ class _Elementwise:
 
 
 def compile_kernel(module: Any, name: str, kernel: Kernel, processor: Processor) -> Compiled:
-    form = Contraction.of(kernel, processor) or _Elementwise(kernel, processor)
+    lowered = kernel._replace(term=as_integers(kernel.term, processor))
+    form = PackedContraction.of(kernel, processor) or _Elementwise(lowered, processor)
     code = Code(module, name, TASK)
     operands, task, thread = code.arguments
-    buffers = [parameter(0, kernel.term.type), *[each.detail[0] for each in loads(kernel.term)]]
-    pointers = {
-        b: code.pointer(operands, b.count.position) for b in buffers if isinstance(b.count, Operand)
-    }
+    pointers = {}
+    for buffer in (parameter(0, lowered.term.type), *[t.detail[0] for t in loads(lowered.term)]):
+        if buffer.constant is not None:
+            pointers[buffer] = code.constant(buffer.constant)
+        elif isinstance(buffer.count, Operand):
+            pointers[buffer] = code.pointer(operands, buffer.count.position)
     numbers: dict[Dim, Index] = {n: code.word(operands, n.position) for n in _numbers_of(kernel)}
 
     def number(dim: Dim) -> Index:

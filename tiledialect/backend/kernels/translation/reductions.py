@@ -14,6 +14,7 @@ from tiledialect.backend.kernels.terms import (
     make,
     needed_accumulators,
     nodes,
+    reads_accumulators,
     reduction,
     substituted,
 )
@@ -76,15 +77,11 @@ def in_blocks(total: Term, block: Block, length: int) -> Term:
         factors = term.operands if is_product else (term,)
     else:
         return total
-    if any(map(_uses_accumulators, factors)):
+    if any(map(reads_accumulators, factors)):
         return total
     return reduction(
         total.detail, [make("block_sum", total.type, (own, *factors), length)], [start]
     )
-
-
-def _uses_accumulators(term: Term) -> bool:
-    return any(each.op == "accumulator" for each in nodes(term))
 
 
 def reduced(sizes: Dims, steps: Sequence[Scalar], starts: Sequence[Scalar], wanted: int) -> Scalar:
@@ -97,7 +94,7 @@ def reduced(sizes: Dims, steps: Sequence[Scalar], starts: Sequence[Scalar], want
     readable = [conjuncts(substituted(s.defined, dict.fromkeys(flags, TRUE))) for s in steps]
     common = [c for c in readable[wanted] if all(c in readable[each] for each in needed)]
     # A condition on the result alone makes it undefined, and a valid shape shortens the loop.
-    outer = [c for c in common if min(c.axes, default=0) >= 0 and not _uses_accumulators(c)]
+    outer = [c for c in common if min(c.axes, default=0) >= 0 and not reads_accumulators(c)]
     ends = {c: bound for c in common if c not in outer and (bound := bound_of(c)) is not None}
     iterations = tuple(
         minimum(size, *[clip(end, 0, None) for axis, end in ends.values() if axis == -1 - loop])
