@@ -20,7 +20,7 @@ from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.generics import set_inputs, set_maps
 from tiledialect.schedule.sites import gathered_read
 from tiledialect.schedule.tileable import Tileable
-from tiledialect.symbolic.expr import Dims, constants, maximum
+from tiledialect.symbolic.expr import Dims, bounds, constants, maximum
 from tiledialect.tensors import element_of, is_tensor
 from tiledialect.upstream.attributes import integers
 from tiledialect.upstream.rules import index_of
@@ -135,26 +135,33 @@ def _maker_from_argument(
     return maker if is_given else None
 
 
+def _offset_to_view(op: Operation, position: int, loops: Dims, valids: ValidShapes) -> None:
+    """`x[i + 3]` becomes `view[i]`. Linalg needs that view to be as long as loop `i`."""
+    value, exprs = op.operands[position], structure_of(op).maps[position].results
+    offset = tuple([i.constant if i and i.terms else 0 for i in map(index_of, exprs)])
+    results, size = [expr - start for expr, start in zip(exprs, offset, strict=True)], []
+    for expr, start, length in zip(results, offset, valids.shape(value), strict=True):
+        rest, loop = maximum(length - start, 0), (index := index_of(expr)) and index.loop
+        size.append(loops[loop] if start and isinstance(loop, int) else rest)
+        if bounds(rest - size[-1])[1] < 0:
+            # The op reads past the end of its operand, which it is left to report.
+            return
+    if any(offset):
+        view = Emitter(op, valids, None).view(value, offset, tuple(size), tuple(size))
+        new = view, AffineMap(len(loops), 0, tuple(results))
+        set_inputs(op, slice(position, position + 1), new)
+
+
 def _read_from_origin(op: Operation, position: int, loops: Dims, valids: ValidShapes) -> None:
     """A tile keeps its op's indexing map, which must then be a plain sum of loops.
 
     So an offset becomes a view, and any other index a `tensor.extract`.
     """
     value, maps = op.operands[position], structure_of(op).maps
-    indices, shape = list(map(index_of, maps[position].results)), valids.shape(value)
     if not is_tensor(value) or not valids.is_full(value):
         return
-    if None not in indices:
-        offset = tuple([index.constant if index and index.terms else 0 for index in indices])
-        if any(offset):
-            size = tuple([maximum(n - start, 0) for n, start in zip(shape, offset, strict=True)])
-            results = [
-                expr - start for expr, start in zip(maps[position].results, offset, strict=True)
-            ]
-            view = Emitter(op, valids, None).view(value, offset, size, size)
-            set_inputs(
-                op, slice(position, position + 1), (view, AffineMap(len(loops), 0, tuple(results)))
-            )
+    if None not in map(index_of, maps[position].results):
+        _offset_to_view(op, position, loops, valids)
         return
     others = {expr for i, each in enumerate(maps) if i != position for expr in each.results}
     if any(AffineExpr.dimension(loop) not in others for loop in range(len(loops))):
