@@ -50,6 +50,8 @@ def outcome_of(text, passes):
     except TileError as error:
         assert error.diagnostic.location.line > 0
         return "refused"
+    # A second parse would not tell apart the constants whose data is left out.
+    original = module.clone()
     try:
         run_passes(module, passes, context=CONTEXT)
     except TileError as error:
@@ -68,7 +70,7 @@ def outcome_of(text, passes):
     if passes == "convert-tile-to-tensor":
         return "lowered"
     try:
-        outcome = compare(load(text), module)
+        outcome = compare(original, module)
     except TileError:
         return "not compared"
     assert keeps_meaning(outcome) or str(outcome).endswith(" an element"), outcome

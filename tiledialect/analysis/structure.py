@@ -87,13 +87,11 @@ class StructuredOp(ABC):
     op: Operation
     inputs: Sequence[SSAValue]
     inits: Sequence[SSAValue] = ()
-    """What the results start from: linalg's `outs`, or the total that a compute op continues."""
+    """The results start from these: linalg's `outs`, or the total that a compute op continues."""
     identity: FloatAttr | IntegerAttr | None = None
-    """What the accumulator of a reducing compute op starts from if the op has no init."""
+    """The accumulator of a reducing compute op starts from this if the op has no init."""
     broadcasts = False
-    """Whether an axis that has size 1 only at run time stretches along a parallel loop."""
-    reduces_padding = True
-    """Whether a reducing loop runs over its whole axis. Otherwise it ends at the valid shape."""
+    """If true, an axis that has size 1 only at run time stretches along a parallel loop."""
 
     @property
     @abstractmethod
@@ -214,7 +212,6 @@ class _LinalgOp(StructuredOp):
 class _TileOp(StructuredOp):
     op: ComputeOp
     broadcasts = True
-    reduces_padding = False
 
     def __init__(self, op: ComputeOp) -> None:
         self.op, self.inputs, self.inits = op, op.inputs[: op.ARITY], op.inputs[op.ARITY :]
@@ -300,6 +297,11 @@ def as_structured(op: Operation) -> StructuredOp:
     view = structured(op)
     assert view is not None, f"'{op.name}' has no structured view"
     return view
+
+
+def reduces_padding(op: Operation) -> bool:
+    """Linalg's reductions run over a whole axis, while the dialect's end at the valid shape."""
+    return not isinstance(op, ComputeOp)
 
 
 def scalar_ops(op: Operation) -> list[Operation]:

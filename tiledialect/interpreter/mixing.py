@@ -12,7 +12,7 @@ from xdsl.interpreter import PythonValues
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.holes import Accumulator, Read, accumulators_of, reads_of, reduces
-from tiledialect.compute_ops import ComputeOp
+from tiledialect.analysis.structure import reduces_padding
 from tiledialect.geometry import Box
 from tiledialect.interpreter.machine import Domain, Machine
 from tiledialect.runtime.elements import Array
@@ -26,16 +26,16 @@ def _has_holes(tensor: Tensor) -> bool:
 
 class Watcher(Machine):
     suspects: Collection[Operation] = ()
-    """The reductions and the loops to look at."""
+    """The watcher looks at these reductions and loops."""
     marks_holes = False
-    """Whether a reduction takes each undefined term for a defined element that is no other."""
+    """If true, a reduction takes each undefined term for a defined element that is no other."""
 
     def start(self, domain: Domain, binding: Binding) -> None:
         super().start(domain, binding)
         self.mixed: Operation | None = None
-        """The first suspect that has mixed them."""
+        """This is the first suspect that has mixed defined and undefined terms."""
         self.totals: dict[Operation, Sequence[Tensor]] = {}
-        """The last results of each suspect that has run."""
+        """This holds the last results of each suspect that has run."""
         self._steps: dict[Operation, Accumulator] = {}
         self._terms: dict[Operation, tuple[Array, Array]] = {}
 
@@ -87,7 +87,7 @@ class Watcher(Machine):
         return {v: self.environment[v] for v in self.captured(op) if v in self.environment}
 
     def _note_terms(self, step: Operation, inputs: Sequence[Tensor]) -> None:
-        """Which elements of the accumulator have had a defined term, and which an undefined one."""
+        """Notes which elements of the accumulator have had a defined or an undefined term."""
         terms = [inputs[position].defined for position in self._steps[step].steps[step]]
         defined = np.asarray(reduce(np.logical_and, terms))
         data, padding = self._terms.get(step, (defined, ~defined))
@@ -100,7 +100,7 @@ class Watcher(Machine):
         return bool((terms[0] & terms[1]).any())
 
     def _mixes(self, op: Operation, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> bool:
-        """Whether an undefined total had defined terms, here or in an earlier tile."""
+        """Tells whether an undefined total had defined terms, here or in an earlier tile."""
         # Which elements its body extracts is not followed.
         if any(map(_has_holes, results)):
             if not all(each.defined.all() for each in self._captured_by(op).values()):
@@ -115,7 +115,7 @@ class Watcher(Machine):
                 if (operand.defined & ~result.defined)[slices(Box.whole(result.valid))].any():
                     return True
             elif read.reduced:
-                box = operand.valid if isinstance(op, ComputeOp) else operand.shape
+                box = operand.shape if reduces_padding(op) else operand.valid
                 terms, axes = operand.defined[slices(Box.whole(box))], tuple(read.reduced)
                 if (terms.any(axes) & ~terms.all(axes)).any():
                     return True

@@ -9,6 +9,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tiledialect.analysis.holes import accumulators_of, reads_of
 from tiledialect.analysis.loops import carrier_of
+from tiledialect.analysis.structure import reduces_padding
 from tiledialect.analysis.walks import values_from_outside
 from tiledialect.checker.child import within
 from tiledialect.checker.proof import control, scalars
@@ -16,7 +17,6 @@ from tiledialect.checker.proof.counterexample import smallest
 from tiledialect.checker.proof.integers import Integers, Unproved
 from tiledialect.checker.proof.prover import rule_for
 from tiledialect.checker.proof.tracer import ARGUMENT, Rule, Traced, Tracer, Value, defined
-from tiledialect.compute_ops import ComputeOp
 from tiledialect.interpreter.bindings import BindingSpace, scalar_name
 from tiledialect.interpreter.deadline import Deadline, OutOfTime
 from tiledialect.limits import MAX_CHECKED_INDEX
@@ -40,7 +40,7 @@ def _follows_from_a_carried_value(value: SSAValue) -> bool:
 
 
 def _resumes(op: Operation) -> bool:
-    """Whether it may continue from an accumulator of earlier terms."""
+    """Tells whether the op may continue from an accumulator of earlier terms."""
     starts = [op.operands[read.operand].owner for read in reads_of(op) if read.is_start]
     return any(
         getattr(each, "name", "") not in ("linalg.fill", "arith.constant") for each in starts
@@ -73,7 +73,7 @@ class _Search:
         for value in values_from_outside(op):
             self._note(op, value, lambda terms: terms.shape)
         for read in (read for read in reads_of(op) if read.reduced):
-            whole = () if isinstance(op, ComputeOp) else read.reduced
+            whole = read.reduced if reduces_padding(op) else ()
             lines = None if _resumes(op) else read.reduced
             self._note(op, op.operands[read.operand], partial(_box, whole), lines)
         return results
@@ -85,7 +85,7 @@ class _Search:
         box: Callable[[Traced], Dims],
         lines: Collection[int] | None = None,
     ) -> None:
-        """The bindings with a hole in the box. With `lines`, only beside data along those axes."""
+        """Notes the bindings with a hole in the box, beside data along `lines` if given."""
         integers, terms = self.integers, self.tracer.traced(self.tracer.values[value])
         inside = integers.box(box(terms)).intersect_params(integers.where)
         held = inside & defined(terms.elements).extract_set(inside.get_space())
@@ -109,7 +109,7 @@ def mixing_bindings(
     suspects: Collection[Operation],
     deadline: Deadline,
 ) -> list[Binding | None] | None:
-    """For each suspect a binding at which it may mix them, if there is one. None if isl fails."""
+    """Finds for each suspect a binding at which it may mix them. Returns None if isl fails."""
 
     def solved() -> list[Binding | None]:
         search = _Search(suspects)
