@@ -14,6 +14,7 @@ from support.tools import ROOT, succeeds, tool
 from support.upstream_programs import assert_same_bits
 from tiledialect import backend
 from tiledialect.diagnostics import TileError
+from tiledialect.interpreter import run
 from tiledialect.interpreter.run import arguments_for
 
 EXAMPLES = ROOT / "examples"
@@ -252,6 +253,36 @@ def test_an_integer_division_by_zero(name):
         error_of(text, TABLE, [1, 0])
         == f"10:1: error: 'arith.{name}' op: an integer is divided by zero"
     )
+
+
+def test_a_division_of_tensors_fails_at_its_own_line():
+    text = """func.func @main(%a: tensor<*xi32>, %b: tensor<*xi32>) -> tensor<*xi32> {
+      %r = arith.divsi %a, %b : tensor<*xi32>
+      return %r : tensor<*xi32>
+    }"""
+    assert results(text, np.int32([[7, -9]]), np.int32([[2, 3]])) == [[[3, -3]]]
+    problem = error_of(text, np.int32([7, 9]), np.int32([2, 0]))
+    assert problem == "2:7: error: 'arith.divsi' op: an integer is divided by zero"
+
+
+@pytest.mark.parametrize("element", ["f8E4M3FN", "f8E5M2", "bf16"])
+def test_compute_ops_round_narrow_floats_as_the_interpreter_does(element):
+    a, wide = f"tensor<9x9x{element}>", "tensor<9x9xf64>"
+    module = load(f"""func.func @main(%a: {a}, %w: {wide}) -> ({a}, {a}, {a}) {{
+      %c = tile.cast %w : ({wide}) -> {a}
+      %s = tile.add %a, %c : ({a}, {a}) -> {a}
+      %t = tile.transpose %s {{perm = array<i64: 1, 0>}} : ({a}) -> {a}
+      %p = tile.matmul %t, %a : ({a}, {a}) -> {a}
+      return %c, %t, %p : {a}, {a}, {a}
+    }}""")
+    narrow, other = arguments_for(function_of(module), [], {}, 0)
+    # Products of such short numbers have an exact sum in any order.
+    inputs = [
+        np.round(narrow.astype(np.float32) * 2).astype(narrow.dtype),
+        np.round(other * 99) / 64,
+    ]
+    for found, expected in zip(backend.compile(module)(inputs), run(module, inputs), strict=True):
+        assert found.tobytes() == expected.data.tobytes()
 
 
 def test_a_failed_assertion():

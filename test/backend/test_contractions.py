@@ -58,12 +58,20 @@ def contraction(types, body):
     return contraction_in(launch_of(function.body[-1]).kernel.term)
 
 
-@pytest.mark.parametrize(("narrow", "wide"), [("i8", "i32"), ("f16", "f32"), ("bf16", "f64")])
+@pytest.mark.parametrize(
+    ("narrow", "wide"), [("i8", "i32"), ("f16", "f32"), ("f8E4M3FN", "f32"), ("bf16", "f64")]
+)
 def test_a_convolution_is_a_contraction(narrow, wide):
     types = f"2x3x9x9x{narrow}", f"4x3x2x2x{narrow}", f"2x4x8x8x{wide}"
     found = contraction(types, "%r = linalg.conv_2d_nchw_fchw ins(%a, %b : A, B) outs(%c : C) -> C")
     assert (found.batch, found.m, found.n, found.k) == ((), (0, 2, 3), (1,), (-1, -2, -3))
     assert (*found.input_types, found.accumulator_type) == (narrow, narrow, wide)
+
+
+def test_our_matmul_keeps_inputs_of_8_bits():
+    types = "4x8xf8E5M2", "8x2xf8E5M2", "4x2xf32"
+    found = contraction(types, "%r = tile.matmul %a, %b : (A, B) -> C")
+    assert (*found.input_types, found.accumulator_type) == ("f8E5M2", "f8E5M2", "f32")
 
 
 def test_a_product_that_another_op_has_rounded_is_not_fused():

@@ -53,7 +53,7 @@ def _aligned(size: int) -> int:
 
 
 @dataclass
-class Plan:
+class ArenaPlan:
     threads: int
     is_long: bool
     """Whether the run may take long enough for someone to interrupt it."""
@@ -131,7 +131,7 @@ class Planner:
     def _product(self, dims: Sequence[Dim | None]) -> float:
         return most_product(map(self._most, dims))
 
-    def plan(self, threads: int, panel_bytes: int, demands: Mapping[Storage, int]) -> Plan:
+    def plan(self, threads: int, panel_bytes: int, demands: Mapping[Storage, int]) -> ArenaPlan:
         """`demands` has the sizes that a run has asked for, since only it could know them.
 
         If all that may be needed does not fit, only what has been asked for is granted.
@@ -144,14 +144,14 @@ class Planner:
                 capacities[storage] = int(
                     max([demands.get(storage, 0), *filter(inf.__gt__, counts)])
                 )
-            plan = Plan(threads, self._work > _WORK_TO_INTERRUPT, capacities)
+            plan = ArenaPlan(threads, self._work > _WORK_TO_INTERRUPT, capacities)
             self._place(plan, threads * panel_bytes)
             plan.fits = plan.total <= memory_limit()
             if plan.fits:
                 break
         return plan
 
-    def _place(self, plan: Plan, start: int) -> None:
+    def _place(self, plan: ArenaPlan, start: int) -> None:
         common, groups = list[Storage](), dict[SharedLoop, list[Storage]]()
         for storage in (each for each in plan.capacities if not each.is_result):
             (groups.setdefault(storage.loop, []) if storage.loop else common).append(storage)

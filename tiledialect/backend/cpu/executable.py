@@ -45,8 +45,8 @@ class Run(NamedTuple):
     peak_bytes: int
 
 
-class _Plan(NamedTuple):
-    arena: arena.Plan
+class _PreparedCall(NamedTuple):
+    arena: arena.ArenaPlan
     table: Array
     """With offsets in the arena where addresses will be."""
     is_offset: Array
@@ -70,7 +70,7 @@ class Executable:
     def __init__(self, binary: Binary) -> None:
         self.binary, self._library = binary, binary.code.load(["launch"])
         self._run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2)(self._library["launch"])
-        self._plans: dict[Hashable, _Plan] = {}
+        self._plans: dict[Hashable, _PreparedCall] = {}
         self._reports = [slot for key, slot in binary.slots.items() if type(key) is Report]
         # An input that is not read has the spare word at the end of the table.
         self._inputs = np.array([-1 if p.slot is None else p.slot for p in binary.parameters], int)
@@ -132,7 +132,7 @@ class Executable:
             self._plans = {**dict(list(self._plans.items())[1 - _PLANS_KEPT :]), key: plan}
         return Run(results, numbers, plan.arena.size)
 
-    def _plan(self, ranges: Ranges, threads: int, demands: dict[Storage, int]) -> _Plan:
+    def _plan(self, ranges: Ranges, threads: int, demands: dict[Storage, int]) -> _PreparedCall:
         binary = self.binary
         plan = arena.Planner(binary.needs, ranges).plan(threads, binary.panel_bytes, demands)
         table, is_offset = np.zeros((2, binary.table_length + 1), np.int64)
@@ -142,10 +142,10 @@ class Executable:
             for key, slot in binary.slots.items():
                 table[slot], is_offset[slot] = words.get(key, 0), key in plan.offsets
             table[list(binary.constants)] = list(map(address_of, binary.constants.values()))
-        return _Plan(plan, table, is_offset)
+        return _PreparedCall(plan, table, is_offset)
 
     def _allocate(
-        self, plan: arena.Plan, allocate: Callable[[int], Memory]
+        self, plan: arena.ArenaPlan, allocate: Callable[[int], Memory]
     ) -> tuple[Array, dict[Storage, Memory]]:
         try:
             if not plan.fits:
@@ -160,13 +160,13 @@ class Executable:
             problem += f"; this op's tensor takes {plan.bytes_of(largest):,}"
             raise largest.origin.error(Excess(problem)) from None
 
-    def _table(self, plan: _Plan, memory: Array, results: dict[Storage, Memory]) -> Array:
+    def _table(self, plan: _PreparedCall, memory: Array, results: dict[Storage, Memory]) -> Array:
         table: Array = plan.table + plan.is_offset * memory.ctypes.data
         for storage, each in results.items():
             table[self.binary.slots.get(storage, -1)] = each.address
         return table
 
-    def _launch(self, plan: arena.Plan, table: Array, memory: Array, *kept: object) -> int:
+    def _launch(self, plan: arena.ArenaPlan, table: Array, memory: Array, *kept: object) -> int:
         """Returns the status."""
         shape = (1 + plan.threads, threads.RECORD_WORDS)
         records = arena.allocate(8 * prod(shape)).view(np.int64).reshape(shape)

@@ -53,8 +53,10 @@ def joined(failures: Iterable[Failures], given: Term = TRUE) -> Failures:
 def forbid(builder: Builder, failures: Failures, sizes: Dims) -> None:
     """Ends the run at an op that fails, for any indices below `sizes`."""
     outer = builder.op
-    for builder.op, condition in failures.items():
-        if isinstance(op := builder.op, cf.AssertOp):
+    for op, condition in failures.items():
+        # The body of an elementwise op on tensors is no part of the program.
+        builder.op = op if outer.is_ancestor(op) else outer
+        if isinstance(op, cf.AssertOp):
             builder.forbid(condition, sizes, Stop, (f"an assertion fails: {op.properties['msg']}",))
         elif op.name in DIVISIONS:
             builder.forbid(condition, sizes, Misfit, ("an integer is divided by zero",))
@@ -119,7 +121,9 @@ def selected(condition: Scalar, then: Scalar, otherwise: Scalar) -> Scalar:
 
 
 def computed(op: Operation, operands: Sequence[Scalar]) -> list[Scalar]:
-    """An op of `arith`, `math` or `affine`."""
+    """Translates an op of `arith`, `math` or `affine` on scalars."""
+    if isinstance(op, arith.SelectOp):
+        return [selected(*operands)]
     defined = all_of(each.defined for each in operands)
     failures = [each.failures for each in operands]
     if op.name in DIVISIONS:
@@ -128,7 +132,7 @@ def computed(op: Operation, operands: Sequence[Scalar]) -> list[Scalar]:
     return [Scalar(term, defined, joined(failures)) for term in terms]
 
 
-class Body:
+class BodyTranslator:
     """`indices` has the value of each loop, and `sizes` the size of each axis that they name."""
 
     def __init__(
@@ -179,8 +183,6 @@ class Body:
             failing = joined([failures, {op: ~holds & defined}], taken)
             self.assertions = joined([self.assertions, failing])
             return []
-        if isinstance(op, arith.SelectOp):
-            return [selected(*operands)]
         if not op.results:
             raise Fault(f"the back end cannot compile {op.name} for each element")
         return computed(op, operands)

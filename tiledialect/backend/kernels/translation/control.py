@@ -14,8 +14,8 @@ from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.backend.kernels.sizes import Counter, symbols_in
 from tiledialect.backend.kernels.statements import Carried, Loop, local_names
 from tiledialect.backend.kernels.terms import index, make
-from tiledialect.backend.kernels.translation import computes, moves
-from tiledialect.backend.kernels.translation.bodies import Body
+from tiledialect.backend.kernels.translation import moves
+from tiledialect.backend.kernels.translation.bodies import BodyTranslator
 from tiledialect.backend.kernels.translation.builder import Builder, is_large
 from tiledialect.backend.kernels.translation.carrying import Home, either, repeated
 from tiledialect.backend.kernels.translation.elements import type_of
@@ -26,7 +26,7 @@ from tiledialect.backend.kernels.translation.in_place import (
     write_of,
 )
 from tiledialect.backend.kernels.translation.scalars import resized
-from tiledialect.backend.kernels.translation.structured import structured
+from tiledialect.backend.kernels.translation.structured import compute
 from tiledialect.backend.kernels.translation.tensor_ops import TENSOR_OPS, inserted, slice_of
 from tiledialect.backend.kernels.translation.values import Box, Value, identity
 from tiledialect.compute_ops import COMPUTE_OPS
@@ -43,12 +43,10 @@ from tiledialect.upstream.structured import STRUCTURED
 from tiledialect.upstream.syntax.scalar import ELEMENTWISE
 
 _RULES: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys((*ELEMENTWISE, *AFFINE), computes.elementwise),
-    **dict.fromkeys((kind.name for kind in COMPUTE_OPS), computes.compute),
-    **dict.fromkeys(STRUCTURED, structured),
+    **dict.fromkeys(
+        (*ELEMENTWISE, *AFFINE, *STRUCTURED, *[op.name for op in COMPUTE_OPS]), compute
+    ),
     **TENSOR_OPS,
-    "arith.constant": computes.constant,
-    "tile.concat": computes.concat,
     "tile.view": moves.view,
     "tile.assemble": moves.assemble,
     "tile.reshape": moves.reshape,
@@ -265,7 +263,7 @@ class Translator:
         return self._received(results)
 
     def _assert(self, op: Operation, operands: Sequence[Value]) -> list[Value]:
-        body = Body(self._builder)
+        body = BodyTranslator(self._builder)
         body.check(body.results(op), ())
         return []
 

@@ -1,23 +1,29 @@
-"""The structured ops of linalg."""
+"""Translates every op that has a structured view: ours, linalg's, and arithmetic on tensors."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
-from xdsl.ir import Operation
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import f32
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 
+from tiledialect.analysis.structure import StructuredOp, structured
+from tiledialect.arithmetic.small_floats import FORMATS
 from tiledialect.backend.kernels.sizes import Counter
-from tiledialect.backend.kernels.terms import Term, affine_of, index, reindexed
+from tiledialect.backend.kernels.terms import Term, affine_of, all_of, index, make, reindexed
 from tiledialect.backend.kernels.translation.bodies import (
-    Body,
+    BodyTranslator,
     Scalar,
-    extent,
+    computed,
     forbid,
     gathered,
     joined,
 )
 from tiledialect.backend.kernels.translation.builder import Builder
 from tiledialect.backend.kernels.translation.carrying import repeated
+from tiledialect.backend.kernels.translation.elements import constant_of, narrowed, type_of, widened
 from tiledialect.backend.kernels.translation.reductions import (
     accumulators_for,
     in_blocks,
@@ -26,13 +32,17 @@ from tiledialect.backend.kernels.translation.reductions import (
     with_fused_product,
 )
 from tiledialect.backend.kernels.translation.scalars import DIVISIONS, affine_value
+from tiledialect.backend.kernels.translation.spaces import space_of, static_sizes
 from tiledialect.backend.kernels.translation.values import Value
-from tiledialect.runtime.faults import Fault, Misfit
+from tiledialect.compute_ops import ComputeOp
+from tiledialect.runtime.constants import stored
+from tiledialect.runtime.faults import Fault
+from tiledialect.shapes import PartialShape
 from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims
+from tiledialect.tensors import element_of, is_tensor, shape_of, tensor_type
 from tiledialect.upstream.dependence import sources_of_results
-from tiledialect.upstream.structured import count_outputs, structure_of, sum_block_of
-from tiledialect.upstream.traits import valid_results
+from tiledialect.upstream.structured import sum_block_of
 
 _MAY_FAIL = {*DIVISIONS, "tensor.extract", "cf.assert"}
 
@@ -53,41 +63,65 @@ def _positions(each: AffineMap, indices: Sequence[Affine]) -> list[Term]:
     return [affine_value(expr, loops) for expr in each.results]
 
 
+def _view_at_run(op: Operation, operands: Sequence[Value]) -> StructuredOp | None:
+    """Returns the view of the op, or of a copy whose types suit a kernel better.
+
+    In the copy, an unranked tensor has the rank of this run. A compute op on 8-bit floats works on
+    f32, since its body would otherwise spell their conversions out in integer arithmetic.
+    """
+    is_computed = isinstance(op, ComputeOp) and not op.ONLY_MOVES
+    wide = {e: f32 for e in map(element_of, op.operands) if is_computed and e.name in FORMATS}
+    if not wide and all(
+        shape_of(v) is not None for v in (*op.operands, *op.results) if is_tensor(v)
+    ):
+        return structured(op)
+    shapes = list(map(static_sizes, operands))
+    result = op.result_shape(shapes) if isinstance(op, ComputeOp) else max(shapes, key=len)
+
+    def typed(value: SSAValue, shape: PartialShape) -> Attribute:
+        element = element_of(value)
+        return tensor_type(shape, wide.get(element, element)) if is_tensor(value) else value.type
+
+    arguments = Block(arg_types=list(map(typed, op.operands, shapes))).args
+    results = [typed(each, result) for each in op.results]
+    return structured(
+        op.create(operands=arguments, result_types=results, properties=dict(op.properties))
+    )
+
+
+def _needed_inputs(view: StructuredOp) -> list[int] | None:
+    """Returns the inputs that must all be defined for a result to be, or None if the body decides.
+
+    In a body, a select leaves the other value aside. On tensors, it needs both.
+    """
+    op, inputs = view.op, range(len(view.inputs))
+    if isinstance(op, ComputeOp):
+        return [position for position in inputs if not op.ignores(position)]
+    return list(inputs) if isinstance(op, arith.SelectOp) and is_tensor(op.cond) else None
+
+
+def _start(view: StructuredOp, shape: Dims, type: Attribute) -> Value:
+    """Stands for the init of an op that has none."""
+    number = None if view.identity is None else stored(arith.ConstantOp(view.identity))
+    term = make("undefined", type_of(type)) if number is None else constant_of(number, type)
+    return Value.of(term, shape)
+
+
 class _Structured:
-    def __init__(self, builder: Builder, op: Operation, operands: Sequence[Value]) -> None:
-        self._builder, self._op, self._block = builder, op, op.regions[0].block
-        self._maps, self._first = structure_of(op).maps, len(operands) - count_outputs(op)
-        self._sizes = self._loop_sizes(operands)
-        self._operands = list(map(self._fitted, operands, self._maps))
-
-    def _loop_sizes(self, operands: Sequence[Value]) -> Dims:
-        along: dict[int, list[Dim]] = {}
-        for each, operand in zip(self._maps, operands, strict=True):
-            for expr, size in zip(each.results, operand.shape, strict=True):
-                if isinstance(expr, AffineDimExpr):
-                    along.setdefault(expr.position, []).append(size)
-        if len(along) < self._maps[0].num_dims:
-            raise Fault("no operand gives the size of one of its loops")
-        shapes = [part for operand in operands for part in (" and ", operand.shape)][1:]
-        problem = ("operands of ", *shapes, " differ along a loop")
-        return tuple([self._builder.same(along[loop], *problem) for loop in sorted(along)])
-
-    def _fitted(self, operand: Value, each: AffineMap) -> Value:
-        """Checks that the map stays inside the operand."""
-        sizes, shape = self._sizes, list(operand.shape)
-        problem = ("an indexing map leaves its operand of ", operand.shape)
-        for axis, expr in enumerate(each.results):
-            if isinstance(expr, AffineDimExpr):
-                shape[axis] = sizes[expr.position]
-                continue
-            position = affine_value(expr, [index(Affine.along(i)) for i in range(len(sizes))])
-            if (affine := affine_of(position)) and (ends := extent(affine, dict(enumerate(sizes)))):
-                inside = [ends[0], shape[axis] - 1 - ends[1]]
-                self._builder.require(inside, *problem, unless=[-size for size in sizes])
-            else:
-                outside = position.compare("uge", index(shape[axis]))
-                self._builder.forbid(outside, sizes, Misfit, problem)
-        return operand.with_equal_shape(tuple(shape))
+    def __init__(self, builder: Builder, view: StructuredOp, operands: Sequence[Value]) -> None:
+        self._builder, self._op, self._block = builder, view.op, view.body
+        self._maps, self._first = view.maps, len(view.inputs)
+        self._sizes, self._operands, shapes, self._valids = space_of(builder, view, operands)
+        if not view.inits:
+            self._operands += map(partial(_start, view), shapes, view.accumulator_types)
+        self._types = list(map(type_of, view.input_types))
+        self._needed = _needed_inputs(view)
+        used = {argument.index for argument in self._block.args if argument.first_use}
+        self._used = sorted(used.union(self._needed or ()))
+        # The bodies of our own ops guard their divisions.
+        self._may_fail = not isinstance(view.op, ComputeOp) and any(
+            op.name in _MAY_FAIL for op in self._block.walk()
+        )
 
     def _element(
         self, operand: Value, each: AffineMap, indices: Sequence[Affine], sizes: Mapping[int, Dim]
@@ -100,10 +134,9 @@ class _Structured:
 
     def _prepare(self, is_parallel: bool) -> None:
         """Stores the operands that would otherwise be computed more than once."""
-        builder, read = self._builder, [a.index for a in self._block.args if a.first_use]
+        builder, read = self._builder, self._used
         loops = {loop for loop, size in enumerate(self._sizes) if size != 1}
-        may_fail = any(op.name in _MAY_FAIL for op in self._block.walk())
-        is_once = len(self._op.results) == 1 and not may_fail
+        is_once = len(self._op.results) == 1 and not self._may_fail
         values, shared = list(self._operands), cache(builder.shared)
         for position in read:
             operand, each = self._operands[position], self._maps[position]
@@ -121,18 +154,26 @@ class _Structured:
 
     def _read(self, position: int, indices: Sequence[Affine], sizes: Mapping[int, Dim]) -> Scalar:
         operand = self._operands[position]
-        if position < self._first and self._block.args[position].first_use is None:
+        if position < self._first and position not in self._used:
             return Scalar(operand.data)
-        return self._element(operand, self._maps[position], indices, sizes)
+        element = self._element(operand, self._maps[position], indices, sizes)
+        is_widened = position < self._first and element.term.type != self._types[position]
+        return element._replace(term=widened(element.term)) if is_widened else element
+
+    def _run(
+        self, body: BodyTranslator, arguments: Sequence[Scalar], reduces: bool
+    ) -> list[Scalar]:
+        results = body.run(self._block, arguments)
+        if self._needed is None:
+            return results
+        needed = [
+            *[arguments[i] for i in self._needed],
+            *(arguments[self._first :] if reduces else ()),
+        ]
+        return [Scalar(each.term, all_of(n.defined for n in needed)) for each in results]
 
     def results(self) -> list[Value]:
         outputs = self._operands[self._first :]
-        valids = valid_results(
-            self._op,
-            [each.valid for each in self._operands],
-            [each.shape for each in self._operands],
-            [each.shape for each in outputs],
-        )
         found = [Scalar(each.data, each.defined) for each in outputs]
         if 0 not in self._sizes:
             along = list(map(_loops_along, self._maps[self._first :], [o.shape for o in outputs]))
@@ -145,10 +186,8 @@ class _Structured:
                 else self._scattered()
             )
         return [
-            Value.masked(
-                each.term, output.shape, tuple(map(self._builder.short, valid)), each.defined
-            )
-            for each, output, valid in zip(found, outputs, valids, strict=True)
+            Value.masked(each.term, output.shape, valid, each.defined)
+            for each, output, valid in zip(found, outputs, self._valids, strict=True)
         ]
 
     def _are_independent(self, along: Sequence[Mapping[int, int]]) -> bool:
@@ -172,16 +211,16 @@ class _Structured:
         sizes = {axes[loop]: size for loop, size in enumerate(self._sizes)}
         given = [self._read(position, indices, sizes) for position in range(len(self._operands))]
         body, shape = (
-            Body(self._builder, indices, sizes),
+            BodyTranslator(self._builder, indices, sizes),
             self._operands[self._first + wanted].shape,
         )
         if not inner:
-            result = body.run(self._block, given)[wanted]
+            result = self._run(body, given, reduces=False)[wanted]
             body.check([result], shape)
             return result
         starts = given[self._first :]
         totals = accumulators_for(starts)
-        steps = body.run(self._block, [*given[: self._first], *totals])
+        steps = self._run(body, [*given[: self._first], *totals], reduces=True)
         for i, (step, total) in enumerate(zip(steps, totals, strict=True)):
             term = (
                 with_fused_product(step.term, total.term)
@@ -191,7 +230,7 @@ class _Structured:
             steps[i] = Scalar(term, step.defined, joined([step.failures, body.assertions]))
         result = reduced(tuple([self._sizes[loop] for loop in inner]), steps, starts, wanted)
         forbid(self._builder, result.failures, shape)
-        if (length := sum_block_of(self._op)) and self._builder.sums_in_blocks:
+        if self._op.regions and (length := sum_block_of(self._op)) and self._builder.sums_in_blocks:
             return result._replace(term=in_blocks(result.term, self._block, length))
         return result
 
@@ -216,7 +255,7 @@ class _Structured:
         def iteration(outputs: Sequence[Value]) -> list[Value]:
             inputs = [self._read(position, indices, sizes) for position in range(self._first)]
             old = [self._element(*pair, indices, sizes) for pair in zip(outputs, maps, strict=True)]
-            body = Body(builder, indices, sizes)
+            body = BodyTranslator(builder, indices, sizes)
             new = body.run(self._block, [*inputs, *old])
             body.check(new, shape)
             # All are computed before any is written, so that each is written in place.
@@ -252,7 +291,24 @@ class _Structured:
         return Value.of(data, output.shape, mask)
 
 
-def structured(builder: Builder, op: Operation, *operands: Value) -> list[Value]:
-    if len(op.results) != count_outputs(op):
+def _rounded(value: Value, element: Attribute) -> Value:
+    """A compute op rounds a narrow float once, when its total or its result is complete."""
+    is_wider = value.data.type != type_of(element)
+    return replace(value, data=narrowed(value.data, element)) if is_wider else value
+
+
+def _on_scalars(builder: Builder, op: Operation, operands: Sequence[Value]) -> list[Value]:
+    is_once = len(op.results) == 1 and op.name not in DIVISIONS
+    fused = builder.fusable(operands if is_once else list(map(builder.shared, operands)))
+    results = computed(op, [Scalar(each.data, each.defined) for each in fused])
+    forbid(builder, results[0].failures, ())
+    return [Value.of(each.term, (), each.defined) for each in results]
+
+
+def compute(builder: Builder, op: Operation, *operands: Value) -> list[Value]:
+    if not op.regions and not any(map(is_tensor, (*op.operands, *op.results))):
+        return _on_scalars(builder, op, operands)
+    if (view := _view_at_run(op, operands)) is None:
         raise Fault("the back end compiles it on tensors alone")
-    return _Structured(builder, op, operands).results()
+    results = _Structured(builder, view, operands).results()
+    return list(map(_rounded, results, map(element_of, op.results)))

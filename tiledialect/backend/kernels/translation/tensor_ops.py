@@ -1,14 +1,15 @@
-"""The tensor dialect, and linalg's ops that are not structured."""
+"""Translates constants, concatenations, the tensor dialect, and linalg's unstructured ops."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from math import inf
+from math import inf, prod
 from typing import Any
 
+from xdsl.dialects import arith
 from xdsl.ir import Operation
 
 from tiledialect.backend.kernels.terms import (
     TRUE,
+    Buffer,
     Term,
     accumulator,
     const,
@@ -18,12 +19,20 @@ from tiledialect.backend.kernels.terms import (
     reduction,
     reindexed,
 )
-from tiledialect.backend.kernels.translation.bodies import Body, Scalar, size_along
+from tiledialect.backend.kernels.translation.bodies import BodyTranslator, Scalar, size_along
 from tiledialect.backend.kernels.translation.builder import Builder
-from tiledialect.backend.kernels.translation.elements import narrowed, type_of, widened
-from tiledialect.backend.kernels.translation.moves import inferred_shape, reshaped, written
+from tiledialect.backend.kernels.translation.elements import constant_of, narrowed, type_of, widened
+from tiledialect.backend.kernels.translation.moves import (
+    assembled,
+    inferred_shape,
+    reshaped,
+    written,
+)
 from tiledialect.backend.kernels.translation.scalars import math_function
 from tiledialect.backend.kernels.translation.values import Box, Value, identity, shifted
+from tiledialect.compute_ops import ConcatOp
+from tiledialect.geometry.valid import concat_offsets
+from tiledialect.runtime.constants import stored
 from tiledialect.runtime.faults import Fault
 from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv, clip
@@ -107,7 +116,7 @@ def _insert(builder: Builder, op: Operation, element: Value, target: Value, *res
 
 
 def _extract(builder: Builder, op: Operation, *operands: Value) -> Value:
-    body = Body(builder)
+    body = BodyTranslator(builder)
     (element,) = body.results(op)
     body.check([element], ())
     # At once, so that a later write to the tensor can go in place.
@@ -145,27 +154,26 @@ def _reshape(builder: Builder, op: Operation, source: Value, sizes: Value) -> Va
     return reshaped(builder, source, builder.natural(entries))
 
 
-def joined_shape(builder: Builder, inputs: Sequence[Value], axis: int) -> Dims:
+def _concat(builder: Builder, op: Operation, *inputs: Value) -> Value:
+    """Ours joins the operands' valid shapes, as assembles do. Upstream's is valid throughout."""
+    axis = op.joined_axis(len(inputs[0].shape)) if isinstance(op, ConcatOp) else integer(op, "dim")
     shapes = [part for each in inputs for part in (" and ", each.shape)][1:]
-    return tuple(
+    shape = tuple(
         sum(sizes) if i == axis else builder.same(sizes, "shapes ", *shapes, f" differ on axis {i}")
         for i, sizes in enumerate(zip(*[each.shape for each in inputs], strict=True))
     )
-
-
-def _concat(builder: Builder, op: Operation, *inputs: Value) -> Value:
-    axis = integer(op, "dim")
-    shape = joined_shape(builder, inputs, axis)
-    result, start = Value.undefined(shape, inputs[0].data.type), list[Dim]([0] * len(shape))
-    for each in inputs:
+    result = Value.undefined(shape, inputs[0].data.type)
+    if all(each.is_whole for each in inputs):
+        result = Value.of(result.data, shape)
+    put = assembled if isinstance(op, ConcatOp) else _put
+    for each, offset in zip(inputs, concat_offsets([v.shape for v in inputs], axis), strict=True):
         own = (*shape[:axis], each.shape[axis], *shape[axis + 1 :])
-        result = _put(builder, each.with_equal_shape(own), result, tuple(start))
-        start[axis] += own[axis]
-    return replace(result, mask=TRUE) if all(each.is_whole for each in inputs) else result
+        result = put(builder, each.with_equal_shape(own), result, offset)
+    return result
 
 
 def _generated(builder: Builder, op: Operation, shape: Dims) -> Value:
-    body = Body(builder, (), dict(enumerate(shape)))
+    body = BodyTranslator(builder, (), dict(enumerate(shape)))
     (element,) = body.run(op.regions[0].block, [Scalar(index(i)) for i in identity(len(shape))])
     body.check([element], shape)
     return Value.of(element.term, shape, element.defined)
@@ -261,10 +269,26 @@ def _empty(builder: Builder, op: Operation, *sizes: Value) -> Value:
     return Value.undefined(_filled_in(builder, op, sizes), type_of(element_of(op.results[0])))
 
 
+def _constant(builder: Builder, op: arith.ConstantOp) -> Value:
+    if op not in builder.constants:
+        builder.constants[op] = stored(op)
+    if (numbers := builder.constants[op]) is None:
+        raise Fault("its data is left out, or is of a type that the back end lacks")
+    shape, element = static_shape(op.result) or (), element_of(op.result)
+    if numbers.size == 1:
+        return Value.of(constant_of(numbers, element), shape)
+    if numbers.size != prod(shape):
+        raise Fault(f"its data has {numbers.size} elements, but its type has {prod(shape)}")
+    buffer = Buffer(type_of(element), numbers.size, constant=numbers, shape=shape)
+    return Value.of(load(buffer, Affine.dense(shape)), shape)
+
+
 TENSOR_OPS: dict[str, Callable[..., Any]] = {
+    "arith.constant": _constant,
     "tensor.cast": lambda builder, op, source: source,
     "tensor.collapse_shape": _collapse_shape,
     "tensor.concat": _concat,
+    "tile.concat": _concat,
     "tensor.dim": lambda builder, op, source, axis: Value.of(
         index(size_along(builder, source, axis.data))
     ),
