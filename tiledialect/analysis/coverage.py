@@ -116,7 +116,7 @@ def _compared(one: Dim, other: Dim) -> int:
 
 
 def _in_order(ends: set[Dim]) -> list[Dim] | None:
-    """Sorts the ends of writes, which are never below 0. None if their order depends on symbols."""
+    """Sorts the ends of writes, none of which is below 0. Fails if symbols decide their order."""
     if (numbers := constants(tuple(ends))) is not None:
         return [*sorted({0, *numbers})]
     order = sorted(ends - {0}, key=cmp_to_key(_compared))

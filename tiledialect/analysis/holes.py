@@ -57,14 +57,14 @@ class Read(NamedTuple):
     operand: int
     result: int
     feeds: list[set[int]]
-    """For each axis of the operand, the axes of the result that move along with it."""
+    """This has, for each axis of the operand, the axes of the result that move along with it."""
     reduced: set[int]
-    """The axes of the operand of which one element of the result reads several entries."""
+    """One element of the result reads several entries of these axes of the operand."""
     is_start: bool
 
 
 def reads_of(op: Operation) -> Iterator[Read]:
-    """For one of our ops that compute, or a structured op or a softmax on tensors."""
+    """Yields the reads of one of our compute ops, or of a structured op or a softmax on tensors."""
     if not isinstance(op, ComputeOp) and not op.name.startswith("linalg."):
         return
     ranks = [len(shape_of(value) or ()) for value in (*op.operands, *op.results)]
@@ -106,11 +106,11 @@ class Accumulator(NamedTuple):
 
     position: int
     steps: dict[Operation, list[int]]
-    """The ops that do so, each with the positions of its terms."""
+    """These ops combine it with terms. Each has the positions of those terms."""
 
 
 def _receivers(user: Operation, operand: int) -> Sequence[SSAValue]:
-    """The values that are made from an operand element by element, or that it is handed to."""
+    """Returns the values that are made from an operand element by element, or are handed it."""
     if isinstance(user, scf.ForOp):
         return [user.body.block.args[operand - 2], user.results[operand - 3]] * (operand > 2)
     if isinstance(user, scf.YieldOp):
@@ -221,7 +221,7 @@ class Holes:
         self._padding: dict[SSAValue, set[int]] = {}
         self._fillings: dict[SSAValue, _Filling | None] = {}
         self.reductions: dict[Operation, None] = {}
-        """Those that may read defined and undefined elements into one total, loops too."""
+        """These reductions and loops may read defined and undefined elements into one total."""
         self._grown = True
         while self._grown:
             self._grown = False
@@ -241,7 +241,7 @@ class Holes:
 
     @cached_property
     def _observed(self) -> set[SSAValue]:
-        """The values with undefined elements that an op may read or a function may return."""
+        """Finds the values with undefined elements that an op may read or a function may return."""
         sources, pending = defaultdict(list), []
         for op in self._ops:
             for position, value in enumerate(op.operands):
@@ -267,12 +267,12 @@ class Holes:
         return (is_named and entry != 0) or not self._evident
 
     def _valid(self, value: SSAValue) -> Dims:
-        """The valid shape, which is known to be full where writes fill the tensor."""
+        """Returns the valid shape, which is known to be full where writes fill the tensor."""
         filling = self._filling(value)
         return self._valids.shape(value) if filling and filling.is_filled else self._valids[value]
 
     def _padded(self, value: SSAValue) -> set[int]:
-        """The axes that the valid shape may not fill."""
+        """Returns the axes that the valid shape may not fill."""
         if shape_of(value) is None:
             # Only the argument of a function is known to be full without a rank.
             is_given = isinstance(value.owner, Block) and carrier_of(value) is None
@@ -294,7 +294,7 @@ class Holes:
         return {i for i, (a, b) in enumerate(zip(stated, held, strict=False)) if not at_most(a, b)}
 
     def _exposed(self, value: SSAValue) -> set[int]:
-        """The holes that it has for a reader that ignores valid shapes. A scalar may be one."""
+        """Returns the holes that a reader sees if it ignores valid shapes. A scalar may be one."""
         return self._holes[value] | self._padded(value) if is_tensor(value) else self._holes[value]
 
     def _visit(self, op: Operation) -> None:

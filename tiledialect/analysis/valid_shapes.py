@@ -47,7 +47,7 @@ _WRITES = ("tile.assemble", "tensor.insert_slice", *PARALLEL_WRITES)
 
 
 def valid_attribute(value: SSAValue) -> Attribute | None:
-    """What `tile.valid` says of an argument or a result. An op may give a list, one a result."""
+    """Returns the `tile.valid` of an argument or a result. An op may list one for each result."""
     if isinstance(value, OpResult):
         stated = value.op.attributes.get(VALID)
         if isinstance(stated, ArrayAttr) and len(stated) == len(value.op.results):
@@ -63,7 +63,7 @@ def valid_attribute(value: SSAValue) -> Attribute | None:
 
 
 def stated_valid(value: SSAValue) -> Dims | None:
-    """The valid shape of a value where the IR spells it out."""
+    """Returns the valid shape of a value if the IR spells it out."""
     if type(op := value.owner) is ViewOp or type(op) is ReshapeOp:
         return op.stated_valid
     stated = valid_attribute(value)
@@ -87,9 +87,9 @@ class ValidShapes(Sizes):
         self._varying: set[SSAValue] = set()
         self._entered: set[Operation] = set()
         self.carried: dict[str, tuple[SSAValue, int]] = {}
-        """For each unnamed symbol that is a valid entry which a loop or a branch yields, that."""
+        """Maps each unnamed symbol that is a valid entry of a loop or a branch to its axis."""
         self.parallel: dict[str, tuple[SSAValue, int]] = {}
-        """The same for the results of an `scf.forall`, which can carry no number."""
+        """This does the same for the results of an `scf.forall`, which can carry no number."""
 
     def __getitem__(self, value: SSAValue) -> Dims:
         if (known := self._valid.get(value)) is not None:
@@ -105,14 +105,14 @@ class ValidShapes(Sizes):
         return self.resolve(stated) if stated is not None and op.indices else stated
 
     def written(self, op: AssembleOp | ParallelAssembleOp) -> Dims:
-        """The part of its tile that an assemble writes."""
+        """Returns the part of its tile that an assemble writes."""
         if (stated := self.stated(op)) is not None:
             return stated
         valid, rank = self[op.operands[0]], len(op.offset.data)
         return valid if len(valid) == rank else tuple([self._unnamed() for _ in range(rank)])
 
     def derived(self, op: ViewOp | ReshapeOp) -> Dims:
-        """The valid shape that the op would have if it stated none."""
+        """Returns the valid shape that the op would have if it stated none."""
         source, shape = op.operands[0], self.shape(op.results[0])
         valid, source_shape = self[source], self.shape(source)
         if shape_of(source) is None:
@@ -127,7 +127,7 @@ class ValidShapes(Sizes):
         return self._unknown(shape)
 
     def unstated(self, value: SSAValue) -> Dims:
-        """The valid shape that a ranked result would have without its `tile.valid` attribute."""
+        """Returns the valid shape that a ranked result would have without its `tile.valid`."""
         return self._by_rule(value)
 
     def _unknown(self, shape: Dims) -> Dims:
@@ -226,7 +226,7 @@ class ValidShapes(Sizes):
         return minimum(symbol, self.shape(value)[axis])
 
     def _either(self, value: SSAValue, sources: Sequence[SSAValue]) -> Dims:
-        """For a value that is one of the sources."""
+        """Returns the valid shape of a value that is one of the sources."""
         valid = []
         for axis, size in enumerate(self.shape(value)):
             entries = {self[source][axis] for source in sources}
@@ -273,7 +273,7 @@ class ValidShapes(Sizes):
         return all(ends is not None and ends[0] < ends[1] for ends in ranges)
 
     def _keeps_empty_ones(self, loop: Loop, result: SSAValue) -> bool:
-        """A loop without iterations makes a tensor without elements full. True if it cannot."""
+        """Whether the loop cannot make an empty tensor full, as one without iterations does."""
         assert isinstance(result, OpResult)
         init = loop.inits[result.index]
         return (
@@ -283,7 +283,7 @@ class ValidShapes(Sizes):
         )
 
     def _like(self, valid: Dims, source: SSAValue, value: SSAValue) -> Dims:
-        """`valid`, except that an axis that is full in `source` is full in `value`."""
+        """Returns `valid`, except that an axis that is full in `source` is full in `value`."""
         sizes = zip(valid, self.shape(source), self.shape(value), strict=True)
         return tuple([new if entry == old else entry for entry, old, new in sizes])
 
@@ -307,7 +307,7 @@ class ValidShapes(Sizes):
         return False
 
     def _reaches_the_end(self, update: Update, shape: Dims) -> list[bool]:
-        """For each axis, whether a write in loops surely leaves it full."""
+        """Tells for each axis whether a write in loops surely leaves it full."""
         op, nothing = update.op, [False] * len(shape)
         offset: Dims = (0,) * len(shape)
         written = shape

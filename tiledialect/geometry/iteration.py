@@ -25,13 +25,13 @@ class Index(Affine[int]):
         return Index(((loop, 1),))
 
     def start(self, offsets: Sequence[Dim]) -> Dim:
-        """Where the part begins that a tile of the op is given. Its own index starts there."""
+        """Returns where the part begins that a tile of the op is given. Its index starts there."""
         return linear(
             [(offsets[loop], factor) for loop, factor in self.terms], min(self.constant, 0)
         )
 
     def length(self, sizes: Sequence[Dim]) -> Dim:
-        """How long that part is."""
+        """Returns the length of that part."""
         if (loop := self.loop) is not None:
             return sizes[loop]
         reach = [(sizes[loop] - 1, factor) for loop, factor in self.terms]
@@ -54,9 +54,9 @@ class IterationSpace(NamedTuple):
     """A scalar has no axes."""
     results: tuple[Access, ...]
     unread: frozenset[int] = frozenset()
-    """The operands that matter only by their shape."""
+    """These operands matter only by their shape."""
     destinations: tuple[int, ...] = ()
-    """For each result, the operand that it starts from, if the op has such."""
+    """Each result starts from the operand at this position, if the op has such operands."""
     only_moves: bool = False
     """Whether it does no arithmetic, so that a tile may be made again where it is used."""
     resumes_at: int | None = None
@@ -64,7 +64,7 @@ class IterationSpace(NamedTuple):
     a tile continues from the one before. That total has f32 in place of a narrower float."""
 
     def sizes(self, shapes: Sequence[Dims]) -> Dims:
-        """The length of each loop, from the shapes of the operands and then the results."""
+        """Returns each loop's length, from the shapes of the operands and then the results."""
         found: dict[int, Dim] = {}
         for access, shape in zip(self.operands + self.results, shapes, strict=True):
             for index, size in zip(access, shape, strict=True):
@@ -109,7 +109,7 @@ class IterationSpace(NamedTuple):
 def part_of(
     access: Access, shape: Dims, cut: dict[int, tuple[Dim, Dim]], sizes: Dims
 ) -> tuple[Dims, Dims]:
-    """The offset and size of what a tile touches. `cut` has the same for each loop that is cut."""
+    """Returns the offset and size of what a tile touches. `cut` has those of each cut loop."""
     offsets = [cut[loop][0] if loop in cut else 0 for loop in range(len(sizes))]
     lengths = [cut[loop][1] if loop in cut else size for loop, size in enumerate(sizes)]
     spans: list[tuple[Dim, Dim]] = []

@@ -48,7 +48,7 @@ def is_granted(count: Dim) -> bool:
 
 
 def _aligned(size: int) -> int:
-    """Never empty: a gather reads the first element in place of one outside."""
+    """The result is never 0, since a gather reads the first element in place of one outside."""
     return max(-(-size // ALIGNMENT), 1) * ALIGNMENT
 
 
@@ -58,15 +58,15 @@ class ArenaPlan:
     is_long: bool
     """Whether the run may take long enough for someone to interrupt it."""
     capacities: dict[Storage, int]
-    """In elements."""
+    """Each storage has room for this many elements."""
     offsets: dict[Storage, int] = field(default_factory=dict)
-    """For one that each thread has, that of the first thread."""
+    """Where each thread has a copy of a storage, this is the offset of the first thread's."""
     parts: dict[SharedLoop, int] = field(default_factory=dict)
-    """How many threads may be in the loop at once."""
+    """This many threads may be in each loop at once."""
     part_bytes: dict[SharedLoop, int] = field(default_factory=dict)
-    """From one thread's storages to the next one's."""
+    """This is the distance from one thread's storages to the next thread's."""
     size: int = 0
-    """The threads' panels come first."""
+    """The size in bytes includes the threads' packing panels, which come first."""
     fits: bool = True
 
     def bytes_of(self, storage: Storage) -> int:
@@ -86,9 +86,9 @@ class Needs(NamedTuple):
 
     storages: list[Storage]
     counters: list[tuple[str, Dim, Dim]]
-    """The first and the last value of each, outer ones first."""
+    """Each has its name, its first value and its last. Those of outer loops come first."""
     work: Counter[tuple[Dim | None, ...]]
-    """A sum of products. None is the number of iterations of a loop that states none."""
+    """The work is a sum of products, in which None stands for an unknown trip count."""
 
     @staticmethod
     def of(function: Function, storages: Storages) -> "Needs":
@@ -114,7 +114,7 @@ def _work_of(
 
 
 class Planner:
-    """For all bindings of the symbols and of the inputs' sizes in some ranges."""
+    """Plans an arena that serves all symbols and input sizes within some ranges."""
 
     def __init__(self, needs: Needs, ranges: Ranges) -> None:
         self._storages, self._upper, self._ranges = needs.storages, UpperBounds(), dict(ranges)
@@ -137,10 +137,14 @@ class Planner:
         If all that may be needed does not fit, only what has been asked for is granted.
         """
         threads = threads if self._work > _WORK_FOR_THREADS else 1
-        for is_frugal in (False, True):
+        for grants_demands_only in (False, True):
             capacities = {}
             for storage in self._storages:
-                counts = [self._most(n) for n in storage.counts if is_granted(n) or not is_frugal]
+                counts = [
+                    self._most(n)
+                    for n in storage.counts
+                    if is_granted(n) or not grants_demands_only
+                ]
                 capacities[storage] = int(
                     max([demands.get(storage, 0), *filter(inf.__gt__, counts)])
                 )

@@ -24,9 +24,9 @@ def generate(function: Function, processor: Processor) -> Host:
 
 class Parameter(NamedTuple):
     slot: int | None
-    """For its address, if it is read."""
+    """The table has its address here. An input that is never read has no slot."""
     sizes: dict[int, str]
-    """The names of the variables that its axes bind."""
+    """Its axes bind the variables of these names."""
     strides: dict[int, str]
 
 
@@ -47,7 +47,7 @@ class Binary(NamedTuple):
     code: ObjectCode
     origin: Origin
     slots: dict[Hashable, int]
-    """As `Host` has them, but for those of the inputs and the constants."""
+    """These are the slots of `Host`, without those of the inputs and the constants."""
     table_length: int
     parameters: list[Parameter]
     constants: dict[int, Array]

@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """For one result."""
+    """The memory of one result, with the object that keeps it alive."""
 
     address: int
     owner: Any
@@ -41,14 +41,14 @@ class Memory(NamedTuple):
 class Run(NamedTuple):
     results: dict[Storage, Memory]
     numbers: list[int]
-    """The shape and the valid shape of each result."""
+    """These are the shape and the valid shape of each result."""
     peak_bytes: int
 
 
 class _PreparedCall(NamedTuple):
     arena: arena.ArenaPlan
     table: Array
-    """With offsets in the arena where addresses will be."""
+    """It has offsets into the arena where a call will put addresses."""
     is_offset: Array
 
 

@@ -17,7 +17,7 @@ _ON_INTEGERS = {
 
 
 def _flipped(bits: Term) -> Term:
-    """From sign and magnitude to two's complement, or back. The two ends are NaNs."""
+    """Converts sign and magnitude to two's complement, or back. The two ends are NaNs."""
     return bits ^ (bits.apply("ashr", bits.bits - 1) & (1 << bits.bits - 1) - 1)
 
 

@@ -20,25 +20,25 @@ _COMMUTATIVE = {
 
 
 class Fold(NamedTuple):
-    """`start` combined with `element` at each index where `given` holds.
+    """A reduction that combines `start` with `element` at each index where `given` holds.
 
     Where the accumulator is a narrow float, `start` and `element` are f32. A code generator that
     may reassociate can then round once, at the end.
     """
 
     combiner: str
-    """An op or an intrinsic of `Term`, or `pick` if `given` holds at one index at most."""
+    """This is an op or an intrinsic of `Term`, or `pick` if `given` holds at one index at most."""
     element: Term
     given: Term
     start: Term
     type: str
-    """The type of the accumulator."""
+    """The accumulator has this type."""
     axes: tuple[int, ...]
-    """The reduced axes, outermost first."""
+    """It reduces these axes, of which the outermost comes first."""
     is_fused: bool = False
     """Whether `element` is a product that is added without being rounded first."""
     block: int = 0
-    """How many terms are summed in their own type before they are added, if that is stated."""
+    """If this is not 0, so many terms are summed in their own type before they are added."""
 
     @property
     def neutral(self) -> Term:

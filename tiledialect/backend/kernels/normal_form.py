@@ -20,7 +20,7 @@ class Address(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """Its run-time numbers are `Operand`s, and the count of each buffer is one too: its address.
+    """A write whose run-time numbers are `Operand`s. A buffer's count is its address operand.
 
     The first operand is the address of the target.
     """

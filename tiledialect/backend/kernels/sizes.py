@@ -48,7 +48,7 @@ class Counter(Variable, Between):
 
 
 def divisor_of(dim: Dim) -> int:
-    """A number that surely divides it. All divide 0."""
+    """Returns a number that surely divides the expression. Every number divides 0."""
     if isinstance(dim, int):
         return abs(dim)
     if isinstance(dim, Sum):

@@ -38,7 +38,7 @@ class Write:
 
 @dataclass(eq=False)
 class Report(Write):
-    """For a GPU: the run fails if the term holds for any indices. It writes nothing else."""
+    """A check on a GPU, which fails the run if the term holds anywhere, and writes no tensor."""
 
     message: Message = ()
 
@@ -78,7 +78,7 @@ class Loop:
     op: Operation
     is_forall: bool = False
     repeats: Dim | None = None
-    """In place of counters: after an iteration, whether there is another."""
+    """A loop without counters runs again for as long as this is not 0 after an iteration."""
 
     @property
     def is_shared(self) -> bool:
@@ -111,14 +111,14 @@ class Result(NamedTuple):
     valid: Dims
     data: Buffer
     mask: Buffer | None
-    """Which elements are defined. None stands for those of the valid shape."""
+    """It tells which elements are defined. Without it, those of the valid shape are."""
 
 
 class Input(NamedTuple):
     buffer: Buffer
     shape: Dims
     strides: Dims | None
-    """In elements, or None for row-major. The array gives variables here and in the shape."""
+    """They count elements, and None means row-major. The array binds their variables."""
 
 
 @dataclass
@@ -151,7 +151,7 @@ def walk(block: list[Statement]) -> Iterator[Statement]:
 
 
 def uses_of(statement: Statement) -> tuple[list[Buffer], list[Dim]]:
-    """What the statement itself reads, without its blocks and what it carries or merges."""
+    """Returns what the statement reads, apart from its blocks and what it carries or merges."""
     if isinstance(statement, Write):
         buffers = [] if statement.old is None else [statement.old]
         dims = [*statement.sizes, *statement.place.dims]
@@ -191,7 +191,7 @@ def defined_by(statement: Statement) -> list[Buffer]:
 
 
 def variables_of(statement: Statement) -> list[Variable]:
-    """Those that it defines."""
+    """Returns the variables that the statement defines."""
     if isinstance(statement, Read):
         return [statement.variable]
     return list(statement.counters) if isinstance(statement, Loop) else []

@@ -28,11 +28,11 @@ from tiledialect.symbolic.order import at_most
 
 @dataclass(eq=False)
 class Part:
-    """A tile that is updated where it lies. Around it are the elements of `lender`."""
+    """A tile that is updated where it lies. Around it are the elements of `enclosing`."""
 
     place: Affine
     shape: Dims
-    lender: Buffer
+    enclosing: Buffer
 
 
 @dataclass(eq=False)
@@ -42,14 +42,14 @@ class Buffer:
     type: str
     count: Dim
     op: Operation | None = None
-    """What it is made for. None for an input or a constant."""
+    """It is made for this op. An input or a constant has none."""
     constant: Array | None = None
     parts: tuple[Part, ...] = ()
-    """Each lies inside the one before."""
+    """These tiles in it are being updated in place. Each lies inside the one before."""
     shape: Dims | None = None
-    """Of the tensor that it was made for, if it holds just that, in row-major order."""
+    """If it holds just one tensor, in row-major order, this is that tensor's shape."""
     name: str | None = None
-    """What the program calls that tensor."""
+    """The program has this name for that tensor."""
     in_registers: bool = False
     """Whether it is a block of a GPU kernel, which has no address."""
 
@@ -217,7 +217,7 @@ def all_of(conditions: Iterable[Term]) -> Term:
 
 
 def _folded(op: str, type: str, operands: tuple[Term, ...], detail: Any) -> Term | None:
-    """Only what decides which checks and masks are needed. LLVM folds the rest."""
+    """Folds only what decides which checks and masks are needed. LLVM folds the rest."""
     first, last = operands[0], operands[-1]
     if op == "select":
         if first.op == "const" or operands[1] is last:
@@ -253,7 +253,7 @@ def _compared(predicate: str, a: Term, b: Term) -> Term | None:
 
 
 def nodes(*roots: Term, enters: Callable[[Term], bool] = lambda term: True) -> list[Term]:
-    """Each once, and after its operands, if `enters` holds for it."""
+    """Lists each node once, after its operands. It skips those unless `enters` holds for it."""
     done: dict[Term, None] = {}
     pending = [(root, False) for root in reversed(roots)]
     while pending:
@@ -277,7 +277,7 @@ def affines(*roots: Term) -> list[Affine]:
 
 
 def rewritten(root: Term, detail_of: Callable[[Term], Any]) -> Term:
-    """With another detail for each node."""
+    """Returns the formula with another detail for each node."""
     new: dict[Term, Term] = {}
     for term in nodes(root):
         operands, detail = tuple([new[each] for each in term.operands]), detail_of(term)
@@ -319,7 +319,7 @@ def reads_accumulators(term: Term) -> bool:
 
 
 def needed_accumulators(steps: Sequence[Term], wanted: int) -> list[int]:
-    """That one first, and then those that its steps depend on."""
+    """Lists the wanted accumulator, and then those that its steps depend on."""
     needed = [wanted]
     for position in needed:
         used = [term.detail for term in nodes(steps[position]) if term.op == "accumulator"]
@@ -328,7 +328,7 @@ def needed_accumulators(steps: Sequence[Term], wanted: int) -> list[int]:
 
 
 def reduction(sizes: Dims, steps: Sequence[Term], starts: Sequence[Term], wanted: int = 0) -> Term:
-    """The last value of one accumulator, so an unused argmax beside a maximum is no part of it."""
+    """Returns the last value of one accumulator, and drops those that it does not need."""
     own = accumulator(wanted, starts[wanted].type)
     if steps[wanted] is own or 0 in sizes:
         return starts[wanted]

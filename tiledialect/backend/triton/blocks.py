@@ -76,7 +76,7 @@ class Blocks:
         self.sizes = dict(enumerate(write.sizes))
         self.sizes |= zip(reduced_axes(len(inner)), inner, strict=True)
         self.lanes: dict[int, int] = {}
-        """The length of a block along each axis."""
+        """A block has this length along each axis."""
         self._parallel = [a for a, size in self.sizes.items() if a >= 0 and size != 1]
         self._reduced = [a for a, size in self.sizes.items() if a < 0 and size != 1]
         self.fold: Fold | None = fold_of(self.reduction) if self.reduction else None

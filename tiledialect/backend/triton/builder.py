@@ -35,7 +35,7 @@ _CHEAP_OPS = 2
 
 
 def streaming_loop_around(op: Operation | None) -> Operation | None:
-    """The loop that repairs its sums, as `reassociate=true` writes it, if that is in f32.
+    """Returns the enclosing loop that `reassociate=true` has written, if its sums are f32.
 
     Its results are promised only up to rounding, so a kernel may keep its terms in f32 too.
     """
@@ -68,7 +68,7 @@ def may_skip(rounding: Term) -> bool:
 
 
 def data_terms(root: Term) -> list[Term]:
-    """The nodes that depend on memory."""
+    """Returns the nodes that depend on memory."""
     found: dict[Term, None] = {}
     for term in nodes(root):
         if term.op in ("load", "accumulator") or any(each in found for each in term.operands):
@@ -77,12 +77,12 @@ def data_terms(root: Term) -> list[Term]:
 
 
 def mask_of(term: Term) -> Term:
-    """Of a load."""
+    """Returns the mask of a load."""
     return next((each for each in term.operands if each.type == "i1"), TRUE)
 
 
 def _masked(root: Term, mask: Term) -> Term:
-    """The same where the mask holds. Elsewhere it reads nothing."""
+    """Returns a formula that is equal where the mask holds, and reads nothing elsewhere."""
     new: dict[Term, Term] = {}
     for term in nodes(root):
         operands = tuple([new[each] for each in term.operands])
@@ -96,7 +96,7 @@ def _masked(root: Term, mask: Term) -> Term:
 
 
 def _from_sizes(root: Term) -> Dim | None:
-    """A condition on sizes as an expression that is 1 or 0, so that no kernel has to test it."""
+    """Turns a condition on sizes into an expression that is 1 or 0, which the host can test."""
     found: dict[Term, Dim] = {}
     for term in nodes(root):
         own = [found[each] for each in term.operands]

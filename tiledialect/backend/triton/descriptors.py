@@ -17,7 +17,7 @@ _LARGEST_STRIDE = 2**40
 
 
 class View(NamedTuple):
-    """All of it is known on the host."""
+    """The tensor that a descriptor describes. The host knows all of it."""
 
     shape: Dims
     strides: Dims
@@ -29,11 +29,11 @@ class Box(NamedTuple):
     view: View
     position: Dims
     axes: tuple[int, int]
-    """Those of the write along the last two of the view."""
+    """These axes of the write run along the last two of the view."""
 
 
 def _moves(frame: Frame, base: Dim, scale: Dim = 1) -> list[tuple[Dim, Dim]]:
-    """A sum of products: each of a position that the kernel knows, or 1, and a stride."""
+    """Splits an offset into products of a stride and a position that the kernel knows, or 1."""
     if isinstance(base, Sum):
         terms = zip(base.operands, base.coefficients, strict=True)
         found = [m for each, n in terms for m in _moves(frame, each, product((scale, n)))]
@@ -47,7 +47,7 @@ def _moves(frame: Frame, base: Dim, scale: Dim = 1) -> list[tuple[Dim, Dim]]:
 
 
 def _extent(frame: Frame, axis: int, position: Dim) -> Dim | None:
-    """Where the data ends along an axis, since the engine has to give zeros for the rest."""
+    """Returns where the data ends along an axis, since the engine must give zeros past that."""
     size, is_on_host = frame.sizes[axis], frame.integers.is_on_host
     if not frame.is_ragged(axis):
         return upper_bound(position + size, is_on_host)
@@ -57,7 +57,7 @@ def _extent(frame: Frame, axis: int, position: Dim) -> Dim | None:
 
 
 def box_of(frame: Frame, place: Affine, element_bytes: int) -> Box | None:
-    """None unless the load has two axes, of which one is contiguous, and all is aligned."""
+    """Returns None unless the load has two axes, one of them contiguous, and all is aligned."""
     dimensions = frame.along(axis for axis, _ in place.terms)
     axes = sorted((each[0] for each in dimensions), key=lambda axis: place.stride(axis) == 1)
     if list(map(len, dimensions)) != [1, 1] or [place.stride(a) == 1 for a in axes] != [

@@ -31,7 +31,7 @@ class Context:
     registers: dict[Buffer, Block] = field(default_factory=dict)
     """Their dimensions have the axes of each buffer's own shape."""
     padding: dict[Operand, tuple[Dim, Operand]] = field(default_factory=dict)
-    """For some blocks of a stream: the size of their data, and the number that lies past it."""
+    """Some blocks of a stream have the size of their data here, and the number past it."""
 
 
 class Accuracy(NamedTuple):
@@ -42,7 +42,7 @@ class Accuracy(NamedTuple):
 
 
 def folded(term: Term) -> Term:
-    """Without the conversions of a constant, and without a widening that is undone at once."""
+    """Folds the conversions of a constant, and a widening that is undone at once."""
     if term.op not in ("fpext", "fptrunc"):
         return term
     if (inner := folded(term.operands[0])).op == "const":
@@ -52,7 +52,7 @@ def folded(term: Term) -> Term:
 
 
 def _difference(comparison: Term) -> Affine | None:
-    """What is at least 0 exactly where an ordering of two indices holds."""
+    """Returns a form that is at least 0 exactly where an ordering of two indices holds."""
     if comparison.op != "icmp" or comparison.detail[0] != "s":
         return None
     left, right = map(affine_of, comparison.operands)
@@ -63,7 +63,7 @@ def _difference(comparison: Term) -> Affine | None:
 
 
 class Evaluator:
-    """In one frame. `blocks` is the layout of the whole write."""
+    """Evaluates formulas in one frame. `blocks` is the layout of the whole write."""
 
     def __init__(self, context: Context, frame: Frame, blocks: Blocks, accuracy: Accuracy) -> None:
         self._context, self._frame, self._blocks, self._accuracy = context, frame, blocks, accuracy
@@ -71,12 +71,12 @@ class Evaluator:
         self.known: dict[Term, Block] = {}
 
     def __call__(self, term: Term) -> Block:
-        """It has the term's type."""
+        """Returns a block of the term's type."""
         block = self._any_width(term)
         return elementwise.cast(self._frame, block, "tl.int64") if block.is_int32 else block
 
     def number(self, term: Term) -> Block:
-        """For a place that gives a Python number the right type."""
+        """Evaluates a term for a place that gives a Python number the right type."""
         is_literal = term.op == "const" and takes_literal(term)
         return Block(literal(term) or "") if is_literal else self(term)
 
@@ -143,7 +143,7 @@ class Evaluator:
         ]
 
     def _everywhere(self, condition: Term, truth: bool) -> list[Dim] | None:
-        """Numbers that are at least 0 only if the condition has this truth in all lanes."""
+        """Returns numbers that are at least 0 only if all lanes have this truth."""
         if condition.op == "xor" and condition.operands[1] is TRUE:
             return self._everywhere(condition.operands[0], not truth)
         if condition.op == ("and" if truth else "or"):

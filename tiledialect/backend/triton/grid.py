@@ -26,7 +26,7 @@ def _loops_in(body: list[Statement]) -> list[Loop]:
 
 
 def _moving_loads(body: list[Statement]) -> set[str]:
-    """The symbols in the addresses that the loops of a program read anew in each iteration."""
+    """Returns the symbols in the addresses that a program's loops read anew in each iteration."""
     found: set[str] = set()
     for loop in _loops_in(body):
         for write in (each for each in walk(loop.body) if isinstance(each, Write)):

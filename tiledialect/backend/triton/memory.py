@@ -66,7 +66,7 @@ class Memory:
 
     @contextmanager
     def maybe(self, repeats: bool) -> Iterator[None]:
-        """Around the body of a loop or a branch, which may not run at all."""
+        """Encloses the body of a loop or a branch, which may not run at all."""
         loaded, stored, had_barrier = self._loaded, self._stored, self.has_barrier
         self._loaded, self._stored, self.has_barrier = set(loaded), set(stored), False
         yield
@@ -90,7 +90,7 @@ class Memory:
     def _operands(
         self, frame: Frame, blocks: list[Block], dimensions: tuple[Dimension, ...]
     ) -> list[Operand]:
-        """Of a load or a store. The first are its pointers, which must have the whole shape."""
+        """Returns the operands of a load or a store. The pointers come first, in full shape."""
         operands = [frame.aligned(block, dimensions) for block in blocks]
         if blocks[0].dimensions != dimensions:
             template = f"tl.broadcast_to({{}}, {frame.shape(dimensions)})"
@@ -136,7 +136,7 @@ class Memory:
         return Block(code, dimensions)
 
     def load_box(self, frame: Frame, buffer: Buffer, place: Affine) -> Block | None:
-        """Through a tensor descriptor, if one can describe the load."""
+        """Loads through a tensor descriptor, if one can describe the load."""
         tensor = self._tensor_of(buffer)
         box = (
             None if tensor in self.written else box_of(frame, place, bytes_per_element(buffer.type))

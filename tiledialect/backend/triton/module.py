@@ -22,12 +22,12 @@ _HEADER = '"""Triton kernels, written by tiledialect. They need only torch and t
 class Exported(NamedTuple):
     text: str
     entry: str
-    """The name of its function, which differs from the program's only if Python needs that."""
+    """This is the name of its function. It differs from the program's only if Python needs that."""
 
 
 @cache
 def _helpers() -> dict[str, str]:
-    """The text of each import and definition of helpers.py, by the name that it binds."""
+    """Maps each name that helpers.py binds to the text of its import or its definition."""
     text = files("tiledialect.backend.triton").joinpath("helpers.py").read_text("utf-8")
     lines, found = text.splitlines(), dict[str, str]()
     for node in ast.parse(text).body[1:]:
@@ -56,7 +56,7 @@ def _needed_helpers(code: str) -> list[str]:
 
 
 def exported(function: Function) -> Exported:
-    """Of a function that `BlockBuilder` has translated. Raises TileError."""
+    """Exports a function that `BlockBuilder` has translated. Raises TileError."""
     keep_in_registers(function)
     host = Host(function, [*_helpers(), "FAILURES"])
     entry = host.lines()
@@ -71,7 +71,7 @@ def exported(function: Function) -> Exported:
 
 
 def export_triton(module: ModuleOp, entry: str | None = None) -> str:
-    """The text of a Python file, for a verified module. Raises TileError."""
+    """Returns the text of a Python file for a verified module. Raises TileError."""
     op, layouts = entry_function(module, entry), list[Layout]()
     for argument in op.args:
         if (shape := shape_of(argument) if is_tensor(argument) else ()) is None:

@@ -29,7 +29,7 @@ from tiledialect.symbolic.products import matching_axes, product
 
 
 def axes_read(place: Affine, shape: Dims, blocks: Blocks) -> dict[int, list[int]] | None:
-    """For each long axis of a stored block, the axes of a load that run along it.
+    """Returns, for each long axis of a stored block, the axes of a load that run along it.
 
     None unless the load reads the block as it is, but for transposes and reshapes.
     """
@@ -61,7 +61,7 @@ def axes_read(place: Affine, shape: Dims, blocks: Blocks) -> dict[int, list[int]
 
 
 class _Promotion:
-    """Of one kernel."""
+    """Moves the buffers of one kernel into registers."""
 
     def __init__(self, statements: list[Statement]) -> None:
         self._twins: dict[Buffer, Buffer] = {}
@@ -95,7 +95,7 @@ class _Promotion:
     def _loaded(
         self, source: Buffer, like: Buffer, block: list[Statement], by: Statement
     ) -> Buffer:
-        """Its elements in registers, in the shape of another buffer."""
+        """Returns a buffer's elements in registers, in the shape of another buffer."""
         block.append(write := self._copy(replace(like, in_registers=True), source, by))
         write.term = self._redirected(write.term, Blocks(write, is_tile=True))
         return write.target

@@ -58,7 +58,7 @@ def counting(frame: Frame, counter: Counter, hint: str, changing: Sequence[Code]
 
 
 def cut(frame: Frame, counters: Mapping[int, Counter]) -> tuple[Frame, dict[int, Affine]]:
-    """The frame of one iteration of loops along these axes, and the indices in it."""
+    """Returns the frame of one iteration of loops along these axes, and the indices in it."""
     sizes, indices = dict(frame.sizes), {}
     for axis, counter in counters.items():
         lanes = frame.lanes[axis]
@@ -154,7 +154,7 @@ class ReducingEvaluator(Evaluator):
         return elementwise.computed(frame, fold.combined(left, right), [total, part], False)
 
     def cleared(self, block: Block, mask: Block, neutral: Term, is_padding: bool) -> Block:
-        """With the neutral number outside the mask. Only a stream's last block has padding."""
+        """Puts the neutral number outside the mask. Only a stream's last block has padding."""
         frame, source, number = self._frame, self._source, self.number(neutral)
         axes = [axis for each in self._blocks.reduced for axis in each]
         is_last = is_padding and len(axes) == 1 and (axes[0],) in block.dimensions
@@ -194,7 +194,7 @@ class ReducingEvaluator(Evaluator):
         return block
 
     def _picked(self, fold: Fold, total: Block) -> Block:
-        """The element at the one index where the condition holds, if that lies in this block."""
+        """Returns the element at the one index where the condition holds, if this block has it."""
         frame, (position, wanted) = (
             self._frame,
             sorted(fold.given.operands, key=lambda t: -1 not in t.axes),

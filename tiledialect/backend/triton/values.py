@@ -16,7 +16,7 @@ from tiledialect.symbolic.products import product
 
 
 class Block(NamedTuple):
-    """It leaves out the dimensions along which it does not vary. A scalar has none."""
+    """A Triton tensor, which leaves out the dimensions along which it does not vary."""
 
     code: Operand
     dimensions: tuple[Dimension, ...] = ()
@@ -31,7 +31,7 @@ class Frame(NamedTuple):
     integers: Integers
     dimensions: tuple[Dimension, ...]
     sizes: Mapping[int, Dim]
-    """Of the data along each axis. The other lanes are padding, and hold any values."""
+    """The data has these sizes. The other lanes are padding, and hold any values."""
     lanes: Mapping[int, int]
 
     def length(self, dimension: Dimension) -> int:
@@ -45,7 +45,7 @@ class Frame(NamedTuple):
         return tuple([each for each in self.dimensions if wanted.intersection(each)])
 
     def aligned(self, block: Block, dimensions: Sequence[Dimension]) -> Operand:
-        """With an axis of one element for each of these that it lacks."""
+        """Adds an axis of one element for each of these dimensions that the block lacks."""
         if not block.dimensions or block.dimensions == tuple(dimensions):
             return block.code
         entries = ", ".join(":" if each in block.dimensions else "None" for each in dimensions)
@@ -53,7 +53,7 @@ class Frame(NamedTuple):
         return self.source.code(f"{{}}[{entries}]", block.code, hint=hint)
 
     def spread(self, block: Block, dimensions: Sequence[Dimension], dtype: str) -> Block:
-        """With all elements along these."""
+        """Broadcasts the block to all elements along these dimensions."""
         shape, dimensions = self.shape(dimensions), tuple(dimensions)
         if block.dimensions or not (dimensions or isinstance(block.code, str | int)):
             code = self.aligned(block, dimensions)
@@ -69,13 +69,13 @@ class Frame(NamedTuple):
         return Block(code, dimensions)
 
     def apply(self, template: str, *blocks: Block, hint: str = "") -> Block:
-        """An elementwise expression."""
+        """Writes an elementwise expression."""
         dimensions = self.along(a for block in blocks for each in block.dimensions for a in each)
         operands = [self.aligned(block, dimensions) for block in blocks]
         return Block(self.source.code(template, *operands, hint=hint), dimensions)
 
     def as_mask(self, condition: Block) -> Block:
-        """For a use beside a block."""
+        """Shapes a condition for a use beside a block."""
         return condition if condition.dimensions else self.apply("as_mask({})", condition)
 
     def logical(self, operator: str, conditions: Sequence[Block]) -> Block:
@@ -92,7 +92,7 @@ class Frame(NamedTuple):
         return Block(self.source.code(f"tl.arange(0, {length})", hint=f"r{length}"), (dimension,))
 
     def lane(self, axis: int) -> Block:
-        """The index along one axis."""
+        """Returns the index along one axis."""
         (dimension,) = self.along([axis])
         position, block = dimension.index(axis), self._range(dimension)
         inner = self.length(dimension[position + 1 :])
@@ -100,12 +100,12 @@ class Frame(NamedTuple):
         return block if template == "{}" else self.apply(template, block, hint="lane")
 
     def slack(self, affine: Affine) -> float:
-        """The most that the lanes of a block add to the base."""
+        """Returns the most that the lanes of a block add to the constant."""
         ranges = ((self.lanes[a], self.integers.range(s)) for a, s in affine.terms)
         return sum((lanes - 1) * max(map(abs, ends)) for lanes, ends in ranges if lanes > 1)
 
     def steps(self, affine: Affine) -> Block | None:
-        """What the lanes add to the base. It has 32 bits if that is enough."""
+        """Returns what the lanes add to the constant, in 32 bits if that is enough."""
         is_wide = not self.integers.fits_32_bits(0, self.slack(affine))
         terms, template = list[Block](), ""
         for dimension in self.along(axis for axis, _ in affine.terms):
@@ -142,7 +142,7 @@ class Frame(NamedTuple):
         return not at_most(self.lanes[axis], self.sizes[axis])
 
     def inside(self, axes: Iterable[int]) -> Block | None:
-        """Which lanes hold data, if not all do."""
+        """Returns which lanes hold data, or None if all do."""
         conditions, wanted = [], set(axes)
         for axis in (a for each in self.dimensions for a in each if a in wanted):
             if self.is_ragged(axis):
@@ -155,7 +155,7 @@ class Frame(NamedTuple):
         return self.all_of(conditions)
 
     def rearranged(self, block: Block, dimensions: Sequence[Dimension], dtype: str) -> Block:
-        """In other dimensions, which have all of its axes, in any order and grouping."""
+        """Moves a block to other dimensions, which have all its axes in any order and grouping."""
         source, own = self.source, block.dimensions
         if set(own) <= set(dimensions):
             wanted = tuple([each for each in dimensions if each in own])

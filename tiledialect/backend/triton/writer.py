@@ -56,23 +56,23 @@ class Surroundings(NamedTuple):
     tensor_of: Callable[[Buffer], Tensor]
     name_of: Callable[[Symbol], str]
     sizes: frozenset[str]
-    """The symbols that the host has checked to be at most `MAX_GPU_AXIS`."""
+    """The host has checked that these symbols are at most `MAX_GPU_AXIS`."""
 
 
 class Written(NamedTuple):
     hint: str
-    """For its name."""
+    """The kernel's name is made from this."""
     source: Source
     parameters: dict[Parameter, Code]
     launch: Launch
     needs_denormals: bool
     programs: Dim
     scratch: dict[Storage, Dim]
-    """The elements that each program needs of these."""
+    """Each program needs so many elements of these storages."""
     checks: list[Check]
-    """Those that the host makes before the launch."""
+    """The host makes these checks before the launch."""
     failures: list[tuple[Operation, Message]]
-    """Those that the kernel may note, by their numbers."""
+    """The kernel may note these failures, by their positions."""
 
 
 def origin_of(op: Operation) -> str:
@@ -91,7 +91,7 @@ def _accuracy(write: Write) -> Accuracy:
 
 
 def _hint(statements: list[Statement]) -> str:
-    """What kind of kernel it is."""
+    """Returns a word for what kind of kernel it is."""
     writes = [each for each in walk(statements) if isinstance(each, Write)]
     layouts = [Blocks(each, is_tile=True) for each in writes if each.term.reduces]
     dots = [each for each in layouts if each.dot]
@@ -116,7 +116,7 @@ class _Writer:
         self._scalars = Frame(source, self._integers, (), {}, {})
         self._checks: list[Check] = []
         self._makers: dict[Buffer, Write | Buffer] = {}
-        """For each block, its write, or the block that a loop or a branch takes it from."""
+        """Each block has its write here, or the block that a loop or a branch takes it from."""
         for each in walk(kernel.statements):
             if isinstance(each, Write):
                 self._makers[each.target] = each

@@ -89,7 +89,7 @@ class Blocks(NamedTuple):
     def write_windows(
         self, rows: Span, columns: Span, target: Buffer, place: Affine, term: Term
     ) -> None:
-        """For rows of which the first axis alone is cut. The others are short, and go innermost."""
+        """Packs the windows of a convolution. Only channels are cut, and taps go innermost."""
         start, (channel, *window) = replace(self.scope, axis=columns.axis, values={}), rows.sizes
         code, size = start.code, start.number(product(rows.sizes[axis] for axis in window))
         ends = {channel: (rows.first // size, rows.end // size)}

@@ -25,7 +25,7 @@ def scalar_type(name: str) -> Any:
 
 
 def splat(type: Any, bits: int) -> Any:
-    """A constant vector with these bits in each lane."""
+    """Returns a constant vector with these bits in each lane."""
     width = _width(type.element)
     text = f"splat (i{width} {bits - (bits >> width - 1 << width) if width > 1 else bits})"
     is_integer = isinstance(type.element, ir.IntType)
@@ -74,7 +74,7 @@ class Number:
         return Number(self.code, self.code.builder.sub(value_of(other), self.value))
 
     def __floordiv__(self, other: Index) -> Index:
-        """Of naturals."""
+        """Both numbers must be at least 0."""
         return self if other == 1 else self._apply("udiv", other)
 
     def __rfloordiv__(self, other: int) -> Index:
@@ -122,11 +122,11 @@ class Code:
         return self.external(".".join(["llvm", name, *map(name_of, overloads)]), result, *arguments)
 
     def prefetch(self, pointer: Any) -> None:
-        """For reading, into the second cache. Any address will do."""
+        """Fetches a line into the second cache, for reading. Any address will do."""
         self.intrinsic("prefetch", [POINTER], ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
     def local(self, type: Any, count: int | None = None) -> Any:
-        """On the stack."""
+        """Allocates memory on the stack."""
         slot = self._entry.alloca(type if count is None else ir.ArrayType(type, count))
         slot.type, slot.align = POINTER, 64 if count else None
         return slot

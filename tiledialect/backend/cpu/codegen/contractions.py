@@ -50,7 +50,7 @@ def _fits_register_tile(found: Contraction) -> bool:
 
 
 def _even_part(length: Dim, most: int, multiple: int) -> int:
-    """At most `most`, and such that the last part is not much shorter than the others."""
+    """Returns a step of at most `most` whose last part is not much shorter than the others."""
     if not isinstance(length, int):
         return most
     return -(-length // (-(-length // most) * multiple)) * multiple
@@ -61,7 +61,7 @@ def _multiple(length: Dim, part: int) -> int:
 
 
 def _part(code: Code, span: Span, part: Index, parts: Index, multiple: int) -> Span:
-    """Ends the task if nothing is left for it."""
+    """Returns one of several parts of a span, and ends the task if that part is empty."""
     length = ((span.end - span.first - 1) // (parts * multiple) + 1) * multiple
     first = span.first + part * length
     code.return_if(code.compare(first, ">=", span.end))
@@ -125,7 +125,7 @@ class PackedContraction:
         apart = transposable([right], across, -len(self._depths), reduction.detail[-1])
         is_dense = all(each.affine.stride(across) == 2 for each in apart)
         self._window = prod(window) if is_short and is_dense else 0
-        """The steps for each channel of a convolution. A panel holds whole channels."""
+        """A convolution has this many steps for each channel. A panel holds whole channels."""
         multiple = self._window or self.lanes
         self._depth = self._block_length or _even_part(
             self._k, deepest - deepest % multiple, multiple
@@ -147,7 +147,7 @@ class PackedContraction:
     def _panel(
         self, blocks: Blocks, type: str, start: Any, rows: Span, columns: Span, stride: int
     ) -> tuple[Buffer, Affine]:
-        """Row-major memory for this block, as a buffer that takes the kernel's own indices."""
+        """Wraps row-major memory for this block as a buffer that takes the kernel's indices."""
         buffer, scope = Buffer(type, 0), blocks.scope
         corner = rows.first * stride + columns.first
         scope.pointers[buffer] = scope.code.moved(start, corner * -bytes_per_element(type))
@@ -158,7 +158,7 @@ class PackedContraction:
         return buffer, place
 
     def _block(self, blocks: Blocks, task: Index, tail: Tail) -> tuple[Blocks, Span, Span]:
-        """The rows and columns of a task. One in the tail has only a part of its block."""
+        """Returns the rows and columns of a task. One in the tail has only a part of its block."""
         code, number = blocks.scope.code, blocks.scope.number
         if self.most_parts > 1:
             parts, past = tail.threads_for(code, task), code.greatest(task - tail.first, 0)
@@ -216,7 +216,7 @@ class PackedContraction:
         blocks.write(rows, columns, parameter(0, term.type), self._place, term)
 
     def _multiply(self, code: Code, columns: Index, *arguments: Any) -> None:
-        """The last panel may need fewer vectors."""
+        """Calls the register tile. The last panel may need one of fewer vectors."""
         most = self._panel_width // self.lanes
         last = ceildiv(self._n % self._panel_width, self.lanes)
         fewer = last if isinstance(last, int) else most // 2
@@ -233,7 +233,7 @@ class PackedContraction:
                     call(vectors)
 
     def _ahead(self, blocks: Blocks, depths: Span, panel: Span) -> tuple[Any, Index, Index]:
-        """The rows that the next panel is packed from. Weights come from memory, and are late."""
+        """Returns the rows to prefetch for the next panel, since weights come from memory."""
         scope, right = blocks.scope, self._right
         code, read = scope.code, [each for each in loads(right) if each.axes == right.axes]
         if len(read) != 1 or read[0].operands or len(depths.sizes) > 1 or len(panel.sizes) > 1:
@@ -254,7 +254,7 @@ class PackedContraction:
     def _left_factors(
         self, blocks: Blocks, panel: Any, rows: Span, depths: Span
     ) -> tuple[Any, Index]:
-        """Their address, and the stride of their rows."""
+        """Packs the left factors if need be, and returns their address and their row stride."""
         scope = blocks.scope
         if self._is_in_place:
             corner = indices_at(scope, rows.sizes, rows.first) | indices_at(

@@ -64,7 +64,7 @@ class _Outlined(NamedTuple):
 
     function: Any
     form: LoopForm
-    """That of the first loop, in whose terms the keys and the failures are stated."""
+    """The keys and the failures are stated in terms of this form, which is the first loop's."""
     keys: list[Hashable]
     failures: list[Check | Storage]
 
@@ -122,11 +122,11 @@ class _Writer:
     def __init__(self, host: Host, code: Code, table: Any, thread: Any) -> None:
         self._host, self._code, self._table, self._thread = host, code, table, thread
         self._threads = threads.thread_count(code, thread)
-        """How many threads are likely to share its kernels."""
+        """This many threads are likely to share its kernels."""
         self._part: Index = 0
-        """In a shared loop, the bytes from the first thread's storages to this thread's."""
+        """In a shared loop, this thread's storages lie this many bytes past the first one's."""
         self._known: ChainMap[Hashable, Index] = ChainMap()
-        """The sizes and the words of the table that the code up to here has always computed."""
+        """All paths to this point have computed these sizes and loaded these words."""
         self._words, self._most_operands = code.local(I64, 1), 1
         self._operands = code.moved(self._words, 8 * len(TAIL_WORDS))
         # It runs once for each kernel, so compiling it quickly matters more than its speed.

@@ -16,7 +16,7 @@ class Tile(NamedTuple):
     factor_type: str
     total_type: str
     vectors: int
-    """How many vectors each row has."""
+    """Each row has this many vectors."""
     is_block: bool
     """Whether the products are summed from 0, and that sum is then added to the totals."""
 
@@ -68,7 +68,7 @@ def _rows(code: Code, lanes: Lanes, tile: Tile, first: Index, count: int, tile_r
 
 
 def register_tile(module: Any, tile: Tile, processor: Processor) -> Any:
-    """`void(rows, depth, left, right, totals, *ahead)`, each address with its stride in bytes.
+    """Returns `void(rows, depth, left, right, totals, *ahead)`. Each address has a byte stride.
 
     `right` is a packed panel as wide as the tile. `ahead` is the address, the stride and the
     length of rows to prefetch.

@@ -28,10 +28,10 @@ TAIL_WORDS = -2, -1
 class Compiled(NamedTuple):
     function: Any
     tasks: Dim
-    """In terms of the kernel's operands."""
+    """Their number is stated in terms of the kernel's operands."""
     panel_bytes: int
     most_parts: int
-    """Into which a task can be cut. If there are several, a `Tail` comes before the operands."""
+    """A task can be cut into this many parts. With several, a `Tail` precedes the operands."""
 
 
 class _Elementwise:
@@ -62,7 +62,7 @@ class _Elementwise:
         self.tasks = self._across * ceildiv(product(self._rows.values()), self._height)
 
     def _cost(self, axis: int, width: int) -> float:
-        """Of an element, if lanes run across this axis."""
+        """Estimates the cost of an element if lanes run across this axis."""
         kernel, size = self._kernel, self._kernel.sizes[axis]
         length = size if isinstance(size, int) else _TYPICAL_LENGTH
         inner = kernel.term if self._reduction is None else self._reduction

@@ -65,7 +65,7 @@ class Tail(NamedTuple):
 
     first: Index
     threads: Index
-    """For each of them."""
+    """This many threads share each of them."""
 
     @staticmethod
     def of(code: Code, tasks: Index, threads: Index) -> Tail:

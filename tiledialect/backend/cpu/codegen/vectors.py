@@ -58,7 +58,7 @@ _LEAST_TRANSPOSED = 4
 
 
 def transposable(terms: Iterable[Term], across: int, along: int, length: Dim) -> list[Term]:
-    """The loads whose lanes lie apart, while each lane reads on through memory along an axis."""
+    """Returns the loads whose lanes lie apart, but are each contiguous along another axis."""
     return [
         each
         for each in loads(*terms)
@@ -88,7 +88,7 @@ class Span(NamedTuple):
     first: Index
     end: Index
     multiple: int = 1
-    """Of which its length surely is one."""
+    """The length of the span is surely a multiple of this."""
 
     @property
     def axis(self) -> int:
@@ -105,7 +105,7 @@ def indices_at(scope: Scope, sizes: Mapping[int, Dim], position: Index) -> dict[
 
 @contextmanager
 def runs(scope: Scope, span: Span) -> Iterator[tuple[Scope, Index, Index]]:
-    """The parts of the span that lie along its last axis."""
+    """Loops over the parts of the span that lie along its last axis."""
     if len(span.sizes) == 1:
         yield scope, span.first, span.end
         return
@@ -312,7 +312,7 @@ class Scope:
 
     @contextmanager
     def walk(self, axis: int, first: Index, end: Index, staged: Sequence[Term]) -> Iterator[Scope]:
-        """A loop along another axis. The staged loads are transposed, a square at a time."""
+        """Loops along another axis. The staged loads are transposed, a square at a time."""
         code, width = self.code, self.lanes.count
         if not staged or width < _LEAST_TRANSPOSED:
             with code.count(first, end) as step:

@@ -40,7 +40,7 @@ class Scalar(NamedTuple):
     term: Term
     defined: Term = TRUE
     failures: Failures = MappingProxyType({})
-    """On the way to this value. They do no harm where a select leaves the value aside."""
+    """These may occur on the way to the value. They are harmless if a select leaves it aside."""
 
 
 def joined(failures: Iterable[Failures], given: Term = TRUE) -> Failures:
@@ -66,7 +66,7 @@ def forbid(builder: Builder, failures: Failures, sizes: Dims) -> None:
 
 
 def extent(position: Affine, sizes: Mapping[int, Dim]) -> tuple[Dim, Dim] | None:
-    """Its least and its greatest value, if no size is 0 and the signs of the strides are known."""
+    """Returns the least and the greatest value, if the strides' signs are known. No size is 0."""
     least = greatest = position.constant
     for axis, stride in position.terms:
         if bounds(stride)[0] >= 0:
@@ -81,7 +81,7 @@ def extent(position: Affine, sizes: Mapping[int, Dim]) -> tuple[Dim, Dim] | None
 def gathered(
     builder: Builder, source: Value, indices: Sequence[Term], sizes: Mapping[int, Dim]
 ) -> tuple[Scalar, Term]:
-    """The element at these indices, and whether they are inside the tensor."""
+    """Returns the element at these indices, and whether they are inside the tensor."""
     known: dict[int, Affine] = {}
     for axis, position in enumerate(map(affine_of, indices)):
         ends = None if position is None else extent(position, sizes)

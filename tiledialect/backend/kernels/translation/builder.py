@@ -59,7 +59,7 @@ def _work(term: Term) -> int:
 
 
 def is_cheap(term: Term) -> bool:
-    """Of the tensors that it keeps alive, at most one may be as large as it is."""
+    """Whether to compute it for each use. It may keep only one tensor of its own size alive."""
     if term.reduces:
         return False
     every = nodes(term)
@@ -99,11 +99,11 @@ class Builder:
     ) -> None:
         self.valids, self.holes = valids, Holes(reachable_ops(op), valids)
         self.op: Operation = op
-        """The one that is being translated."""
+        """This op is being translated."""
         self.block: list[Statement] = []
         self.values: dict[SSAValue, Value] = {}
-        self.carried_parts: dict[Operation, Any] = {}
-        """What each loop was found to carry, so that no nest is translated again and again."""
+        self.varying: dict[Operation, Any] = {}
+        """This remembers what varies in each loop, so that no nest is translated many times."""
         self.constants = constants
         self._numbers: ChainMap[Term, Dim] = ChainMap()
 
@@ -120,7 +120,7 @@ class Builder:
         self.block, self.op, self._numbers = outer, op, self._numbers.parents
 
     def buffer(self, term: Term, shape: Dims) -> Buffer:
-        """Holds these elements in row-major order, and no others."""
+        """Returns a buffer that holds these elements in row-major order, and no others."""
         term, dense, count = without_unit_axes(term, shape), Affine.dense(shape), product(shape)
         if term.op == "load" and not term.operands and term.affine == dense:
             source: Buffer = term.detail[0]
@@ -131,7 +131,7 @@ class Builder:
         return target
 
     def stored(self, term: Term, shape: Dims) -> Term:
-        """The same elements as a plain load. Axes along which they do not vary take no memory."""
+        """Returns the elements as a plain load. Axes along which they are equal take no memory."""
         if term.op == "load" and not term.operands:
             return term
         kept = [
@@ -143,24 +143,24 @@ class Builder:
         return term if is_cheap(term) else self.stored(term, shape)
 
     def shared(self, value: Value) -> Value:
-        """For elements that are used more than once."""
+        """Prepares a value whose elements are used more than once."""
         data, mask = (self.reusable(term, value.shape) for term in (value.data, value.mask))
         return replace(value, data=data, mask=mask)
 
     def unreduced(self, value: Value) -> Value:
-        """For a use inside a reduction, or beside another."""
+        """Stores a reduction, so that it can be used inside another or beside one."""
         if not value.data.reduces:
             return value
         return replace(value, data=self.stored(value.data, value.shape))
 
     def fusable(self, values: Sequence[Value]) -> list[Value]:
-        """One loop can follow one reduction. It is the last, whose operands are still in cache."""
+        """Stores all reductions but the last, since a kernel has only one."""
         last = next((value for value in reversed(values) if value.data.reduces), None)
         apart = {value: value if value is last else self.unreduced(value) for value in values}
         return [apart[value] for value in values]
 
     def _located(self, term: Term, shape: Dims) -> tuple[Buffer, Affine, tuple[Part, ...]]:
-        """A buffer in which a tensor can be updated, its place there, and the parts around it."""
+        """Returns a buffer to update a tensor in, its place there, and the parts around it."""
         term = without_unit_axes(term, shape)
         parts = term.detail[0].parts if term.op == "load" and not term.operands else ()
         for depth, part in enumerate(parts, 1):
@@ -168,13 +168,13 @@ class Builder:
                 return term.detail[0], part.place, parts[:depth]
         return self.buffer(term, shape), Affine.dense(shape), ()
 
-    def lent(self, whole: Term, shape: Dims, box: Box) -> tuple[Part, ...]:
-        """For a loop that is to carry this box of a tensor where it lies."""
+    def parts_for(self, whole: Term, shape: Dims, box: Box) -> tuple[Part, ...]:
+        """Returns the parts for a loop that is to carry this box of a tensor where it lies."""
         source, layout, around = self._located(whole, shape)
         return *around, Part(_place_in(layout, shifted(box.offset), box.size), box.size, source)
 
     def updated(self, old: Term, shape: Dims, at: Sequence[Affine], new: Term, sizes: Dims) -> Term:
-        """`old` with `new` at these indices."""
+        """Returns `old` with `new` at these indices."""
         if old is new and not old.axes:
             return old
         source, layout, around = self._located(old, shape)
@@ -183,7 +183,7 @@ class Builder:
     def written(
         self, source: Buffer, place: Affine, new: Term, sizes: Dims, around: tuple[Part, ...]
     ) -> Buffer:
-        """`source` with `new` at this place, which lies inside the parts `around`."""
+        """Returns `source` with `new` at this place, which lies inside the parts `around`."""
         new = without_unit_axes(new, sizes)
         if new.op == "load" and not new.operands:
             there: Buffer = new.detail[0]
@@ -191,7 +191,7 @@ class Builder:
                 return source
             for part in (part for part in there.parts if part.place == new.affine):
                 is_returned = (
-                    part.lender is source and _without_units(place, part.shape) == part.place
+                    part.enclosing is source and _without_units(place, part.shape) == part.place
                 )
                 if is_returned or (part in around and (part.place, part.shape) == (place, sizes)):
                     return there
@@ -209,7 +209,7 @@ class Builder:
         return variable
 
     def number(self, term: Term, is_signed: bool = True) -> Dim:
-        """An integer scalar, for a size, an offset or a condition."""
+        """Turns an integer scalar into a size, an offset or a condition for the host."""
         if term.op == "load" and not term.operands and isinstance(term.affine.constant, int):
             constant = term.detail[0].constant
             if constant is not None and term.type == "i64" and term.affine.constant < constant.size:
@@ -227,7 +227,7 @@ class Builder:
         return self.number(value.mask.select(value.data, value.data.like(0)), is_signed)
 
     def dims(self, entries: Iterable[Dim]) -> Dims:
-        """Entries as an op states them, which may name `index` values."""
+        """Resolves the entries that an op states, which may name `index` values."""
 
         def resolved(leaf: Dim) -> Dim:
             return self.integer(self[leaf.value]) if isinstance(leaf, IndexValue) else leaf
@@ -247,14 +247,14 @@ class Builder:
         unless: Iterable[Dim] = (),
         fault: type[Fault] = Misfit,
     ) -> None:
-        """Each of `holds` is at least 0, or else one of `unless` is."""
+        """Checks that each of `holds` is at least 0, or else that one of `unless` is."""
         unproved = tuple([dim for dim in dict.fromkeys(holds) if not at_most(0, dim)])
-        excuses = tuple([dim for dim in unless if bounds(dim)[1] >= 0])
-        if unproved and not any(bounds(dim)[0] >= 0 for dim in excuses):
-            self.block.append(Check(unproved, excuses, fault, message, self.op))
+        exceptions = tuple([dim for dim in unless if bounds(dim)[1] >= 0])
+        if unproved and not any(at_most(0, dim) for dim in exceptions):
+            self.block.append(Check(unproved, exceptions, fault, message, self.op))
 
     def same(self, sizes: Sequence[Dim], *message: str | Dims) -> Dim:
-        """Requires them to be equal, and gives the simplest."""
+        """Checks that the sizes are equal, and returns the simplest."""
         best = min(sizes, key=lambda size: 0 if isinstance(size, int) else size.size)
         for size in dict.fromkeys(sizes):
             if size != best:
@@ -270,7 +270,7 @@ class Builder:
         return Value(value.shape, value.data, value.valid)
 
     def typed(self, value: Value, declared: SSAValue) -> Value:
-        """With the sizes that its type states."""
+        """Checks the sizes that the value's type states, and gives it those."""
         stated = shape_of(declared) if is_tensor(declared) else None
         if stated is None:
             return value
@@ -307,7 +307,7 @@ class Builder:
         self.require([-self.number(anywhere)], *message, fault=fault)
 
     def limited(self, value: Value, valid: Dims) -> Value:
-        """Under another valid shape, outside of which nothing is defined."""
+        """Gives the value another valid shape, outside of which nothing is defined."""
         if valid == value.valid:
             return value
         problem = ("the valid shape ", valid, " does not fit the shape ", value.shape)

@@ -17,7 +17,7 @@ from tiledialect.backend.kernels.terms import index, make
 from tiledialect.backend.kernels.translation import moves
 from tiledialect.backend.kernels.translation.bodies import BodyTranslator
 from tiledialect.backend.kernels.translation.builder import Builder, is_large
-from tiledialect.backend.kernels.translation.carrying import Home, either, repeated
+from tiledialect.backend.kernels.translation.carrying import Placement, either, repeated
 from tiledialect.backend.kernels.translation.elements import type_of
 from tiledialect.backend.kernels.translation.in_place import (
     is_passed_on,
@@ -64,7 +64,7 @@ def _reads_elements(use: Use) -> bool:
 
 
 def _is_read_again(value: SSAValue) -> bool:
-    """By several ops, or by one in a loop or another block."""
+    """Whether several ops read the elements, or one op in a loop or in another block."""
     users = {use.operation for use in value.uses if _reads_elements(use)}
     if len(users) != 1:
         return bool(users)
@@ -79,7 +79,7 @@ def _is_read_again(value: SSAValue) -> bool:
 
 
 def _placeholder(like: SSAValue) -> Value:
-    """For a value that nothing reads before it is replaced."""
+    """Stands for a value that nothing reads before it is replaced."""
     if is_tensor(like) and shape_of(like) is None:
         raise Fault("the back end cannot compile a tensor whose rank depends on the run")
     shape = tuple([size or 0 for size in shape_of(like) or ()])
@@ -116,7 +116,7 @@ class Translator:
         self._depth = self._inlined = 0
         self._valids = builder.valids
         self._outputs: dict[SSAValue, Value] = {}
-        """For each output of an `scf.forall`, what the iterations so far have made of it."""
+        """This has what the iterations so far have made of each output of an `scf.forall`."""
         self._own: dict[str, Callable[..., Sequence[Value]]] = {
             "func.call": self._call,
             "scf.if": self._if,
@@ -189,7 +189,7 @@ class Translator:
         return results
 
     def _blocks(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
-        """The branches of `cf`, as a loop that carries the number of the next block."""
+        """Translates the branches of `cf` as a loop that carries the number of the next block."""
         builder, (entry, *blocks) = self._builder, region.blocks
         ends = [b.last_op for b in region.blocks if b.last_op and not b.last_op.successors]
         if not ends:
@@ -299,22 +299,24 @@ class Translator:
         valid = [v + (n - v) * lacking for v, n in zip(value.valid, value.shape, strict=True)]
         return replace(value, valid=tuple(map(self._builder.short, valid)))
 
-    def _homes(self, loop: loops.Loop, inits: Sequence[Value]) -> list[Home]:
+    def _placements(self, loop: loops.Loop, inits: Sequence[Value]) -> list[Placement]:
         """A tile that is assembled after its loop is computed in its place."""
-        builder, homes = self._builder, list[Home]()
+        builder, placements = self._builder, list[Placement]()
         for result, init in zip(loop.op.results, inits, strict=True):
             if (write := write_of(result, self._valids)) is None:
                 stays = init.data.op == "load" and is_passed_on(result, self._valids)
                 box = Box.whole(init.shape)
-                has_home = stays and init.data.detail[0].parts
-                homes.append(builder.lent(init.data, init.shape, box) if has_home else ())
+                is_placed = stays and init.data.detail[0].parts
+                placements.append(
+                    builder.parts_for(init.data, init.shape, box) if is_placed else ()
+                )
                 continue
             target = self._outputs.get(write.operands[1]) or builder[write.operands[1]]
             builder.op, box = write, Box(builder.dims(write.offsets), init.shape)
             moves.check_placed(builder, *box, target.shape)
             builder.op = loop.op
-            homes.append(builder.lent(target.data, target.shape, box))
-        return homes
+            placements.append(builder.parts_for(target.data, target.shape, box))
+        return placements
 
     def _for(self, op: scf.ForOp, operands: Sequence[Value]) -> list[Value]:
         loop = loops.Loop.of(op)
@@ -327,8 +329,8 @@ class Translator:
 
         results = operands[3:]
         if counters[0].iterations != 0:
-            homes = self._homes(loop, results) if self._builder.sums_in_place else []
-            results = repeated(self._builder, counters, results, iteration, homes=homes)
+            placements = self._placements(loop, results) if self._builder.sums_in_place else []
+            results = repeated(self._builder, counters, results, iteration, placements=placements)
         return [self._after(counters, each) for each in results]
 
     def _forall(self, op: Operation, operands: Sequence[Value]) -> list[Value]:
@@ -363,7 +365,7 @@ class Translator:
         results = inits
         if all(counter.iterations != 0 for counter in counters):
             results = repeated(
-                builder, counters, inits, iteration, finish, self._homes(loop, inits)
+                builder, counters, inits, iteration, finish, self._placements(loop, inits)
             )
         return [
             builder.limited(each, each.shape)

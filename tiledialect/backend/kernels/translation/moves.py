@@ -74,7 +74,7 @@ def view(builder: Builder, op: ViewOp, source: Value, *indices: Value) -> Value:
 def written(
     builder: Builder, tile: Value, target: Value, at: Sequence[Affine], box: Box | None
 ) -> Value:
-    """`target` with the valid part of the tile at these indices, which fill the box, if any."""
+    """Writes the valid part of the tile at these indices, which fill the box if there is one."""
     if box == Box.whole(target.shape):
         return Value.of(tile.data, target.shape, tile.mask)
     data, mask = (
@@ -123,7 +123,7 @@ def reshaped_term(builder: Builder, term: Term, old: Dims, new: Dims) -> Term:
 
 
 def reshaped(builder: Builder, source: Value, shape: Dims) -> Value:
-    """Valid throughout."""
+    """The result is valid throughout, and has the padding of the source in its mask."""
     problem = ("shapes ", source.shape, " and ", shape, " differ in their number of elements")
     builder.same([product(source.shape), product(shape)], *problem)
     data, mask = (
@@ -133,7 +133,7 @@ def reshaped(builder: Builder, source: Value, shape: Dims) -> Value:
 
 
 def inferred_shape(source: Value, stated: Sequence[int | None] | None) -> Dims:
-    """With the one `?` axis filled in."""
+    """Returns the stated shape with its one `?` axis filled in."""
     known = product(size for size in stated or () if size is not None)
     if stated is None or list(stated).count(None) > 1 or (None in stated and not known):
         raise Fault("the result's shape is not determined")
@@ -141,7 +141,7 @@ def inferred_shape(source: Value, stated: Sequence[int | None] | None) -> Dims:
 
 
 def _covering(source: Value, shape: Dims) -> Dims:
-    """As `reshape_valid`, for sizes that only the running program knows."""
+    """Does what `reshape_valid` does, for sizes that only the running program knows."""
     valid: list[Dim] = list(shape)
     present = product(v for v, size in zip(source.valid, source.shape, strict=True) if size == 1)
     for sources, results in matching_axes(source.shape, shape):
@@ -172,5 +172,5 @@ def reshape(builder: Builder, op: ReshapeOp, source: Value, *indices: Value) -> 
 
 
 def copy_out(builder: Builder, op: CopyOutOp, source: Value, *indices: Value) -> Value:
-    """The host has one memory."""
+    """The back end has one memory, so nothing is copied."""
     return source

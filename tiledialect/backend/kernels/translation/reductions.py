@@ -24,7 +24,7 @@ from tiledialect.symbolic.expr import Dims, clip, minimum
 
 
 def accumulators_for(starts: Sequence[Scalar]) -> list[Scalar]:
-    """What a step sees. Whether a total is defined is an accumulator too, after the totals."""
+    """Returns what a step sees. Whether a total is defined is a further accumulator."""
     return [
         Scalar(
             accumulator(position, start.term.type),
@@ -35,7 +35,7 @@ def accumulators_for(starts: Sequence[Scalar]) -> list[Scalar]:
 
 
 def with_fused_product(step: Term, total: Term) -> Term:
-    """`total + a * b` with one rounding."""
+    """Rewrites `total + a * b` so that it rounds once."""
     if step.op == "fadd" and total in step.operands:
         term = step.operands[step.operands[0] is total]
         if term.op == "fmul":
@@ -44,7 +44,7 @@ def with_fused_product(step: Term, total: Term) -> Term:
 
 
 def _maker(value: SSAValue, block: Block, name: str) -> Operation | None:
-    """The op of that name in the block that gives the value."""
+    """Returns the op that gives the value, if it has this name and lies in the block."""
     op = value.owner
     return op if isinstance(op, Operation) and op.name == name and op.parent is block else None
 
@@ -61,7 +61,7 @@ def sums_products(block: Block, position: int) -> bool:
 
 
 def in_blocks(total: Term, block: Block, length: int) -> Term:
-    """A plain sum, taken `length` terms at a time. Any other reduction stays as it is."""
+    """Makes a plain sum take `length` terms at a time. Any other reduction stays as it is."""
     if total.op != "reduce" or len(total.operands) != 2:
         return total
     (step, start), own = total.operands, accumulator(0, total.type)
@@ -85,7 +85,7 @@ def in_blocks(total: Term, block: Block, length: int) -> Term:
 
 
 def reduced(sizes: Dims, steps: Sequence[Scalar], starts: Sequence[Scalar], wanted: int) -> Scalar:
-    """One total. Its failures are those of its own steps."""
+    """Returns the wanted total, whose failures are those of its own steps."""
     totals = accumulators_for(starts)
     flags = {
         t.defined: s.defined for t, s in zip(totals, starts, strict=True) if t.defined is not TRUE

@@ -45,7 +45,7 @@ _Rule = Callable[..., Any]
 
 
 def _as_sizes(name: str, a: Term, b: Term) -> Affine | None:
-    """The result, if it can stay an expression that sizes and offsets are proved with."""
+    """Returns the result if it can stay an expression, with which bounds can be proved."""
     left, right, x, y = affine_of(a), affine_of(b), dim_of(a), dim_of(b)
     if left is None or right is None:
         return None
@@ -239,7 +239,7 @@ def _to_integer(a: Term, type: str, is_signed: bool) -> Term:
 
 
 def _small_exponent(op: Operation) -> int | None:
-    """From the op itself and not from its formula, so that tiling cannot change the bits."""
+    """Reads the op itself and not its formula, so that tiling cannot change the bits."""
     maker = op.operands[1].owner
     if isinstance(maker, arith.ConstantOp) and isinstance(maker.value, IntegerAttr):
         return maker.value.value.data if 0 <= maker.value.value.data <= 4 else None
@@ -286,7 +286,7 @@ def affine_value(
 
 
 def scalar_results(op: Operation, operands: Sequence[Term]) -> list[Term]:
-    """One element of each result, from one of each operand. Raises Fault."""
+    """Returns one element of each result, from one of each operand. Raises Fault."""
     dialect, _, name = op.name.partition(".")
     sources, results = list(map(element_of, op.operands)), list(map(element_of, op.results))
     if op.name in ("affine.apply", "affine.min", "affine.max"):

@@ -48,7 +48,7 @@ _MAY_FAIL = {*DIVISIONS, "tensor.extract", "cf.assert"}
 
 
 def _loops_along(each: AffineMap, shape: Dims) -> dict[int, int] | None:
-    """For each loop of an output, its axis. None unless the map only permutes."""
+    """Maps each loop of an output to its axis. Returns None unless the map only permutes."""
     kept = [
         (expr, axis)
         for axis, expr in enumerate(each.results)
@@ -235,13 +235,13 @@ class _Structured:
         return result
 
     def _own_loops(self, each: AffineMap) -> set[int]:
-        """Those whose iterations go to different elements."""
+        """Returns the loops whose iterations go to different elements of this output."""
         positions = _positions(each, list(map(Affine.along, range(len(self._sizes)))))
         curved = {axis for term in positions if affine_of(term) is None for axis in term.axes}
         return {axis for term in positions if len(term.axes) == 1 for axis in term.axes} - curved
 
     def _scattered(self) -> list[Scalar]:
-        """For outputs whose elements several iterations may write, or none."""
+        """Computes outputs whose elements several iterations may write, or none."""
         builder, maps = self._builder, self._maps[self._first :]
         own = set.intersection(*map(self._own_loops, maps))
         counters = {i: Counter(0, n, 1) for i, n in enumerate(self._sizes) if i not in own}

@@ -45,7 +45,7 @@ from tiledialect.upstream.syntax.tensor import reassociation
 
 
 def _numbers(builder: Builder, op: Operation, given: Iterable[Value], *names: str) -> list[Dims]:
-    """For each property, its entries with the given values in place of its dynamic ones."""
+    """Returns each property's entries, with the given values in place of the dynamic ones."""
     dynamic = map(builder.integer, given)
     return [tuple(mixed(op, f"static_{name}", dynamic)) for name in names]
 
@@ -56,7 +56,7 @@ def _filled_in(builder: Builder, op: Operation, sizes: Iterable[Value]) -> Dims:
 
 
 def slice_of(builder: Builder, op: Operation, indices: Sequence[Value], shape: Dims) -> list[Dims]:
-    """Offsets, sizes and strides, checked."""
+    """Returns the offsets, sizes and strides, and checks that they stay inside the tensor."""
     offsets, sizes, strides = _numbers(builder, op, indices, "offsets", "sizes", "strides")
     problem = ("the slice ", offsets, " + ", sizes, " leaves the tensor ", shape)
     builder.require(sizes, *problem)
@@ -68,7 +68,7 @@ def slice_of(builder: Builder, op: Operation, indices: Sequence[Value], shape: D
 
 
 def _kept_axes(op: Operation, sizes: Dims) -> Dims:
-    """The sizes, less as many static ones of 1 as the slice drops."""
+    """Returns the sizes without the static ones of 1 that the slice drops."""
     stated, kept = list(shape_of(op.results[0]) or ()), []
     for axis, static in enumerate(integers(op, "static_sizes")):
         if stated and (static != 1 or stated[0] == 1):
@@ -198,7 +198,7 @@ def _from_elements(builder: Builder, op: Operation, *elements: Value) -> Value:
 def _packing(
     builder: Builder, op: Operation, rank: int, rest: Sequence[Value]
 ) -> tuple[Dims, list[int]]:
-    """The tile along each axis, and the packed order of the axes once each is cut in two."""
+    """Returns the tile along each axis, and the packed order of the axes once each is cut."""
     count = len(groups_of(op)["tiles"])
     (sizes,) = _numbers(builder, op, rest[len(rest) - count :], "inner_tiles")
     builder.require([size - 1 for size in sizes], "a tile has no elements")

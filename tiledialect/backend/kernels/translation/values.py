@@ -52,7 +52,7 @@ class Value:
 
     @staticmethod
     def masked(data: Term, shape: Dims, valid: Dims, defined: Term) -> Value:
-        """Without the conditions that the valid shape already states."""
+        """Leaves those conditions out of the mask that the valid shape already states."""
 
         def is_implied(condition: Term) -> bool:
             bound = bound_of(condition)
@@ -69,7 +69,7 @@ class Value:
         return self.mask is TRUE and self.valid == self.shape
 
     def mask_within(self, valid: Dims) -> Term:
-        """Which elements are defined, among those of another valid shape."""
+        """Returns which elements are defined, among those of another valid shape."""
         if self.is_exact:
             return self.mask
         cut = [axis for axis, end in enumerate(self.valid) if not at_most(valid[axis], end)]
@@ -84,11 +84,11 @@ class Value:
         return self.is_whole or (self.mask is TRUE and all(at_most(a + n, v) for a, n, v in ends))
 
     def rearranged(self, indices: Sequence[Affine], shape: Dims) -> Value:
-        """Valid throughout, as the results of upstream's ops that move data are."""
+        """The result is valid throughout, as those of upstream's ops that move data are."""
         return Value.of(reindexed(self.data, indices), shape, reindexed(self.defined, indices))
 
     def with_equal_shape(self, shape: Dims) -> Value:
-        """Under other expressions for the same sizes."""
+        """Returns the value with other expressions for the same sizes."""
         if shape == self.shape:
             return self
         entries = zip(self.valid, self.shape, shape, strict=True)
@@ -101,7 +101,7 @@ def below(position: Affine, end: Dim) -> Term:
 
 
 def bound_of(condition: Term) -> tuple[int, Dim] | None:
-    """The axis and the end, if the condition is that the index along one is below the other."""
+    """Returns the axis and the end, if the condition is that an index is below an end."""
     if condition.op != "icmp" or condition.detail != "slt" or len(condition.axes) != 1:
         return None
     (axis,), end = condition.axes, dim_of(condition.operands[1])
