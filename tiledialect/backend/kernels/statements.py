@@ -174,7 +174,7 @@ def uses_of(statement: Statement) -> tuple[list[Buffer], list[Dim]]:
 
 
 def carried_by(statement: Statement) -> list[Buffer]:
-    """What it carries or merges, as its blocks see it."""
+    """Returns what the statement carries or merges, as its blocks see it."""
     if isinstance(statement, Loop):
         return [buffer for each in statement.carried for buffer in (each.init, each.yielded)]
     if isinstance(statement, Branch):

@@ -1,11 +1,12 @@
 """Hands values from one iteration to the next, and out of a branch, in buffers."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from tiledialect.backend.kernels.sizes import Counter
 from tiledialect.backend.kernels.statements import Branch, Carried, Loop, Merged
-from tiledialect.backend.kernels.terms import TRUE, Buffer, Part, Term, index, load
+from tiledialect.backend.kernels.terms import TRUE, Buffer, Part, index, load
 from tiledialect.backend.kernels.translation.builder import Builder
 from tiledialect.backend.kernels.translation.values import Value, identity
 from tiledialect.runtime.faults import Fault
@@ -75,19 +76,24 @@ class Varying(NamedTuple):
         return [*tensors, *numbers], value
 
 
-def _updated_in_place(builder: Builder, old: Term, new: Value) -> Buffer:
-    """Returns the enclosing tensor, with the new elements in the tile `old`."""
-    if new.data.op != "undefined":
-        old = builder.updated(old, new.shape, identity(len(new.shape)), new.data, new.shape)
-    buffer: Buffer = old.detail[0]
-    return buffer
+def _at_start(
+    builder: Builder, varying: Varying, placement: Placement, init: Value
+) -> list[Buffer]:
+    """Returns the buffers that a loop starts from. A placed tile is first moved into its place."""
+    data = placement[-1].enclosing if placement else None
+    if data is not None and init.data.op != "undefined":
+        data = builder.written(data, placement[-1].place, init.data, init.shape, placement[:-1])
+    return varying.packed(builder, init, data)
 
 
-def _moved_into_place(builder: Builder, placement: Placement, init: Value) -> Buffer:
-    part = placement[-1]
-    if init.data.op == "undefined":
-        return part.enclosing
-    return builder.written(part.enclosing, part.place, init.data, init.shape, placement[:-1])
+def _at_end(
+    builder: Builder, varying: Varying, placement: Placement, old: Value, new: Value
+) -> list[Buffer]:
+    """Returns the buffers that an iteration yields. A placed tile is updated where it lies."""
+    tile = old.data
+    if placement and new.data.op != "undefined":
+        tile = builder.updated(tile, new.shape, identity(len(new.shape)), new.data, new.shape)
+    return varying.packed(builder, new, tile.detail[0] if placement else None)
 
 
 def repeated(
@@ -117,31 +123,15 @@ def repeated(
                 each.unpacked(builder, init, placement)
                 for each, init, placement in zip(varying, inits, placements, strict=True)
             ]
-            yielded = iteration([value for _, value in arguments])
+            seen = [value for _, value in arguments]
+            yielded = iteration(seen)
             builder.op = loop.op
-            needed = [
-                each.union(Varying.of(value, new))
-                for each, (_, value), new in zip(varying, arguments, yielded, strict=True)
-            ]
+            needed = list(map(Varying.union, varying, map(Varying.of, seen, yielded)))
             if needed == varying:
-                yields = [
-                    each.packed(
-                        builder,
-                        new,
-                        _updated_in_place(builder, old.data, new) if placement else None,
-                    )
-                    for each, new, (_, old), placement in zip(
-                        varying, yielded, arguments, placements, strict=True
-                    )
-                ]
+                yields = list(map(partial(_at_end, builder), varying, placements, seen, yielded))
                 break
         varying = builder.varying[loop.op] = needed
-    firsts = [
-        each.packed(
-            builder, init, _moved_into_place(builder, placement, init) if placement else None
-        )
-        for each, init, placement in zip(varying, inits, placements, strict=True)
-    ]
+    firsts = list(map(partial(_at_start, builder), varying, placements, inits))
     builder.block.append(loop)
     carried, results = [], []
     for i, init in enumerate(inits):
@@ -169,10 +159,10 @@ def either(
     for side, values in zip(branch.sides, yields, strict=True):
         with builder.nested(side):
             packed.append(
-                [b for i, varying in changed.items() for b in varying.packed(builder, values[i])]
+                [b for i, each in changed.items() for b in each.packed(builder, values[i])]
             )
     builder.block.append(branch)
-    merged = {i: varying.unpacked(builder, yields[0][i]) for i, varying in changed.items()}
+    merged = {i: each.unpacked(builder, yields[0][i]) for i, each in changed.items()}
     buffers = [buffer for group, _ in merged.values() for buffer in group]
     branch.merged = list(map(Merged, buffers, zip(*packed, strict=True)))
     return [merged[i][1] if i in merged else value for i, value in enumerate(yields[0])]

@@ -118,7 +118,8 @@ def space_of(builder: Builder, view: StructuredOp, given: Sequence[Value]) -> Sp
     # A stretched input is valid throughout, and has its padding in its mask.
     stated = [*given[:first], *operands[first:]] if view.broadcasts else operands
     valids = valid_results(view.op, [v.valid for v in stated], [v.shape for v in stated], shapes)
-    if not view.reduces_padding and any(each.valid != each.shape for each in given[:first]):
+    # Our own ops reduce only the valid part of an axis.
+    if isinstance(view.op, ComputeOp) and any(each.valid != each.shape for each in given[:first]):
         ends = _along_loops(view.maps, [each.valid for each in given[:first]])
         loops = zip(sizes, ends, view.reducing, strict=True)
         sizes = tuple([builder.short(minimum(*end)) if reduces else n for n, end, reduces in loops])
