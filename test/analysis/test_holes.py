@@ -12,10 +12,11 @@ import pytest
 from support import generator, nests
 from support.checks import load, optimized
 from support.control import control_program
-from tiledialect.analysis.calls import entry_function, reachable_ops, returns_of
+from support.tools import EXAMPLES
+from tiledialect.analysis.calls import entry_function, functions, reachable_ops, returns_of
 from tiledialect.analysis.holes import Holes
 from tiledialect.analysis.symbols import check_known
-from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
 from tiledialect.interpreter import run
 from tiledialect.runtime.faults import Inadmissible
 
@@ -115,3 +116,22 @@ def test_an_output_that_is_written_in_part_keeps_its_holes(maps, kinds, is_whole
       return %r : tensor<4xf32>
     }}""")
     assert claims(module) == [(is_whole, is_whole)]
+
+
+def test_an_empty_write_may_widen_the_valid_shape_over_a_hole():
+    t = "tensor<2x4xf32>"
+    module = load(f"""func.func @main(%a: {t} {{tile.valid = #tile.dims<[2, 2]>}}, %b: {t}) -> {t} {{
+      %r = tile.assemble %b into %a at [0, 0] valid [0, 4] : {t} into {t}
+      return %r : {t}
+    }}""")
+    assert claims(module) == [(False, False)] and not run(module)[0].defined.all()
+
+
+@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.mlir")), ids=lambda path: path.stem)
+def test_every_example_can_be_analysed(example):
+    """Among them are unranked tensors and calls."""
+    module = load(example.read_text())
+    for function in functions(module):
+        holes = Holes(reachable_ops(function), ValidShapes())
+        given = [each for each in function.args if stated_valid(each) is None]
+        assert all(map(holes.counts_as_defined, given))

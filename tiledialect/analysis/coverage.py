@@ -128,7 +128,8 @@ def gaps(writes: Sequence[Spans], rank: int) -> set[int] | None:
 
     Rows 0 to 2 and 3 to 5 leave a gap along axis 0. The answer is None if it depends on symbols.
     """
-    writes = [spans for spans in writes if not any(axis == [(0, 0)] for axis in spans)]
+    # A write that is empty along one axis still extends the valid shape along the others.
+    writes = [[[(a, b) for a, b in axis if a != b] for axis in spans] for spans in writes]
     cuts: list[dict[Dim, int]] = []
     for axis in range(rank):
         order = _in_order({end for spans in writes for span in spans[axis] for end in span})
@@ -143,7 +144,7 @@ def gaps(writes: Sequence[Spans], rank: int) -> set[int] | None:
             [cell for start, end in axis for cell in range(cut[start], cut[end])]
             for axis, cut in zip(spans, cuts, strict=True)
         ]
-        covered[np.ix_(*cells)] = True
+        covered[np.ix_(*[np.array(each, int) for each in cells])] = True
     if covered.size and not covered.any():
         return None
     found = {axis for axis in range(rank) if np.diff(covered, axis=axis).any()}
@@ -167,7 +168,7 @@ def fills(writes: Sequence[Spans], shape: Dims) -> bool:
     """Whether the writes surely reach each element."""
     if [[(0, size)] for size in shape] in writes:
         return True
-    writes = [spans for spans in writes if not any(axis == [(0, 0)] for axis in spans)]
+    writes = [spans for spans in writes if all(any(a != b for a, b in axis) for axis in spans)]
     reach = all(
         any(at_most(size, end) for spans in writes for _, end in spans[axis])
         for axis, size in enumerate(shape)

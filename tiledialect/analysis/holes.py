@@ -297,11 +297,16 @@ class Holes:
         """Returns the holes that a reader sees if it ignores valid shapes. A scalar may be one."""
         return self._holes[value] | self._padded(value) if is_tensor(value) else self._holes[value]
 
+    def _is_widened(self, result: SSAValue) -> bool:
+        """Whether a `tile.valid` attribute may take in elements that the op leaves undefined."""
+        if not is_tensor(result) or shape_of(result) is None:
+            return is_tensor(result)
+        return bool(self._beyond(self._valids[result], self._valids.unstated(result)))
+
     def _visit(self, op: Operation) -> None:
         if VALID in op.attributes and op.name != "tile.opaque" and not self._evident:
-            for result in op.results:
-                if self._beyond(self._valids[result], self._valids.unstated(result)):
-                    self._add(result, [_ANY])
+            for result in filter(self._is_widened, op.results):
+                self._add(result, [_ANY])
         if (loop := Loop.of(op)) is not None:
             self._loop(loop)
         elif isinstance(op, scf.IfOp):
@@ -392,6 +397,8 @@ class Holes:
         return found
 
     def _joined(self, op: ConcatOp) -> set[int]:
+        if any(shape_of(value) is None for value in (*op.inputs, op.result)):
+            return {_ANY for value in op.inputs if self._exposed(value)}
         axis = op.joined_axis(len(shape_of(op.result) or ()))
         others = {self._valids[v][:axis] + self._valids[v][axis + 1 :] for v in op.inputs}
         found = set[int]().union(*[self._holes[value] for value in op.inputs])
