@@ -43,6 +43,7 @@ from tiledialect.passes.emitter import INDEX, Emitter, Indices, Symbols
 from tiledialect.passes.kinds import Lowering
 from tiledialect.passes.lowering.computes import as_generic, lower_compute, lower_copy
 from tiledialect.passes.lowering.forall import count_valid_shapes_in_order, lower_foralls
+from tiledialect.passes.lowering.in_place import Overwriter
 from tiledialect.passes.lowering.loops import compute_tiles_apart, start_apart, yield_in_place
 from tiledialect.passes.lowering.moves import (
     lower_assemble,
@@ -209,6 +210,11 @@ class ConvertTileToTensorPass(Lowering):
         for each in lowered:
             Rewriter.erase_op(each)
         written = [loop for each in reversed(ops) if each in around and (loop := Loop.of(each))]
+        for function in dict.fromkeys([enclosing_function(loop.op) for loop in written]):
+            if function is not None and self.forall:
+                Overwriter(function).rewrite()
+        # The inits of some loops have changed.
+        written = list(filter(None, [Loop.of(loop.op) for loop in written]))
         for loop in written:
             if not loop.is_parallel:
                 yield_in_place(loop, ValidShapes())

@@ -33,10 +33,15 @@ from tiledialect.passes.tiling.remarks import Note, notes_on, too_large
 from tiledialect.passes.tiling.scope import Box, Scope
 from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.graph import Graph
+from tiledialect.schedule.heap import heap_bytes
 from tiledialect.schedule.schedule import Outside, Schedule
 from tiledialect.schedule.sites import Site
 from tiledialect.sizes import Bytes, byte_count, optional_bytes
 from tiledialect.tensors import is_tensor
+
+# Beside its results, a loop holds the tiles of one iteration, which take about one budget. Nor is
+# a large function denied all its loops for a heap that grows by less than this share.
+_TOLERATED_SHARE = 8
 
 
 @dataclass(frozen=True)
@@ -112,6 +117,11 @@ def _why_not_tiled(plan: BlockSchedule, graph: Graph, room: int | None) -> str |
     allowed = graph.budget * any(isinstance(site.op, ComputeOp) for site in sites)
     if looped > max(whole, min(allowed, inf if room is None else room)):
         return f"in loops it would hold {looped} bytes, and it holds {whole}"
+    if room is not None and whole > room:
+        return None
+    looped, whole = (heap_bytes(graph, each) for each in (plan.schedule.items, range(len(sites))))
+    if looped > whole + max(graph.budget, whole // _TOLERATED_SHARE):
+        return f"in loops it would hold {looped} bytes with its results, and it holds {whole}"
     return None
 
 
@@ -128,11 +138,11 @@ def _write(plan: BlockSchedule) -> None:
     last = block.last_op
     assert last is not None
     emit, replacements = Emitter(last, plan.valids, None), dict[SSAValue, SSAValue]()
-    scheduled, fused = {site.op for site in sites}, list[Operation]()
+    fused: list[Operation] = []
     for item in plan.schedule.items:
         scope = Scope(emit, plan.stages.dims)
         if isinstance(item, int):
-            _renew(sites[item], nodes[item].sources, scheduled, scope)
+            _renew(sites[item], nodes[item].sources, scope)
             emit.add(block.detach_op(sites[item].op))
             continue
         LoopWriter(scope, item, sites).write()
@@ -143,15 +153,16 @@ def _write(plan: BlockSchedule) -> None:
         block.erase_op(op, safe_erase=False)
 
 
-def _renew(
-    site: Site, sources: tuple[object, ...], scheduled: set[Operation], scope: Scope
-) -> None:
-    """An op that stays whole gets its own copy of each empty or filled tensor that it uses."""
+def _renew(site: Site, sources: tuple[object, ...], scope: Scope) -> None:
+    """An op that stays whole gets its own copy of each empty or filled tensor that it uses.
+
+    The old one stands before all loops, and MLIR would allocate it there.
+    """
     emit, op = scope.emit, site.op
     positions = [i for i, value in enumerate(op.operands) if is_tensor(value)]
     for position, source, operand in zip(positions, sources, site.stage.operands, strict=False):
         value, emit.location = op.operands[position], op.location
-        if source is Outside.RECOMPUTED and (value.owner in scheduled or operand.is_read):
+        if source is Outside.RECOMPUTED:
             shape = emit.valids.shape(value)
             made = (
                 scope.recomputed(value, Box((0,) * len(shape), shape)) if operand.is_read else None

@@ -18,18 +18,11 @@ from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import name_of
 from tiledialect.ops import AssembleOp, ParallelAssembleOp
 from tiledialect.passes.emitter import INDEX, Emitter
+from tiledialect.passes.lowering.in_place import SLICE_PARTS, place_of
 from tiledialect.passes.mutation import replace_values
 from tiledialect.symbolic.expr import Dims, leaves
 from tiledialect.tensors import shape_of
 from tiledialect.upstream.ops import groups_of, make
-from tiledialect.upstream.syntax.parts import mixed
-
-_SLICE_PARTS = ("offsets", "sizes", "strides")
-
-
-def _place(op: Operation, sizes: Sizes) -> list[Dims]:
-    groups = groups_of(op)
-    return [tuple(map(sizes.index, mixed(op, f"static_{p}", groups[p]))) for p in _SLICE_PARTS]
 
 
 def _read_inits(loop: Loop, sizes: Sizes) -> None:
@@ -37,12 +30,12 @@ def _read_inits(loop: Loop, sizes: Sizes) -> None:
     for position, (argument, init) in enumerate(zip(loop.arguments, loop.inits, strict=True)):
         writes = loop.parallel_writes(position)
         own = [
-            _place(write, sizes) for write in writes if not isinstance(write, ParallelAssembleOp)
+            place_of(write, sizes) for write in writes if not isinstance(write, ParallelAssembleOp)
         ]
         for use in list(argument.uses):
             user = use.operation
             is_write = user in writes and use.index == 1
-            reads_own = user.name == "tensor.extract_slice" and _place(user, sizes) in own
+            reads_own = user.name == "tensor.extract_slice" and place_of(user, sizes) in own
             if not (is_write or reads_own or user.name == "tensor.dim"):
                 user.operands[use.index] = init
 
@@ -54,7 +47,7 @@ def _sequential_write(write: Operation, into: SSAValue) -> Operation:
             result_types=[into.type],
             properties=write.properties,
         )
-    static = {f"static_{part}": write.properties[f"static_{part}"] for part in _SLICE_PARTS}
+    static = {f"static_{part}": write.properties[f"static_{part}"] for part in SLICE_PARTS}
     return make("tensor.insert_slice", groups_of(write) | {"tensor": [into]}, [into.type], static)
 
 

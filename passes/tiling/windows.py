@@ -64,11 +64,12 @@ class Windows:
         for site in (site for site in sites if site in self._kept):
             (old,), (axis, rows), tail = site.op.results, self._kept[site], self._tails[site]
             (tile, box), (room, whole) = scope.parts[old], scope.places.pop(old)
-            window = named(emit.assemble(tile, room, box.within(whole)), old, "_window")
-            scope.parts[old] = Part(window, whole)
             last = scope.read(old, *_along(box, axis, sum(box.spans[axis]) - rows, rows))
             # An assemble would be folded away, and the whole window would then be carried.
             self._tails[site] = emit(CopyOp([last], [tail], [tail.type]))
+            # If the tile were read after this write, MLIR would compute it in a buffer of its own.
+            window = named(emit.assemble(tile, room, box.within(whole)), old, "_window")
+            scope.parts[old] = Part(window, whole)
 
     @property
     def tails(self) -> list[SSAValue]:

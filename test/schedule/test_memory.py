@@ -4,16 +4,21 @@ import os
 import re
 from random import Random
 
+import numpy as np
 import pytest
 
-from support.checks import function_of, optimized
+from support.checks import function_of, load, optimized
 from support.graphs import Graph
 from support.layers import Layer
+from support.mlir import needs_clang
+from support.native import run_native
 from support.networks import Network
+from support.tools import ROOT
 from tiledialect.analysis.cost import cost_of
 from tiledialect.diagnostics import TileError
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.passes import form_regions
+from tiledialect.tensors import shape_of
 from tiledialect.text import to_text
 
 PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "60"))
@@ -92,3 +97,63 @@ def test_a_peak_also_bounds_what_a_loop_of_the_input_holds():
         fused(LOOP, "budget=64KiB peak=100000")
     least = int(re.search(r"the least that was found is (\d+)", str(error.value))[1])
     assert 2**17 < peak_of(fused(LOOP, f"budget=64KiB peak={least}")[0]) <= least < 2**17 + 2**10
+
+
+def heaps(text, budget, inputs):
+    """Measures the program as it is given and in loops, after checking that their bits agree."""
+    passes = f"convert-tensor-to-tile,tile-pipeline{{loops=true budget={budget}}}"
+    module, said = optimized(text, passes)
+    before, after = (run_native(each, inputs) for each in (load(text), module))
+    assert [a.tobytes() for a in after.results] == [a.tobytes() for a in before.results]
+    return before, after, said
+
+
+def heaps_of_file(name, budget, lengths=()):
+    text, numbers = (ROOT / "test" / "programs" / name).read_text(), np.random.default_rng(0)
+
+    def array(argument):
+        dynamic = iter(lengths)
+        return numbers.standard_normal([n or next(dynamic) for n in shape_of(argument)], np.float32)
+
+    return heaps(text, budget, [array(each) / 8 for each in function_of(load(text)).args])
+
+
+@needs_clang
+def test_an_elementwise_loop_overwrites_its_dead_input():
+    before, after, said = heaps_of_file("elementwise-after-whole.mlir", 64)
+    assert "region" in said and after.peak_bytes <= before.peak_bytes
+
+
+@needs_clang
+def test_loops_that_would_need_their_result_too_early_are_not_written():
+    before, after, said = heaps_of_file("reflect-pad.mlir", 2048)
+    assert "with its results" in said and after.peak_bytes <= before.peak_bytes
+
+
+@needs_clang
+def test_a_slice_of_a_dynamic_tensor_is_expanded_tile_by_tile():
+    before, after, _ = heaps_of_file("dynamic-slice-expand.mlir", 2**18, [4096])
+    assert before.intermediate_bytes > 2**22 and after.intermediate_bytes < 2**17
+
+
+@needs_clang
+@pytest.mark.parametrize("steps", ["dense normalize", "unary unary residual", "unary heads"])
+def test_a_chain_of_elementwise_ops_is_computed_in_the_output(steps):
+    network = Network(1, shape=(1024, 8), steps=steps.split())
+    before, after, said = heaps(network.text, 4096, network.inputs)
+    assert "region" in said and after.peak_bytes <= before.peak_bytes
+
+
+@needs_clang
+@pytest.mark.parametrize("kind", ["graph", "network"])
+def test_random_programs_need_at_most_a_budget_more_under_mlir(kind):
+    """A loop holds its tiles beside its results, which matters where the program is small."""
+    measured = 0
+    for seed in range(PROGRAMS // 4):
+        text, budget = random_program(kind, seed)
+        if "?" not in text and "tile.valid" not in text and "tile.shape" not in text:
+            inputs = (Graph if kind == "graph" else Network)(seed).inputs
+            before, after, _ = heaps(text, budget, inputs)
+            assert after.peak_bytes <= before.peak_bytes + budget, seed
+            measured += 1
+    assert measured > PROGRAMS // 16

@@ -175,10 +175,19 @@ class Buffers(ABC, Generic[_Buffer]):
         buffer = self.used_by(op, position)
         if buffer is None or not self.may_overwrite(buffer, value):
             return None
+        if op.name in _INSERTIONS and self._is_in_place(op, buffer):
+            return buffer
         if any(self._is_needed(each, op, position) for each in buffer.values):
             return None
         buffer.values.clear()
         return buffer
+
+    def _is_in_place(self, insertion: Operation, buffer: _Buffer) -> bool:
+        """Whether its tile was computed where it is written to, so that no data changes."""
+        tile, whole = insertion.operands[:2]
+        while self.buffer_of.get(tile) is buffer and (old := updated_by(tile)) is not None:
+            tile = old
+        return self.buffer_of.get(tile) is buffer and self._only_replaces(insertion, whole, tile)
 
     def _is_needed(self, value: SSAValue, op: Operation, written: int) -> bool:
         """Whether data of `value` would be lost if the op wrote into its operand `written`."""

@@ -47,8 +47,9 @@ func.func @carried_sum(%x: tensor<4096xf32>, %start: tensor<f32>) -> tensor<f32>
 // CHECK: scf.for %i = {{.*}} step %c248 iter_args(%smooth_out = %empty, %exp_tail =
 // CHECK: [[WINDOW:%.*]] = tile.assemble %exp_tail into {{.*}} at [0] : tensor<128xf32> into tensor<376xf32>
 // CHECK: %exp = linalg.exp ins(%x_tile : tensor<248xf32>)
+// CHECK-NEXT: tile.view %exp at [120] : tensor<248xf32> -> tensor<128xf32>
+// CHECK-NEXT: linalg.copy
 // CHECK-NEXT: %exp_window = tile.assemble %exp into [[WINDOW]] at [128]
-// CHECK-NEXT: tile.view %exp_window at [248] : tensor<376xf32> -> tensor<128xf32>
 // CHECK: linalg.conv_1d ins(%exp_window, %taps
 // REPORT: for -248 to 3968 by 248
 func.func @window(%x: tensor<4096xf32>, %taps: tensor<129xf32>, %start: tensor<3968xf32>) -> tensor<3968xf32> {
