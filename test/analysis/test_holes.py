@@ -135,3 +135,19 @@ def test_every_example_can_be_analysed(example):
         holes = Holes(reachable_ops(function), ValidShapes())
         given = [each for each in function.args if stated_valid(each) is None]
         assert all(map(holes.counts_as_defined, given))
+
+
+def test_pieces_of_any_sizes_that_follow_each_other_leave_a_tensor_full():
+    t = "tensor<?xf32>"
+    module = load(f"""func.func @main(%a: {t}, %b: {t}) -> {t} {{
+      %c0 = arith.constant 0 : index
+      %m = tensor.dim %a, %c0 : {t}
+      %n = tensor.dim %b, %c0 : {t}
+      %size = arith.addi %m, %n : index
+      %e = tensor.empty(%size) : {t}
+      %first = tile.assemble %a into %e at [0] : {t} into {t}
+      %r = tile.assemble %b into %first at [%m] : {t} into {t}
+      return %r : {t}
+    }}""")
+    (end,) = returns_of(entry_function(module, None))
+    assert ValidShapes().is_full(end.operands[0]) and claims(module) == [(True, True)]

@@ -48,3 +48,11 @@ def test_what_is_proved_holds_at_every_binding(a, b, shared):
 )
 def test_one_function_sees_through_clamps_quotients_and_products(small, large):
     assert at_most(small, large) and not at_most(large, small)
+
+
+def test_a_minimum_inside_a_product_is_taken_apart():
+    """Tiles of 32 rows of `s` elements each reach the next tile, or the end."""
+    s = Symbol("s")
+    assert at_most(minimum((i + 32) * s, n * s), i * s + minimum(n - i, 32) * s)
+    assert not at_most(minimum((i + 33) * s, n * s), i * s + minimum(n - i, 32) * s)
+    assert not at_most(minimum(n, 32) * t, n * t)

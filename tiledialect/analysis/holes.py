@@ -212,7 +212,7 @@ class Holes:
     def __init__(
         self, ops: Sequence[Operation], valids: ValidShapes, evident: bool = False
     ) -> None:
-        """`ops` are those of whole functions."""
+        """`ops` are those of whole functions. `valids` learns which tensors their writes fill."""
         self._ops, self._valids, self._evident = ops, valids, evident
         self._callees = {
             c: f for op in ops if isinstance(op, FuncOp) for c, f in callees(op).items()
@@ -222,6 +222,7 @@ class Holes:
         self._fillings: dict[SSAValue, _Filling | None] = {}
         self.reductions: dict[Operation, None] = {}
         """These reductions and loops may read defined and undefined elements into one total."""
+        valids.is_filled = self._is_filled
         self._grown = True
         while self._grown:
             self._grown = False
@@ -266,11 +267,6 @@ class Holes:
         is_named = isinstance(entry, int) or any(type(s) is Symbol for s in leaves(entry))
         return (is_named and entry != 0) or not self._evident
 
-    def _valid(self, value: SSAValue) -> Dims:
-        """Returns the valid shape, which is known to be full where writes fill the tensor."""
-        filling = self._filling(value)
-        return self._valids.shape(value) if filling and filling.is_filled else self._valids[value]
-
     def _padded(self, value: SSAValue) -> set[int]:
         """Returns the axes that the valid shape may not fill."""
         if shape_of(value) is None:
@@ -279,7 +275,7 @@ class Holes:
             is_full = is_given and stated_valid(value) is None
             return set() if is_full or self._evident else {_ANY}
         if value not in self._padding:
-            entries = zip(self._valid(value), self._valids.shape(value), strict=False)
+            entries = zip(self._valids[value], self._valids.shape(value), strict=False)
             self._padding[value] = {
                 axis
                 for axis, (entry, size) in enumerate(entries)
@@ -408,24 +404,29 @@ class Holes:
         return found | {axis} if is_uneven else found
 
     def _filling(self, value: SSAValue) -> _Filling | None:
-        """Returns the writes that make this value, if it ends a chain or a loop of them."""
         if value not in self._fillings:
-            self._fillings[value] = None
-            base, updates = _writes_into(value)
-            if updates and not any(each.op.name in STRUCTURED for each in updates):
-                shape = self._valids.shape(value)
-                spans = [self._spans(update, shape) for update in updates]
-                known = [each for each in spans if each is not None]
-                is_filled = fills(known, shape) and valid_attribute(value) is None
-                self._fillings[value] = _Filling(base, [u.op for u in updates], spans, is_filled)
+            self._fillings[value] = self._find_filling(value)
         return self._fillings[value]
+
+    def _find_filling(self, value: SSAValue) -> _Filling | None:
+        """Returns the writes that make this value, if it ends a chain or a loop of them."""
+        base, updates = _writes_into(value)
+        if not updates or any(each.op.name in STRUCTURED for each in updates):
+            return None
+        shape = self._valids.shape(value)
+        spans = [self._spans(update, shape) for update in updates]
+        is_filled = fills([each for each in spans if each is not None], shape)
+        return _Filling(base, [each.op for each in updates], spans, is_filled)
+
+    def _is_filled(self, value: SSAValue) -> bool:
+        """Nothing is remembered, since valid shapes may ask under an assumption that they drop."""
+        filling = self._find_filling(value)
+        return filling is not None and filling.is_filled
 
     def _box(self, op: Operation) -> tuple[Dims, Dims] | None:
         """Returns the offset and the size of a write or of a slice, unless it has strides."""
         if isinstance(op, AssembleOp | ParallelAssembleOp):
-            is_stated = op.stated_valid is not None or shape_of(op.operands[0]) is None
-            size = self._valids.written(op) if is_stated else self._valid(op.operands[0])
-            return self._valids.offset(op), size
+            return self._valids.offset(op), self._valids.written(op)
         indices = map(
             self._valids.index, op.operands[1 if isinstance(op, tensor.ExtractSliceOp) else 2 :]
         )

@@ -1,6 +1,6 @@
 """The valid shape of each value, as expressions over the symbols."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from operator import or_
 
@@ -86,6 +86,8 @@ class ValidShapes(Sizes):
         self._reaches: dict[SSAValue, list[Reach]] = {}
         self._varying: set[SSAValue] = set()
         self._entered: set[Operation] = set()
+        self.is_filled: Callable[[SSAValue], bool] = lambda value: False
+        """The analysis of holes puts its proof here that the writes into a tensor fill it."""
         self.carried: dict[str, tuple[SSAValue, int]] = {}
         """Maps each unnamed symbol that is a valid entry of a loop or a branch to its axis."""
         self.parallel: dict[str, tuple[SSAValue, int]] = {}
@@ -161,6 +163,8 @@ class ValidShapes(Sizes):
         if shape_of(value) is None:
             return ()
         valid = self._by_rule(value)
+        if valid != self.shape(value) and self.is_filled(value):
+            return self.shape(value)
         if all(map(within_limits, valid)):
             return valid
         unknown = self._unknown(self.shape(value))
@@ -205,7 +209,8 @@ class ValidShapes(Sizes):
                 zip(self.written(op), self.offset(op), strict=True)
             ):
                 reaches[axis].add(entry, start)
-                full[axis] = full[axis] or (start, entry) == (0, shape[axis])
+                is_whole = (start, entry) == (0, shape[axis])
+                full[axis] = full[axis] or is_whole or reaches[axis].seamless == shape[axis]
         self._reaches[value] = reaches
         # No write may leave the tensor, so an axis that is full stays so.
         valid = [shape[axis] if full[axis] else reach.total() for axis, reach in enumerate(reaches)]

@@ -68,6 +68,8 @@ class Reach:
     """
 
     def __init__(self) -> None:
+        self.seamless: Dim = 0
+        """Writes that each begin where the one before has ended reach this far from 0."""
         self._floor = 0
         self._spans: dict[Dim, set[tuple[int, float]]] = {}
         # For a symbolic length at a symbolic offset, the largest constant in that offset.
@@ -75,11 +77,13 @@ class Reach:
 
     def copy(self) -> "Reach":
         copy = Reach()
-        copy._floor, copy._shifts = self._floor, dict(self._shifts)
+        copy.seamless, copy._floor, copy._shifts = self.seamless, self._floor, dict(self._shifts)
         copy._spans = {length: set(spans) for length, spans in self._spans.items()}
         return copy
 
     def add(self, valid: Dim, offset: Dim) -> None:
+        if offset == self.seamless:
+            self.seamless += valid
         if not isinstance(valid, int) and not isinstance(offset, int):
             base, shift = split_constant(offset)
             self._shifts[valid, base] = max(shift, self._shifts.get((valid, base), shift))

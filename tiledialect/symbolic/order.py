@@ -6,12 +6,13 @@ turn, which lets such occurrences cancel.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tiledialect.symbolic.expr import (
     Binary,
     Clip,
     Dim,
+    Dims,
     Extreme,
     Interval,
     Ranges,
@@ -26,6 +27,7 @@ from tiledialect.symbolic.expr import (
     minimum,
 )
 from tiledialect.symbolic.polynomials import may_expand, polynomial_of
+from tiledialect.symbolic.products import factors_of, product
 
 # Each minimum or maximum that is taken apart doubles the work.
 _PROOF_DEPTH, _MOST_CASES, _MOST_LEAVES = 6, 4, 8
@@ -46,17 +48,30 @@ def at_most(small: Dim, large: Dim, known: Callable[[Dim], Interval] = bounds) -
     return _is_natural(large - small, known, _PROOF_DEPTH)
 
 
-def _cases(dim: Dim, term: Clip | Extreme, factor: int) -> tuple[bool, list[Dim]]:
-    """`dim` with each choice in place of the term, and whether `dim` is the greatest of these."""
+def _choices(term: Clip | Extreme) -> tuple[bool, Dims]:
+    """Returns whether the term is the greatest or the least of its choices, and those."""
     if isinstance(term, Extreme):
-        is_greatest, choices = term.greatest, term.operands
-    elif term.cap is not None:
-        is_greatest, choices = False, (clip(term.operand, term.floor, None), term.cap)
-    else:
-        assert term.floor is not None
-        is_greatest, choices = True, (term.operand, term.floor)
-    rest = dim - term * factor
-    return is_greatest == (factor > 0), [rest + choice * factor for choice in choices]
+        return term.greatest, term.operands
+    if term.cap is not None:
+        return False, (clip(term.operand, term.floor, None), term.cap)
+    assert term.floor is not None
+    return True, (term.operand, term.floor)
+
+
+def _cases(dim: Dim, term: Dim, factor: int) -> tuple[bool, list[Dim]] | None:
+    """Returns whether `dim` is the greatest of its cases, and `dim` with each choice for the term.
+
+    The term is a minimum or a maximum, or the product of one with factors that are not negative.
+    """
+    constant, others = factors_of([term])
+    extreme = next((each for each in others if isinstance(each, Clip | Extreme)), None)
+    if extreme is None:
+        return None
+    others.remove(extreme)
+    if any(bounds(each)[0] < 0 for each in others):
+        return None
+    (is_greatest, choices), rest, factor = _choices(extreme), dim - term * factor, factor * constant
+    return is_greatest == (factor > 0), [rest + product([c, *others]) * factor for c in choices]
 
 
 def _least_of(term: Dim, factor: int) -> Dim | None:
@@ -87,19 +102,31 @@ def _is_natural(dim: Dim, known: Callable[[Dim], Interval], depth: int) -> bool:
         return lo >= 0
     if _has_natural_terms(dim, known):
         return True
+    terms = linear_terms(dim)
+    extremes = [each for each in terms if isinstance(each[0], Clip | Extreme)]
+    if _is_natural_by_cases(dim, extremes, known, depth):
+        return True
+    for term, factor in () if extremes else terms:
+        if (least := _least_of(term, factor)) is not None:
+            if _is_natural(dim - term * factor + least, known, depth - 1):
+                return True
+            break
+    # Products come last, since taking one apart seldom lets anything cancel.
+    products = [each for each in terms if isinstance(each[0], Binary)]
+    return _is_natural_by_cases(dim, products, known, depth)
+
+
+def _is_natural_by_cases(
+    dim: Dim, terms: Sequence[tuple[Dim, int]], known: Callable[[Dim], Interval], depth: int
+) -> bool:
     # It is enough that one of these is natural.
     smaller: list[Dim] = []
-    for term, factor in linear_terms(dim):
-        if isinstance(term, Clip | Extreme):
-            is_greatest, cases = _cases(dim, term, factor)
-            if not is_greatest:
-                return all(_is_natural(case, known, depth - 1) for case in cases)
-            if any(known(case)[0] >= 0 for case in cases):
-                return True
-            smaller = smaller or cases
-    for term, factor in () if smaller else linear_terms(dim):
-        if (least := _least_of(term, factor)) is not None:
-            return _is_natural(dim - term * factor + least, known, depth - 1)
+    for is_greatest, cases in filter(None, (_cases(dim, *each) for each in terms)):
+        if not is_greatest:
+            return all(_is_natural(case, known, depth - 1) for case in cases)
+        if any(known(case)[0] >= 0 for case in cases):
+            return True
+        smaller = smaller or cases
     return any(_is_natural(case, known, depth - 1) for case in smaller[:_MOST_CASES])
 
 
@@ -113,8 +140,8 @@ def _lifted(dim: Dim) -> Dim:
     if not isinstance(dim, Sum) or len(names) > _MOST_LEAVES:
         return dim.rebuild(list(map(_lifted, dim.operands)))
     for term, factor in linear_terms(dim):
-        if isinstance(term, Clip | Extreme):
-            is_greatest, cases = _cases(dim, term, factor)
+        if isinstance(term, Clip | Extreme) and (found := _cases(dim, term, factor)):
+            is_greatest, cases = found
             return (maximum if is_greatest else minimum)(*map(_lifted, cases))
     return dim
 
