@@ -12,12 +12,13 @@ from functools import cached_property, lru_cache
 from math import inf, prod
 from typing import NamedTuple
 
+from tiledialect.geometry import Shape
 from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import Length, parts, typical
 from tiledialect.schedule.schedule import Member, Node, Outside, Stage, Tensor
 from tiledialect.schedule.timing import ScratchpadTiming
 from tiledialect.target.assignment import bytes_in
-from tiledialect.target.description import Target
+from tiledialect.target.description import Route, Target
 
 # Beside the accumulators around it, an op has no use for fewer bytes.
 _LEAST_TILES = 512
@@ -50,6 +51,19 @@ def _footprint(
     made = sum(bytes_in(memory, p.room, t.width) for p, t in zip(results, on.results, strict=True))
     cycles = prod(extents) * on.instructions / on.unit.per_cycle
     return _Footprint(on.needs(target, padded), on.needs(target, padded, 2), made, cycles)
+
+
+def _assembling(target: Target, node: Node) -> Counter[str]:
+    """Counts the bytes of a piece on its way to the core, and of the result on its way back."""
+    piece, whole = (tuple(map(typical, shape)) for shape in node.shapes[:2])
+    memory, width = target.general_unit.writes, node.stage.results[0].element_bytes
+
+    def along(route: Route | None, shape: Shape) -> Counter[str]:
+        return Counter({m: bytes_in(target.memories[m], shape, width) for m in route or ()})
+
+    loading = along(target.route(target.home, memory), piece) + along((memory,), whole)
+    needs = loading | along(target.route(memory, target.home), whole)
+    return needs if memory == target.home else needs - Counter({target.home: needs[target.home]})
 
 
 def _contracts(stage: Stage) -> bool:
@@ -130,10 +144,7 @@ class ScratchpadGraph(Graph):
         if node.stage.assignment is not None:
             needs = self.footprint(node).needs
         elif node.stage.role == "assemble" and node.sources[1] is Outside.RECOMPUTED:
-            memory = target.memories[target.general_unit.writes]
-            shapes, width = node.shapes[:2], node.stage.results[0].element_bytes
-            sizes = [bytes_in(memory, tuple(map(typical, shape)), width) for shape in shapes]
-            needs = Counter({memory.name: sum(sizes)})
+            needs = _assembling(target, node)
         else:
             return 0
         tiles = (n for i, shape in enumerate(node.shapes) if _is_held(node, i) for n in shape)
