@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from tiledialect.backend.kernels.folds import fold_of
 from tiledialect.backend.kernels.terms import (
     FALSE,
     TRUE,
@@ -11,6 +12,7 @@ from tiledialect.backend.kernels.terms import (
     accumulator,
     all_of,
     index,
+    is_narrow_float,
     make,
     needed_accumulators,
     nodes,
@@ -62,26 +64,16 @@ def sums_products(block: Block, position: int) -> bool:
 
 def in_blocks(total: Term, block: Block, length: int) -> Term:
     """Makes a plain sum take `length` terms at a time. Any other reduction stays as it is."""
-    if total.op != "reduce" or len(total.operands) != 2:
+    fold = fold_of(total) if total.op == "reduce" else None
+    if fold is None or (fold.combiner, fold.given) != ("fadd", TRUE) or is_narrow_float(fold.type):
         return total
-    (step, start), own = total.operands, accumulator(0, total.type)
-    if step.op == "intrinsic" and step.detail == "fma" and step.operands[2] is own:
-        factors = step.operands[:2]
-    elif step.op == "fadd" and own in step.operands:
-        term = step.operands[step.operands[0] is own]
-        # What the op itself widens or multiplies counts, and not what has been fused into it.
-        added = _added(block, 0)
-        narrow = [op.operands[0] for each in added if (op := _maker(each, block, "arith.extf"))]
-        term = term.operands[0] if narrow and term.op == "fpext" else term
-        is_product = any(_maker(each, block, "arith.mulf") for each in narrow) and term.op == "fmul"
-        factors = term.operands if is_product else (term,)
-    else:
-        return total
-    if any(map(reads_accumulators, factors)):
-        return total
-    return reduction(
-        total.detail, [make("block_sum", total.type, (own, *factors), length)], [start]
-    )
+    # What the op itself widens or multiplies counts, and not what has been fused into it.
+    narrow = [op.operands[0] for v in _added(block, 0) if (op := _maker(v, block, "arith.extf"))]
+    term = fold.element.operands[0] if narrow and fold.element.op == "fpext" else fold.element
+    is_product = any(_maker(each, block, "arith.mulf") for each in narrow) and term.op == "fmul"
+    factors = term.operands if fold.is_fused or is_product else (term,)
+    step = make("block_sum", total.type, (accumulator(0, total.type), *factors), length)
+    return reduction(total.detail, [step], [fold.start])
 
 
 def reduced(sizes: Dims, steps: Sequence[Scalar], starts: Sequence[Scalar], wanted: int) -> Scalar:
