@@ -13,6 +13,7 @@ from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.placement import place
 from tiledialect.attributes import ADDRESS, SECOND_ADDRESS
+from tiledialect.diagnostics import TileError
 from tiledialect.ops import ViewOp
 from tiledialect.symbolic.expr import ceildiv
 from tiledialect.target.assignment import rounded_up
@@ -34,7 +35,7 @@ def _is_made_in(loop: Loop, value: SSAValue) -> bool:
 
 
 def _prefetchable(buffers: CoreBuffers, target: Target) -> dict[Operation, list[CoreBuffer]]:
-    """For each loop, the copies that its next iteration could begin early."""
+    """Finds for each loop the copies that its next iteration could begin early."""
     found: dict[Operation, list[CoreBuffer]] = {}
     early = set[CoreBuffer]()
     for buffer in buffers.all:
@@ -72,7 +73,7 @@ def _stretches(
 def _packed(
     buffers: Sequence[CoreBuffer], doubled: dict[CoreBuffer, Lifetime], memory: Memory
 ) -> list[int] | None:
-    """The addresses of the buffers, then the second ones. None if they do not fit."""
+    """Returns the addresses of the buffers and then the second ones, or None if they do not fit."""
     every = [*buffers, *doubled]
     sizes = [rounded_up(int(each.bytes), memory.alignment) for each in every]
     lifetimes = [doubled.get(each, each) for each in every]
@@ -96,21 +97,22 @@ def _state(buffer: CoreBuffer, name: str, address: int) -> None:
     op.attributes[name] = ArrayAttr(entries)
 
 
-def assign_addresses(function: FuncOp, target: Target) -> dict[str, Operation]:
-    """Returns the memories whose buffers could not be packed, each with an op among them."""
+def assign_addresses(function: FuncOp, target: Target) -> None:
+    """Raises TileError if the buffers of a memory cannot be packed."""
     own = {memory.name for memory in target.own_memories}
     buffers = CoreBuffers(
         function, lambda value: name if (name := space_name(value)) in own else None
     )
-    loops, misfits = _prefetchable(buffers, target), {}
+    loops = _prefetchable(buffers, target)
     spans = {each: buffers.timeline.spans[loop] for loop in loops for each in loops[loop]}
     for memory in target.own_memories:
         for stretch in _stretches([b for b in buffers.all if b.space == memory.name], spans):
             doubled: dict[CoreBuffer, Lifetime] = {}
             is_bounded = all(each.bytes < inf for each in stretch)
             if not is_bounded or (offsets := _packed(stretch, {}, memory)) is None:
-                misfits[memory.name] = max(stretch, key=lambda each: each.bytes).op
-                continue
+                op, size = max(stretch, key=lambda each: each.bytes).op, f"{int(memory.size):,}"
+                problem = f"could not be packed into the {size} bytes of {memory.name}"
+                raise TileError.at(op, f"the buffers here {problem}")
             wanted = [each for each in stretch if each in spans]
             wanted.sort(key=lambda each: (-len(loops_around(each.op)), -each.bytes))
             for group in [wanted, *[[each] for each in wanted]]:
@@ -120,4 +122,3 @@ def assign_addresses(function: FuncOp, target: Target) -> dict[str, Operation]:
             for position, buffer in enumerate([*stretch, *doubled]):
                 name = ADDRESS if position < len(stretch) else SECOND_ADDRESS
                 _state(buffer, name, offsets[position])
-    return misfits

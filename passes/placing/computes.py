@@ -20,19 +20,16 @@ from tiledialect.geometry import Shape
 from tiledialect.interfaces import name_of
 from tiledialect.ops import ViewOp
 from tiledialect.passes.mutation import retype
-from tiledialect.passes.placing.core import Core, DoesNotFit, Plan, Want
+from tiledialect.passes.placing.core import Core, DoesNotFit, FunctionState, Want
 from tiledialect.passes.placing.levels import inner_target
 from tiledialect.passes.placing.tiles import shown
 from tiledialect.passes.placing.units import too_large
+from tiledialect.schedule.scratchpads import padding_room
 from tiledialect.schedule.tileable import Tileable, has_tiling
 from tiledialect.symbolic.expr import Dims
 from tiledialect.target.assignment import Assignment, Padded, is_spreading, updated_operands
-from tiledialect.target.description import Unit
+from tiledialect.target.description import Target, Unit
 from tiledialect.tensors import is_tensor, shape_of
-
-
-class TooLarge(TileError):
-    """An op does not fit, though smaller tiles might."""
 
 
 class _Work(NamedTuple):
@@ -41,7 +38,7 @@ class _Work(NamedTuple):
     tileable: Tileable
     sizes: list[int]
     tensors: list[SSAValue]
-    """Among its operands, then its results."""
+    """Lists the tensors among its operands, and then its results."""
     unit: Unit
 
     @property
@@ -58,13 +55,16 @@ def _seen(shape: Dims, padded: Padded) -> Dims:
 
 
 class Computes:
-    """Of one function, whose ops it reads before any of them changes."""
+    """Writes the computing ops of one function. It reads them all before any of them changes."""
 
-    def __init__(self, function: FuncOp, plan: Plan, valids: ValidShapes, lengths: Lengths) -> None:
-        self._target, self._given, self._valids, self._lengths = *plan[:2], valids, lengths
+    def __init__(
+        self, function: FuncOp, state: FunctionState, valids: ValidShapes, lengths: Lengths
+    ) -> None:
+        self._target, self._given = state.target, state.given
+        self._valids, self._lengths = valids, lengths
         self._work = {op: self._work_of(op) for op in filter(has_tiling, all_ops(function))}
-        self.outer: dict[Operation, tuple[Unit, list[int]]] = {}
-        """The ops that are still to be tiled for their true unit, with their loops."""
+        self.outer: dict[Operation, tuple[Target, list[int]]] = {}
+        """The ops that are still to be tiled for their true unit, with the sizes of their loops."""
 
     def write(self, core: Core, op: Operation) -> None:
         work = self._work[op]
@@ -73,7 +73,7 @@ class Computes:
             return self._compute(core, work, op, work.unit)
         for bias in work.tensors[:-2]:
             core.at_home(bias)
-        core.plan.remakers[op.results[0]] = partial(self._remake, work)
+        core.state.recomputers[op.results[0]] = partial(self._recompute, work)
 
     def _work_of(self, op: Operation) -> _Work:
         tileable, name = Tileable.of(op, self._valids), op.attributes.pop(UNIT, None)
@@ -104,7 +104,7 @@ class Computes:
         is_updated = user in self._work and result in self._work[user].updated.values()
         return is_updated or isinstance(user, scf.ForOp)
 
-    def _remake(self, work: _Work, core: Core, want: Want | None) -> None:
+    def _recompute(self, work: _Work, core: Core, want: Want | None) -> None:
         writers = [unit for unit in self._target.units if want and unit.writes == want.memory]
         unit = max(writers, key=lambda each: each.runs == "any", default=self._target.general_unit)
         if unit.runs != "any" and want is not None:
@@ -118,12 +118,11 @@ class Computes:
     def _compute(
         self, core: Core, work: _Work, op: Operation, unit: Unit, room: Shape | None = None
     ) -> None:
-        """`op` is that of the work, or a copy of it."""
+        """`op` is the work's own op, or a copy of it."""
         (on, extents, padded), given, emit = self._layout(work, unit), self._given, core.emit
         count, updated = len(on.operands), work.updated
         if unit.inner is not None:
-            self.outer[op] = unit, work.sizes
-            core.vacate({*inner_target(unit, self._target).memories} - {unit.writes})
+            core.vacate(self._target.memories.keys() - {unit.writes})
         for old, tile in zip(work.tensors, on.operands + on.results, strict=True):
             if given[old].most is None and tile.memory not in (None, self._target.home):
                 problem = f"it is not cut along a `?` axis, so no tile surely fits {tile.memory}"
@@ -148,15 +147,19 @@ class Computes:
             )
             meant = updated.get(old, old)
             if meant in core.home and isinstance(meant.owner, ViewOp) and old.owner is op:
-                core.plan.places[old] = core.home[meant]
+                core.state.places[old] = core.home[meant]
         direct = {i: w for i, w in wants.items() if self._stays_home(w, padded[i], on)}
         fetched = {i: want for i, want in wants.items() if i not in direct}
         try:
-            copies = dict(zip(fetched, core.fetch(list(fetched.values())), strict=True))
+            spare = {unit.writes: padding_room(self._target, unit)}
+            copies = dict(zip(fetched, core.fetch(list(fetched.values()), spare), strict=True))
         except DoesNotFit as misfit:
             problem = too_large(self._target, misfit.memory, misfit.needed, extents, unit)
             problem = f"'{name_of(op)}' op does not fit {self._target.name}: {problem}"
-            raise TooLarge.at(op, problem) from None
+            raise TileError.at(op, problem) from None
+        if unit.inner is not None:
+            free_bytes = self._target.capacity(unit.writes) - core.used[unit.writes]
+            self.outer[op] = inner_target(unit, self._target, free_bytes), work.sizes
         operands = []
         for place, old in enumerate(work.tensors[:count]):
             if place in copies:

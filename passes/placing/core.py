@@ -40,23 +40,23 @@ class Want(NamedTuple):
     """Whether it only needs room, for a tensor that is yet to be made."""
 
 
-class Plan(NamedTuple):
+class FunctionState(NamedTuple):
     """What all blocks of a function share."""
 
     target: Target
     given: Mapping[SSAValue, Given]
-    reserve: Mapping[str, int]
-    """The bytes of each memory in which nothing is kept for later."""
-    remakers: dict[SSAValue, Callable[[Core, Want | None], None]]
-    """For the fills and broadcasts, which are made where they are needed."""
+    recomputers: dict[SSAValue, Callable[[Core, Want | None], None]]
+    """Writes each fill or broadcast again, wherever it is needed."""
     places: dict[SSAValue, SSAValue]
-    """For some tensors, where at home they are meant to end up."""
+    """Gives some tensors the view of the home memory in which they are to be stored."""
 
 
 class Core:
-    def __init__(self, plan: Plan, block: Block, emit: Emitter, around: Core | None = None) -> None:
-        self.plan, self.emit, self.position = plan, emit, 0
-        self._target, self._given = plan.target, plan.given
+    def __init__(
+        self, state: FunctionState, block: Block, emit: Emitter, around: Core | None = None
+    ) -> None:
+        self.state, self.emit, self.position = state, emit, 0
+        self._target, self._given = state.target, state.given
         self.home: ChainMap[SSAValue, SSAValue] = around.home.new_child() if around else ChainMap()
         self.slots: list[Slot] = []
         self._outside: Counter[str] = around.used if around else Counter()
@@ -74,7 +74,7 @@ class Core:
         return used
 
     def _later_uses(self, tensor: SSAValue) -> list[int]:
-        """From the present op on."""
+        """Lists the positions of its uses, from the present op on."""
         return self._uses[tensor][bisect_left(self._uses[tensor], self.position) :]
 
     def copies(self, tensor: SSAValue) -> list[Copy]:
@@ -87,16 +87,16 @@ class Core:
         return shown(self.emit, copy, self._given[tensor], self._given[tensor].shape).value
 
     def advance(self) -> None:
-        """To the next op."""
+        """Moves on to the next op, and frees the buffers that are dead."""
         self.position += 1
         for slot in self.slots:
             slot.copies = {each: c for each, c in slot.copies.items() if self._later_uses(each)}
         self.slots = [slot for slot in self.slots if slot.copies or slot.is_carried]
 
-    def last_stop(self, tensor: SSAValue) -> SSAValue:
-        """The tensor in a memory from which one copy takes it home."""
+    def next_to_home(self, tensor: SSAValue) -> SSAValue:
+        """Brings the tensor into a memory from which one copy reaches the home memory."""
         if tensor not in self.home and not self.copies(tensor):
-            self.plan.remakers[tensor](self, None)
+            self.state.recomputers[tensor](self, None)
         if tensor in self.home:
             return self.home[tensor]
         home = self._target.home
@@ -108,8 +108,8 @@ class Core:
 
     def at_home(self, tensor: SSAValue) -> SSAValue:
         if tensor not in self.home:
-            given, home, value = self._given[tensor], self._target.home, self.last_stop(tensor)
-            if (place := self.plan.places.get(tensor)) is not None and given.is_full:
+            given, home, value = self._given[tensor], self._target.home, self.next_to_home(tensor)
+            if (place := self.state.places.get(tensor)) is not None and given.is_full:
                 value = self.emit.assemble(value, place, (0,) * len(given.shape))
             elif value.type != given.type(home):
                 value = self.emit(CopyOutOp(value, home))
@@ -118,7 +118,7 @@ class Core:
         return self.home[tensor]
 
     def _save(self, slot: Slot, taken: SSAValue | None = None) -> None:
-        """Sends home what is still needed of it, but for one use of `taken`."""
+        """Spills what is still needed of the slot, apart from one use of `taken`."""
         for tensor in list(slot.copies):
             if len(self._later_uses(tensor)) > (tensor is taken):
                 is_elsewhere = any(
@@ -126,7 +126,7 @@ class Core:
                     for each in self.copies(tensor)
                     if each.slot is not slot
                 )
-                if not (is_elsewhere or tensor in self.plan.remakers):
+                if not (is_elsewhere or tensor in self.state.recomputers):
                     self.at_home(tensor)
 
     def _evict(self, slot: Slot) -> None:
@@ -141,7 +141,7 @@ class Core:
             self._evict(slot)
 
     def flush(self) -> None:
-        """Before a loop, which may need all the room."""
+        """Spills everything before a loop, which may need all the room."""
         self.vacate(self._target.memories)
         for slot in self.slots:
             self._save(slot)
@@ -152,7 +152,7 @@ class Core:
         return None if want.is_fresh else next(usable, None)
 
     def _way(self, want: Want) -> tuple[Copy | None, Route] | None:
-        """It comes from a copy or from the home memory. None if it has to be spilled first."""
+        """Finds the fastest source and route. Returns None if the tensor must be spilled first."""
         target, ways = self._target, list[tuple[Copy | None, Route]]()
         if want.is_fresh:
             return None, (want.memory, want.memory)
@@ -168,18 +168,20 @@ class Core:
     def _bytes(self, want: Want, memory: str) -> int:
         return bytes_in(self._target.memories[memory], want.room, self._given[want.tensor].width)
 
-    def _make_room(self, wants: Sequence[Want], needed: Counter[str]) -> bool:
-        """Whether it has had to."""
+    def _make_room(
+        self, wants: Sequence[Want], needed: Counter[str], spare: Mapping[str, int]
+    ) -> bool:
+        """Spills one buffer if a memory is short. Returns whether it did."""
         used, tensors = self.used, {want.tensor for want in wants}
         ready = {copy.slot for copy in map(self._ready, wants) if copy is not None}
         for memory, size in needed.items():
-            spare = self._target.capacity(memory) - used[memory] - size
+            free = self._target.capacity(memory) - used[memory] - size
             slots = [s for s in self.slots if s.memory == memory and not s.is_carried]
             idle = [slot for slot in slots if tensors.isdisjoint(slot.copies)]
-            if spare < self.plan.reserve.get(memory, 0) and idle:
+            if free < spare.get(memory, 0) and idle:
                 self._evict(max(idle, key=self._next_use))
                 return True
-            if spare < 0:
+            if free < 0:
                 # Reloaded, an operand takes no more than its own size.
                 large = [s for s in slots if s not in ready or self._is_wasteful(s, wants)]
                 if not large:
@@ -198,12 +200,12 @@ class Core:
         )
 
     def _prepare(self, want: Want) -> bool:
-        """Whether the tensor had to be made or sent home, before it can come."""
+        """Whether the tensor had to be recomputed or spilled before it can be loaded."""
         if self._ready(want) is not None:
             return False
-        if want.tensor in self.plan.remakers and not want.is_fresh:
+        if want.tensor in self.state.recomputers and not want.is_fresh:
             if not self.copies(want.tensor) or self._way(want) is None:
-                self.plan.remakers[want.tensor](self, want)
+                self.state.recomputers[want.tensor](self, want)
                 if self._ready(want) is None and self._way(want) is None:
                     self.at_home(want.tensor)
                 return True
@@ -214,12 +216,16 @@ class Core:
         self.at_home(want.tensor)
         return True
 
-    def fetch(self, wants: Sequence[Want]) -> list[Copy]:
-        """All at once. One that is updated gets a slot that holds nothing else."""
+    def fetch(self, wants: Sequence[Want], spare: Mapping[str, int] = {}) -> list[Copy]:
+        """Brings all tensors in at once. One that is updated gets a slot that holds nothing else.
+
+        Tensors that are only kept for later are spilled until the `spare` bytes are free as well.
+        """
         for want in (each for each in wants if each.is_updated):
             if (copy := self._ready(want)) is not None:
                 self._save(copy.slot, want.tensor)
                 copy.slot.copies = {want.tensor: copy}
+        # Each round recomputes or spills one wanted tensor, or evicts one slot.
         for _ in range(4 * len(wants) + 2 * len(self.slots) + 4):
             if any(map(self._prepare, wants)):
                 continue
@@ -230,7 +236,7 @@ class Core:
             needed = Counter[str]()
             for want, way in ways.items():
                 needed.update({m: self._bytes(want, m) for m in (way[1][1:] if way else ())})
-            if not self._make_room(wants, needed):
+            if not self._make_room(wants, needed, spare):
                 found = {w: ready[w] or self._copied(w, *ways[w] or (None, ())) for w in ready}
                 for want in (each for each in wants if each.is_updated):
                     found[want].slot.copies = {}

@@ -6,7 +6,6 @@ planned again, as a function of its own, for the target that has this memory as 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from math import inf
 
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.dialects.tensor import CastOp, EmptyOp
@@ -43,11 +42,11 @@ def with_outer_units(target: Target) -> Target:
     return replace(target, units=(*target.units, *outer))
 
 
-def inner_target(outer: Unit, target: Target) -> Target:
-    """One core, whose home is the memory of the outer unit."""
+def inner_target(outer: Unit, target: Target, free_bytes: float) -> Target:
+    """Describes one core, whose home is what is free in the memory of the outer unit."""
     paths = tuple([path for path in target.paths if target.home not in path])
     memories = {name: each for name, each in target.memories.items() if name != target.home}
-    memories[outer.writes] = memories[outer.writes]._replace(size=inf)
+    memories[outer.writes] = memories[outer.writes]._replace(size=max(free_bytes, 1))
     assert outer.inner is not None
     inner = replace(target, cores=1, home=outer.writes, paths=paths, memories=memories)
     return replace(inner, units=(outer.inner,))

@@ -5,7 +5,7 @@ Ops and loops stay where they are, and get other operands and types.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from xdsl.dialects import scf, tensor
 from xdsl.dialects.func import CallOp, FuncOp
@@ -22,13 +22,13 @@ from tiledialect.interfaces import name_of
 from tiledialect.ops import AssembleOp, CopyOutOp, ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter, Indices
 from tiledialect.passes.mutation import erase_unused, retype
-from tiledialect.passes.placing.computes import Computes, TooLarge
-from tiledialect.passes.placing.core import Core, DoesNotFit, Plan
-from tiledialect.passes.placing.moves import alias, assemble, keep_at_home, settle
+from tiledialect.passes.placing.computes import Computes
+from tiledialect.passes.placing.core import Core, DoesNotFit, FunctionState
+from tiledialect.passes.placing.moves import alias, assemble, keep_at_home, leave_at_home
 from tiledialect.passes.placing.tiles import given_tensors, shown
 from tiledialect.passes.tiling.planning import with_equal_sizes
 from tiledialect.schedule.tileable import has_tiling
-from tiledialect.target.description import Target, Unit
+from tiledialect.target.description import Target
 from tiledialect.tensors import element_of, is_tensor, shape_of, tensor_type
 
 # They move a few elements or whole slices, and run on tensors at home.
@@ -43,16 +43,16 @@ _AT_HOME = (
 
 
 class _Writer:
-    def __init__(self, function: FuncOp, target: Target, reserve: Mapping[str, int]) -> None:
+    def __init__(self, function: FuncOp, target: Target) -> None:
         self._target, self._valids, self._indices = target, ValidShapes(), Indices()
         # The scheduler has counted on the sizes that every run requires.
         lengths = Lengths(with_equal_sizes(function.body.block), None)
         self._given = given_tensors(function, self._valids, lengths)
-        self._plan = Plan(target, self._given, reserve, {}, {})
-        self.computes = Computes(function, self._plan, self._valids, lengths)
+        self._state = FunctionState(target, self._given, {}, {})
+        self.computes = Computes(function, self._state, self._valids, lengths)
 
     def _as(self, core: Core, value: SSAValue, old: SSAValue, type: Attribute) -> SSAValue:
-        """Between the home memory and a type that states none. Neither is a copy."""
+        """Converts between the home memory and a type that states none, without a copy."""
         if value.type == type:
             return value
         view = core.emit(ViewOp(value, (0,) * len(self._given[old].shape), type))
@@ -67,7 +67,7 @@ class _Writer:
     def core_for(self, block: Block, around: Core | None) -> Core:
         assert block.first_op is not None
         emit = Emitter(block.first_op, self._valids, None, self._indices)
-        return Core(self._plan, block, emit, around)
+        return Core(self._state, block, emit, around)
 
     def function(self, function: FuncOp) -> None:
         core, ops = self.core_for(block := function.body.block, None), list(block.ops)
@@ -81,7 +81,7 @@ class _Writer:
         ]
 
     def _block(self, core: Core, ops: Sequence[Operation]) -> None:
-        """Up to the terminator, at which the core then stands."""
+        """Writes the ops up to the terminator, at which the core then stands."""
         for op in ops:
             core.emit = Emitter(op, self._valids, None, self._indices)
             if op is not ops[-1]:
@@ -133,7 +133,9 @@ class _Writer:
             copies = dict(zip(carried, core.fetch([w for w, _ in carried.values()]), strict=True))
         except DoesNotFit as misfit:
             problem = f"its accumulators need {misfit.needed:,} bytes in {misfit.memory}"
-            raise TooLarge.at(op, f"the loop does not fit {self._target.name}: {problem}") from None
+            raise TileError.at(
+                op, f"the loop does not fit {self._target.name}: {problem}"
+            ) from None
         were_carried = {copy.slot: copy.slot.is_carried for copy in copies.values()}
         for slot in were_carried:
             slot.is_carried = True
@@ -190,7 +192,7 @@ class _Writer:
             if not is_direct:
                 core.at_home(tile)
         for write in writes:
-            write.operands[0] = core.last_stop(write.operands[0])
+            write.operands[0] = core.next_to_home(write.operands[0])
 
     def _branch(self, core: Core, op: scf.IfOp) -> None:
         if not (
@@ -199,7 +201,7 @@ class _Writer:
         ):
             return
         core.flush()
-        settle(core, op.results)
+        leave_at_home(core, op.results)
         for block in (block for region in op.regions for block in region.blocks):
             inside, ops = self.core_for(block, core), list(block.ops)
             self._block(inside, ops)
@@ -209,14 +211,12 @@ class _Writer:
             ]
 
 
-def assign_memories(
-    function: FuncOp, target: Target, reserve: Mapping[str, int]
-) -> dict[Operation, tuple[Unit, list[int]]]:
-    """Returns the ops on outer units. Raises TooLarge."""
+def assign_memories(function: FuncOp, target: Target) -> dict[Operation, tuple[Target, list[int]]]:
+    """Returns the ops on outer units, with their inner targets and sizes. Raises TileError."""
     try:
-        (writer := _Writer(function, target, reserve)).function(function)
+        (writer := _Writer(function, target)).function(function)
     except DoesNotFit as misfit:
         problem = f"on its way home, a tile needs {misfit.needed:,} bytes in {misfit.memory}"
-        raise TooLarge.at(function, f"it does not fit {target.name}: {problem}") from None
+        raise TileError.at(function, f"it does not fit {target.name}: {problem}") from None
     erase_unused(function)
     return {op: each for op, each in writer.computes.outer.items() if op.parent is not None}

@@ -20,9 +20,9 @@ from tiledialect.symbolic.products import matching_axes
 from tiledialect.tensors import element_of, is_tensor, shape_of, tensor_type
 
 
-def settle(core: Core, values: Sequence[SSAValue]) -> None:
-    """These stay what they are, and lie at home."""
-    tensors, home = list(filter(is_tensor, values)), core.plan.target.home
+def leave_at_home(core: Core, values: Sequence[SSAValue]) -> None:
+    """These tensors get the type of the home memory, and no copy on the core."""
+    tensors, home = list(filter(is_tensor, values)), core.state.target.home
     retype({each: tensor_type(shape_of(each), element_of(each), home) for each in tensors})
     core.home.update({each: each for each in tensors})
 
@@ -31,8 +31,8 @@ def keep_at_home(core: Core, op: Operation) -> None:
     for inner in all_ops(op):
         if inner is not op and any(map(is_tensor, inner.results)):
             raise TileError.at(op, f"tensors inside a '{name_of(op)}' op cannot be planned")
-        inner.operands = [core.at_home(v) if v in core.plan.given else v for v in inner.operands]
-    settle(core, op.results)
+        inner.operands = [core.at_home(v) if v in core.state.given else v for v in inner.operands]
+    leave_at_home(core, op.results)
 
 
 def alias(core: Core, op: ViewOp | ReshapeOp | tensor.CastOp) -> None:
@@ -41,14 +41,14 @@ def alias(core: Core, op: ViewOp | ReshapeOp | tensor.CastOp) -> None:
     for copy in filter(None, new):
         core.hold(old, copy)
     if source in core.home or not any(
-        copy and core.plan.target.route(copy.slot.memory, core.plan.target.home) for copy in new
+        copy and core.state.target.route(copy.slot.memory, core.state.target.home) for copy in new
     ):
         keep_at_home(core, op)
 
 
 def _aliased(core: Core, op: Operation, source: SSAValue, copy: Copy) -> Copy | None:
-    """None if the result is no part of that buffer."""
-    before, after, emit = core.plan.given[source], core.plan.given[op.results[0]], core.emit
+    """Returns None if the result is no part of that buffer."""
+    before, after, emit = core.state.given[source], core.state.given[op.results[0]], core.emit
     if isinstance(op, tensor.CastOp):
         return copy if before.shape == after.shape else None
     if after.most is None or not (before.is_full and after.is_full) or VALID in op.attributes:
@@ -69,9 +69,9 @@ def _aliased(core: Core, op: Operation, source: SSAValue, copy: Copy) -> Copy | 
 
 
 def assemble(core: Core, op: AssembleOp) -> None:
-    """On the core, if its destination is there or is new, and fits."""
-    target, (tile, into), old = core.plan.target, op.tensors, op.result
-    memory, given = target.general_unit.writes, core.plan.given
+    """Assembles on the core if the destination is there or is new, and fits."""
+    target, (tile, into), old = core.state.target, op.tensors, op.result
+    memory, given = target.general_unit.writes, core.state.given
     is_empty = isinstance(into.owner, tensor.EmptyOp)
     rooms = given[tile].most, given[old].most
     is_near = into not in core.home or (is_empty and bool(core.copies(tile)))
@@ -89,6 +89,6 @@ def assemble(core: Core, op: AssembleOp) -> None:
                 core.hold(old, copy._replace(value=old))
                 return
     destination = core.at_home(into)
-    op.operands = [core.last_stop(tile), destination, *op.indices]
+    op.operands = [core.next_to_home(tile), destination, *op.indices]
     retype({old: destination.type})
     core.home[old] = old

@@ -28,10 +28,10 @@ class Given(NamedTuple):
 
     shape: Dims
     valid: Dims | None
-    """None if no op could state it."""
+    """This is None if no op could state it."""
     is_full: bool
     most: Shape | None
-    """None if nothing bounds an axis."""
+    """The largest shape that it can have, or None if nothing bounds an axis."""
     element: Attribute
     name: str | None
     stated_shape: PartialShape
@@ -41,7 +41,7 @@ class Given(NamedTuple):
         return bytes_of(1, self.element)
 
     def stated(self, memory: str) -> Attribute:
-        """With a `?` wherever its type had one."""
+        """Returns its type in a memory, with a `?` wherever it had one."""
         return tensor_type(self.stated_shape, self.element, memory)
 
     def type(self, memory: Attribute | str, shape: Dims | None = None) -> Attribute:
@@ -73,7 +73,7 @@ class Slot:
     memory: str
     bytes: int
     copies: dict[SSAValue, Copy] = field(default_factory=dict)
-    """Of the given tensors that it holds."""
+    """Maps each tensor that it holds to the value which stands for that."""
     is_carried: bool = False
 
 
@@ -107,7 +107,7 @@ def window(
     offset: Dims | None = None,
     states_valid: bool = True,
 ) -> SSAValue:
-    """A view of this shape, which has the given tensor at its origin."""
+    """Makes a view of this shape, which has the given tensor at its origin."""
     valid = emit.named(given.valid) if states_valid and given.valid is not None else None
     size = None if constants(shape) is not None else emit.named(shape)
     start = offset or (0,) * len(shape)
@@ -115,7 +115,7 @@ def window(
 
 
 def shown(emit: Emitter, copy: Copy, given: Given, shape: Dims, is_set: bool = True) -> Copy:
-    """Under another shape within its room."""
+    """Views the copy under another shape within its room."""
     if shape == copy.shape:
         return copy
     states_valid = is_set and given.valid != constants(shape)

@@ -78,6 +78,13 @@ def test_the_search_knows_the_peak_of_the_loops_that_are_written(kind, plans):
     assert sum(planned == written for planned, written in figures.values()) >= 0.9 * len(figures)
 
 
+@pytest.mark.parametrize("seed", [99, 187, 308])
+def test_a_tile_that_is_clipped_at_both_ends_counts_at_its_largest(seed, plans):
+    text, budget = random_program("network", seed)
+    module, _ = fused(text, f"budget={budget}")
+    assert peak_of(module) == plans[0].schedule.cost.peak
+
+
 LOOP = """func.func @main(%x: tensor<256x64xf32>, %n: index) -> tensor<256x64xf32> {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -96,6 +96,20 @@ def test_seeded_plans_pass_the_check_run_at_their_addresses_and_are_proved(seed,
             assert moved[each.name] <= each.bytes <= 1.5 * moved[each.name]
 
 
+@pytest.mark.parametrize(
+    ("seed", "length", "ops"),
+    [
+        pytest.param(23, None, 2, id="an assembled tile goes home through a smaller memory"),
+        pytest.param(1088, 7, None, id="an inner unit pads a factor beside the outer tiles"),
+    ],
+)
+def test_the_search_counts_all_that_the_placer_needs(seed, length, ops, tmp_path):
+    (path := tmp_path / "t.toml").write_text(random_target(seed))
+    module = planned((network := Network(seed, length, ops)).text, path)
+    found = simulate(module, path.read_text(), network.inputs)[0]
+    assert not faults(module, path) and agree(found, run(load(network.text), network.inputs), 1e-3)
+
+
 def mutated(module, description, random):
     """With one address, size, memory or path changed."""
     module, kind = module.clone(), random.choice(["address", "address", "size", "memory", "path"])

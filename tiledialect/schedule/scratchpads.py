@@ -10,26 +10,51 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from math import inf, prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tiledialect.geometry import Shape
 from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import Length, parts, typical
 from tiledialect.schedule.schedule import Member, Node, Outside, Stage, Tensor
 from tiledialect.schedule.timing import ScratchpadTiming
-from tiledialect.target.assignment import bytes_in
-from tiledialect.target.description import Route, Target
+from tiledialect.target.assignment import Assignment, bytes_in
+from tiledialect.target.description import Route, Target, Unit
 
-# Beside the accumulators around it, an op has no use for fewer bytes.
+# If the accumulators around an op leave it less than this, or than an eighth of a small memory,
+# its tiles would be a few elements each, and the search gives those accumulators up.
 _LEAST_TILES = 512
+# An inner unit pads only its own smaller tiles, and chooses them to fit this share of a memory.
+_PADDING_SHARE = 8
+_Shapes: TypeAlias = tuple[tuple[Length, ...], ...]
 
 
 class _Footprint(NamedTuple):
     needs: Counter[str]
     doubled: Counter[str]
-    """With two buffers for each input."""
+    """What it needs with two buffers for each input."""
     results: int
     cycles: float
+    padded_at_home: int
+    """The bytes of padded copies, where the unit reads from the home memory itself."""
+
+
+def padding_room(target: Target, unit: Unit) -> int:
+    """Returns the most bytes that an outer unit leaves free for its inner unit's padded copies."""
+    pads = unit.inner and max(unit.inner.multiple) > 1 and unit.writes in unit.inner.reads
+    return int(target.capacity(unit.writes)) // _PADDING_SHARE if pads else 0
+
+
+def _padded_copies(
+    target: Target, on: Assignment, unit: Unit, sizes: list[int], shapes: _Shapes, memory: str
+) -> int:
+    """Counts the bytes of the factors that `unit` reads from `memory`, and has to pad there."""
+    on = on._replace(unit=unit)
+    padded = on.padded(on.extents(target, sizes), [tuple(map(typical, each)) for each in shapes])
+    return sum(
+        bytes_in(target.memories[memory], padded[i].room, on.operands[i].width)
+        for i in range(2 if on.groups and max(unit.multiple) > 1 else 0)
+        if unit.read(i) == memory and padded[i].room != shapes[i]
+    )
 
 
 @lru_cache(maxsize=2**16)
@@ -37,7 +62,7 @@ def _footprint(
     target: Target,
     stage: Stage,
     sizes: tuple[Length, ...],
-    shapes: tuple[tuple[Length, ...], ...],
+    shapes: _Shapes,
     is_summing: bool,
 ) -> _Footprint:
     on = stage.assignment
@@ -50,7 +75,12 @@ def _footprint(
     memory, results = target.memories[on.unit.writes], padded[len(on.operands) :]
     made = sum(bytes_in(memory, p.room, t.width) for p, t in zip(results, on.results, strict=True))
     cycles = prod(extents) * on.instructions / on.unit.per_cycle
-    return _Footprint(on.needs(target, padded), on.needs(target, padded, 2), made, cycles)
+    needs, unit = on.needs(target, padded), on.unit
+    if unit.inner is not None:
+        copies = _padded_copies(target, on, unit.inner, extents, own, unit.writes)
+        needs[unit.writes] += min(copies, padding_room(target, unit))
+    at_home = _padded_copies(target, on, unit, extents, own, target.home)
+    return _Footprint(needs, on.needs(target, padded, 2), made, cycles, at_home)
 
 
 def _assembling(target: Target, node: Node) -> Counter[str]:
@@ -142,14 +172,17 @@ class ScratchpadGraph(Graph):
     def _too_large(self, position: int) -> int:
         node, target = self.nodes[position], self._target
         if node.stage.assignment is not None:
-            needs = self.footprint(node).needs
+            needs, at_home = self.footprint(node).needs, self.footprint(node).padded_at_home
         elif node.stage.role == "assemble" and node.sources[1] is Outside.RECOMPUTED:
-            needs = _assembling(target, node)
+            needs, at_home = _assembling(target, node), 0
         else:
             return 0
         tiles = (n for i, shape in enumerate(node.shapes) if _is_held(node, i) for n in shape)
         names = {factor.name for length in tiles for factor in parts(length)[1]}
-        return self.excess(position, needs) + len(names & self.machine.unbounded)
+        excess = self.excess(position, needs) + _doublings(
+            at_home, target.memories[target.home].size
+        )
+        return excess + len(names & self.machine.unbounded)
 
     def made_in(self, tensor: Tensor | Outside) -> str:
         if isinstance(tensor, tuple):
