@@ -26,7 +26,7 @@ class ChooseTilesPass(ModulePass):
     name = "choose-tiles"
 
     budget: Bytes
-    """For the tiles of all operands and results of one op together."""
+    """The bytes that the tiles of all operands and results of one op may take together."""
     loops: bool = False
     """Whether to choose for loops, which can also run over a `?` axis."""
 
@@ -56,7 +56,7 @@ class ChooseTilesPass(ModulePass):
 def _leaves(
     schedule: Schedule, sites: Sequence[Site], budget: int
 ) -> Iterator[tuple[Site, Node, int]]:
-    """Each op on its innermost tile, with the bytes of that."""
+    """Yields each op on its innermost tile, with the bytes of that."""
     graph = Graph(schedule.problem, Machine(budget))
     for item in schedule.items:
         if isinstance(item, Loop):

@@ -136,7 +136,7 @@ def _loops_that_must_count(ops: Sequence[Operation]) -> list[Loop]:
 
 
 def count_valid_shapes_in_order(root: Operation) -> None:
-    """Before any op is lowered. An `scf.for` can carry such a valid shape beside its tensor."""
+    """Runs before any op is lowered. An `scf.for` can carry a valid shape beside its tensor."""
     ops = all_ops(root)
     if not any(isinstance(op, ParallelAssembleOp) for op in ops):
         return

@@ -43,7 +43,7 @@ class _Work(NamedTuple):
 
     @property
     def updated(self) -> dict[SSAValue, SSAValue]:
-        """For each result that has one, the tensor that it is an update of."""
+        """Maps each result that is an update to the tensor that it updates."""
         op, space = self.tileable[:2]
         positions = [i for i, value in enumerate(op.operands) if is_tensor(value)]
         pairs = zip(op.results, updated_operands(op, space), strict=False)
@@ -190,7 +190,7 @@ class Computes:
         return want.memory == self._target.home and is_unpadded
 
     def _accumulation(self, loop: Loop, position: int) -> list[_Work]:
-        """The ops that update a carried tensor, if ops that compute do so, and nothing else."""
+        """Lists the ops that update a carried tensor, if only ops that compute do so."""
         value, found = loop.terminator.operands[position], list[_Work]()
         while isinstance(value, OpResult) and value.op.parent is loop.body:
             if isinstance(value.op, scf.ForOp) and (inner := Loop.of(value.op)):
@@ -212,7 +212,7 @@ class Computes:
         return found if is_closed and len({each.unit.writes for each in found}) == 1 else []
 
     def carried(self, loop: Loop, position: int) -> tuple[Want, Dims] | None:
-        """Where an accumulator stays during the loop, and the shape by which it is carried."""
+        """Says where an accumulator stays during the loop, and by which shape it is carried."""
         init = loop.inits[position]
         chain = (
             self._accumulation(loop, position) if is_tensor(init) and not loop.is_parallel else []

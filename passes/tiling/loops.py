@@ -29,25 +29,25 @@ from tiledialect.tensors import element_of, running_element
 
 # For each old result, the value that stands for it.
 _Values: TypeAlias = Mapping[SSAValue, SSAValue]
-# So many repay the packing of a matmul's weights.
+# A matmul of so many rows repays the packing of its weights.
 _ENOUGH_ROWS = 256
 
 
 class _Iteration(NamedTuple):
     scope: Scope
     cores: Mapping[Site, Cut]
-    """The cuts without their halos."""
+    """These are the cuts without their halos."""
 
 
 class _Units(NamedTuple):
-    """Those of one iteration. The size is stated apart, since that is how types know it."""
+    """The units of one iteration. The size is stated apart, since that is how types know it."""
 
     first: Dim
     end: Dim
     size: Dim
 
     def taken(self, span: Span, scale: Dim, extent: Dim) -> tuple[Dim, Dim]:
-        """The offset and the size along the span's axis."""
+        """Returns the offset and the size along the span's axis."""
         is_forward = typical(span.period) > 0
         first, end = (self.first, self.end) if is_forward else (self.end, self.first)
         start, stop = span.before + scale * first, span.after + scale * end
@@ -66,7 +66,7 @@ def _step(around: Scope, loop: Loop) -> Dim:
 
 
 def _own_part(scope: Scope, first: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
-    """Of a loop's range, where several programs share it."""
+    """Returns this program's part of a loop's range, where several programs share it."""
     if scope.share is None:
         return first, end
     part, shares = scope.share
@@ -75,7 +75,7 @@ def _own_part(scope: Scope, first: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
 
 
 class LoopWriter:
-    """Of one loop, in the scope around it. `around` has the op of each node there.
+    """Writes one loop in the scope around it. `around` has the op of each node there.
 
     Without `forall`, a parallel loop too becomes an `scf.for`.
     """
@@ -159,7 +159,7 @@ class LoopWriter:
                 around.close(self._sites[node] for node in nodes)
 
     def _iteration(self, around: Scope, emit: Emitter, loop: Loop, first: Dim) -> _Iteration:
-        """Of the units from `first` on."""
+        """Makes the scope of the iteration that begins at the unit `first`."""
         lengths, cuts, cores = dict(around.lengths), dict(around.cuts), {}
         units, step = around.dim(loop.units), _step(around, loop)
         tile = tile_length(around.depth + 1, loop.units, loop.step, bool(loop.rows))
@@ -204,7 +204,7 @@ class LoopWriter:
         return scope.emit.valids.index(counter)
 
     def _origin(self, old: SSAValue, site: Site) -> SSAValue | None:
-        """What its op updates, or the first of a chain of assembles in this loop does."""
+        """Finds the tensor that its op updates, or that its chain of assembles begins with."""
         first = destination = site.destination(old)
         if not isinstance(site.op, AssembleOp) or old in self._scope.starts:
             return first
@@ -220,7 +220,7 @@ class LoopWriter:
         return first
 
     def _init(self, old: SSAValue, site: Site, in_place: bool) -> tuple[SSAValue, bool]:
-        """What the loop writes this result into, and whether its op starts from what is there."""
+        """Returns the loop's init for a result, and whether its op starts from that data."""
         scope, valids = self._scope, self._scope.emit.valids
         box, destination = scope.box(old, site), self._origin(old, site)
         if old in scope.starts:
@@ -335,7 +335,7 @@ class LoopWriter:
         return found
 
     def _streaming(self, given: _Values) -> list[SSAValue]:
-        """Over the blocks that no mask hides."""
+        """Writes a loop over the blocks that no mask hides."""
         scope, loop, greatest = self._scope, self._loop, self._running[0]
         blocks, cuts = ceildiv(scope.dim(loop.units), loop.step), dict(scope.cuts)
         for member, site in zip(loop.members, self._sites, strict=True):

@@ -24,7 +24,7 @@ def _combiner(site: Site, emit: Emitter) -> str:
 
 
 def empty_total(emit: Emitter, site: Site, shape: Dims) -> SSAValue:
-    """That of no terms."""
+    """Makes the total of no terms."""
     element = element_of(site.op.results[0])
 
     def body(block: Block) -> SSAValue:

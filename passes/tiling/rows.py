@@ -21,7 +21,7 @@ def reassociated(kind: Any, *operands: SSAValue) -> Operation:
 
 
 def is_empty(emit: Emitter, length: Dim) -> SSAValue | None:
-    """None if it never is."""
+    """Tests at run time whether a length is 0. Returns None if it never is."""
     if bounds(length)[0] > 0:
         return None
     return emit(arith.CmpiOp(emit.index(length), emit.index(0), "eq"))
@@ -34,7 +34,7 @@ def on_rows(
     numbers: SSAValue,
     update: Callable[[Scalars, SSAValue, SSAValue], SSAValue],
 ) -> SSAValue:
-    """In place. `numbers` has any shape, with an element for each index along the axes `rows`."""
+    """Updates in place. `numbers` has an element for each index along the axes `rows`."""
 
     def body(block: Block) -> SSAValue:
         return update(Scalars(block, element_of(total)), block.args[1], block.args[0])

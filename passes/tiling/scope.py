@@ -67,7 +67,7 @@ class Part(NamedTuple):
 
 
 def _name(value: SSAValue) -> str | None:
-    """Its own, or else what its op does."""
+    """Returns the value's own name, or else one for what its op does."""
     op = value.owner
     if value.name_hint or not isinstance(op, Operation):
         return value.name_hint
@@ -98,7 +98,7 @@ class Scope:
 
     emit: Emitter
     lengths: dict[object, Dim]
-    """For each factor of the schedule, by its name."""
+    """Gives each factor of the schedule its value, by its name."""
     depth: int = 0
     cuts: Mapping[Site, Cut] = field(default_factory=dict)
     parts: dict[SSAValue, Part] = field(default_factory=dict)
@@ -108,11 +108,11 @@ class Scope:
     sliding: frozenset[SSAValue] | None = None
     """The tensors that a sliding loop around it makes. A tile may reach past any other."""
     places: dict[SSAValue, Part] = field(default_factory=dict)
-    """For an old tensor, the loop's output in which it is to be computed."""
+    """Maps an old tensor to the loop's output in which it is to be computed."""
     starts: dict[SSAValue, SSAValue] = field(default_factory=dict)
-    """For an old result, the tile that its op updates: an accumulator, or a part of an output."""
+    """Maps an old result to the tile that its op updates: an accumulator, or an output's part."""
     share: tuple[Dim, int] | None = None
-    """Which part of a reduction's loop this program takes, and of how many."""
+    """Says which part of a reduction's loop this program takes, and how many there are."""
     views: dict[tuple[SSAValue, Box], SSAValue] = field(default_factory=dict)
 
     def dim(self, length: Length) -> Dim:
@@ -155,7 +155,7 @@ class Scope:
         return self.emit.view(part.value, place, box.size, box.size if is_hidden else None)
 
     def room_for(self, old: SSAValue, box: Box) -> SSAValue:
-        """Its place in the output of the loop around, if it has one, so that nothing is copied."""
+        """Returns the tile's place in the loop's output if it has one, and else an empty one."""
         is_written = isinstance(old.owner, AssembleOp) or self.emit.valids.is_full(old)
         if (place := self.places.get(old)) is not None and is_written:
             return named(self.view(place, box, None, old), old, "_place")
@@ -175,7 +175,7 @@ class Scope:
     def recomputed(
         self, old: SSAValue, box: Box, becomes: SSAValue | None = None
     ) -> SSAValue | None:
-        """A part of an empty or a filled tensor, in the room of the result that it becomes."""
+        """Makes a tile of an empty or a filled tensor, in the place of the result it becomes."""
         if isinstance(old.owner, EmptyOp) and stated_valid(old) is None:
             return self.room_for(becomes or old, box)
         if old in self.parts or (maker := constant_maker(old, self.emit.valids)) is None:
@@ -197,7 +197,7 @@ class Scope:
         return self.views[old, box]
 
     def padded(self, part: Part, box: Box, old: SSAValue) -> SSAValue:
-        """With zeros where the box leaves the part."""
+        """Reads a box, with zeros where it leaves the part."""
         tile = self.view(part, inside := box.clipped_to(part.box), old)
         if inside == box:
             return tile
@@ -205,7 +205,7 @@ class Scope:
         return self.emit.assemble(tile, self.zeros(self.emit.empty_like(old, box.size)), place)
 
     def start(self, site: Site, old: SSAValue) -> SSAValue:
-        """What the op updates to give this result."""
+        """Returns the tile that the op updates to give this result."""
         box, destination = self.box(old, site), site.destination(old)
         if old in self.starts:
             return self.starts[old]

@@ -34,7 +34,7 @@ def _of_element(tensor: Attribute, element: Attribute) -> Attribute:
 def make_tile(
     tileable: Tileable, emit: Emitter, cut: Cut, read: Reader, totals: Sequence[SSAValue] = ()
 ) -> Operation:
-    """One tile. It continues from `totals`, where an earlier tile has begun a reduction."""
+    """Makes one tile. It continues from `totals`, where an earlier tile has begun a reduction."""
     op, operands = tileable.op, list[SSAValue]()
     going_on = dict(zip(tileable.space.destinations, totals, strict=False))
     resumed = totals if tileable.resumes else ()
@@ -86,7 +86,7 @@ def _typed_alike(tileable: Tileable, emit: Emitter, operands: Sequence[SSAValue]
 
 
 def rounded(tileable: Tileable, emit: Emitter, totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
-    """The tiles of the results, from the totals that a reduction ends with."""
+    """Makes the tiles of the results from the totals that a reduction ends with."""
     result = tileable.op.results[0]
     if element_of(totals[0]) == element_of(result):
         return totals
@@ -95,7 +95,7 @@ def rounded(tileable: Tileable, emit: Emitter, totals: Sequence[SSAValue]) -> Se
 
 
 def recomputed(emit: Emitter, value: SSAValue, offset: Dims, size: Dims) -> SSAValue | None:
-    """A part of an empty or a filled tensor, as a small one of its own."""
+    """Makes a tile of an empty or a filled tensor as a small tensor of its own."""
     if isinstance(value.owner, EmptyOp) and VALID not in value.owner.attributes:
         return emit.empty_like(value, size)
     if (maker := constant_maker(value, emit.valids)) is None:

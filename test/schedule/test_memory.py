@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import pairwise
 from random import Random
 
 import numpy as np
@@ -164,3 +165,38 @@ def test_random_programs_need_at_most_a_budget_more_under_mlir(kind):
             assert after.peak_bytes <= before.peak_bytes + budget, seed
             measured += 1
     assert measured > PROGRAMS // 16
+
+
+def stem(channels, size):
+    """Convolutions of 3 x 3 with a stride of 2 and padding, each followed by an elementwise op."""
+    lines, weights, image = [], [], f"tensor<1x{channels[0]}x{size}x{size}xf32>"
+    given = f"%x0: {image}"
+    for i, (before, after) in enumerate(pairwise(channels)):
+        padded = f"tensor<1x{before}x{size + 2}x{size + 2}xf32>"
+        size, weight = size // 2, f"tensor<{after}x{before}x3x3xf32>"
+        made = f"tensor<1x{after}x{size}x{size}xf32>"
+        weights.append(f"%w{i}: {weight}")
+        lines.append(f"""%p{i} = tensor.pad %x{i} low[0, 0, 1, 1] high[0, 0, 1, 1] {{
+          ^bb0(%n: index, %c: index, %h: index, %w: index):
+            tensor.yield %zero : f32
+          }} : {image} to {padded}
+          %e{i} = tensor.empty() : {made}
+          %z{i} = linalg.fill ins(%zero : f32) outs(%e{i} : {made}) -> {made}
+          %y{i} = linalg.conv_2d_nchw_fchw {{dilations = dense<1> : vector<2xi64>, strides = dense<2> : vector<2xi64>}}
+            ins(%p{i}, %w{i} : {padded}, {weight}) outs(%z{i} : {made}) -> {made}
+          %x{i + 1} = linalg.abs ins(%y{i} : {made}) outs(%e{i} : {made}) -> {made}""")
+        image = made
+    return f"""func.func @main({given}, {", ".join(weights)}) -> {image} {{
+      %zero = arith.constant 0.0 : f32
+      {chr(10).join(lines)}
+      return %x{len(lines)} : {image}
+    }}"""
+
+
+@needs_clang
+def test_mlir_copies_no_window_of_a_stem_of_strided_convolutions():
+    text, budget, numbers = stem([3, 32, 64, 128, 128], 512), 2**18, np.random.default_rng(0)
+    shapes = map(shape_of, function_of(load(text)).args)
+    _, after, _ = heaps(text, budget, [numbers.standard_normal(n, np.float32) for n in shapes])
+    planned = peak_of(fused(text, f"budget={budget}")[0])
+    assert after.intermediate_bytes < min(1.01 * planned, 3 * budget)

@@ -11,7 +11,7 @@ ALIASING = (*SLICING, *RESHAPING, tensor.CastOp)
 
 
 def aliased(value: SSAValue) -> SSAValue | None:
-    """The tensor whose memory `value` looks at, unless it has its own.
+    """Returns the tensor whose memory `value` looks at, unless it has its own.
 
     A view copies only from one stated memory space to another. A space that is not decided yet
     may still become the same.
@@ -23,7 +23,7 @@ def aliased(value: SSAValue) -> SSAValue | None:
 
 
 def unreshaped(value: SSAValue) -> SSAValue:
-    """The tensor that it is a reshape of, or else itself."""
+    """Returns the tensor that it is a reshape of, or else the value itself."""
     while isinstance(value.owner, ReshapeOp):
         value = value.owner.source
     return value

@@ -68,7 +68,7 @@ class Loop(NamedTuple):
 
 
 def carrier_of(value: SSAValue) -> tuple[Loop, int] | None:
-    """The loop and the position, if `value` is carried by a loop or is its result."""
+    """Returns the loop and the position, if `value` is carried by a loop or is its result."""
     if isinstance(value, OpResult):
         loop = Loop.of(value.op)
         return None if loop is None else (loop, value.index)
@@ -79,7 +79,7 @@ def carrier_of(value: SSAValue) -> tuple[Loop, int] | None:
 
 
 def destination_of(value: SSAValue) -> SSAValue | None:
-    """The tensor that `value` is an update of, so that both have one shape and may share memory."""
+    """Returns the tensor that `value` is an update of. The two may share memory."""
     op = value.owner
     if isinstance(op, AssembleOp | tensor.InsertSliceOp | tensor.InsertOp):
         return op.operands[1]
@@ -96,7 +96,7 @@ class Update(NamedTuple):
 
 
 def updates_of(loop: Loop, position: int) -> list[Update] | None:
-    """In program order. None if an iteration may yield another tensor than the one it was given."""
+    """Lists them in program order, or returns None if an iteration may yield another tensor."""
     if loop.is_parallel:
         return [Update(write, (loop,)) for write in loop.parallel_writes(position)]
     found: list[Update] = []

@@ -21,13 +21,13 @@ _Spans = Mapping[int, Span | None]
 
 
 def tile_length(depth: int, units: Length, step: int, may_grow: bool) -> Length:
-    """How many units an iteration takes. The last one may be short."""
+    """Tells how many units an iteration takes. The last one may be short."""
     is_even = not may_grow and (step == 1 or quotient(units, step) is not None)
     return step if is_even else varying(("tile", depth), min(step, typical(units)))
 
 
 def tail_bytes(node: Node, member: Member) -> int:
-    """Of the rows that a sliding loop keeps of this member."""
+    """Counts the bytes of the rows that a sliding loop keeps of this member."""
     if not member.kept:
         return 0
     rows = typical(node.sizes[member.spans[0][0]])
@@ -40,13 +40,14 @@ class Cutter:
     def __init__(self, graph: Graph, members: Sequence[Member], units: Length) -> None:
         self._graph, self._members, self._units = graph, members, units
         self._slides = any(member.kept for member in members)
+        self._carries = any(member.is_carried for member in members)
         self._streams = any(member.is_running for member in members)
         self._inside = {member.node: position for position, member in enumerate(members)}
         self._settled = [set(graph.nodes[member.node].settled) for member in members]
 
     @cached_property
     def rows(self) -> Length | None:
-        """The length of a sequence, if this is a loop over a batch that shares some weights.
+        """Gives the length of a sequence, if this is a loop over a batch that shares some weights.
 
         An iteration reads all of those, which a short sequence alone would not repay.
         """
@@ -74,7 +75,7 @@ class Cutter:
         return list(zip(map(self._wire, self._members), self._members, reads, strict=True))
 
     def _read_spans(self, member: Member) -> list[_Spans]:
-        """For each operand, and then for each result."""
+        """Gives the span along each cut axis of each operand, and then of each result."""
         node, own = self._graph.nodes[member.node], dict(member.spans)
         irregular = [loop for loop in own if self._slides or not own[loop].is_regular]
         self._settled[self._inside[member.node]].update(irregular)
@@ -109,6 +110,13 @@ class Cutter:
             is_regular = all(span.is_regular for _, span in member.spans)
             if node.stage.is_alias or self._slides or not is_regular:
                 return Placement.LIVE_OUT
+            # Only a parallel loop starts from the tensor that such an output is an update of.
+            if (
+                self._carries
+                and not member.is_carried
+                and self._updates_outside(member.node, index)
+            ):
+                return Placement.LIVE_OUT
             return Placement.SLOW if graph.is_slow((member.node, index)) else Placement.FAST
 
         # The repair comes between these, so no further loop may hold them.
@@ -129,6 +137,14 @@ class Cutter:
             is_streamed=is_streamed,
             padded=node.padded.union([operand for operand, _, _ in self._padded_inputs(member)]),
         )
+
+    def _updates_outside(self, position: int, index: int) -> bool:
+        """Whether a result is an update of a tensor that has its data before the loop begins."""
+        while (source := self._graph.destination((position, index))) and source[0] in self._inside:
+            position, index = source
+        node = self._graph.nodes[position]
+        operand = node.stage.results[index].destination
+        return operand is not None and node.sources[operand] is not Outside.RECOMPUTED
 
     def _stepped(self, member: Member) -> frozenset[int]:
         """The loops around one op come in the order of its axes: no other saves memory."""
@@ -177,7 +193,7 @@ class Cutter:
         return Problem(tuple(nodes), depth, self._graph.accumulators_around(self._members), cores)
 
     def may_take(self, step: int) -> bool:
-        """A tail comes from one tile."""
+        """Whether the step is legal. The rows that a sliding loop keeps must come from one tile."""
         units = typical(self._units)
         return not self._slides or all(
             member.kept * units <= step * typical(member.spans[0][1].period)
@@ -205,7 +221,7 @@ class Cutter:
 
     @cached_property
     def _work(self) -> tuple[float, float, float]:
-        """For each unit, for each iteration, and what would be done anyway."""
+        """Gives the work for each unit, for each iteration, and that of the untiled ops."""
         for_unit = for_iteration = needed = 0.0
         for member in self._members:
             work, share, halo = work_of(node := self._graph.nodes[member.node]), 0.0, 1.0
@@ -227,7 +243,7 @@ class Cutter:
         return for_unit / typical(self._units), for_iteration, needed
 
     def repeated_work(self, step: int) -> float:
-        """What this loop itself does more than once."""
+        """Counts the work that this loop itself does more than once."""
         (for_unit, for_iteration, needed), iterations = self._work, self.iterations(step)
         units = iterations * step if self._slides else typical(self._units)
         return max(round(for_unit * units + for_iteration * iterations - needed), 0)

@@ -28,8 +28,9 @@ from tiledialect.schedule.lengths import (
 )
 from tiledialect.schedule.schedule import Member, Node, Outside, Read, Span, Tensor
 
-# How far back the ops are followed that would make a tensor again.
+# The ops that would recompute a tensor are followed back this far, which bounds the recursion.
 _LONGEST_REPEAT = 24
+# A contraction is recomputed only if its result is so many times larger than its inputs.
 _LEAST_GROWTH = 4
 
 
@@ -44,11 +45,11 @@ class Frontier(NamedTuple):
     """Nodes get their places from the last to the first, so that each runs as late as it can."""
 
     end: int
-    """All from here on have one."""
+    """All nodes from this position on have their place."""
     placed: frozenset[int]
-    """And so do these."""
+    """These earlier nodes have their place too."""
     needed: frozenset[Tensor]
-    """What those need of the others."""
+    """The placed nodes need these tensors from the others."""
 
     def has(self, node: int) -> bool:
         return node >= self.end or node in self.placed
@@ -64,7 +65,7 @@ class Frontier(NamedTuple):
         return Frontier(end, frozenset(placed), frozenset(needed))
 
     def ready(self, graph: Graph) -> list[int]:
-        """Those whose users all have a place, from the last.
+        """Lists the nodes whose users all have a place, from the last.
 
         A view, a reshape or a transpose comes first, since it hides a node that could share a loop
         with the others. So does what only finishes a result, as the division of a mean does.
@@ -77,7 +78,7 @@ class Frontier(NamedTuple):
 
 
 def _bounded(span: Span, extent: Length) -> Span:
-    """With what is known of whether it leaves the axis."""
+    """Works out whether a clipped span really leaves the axis."""
     period, before, after = span[:3]
     if not span.is_clipped:
         return span
@@ -88,7 +89,7 @@ def _bounded(span: Span, extent: Length) -> Span:
 
 
 def _through(read: Read, loop: int, span: Span, node: Node, extent: Length) -> Span | None:
-    """What a span of a loop reads along an axis. None if that is not known."""
+    """Returns what a loop's span reads along an axis, or None if that is not known."""
     if read.loop is not None:
         return span
     factor = dict(read.terms)[loop]
@@ -116,7 +117,7 @@ def _through(read: Read, loop: int, span: Span, node: Node, extent: Length) -> S
 def spans_read(
     node: Node, operand: int, spans: Iterable[tuple[int, Span]]
 ) -> dict[int, Span | None]:
-    """For each axis of the operand that these spans move along."""
+    """Gives the span that is read along each axis of the operand that these spans move on."""
     return {
         axis: _through(read, loop, span, node, node.shapes[operand][axis])
         for axis, read in enumerate(node.stage.operands[operand].axes)
@@ -136,7 +137,7 @@ def _hull(one: Span, other: Span) -> Span:
 
 
 def _partner(node: Node, loop: int) -> int | None:
-    """The axis of a reshape's source that begins where this loop over its result does."""
+    """Finds the axis of a reshape's source that begins where this loop over its result does."""
     source, *_, result = node.shapes
     before: Length = 1
     outside = reduce(times, result[: loop - len(source)], before)
@@ -155,7 +156,7 @@ def may_carry(node: Node, loop: int) -> bool:
 
 
 def own_loops(node: Node) -> list[int]:
-    """Those that a loop could start from, outermost first."""
+    """Lists the node's loops that a new loop could cut, outermost first."""
     if node.stage.role == "fixed":
         return []
     kinds, written = node.stage.kinds, node.stage.results[0].loops
@@ -169,7 +170,7 @@ def own_loops(node: Node) -> list[int]:
 
 
 def related_loops(graph: Graph) -> dict[tuple[int, int], tuple[int, int]]:
-    """For each loop of each node, one that stands for all that run along the same axes."""
+    """Maps each loop of each node to one that stands for all that run along the same axes."""
     leaders: dict[tuple[int, int], tuple[int, int]] = {}
 
     def leader(loop: tuple[int, int]) -> tuple[int, int]:
@@ -204,17 +205,17 @@ class Overlap(Enum):
     HALO = auto()
     """Each computes its own halo, and what is cheap to make again."""
     REPEAT = auto()
-    """That, and also contractions, and tensors that are cheap to make whole."""
+    """Each also recomputes small contractions, and tensors that are cheap to make whole."""
     SLIDE = auto()
     """Each computes only new rows, and keeps the last ones for the next."""
     KERNEL = auto()
-    """As with a halo, among the nodes that the machine does not keep apart."""
+    """Each computes its own halo, but only nodes that the machine does not keep apart join."""
     GRID = auto()
-    """As with a halo, and each makes again what all of them read, unless that is a reduction."""
+    """Each computes its own halo and what all of them read, unless that is a reduction."""
 
 
 class Growth:
-    """All that can be computed at one loop, users first. So can any first part of `members`."""
+    """Collects the nodes that can join one loop, users first. Any prefix of them is a loop too."""
 
     def __init__(
         self, graph: Graph, frontier: Frontier, seeds: Mapping[int, int], overlap: Overlap
@@ -224,7 +225,7 @@ class Growth:
         self.slides = overlap is Overlap.SLIDE
         self.members: dict[int, Member] = {}
         self.units: list[Length] = []
-        """After each member, the most iterations that the loop could have."""
+        """The most iterations that the loop could have, once each member has joined."""
         self.refused: dict[int, Refused] = {}
         self._demands: dict[int, list[tuple[int, int, int]]] = {}
         self._waiting: list[int] = []
@@ -404,7 +405,7 @@ class Growth:
         return self._seed(position, loops[0])._replace(is_running=True) if loops else None
 
     def _may_repeat(self, node: Node) -> bool:
-        """A contraction only if it makes much of little, as attention's scores do."""
+        """A contraction may only if its result is far larger than its inputs, as scores are."""
         if not node.stage.is_contraction:
             return node.stage.is_repeatable
         read = zip(node.sources, node.shapes, strict=False)
@@ -427,7 +428,7 @@ class Growth:
         return sources < size and size > graph.budget // 16
 
     def _bytes_behind(self, tensor: Tensor, steps: int) -> int:
-        """The least that has to be kept, beyond what is anyway, to have this tensor."""
+        """Counts the fewest further bytes that must stay alive to keep or recompute a tensor."""
         graph, (position, _) = self._graph, tensor
         if tensor not in self._least_bytes:
             least, node = graph.live([tensor]), graph.nodes[position]

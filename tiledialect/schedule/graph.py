@@ -20,7 +20,7 @@ from tiledialect.schedule.timing import Timing
 
 
 def work_of(node: Node) -> int:
-    """The points of its loops. What is repeated counts, though it only move elements."""
+    """Counts the points of its loops. An op that only moves elements counts too."""
     if node.stage.role == "assemble":
         return count(node.shapes[0])
     return count(node.sizes) if node.stage.role == "compute" else 0
@@ -53,9 +53,9 @@ class Graph:
         self.inputs: list[list[Tensor]] = []
         self.results: list[frozenset[Tensor]] = []
         self.bytes: dict[Tensor, int] = {}
-        """Of its own memory, which an alias lacks, and a tile that is computed in its place."""
+        """The memory of each tensor. A view has none, nor has a tile that is computed in place."""
         self.root: dict[Tensor, Tensor] = {}
-        """The tensor whose memory it shares."""
+        """Maps each tensor to the one whose memory it shares."""
         self.outputs = frozenset(
             (i, r)
             for i, node in enumerate(self.nodes)
@@ -108,10 +108,11 @@ class Graph:
         accepts a destination.
         """
         chain, is_in_loop = [self.root[tensor]], self.problem.depth > 0
-        while (source := self._destination(chain[-1])) is not None:
-            if source in self.outputs or self.users[source[0]] != [chain[-1][0]]:
+        while (source := self.destination(chain[-1])) is not None:
+            is_shared = source in self.outputs or self.root[source] != source
+            if is_shared or self.users[source[0]] != [chain[-1][0]]:
                 break
-            chain.append(self.root[source])
+            chain.append(source)
         nodes = [(self.nodes[position], index) for position, index in chain]
         is_placeable = source is None and all(n.stage.results[i].is_placeable for n, i in nodes)
         if is_in_loop and not is_placeable and not nodes[0][0].is_summing:
@@ -120,7 +121,7 @@ class Graph:
         for each in chain:
             self.bytes[each] = 0
 
-    def _destination(self, tensor: Tensor) -> Tensor | None:
+    def destination(self, tensor: Tensor) -> Tensor | None:
         """Returns the tensor that it is an update of, if a node makes that."""
         node = self.nodes[tensor[0]]
         operand = node.stage.results[tensor[1]].destination
@@ -134,22 +135,25 @@ class Graph:
         return sum([self.bytes[root] for root in {self.root[tensor] for tensor in tensors}])
 
     def reused(self, position: int, needed: Iterable[Tensor]) -> int:
-        """The bytes that a node saves by updating in place what is not needed after it."""
+        """Counts the bytes that a node saves by updating dead tensors in place.
+
+        This is the rule of analysis/buffers.py, applied to an order that has no IR yet.
+        """
         saved = 0
         for tensor in self.results[position]:
-            source = self._destination(tensor)
+            source = self.destination(tensor)
             if source is not None and all(self.root[t] != self.root[source] for t in needed):
                 saved += min(self.bytes[tensor], self.bytes[self.root[source]])
         return saved
 
     def held_by(self, position: int, after: frozenset[Tensor], before: frozenset[Tensor]) -> int:
-        """The bytes that are alive while a node runs, from the tensors needed on either side."""
+        """Counts the bytes alive while a node runs, from the tensors needed on either side."""
         made = self.results[position]
         held = self.live(after | before | made) - self.reused(position, after - made)
         return held + _scratch_bytes(self.nodes[position])
 
     def touched(self, node: Node) -> list[int]:
-        """The bytes of each operand and each result."""
+        """Lists the bytes of each operand and each result."""
         stage, points = node.stage, count(node.sizes)
         found = [
             (min(count(shape), points) if each.is_gathered else count(shape)) * each.element_bytes
@@ -168,11 +172,11 @@ class Graph:
         return sum(self.touched(node)) if node.stage.role == "compute" else 0
 
     def _too_large(self, position: int) -> int:
-        """How often the memory would have to double."""
+        """Tells how often the memory would have to double to hold the node's tiles."""
         return (max(self.op_bytes(position) - 1, 0) // self.budget).bit_length()
 
     def accumulators_around(self, members: Sequence[Member]) -> tuple[tuple[str, int], ...]:
-        """The bytes of each memory that other sums hold while a loop of these runs."""
+        """Gives the bytes of each memory that other sums hold while a loop of these runs."""
         return ()
 
     @cached_property
@@ -200,7 +204,7 @@ class Graph:
         )
 
     def _sums_after(self, position: int) -> list[int]:
-        """Those of a maximum, if a further loop could stream them all."""
+        """Finds the sums that depend on a maximum, if a further loop could stream them all."""
         found, pending = [], [position]
         for each in pending:
             node = self.nodes[each]
@@ -215,7 +219,7 @@ class Graph:
 
     @cached_property
     def _waiting(self) -> dict[int, list[int]]:
-        """The masked maxima that do not stream yet, each with its sums."""
+        """Maps each masked maximum that does not stream yet to its sums."""
         return {
             position: self._sums_after(position)
             for position, node in enumerate(self.nodes)
@@ -224,7 +228,7 @@ class Graph:
 
     @cached_property
     def unstreamable(self) -> set[int]:
-        """The masked maxima that no further loop can stream, since their sums lie elsewhere."""
+        """Finds the masked maxima that no loop can stream, since their sums lie elsewhere."""
         return {position for position, sums in self._waiting.items() if not sums}
 
     @cached_property
@@ -235,12 +239,12 @@ class Graph:
         return sum([self._times[position][1] for position in positions])
 
     def alone(self, position: int, peak: int) -> Cost:
-        """Of a node without a further loop."""
+        """Prices a node that gets no further loop."""
         return Cost(peak, self._times[position][0], 0, self._overflow(position))
 
     @cached_property
     def epilogue(self) -> set[int]:
-        """The nodes from which no reduction is reached."""
+        """Finds the nodes from which no reduction is reached."""
         found: set[int] = set()
         for position in reversed(range(len(self.nodes))):
             is_parallel = "reducing" not in self.nodes[position].stage.kinds

@@ -35,7 +35,7 @@ def held_around(graph: Graph, members: Sequence[Member], after: Frontier, before
 
 
 class Options:
-    """Of one graph. With `all_ends`, a loop may begin at any of the nodes that could join it."""
+    """Lists the loops of one graph. With `all_ends`, one may begin at any node that can join it."""
 
     def __init__(self, graph: Graph, all_ends: bool) -> None:
         self._graph, self._all_ends = graph, all_ends
@@ -71,7 +71,7 @@ class Options:
                     yield Growth(graph, frontier, seeds, Overlap.SLIDE)
 
     def _siblings(self, seed: int, loop: int, ready: list[int]) -> dict[int, int]:
-        """The other nodes that could end the same loop, each with its own."""
+        """Finds the other nodes that could end the same loop, each with the loop that is cut."""
         if ready and not self._related:
             self._related = related_loops(self._graph)
         return {
@@ -82,9 +82,10 @@ class Options:
         }
 
     def _ends(self, frontier: Frontier, growth: Growth) -> Iterator[Option]:
-        """Of each run of members with the same units and halo, two ends.
+        """Yields two ends for each run of members with the same units and halo.
 
-        One leaves least alive. The other does so counting what it keeps from being whole.
+        At one, the fewest bytes are alive. The other also gets credit for each tensor that the loop
+        keeps from being whole.
         """
         graph, members = self._graph, list(growth.members.values())
         ends: dict[object, tuple[int, int, int]] = {}

@@ -31,7 +31,7 @@ _Shapes: TypeAlias = tuple[tuple[Length, ...], ...]
 class _Footprint(NamedTuple):
     needs: Counter[str]
     doubled: Counter[str]
-    """What it needs with two buffers for each input."""
+    """The bytes that it needs with two buffers for each input."""
     results: int
     cycles: float
     padded_at_home: int

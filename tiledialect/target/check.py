@@ -32,6 +32,7 @@ from tiledialect.target.layouts import Layouts
 from tiledialect.target.memories import Memories, Transfer, space_of_loops
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
 
+# An error lists so many live buffers, which keeps it to a few lines.
 _BUFFERS_LISTED = 6
 # Every order of so many buffers can be tried.
 _FEW_BUFFERS = 8
@@ -48,9 +49,9 @@ class Fault(NamedTuple):
 class Outcome(NamedTuple):
     faults: int
     errors: list[Diagnostic]
-    """For the first of them."""
+    """Only the first faults get an error each."""
     used_bytes: dict[str, int]
-    """For each memory of a core, up to the end of the highest buffer."""
+    """Gives each memory of a core the end of its highest buffer."""
     has_addresses: bool
 
 
@@ -129,7 +130,7 @@ class _Check:
                 )
 
     def _hidden_copies(self, op: Operation) -> Iterator[Transfer]:
-        """Those that it takes to keep a tensor that is needed again, or to yield one."""
+        """Yields the copies that keep a tensor which is needed again, or that yield one."""
         buffer_of, memories = self._buffers.buffer_of, self.memories
         pairs = list[tuple[SSAValue | None, SSAValue]]((updated_by(v), v) for v in op.results)
         if isinstance(op, scf.ForOp) and (loop := Loop.of(op)):
@@ -361,7 +362,7 @@ class _Check:
     def _remedy(
         self, memory: Memory, buffers: Sequence[CoreBuffer], buffer: CoreBuffer, start: int
     ) -> str:
-        """In the largest gap that the others leave."""
+        """Suggests a tile that fits the largest gap between the other buffers."""
         met = [b for b in buffers if b.meets(buffer)]
         taken = [
             (at, at + b.bytes) for b in met for at in b.addresses if (b, at) != (buffer, start)

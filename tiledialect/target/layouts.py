@@ -16,7 +16,7 @@ from tiledialect.target.buffers import CoreBuffers
 
 class Layout(NamedTuple):
     strides: tuple[float, ...] | None
-    """In elements. None after a reshape that would need a copy."""
+    """They count elements, and are None after a reshape that would need a copy."""
     room: tuple[float, ...]
     """The elements along each axis from its origin to the end of its buffer."""
 

@@ -168,7 +168,7 @@ class Memories:
         ]
 
     def copies(self, op: Operation) -> Iterator[Transfer]:
-        """Those that the op states. A write may turn out to be in place."""
+        """Yields the copies that the op states. A write may turn out to be in place."""
         if isinstance(op, _WRITES) or op.name in PARALLEL_WRITES:
             yield Transfer(op.operands[0], self[op.operands[0]], self[op.operands[1]])
         elif isinstance(op, (CopyOutOp, *ALIASING)):
