@@ -79,6 +79,23 @@ def vit_layer() -> Network:
     return Network(model, pixel_values=torch.randn(4, 3, 224, 224))
 
 
+def llama_token() -> Network:
+    """One token through a layer of TinyLlama's size, whose weights do not fit any cache."""
+    config = hf.LlamaConfig(
+        vocab_size=8,
+        hidden_size=2048,
+        intermediate_size=5632,
+        num_hidden_layers=1,
+        num_key_value_heads=4,
+        use_cache=False,
+    )
+    return Network(hf.LlamaModel(config), inputs_embeds=torch.randn(1, 1, 2048))
+
+
+def on_an_image(config: hf.PretrainedConfig) -> Network:
+    return Network(hf.AutoModel.from_config(config), pixel_values=torch.randn(1, 3, 224, 224))
+
+
 NETWORKS: dict[str, Callable[[], Network]] = {
     "minilm": minilm,
     "gpt2": gpt2,
@@ -90,9 +107,17 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "gpt2-layer": gpt2_layer,
     "vit-layer": vit_layer,
     "minilm-queries": partial(minilm, [12, 9, 5, 7] * 16),
+    "llama-token": llama_token,
+    "mobilenet": partial(on_an_image, hf.MobileNetV2Config(tf_padding=False)),
+    "convnext": partial(on_an_image, hf.ConvNextConfig(depths=[1, 1, 2, 1])),
+    "swin": partial(on_an_image, hf.SwinConfig(depths=[2, 2], num_heads=[3, 6])),
 }
 
 LAYERS = "llama-layer-512", "gpt2-layer", "vit-layer"
+KINDS = (
+    *("minilm", "gpt2", "t5", "whisper", "llama-layer-2048", "llama-token"),
+    *("vit", "swin", "resnet", "mobilenet", "convnext"),
+)
 
 
 def made(name: str) -> Network:

@@ -37,7 +37,7 @@ class ChooseTilesPass(ModulePass):
         check_definitions_come_first(op)
         budget = byte_count(1, budget=self.budget)
         for block in blocks_to_plan(op):
-            plan = plan_for(block, Machine(budget), None, unrolled=not self.loops)
+            plan = plan_for(block, Machine.for_budget(budget), None, unrolled=not self.loops)
             wholes = dict(zip(plan.stages.sites, plan.schedule.problem.nodes, strict=True))
             for site, node, size in _leaves(plan.schedule, plan.stages.sites, budget):
                 if site.tileable is None or TILE_SHAPE in site.op.attributes:
@@ -57,7 +57,7 @@ def _leaves(
     schedule: Schedule, sites: Sequence[Site], budget: int
 ) -> Iterator[tuple[Site, Node, int]]:
     """Yields each op on its innermost tile, with the bytes of that."""
-    graph = Graph(schedule.problem, Machine(budget))
+    graph = Graph(schedule.problem, Machine.for_budget(budget))
     for item in schedule.items:
         if isinstance(item, Loop):
             yield from _leaves(item.body, [sites[member.node] for member in item.members], budget)

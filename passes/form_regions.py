@@ -62,7 +62,7 @@ class FormRegionsPass(ModulePass):
         return byte_count(1, budget=self.budget), optional_bytes(0, peak=self.peak)
 
     def machine(self, budget: int) -> Machine:
-        return Machine(budget)
+        return Machine.for_budget(budget)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         budget, peak = self._limits()

@@ -37,7 +37,7 @@ def _region(loop: Loop, sites: Sequence[Site], is_inner: bool, is_counted: bool)
     iterations = prod(-(-typical(each.units) // each.step) for each in nest)
     is_dynamic = any(isinstance(f.name, str) for each in nest for f in parts(each.units)[1])
     named = Counter(
-        name_of(s.op) for s in sites if s.stage.instructions and s.op.name != "linalg.generic"
+        name_of(s.op) for s in sites if s.stage.work.instructions and s.op.name != "linalg.generic"
     )
     among = ", ".join(f"{count} {name}" for name, count in named.most_common(3))
     last, inner = body.problem.nodes[-1], sum(isinstance(item, Loop) for item in body.items)
@@ -94,7 +94,10 @@ def _notes(
     schedule: Schedule, sites: Sequence[Site], budget: int, small: int, is_counted: bool = True
 ) -> Iterator[Note]:
     """A schedule whose peak is at most `small` bytes gets no remarks on its tensors."""
-    graph, is_inner = Graph(schedule.problem, Machine(budget)), schedule.problem.depth > 0
+    graph, is_inner = (
+        Graph(schedule.problem, Machine.for_budget(budget)),
+        schedule.problem.depth > 0,
+    )
     for item in schedule.items:
         if isinstance(item, Loop):
             members = [sites[each.node] for each in item.members]

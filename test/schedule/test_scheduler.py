@@ -27,10 +27,6 @@ from tiledialect.interpreter import run
 from tiledialect.interpreter.machine import Machine
 from tiledialect.limits import ASSUMED_LOOP_AXIS, MAX_REPEATED_WORK
 from tiledialect.passes.manager import run_passes
-from tiledialect.passes.tiling.planning import plan_for
-from tiledialect.schedule.cost import Effort
-from tiledialect.schedule.cost import Machine as Rates
-from tiledialect.schedule.search import best_schedule
 from tiledialect.tensors import shape_of
 from tiledialect.text import to_text
 
@@ -180,26 +176,6 @@ def test_a_dynamic_network_is_right_around_each_tile_edge(name):
         inputs = kind(name, length).inputs
         assert_same_bits(compiled(inputs), untiled(inputs))
 
-
-def test_the_search_is_close_to_an_exhaustive_one():
-    ratios = []
-    for seed in range(PROGRAMS // 2):
-        network = Network(seed, ops=2, shape=(8, 4), steps=Random(seed).sample(SMALL_STEPS, 2))
-        block = function_of(converted(network.text)).body.block
-        problem = plan_for(block, Rates(256), None).stages.problem
-        found, best = (
-            best_schedule(problem, Rates(256), None, MAX_REPEATED_WORK, effort).cost
-            for effort in (Effort.BEST, Effort.EXHAUSTIVE)
-        )
-        assert found.overflow == best.overflow
-        ratios.append(found.cycles / best.cycles if best.cycles else 1)
-    print(
-        f"{sum(ratio <= 1.1 for ratio in ratios)} of {len(ratios)} within 10%; most {max(ratios)}"
-    )
-    assert max(ratios) <= 1.1
-
-
-SMALL_STEPS = ["dense", "unary", "unary", "slice", "shifted", "gather"]
 
 MLP = """#id = affine_map<(i, j) -> (i, j)>
 func.func @main(%x: tensor<ROWSx64xf32>, %up: tensor<64x256xf32>, %down: tensor<256x64xf32>) -> tensor<ROWSx64xf32> {

@@ -98,15 +98,19 @@ class Iterations:
             self._named[op] = {leaf.text for dim in dims for leaf in leaves(dim)}
         return self._named[op]
 
-    def total(self, op: Operation, outside: int, amount: Amount, ranges: Ranges) -> float:
-        """Over the loops around the op, but for the `outside` outermost."""
+    def runs(self, op: Operation, outside: int, ranges: Ranges) -> list[tuple[float, Ranges]]:
+        """How often the op runs on each kind of tile, without the `outside` outermost loops."""
         if has_uncounted_iterations(op):
-            return product([inf, amount(op, ranges)])
+            return [(inf, ranges)]
         counters = [counter for loop in loops_around(op)[outside:] for counter in loop.counters]
         kinds = self.kinds(counters, ranges)
         if len(kinds) > 1 and not self._names(op):
-            return product([sum([count for count, _ in kinds]), amount(op, ranges)])
-        return sum([product([count, amount(op, at)]) for count, at in kinds])
+            return [(sum([count for count, _ in kinds]), ranges)]
+        return kinds
+
+    def total(self, op: Operation, outside: int, amount: Amount, ranges: Ranges) -> float:
+        runs = self.runs(op, outside, ranges)
+        return sum([product([count, amount(op, at)]) for count, at in runs])
 
     def elements(self, value: SSAValue, ranges: Ranges) -> float:
         if shape_of(value) is None:

@@ -60,7 +60,7 @@ class Cutter:
         )
         for member in members if is_plain else ():
             node = self._graph.nodes[member.node]
-            for operand in node.stage.operands[:2] if node.stage.is_contraction else ():
+            for operand in node.stage.operands[:2] if node.stage.work.contraction else ():
                 read = {loop for each in operand.axes if each for loop, _ in each.terms}
                 shared = [i for i in node.stage.results[0].loops if i is not None and i not in read]
                 for cut, _ in member.spans:
@@ -189,7 +189,7 @@ class Cutter:
             )
             for node, member, reads in self._uncut
         ]
-        cores = max(self._graph.timing.cores_for(self._members) / self.iterations(step), 1)
+        cores = self._graph.timing.cores_inside(self._members, self.iterations(step))
         return Problem(tuple(nodes), depth, self._graph.accumulators_around(self._members), cores)
 
     def may_take(self, step: int) -> bool:

@@ -73,7 +73,9 @@ class Frontier(NamedTuple):
         nodes = {node for node, _ in self.needed} | {self.end - 1}
         found = [node for node in nodes if all(map(self.has, graph.users[node]))]
         stages = {node: graph.nodes[node].stage for node in found}
-        works = {n: each.instructions > 0 or each.role == "assemble" for n, each in stages.items()}
+        works = {
+            n: each.work.instructions > 0 or each.role == "assemble" for n, each in stages.items()
+        }
         return sorted(found, key=lambda n: (works[n], n not in graph.epilogue, -n))
 
 
@@ -357,7 +359,7 @@ class Growth:
         if len(cuts) < len(wanted) or len({(loop, span.period) for loop, span in cuts}) > 1:
             if (
                 self._overlap is Overlap.REPEAT
-                and not node.stage.is_contraction
+                and not node.stage.work.contraction
                 and self._is_worth_repeating(position)
             ):
                 return Member(position, (), (), bool(earlier or outputs))
@@ -406,7 +408,7 @@ class Growth:
 
     def _may_repeat(self, node: Node) -> bool:
         """A contraction may only if its result is far larger than its inputs, as scores are."""
-        if not node.stage.is_contraction:
+        if not node.stage.work.contraction:
             return node.stage.is_repeatable
         read = zip(node.sources, node.shapes, strict=False)
         given = sum([count(shape) for source, shape in read if source is not Outside.RECOMPUTED])

@@ -27,7 +27,7 @@ def work_of(node: Node) -> int:
 
 
 def arithmetic_of(node: Node) -> int:
-    return count(node.sizes) if node.stage.instructions else 0
+    return count(node.sizes) if node.stage.work.instructions else 0
 
 
 def _padded_bytes(node: Node) -> int:

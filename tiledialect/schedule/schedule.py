@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tiledialect.geometry.iteration import LoopKind
 from tiledialect.schedule.lengths import Length, parts, typical
-from tiledialect.target.assignment import Assignment, Groups
+from tiledialect.target.assignment import Assignment
+from tiledialect.target.work import Work
 
 
 class Read(NamedTuple):
@@ -50,6 +51,7 @@ class Result(NamedTuple):
     """Whether a tile of it can be computed directly in the output of a loop."""
 
 
+_NO_WORK = Work()
 # A row op lies between the maximum and the terms, and has one element for each row.
 StreamPart: TypeAlias = Literal["maximum", "row", "term", "sum"]
 
@@ -63,17 +65,15 @@ class Stage:
     kinds: tuple[LoopKind, ...]
     operands: tuple[Operand, ...]
     results: tuple[Result, ...]
-    instructions: int = 0
-    """At each point of its loops."""
-    is_contraction: bool = False
-    products: tuple[Groups, str] | None = None
-    """If it sums the products of two inputs: the loops of M, N and K, and the factors' type."""
+    work: Work = _NO_WORK
     is_repeatable: bool = False
     """Whether it is cheap enough to be made again where it is used."""
     has_checks: bool = False
-    """Then all of it has to run, though only a part be needed."""
+    """Whether it asserts something, so that all of it has to run even if a part is unused."""
     row_axes: tuple[int | None, ...] = ()
     """For each operand and result, the last axis of the whole tensor that is longer than 1."""
+    whole_shapes: tuple[tuple[int, ...], ...] = ()
+    """For each operand and result, the typical shape of the whole tensor."""
     takes_any_data: bool = False
     """Whether a tile may reach past its tensors, since no operand makes it fail."""
     is_final: bool = False
@@ -82,17 +82,17 @@ class Stage:
     """Whether it updates an argument, which takes no new memory as long as it stays whole."""
     needs_static_tiles: bool = False
     total_bytes: int = 0
-    """Of one element of its accumulator, if a cut reduction has one that the op has not."""
+    """The size of an accumulator's element, if cutting its reduction needs a wider one."""
     carried_multiple: int = 1
     """A tile of its reduction is a multiple of this, so that it holds whole blocks of the sum."""
     stated_steps: tuple[tuple[int, int], ...] | None = None
     """For each loop that its `tile.shape` cuts, the step."""
     stream_part: StreamPart | None = None
-    """If one loop may carry a maximum together with the sums that depend on it."""
+    """Its role, if one loop may carry a maximum together with the sums that depend on it."""
     longest_tiles: tuple[tuple[int, int], ...] = ()
-    """Of a maximum under a mask: for some loops, the most that leaves whole blocks hidden."""
+    """For a maximum under a mask, the longest tiles of some loops that leave blocks hidden."""
     assignment: Assignment | None = None
-    """On a target with memories of its own."""
+    """Its unit and memories, on a target whose units have memories of their own."""
     inner_bytes: int = 0
     """The peak of the tensors in the regions of an op that is never cut."""
 
@@ -132,9 +132,9 @@ class Node(NamedTuple):
 
     stage: Stage
     sizes: tuple[Length, ...]
-    """Of its loops."""
+    """The length of each of its loops."""
     shapes: tuple[tuple[Length, ...], ...]
-    """Of its operands, then its results."""
+    """The shapes of its operands, and then those of its results."""
     sources: tuple[Tensor | Outside, ...]
     placements: tuple[Placement, ...]
     settled: frozenset[int] = frozenset()
@@ -142,7 +142,7 @@ class Node(NamedTuple):
     is_summing: bool = False
     """Whether a loop around it carries its results."""
     tail_bytes: int = 0
-    """Of the rows that a sliding loop puts before its result, which makes that a window."""
+    """The size of the rows that a sliding loop keeps before its result to make a window."""
     stepped: frozenset[int] = frozenset()
     """The loops that the nest right around it cuts, where a smaller step replaces a new loop."""
     follows: int | None = None
@@ -190,7 +190,7 @@ class Member(NamedTuple):
 
     node: int
     spans: tuple[tuple[int, Span], ...]
-    """For each of its own loops that is cut. Without any, each iteration makes all of it."""
+    """A span for each of its loops that is cut. Without any, each iteration makes all of it."""
     outputs: tuple[int, ...] = ()
     """The results that are stored outside the loop."""
     is_copy: bool = False
@@ -237,7 +237,7 @@ class Loop(NamedTuple):
     rows: Length | None = None
     """A run-time length in its body. Where that is short, an iteration takes several steps."""
     shares: int = 1
-    """Of a GPU's kernel: how many programs share the reduction that is innermost in its nest."""
+    """In a GPU's kernel, how many programs share the innermost reduction of the nest."""
 
     @property
     def least_tile_of_rows(self) -> int:
@@ -260,7 +260,7 @@ class Loop(NamedTuple):
 
     @property
     def perfect_nest(self) -> list[Loop]:
-        """It, and the loops inside that make one `scf.forall` with it."""
+        """This loop, and those inside it that make one `scf.forall` with it."""
         nest = [self]
         while len(items := nest[-1].body.items) == 1 and isinstance(inner := items[0], Loop):
             cut = {
@@ -282,5 +282,5 @@ class Loop(NamedTuple):
 class Schedule(NamedTuple):
     problem: Problem
     items: tuple[int | Loop, ...]
-    """In the order in which they run. A number is a node without a further loop."""
+    """The items stand in the order in which they run. A number is a node without a loop."""
     cost: Cost = Cost()

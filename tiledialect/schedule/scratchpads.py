@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
-from math import inf, prod
+from math import inf
 from typing import NamedTuple, TypeAlias
 
 from tiledialect.geometry import Shape
@@ -33,7 +33,6 @@ class _Footprint(NamedTuple):
     doubled: Counter[str]
     """The bytes that it needs with two buffers for each input."""
     results: int
-    cycles: float
     padded_at_home: int
     """The bytes of padded copies, where the unit reads from the home memory itself."""
 
@@ -74,13 +73,12 @@ def _footprint(
     padded = on.padded(extents, [tuple(map(typical, shape)) for shape in own])
     memory, results = target.memories[on.unit.writes], padded[len(on.operands) :]
     made = sum(bytes_in(memory, p.room, t.width) for p, t in zip(results, on.results, strict=True))
-    cycles = prod(extents) * on.instructions / on.unit.per_cycle
     needs, unit = on.needs(target, padded), on.unit
     if unit.inner is not None:
         copies = _padded_copies(target, on, unit.inner, extents, own, unit.writes)
         needs[unit.writes] += min(copies, padding_room(target, unit))
     at_home = _padded_copies(target, on, unit, extents, own, target.home)
-    return _Footprint(needs, on.needs(target, padded, 2), made, cycles, at_home)
+    return _Footprint(needs, on.needs(target, padded, 2), made, at_home)
 
 
 def _assembling(target: Target, node: Node) -> Counter[str]:

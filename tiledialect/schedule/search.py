@@ -1,9 +1,11 @@
 """Finds the fastest schedule within a bound on memory.
 
-It goes through a problem from the last node to the first. Where a node does not fit, it prices a
-few loops that hold it, each at its best step, and solves the body of each in the same way. A beam
-keeps the best ways to reach different frontiers. Loops are compared with the first body that fits,
-and only the winners get their best body.
+The search goes through a problem from its last node to its first. Where a node does not fit, it
+prices a few loops that hold the node, each at its best step, and solves the body of each in the
+same way. A beam keeps the best partial schedules that reach different frontiers. Loops are compared
+with the first body that fits, and only the winners get their best body.
+
+The constants here bound the time of the search. None of them is part of a price.
 """
 
 from __future__ import annotations
@@ -14,8 +16,9 @@ from math import inf
 from typing import NamedTuple
 
 from tiledialect.limits import MAX_NESTED_REGIONS
-from tiledialect.schedule.cost import Effort, Limits, Machine
+from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.demand import Frontier
+from tiledialect.schedule.effort import Effort, Limits
 from tiledialect.schedule.graph import Graph, arithmetic_of
 from tiledialect.schedule.layers import likeness, moved
 from tiledialect.schedule.options import Option, Options, held_around
@@ -23,49 +26,50 @@ from tiledialect.schedule.schedule import Cost, Loop, Member, Problem, Schedule
 from tiledialect.schedule.scratchpads import ScratchpadGraph
 from tiledialect.schedule.steps import Priced, Stepper
 
-# For each effort: how many loops that fit are priced at a frontier, and how many at all.
-_LOOPS_PRICED = (1, 3), (1, 3), (3, 6), (inf, inf)
-_BEAM = 4
-# The ways that lag behind another are given up once their loops have had so many members.
+# At a frontier, pricing stops once so many loops have fitted, or so many have been priced at all.
+_LOOPS_PRICED = {Effort.PEAK: (1, 3), Effort.FIRST: (1, 3), Effort.BEST: (3, 6)}
+# The beam keeps this many partial schedules.
+_BEAM_WIDTH = 4
+# Those that lag behind the best are dropped once their candidates have had so many members.
 _MOST_GROWN_BEHIND = 8_000
-# Each node of a body that is solved uses fuel. Once it is spent, a choice is the first that fits.
+# Fuel counts the nodes of the bodies that were solved, so that plans do not depend on a clock. Once
+# it is spent, each choice is the first that fits. A body costs as much as a few nodes.
 _FUEL, _FUEL_FOR_A_NODE, _NODES_FOR_A_BODY = 30_000, 10, 4
-_FUEL_FOR_KERNELS = 2
-# The search is exponential in the depth. So each time that its fuel is spent again, loops for
-# a cache, which work at any size, may nest less deeply.
-_LEVELS = MAX_NESTED_REGIONS, 4, 3, 2
-# But a loop that takes this share of all time still gets its best step.
+# The search is exponential in the depth of loops. So each time that its fuel is spent again, loops
+# for a cache may nest less deeply. That is safe, since a cache takes tiles of any size.
+_DEPTHS = MAX_NESTED_REGIONS, 4, 3, 2
+# A loop that takes this share of all time gets its best step even when the fuel is spent.
 _EXPENSIVE_SHARE = 0.25
-# In a problem of so few ops, a loop may begin and end at any of them.
+# A problem with so few ops that compute, among twice as many nodes, can afford to try every loop.
 _FEW_OPS, _FEW_NODES = 3, 6
-# A problem of so many nodes is worth searching for equal layers.
+# A problem of fewer nodes than this hardly holds equal layers, so none are looked for.
 _MANY_NODES = 200
-# Memory below this share of the untiled program's is not worth any time.
+# Users gain nothing from memory below this share of the untiled program's, so time comes first.
 _SMALL_SHARE = 8
 
 
-class _Step(NamedTuple):
-    """One item of a schedule."""
+class _Item(NamedTuple):
+    """A node or a loop of a schedule, with its cost and the frontier before it."""
 
     item: int | Loop
     cost: Cost
     before: Frontier
 
 
-class _Way(NamedTuple):
-    """To reach a frontier."""
+class _Partial(NamedTuple):
+    """The end of a schedule, from one frontier on."""
 
     cost: Cost
     least_cycles: float
-    """That its nodes could take. The rest is what its choices have lost."""
-    steps: tuple[_Step, ...] = ()
-    later: _Way | None = None
+    """What its nodes could take at best. The rest of its cycles is what its choices have lost."""
+    steps: tuple[_Item, ...] = ()
+    later: _Partial | None = None
 
     def rank(self, limits: Limits) -> tuple[int, int, float]:
         return *limits.rank(self.cost)[:2], self.cost.cycles - self.least_cycles
 
 
-def _left(frontier: Frontier) -> int:
+def _nodes_left(frontier: Frontier) -> int:
     return frontier.end - len(frontier.placed)
 
 
@@ -79,19 +83,21 @@ def _least_cycles(graph: Graph, item: int | Loop | Option) -> float:
     return graph.least_cycles(nodes)
 
 
-def _beam(graph: Graph, ways: dict[Frontier, _Way], limits: Limits) -> dict[Frontier, _Way]:
-    """Drops a way if another has come further, with no more loss and no more bytes alive."""
+def _pruned(
+    graph: Graph, beam: dict[Frontier, _Partial], limits: Limits
+) -> dict[Frontier, _Partial]:
+    """Drops a schedule if another has come further, with no more loss and no more bytes alive."""
     kept: list[tuple[Frontier, tuple[int, int, float], int]] = []
-    for frontier in sorted(ways, key=_left):
-        rank, live = ways[frontier].rank(limits), graph.live(frontier.needed)
+    for frontier in sorted(beam, key=_nodes_left):
+        rank, live = beam[frontier].rank(limits), graph.live(frontier.needed)
         if not any(better <= rank and less <= live for _, better, less in kept):
             kept.append((frontier, rank, live))
-    kept[1:] = sorted(kept[1:], key=lambda each: (each[1][:2], each[2], _left(each[0])))
-    return {frontier: ways[frontier] for frontier, _, _ in kept[:_BEAM]}
+    kept[1:] = sorted(kept[1:], key=lambda each: (each[1][:2], each[2], _nodes_left(each[0])))
+    return {frontier: beam[frontier] for frontier, _, _ in kept[:_BEAM_WIDTH]}
 
 
 class Search:
-    """`floor` is the room that a loop gets where less is left."""
+    """`floor` is the least room that a loop gets, however much is held around it."""
 
     def __init__(self, problem: Problem, machine: Machine, floor: int) -> None:
         self._machine, self._floor = machine, floor
@@ -100,9 +106,10 @@ class Search:
         self._solved: dict[tuple[Graph, Limits], list[tuple[int, Schedule]]] = {}
         self._grown: Counter[Graph] = Counter()
         self._refinements: dict[object, Priced] = {}
-        self._in_layers: dict[object, tuple[Frontier, list[_Step]]] = {}
+        self._in_layers: dict[object, tuple[Frontier, list[_Item]]] = {}
         self._fuel = _FUEL + _FUEL_FOR_A_NODE * len(problem.nodes)
-        self._fuel *= 1 if machine.fuses_kernels else _FUEL_FOR_KERNELS
+        # A plan for an accelerator has a nest for each contraction, and all of them have to fit.
+        self._fuel *= 1 if machine.fuses_kernels else 2
         self._full_fuel = self._fuel
         self.whole = self.graph(problem)
         self._is_small = _is_small(self.whole) and machine.fuses_kernels
@@ -114,9 +121,9 @@ class Search:
             self._fuel -= len(problem.nodes) + _NODES_FOR_A_BODY
         return graph
 
-    def _most_levels(self, graph: Graph) -> int:
+    def _most_depth(self, graph: Graph) -> int:
         spent = (self._full_fuel - self._fuel) // self._full_fuel
-        return _LEVELS[min(spent, len(_LEVELS) - 1) if graph.is_cached else 0]
+        return _DEPTHS[min(spent, len(_DEPTHS) - 1) if graph.is_cached else 0]
 
     def best(self, graph: Graph, limits: Limits) -> Schedule:
         if self._fuel < 0 and limits.effort is Effort.BEST:
@@ -124,7 +131,7 @@ class Search:
         untiled = self._untiled(graph, limits)
         if (
             limits.admit(untiled.cost)
-            or graph.problem.depth >= self._most_levels(graph)
+            or graph.problem.depth >= self._most_depth(graph)
             or graph.cannot_fit
         ):
             return untiled
@@ -141,45 +148,43 @@ class Search:
         return Schedule(graph.problem, tuple(range(len(graph.nodes))), cost)
 
     def _sequence(self, graph: Graph, limits: Limits) -> Schedule:
-        ways = {Frontier(len(graph.nodes), frozenset(), graph.outputs): _Way(Cost(), 0)}
+        beam = {Frontier(len(graph.nodes), frozenset(), graph.outputs): _Partial(Cost(), 0)}
         furthest, grown = len(graph.nodes), 0
-        while (frontier := max(ways, key=_left)).end:
-            way = ways.pop(frontier)
+        while (frontier := max(beam, key=_nodes_left)).end:
+            partial = beam.pop(frontier)
             # What one part has to exceed, the others may as well use.
-            room = max(limits.room, way.cost.peak - (self._floor if limits.effort else 0))
+            room = max(limits.room, partial.cost.peak - (self._floor if limits.effort else 0))
             for steps in self._choices(graph, frontier, limits._replace(room=room)):
-                cost, least = way.cost, way.least_cycles
+                cost, least = partial.cost, partial.least_cycles
                 for step in steps:
                     cost = cost.then(step.cost)
                     least += _least_cycles(graph, step.item) if limits.effort else 0
-                new, before = _Way(cost, least, steps, way), steps[-1].before
-                if before not in ways or new.rank(limits) < ways[before].rank(limits):
-                    ways[before] = new
-            if limits.effort is Effort.EXHAUSTIVE:
-                continue
-            ways, ahead = _beam(graph, ways, limits), min(ways, key=_left)
-            if _left(ahead) < furthest:
-                furthest, grown = _left(ahead), self._grown[graph]
-            elif self._grown[graph] > grown + _MOST_GROWN_BEHIND and ahead in ways:
-                ways = {ahead: ways[ahead]}
-        way, items, cost = ways[frontier], [], Cost()
-        limits = limits._replace(room=max(limits.room, way.cost.peak))
+                new, before = _Partial(cost, least, steps, partial), steps[-1].before
+                if before not in beam or new.rank(limits) < beam[before].rank(limits):
+                    beam[before] = new
+            beam, ahead = _pruned(graph, beam, limits), min(beam, key=_nodes_left)
+            if _nodes_left(ahead) < furthest:
+                furthest, grown = _nodes_left(ahead), self._grown[graph]
+            elif self._grown[graph] > grown + _MOST_GROWN_BEHIND and ahead in beam:
+                beam = {ahead: beam[ahead]}
+        partial, items, cost = beam[frontier], [], Cost()
+        limits = limits._replace(room=max(limits.room, partial.cost.peak))
         expensive = (
-            _EXPENSIVE_SHARE * way.cost.cycles if graph is self.whole and limits.effort else inf
+            _EXPENSIVE_SHARE * partial.cost.cycles if graph is self.whole and limits.effort else inf
         )
-        while way.later is not None:
-            for step in reversed(way.steps):
+        while partial.later is not None:
+            for step in reversed(partial.steps):
                 if limits.effort is Effort.BEST or (
                     limits.effort is Effort.FIRST and step.cost.cycles > expensive
                 ):
                     step = self._refined(graph, step, limits, step.cost.cycles > expensive)
                 items.append(step.item)
                 cost = cost.then(step.cost)
-            way = way.later
+            partial = partial.later
         return Schedule(graph.problem, tuple(items), cost)
 
-    def _refined(self, graph: Graph, step: _Step, limits: Limits, is_expensive: bool) -> _Step:
-        """With the best step and the best body."""
+    def _refined(self, graph: Graph, step: _Item, limits: Limits, is_expensive: bool) -> _Item:
+        """Gives a loop its best step and its best body."""
         if isinstance(loop := step.item, int):
             return step
         held = step.cost.peak - loop.body.cost.peak
@@ -193,20 +198,20 @@ class Search:
             is_wide = is_expensive and not graph.is_cached
             self._refinements[key] = (stepper.thorough if is_wide else stepper.refined)(rough)
         better, cost = self._refinements[key]
-        return _Step(
+        return _Item(
             better._replace(members=loop.members), cost._replace(peak=held + cost.peak), step.before
         )
 
-    def _alone(self, graph: Graph, frontier: Frontier, limits: Limits) -> _Step:
+    def _alone(self, graph: Graph, frontier: Frontier, limits: Limits) -> _Item:
         node = frontier.ready(graph)[0]
         before = frontier.before([Member(node, ())], graph)
         held = graph.held_by(node, frontier.needed, before.needed)
-        return _Step(node, graph.alone(node, held) if limits.effort else Cost(held), before)
+        return _Item(node, graph.alone(node, held) if limits.effort else Cost(held), before)
 
     def _choices(
         self, graph: Graph, frontier: Frontier, limits: Limits
-    ) -> Iterator[tuple[_Step, ...]]:
-        """The nodes that fit as they are, then the first that does not, with or without a loop."""
+    ) -> Iterator[tuple[_Item, ...]]:
+        """Each choice places the nodes that fit as they are, and then the first that does not."""
         run, frontiers = [self._alone(graph, frontier, limits)], [frontier]
         while limits.admit(run[-1].cost) and run[-1].before.end:
             frontiers.append(run[-1].before)
@@ -216,9 +221,7 @@ class Search:
             return
         # The loop ends at that node, or at a later one if less is alive there.
         ends = sorted(range(len(run)), key=lambda i: (graph.live(frontiers[i].needed), -i))
-        is_thorough = limits.effort is Effort.EXHAUSTIVE or (
-            limits.effort is Effort.BEST and self._is_small and self._fuel > 0
-        )
+        is_thorough = limits.effort is Effort.BEST and self._is_small and self._fuel > 0
         if not is_thorough:
             tried = 1 if limits.effort is Effort.FIRST else 2
             ends = list(dict.fromkeys([*ends[:tried], len(run) - 1]))
@@ -237,7 +240,7 @@ class Search:
 
     def _loops(
         self, graph: Graph, frontier: Frontier, misfit: int, limits: Limits, is_thorough: bool
-    ) -> list[_Step]:
+    ) -> list[_Item]:
         self._fuel -= _NODES_FOR_A_BODY
         if len(graph.nodes) < _MANY_NODES or graph.problem.depth > 1:
             return list(self._priced(graph, frontier, misfit, limits, is_thorough))
@@ -253,8 +256,8 @@ class Search:
 
     def _priced(
         self, graph: Graph, frontier: Frontier, misfit: int, limits: Limits, is_thorough: bool
-    ) -> Iterator[_Step]:
-        """The loops that keep most from being whole come first."""
+    ) -> Iterator[_Item]:
+        """Prices loops that hold `misfit`, first those that keep most bytes from being whole."""
         if (graph, is_thorough) not in self._options:
             self._options[graph, is_thorough] = Options(graph, is_thorough)
         options = [
@@ -266,17 +269,17 @@ class Search:
         wanted, most = (inf, inf) if is_thorough else _LOOPS_PRICED[effort]
         least_peak, last, priced = inf, None, list[Option]()
 
-        def price(option: Option) -> _Step | None:
+        def price(option: Option) -> _Item | None:
             inner = limits._replace(room=max(limits.room - option.held, self._floor))
             if not (stepper := Stepper(graph, option, inner, self.graph, self.best)).steps:
                 return None
             loop, cost = stepper.first()
-            if is_thorough and limits.effort is Effort.BEST:
+            if is_thorough:
                 loop, cost = (stepper.refined if graph.problem.depth else stepper.thorough)(
                     Priced(loop, cost)
                 )
             priced.append(option)
-            return _Step(loop, cost._replace(peak=cost.peak + option.held), option.before)
+            return _Item(loop, cost._replace(peak=cost.peak + option.held), option.before)
 
         for option in sorted(options, key=lambda option: max(option.held - limits.room, 0)):
             # Along which axis a few ops are cut saves no memory, but may change their time.
@@ -308,23 +311,21 @@ class Search:
                     break
 
 
-def _in_layer(graph: Graph, step: _Step, shift: int, frontier: Frontier) -> _Step | None:
+def _in_layer(graph: Graph, step: _Item, shift: int, frontier: Frontier) -> _Item | None:
     loop = step.item
     assert isinstance(loop, Loop)
     if (members := moved(graph, loop.members, shift, frontier)) is None:
         return None
     before = frontier.before(members, graph)
     peak = held_around(graph, members, frontier, before) + loop.body.cost.peak
-    return _Step(loop._replace(members=members), step.cost._replace(peak=peak), before)
+    return _Item(loop._replace(members=members), step.cost._replace(peak=peak), before)
 
 
-def best_schedule(
-    problem: Problem, machine: Machine, peak: int | None, repeats: int, effort: Effort = Effort.BEST
-) -> Schedule:
-    """Within `peak`, if any is, and else with the least peak that was found.
+def best_schedule(problem: Problem, machine: Machine, peak: int | None, repeats: int) -> Schedule:
+    """Returns the fastest schedule within `peak`, or else the one with the least peak.
 
-    Without a `peak`, the bound is about one budget above the tensors that have to stay whole,
-    or one cache where a budget holds several and the program is small.
+    A first search finds the least peak, and a second the least time within the bound. Without a
+    `peak`, that bound is one cache above the least, and up to one budget for a large program.
     """
     budget = machine.budget
     search = Search(problem, machine, floor := budget // 8 if peak is None else 0)
@@ -339,7 +340,7 @@ def best_schedule(
         found = search.best(
             graph,
             limits._replace(
-                room=min(room, graph.untiled_peak) if graph.is_cached else room, effort=effort
+                room=min(room, graph.untiled_peak) if graph.is_cached else room, effort=Effort.BEST
             ),
         )
         if 100 * found.cost.repeated <= repeats * graph.work:

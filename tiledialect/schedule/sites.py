@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.buffers import is_placeable, updated_by
 from tiledialect.analysis.nests import is_spelled
-from tiledialect.analysis.structure import contraction_of, scalar_ops
+from tiledialect.analysis.structure import scalar_ops
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, values_from_outside
 from tiledialect.attributes import VALID
@@ -27,7 +27,7 @@ from tiledialect.schedule.stated import steps_of
 from tiledialect.schedule.streaming.streams import Stream
 from tiledialect.schedule.tileable import Tileable, has_tiling, is_own, stated_tile
 from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum, linear_terms
-from tiledialect.target.assignment import instructions_of
+from tiledialect.target.work import Work
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.structured import sum_block_of
@@ -283,7 +283,7 @@ class Sites:
             )
             for access, v in zip(space.results, op.results, strict=True)
         ]
-        tiling, contraction = trait_of(op, Tiling), contraction_of(op)
+        tiling = trait_of(op, Tiling)
         multiple, uncut = _whole_blocks(tileable)
         kinds: list[LoopKind] = [
             kind if tileable.may_loop_over(i) and i not in uncut else "whole"
@@ -294,9 +294,7 @@ class Sites:
             tuple(kinds),
             tuple(operands),
             tuple(results),
-            instructions=0 if space.only_moves else max(instructions_of(op), 1),
-            is_contraction="reducing" in space.kinds and len(positions) - len(starts) > 1,
-            products=(contraction.groups, str(contraction.factor_type)) if contraction else None,
+            Work.of(op, space),
             has_checks=any(isinstance(each, cf.AssertOp) for each in all_ops(op)),
             needs_static_tiles=tiling is not None and tiling.static_tiles(op),
             total_bytes=tileable.total_bytes if tileable.resumes and not starts else 0,

@@ -18,7 +18,7 @@ from tiledialect.diagnostics import remark
 from tiledialect.indices import IndexValue
 from tiledialect.interfaces import Untileable
 from tiledialect.limits import ASSUMED_AXIS, ASSUMED_LOOP_AXIS
-from tiledialect.schedule.lengths import Length, times, varying
+from tiledialect.schedule.lengths import Length, times, typical, varying
 from tiledialect.schedule.schedule import Node, Operand, Outside, Placement, Problem, Stage, Tensor
 from tiledialect.schedule.sites import Site, Sites, fixed_site, may_be_cut, read_whole
 from tiledialect.schedule.streaming.indices import Elements
@@ -43,13 +43,13 @@ class Stages:
         cuts_dynamic_axes: bool = True,
         streams: Iterable[Stream] = (),
         target: Target | None = None,
-        typical: Mapping[Dim, int] = {},
+        typical_sizes: Mapping[Dim, int] = {},
     ) -> None:
         self._target, self.unbounded = target, set[object]()
         self._streams = {op: stream for stream in streams for op in stream.parts}
         self._valids, self._cuts_dynamic_axes = valids, cuts_dynamic_axes
         self._assumed = ASSUMED_LOOP_AXIS if cuts_dynamic_axes else ASSUMED_AXIS
-        self._typical = typical
+        self._typical = typical_sizes
         self.sites: list[Site] = []
         self.dims: dict[object, Dim] = {}
         """Maps the name of each factor that stands for a run-time size to that size."""
@@ -169,7 +169,11 @@ class Stages:
             )
         shapes = tuple(map(self._shape, (*site.tensors, *op.results)))
         rows = [max([i for i, n in enumerate(each) if n != 1], default=None) for each in shapes]
-        stage = replace(stage, row_axes=tuple(rows))
+        stage = replace(
+            stage,
+            row_axes=tuple(rows),
+            whole_shapes=tuple([tuple(map(typical, each)) for each in shapes]),
+        )
         site.stage = stage = self._known.setdefault(tuple(vars(stage).values()), stage)
         self.sites.append(site)
         self._nodes.append(

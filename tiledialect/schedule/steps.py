@@ -1,4 +1,4 @@
-"""Chooses the step of one loop. Smaller ones need less memory, and mostly more time."""
+"""Chooses the step of one loop. A smaller step needs less memory, and mostly more time."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -7,20 +7,24 @@ from math import gcd, isqrt, lcm, log2
 from typing import NamedTuple
 
 from tiledialect.schedule.bodies import Cutter
-from tiledialect.schedule.cost import Effort, Limits
 from tiledialect.schedule.demand import own_loops
+from tiledialect.schedule.effort import Effort, Limits
 from tiledialect.schedule.graph import Graph, arithmetic_of, work_of
 from tiledialect.schedule.lengths import Length, parts, quotient, typical
 from tiledialect.schedule.options import Option
 from tiledialect.schedule.schedule import Cost, Loop, Problem, Schedule
 
-# A step is at least this factor from the next.
+# Steps closer than this ratio hardly differ in time. Where tiles are padded and must fit a memory,
+# the largest that fits matters more.
 _STEP_RATIO, _PADDED_STEP_RATIO = 1.3, 1.15
+# On an accelerator, steps are first sampled this far apart, from a usual side of a matrix tile.
 _SAMPLE_RATIO, _USUAL_STEP = 2, 128
+# A lenient search counts a recomputed op without this share, since it may be small beside the
+# whole program. `best_schedule` checks the true total afterwards.
 _FORGIVEN_SHARE = 0.75
-# As an overflow, it outweighs any blocks that are too long.
+# A loop that stops a masked sum from streaming counts as this overflow, which outweighs any other.
 _UNSTREAMABLE = 32
-# What must be alive between inner loops leaves them the rest of the room.
+# A first guess lets the tensors between inner loops take this share, and leaves those the rest.
 _SHARE_BETWEEN_LOOPS = 0.75
 
 
@@ -31,7 +35,7 @@ class Priced(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _steps_for(units: Length, must_divide: bool, multiple: int, is_padded: bool) -> list[int]:
-    """Divisors give static shapes, so other steps only fill the gaps."""
+    """Lists steps from the largest. Divisors give static shapes, so others only fill the gaps."""
     size, (number, factors) = typical(units), parts(units)
     small = [n for n in range(1, min(isqrt(number), 2**12) + 1) if number % n == 0]
     divisors = {n for each in small for n in (each, number // each) if n < size}
@@ -66,7 +70,7 @@ def _block_of(graph: Graph, option: Option) -> int:
 
 
 def _steps(graph: Graph, option: Option) -> list[int]:
-    """From the largest. A stated `tile.shape` leaves one."""
+    """Lists the steps that a loop may take, from the largest. A `tile.shape` leaves only one."""
     stages = [(graph.nodes[member.node].stage, member.spans) for member in option.members]
     must_divide = any(stage.needs_static_tiles and spans for stage, spans in stages)
     stated = [
@@ -127,7 +131,7 @@ class Stepper:
         return self._bodies[step]
 
     def _runs(self, step: int) -> float:
-        """The last iteration may be short."""
+        """Counts the iterations, of which a short last one counts only in part."""
         count = self._cutter.iterations(step)
         return count - (-self._size % step) / step / 2
 
@@ -167,7 +171,10 @@ class Stepper:
         return self._priced(step, Effort.PEAK).cost.peak <= max(self._limits.room, best.cost.peak)
 
     def _least(self, room: int) -> Priced:
-        """A larger step leaves more of the repeated work to the halos of inner loops."""
+        """Finds the step with the least peak.
+
+        That need not be the smallest, since a larger one leaves more repeated work to inner halos.
+        """
         best = self._priced(self.steps[-1], Effort.PEAK, room)
         for step in reversed(self.steps[:-1]):
             if (
@@ -205,7 +212,7 @@ class Stepper:
         )
 
     def _guess(self, steps: list[int]) -> Priced:
-        """The first that fits, among tiles no longer than a square that fills the budget.
+        """Takes the first step that fits, among tiles no longer than a square of the budget.
 
         More room than the budget would only go to tensors in slow memory.
         """
@@ -231,7 +238,7 @@ class Stepper:
         return best
 
     def _sampled(self, plain: int) -> Priced:
-        """Among steps that lie far apart. A small loop has few, and its time falls, then rises."""
+        """Tries steps that lie far apart, in each direction for as long as the time falls."""
         steps = [step for step in self.steps[:plain] if not self._is_stuck(step)]
         tried = list[int]()
         for step in (*self.steps[plain : plain + 1], *steps, *self.steps[plain + 1 :]):
@@ -249,12 +256,10 @@ class Stepper:
         return found
 
     def first(self) -> Priced:
-        """A good step, soon. An exhaustive search gets the best."""
+        """Finds a good step by pricing only a few."""
         steps, effort = self.steps, self._limits.effort
         if effort is Effort.PEAK:
             return self._least(self._limits.room)
-        if effort is Effort.EXHAUSTIVE:
-            return self._best_of(*[self._priced(step, effort) for step in steps])
         plain = self._first_plain()
         if not self._graph.machine.fuses_kernels:
             return self._sampled(plain)

@@ -1,155 +1,178 @@
-"""The time of the nodes and loops of a schedule."""
+"""Describes the nodes and loops of a schedule to the cost model, and adds up their cycles.
+
+Cycles are summed over all cores, idle ones too, so that those of a loop are its iterations' sum.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from math import ceil, prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from tiledialect.geometry.layout import run_length
 from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Loop, Member, Node, Outside
-from tiledialect.target.description import CYCLES_PER_OP, Target
+from tiledialect.target.cost import CYCLES_PER_OP, Level, overlapped
 
 if TYPE_CHECKING:
     from tiledialect.schedule.graph import Graph
     from tiledialect.schedule.scratchpads import ScratchpadGraph
 
-# A tile is read where it was just written.
-_TILE_BYTES_PER_CYCLE = 128
+# An outer tile's sums go to their unit and back for each step, but mostly beside other work.
+_UNHIDDEN_RELOADS = 1 / 16
 
 
-LINE_BYTES = 64
+class Cycles(NamedTuple):
+    now: float
+    """What the node takes without a further loop."""
+    least: float
+    """What further loops could bring that down to."""
 
 
 def row_of(node: Node, place: int) -> int:
+    """The length of the last axis of an operand's or a result's tile."""
     axis = node.stage.row_axes[place]
     return 1 if axis is None else max(typical(node.shapes[place][axis]), 1)
 
 
-# Of the shorter of work and copies, this share still counts where they overlap.
-_UNHIDDEN = 0.25
+def _run_of(node: Node, place: int) -> float:
+    """How many elements of that tile follow each other in the whole tensor."""
+    return run_length(list(map(typical, node.shapes[place])), node.stage.whole_shapes[place])
+
+
+def _iterations(loop: Loop) -> int:
+    return prod([ceil(typical(each.units) / each.step) for each in loop.perfect_nest])
 
 
 class Timing:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    """On a target with caches."""
 
-    def cores_for(self, members: Sequence[Member]) -> float:
-        """How many could share a loop of these. With a cache, they also share each op."""
-        return 1
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self._model = graph, graph.machine.model
+        problem, self._all_cores = graph.problem, self._model.target.cores
+        self._cores = problem.cores if problem.depth else self._all_cores
+
+    def _shared_by(self, members: Sequence[Member]) -> float:
+        """How many cores share the iterations of a loop. Only the outermost parallel nest is."""
+        is_outermost = self._cores == self._all_cores or len(members) == len(self.graph.nodes)
+        is_parallel = not any(member.is_carried or member.kept for member in members)
+        return self._cores if is_outermost and is_parallel else 1
+
+    def cores_inside(self, members: Sequence[Member], iterations: int) -> float:
+        """How many cores each iteration of a loop has."""
+        return self._cores / min(self._shared_by(members), iterations)
 
     def loop_cycles(self, loop: Loop, cycles: float) -> float:
-        """From those of its iterations."""
-        return cycles
+        """Adds to the cycles of its iterations those of the cores that its last round leaves."""
+        if self._cores < self._all_cores or not loop.is_parallel:
+            return cycles
+        if (iterations := _iterations(loop)) <= self._cores:
+            return cycles
+        op_cycles = cycles / iterations / len(loop.members)
+        rounds = self._model.rounds(iterations, op_cycles, self._cores)
+        return cycles * rounds * self._cores / iterations
 
-    def cycles(self, position: int) -> tuple[float, float]:
-        """Of a node as it is, and the least that further loops could leave of that."""
-        node = self.graph.nodes[position]
-        stage, first = node.stage, len(node.stage.operands)
+    def cycles(self, position: int) -> Cycles:
+        graph, model, node = self.graph, self._model, self.graph.nodes[position]
+        stage, first = node.stage, len(node.sources)
         if stage.role not in ("compute", "assemble"):
-            return 0, 0
-        row, touched = row_of(node, first), self.graph.touched(node)
-        _, lanes, products, fast, slow, *_ = self.graph.machine
-        rate = products if stage.is_contraction else lanes / max(stage.instructions, 1)
-        padding = -(-row // lanes) * lanes / row
-        least = CYCLES_PER_OP + count(node.sizes) * (stage.role == "compute") / rate * padding
+            return Cycles(0, 0)
+        touched, sizes = graph.touched(node), list(map(typical, node.sizes))
+        work = model.kernel_cycles(stage.work, sizes, row_of(node, first))
         if node.is_streamed and stage.stream_part == "sum":
-            least += 2 * CYCLES_PER_OP + 2 * touched[first] / _TILE_BYTES_PER_CYCLE
-        avoidable, tensors = (
-            0.0,
-            (*node.sources, *[(position, i) for i in range(len(node.placements))]),
-        )
+            # The repair computes a factor for each row, and multiplies the sums by it.
+            work += 2 * CYCLES_PER_OP + model.access_cycles(Level.TILE, 2 * touched[first], 1)
+        tensors = *node.sources, *[(position, index) for index in range(len(stage.results))]
+        unavoidable = avoidable = 0.0
         widths = [each.element_bytes for each in stage.operands]
         widths += [each.element_bytes for each in stage.results]
-        for place, (tensor, size) in enumerate(zip(tensors, touched, strict=True)):
+        for place, (tensor, width) in enumerate(zip(tensors, widths, strict=True)):
             if place < first and (
                 tensor is Outside.RECOMPUTED or not stage.operands[place].is_read
             ):
                 continue
-            if stage.role == "assemble":
-                size = touched[0] * (place != 1)
-            is_tile = isinstance(tensor, tuple) and (
-                place < first or not node.placements[tensor[1]]
-            )
-            least += size / (_TILE_BYTES_PER_CYCLE if is_tile else fast)
-            if self.graph.is_slow(tensor):
-                # A row begins and ends inside a cache line.
-                waste = LINE_BYTES / (row_of(node, place) * max(widths[place], 1))
-                cycles = size * (1 + waste) / slow
-                if isinstance(tensor, tuple) and self.graph.bytes[self.graph.root[tensor]]:
-                    avoidable += cycles
-                else:
-                    least += cycles
-        return least + avoidable, least
+            # An assemble reads its piece, and writes as much.
+            size = touched[0] * (place != 1) if stage.role == "assemble" else touched[place]
+            is_own = isinstance(tensor, tuple)
+            is_tile = is_own and (place < first or not node.placements[place - first])
+            work += model.access_cycles(Level.TILE, size, 1)
+            if not graph.is_slow(tensor):
+                unavoidable += 0 if is_tile else model.access_cycles(Level.CACHE, size, 1)
+                continue
+            level = model.level_beyond_the_core(prod(stage.whole_shapes[place]) * width)
+            cycles = model.access_cycles(level, size, _run_of(node, place) * width)
+            if isinstance(tensor, tuple) and graph.bytes[graph.root[tensor]]:
+                avoidable += cycles
+            else:
+                unavoidable += cycles
+        now = overlapped(work, unavoidable + avoidable)
+        return Cycles(
+            now * model.rounds(1, now, self._cores) * self._cores, overlapped(work, unavoidable)
+        )
 
 
 class ScratchpadTiming(Timing):
+    """On a target whose units have memories of their own. Cores share no single op there."""
+
     graph: ScratchpadGraph
 
-    @property
-    def _target(self) -> Target:
-        assert self.graph.machine.target is not None
-        return self.graph.machine.target
-
-    def _copy(self, source: str, to: str, node: Node, place: int, width: int) -> float:
-        """Of an operand or a result. At home, each row begins inside a line."""
-        route = self._target.route(source, to) or ()
-        waste = LINE_BYTES / 2 / row_of(node, place) * (self._target.home in route)
-        return count(node.shapes[place]) * (width + waste) * self._target.cycles_per_byte(route)
-
-    def cycles(self, position: int) -> tuple[float, float]:
-        node, home = self.graph.nodes[position], self._target.home
-        if (on := node.stage.assignment) is None:
-            if node.stage.role != "assemble":
-                return 0, 0
-            unit, width = self._target.general_unit, node.stage.results[0].element_bytes
-            loaded = self._copy(self.graph.made_in(node.sources[0]), unit.writes, node, 0, width)
-            stored = self._copy(unit.writes, home, node, 0, width) * any(node.placements)
-            return (CYCLES_PER_OP + loaded + stored) * self._cores, 0
-        footprint, copies = self.graph.footprint(node), 0.0
-        for place, (tile, source) in enumerate(zip(on.operands, node.sources, strict=False)):
-            if tile.memory and source is not Outside.RECOMPUTED:
-                if not (tile.is_updated and node.is_summing):
-                    copies += self._copy(
-                        self.graph.made_in(source), tile.memory, node, place, tile.width
-                    )
-        for index, tile in enumerate(() if node.is_summing else on.results):
-            if node.placements[index]:
-                copies += self._copy(
-                    on.unit.writes, home, node, len(node.sources) + index, tile.width
-                )
-        work = CYCLES_PER_OP + footprint.cycles
-        if on.unit.inner is not None:
-            # Outer tiles are there to save traffic, and leave overlaps to the inner ones.
-            cycles = work + copies + _UNHIDDEN**2 * footprint.results * on.unit.reload
-            return cycles * self._cores, cycles
-        least = max(work, copies) + _UNHIDDEN * min(work, copies)
-        overlaps = self.graph.problem.depth and not self.graph.excess(position, footprint.doubled)
-        return (least if overlaps else work + copies) * self._cores, least
-
-    @property
-    def _cores(self) -> float:
-        return self.graph.problem.cores if self.graph.problem.depth else self._target.cores
-
-    def cores_for(self, members: Sequence[Member]) -> float:
+    def _shared_by(self, members: Sequence[Member]) -> float:
         is_outermost = not self.graph.problem.depth or len(members) == len(self.graph.nodes)
         return self._cores if is_outermost and not any(m.is_carried for m in members) else 1
 
+    def cores_inside(self, members: Sequence[Member], iterations: int) -> float:
+        return max(self._shared_by(members) / iterations, 1)
+
+    def _copy(self, source: str, to: str, node: Node, place: int, width: int) -> float:
+        route = self._model.target.route(source, to) or ()
+        size = count(node.shapes[place]) * width
+        busy_cores = self._all_cores / self._cores
+        return self._model.copy_cycles(route, size, _run_of(node, place) * width, busy_cores)
+
+    def _assemble_cycles(self, node: Node) -> float:
+        target, width = self._model.target, node.stage.results[0].element_bytes
+        memory = target.general_unit.writes
+        loaded = self._copy(self.graph.made_in(node.sources[0]), memory, node, 0, width)
+        stored = self._copy(memory, target.home, node, 0, width) if any(node.placements) else 0
+        return CYCLES_PER_OP + loaded + stored
+
+    def cycles(self, position: int) -> Cycles:
+        graph, node, home = self.graph, self.graph.nodes[position], self._model.target.home
+        if (on := node.stage.assignment) is None:
+            is_assemble = node.stage.role == "assemble"
+            return Cycles(self._assemble_cycles(node) * self._cores if is_assemble else 0, 0)
+        footprint, copies = graph.footprint(node), 0.0
+        for place, (tile, source) in enumerate(zip(on.operands, node.sources, strict=False)):
+            stays_on_the_core = tile.is_updated and node.is_summing
+            if tile.memory and source is not Outside.RECOMPUTED and not stays_on_the_core:
+                copies += self._copy(graph.made_in(source), tile.memory, node, place, tile.width)
+        for index, tile in enumerate(() if node.is_summing else on.results):
+            if node.placements[index]:
+                place = len(node.sources) + index
+                copies += self._copy(on.unit.writes, home, node, place, tile.width)
+        extents = on.extents(self._model.target, list(map(typical, node.sizes)))
+        work = self._model.unit_cycles(on.unit, extents, on.instructions)
+        if on.unit.inner is not None:
+            # Outer tiles are there to save traffic, and leave overlaps to the inner ones.
+            cycles = work + copies + _UNHIDDEN_RELOADS * footprint.results * on.unit.reload
+            return Cycles(cycles * self._cores, cycles)
+        least = overlapped(work, copies)
+        has_two_buffers = graph.problem.depth and not graph.excess(position, footprint.doubled)
+        return Cycles((least if has_two_buffers else work + copies) * self._cores, least)
+
     def loop_cycles(self, loop: Loop, cycles: float) -> float:
-        """With the ways through home that the ops on either side of its edge do not count."""
-        home, inside = self._target.home, {member.node for member in loop.members}
-        entering = {t for node in inside for t in self.graph.inputs[node] if t[0] not in inside}
-        leaving = [(m.node, index) for m in loop.members for index in m.outputs]
+        """Adds the spills of what enters or leaves the loop, which no op counts, and idle cores."""
+        graph, home = self.graph, self._model.target.home
+        inside = {member.node for member in loop.members}
+        entering = {t for node in inside for t in graph.inputs[node] if t[0] not in inside}
+        leaving = [(member.node, index) for member in loop.members for index in member.outputs]
         carried = {member.node for member in loop.members if member.is_carried}
-        for tensor in (*entering, *leaving):
-            node, memory = self.graph.nodes[tensor[0]], self.graph.made_in(tensor)
-            is_output = bool(node.placements[tensor[1]])
-            if is_output == (tensor[0] in carried) and not node.is_summing:
-                width = node.stage.results[tensor[1]].element_bytes
-                cycles += self._copy(memory, home, node, len(node.sources) + tensor[1], width)
-        cycles *= self._cores / self.cores_for(loop.members)
-        if self.graph.problem.depth or not loop.is_parallel:
-            return cycles
-        # The last round may leave cores idle.
-        iterations = prod([ceil(typical(each.units) / each.step) for each in loop.perfect_nest])
-        return cycles * ceil(iterations / self._cores) / max(iterations / self._cores, 1)
+        for position, index in (*entering, *leaving):
+            node = graph.nodes[position]
+            if bool(node.placements[index]) == (position in carried) and not node.is_summing:
+                memory, place = graph.made_in((position, index)), len(node.sources) + index
+                cycles += self._copy(
+                    memory, home, node, place, node.stage.results[index].element_bytes
+                )
+        cycles *= self._cores / self._shared_by(loop.members)
+        return cycles if graph.problem.depth else super().loop_cycles(loop, cycles)

@@ -8,28 +8,17 @@ from math import gcd, lcm, prod
 from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Operation
-from xdsl.traits import IsTerminator
 
 from tiledialect.analysis.structure import contraction_of
-from tiledialect.analysis.walks import all_ops
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.geometry import Shape
 from tiledialect.geometry.iteration import Access, IterationSpace
 from tiledialect.target.description import Memory, Target, Unit
+from tiledialect.target.work import instructions_of
 from tiledialect.tensors import bytes_of, element_of, is_tensor
 
-# An elementary function takes about as long as this many additions.
-MATH_INSTRUCTIONS = 12
 # These are the loops of a contraction's M, N and K. Any other op has no groups.
 Groups: TypeAlias = tuple[tuple[int, ...], ...]
-
-
-def instructions_of(op: Operation) -> int:
-    """Counts the scalar instructions at each point of the op's loops."""
-    return sum(
-        MATH_INSTRUCTIONS if each.name.startswith("math.") else not each.has_trait(IsTerminator)
-        for each in all_ops(op)[1:] or [op]
-    )
 
 
 def updated_operands(op: Operation, space: IterationSpace) -> tuple[int, ...]:

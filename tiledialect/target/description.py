@@ -9,8 +9,6 @@ from itertools import pairwise
 from math import inf
 from typing import Literal, NamedTuple, TypeAlias
 
-# To start one.
-CYCLES_PER_OP = 100
 # The memories that a tile passes, with both ends.
 Route: TypeAlias = tuple[str, ...]
 
@@ -69,12 +67,15 @@ class Target:
     units: tuple[Unit, ...]
     triton: Triton | None = None
 
-    def rate(self, source: str, to: str) -> float:
-        """Bytes for each cycle of one core, while all cores share the home memory."""
+    def rate(self, source: str, to: str, busy_cores: float | None = None) -> float:
+        """The bytes that one core moves in a cycle, while so many cores, or all, do the same."""
         return min(
-            self.memories[name].bytes_per_cycle / (self.cores if name == self.home else 1)
-            for name in (source, to)
+            each.bytes_per_cycle / (busy_cores or self.cores if self._is_shared(each) else 1)
+            for each in (self.memories[source], self.memories[to])
         )
+
+    def _is_shared(self, memory: Memory) -> bool:
+        return memory.cache or memory.name == self.home
 
     @cached_property
     def _routes(self) -> dict[tuple[str, str], Route]:
@@ -122,7 +123,12 @@ class Target:
 
     @property
     def own_memories(self) -> list[Memory]:
-        return [each for each in self.memories.values() if each.name != self.home]
+        return [each for each in self.memories.values() if not self._is_shared(each)]
+
+    @property
+    def shared_cache(self) -> Memory | None:
+        caches = [each for each in self.memories.values() if each.cache]
+        return max(caches, key=lambda each: each.size, default=None)
 
     @property
     def largest_memory(self) -> Memory:

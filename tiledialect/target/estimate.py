@@ -1,40 +1,37 @@
-"""The bytes on each path of a target, and each unit's cycles. docs/targets.md has the model."""
+"""Describes each op and copy of a function to the cost model, and adds up bytes and cycles."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from itertools import pairwise
-from math import ceil, inf, prod
+from math import inf
 from typing import NamedTuple
 
 from xdsl.dialects import scf, tensor
-from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tiledialect.analysis.aliasing import aliased
-from tiledialect.analysis.iterations import Amount, Iterations
+from tiledialect.analysis.aliasing import SLICING, aliased
+from tiledialect.analysis.iterations import Iterations
+from tiledialect.analysis.loops import carrier_of, destination_of
 from tiledialect.analysis.memory import Lengths, Lifetimes, product
 from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import SECOND_ADDRESS
+from tiledialect.geometry.layout import run_length
+from tiledialect.limits import MAX_INTEGER
 from tiledialect.ops import AssembleOp, ParallelAssembleOp, ViewOp
-from tiledialect.target.assignment import Assignment, contraction_groups, rounded_up
-from tiledialect.target.description import CYCLES_PER_OP, Target, Unit
+from tiledialect.target.assignment import Assignment
+from tiledialect.target.cost import CostModel, Level, overlapped
+from tiledialect.target.description import Target, Unit
 from tiledialect.target.memories import Memories, Transfer, needs_of, space_of_loops
-from tiledialect.tensors import bytes_of, element_of, is_tensor
-
-# Of our back end, on a target with a cache. Fused ops read a quarter of their tiles.
-_CYCLES_FOR_A_TASK, _FUSED = 20_000, 4
-# A contraction packs its right operand for each block of rows, and moves its accumulators twice.
-_BLOCK_ROWS, _CYCLES_TO_PACK, _CYCLES_FOR_AN_ACCUMULATOR = 256, 1 / 8, 1 / 4
-# Other ops spend as long on loads, stores and shuffles as on their arithmetic.
-_VECTOR_OVERHEAD = 2
+from tiledialect.target.work import Work
+from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
 
 
 class Load(NamedTuple):
-    """Of a path or a unit. An amount that is unknown is endless."""
+    """What a path or a unit has to do. An amount that is unknown is infinite."""
 
     name: str
     bytes: float | None
@@ -54,181 +51,261 @@ class Estimate(NamedTuple):
         return busiest.name if busiest and busiest.cycles > 0 and self.cycles < inf else None
 
 
+def _width(value: SSAValue) -> int:
+    return bytes_of(1, element_of(value))
+
+
+def _outermost(value: SSAValue) -> SSAValue:
+    """The tensor in which a value lies, through any number of views, loops and updates."""
+    while True:
+        if isinstance(value.owner, SLICING):
+            source = aliased(value)
+        elif (carrier := carrier_of(value)) is not None:
+            source = carrier[0].inits[carrier[1]]
+        else:
+            source = destination_of(value)
+        if source is None:
+            return value
+        value = source
+
+
 class _Estimator:
+    """What the two kinds of target share: the sizes of tiles, and how often each op runs."""
+
     def __init__(self, function: FuncOp, target: Target, length: int | None) -> None:
-        self._target, self._memories = target, Memories(function, target)
-        self._valids = ValidShapes()
+        self._target, self._model = target, CostModel(target)
+        self._memories, self._valids = Memories(function, target), ValidShapes()
         self._lengths = Lengths(self._valids, length)
-        self._counts = Iterations(self._valids, self._lengths)
+        self._iterations = Iterations(self._valids, self._lengths)
         self._buffers = Lifetimes(function, self._lengths).buffer_of
-        self.bytes: dict[tuple[str, str], float] = dict.fromkeys(target.paths, 0)
-        self.cycles: dict[object, float] = defaultdict(float)
-        self.times: dict[Block | None, dict[bool, float]] = defaultdict(lambda: defaultdict(float))
-        """For each block, the cycles of the copies that overlap, and of all else."""
+        self.bytes: dict[tuple[str, str], float] = defaultdict(
+            float, dict.fromkeys(target.paths, 0)
+        )
+        self.busy: dict[Unit | tuple[str, str], float] = defaultdict(float)
+        self._serial: dict[Block | None, float] = defaultdict(float)
+        self._beside: dict[Block | None, float] = defaultdict(float)
+        """For each block, the cycles of the copies that run beside its other ops."""
 
-    def time_of(self, block: Block) -> float:
+    def cycles_of(self, block: Block) -> float:
         inner = [each for op in block.ops for region in op.regions for each in region.blocks]
-        own = self.times[block]
-        return max(own[True], own[False] + sum(map(self.time_of, inner)))
+        serial = self._serial[block] + sum(map(self.cycles_of, inner))
+        return overlapped(serial, self._beside[block])
 
-    def _share(self, op: Operation, cycles: float) -> float:
-        """Of the op's runs, that of the busiest core."""
-        cores = self._target.cores
-        shared = next((loop for loop in loops_around(op) if loop.is_parallel), None)
-        count = (
-            1.0
-            if shared is None
-            else self._counts.total(
-                shared.terminator, len(loops_around(shared.op)), lambda *_: 1, {}
-            )
-        )
-        if self._target.is_cached:
-            # The back end also shares one op, if that is long enough.
-            count *= max(min(cycles // _CYCLES_FOR_A_TASK, cores), 1)
-        return 1 / cores if count in (0, inf) else ceil(count / cores) / count
+    def add(self, op: Operation) -> None:
+        unit = self._memories.units.get(op)
+        if isinstance(op, CallOp | scf.WhileOp) or (op in self._memories.units and unit is None):
+            self.bytes.update(dict.fromkeys(self.bytes, inf))
+            self.busy.update(dict.fromkeys((*self.bytes, *self._target.units), inf))
+            self._serial[op.parent] = inf
+        if unit is not None:
+            self._add_work(op, unit)
+        for copy in (*self._memories.implied_copies(op), *self._stated_copies(op)):
+            self._add_copy(op, copy)
 
-    def _spend(
-        self, op: Operation, resource: object, cycles: float, overlaps: bool = False
-    ) -> None:
-        self.cycles[resource] += cycles
-        # A cache is filled ahead of the work.
-        overlaps = overlaps or (self._target.is_cached and not isinstance(resource, Unit))
-        self.times[op.parent][overlaps] += cycles
+    def _add_work(self, op: Operation, unit: Unit) -> None:
+        raise NotImplementedError
 
-    def _valid_bytes(self, value: SSAValue, op: Operation, ranges: Ranges) -> float:
-        is_write = isinstance(op, AssembleOp | ParallelAssembleOp)
-        valid = self._valids.written(op) if is_write else self._valids[value]  # type: ignore[arg-type]
-        sizes = (self._lengths.most(each, ranges) for each in (valid, self._valids.shape(value)))
-        return product(map(min, *sizes)) * bytes_of(1, element_of(value))
+    def _add_copy(self, op: Operation, copy: Transfer) -> None:
+        raise NotImplementedError
 
-    def _move(self, op: Operation, source: str, to: str, size: Amount, share: float) -> None:
-        total, memories, home = (
-            self._counts.total(op, 0, size, {}),
-            self._target.memories,
-            self._target.home,
-        )
-        for path in (
-            pairwise(self._target.route(source, to) or (source, to)) if source != to else [(to, to)]
-        ):
-            self.bytes[path] = self.bytes.get(path, 0) + total
-            rates = [
-                memories[each].bytes_per_cycle / (1 if each == home else share)
-                for each in path
-                if each in memories
-            ]
-            self._spend(op, path, total / min(rates, default=inf), SECOND_ADDRESS in op.attributes)
-
-    def _copies(self, op: Operation) -> Iterator[Transfer]:
-        yield from self._memories.implied_copies(op)
+    def _stated_copies(self, op: Operation) -> Iterator[Transfer]:
         for copy in self._memories.copies(op):
             if copy.source == copy.to and copy.tile is op.operands[0]:
                 tile, into = map(self._buffers.get, op.operands[:2])
-                # It was computed in its place.
+                # A tile that was computed in its place needs no copy.
                 if tile is into and aliased(copy.tile) is None:
                     continue
             yield copy
 
-    def _points(self, op: Operation, ranges: Ranges) -> list[float]:
+    def _share(self, op: Operation, cycles: float) -> float:
+        """The part of all the op's runs, of so many cycles each, that the busiest core has."""
+        cores, iterations = self._target.cores, 1.0
+        if (shared := next((e for e in loops_around(op) if e.is_parallel), None)) is not None:
+            outside = len(loops_around(shared.op))
+            iterations = self._iterations.total(shared.terminator, outside, lambda *_: 1, {})
+        if iterations in (0, inf):
+            return 1 / cores
+        return self._model.rounds(iterations, cycles, cores) / iterations
+
+    def _sizes(self, op: Operation, ranges: Ranges) -> list[float]:
+        """Those of its loops. An op without a tiling rule has one loop, over its largest tensor."""
         if (space := space_of_loops(op)) is None:
-            return [
-                max(
-                    self._counts.elements(v, ranges)
-                    for v in (*op.operands, *op.results)
-                    if is_tensor(v)
-                )
-            ]
+            tensors = filter(is_tensor, (*op.operands, *op.results))
+            return [max(self._iterations.elements(value, ranges) for value in tensors)]
         shapes = list(map(self._valids.shape, (*op.operands, *op.results)))
         return self._lengths.most(space.sizes(shapes), ranges)
 
-    def _gathered(self, width: int, op: Operation, ranges: Ranges) -> float:
-        return width * product(self._points(op, ranges))
+    def _valid_box(self, op: Operation, tile: SSAValue, ranges: Ranges) -> list[float]:
+        if shape_of(tile) is None:
+            return [inf]
+        valid = self._valids[tile]
+        if isinstance(op, AssembleOp | ParallelAssembleOp):
+            valid = self._valids.written(op)
+        sizes = (self._lengths.most(each, ranges) for each in (valid, self._valids.shape(tile)))
+        return list(map(min, *sizes))
 
-    def _work(self, unit: Unit, op: Operation, ranges: Ranges) -> float:
-        sizes, space = self._points(op, ranges), space_of_loops(op)
-        if inf in sizes or space is None:
-            return CYCLES_PER_OP + product(sizes) / unit.per_cycle
-        on = Assignment.of(op, space, unit)
-        extents = on.extents(self._target, list(map(int, sizes)))
-        if self._target.is_cached:
-            lanes, row = int(self._target.general_unit.per_cycle), space.results[0][-1:]
-            for index in (each for each in row if each and each.loop is not None):
-                extents[index.loop] = rounded_up(extents[index.loop], max(lanes, 1))  # type: ignore[index]
-        cycles = prod(extents) * on.instructions / unit.per_cycle
-        if not self._target.is_cached:
-            return CYCLES_PER_OP + cycles
-        if not ((groups := contraction_groups(op, space)) and all(groups)):
-            return CYCLES_PER_OP + _VECTOR_OVERHEAD * cycles
-        rows, _, depth = (max(prod(extents[loop] for loop in group), 1) for group in groups)
-        packed, accumulators = (
-            prod(extents) / rows * ceil(rows / _BLOCK_ROWS),
-            prod(extents) / depth,
-        )
-        cycles += packed * _CYCLES_TO_PACK + accumulators * _CYCLES_FOR_AN_ACCUMULATOR
-        return CYCLES_PER_OP + cycles
+    def _bytes_and_row(
+        self, op: Operation, tile: SSAValue, whole: SSAValue, ranges: Ranges
+    ) -> tuple[float, float]:
+        """The bytes of a tile, and how many of them follow each other in `whole`."""
+        box, outer = self._valid_box(op, tile, ranges), _outermost(whole)
+        shape = self._lengths.most(self._valids.shape(outer), ranges) if shape_of(outer) else []
+        row = product(box)
+        if len(shape) == len(box) and row < inf:
+            row = run_length(list(map(int, box)), [int(min(n, MAX_INTEGER)) for n in shape])
+        return product(box) * _width(tile), row * _width(tile)
 
-    def _through_cache(
-        self,
-        op: Operation,
-        value: SSAValue,
-        is_written: bool,
-        share: float,
-        tile: SSAValue | None = None,
+    @staticmethod
+    def _gathers(op: Operation) -> list[tensor.ExtractOp]:
+        return [each for each in all_ops(op) if isinstance(each, tensor.ExtractOp)]
+
+
+class _OnScratchpads(_Estimator):
+    def _add_work(self, op: Operation, unit: Unit) -> None:
+        space = space_of_loops(op)
+        on = space and Assignment.of(op, space, unit)
+
+        def work(op: Operation, ranges: Ranges) -> float:
+            if inf in (sizes := self._sizes(op, ranges)) or not on:
+                return self._model.unit_cycles(unit, [product(sizes)], 1)
+            extents = on.extents(self._target, list(map(int, sizes)))
+            return self._model.unit_cycles(unit, extents, on.instructions)
+
+        cycles = self._iterations.total(op, 0, work, {}) * self._share(op, 0)
+        self.busy[unit] += cycles
+        self._serial[op.parent] += cycles
+        for gather in self._gathers(op):
+            if self._memories[gather.tensor] != unit.reads[0]:
+                for count, ranges in self._iterations.runs(op, 0, {}):
+                    size = product([count, _width(gather.tensor), *self._sizes(op, ranges)])
+                    self._move(op, self._target.home, unit.reads[0], size, inf)
+
+    def _add_copy(self, op: Operation, copy: Transfer) -> None:
+        is_write = copy.tile is op.operands[0] and op.operands[1:] and is_tensor(op.operands[1])
+        whole = op.operands[1] if is_write else op.operands[0]
+        for count, ranges in self._iterations.runs(op, 0, {}):
+            size, row = self._bytes_and_row(op, copy.tile, whole, ranges)
+            self._move(op, copy.source, copy.to, product([count, size]), row)
+
+    def _move(self, op: Operation, source: str, to: str, size: float, row: float) -> None:
+        target, route = self._target, self._target.route(source, to) or (source, to)
+        share = self._share(op, 0)
+        for path in pairwise(route) if source != to else [(to, to)]:
+            cycles = inf if size else 0
+            if size < inf and set(path) <= set(target.memories):
+                cycles = share * self._model.copy_cycles(path, size, row, 1 / share)
+            self.bytes[path] += size
+            self.busy[path] += cycles
+            (self._beside if SECOND_ADDRESS in op.attributes else self._serial)[op.parent] += cycles
+
+
+class _Access(NamedTuple):
+    tile: SSAValue
+    whole: SSAValue
+    """The tensor in which the tile lies."""
+    is_written: bool
+
+
+class _WithCaches(_Estimator):
+    def __init__(self, function: FuncOp, target: Target, length: int | None) -> None:
+        super().__init__(function, target, length)
+        self._cache = target.largest_memory
+        given = {self._buffers[each] for each in function.args if each in self._buffers}
+        self._first_read = self._model.level_beyond_the_core(sum(each.bytes for each in given))
+        """Where a call finds its arguments, since each call pushes those of the last one out."""
+        self._unread = {buffer: buffer.bytes for buffer in given if buffer.bytes < inf}
+
+    def _add_work(self, op: Operation, unit: Unit) -> None:
+        space = space_of_loops(op)
+        if self._is_start(op):
+            return
+        work = Work(1) if space is None else Work.of(op, space)
+        needs = [
+            each
+            for each in needs_of(op, unit)
+            if each.is_result or not self._is_start(each.value.owner)
+        ]
+        accesses = [_Access(each.value, each.value, each.is_result) for each in needs]
+        self._add_runs(op, work, self._model.unit_for(work), accesses)
+
+    def _is_start(self, op: Operation | Block) -> bool:
+        """Whether it fills a tensor with one number, which its users then hold in a register."""
+        if op not in self._memories.units or not isinstance(op, Operation):
+            return False
+        is_used = not any(isinstance(use.operation, ReturnOp) for use in op.results[0].uses)
+        return op.name == "linalg.fill" and is_used
+
+    def _add_copy(self, op: Operation, copy: Transfer) -> None:
+        if not isinstance(op, ViewOp):
+            whole = op.operands[1] if op.operands[1:] else copy.tile
+            accesses = [_Access(copy.tile, copy.tile, False), _Access(copy.tile, whole, True)]
+            self._add_runs(op, None, self._target.general_unit, accesses)
+
+    def _add_runs(
+        self, op: Operation, work: Work | None, unit: Unit, accesses: list[_Access]
     ) -> None:
-        """A tile that fits the cache stays there."""
-        buffer, cache, home = self._buffers[value], self._target.largest_memory, self._target.home
-        size = partial(self._valid_bytes, tile or value)
-        if buffer.is_free or buffer.bytes > cache.size:
-            source, to = (cache.name, home) if is_written else (home, cache.name)
-            self._move(op, source, to, size, share)
-        else:
-            total = self._counts.total(op, 0, size, {})
-            self._spend(
-                op, (cache.name, cache.name), total * share / _FUSED / cache.bytes_per_cycle
-            )
-            self.bytes[cache.name, cache.name] = self.bytes.get((cache.name, cache.name), 0) + total
+        model, result = self._model, accesses[-1].tile
+        for count, ranges in self._iterations.runs(op, 0, {}):
+            sizes = [] if work is None else self._sizes(op, ranges)
+            moved = [(each, *self._bytes_and_row(op, *each[:2], ranges)) for each in accesses]
+            for gather in self._gathers(op):
+                table = _Access(gather.tensor, gather.tensor, False)
+                size, row = self._bytes_and_row(op, table.tile, table.whole, ranges)
+                moved.append((table, min(size, product(sizes) * _width(table.tile)), row))
+            if inf in (count, *sizes, *[size for _, size, _ in moved]):
+                for resource in (unit, *[self._path(each) for each, _, _ in moved]):
+                    self.busy[resource] = self._serial[op.parent] = inf
+                self.bytes.update((self._path(each), inf) for each, _, _ in moved)
+                continue
+            row = next((n for n in self._valid_box(op, result, ranges)[::-1] if n > 1), 1)
+            alone = model.kernel_cycles(work or Work(), sizes, row)
+            alone += sum(model.access_cycles(Level.TILE, size, 1) for _, size, _ in moved)
+            waits = [(self._path(e), size, self._wait(e, count, size, n)) for e, size, n in moved]
+            cycles = overlapped(alone, sum(wait for _, _, wait in waits))
+            runs = count * self._share(op, cycles)
+            self._serial[op.parent] += runs * cycles
+            self.busy[unit] += runs * alone
+            for path, size, wait in waits:
+                self.bytes[path] += count * size
+                self.busy[path] += runs * wait
 
-    def add(self, op: Operation) -> None:
-        target, unit = self._target, self._memories.units.get(op)
-        if isinstance(op, CallOp | scf.WhileOp) or (op in self._memories.units and unit is None):
-            self.bytes = dict.fromkeys(self.bytes, inf)
-            for resource in (*self.bytes, *target.units):
-                self._spend(op, resource, inf)
-        if unit is not None:
-            work = partial(self._work, unit)
-            share = self._share(op, work(op, {}))
-            self._spend(op, unit, self._counts.total(op, 0, work, {}) * share)
-            for need in needs_of(op, unit) if target.is_cached and target.own_memories else ():
-                self._through_cache(op, need.value, need.is_result, share)
-            for gather in (each for each in all_ops(op) if isinstance(each, tensor.ExtractOp)):
-                width, to = bytes_of(1, gather.result.type), unit.reads[0]
-                if self._memories[gather.tensor] != to:
-                    self._move(op, target.home, to, partial(self._gathered, width), share)
-        for tile, source, to in self._copies(op):
-            share = self._share(op, 0)
-            if not (target.is_cached and target.own_memories):
-                self._move(op, source, to, partial(self._valid_bytes, tile), share)
-            elif not isinstance(op, ViewOp):
-                self._through_cache(
-                    op, op.operands[1] if op.operands[1:] else tile, True, share, tile
-                )
+    def _stays_in_cache(self, access: _Access) -> bool:
+        buffer = self._buffers[access.whole]
+        return not buffer.is_free and buffer.bytes <= self._cache.size
+
+    def _path(self, access: _Access) -> tuple[str, str]:
+        cache, home = self._cache.name, self._target.home
+        if self._stays_in_cache(access):
+            return cache, cache
+        return (cache, home) if access.is_written else (home, cache)
+
+    def _wait(self, access: _Access, count: float, size: float, row: float) -> float:
+        """The cycles of one of `count` accesses to tiles of this size, on average."""
+        buffer, cycles = self._buffers[access.whole], self._model.access_cycles
+        if self._stays_in_cache(access):
+            is_part = size < buffer.bytes / 2
+            return cycles(Level.CACHE, size, row) if is_part else 0
+        first = min(self._unread.get(buffer, 0), count * size)
+        if first:
+            self._unread[buffer] -= first
+        level, fresh = self._model.level_beyond_the_core(buffer.bytes), first / max(count, 1)
+        return cycles(self._first_read, fresh, row) + cycles(level, size - fresh, row)
 
 
 def estimate(function: FuncOp, target: Target, length: int | None = None) -> Estimate:
     """`length` is what each open `?` axis is taken for."""
-    model = _Estimator(function, target, length)
+    found = (_WithCaches if target.is_cached else _OnScratchpads)(function, target, length)
     for op in all_ops(function)[1:]:
-        model.add(op)
-    loads = [
-        Load(" -> ".join(path), size, model.cycles[path]) for path, size in model.bytes.items()
-    ]
-    loads += [Load(unit.name, None, model.cycles[unit]) for unit in target.units]
-    at_home = sum(
-        size * path.count(target.home) for path, size in model.bytes.items() if target.home in path
-    )
-    cycles = sum(map(model.time_of, function.body.blocks))
+        found.add(op)
+    loads = [Load(" -> ".join(path), n, found.busy[path]) for path, n in found.bytes.items()]
+    loads += [Load(unit.name, None, found.busy[unit]) for unit in target.units]
     if len(function.body.blocks) > 1:
-        loads = [Load(each.name, each.bytes if each.bytes is None else inf, inf) for each in loads]
-        cycles = at_home = inf
-    return Estimate(
-        loads, max(cycles, at_home / target.memories[target.home].bytes_per_cycle), at_home
-    )
+        unknown = [Load(name, None if size is None else inf, inf) for name, size, _ in loads]
+        return Estimate(unknown, inf, inf)
+    home = target.home
+    at_home = sum(size * path.count(home) for path, size in found.bytes.items() if home in path)
+    cycles = sum(map(found.cycles_of, function.body.blocks))
+    if not target.is_cached:
+        # Copies that overlap still share the home memory.
+        cycles = max(cycles, at_home / target.memories[home].bytes_per_cycle)
+    return Estimate(loads, cycles, at_home)

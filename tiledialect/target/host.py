@@ -7,8 +7,11 @@ from pathlib import Path
 
 from tiledialect.target import control_groups
 
-# Where the system does not tell.
-_USUAL_CACHE_KIB, _USUAL_LINE = 1024, 64
+# These sizes, in KiB, stand in for the caches that the system does not report.
+_USUAL_CACHE_KIB = {2: 1024, 3: 8192}
+_USUAL_LINE = 64
+# The rates, in bytes for each cycle, are those of recent x86 servers.
+_L2_RATE, _L3_RATE_OF_A_CORE, _DRAM_RATE_OF_A_CORE = 32, 16, 8
 
 
 def usable_cores() -> int:
@@ -16,15 +19,16 @@ def usable_cores() -> int:
     return ceil(min(cores or 1, control_groups.cpu_quota(Path("/"))))
 
 
-def _second_cache() -> tuple[int, int]:
-    """Its KiB, and the bytes of a line."""
+@cache
+def _cache(level: int) -> tuple[int, int]:
+    """Returns its size in KiB, and the bytes of a line."""
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         files = [folder / name for name in ("level", "size", "coherency_line_size")]
         if all(each.exists() for each in files):
-            level, size, line = (int(each.read_text().rstrip("K\n")) for each in files)
-            if level == 2 and size and line:
+            found, size, line = (int(each.read_text().rstrip("K\n")) for each in files)
+            if found == level and size and line:
                 return size, line
-    return _USUAL_CACHE_KIB, _USUAL_LINE
+    return _USUAL_CACHE_KIB[level], _USUAL_LINE
 
 
 @cache
@@ -40,13 +44,16 @@ def vector_bytes() -> int:
 
 
 def host_figures() -> dict[str, int]:
-    (kib, line), cores, lanes = _second_cache(), usable_cores(), vector_bytes() // 4
+    """The values that host.toml leaves open."""
+    (kib, line), cores, lanes = _cache(2), usable_cores(), vector_bytes() // 4
     return {
         "cores": cores,
-        "dram_rate": 8 * cores,
-        "cache_kib": kib,
+        "dram_rate": _DRAM_RATE_OF_A_CORE * cores,
+        "l3_kib": _cache(3)[0],
+        "l3_rate": _L3_RATE_OF_A_CORE * cores,
+        "l2_kib": kib,
+        "l2_rate": _L2_RATE,
         "line": line,
-        "cache_rate": 32,
         "products": 2 * lanes,
         "lanes": lanes,
     }

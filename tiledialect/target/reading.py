@@ -165,10 +165,12 @@ def _check_keys_for_gpus(target: Target) -> None:
         if not any(unit.runs == "any" and not unit.by_type for unit in target.units):
             raise _Fault("unit", 'needs one that runs "any", with one rate for all types')
         return
-    keys = [f"memory.{each.name}.cache" for each in target.memories.values() if each.cache]
-    keys += [f"unit.{each.name}.per_cycle" for each in target.units if each.by_type]
-    if keys:
-        raise _Fault(keys[0], "may have this value only in a target with a [triton] table")
+    needs_triton = "may have this value only in a target with a [triton] table"
+    for unit in (each for each in target.units if each.by_type):
+        raise _Fault(f"unit.{unit.name}.per_cycle", needs_triton)
+    if target.shared_cache and not target.is_cached:
+        problem = f"{needs_triton}, or in one whose units all work in the home memory"
+        raise _Fault(f"memory.{target.shared_cache.name}.cache", problem)
 
 
 def _target(entries: object) -> Target:
@@ -235,6 +237,17 @@ def load_target(name: str) -> Target:
     except _Fault as fault:
         key, problem = fault.args
         raise TileError(Location(name, _line_of(key, text), 1), f"'{key}' {problem}") from None
+
+
+def target_with_cache(size: int) -> Target:
+    """What a plain `budget` stands for. It is the same on every machine, and so are its plans."""
+    memories = [Memory("dram", inf, 1, 1, 8), Memory("cache", size, 1, 1, 32)]
+    units = (
+        Unit("fma", "contraction", ("dram",), "dram", (1, 1, 1), 32),
+        Unit("vector", "any", ("dram",), "dram", (1, 1, 1), 16),
+    )
+    paths = ("dram", "cache"), ("cache", "dram")
+    return Target("budget", 1, "dram", paths, {each.name: each for each in memories}, units)
 
 
 def load_accelerator(name: str) -> Target:

@@ -64,9 +64,9 @@ def _start(graph: Graph) -> Frontier:
 def _is_side_of_dot(graph: Graph, cut: _Cut) -> bool:
     """Whether the loop cuts the rows or the columns of a contraction, and not its batch."""
     return any(
-        own in (*products[0][0], *products[0][1])
+        own in contraction.m + contraction.n
         for member in cut.members
-        if (products := graph.nodes[member.node].stage.products)
+        if (contraction := graph.nodes[member.node].stage.work.contraction)
         for own, _ in member.spans
     )
 
@@ -105,7 +105,7 @@ class _Search:
             )
             if member.is_copy or is_shifted or not all(s.is_regular for _, s in member.spans):
                 refused.add(position)
-            elif not member.spans and node.stage.instructions:
+            elif not member.spans and node.stage.work.instructions:
                 self._obstacles.add(position)
         if refused or len(growth.members) < len(graph.nodes):
             self._obstacles |= refused
@@ -160,7 +160,7 @@ class _Search:
         last, found = len(graph.nodes) - 1, list[tuple[_Cut, int, Problem]]()
         stage = graph.nodes[last].stage
         loops = [i for i in own_loops(graph.nodes[last]) if stage.kinds[i] == "parallel"]
-        has_dot = any(node.stage.products for node in graph.nodes)
+        has_dot = any(node.stage.work.contraction for node in graph.nodes)
         is_tiny = all(count(node.sizes) <= _FEW_ELEMENTS for node in graph.nodes)
         if is_tiny and not any(map(reduces, graph.nodes)) and stage.stated_steps is None:
             return found, graph

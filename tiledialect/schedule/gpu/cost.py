@@ -154,7 +154,7 @@ class _Program:
                 waste = _SECTOR_BYTES / (1 if axis is None else typical(shape[axis]))
                 size = min(count(shape), count(node.sizes)) * (read.element_bytes + waste)
                 self.traffic += size * (runs if moving[place] else 1)
-                if self.streams and moving[place] and not stage.products:
+                if self.streams and moving[place] and not stage.work.contraction:
                     self.beside_terms += count(shape) * (
                         1 if self._is_aligned(load) else _REGISTERS_OF_A_POINTER
                     )
@@ -165,13 +165,13 @@ class _Program:
                 self.traffic += elements(node, index) * (result.element_bytes + waste)
         if node.is_streamed and stage.stream_part == "sum":
             self.vector += runs * elements(node) / model.lanes
-        if stage.products and self._add_dot(node, id_, runs, moving, loop):
+        if stage.work.contraction and self._add_dot(node, id_, runs, moving, loop):
             return
         windows = window_loops(node)
         block = prod(_lanes(size) for i, size in enumerate(node.sizes) if i not in windows)
         self.elements, self.reduces = max(self.elements, block), self.reduces or reduces(node)
         points = block * count(node.sizes[i] for i in windows)
-        self.vector += runs * points * stage.instructions / model.lanes
+        self.vector += runs * points * stage.work.instructions / model.lanes
 
     def _is_aligned(self, load: Load) -> bool:
         """Whether its rows begin where wide loads and the copy engine need them to."""
@@ -187,8 +187,9 @@ class _Program:
     ) -> bool:
         """False if its blocks are no matrices."""
         stage, model, lanes = node.stage, self._model, list(map(_lanes, node.sizes))
-        assert stage.products is not None
-        (first, second, reduced), element = stage.products
+        contraction = stage.work.contraction
+        assert contraction is not None
+        (first, second, reduced), element = contraction.groups, str(contraction.factor_type)
         written = [i for i in stage.results[0].loops if i is not None and lanes[i] > 1]
         sides = [prod(lanes[i] for i in group) for group in (first, second)]
         width, terms, repeats = stage.operands[0].element_bytes, 1, 1

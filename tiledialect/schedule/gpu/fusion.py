@@ -9,7 +9,7 @@ from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Node, Outside, Tensor
 from tiledialect.symbolic.products import matching_axes
-from tiledialect.target.assignment import MATH_INSTRUCTIONS
+from tiledialect.target.work import MATH_INSTRUCTIONS
 
 _MOST_NODES, _MOST_REDUCTIONS = 200, 8
 # A tensor is made from much less data if its inputs are smaller by this factor.
@@ -28,12 +28,12 @@ def reduces(node: Node) -> bool:
     return (
         "reducing" in stage.kinds
         or len(stage.kinds) > sum(loop is not None for loop in stage.results[0].loops)
-        or ("whole" in stage.kinds and stage.instructions > 0)
+        or ("whole" in stage.kinds and stage.work.instructions > 0)
     )
 
 
 def only_moves(node: Node) -> bool:
-    return node.stage.role != "fixed" and not node.stage.instructions
+    return node.stage.role != "fixed" and not node.stage.work.instructions
 
 
 def elements(node: Node, result: int = 0) -> int:
@@ -87,7 +87,7 @@ class Fusion:
         found: set[int] = set()
         for position, node in enumerate(self._nodes):
             stage = node.stage
-            is_cheap = stage.role != "fixed" and stage.instructions < MATH_INSTRUCTIONS
+            is_cheap = stage.role != "fixed" and stage.work.instructions < MATH_INSTRUCTIONS
             if is_cheap and not (reduces(node) or stage.has_checks or stage.stated_steps):
                 if all(
                     source is Outside.RECOMPUTED
@@ -128,7 +128,7 @@ class Fusion:
         On the tiles of one program that reshape merges nothing, and so it needs no copy.
         """
         node, source = self._nodes[user], self._nodes[user].sources[operand]
-        assert isinstance(source, tuple) and node.stage.products is not None
+        assert isinstance(source, tuple) and node.stage.work.contraction is not None
         reshape, inputs = self._nodes[source[0]], self._graph.inputs[source[0]]
         if (
             reshape.stage.role != "reshape"
@@ -137,7 +137,7 @@ class Fusion:
         ):
             return False
         axes = [node.stage.operands[operand].axes[axis] for axis in _merged_axes(reshape)]
-        sides = {loop for group in node.stage.products[0] for loop in group}
+        sides = {loop for group in node.stage.work.contraction.groups for loop in group}
         return bool(axes) and all(index and index.loop not in (None, *sides) for index in axes)
 
     def contiguous_axis(self, tensor: Tensor) -> int | None:
@@ -176,7 +176,7 @@ class Fusion:
                 for each, shape, read in reads
                 if each is not Outside.RECOMPUTED and _MUCH * count(shape) > elements(node)
             ]
-            budget -= node.stage.instructions
+            budget -= node.stage.work.instructions
             is_plain = node.stage.role in ("compute", "reshape") and not reduces(node)
             if not is_plain or budget < 0 or len(large) != 1 or large[0][1].is_gathered:
                 break
@@ -232,11 +232,13 @@ class Fusion:
                     continue
                 if not _reads_tile(node, operand) or stage.stated_steps is not None:
                     refused.add(source[0])
-                elif stage.products and operand < 2 and self._merges_batch(position, operand):
+                elif (
+                    stage.work.contraction and operand < 2 and self._merges_batch(position, operand)
+                ):
                     if not self._nodes[self.origin(source)[0]].stage.stream_part:
                         batches.add(source[0])
                         refused.update(each for each, _ in graph.inputs[source[0]])
-                elif stage.products and operand < 2:
+                elif stage.work.contraction and operand < 2:
                     is_streamed = any(nodes[each].stage.stream_part for each in members)
                     refused |= self._outside_factor(position, operand, is_streamed)
                 if position in pointwise or stage.role == "assemble":
@@ -295,7 +297,7 @@ class Fusion:
             node, sources = nodes[position], [source for source, _ in graph.inputs[position]]
             # A contraction reads through a move for free.
             is_factor = only_moves(node) and all(
-                nodes[u].stage.products for u in graph.users[position]
+                nodes[u].stage.work.contraction for u in graph.users[position]
             )
             if (
                 reduces(node)
