@@ -7,18 +7,24 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from tiledialect.analysis.calls import functions
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.attributes import TILE_SHAPE
 from tiledialect.diagnostics import remark
 from tiledialect.limits import ASSUMED_AXIS
-from tiledialect.passes.tiling.planning import blocks_to_plan, plan_for
-from tiledialect.schedule.cost import Machine
+from tiledialect.passes.normalize.rewrites import normalize
+from tiledialect.passes.tiling.planning import plan_for
 from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import typical
+from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import Loop, Node, Schedule
 from tiledialect.schedule.sites import Site
+from tiledialect.schedule.tileable import blocks_to_plan
 from tiledialect.sizes import Bytes, byte_count
 from tiledialect.upstream.attributes import integer_array
+
+# These show which tile a gather reads, and change only the arithmetic on its indices.
+_INDEX_REWRITES = "fold-broadcast-indices", "integer-quotients"
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class ChooseTilesPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
         budget = byte_count(1, budget=self.budget)
+        for function in functions(op):
+            normalize(function, budget, only=_INDEX_REWRITES)
         for block in blocks_to_plan(op):
             plan = plan_for(block, Machine.for_budget(budget), None, unrolled=not self.loops)
             wholes = dict(zip(plan.stages.sites, plan.schedule.problem.nodes, strict=True))

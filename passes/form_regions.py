@@ -21,21 +21,17 @@ from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.expand_function import remark_on_others
 from tiledialect.passes.mutation import erase_unused, replace_values
+from tiledialect.passes.normalize.rewrites import normalize
 from tiledialect.passes.tiling.loops import LoopWriter
-from tiledialect.passes.tiling.planning import (
-    BlockSchedule,
-    blocks_to_plan,
-    check_equal_sizes,
-    plan_for,
-    prepare,
-)
+from tiledialect.passes.tiling.planning import BlockSchedule, check_equal_sizes, plan_for
 from tiledialect.passes.tiling.remarks import Note, notes_on, too_large
 from tiledialect.passes.tiling.scope import Box, Scope
-from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.heap import heap_bytes
+from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import Outside, Schedule
 from tiledialect.schedule.sites import Site
+from tiledialect.schedule.tileable import blocks_to_plan
 from tiledialect.sizes import Bytes, byte_count, optional_bytes
 from tiledialect.tensors import is_tensor
 
@@ -80,7 +76,7 @@ def _form_regions(
     function: FuncOp, machine: Machine, peak: int | None, reassociates: bool
 ) -> list[Note]:
     """Plans each block once, and returns the remarks. Raises TileError if `peak` cannot be met."""
-    prepare(function, machine.budget, reassociates)
+    normalize(function, machine.budget, reassociates)
     notes, blocks = list[Note](), blocks_to_plan(function)
     held = {} if peak is None or not blocks[1:] else _held_around_ops(function)
     for block in blocks:

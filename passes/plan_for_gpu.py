@@ -15,9 +15,11 @@ from tiledialect.attributes import GPU, TILE_SHAPE
 from tiledialect.diagnostics import remark
 from tiledialect.passes.form_regions import write_loops
 from tiledialect.passes.mutation import erase_unused
-from tiledialect.passes.tiling.planning import blocks_to_plan, plan_for, prepare
+from tiledialect.passes.normalize.rewrites import normalize
+from tiledialect.passes.tiling.planning import plan_for
 from tiledialect.passes.tiling.remarks import regions_of
-from tiledialect.schedule.cost import Machine
+from tiledialect.schedule.machine import Machine
+from tiledialect.schedule.tileable import blocks_to_plan
 from tiledialect.target.description import Target
 from tiledialect.target.gpu import Gpu
 
@@ -41,7 +43,7 @@ class PlanForGpu(ModulePass):
         check_definitions_come_first(op)
         machine = Machine.of(self.target)
         for function in functions(op):
-            prepare(function, machine.budget, self.reassociate, is_gpu=True)
+            normalize(function, machine.budget, self.reassociate, is_gpu=True)
             for block in [each for each in blocks_to_plan(function) if not _is_in_kernel(each)]:
                 plan = plan_for(block, machine, None, reassociates=self.reassociate)
                 for note in regions_of(plan, is_counted=False):

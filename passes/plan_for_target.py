@@ -17,13 +17,15 @@ from tiledialect.diagnostics import collect, remark
 from tiledialect.limits import MAX_INTEGER
 from tiledialect.passes.form_regions import write_loops
 from tiledialect.passes.mutation import erase_unused
+from tiledialect.passes.normalize.rewrites import normalize
 from tiledialect.passes.placing.addresses import assign_addresses
 from tiledialect.passes.placing.levels import plan_alone, with_outer_units
 from tiledialect.passes.placing.memories import assign_memories
 from tiledialect.passes.placing.units import choose_units, forget_memories, give_destinations
-from tiledialect.passes.tiling.planning import blocks_to_plan, plan_for, prepare
+from tiledialect.passes.tiling.planning import plan_for
 from tiledialect.passes.tiling.remarks import Note, regions_of
-from tiledialect.schedule.cost import Machine
+from tiledialect.schedule.machine import Machine
+from tiledialect.schedule.tileable import blocks_to_plan
 from tiledialect.target.description import Target
 
 
@@ -39,7 +41,7 @@ def plan_function(function: FuncOp, target: Target, peak: int, reassociates: boo
     """The search admits only tiles that can be placed, so it runs once. Raises TileError."""
     forget_memories(function, target)
     target = with_outer_units(target)
-    prepare(function, Machine.of(target).budget, reassociates)
+    normalize(function, Machine.of(target).budget, reassociates)
     give_destinations(function)
     erase_unused(function)
     choose_units(function, target)

@@ -26,7 +26,7 @@ from tiledialect.passes.schedule_tiles import ScheduleTilesPass
 from tiledialect.passes.split_reshape import SplitReshapePass
 from tiledialect.passes.splitting.nest_rule import NestRule
 from tiledialect.passes.splitting.rewrites import ByteLimits
-from tiledialect.schedule.cost import Machine
+from tiledialect.schedule.machine import CACHES_IN_A_BUDGET, Machine
 from tiledialect.sizes import Bytes, optional_bytes
 from tiledialect.target.description import Target
 from tiledialect.target.reading import load_target
@@ -63,12 +63,12 @@ class _JoinGivenLoops(SplitReshapePass):
 
 @dataclass(frozen=True)
 class FormRegionsFor(FormRegionsPass):
-    """At the rates of a target that has a cache."""
+    """Schedules for a target with caches."""
 
-    rates: Machine = field(kw_only=True)
+    target: Target = field(kw_only=True)
 
     def machine(self, budget: int) -> Machine:
-        return self.rates._replace(budget=budget)
+        return Machine.of(self.target)
 
 
 def _reads_tiles(op: Operation) -> bool:
@@ -84,6 +84,12 @@ def _around(regions: ModulePass, limits: _Limits) -> list[ModulePass]:
         SafeCanonicalizePass(),
         MergeFreeOpsPass(),
     ]
+
+
+def _with_budget(target: Target, budget: int) -> Target:
+    if not (target.is_cached and target.own_memories):
+        raise ValueError(f"{target.name} has no cache that a budget could stand for")
+    return target.resized(target.largest_memory.name, -(-budget // CACHES_IN_A_BUDGET))
 
 
 def stages_for(
@@ -107,8 +113,8 @@ def stages_for(
             MergeFreeOpsPass(),
         ]
     if target.is_cached:
-        machine = Machine.of(target)
-        return _around(FormRegionsFor(machine.budget, peak, reassociate, rates=machine), limits)
+        budget = Machine.of(target).budget
+        return _around(FormRegionsFor(budget, peak, reassociate, target=target), limits)
     # Nothing may follow the addresses, since any change could lengthen a lifetime.
     splits = _SplitGivenTiles("exact", *limits)
     return [InferShapesPass(keep_public=True), splits, PlanForTarget(target, peak, reassociate)]
@@ -133,8 +139,8 @@ class TilePipelinePass(Pipeline):
     def __post_init__(self) -> None:
         if self.tile and self.budget is not None:
             raise ValueError("give either tile or budget, since a budget chooses every tile")
-        if self.target is not None and (self.tile or self.budget is not None):
-            raise ValueError("a target chooses every tile, so give no tile and no budget with it")
+        if self.target is not None and self.tile:
+            raise ValueError("a target chooses every tile, so give no tile with it")
         is_scheduled = self.target is not None or (self.loops and self.budget is not None)
         if self.peak is not None and not is_scheduled:
             raise ValueError("peak needs a budget and loops=true, or a target")
@@ -145,8 +151,10 @@ class TilePipelinePass(Pipeline):
     def stages(self) -> list[ModulePass]:
         limits = self.partial, self.max_pieces, self.max_bytes, self.min_run_bytes
         if self.target is not None:
-            peak = optional_bytes(0, peak=self.peak)
-            return stages_for(load_target(self.target), peak, self.reassociate, limits)
+            target, peak = load_target(self.target), optional_bytes(0, peak=self.peak)
+            if (budget := optional_bytes(1, budget=self.budget)) is not None:
+                target = _with_budget(target, budget)
+            return stages_for(target, peak, self.reassociate, limits)
         if self.loops and self.budget is not None:
             return _around(FormRegionsPass(self.budget, self.peak, self.reassociate), limits)
         return [

@@ -29,6 +29,8 @@ DimsLike: TypeAlias = Iterable[int | str | Expr | SSAValue]
 VALID = "tile.valid"
 # Asks `--expand-function` for a tile shape.
 TILE_SHAPE = "tile.shape"
+# On an argument: the sizes that the scheduler expects of its `?` axes.
+TYPICAL_SHAPE = "tile.typical_shape"
 # On a sum: compiled code adds this many terms at a time, and then adds that to the accumulator.
 SUM_BLOCK = "tile.sum_block"
 # The name of an op's unit, while a function is planned.

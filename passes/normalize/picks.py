@@ -41,7 +41,7 @@ def _loops_of(graph: Graph, extract: tensor.ExtractOp, loops: Dims) -> list[int 
     found: list[int | None] = []
     for index, size in zip(extract.indices, graph.valids.shape(extract.tensor), strict=True):
         read = gathered_read(index, size, loops, graph.valids)
-        loop = read and read._replace(is_clipped=False).loop
+        loop = read and read._replace(clipped=False).loop
         is_unit = (graph.valids.index(index), size) == (0, 1)
         found.append(None if is_unit else len(loops) if loop is None else loop)
     return found

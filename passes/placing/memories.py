@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import ConstantLike, SymbolTable
 
 from tiledialect.analysis.aliasing import ALIASING
+from tiledialect.analysis.equal_sizes import with_equal_sizes
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.memory import Lengths
 from tiledialect.analysis.valid_shapes import ValidShapes
@@ -26,7 +27,6 @@ from tiledialect.passes.placing.computes import Computes
 from tiledialect.passes.placing.core import Core, DoesNotFit, FunctionState
 from tiledialect.passes.placing.moves import alias, assemble, keep_at_home, leave_at_home
 from tiledialect.passes.placing.tiles import given_tensors, shown
-from tiledialect.passes.tiling.planning import with_equal_sizes
 from tiledialect.schedule.tileable import has_tiling
 from tiledialect.target.description import Target
 from tiledialect.tensors import element_of, is_tensor, shape_of, tensor_type

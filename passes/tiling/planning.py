@@ -8,22 +8,20 @@ from xdsl.ir import Block, SSAValue
 
 from tiledialect.analysis.aliasing import unreshaped
 from tiledialect.analysis.calls import enclosing_function
-from tiledialect.analysis.equal_sizes import RequiredSizes
-from tiledialect.analysis.equal_sizes import with_equal_sizes as with_equal_sizes
+from tiledialect.analysis.equal_sizes import RequiredSizes, with_equal_sizes
+from tiledialect.analysis.typical_sizes import typical_sizes
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.diagnostics import collect
 from tiledialect.limits import MAX_INTEGER, MAX_REPEATED_WORK
 from tiledialect.passes.emitter import Emitter
-from tiledialect.passes.normalize.rewrites import normalize
-from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.gpu.partials import combiner_of
 from tiledialect.schedule.gpu.search import kernels_for
+from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import Loop, Schedule
 from tiledialect.schedule.search import best_schedule
 from tiledialect.schedule.stages import Stages
 from tiledialect.schedule.streaming.streams import streams_in
 from tiledialect.schedule.streaming.terms import Graph
-from tiledialect.schedule.tileable import blocks_to_plan as blocks_to_plan
 
 
 class BlockSchedule(NamedTuple):
@@ -63,12 +61,6 @@ def check_equal_sizes(function: FuncOp) -> None:
         check(rest, emit.index(0), *own, f"a multiple of {divisor}")
 
 
-def prepare(
-    function: FuncOp, budget: int, reassociates: bool = False, is_gpu: bool = False
-) -> None:
-    normalize(function, budget, reassociates, is_gpu)
-
-
 def plan_for(
     block: Block,
     machine: Machine,
@@ -80,15 +72,17 @@ def plan_for(
     valids = with_equal_sizes(block)
     with collect():
         streams = streams_in(Graph(block, valids)) if reassociates else []
-    function = enclosing_function(block.first_op) if block.first_op else None
-    arguments = function.args if function else ()
-    typical = {valids.shape(arguments[i])[axis]: n for (i, axis), n in machine.typical_sizes}
+    function, typical = enclosing_function(block.first_op) if block.first_op else None, {}
+    # A peak has to hold for large sizes too.
+    if function is not None and peak is None:
+        stated = typical_sizes(function).items()
+        typical = {valids.shape(function.args[i])[axis]: size for (i, axis), size in stated}
     stages = Stages(block, valids, not unrolled, streams, machine.target, typical)
     is_bounded = peak is not None and peak < MAX_INTEGER
     fuses = machine.fuses_kernels or is_bounded or bool(streams)
     machine = machine._replace(fuses_kernels=fuses, unbounded=frozenset(stages.unbounded))
     repeats = 0 if unrolled else MAX_REPEATED_WORK
-    if machine.target is not None and machine.target.triton is not None:
+    if machine.target.triton is not None:
         tensors = [list(map(unreshaped, site.tensors)) for site in stages.sites]
         sites = enumerate(stages.sites if reassociates else ())
         shareable = {position for position, site in sites if combiner_of(site, valids)}

@@ -11,10 +11,10 @@ from tiledialect.diagnostics import TileError, counted, location_of, remarks_wan
 from tiledialect.interfaces import name_of
 from tiledialect.limits import ASSUMED_LOOP_AXIS, MAX_INTEGER
 from tiledialect.passes.tiling.planning import BlockSchedule
-from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.demand import Frontier, Growth, Overlap
 from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import parts, typical
+from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import Loop, Member, Schedule, Tensor
 from tiledialect.schedule.sites import Site
 

@@ -38,7 +38,7 @@ def _binary(function: Imported, options: Options, title: str) -> "Binary":
     text = to_text(function.module, locations=True)
     strides = [each.strides for each in function.arguments]
     settings = options.budget, options.peak, options.reassociate
-    return cached((text, strides, function.image_sizes, settings, machine), compile_part)
+    return cached((text, strides, settings, machine), compile_part)
 
 
 def _compiled(function: Imported, options: Options, gpu: Gpu | None, title: str) -> Module:

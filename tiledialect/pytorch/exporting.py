@@ -11,6 +11,8 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
+from tiledialect.analysis.calls import entry_function
+from tiledialect.analysis.typical_sizes import state_typical_sizes, typical_sizes
 from tiledialect.passes.manager import run_passes
 from tiledialect.pytorch import private
 from tiledialect.pytorch.decompositions import decompositions, tracing_as_eager
@@ -74,6 +76,9 @@ def export(
     function = imported(list(arguments), nodes, outputs, _row_major, Purpose.EXPORT)
     if function.refused:
         raise refusing(fallbacks_of(function.refused))
+    typical = typical_sizes(main := entry_function(function.module, None))
     run_passes(function.module, "convert-tile-to-tensor")
+    # The conversion drops our attributes. MLIR ignores this one, and `tile-opt` needs it.
+    state_typical_sizes(main, typical)
     Path(path).write_text(to_text(function.module, locations=True), "utf-8")
     return [each.detach() for each in arguments.values()]

@@ -14,26 +14,23 @@ from tiledialect.backend.kernels.translation.function import translate
 from tiledialect.backend.triton.builder import BlockBuilder
 from tiledialect.backend.triton.module import Exported, exported
 from tiledialect.diagnostics import collect
-from tiledialect.passes.canonicalize import SafeCanonicalizePass
-from tiledialect.passes.cse import MergeFreeOpsPass
-from tiledialect.passes.plan_for_gpu import PlanForGpu
-from tiledialect.passes.tile_pipeline import FormRegionsFor
+from tiledialect.passes.tile_pipeline import TilePipelinePass, stages_for
 from tiledialect.pytorch.importing.graphs import Imported
 from tiledialect.pytorch.options import Options
 from tiledialect.pytorch.progress import showing
-from tiledialect.schedule.cost import Machine
 from tiledialect.target.description import Target
-from tiledialect.target.reading import load_target
 from tiledialect.text import make_context, to_text
 
 if TYPE_CHECKING:
     from tiledialect.backend.cpu.binary import Binary
 
 
-def _schedule(module: ModuleOp, regions: ModulePass, dump: Path | None, title: str) -> Path | None:
+def _schedule(
+    module: ModuleOp, stages: list[ModulePass], dump: Path | None, title: str
+) -> Path | None:
     """Returns the file that the tile IR was dumped to, if any."""
     with showing(f"scheduling {title}"), collect(remarks=bool(dump)) as remarks:
-        for stage in (regions, SafeCanonicalizePass(), MergeFreeOpsPass()):
+        for stage in stages:
             stage.apply(make_context(), module)
     if dump is None:
         return None
@@ -53,19 +50,17 @@ def machine_code(function: Imported, options: Options, title: str) -> "Binary":
     # It imports llvmlite, which a graph for a GPU does without.
     from tiledialect.backend.cpu.binary import Binary
 
-    # Taken to be as large as other sizes that vary, an image would get tiles of a few channels.
-    images = tuple(function.image_sizes.items()) if options.peak is None else ()
-    machine = Machine.of(load_target("host"))._replace(varies_steps=True, typical_sizes=images)
-    budget = options.budget or machine.budget
-    regions = FormRegionsFor(budget, options.peak, options.reassociate, rates=machine)
-    _schedule(function.module, regions, options.dump, title)
+    pipeline = TilePipelinePass(
+        target="host", budget=options.budget, peak=options.peak, reassociate=options.reassociate
+    )
+    _schedule(function.module, pipeline.stages(), options.dump, title)
     with showing(f"compiling {title}"):
         return Binary.of(_translated(function, Builder))
 
 
 def triton_kernels(function: Imported, options: Options, target: Target, title: str) -> Exported:
-    regions = PlanForGpu(target, options.reassociate)
-    dumped = _schedule(function.module, regions, options.dump, title)
+    stages = stages_for(target, reassociate=options.reassociate)
+    dumped = _schedule(function.module, stages, options.dump, title)
     with showing(f"compiling {title}"):
         kernels = exported(_translated(function, BlockBuilder))
     if dumped:

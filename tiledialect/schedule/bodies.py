@@ -52,7 +52,7 @@ class Cutter:
         An iteration reads all of those, which a short sequence alone would not repay.
         """
         machine, members = self._graph.machine, self._members
-        if not (machine.varies_steps and machine.unbounded):
+        if not (machine.target.is_cached and machine.unbounded):
             return None
         is_plain = all(
             not (m.is_carried or m.kept) and all(span.is_regular for _, span in m.spans)
@@ -215,7 +215,7 @@ class Cutter:
             for axis, span in spans_read(node, operand, member.spans).items():
                 read = node.stage.operands[operand].axes[axis]
                 # An assemble that shifts its piece clips it, and needs no zeros.
-                is_clipped = node.stage.role == "assemble" and read is not None and read.is_clipped
+                is_clipped = node.stage.role == "assemble" and read is not None and read.clipped
                 if span is not None and not is_clipped:
                     yield operand, axis, span
 

@@ -26,7 +26,8 @@ from tiledialect.schedule.lengths import (
     times,
     typical,
 )
-from tiledialect.schedule.schedule import Member, Node, Outside, Read, Span, Tensor
+from tiledialect.schedule.schedule import Member, Node, Outside, Span, Tensor
+from tiledialect.symbolic.affine import Affine
 
 # The ops that would recompute a tensor are followed back this far, which bounds the recursion.
 _LONGEST_REPEAT = 24
@@ -90,7 +91,7 @@ def _bounded(span: Span, extent: Length) -> Span:
     return Span(period, before, after, before < 0 or after > spare or is_empty, is_empty)
 
 
-def _through(read: Read, loop: int, span: Span, node: Node, extent: Length) -> Span | None:
+def _through(read: Affine[int], loop: int, span: Span, node: Node, extent: Length) -> Span | None:
     """Returns what a loop's span reads along an axis, or None if that is not known."""
     if read.loop is not None:
         return span
@@ -112,7 +113,7 @@ def _through(read: Read, loop: int, span: Span, node: Node, extent: Length) -> S
         (factor * last + most) // read.divisor + 1,
     )
     return _bounded(
-        Span(period, before, after, span.is_clipped or read.is_clipped, span.may_be_empty), extent
+        Span(period, before, after, span.is_clipped or read.clipped, span.may_be_empty), extent
     )
 
 

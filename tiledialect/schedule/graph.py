@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.lengths import count, typical
+from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import (
     Cost,
     Member,

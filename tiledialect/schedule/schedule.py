@@ -12,28 +12,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tiledialect.geometry.iteration import LoopKind
 from tiledialect.schedule.lengths import Length, parts, typical
+from tiledialect.symbolic.affine import Affine
 from tiledialect.target.assignment import Assignment
 from tiledialect.target.work import Work
 
 
-class Read(NamedTuple):
-    """The index along one axis: `constant` plus each loop times its factor, over `divisor`."""
-
-    terms: tuple[tuple[int, int], ...]
-    constant: int = 0
-    divisor: int = 1
-    is_clipped: bool = False
-    """Whether it may leave the tensor, and then reads nothing, as in a pad."""
-
-    @property
-    def loop(self) -> int | None:
-        """The loop, if the index is just that."""
-        is_plain = self[1:] == (0, 1, False) and len(self.terms) == 1 and self.terms[0][1] == 1
-        return self.terms[0][0] if is_plain else None
-
-
 class Operand(NamedTuple):
-    axes: tuple[Read | None, ...]
+    axes: tuple[Affine[int] | None, ...]
     """None stands for an axis that any iteration may read all of."""
     element_bytes: int
     is_read: bool = True

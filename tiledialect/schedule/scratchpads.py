@@ -110,7 +110,6 @@ class ScratchpadGraph(Graph):
 
     @property
     def _target(self) -> Target:
-        assert self.machine.target is not None
         return self.machine.target
 
     def footprint(self, node: Node) -> _Footprint:

@@ -16,11 +16,11 @@ from math import inf
 from typing import NamedTuple
 
 from tiledialect.limits import MAX_NESTED_REGIONS
-from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.demand import Frontier
 from tiledialect.schedule.effort import Effort, Limits
 from tiledialect.schedule.graph import Graph, arithmetic_of
 from tiledialect.schedule.layers import likeness, moved
+from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.options import Option, Options, held_around
 from tiledialect.schedule.schedule import Cost, Loop, Member, Problem, Schedule
 from tiledialect.schedule.scratchpads import ScratchpadGraph
@@ -116,7 +116,7 @@ class Search:
 
     def graph(self, problem: Problem) -> Graph:
         if (graph := self._graphs.get(problem)) is None:
-            kind = Graph if self._machine.target is None else ScratchpadGraph
+            kind = Graph if self._machine.target.is_cached else ScratchpadGraph
             graph = self._graphs[problem] = kind(problem, self._machine)
             self._fuel -= len(problem.nodes) + _NODES_FOR_A_BODY
         return graph
@@ -335,7 +335,8 @@ def best_schedule(problem: Problem, machine: Machine, peak: int | None, repeats:
         limits = Limits(peak or floor, repeats, Effort.PEAK, is_lenient)
         least = search.best(graph, limits).cost.peak
         needed = max(least - floor, 0)
-        room = max(needed + budget // machine.caches, graph.untiled_peak // _SMALL_SHARE)
+        cache = int(min(machine.target.largest_memory.size, budget))
+        room = max(needed + cache, graph.untiled_peak // _SMALL_SHARE)
         room = min(room, needed + budget) if peak is None else max(peak, least)
         found = search.best(
             graph,

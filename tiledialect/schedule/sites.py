@@ -18,14 +18,15 @@ from tiledialect.analysis.structure import scalar_ops
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, values_from_outside
 from tiledialect.attributes import VALID
-from tiledialect.geometry.iteration import Index, LoopKind
+from tiledialect.geometry.iteration import LoopKind
 from tiledialect.indices import IndexValue
 from tiledialect.interfaces import Tiling, Untileable
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
-from tiledialect.schedule.schedule import Operand, Read, Result, Stage
+from tiledialect.schedule.schedule import Operand, Result, Stage
 from tiledialect.schedule.stated import steps_of
 from tiledialect.schedule.streaming.streams import Stream
 from tiledialect.schedule.tileable import Tileable, has_tiling, is_own, stated_tile
+from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum, linear_terms
 from tiledialect.target.work import Work
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
@@ -39,7 +40,7 @@ _PARTIAL = ("divsi", "divui", "remsi", "remui", "fpto", "ipowi", "assert", "extr
 
 class Gather(NamedTuple):
     op: tensor.ExtractOp
-    axes: tuple[Read | None, ...]
+    axes: tuple[Affine[int] | None, ...]
 
 
 @dataclass(eq=False)
@@ -93,15 +94,13 @@ def read_whole(value: SSAValue) -> Operand:
     return Operand(_unknown_axes(value), _width(value))
 
 
-def _plain(loops: Iterable[int]) -> tuple[Read, ...]:
-    return tuple([Read(((loop, 1),)) for loop in loops])
+def _plain(loops: Iterable[int]) -> tuple[Affine[int], ...]:
+    return tuple([Affine(((loop, 1),)) for loop in loops])
 
 
-def _read_of(index: Index | None) -> Read | None:
+def _read_of(index: Affine[int] | None) -> Affine[int] | None:
     """A tile of an op keeps its indexing map, so its box begins where the loops do."""
-    if index is None or index.constant > 0:
-        return None
-    return Read(index.terms, index.constant, 1, index.clipped)
+    return None if index is None or index.constant > 0 else index
 
 
 def loop_indexed_by(dim: Dim) -> int | None:
@@ -110,7 +109,9 @@ def loop_indexed_by(dim: Dim) -> int | None:
     return integer(op, "dim") if isinstance(op, Operation) and op.name == "linalg.index" else None
 
 
-def gathered_read(index: SSAValue, size: Dim, loops: Dims, valids: ValidShapes) -> Read | None:
+def gathered_read(
+    index: SSAValue, size: Dim, loops: Dims, valids: ValidShapes
+) -> Affine[int] | None:
     """Describes an index of a `tensor.extract` in a body, if it is affine in the op's loops."""
     dim, divisor = valids.index(index), 1
     if isinstance(dim, Binary) and dim.operator == "floordiv":
@@ -122,8 +123,8 @@ def gathered_read(index: SSAValue, size: Dim, loops: Dims, valids: ValidShapes) 
     known = tuple(sorted((loop, factor) for loop, factor in found if loop is not None))
     if len(dict(known)) < len(found):
         return None
-    read = Read(known, dim.constant if isinstance(dim, Sum) else 0, divisor)
-    return read._replace(is_clipped=read.loop is None or loops[read.loop] != size)
+    read = Affine(known, dim.constant if isinstance(dim, Sum) else 0, divisor=divisor)
+    return read._replace(clipped=read.loop is None or loops[read.loop] != size)
 
 
 def _takes_any_data(op: Operation) -> bool:
@@ -209,7 +210,7 @@ class Sites:
         source, result = valids.shape(op.tensors[0]), valids.shape(op.result)
         sizes = source + result if isinstance(op, ReshapeOp) else result
         kinds: list[LoopKind] = ["parallel" for _ in sizes]
-        reads = list[Read | None](_plain(range(len(source))))
+        reads = list[Affine[int] | None](_plain(range(len(source))))
         is_plain = valids.is_full(op.tensors[0]) and self._ends_full(op)
         for axis, start in enumerate(() if isinstance(op, ReshapeOp) else valids.offset(op)):
             if (start, source[axis]) == (0, result[axis]):
@@ -217,9 +218,9 @@ class Sites:
             if not (is_plain and isinstance(start, int)):
                 kinds[axis], reads[axis] = "whole", None
             elif isinstance(op, ViewOp):
-                reads[axis] = Read(((axis, 1),), start)
+                reads[axis] = Affine(((axis, 1),), start)
             else:
-                reads[axis] = Read(((axis, 1),), -start, 1, True)
+                reads[axis] = Affine(((axis, 1),), -start, clipped=True)
         operands = Operand(tuple(reads), width), Operand(_plain(range(len(result))), width)
         loops = tuple(range(len(sizes) - len(result), len(sizes)))
         if isinstance(op, AssembleOp):

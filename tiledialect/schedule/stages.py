@@ -40,10 +40,10 @@ class Stages:
         self,
         block: Block,
         valids: ValidShapes,
-        cuts_dynamic_axes: bool = True,
-        streams: Iterable[Stream] = (),
-        target: Target | None = None,
-        typical_sizes: Mapping[Dim, int] = {},
+        cuts_dynamic_axes: bool,
+        streams: Iterable[Stream],
+        target: Target,
+        typical_sizes: Mapping[Dim, int],
     ) -> None:
         self._target, self.unbounded = target, set[object]()
         self._streams = {op: stream for stream in streams for op in stream.parts}
@@ -156,7 +156,7 @@ class Stages:
             longest = stream.longest_tiles(Elements(self._valids)) if part == "maximum" else ()
             stage = replace(stage, stream_part=part, longest_tiles=longest)
         if (
-            self._target
+            not self._target.is_cached
             and site.tileable
             and isinstance(name := op.attributes.get(UNIT), StringAttr)
         ):

@@ -83,7 +83,9 @@ def _steps(graph: Graph, option: Option) -> list[int]:
     if not stated and (block := _block_of(graph, option)) > 1:
         return [n * block for n in _steps_for(-(-typical(option.units) // block), False, 1, False)]
     if not stated:
-        return _steps_for(option.units, must_divide, graph.machine.lanes, not graph.is_cached)
+        return _steps_for(
+            option.units, must_divide, graph.machine.step_multiple, not graph.is_cached
+        )
     step = lcm(*stated)
     is_uneven = must_divide and quotient(option.units, step) is None
     return [] if is_uneven or step >= typical(option.units) else [step]

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 from xdsl.traits import IsTerminator
 
-from tiledialect.analysis.structure import Contraction, contraction_of
-from tiledialect.analysis.walks import all_ops
+from tiledialect.analysis.structure import Contraction, contraction_of, scalar_ops
 from tiledialect.geometry.iteration import Access, IterationSpace
 from tiledialect.tensors import bytes_of, element_of, is_tensor
 
@@ -21,7 +20,7 @@ def instructions_of(op: Operation) -> int:
     """Counts the scalar instructions at one point of the op's loops."""
     return sum(
         MATH_INSTRUCTIONS if each.name.startswith("math.") else not each.has_trait(IsTerminator)
-        for each in all_ops(op)[1:] or [op]
+        for each in scalar_ops(op)
     )
 
 

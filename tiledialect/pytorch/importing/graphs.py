@@ -15,6 +15,7 @@ from xdsl.dialects import arith, func, math, tensor
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, i64
 from xdsl.ir import Block, Region
 
+from tiledialect.analysis.typical_sizes import state_typical_sizes
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.passes.emitter import INDEX, Emitter
 from tiledialect.passes.mutation import erase_unused
@@ -66,8 +67,6 @@ class Imported(NamedTuple):
     results: list[Layout]
     refused: dict[Node, str]
     """With the reasons. If there are any, the module is of no use."""
-    image_sizes: dict[tuple[int, int], int]
-    """As they are in this call, for the arguments' axes that give an image's height and width."""
 
 
 def location_of(node: Node) -> FileLineColLoc:
@@ -167,6 +166,10 @@ class _Importer:
             self.values[node] = array.permuted(layout.inverse)
 
     def image_sizes(self) -> dict[tuple[int, int], int]:
+        """The heights and widths of images in this call, by argument and axis.
+
+        If both counted as large as other `?` axes do, an image would get tiles of a few channels.
+        """
         found = [each for dim, each in self._examples.items() if dim in self.builder.image_sizes]
         return {place: size for place, size in found if size is not None}
 
@@ -291,4 +294,5 @@ def imported(
     module = ModuleOp([function := func.FuncOp("main", types, Region(importer.block))])
     module.location = function.location = end.location
     erase_unused(function)
-    return Imported(module, arguments, results, refused, importer.image_sizes())
+    state_typical_sizes(function, importer.image_sizes())
+    return Imported(module, arguments, results, refused)

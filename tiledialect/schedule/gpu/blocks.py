@@ -6,7 +6,6 @@ from math import ceil, prod
 from typing import NamedTuple, TypeAlias
 
 from tiledialect.schedule.bodies import Cutter
-from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.demand import (
     Frontier,
     Growth,
@@ -19,6 +18,7 @@ from tiledialect.schedule.gpu.cost import CostModel, Kernel, Price, keeps_lanes,
 from tiledialect.schedule.gpu.fusion import reduces
 from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import Length, count, parts, quotient, typical
+from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import Loop, Member, Problem, Schedule
 from tiledialect.target.gpu import block_for
 

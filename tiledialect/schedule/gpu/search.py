@@ -3,12 +3,12 @@
 from collections.abc import Hashable, Sequence, Set
 from typing import NamedTuple, TypeAlias
 
-from tiledialect.schedule.cost import Machine
 from tiledialect.schedule.demand import Frontier
 from tiledialect.schedule.gpu.blocks import Blocked, best_blocks
 from tiledialect.schedule.gpu.cost import CostModel, Kernel, Load, Price
 from tiledialect.schedule.gpu.fusion import Fusion, bytes_of, reduces, terms_of
 from tiledialect.schedule.graph import Graph, arithmetic_of
+from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import (
     Cost,
     Loop,
@@ -35,7 +35,6 @@ class _Search:
     def __init__(
         self, problem: Problem, machine: Machine, tensors: _Tensors, shareable: Set[int]
     ) -> None:
-        assert machine.target is not None
         self._graph, self._machine, self._tensors = Graph(problem, machine), machine, tensors
         self._fusion, self._model = (
             Fusion(self._graph),
