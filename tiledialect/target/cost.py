@@ -53,6 +53,18 @@ class Level(IntEnum):
     HOME = 3
 
 
+# A value is computed again for each use if that takes no more instructions than storing one vector
+# and loading it would take cycles.
+_WORTH_RECOMPUTING = {Level.TILE: 2, Level.CACHE: 5, Level.SHARED_CACHE: 11, Level.HOME: 23}
+# A division or an elementary function counts as this many, so that no level recomputes it.
+EXPENSIVE = _WORTH_RECOMPUTING[Level.HOME] + 1
+
+
+def is_cheap_to_recompute(instructions: int, otherwise_in: Level) -> bool:
+    """Whether to compute a value for each use, in place of storing it at that level."""
+    return instructions <= _WORTH_RECOMPUTING[otherwise_in]
+
+
 def overlapped(work: float, copies: float) -> float:
     """The cycles of an op while its copies run beside it."""
     return max(work, copies) + _UNHIDDEN * min(work, copies)

@@ -27,11 +27,11 @@ from tiledialect.runtime.faults import Fault
 from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, clip, maximum, minimum
 from tiledialect.symbolic.order import at_most
+from tiledialect.target.cost import Level, is_cheap_to_recompute
 from tiledialect.tensors import element_of
 
 # Conversions and selects are free, and so is all that follows from the indices alone.
 _FREE = ("load", "fpext", "fptrunc", "bitcast", "sext", "zext", "trunc", "select")
-_CHEAP_OPS = 2
 
 
 def streaming_loop_around(op: Operation | None) -> Operation | None:
@@ -131,7 +131,8 @@ class BlockBuilder(Builder):
         read = [each for each in data if each.op == "load"]
         is_gather = any(offset.type != "i1" for each in read for offset in each.operands)
         work = sum(each.op not in _FREE for each in data)
-        is_cheap = work <= _CHEAP_OPS and sum(each.axes == term.axes for each in read) <= 1
+        large = sum(each.axes == term.axes for each in read)
+        is_cheap = large <= 1 and is_cheap_to_recompute(work, Level.TILE)
         return term if is_cheap and not is_gather else self._kept(term, shape)
 
     def _kept(self, term: Term, shape: Dims) -> Term:

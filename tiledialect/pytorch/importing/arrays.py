@@ -12,9 +12,8 @@ from xdsl.ir import SSAValue
 from tiledialect.pytorch.importing.bodies import GenericBody, loops_in
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.symbolic.expr import Dim, Dims, Operand, substitute
+from tiledialect.target.cost import Level, is_cheap_to_recompute
 
-# This is the cost of a formula that is not worth repeating, such as one with an `exp`.
-EXPENSIVE = 24
 axis: Callable[[int], Dim] = cache(Operand)
 
 
@@ -81,7 +80,8 @@ class Array:
     @property
     def is_cheap(self) -> bool:
         """Tells whether to recompute it for each use, as for a mask, which is made of less data."""
-        return not self.cost or (self.cost < EXPENSIVE and self.varies not in self.loads)
+        reads_less = self.varies not in self.loads
+        return not self.cost or (reads_less and is_cheap_to_recompute(self.cost, Level.HOME))
 
     def at(self, body: GenericBody, indices: Sequence[Dim]) -> Element:
         at = tuple([index if i in self.varies else 0 for i, index in enumerate(indices)])

@@ -13,11 +13,12 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.attributes import SUM_BLOCK
 from tiledialect.passes.emitter import Emitter
-from tiledialect.pytorch.importing.arrays import EXPENSIVE, Array, axes, axis, long_axes
+from tiledialect.pytorch.importing.arrays import Array, axes, axis, long_axes
 from tiledialect.pytorch.importing.bodies import GenericBody
 from tiledialect.pytorch.importing.elements import Element, element_type
 from tiledialect.symbolic.expr import Dim, Dims, bounds, constants, leaves
 from tiledialect.symbolic.products import matching_axes
+from tiledialect.target.cost import EXPENSIVE
 
 # A longer formula is stored, which bounds the size of a body.
 _MOST_COST = 5 * EXPENSIVE

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from xdsl.dialects import math
 
-from tiledialect.pytorch.importing.arrays import EXPENSIVE, Array
+from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Builder, Purpose
 from tiledialect.pytorch.importing.elements import Element, Unsupported, working
 from tiledialect.pytorch.importing.reductions import (
@@ -20,6 +20,7 @@ from tiledialect.pytorch.importing.sums import contracted
 from tiledialect.pytorch.nodes import name_of
 from tiledialect.symbolic.expr import Dims
 from tiledialect.symbolic.products import product
+from tiledialect.target.cost import EXPENSIVE
 
 GPU_ATTENTION = [
     f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")

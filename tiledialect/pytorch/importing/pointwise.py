@@ -10,7 +10,7 @@ from torch.fx.node import map_arg
 from xdsl.dialects import arith, math
 from xdsl.ir import Operation
 
-from tiledialect.pytorch.importing.arrays import EXPENSIVE, Array
+from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.elements import Element, Unsupported, fits, working
 from tiledialect.pytorch.importing.rules import (
     RULES,
@@ -21,6 +21,7 @@ from tiledialect.pytorch.importing.rules import (
     setting,
     static,
 )
+from tiledialect.target.cost import EXPENSIVE
 from tiledialect.upstream.ops import make
 
 _Formula = Callable[..., Element]

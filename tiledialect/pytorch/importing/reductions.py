@@ -10,7 +10,7 @@ from xdsl.dialects import math
 
 from tiledialect.arithmetic.scalars import neutral
 from tiledialect.indices import IndexValue
-from tiledialect.pytorch.importing.arrays import EXPENSIVE, Array, axis
+from tiledialect.pytorch.importing.arrays import Array, axis
 from tiledialect.pytorch.importing.builder import Builder, Purpose
 from tiledialect.pytorch.importing.elements import Element, element_type, working
 from tiledialect.pytorch.importing.rules import RULES, Call, rule, static
@@ -18,6 +18,7 @@ from tiledialect.pytorch.importing.sums import accumulator_type, block_for
 from tiledialect.pytorch.nodes import name_of
 from tiledialect.symbolic.expr import Dim, Dims, bounds
 from tiledialect.symbolic.products import product
+from tiledialect.target.cost import EXPENSIVE
 
 _LANES = 64
 _SOFTMAX_BLOCK = 16

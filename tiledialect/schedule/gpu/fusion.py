@@ -9,7 +9,7 @@ from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Node, Outside, Tensor
 from tiledialect.symbolic.products import matching_axes
-from tiledialect.target.work import MATH_INSTRUCTIONS
+from tiledialect.target.cost import Level, is_cheap_to_recompute
 
 _MOST_NODES, _MOST_REDUCTIONS = 200, 8
 # A tensor is made from much less data if its inputs are smaller by this factor.
@@ -87,7 +87,9 @@ class Fusion:
         found: set[int] = set()
         for position, node in enumerate(self._nodes):
             stage = node.stage
-            is_cheap = stage.role != "fixed" and stage.work.instructions < MATH_INSTRUCTIONS
+            is_cheap = stage.role != "fixed" and is_cheap_to_recompute(
+                stage.work.instructions, Level.SHARED_CACHE
+            )
             if is_cheap and not (reduces(node) or stage.has_checks or stage.stated_steps):
                 if all(
                     source is Outside.RECOMPUTED

@@ -40,10 +40,9 @@ from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, Expr, bounds, clip, substitute
 from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import product
+from tiledialect.target.cost import EXPENSIVE, Level, is_cheap_to_recompute
 from tiledialect.tensors import is_tensor, shape_of
 
-# A formula is computed again for each use if it costs about as much as loading its value.
-_CHEAP_OPS = 5
 _FREE = ("const", "undefined", "index", "load", "bitcast", "zext", "sext", "trunc", "fpext")
 _EXPENSIVE = ("math", "sdiv", "udiv", "srem", "urem")
 # Past these, a fused loop runs out of registers and of streams that the processor prefetches.
@@ -51,10 +50,11 @@ _MOST_NODES, _MOST_LOADS = 128, 10
 _LONGEST_EXPRESSION = 40
 
 
-def _work(term: Term) -> int:
-    """A CPU rounds to f16 by one instruction, and to other narrow floats by several."""
-    if term.op == "fptrunc" and term.type not in ("f16", "f32"):
-        return _CHEAP_OPS + 1
+def _instructions(term: Term) -> int:
+    """A CPU rounds to f16 by one instruction, and to other narrow floats by many."""
+    is_rounding = term.op == "fptrunc" and term.type not in ("f16", "f32")
+    if is_rounding or term.op in _EXPENSIVE or term.detail == "sqrt":
+        return EXPENSIVE
     return term.op not in _FREE
 
 
@@ -63,12 +63,11 @@ def is_cheap(term: Term) -> bool:
     if term.reduces:
         return False
     every = nodes(term)
-    if any(each.op in _EXPENSIVE or each.detail == "sqrt" for each in every):
-        return False
     read = [each for each in every if each.op == "load"]
     large = [each for each in read if each.axes == term.axes or each.operands]
-    is_gather = any(each.operands and each.detail[0].constant is None for each in read)
-    return len(large) <= 1 and not is_gather and sum(map(_work, every)) <= _CHEAP_OPS
+    if large[1:] or any(each.operands and each.detail[0].constant is None for each in read):
+        return False
+    return is_cheap_to_recompute(sum(map(_instructions, every)), Level.CACHE)
 
 
 def is_large(term: Term) -> bool:
