@@ -99,13 +99,13 @@ def test_gradients_are_eagers():
 def test_strided_inputs_and_changed_weights_are_read_where_they_lie(monkeypatch):
     model, wide = mlp(), torch.randn(20, 30)
     calls = [[wide[:6, 3:11]], [wide.T[:6, :16:2]], [wide[:1, :8].expand(6, 8)], [wide[:8, :6].T]]
-    ours, run, seen = agrees(model, *calls), backend.executable.Executable.run, set()
+    ours, run, seen = agrees(model, *calls), backend.cpu.executable.Executable.run, set()
 
     def noting(self, inputs, addresses, *others):
         seen.update(addresses)
         return run(self, inputs, addresses, *others)
 
-    monkeypatch.setattr(backend.executable.Executable, "run", noting)
+    monkeypatch.setattr(backend.cpu.executable.Executable, "run", noting)
     model[0].weight.mul_(2)
     for (x,) in calls:
         torch.testing.assert_close(ours(x), model(x))

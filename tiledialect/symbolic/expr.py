@@ -333,7 +333,7 @@ def _times(factor: int) -> Callable[[Dim], Dim]:
 
 def _multiply(lhs: Expr, rhs: Dim) -> Dim:
     if isinstance(rhs, int):
-        return linear([(lhs, rhs)])
+        return lhs if rhs == 1 else linear([(lhs, rhs)])
     for one, other in ((lhs, rhs), (rhs, lhs)):
         if isinstance(one, Sum) and len(one.operands) == 1 and one.constant == 0:
             return one.operands[0] * other * one.coefficients[0]

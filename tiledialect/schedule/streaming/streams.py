@@ -8,7 +8,7 @@ from math import inf
 
 from xdsl.ir import Operation, SSAValue
 
-from tiledialect.analysis.structure import as_structured
+from tiledialect.analysis.structure import as_structured, structured
 from tiledialect.diagnostics import remark
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.schedule.schedule import StreamPart
@@ -149,11 +149,15 @@ def _stream(graph: Graph, maximum: Tileable) -> Stream:
     return stream
 
 
+def _reduces(op: Operation) -> bool:
+    return (view := structured(op)) is not None and any(view.reducing)
+
+
 def streams_in(graph: Graph) -> list[Stream]:
     """Finds streams that share no op. A remark says why a reduction and a sum form none."""
     found, taken = list[Stream](), set[Operation]()
     for op in graph.block.ops:
-        tileable = graph.structured(op)
+        tileable = graph.structured(op) if _reduces(op) else None
         if tileable is None or len(reduced_loops(tileable)) != 1:
             continue
         has_several_inputs = sum(map(is_tensor, op.operands)) > 2 * len(op.results)
