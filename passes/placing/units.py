@@ -35,6 +35,7 @@ from tiledialect.schedule.sites import Sites
 from tiledialect.schedule.tileable import Cut, Tileable, constant_maker, has_tiling
 from tiledialect.shapes import normalize_axes
 from tiledialect.target.assignment import Assignment, updated_operands
+from tiledialect.target.cost import unit_cycles
 from tiledialect.target.description import Target, Unit
 from tiledialect.tensors import (
     element_of,
@@ -198,7 +199,7 @@ class _UnitChoice:
 
     def cycles(self, on: Assignment) -> float:
         sizes = [int(min(n, 2**40)) for n in self._most(ASSUMED_LOOP_AXIS)]
-        return prod(on.extents(self._target, sizes)) / on.unit.per_cycle
+        return unit_cycles(on.unit, on.extents(self._target, sizes), on.instructions)
 
 
 def too_large(target: Target, memory: str, needed: int, tile: list[int], unit: Unit) -> str:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tiledialect.geometry.layout import run_length
 from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Loop, Member, Node, Outside
-from tiledialect.target.cost import CYCLES_PER_OP, Level, overlapped
+from tiledialect.target.cost import CYCLES_PER_OP, Level, overlapped, unit_cycles
 
 if TYPE_CHECKING:
     from tiledialect.schedule.graph import Graph
@@ -151,7 +151,7 @@ class ScratchpadTiming(Timing):
                 place = len(node.sources) + index
                 copies += self._copy(on.unit.writes, home, node, place, tile.width)
         extents = on.extents(self._model.target, list(map(typical, node.sizes)))
-        work = self._model.unit_cycles(on.unit, extents, on.instructions)
+        work = unit_cycles(on.unit, extents, on.instructions)
         if on.unit.inner is not None:
             # Outer tiles are there to save traffic, and leave overlaps to the inner ones.
             cycles = work + copies + _UNHIDDEN_RELOADS * footprint.results * on.unit.reload

@@ -70,6 +70,11 @@ def overlapped(work: float, copies: float) -> float:
     return max(work, copies) + _UNHIDDEN * min(work, copies)
 
 
+def unit_cycles(unit: Unit, extents: Sequence[float], instructions: int) -> float:
+    """One run of an op on a unit with memories of its own. The extents include padding."""
+    return CYCLES_PER_OP + prod(extents) * instructions / unit.per_cycle
+
+
 def _with_partial_lines(size: float, row_bytes: float) -> float:
     return size * (1 + _LINE_BYTES / 2 / max(row_bytes, 1))
 
@@ -88,10 +93,6 @@ class CostModel:
             Level.SHARED_CACHE: target.rate(shared.name, own.name) if shared else home_rate,
             Level.HOME: home_rate,
         }
-
-    def unit_cycles(self, unit: Unit, extents: Sequence[float], instructions: int) -> float:
-        """One run of an op on a unit with memories of its own. The extents include padding."""
-        return CYCLES_PER_OP + prod(extents) * instructions / unit.per_cycle
 
     def copy_cycles(self, route: Route, size: float, row_bytes: float, busy_cores: float) -> float:
         """A copy of `size` bytes, of which `row_bytes` follow each other in the home memory.

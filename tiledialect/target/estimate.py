@@ -23,7 +23,7 @@ from tiledialect.geometry.layout import run_length
 from tiledialect.limits import MAX_INTEGER
 from tiledialect.ops import AssembleOp, ParallelAssembleOp, ViewOp
 from tiledialect.target.assignment import Assignment
-from tiledialect.target.cost import CostModel, Level, overlapped
+from tiledialect.target.cost import CostModel, Level, overlapped, unit_cycles
 from tiledialect.target.description import Target, Unit
 from tiledialect.target.memories import Memories, Transfer, needs_of, space_of_loops
 from tiledialect.target.work import Work
@@ -167,9 +167,9 @@ class _OnScratchpads(_Estimator):
 
         def work(op: Operation, ranges: Ranges) -> float:
             if inf in (sizes := self._sizes(op, ranges)) or not on:
-                return self._model.unit_cycles(unit, [product(sizes)], 1)
+                return unit_cycles(unit, [product(sizes)], 1)
             extents = on.extents(self._target, list(map(int, sizes)))
-            return self._model.unit_cycles(unit, extents, on.instructions)
+            return unit_cycles(unit, extents, on.instructions)
 
         cycles = self._iterations.total(op, 0, work, {}) * self._share(op, 0)
         self.busy[unit] += cycles
