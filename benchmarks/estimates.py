@@ -24,23 +24,24 @@ from tiledialect.text import parse, to_text
 
 # Repeats of one schedule's time differ by up to this factor.
 NOISE = 1.05
-_MULTIPLICATIONS, _CYCLES_TO_MULTIPLY = 30_000_000, 3
-_CHAIN = f"""func.func @main(%x: i64) -> i64 {{
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %count = arith.constant {_MULTIPLICATIONS} : index
-  %power = scf.for %i = %c0 to %count step %c1 iter_args(%y = %x) -> i64 {{
-    %square = arith.muli %y, %y : i64
-    scf.yield %square : i64
-  }}
-  return %power : i64
-}}"""
+_ITERATIONS, _SQUARES, _CYCLES_TO_MULTIPLY = 300_000, 100, 3
 
 
 def cycles_per_second() -> float:
     """The system reports only the base clock, so this times multiplications that form a chain."""
-    chain = partial(backend.compile(parse(_CHAIN), threads=1), [np.int64(3)])
-    return _MULTIPLICATIONS * _CYCLES_TO_MULTIPLY / fastest({0: chain}, 3)[0]
+    squares = [f"%y{i + 1} = arith.muli %y{i}, %y{i} : i64" for i in range(_SQUARES)]
+    text = f"""func.func @main(%x: i64) -> i64 {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %count = arith.constant {_ITERATIONS} : index
+      %power = scf.for %i = %c0 to %count step %c1 iter_args(%y0 = %x) -> i64 {{
+        {" ".join(squares)}
+        scf.yield %y{_SQUARES} : i64
+      }}
+      return %power : i64
+    }}"""
+    chain = partial(backend.compile(parse(text), threads=1), [np.int64(3)])
+    return _ITERATIONS * _SQUARES * _CYCLES_TO_MULTIPLY / fastest({0: chain}, 3)[0]
 
 
 def schedules(text: str, count: int) -> Iterator[ModuleOp]:

@@ -77,34 +77,32 @@ class Timing:
         stage, first = node.stage, len(node.sources)
         if stage.role not in ("compute", "assemble"):
             return Cycles(0, 0)
-        touched, sizes = graph.touched(node), list(map(typical, node.sizes))
-        work = model.kernel_cycles(stage.work, sizes, row_of(node, first))
-        if node.is_streamed and stage.stream_part == "sum":
-            # The repair computes a factor for each row, and multiplies the sums by it.
-            work += 2 * CYCLES_PER_OP + model.access_cycles(Level.TILE, 2 * touched[first], 1)
         tensors = *node.sources, *[(position, index) for index in range(len(stage.results))]
-        unavoidable = avoidable = 0.0
         widths = [each.element_bytes for each in stage.operands]
         widths += [each.element_bytes for each in stage.results]
+        touched, unavoidable, avoidable = graph.touched(node), 0.0, 0.0
+        if stage.role == "assemble":
+            # It reads its piece and writes as much, whatever the size of its destination.
+            touched = [touched[0] * (place != 1) for place in range(len(touched))]
         for place, (tensor, width) in enumerate(zip(tensors, widths, strict=True)):
             if place < first and (
                 tensor is Outside.RECOMPUTED or not stage.operands[place].is_read
             ):
-                continue
-            # An assemble reads its piece, and writes as much.
-            size = touched[0] * (place != 1) if stage.role == "assemble" else touched[place]
-            is_own = isinstance(tensor, tuple)
-            is_tile = is_own and (place < first or not node.placements[place - first])
-            work += model.access_cycles(Level.TILE, size, 1)
-            if not graph.is_slow(tensor):
-                unavoidable += 0 if is_tile else model.access_cycles(Level.CACHE, size, 1)
-                continue
-            level = model.level_beyond_the_core(prod(stage.whole_shapes[place]) * width)
-            cycles = model.access_cycles(level, size, _run_of(node, place) * width)
-            if isinstance(tensor, tuple) and graph.bytes[graph.root[tensor]]:
-                avoidable += cycles
-            else:
-                unavoidable += cycles
+                touched[place] = 0
+            elif graph.is_slow(tensor):
+                level = model.level_beyond_the_core(prod(stage.whole_shapes[place]) * width)
+                cycles = model.access_cycles(level, touched[place], _run_of(node, place) * width)
+                if isinstance(tensor, tuple) and graph.bytes[graph.root[tensor]]:
+                    avoidable += cycles
+                else:
+                    unavoidable += cycles
+            elif not isinstance(tensor, tuple) or (place >= first and node.placements[tensor[1]]):
+                unavoidable += model.access_cycles(Level.CACHE, touched[place], 1)
+        sizes = list(map(typical, node.sizes))
+        work = model.kernel_cycles(stage.work, sizes, row_of(node, first), sum(touched))
+        if node.is_streamed and stage.stream_part == "sum":
+            # The repair computes a factor for each row, and multiplies the sums by it.
+            work += 2 * CYCLES_PER_OP + model.access_cycles(Level.TILE, 2 * touched[first], 1)
         now = overlapped(work, unavoidable + avoidable)
         return Cycles(
             now * model.rounds(1, now, self._cores) * self._cores, overlapped(work, unavoidable)

@@ -21,25 +21,24 @@ _LINE_BYTES = 64
 # Work and copies never overlap perfectly, so this share of the shorter one still counts.
 _UNHIDDEN = 0.25
 
-# The rest describes how a CPU's kernels work. `benchmarks/estimates.py` checks it against ours.
-# A unit's rate counts elements of this size. Narrower floats are widened to it.
+# The constants below describe a CPU's kernels. They were fitted to ours on a Zen 5, over matmuls,
+# convolutions, pointwise ops and whole models. `benchmarks/estimates.py` checks them.
+# A unit's rate counts elements of this size. Narrower ones are widened to it.
 _LANE_BYTES = 4
-# A tile that was just made is still in registers or in the first cache.
-_TILE_BYTES_PER_CYCLE = 128
-# The right factor of a contraction is packed again for each block of so many rows.
-_BLOCK_ROWS = 256
-# A packed panel fills the first cache at this depth, and the sums then go through memory.
-_PANEL_DEPTH = 128
-_CYCLES_TO_SAVE_SUMS = 2
-# These are the cycles that it takes to pack one vector: a load and a store, and shuffles.
-_CYCLES_TO_PACK = {Packing.NONE: 0, Packing.COPY: 2, Packing.TRANSPOSE: 4, Packing.WINDOW: 4}
-# A sum along a row keeps its order, so the rows are transposed to put one in each lane.
-_CYCLES_TO_REDUCE = 2
-_INSTRUCTIONS_PER_CYCLE = 1
-# Threads share one op in tasks of about this length. Shorter ones would not repay the handover.
-_CYCLES_PER_TASK = 20_000
+# An op loads or stores one vector in each cycle, even if its tile is in the first cache.
+_TILE_BYTES_PER_CYCLE = 64
+# An input that runs across the result's rows is transposed in registers, at this cost for a vector.
+_CYCLES_TO_TRANSPOSE = 6
+# A contraction packs each factor again for each block of so many rows or columns of its result.
+_BLOCK_LENGTH = 256
+_CYCLES_TO_PACK = {Packing.NONE: 0, Packing.COPY: 3, Packing.WINDOW: 6}
+# A packed panel fills the first cache at this depth. Each vector of sums then goes to memory and
+# back, and the pipeline of multiply-adds drains.
+_PANEL_DEPTH, _CYCLES_AFTER_A_PANEL = 128, 10
+# Threads share one op in blocks of its result, and gain little unless each has about this long.
+_CYCLES_PER_TASK = 400_000
 # Threads that share an op wait for each other, and read what another's cache holds.
-_LOST_IN_SHARING = 0.1
+_LOST_IN_SHARING = 0.25
 
 
 class Level(IntEnum):
@@ -120,28 +119,38 @@ class CostModel:
         """The unit that runs an op on a target with caches."""
         return self._fastest_unit if work.matrices else self.target.general_unit
 
-    def kernel_cycles(self, work: Work, sizes: Sequence[float], row: float) -> float:
-        """One run of an op on a target with caches, without its accesses.
+    def kernel_cycles(
+        self, work: Work, sizes: Sequence[float], row: float, touched: float
+    ) -> float:
+        """One run of an op on a target with caches, while all its tiles are in the first cache.
 
-        `sizes` are those of its loops, and `row` is the length of its result's last axis.
+        `sizes` are those of its loops, `row` is the length of its result's last axis, and `touched`
+        the bytes of all its tiles.
         """
         if not (points := prod(sizes)):
             return CYCLES_PER_OP
         lanes = max(self.lanes * _LANE_BYTES // max(work.element_bytes, _LANE_BYTES), 1)
+        padding = ceil(row / lanes) * lanes / row
         if work.matrices:
-            return CYCLES_PER_OP + self._contraction_cycles(work.matrices, sizes, lanes)
-        vectors = points / row * ceil(row / lanes)
-        each = work.instructions / _INSTRUCTIONS_PER_CYCLE + _CYCLES_TO_REDUCE * work.reduces
-        return CYCLES_PER_OP + vectors * each * self.lanes / self.target.general_unit.per_cycle
+            return CYCLES_PER_OP + self._contraction_cycles(work.matrices, sizes, lanes, padding)
+        each = work.instructions + _CYCLES_TO_TRANSPOSE * work.transposed
+        arithmetic = points * padding / lanes * each * self.lanes / self.unit_for(work).per_cycle
+        return CYCLES_PER_OP + arithmetic + touched / _TILE_BYTES_PER_CYCLE
 
-    def _contraction_cycles(self, matrices: Matrices, sizes: Sequence[float], lanes: int) -> float:
+    def _contraction_cycles(
+        self, matrices: Matrices, sizes: Sequence[float], lanes: int, padding: float
+    ) -> float:
         rows, columns, depth = (prod([sizes[loop] for loop in group]) for group in matrices[:3])
         batch, vectors = prod(sizes) / (rows * columns * depth), ceil(columns / lanes)
         products = rows * vectors * depth * self.lanes / self._fastest_unit.per_cycle
-        right = vectors * depth * ceil(rows / _BLOCK_ROWS) * _CYCLES_TO_PACK[matrices.right]
-        left = rows * ceil(depth / lanes) * _CYCLES_TO_PACK[matrices.left]
-        sums = rows * vectors * ceil(depth / _PANEL_DEPTH) * _CYCLES_TO_SAVE_SUMS
-        return batch * (products + right + left + sums)
+        left = rows * ceil(depth / lanes) * ceil(columns / _BLOCK_LENGTH)
+        right = vectors * depth * ceil(rows / _BLOCK_LENGTH)
+        if matrices.right is Packing.WINDOW:
+            # Windows are packed for one row of the image at a time.
+            right *= padding
+        packing = left * _CYCLES_TO_PACK[matrices.left] + right * _CYCLES_TO_PACK[matrices.right]
+        panels = rows * vectors * ceil(depth / _PANEL_DEPTH)
+        return batch * (products + packing + panels * _CYCLES_AFTER_A_PANEL)
 
     def rounds(self, iterations: float, op_cycles: float, cores: float) -> float:
         """How many times as long as one of its iterations a parallel loop takes on these cores.

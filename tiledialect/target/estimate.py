@@ -258,8 +258,7 @@ class _WithCaches(_Estimator):
                 self.bytes.update((self._path(each), inf) for each, _, _ in moved)
                 continue
             row = next((n for n in self._valid_box(op, result, ranges)[::-1] if n > 1), 1)
-            alone = model.kernel_cycles(work or Work(), sizes, row)
-            alone += sum(model.access_cycles(Level.TILE, size, 1) for _, size, _ in moved)
+            alone = model.kernel_cycles(work or Work(), sizes, row, sum(n for _, n, _ in moved))
             waits = [(self._path(e), size, self._wait(e, count, size, n)) for e, size, n in moved]
             cycles = overlapped(alone, sum(wait for _, _, wait in waits))
             runs = count * self._share(op, cycles)

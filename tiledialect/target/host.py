@@ -11,7 +11,9 @@ from tiledialect.target import control_groups
 _USUAL_CACHE_KIB = {2: 1024, 3: 8192}
 _USUAL_LINE = 64
 # The rates, in bytes for each cycle, are those of recent x86 servers.
-_L2_RATE, _L3_RATE_OF_A_CORE, _DRAM_RATE_OF_A_CORE = 32, 16, 8
+_L2_RATE, _L3_RATE_OF_A_CORE = 32, 16
+# One core alone gets most of what its group of cores can read from memory.
+_DRAM_RATE_OF_ONE_CORE, _DRAM_RATE_OF_A_FURTHER_CORE = 8, 2
 
 
 def usable_cores() -> int:
@@ -48,7 +50,7 @@ def host_figures() -> dict[str, int]:
     (kib, line), cores, lanes = _cache(2), usable_cores(), vector_bytes() // 4
     return {
         "cores": cores,
-        "dram_rate": _DRAM_RATE_OF_A_CORE * cores,
+        "dram_rate": _DRAM_RATE_OF_ONE_CORE + _DRAM_RATE_OF_A_FURTHER_CORE * (cores - 1),
         "l3_kib": _cache(3)[0],
         "l3_rate": _L3_RATE_OF_A_CORE * cores,
         "l2_kib": kib,

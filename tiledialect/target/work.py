@@ -5,21 +5,28 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import NamedTuple
 
-from xdsl.ir import Operation
-from xdsl.traits import IsTerminator
+from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.structure import Contraction, contraction_of, scalar_ops
-from tiledialect.geometry.iteration import Access, IterationSpace
-from tiledialect.tensors import bytes_of, element_of, is_tensor
+from tiledialect.geometry.iteration import Access, Index, IterationSpace
+from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
 
-# An elementary function is a polynomial and a reduction of its argument, of about this length.
-MATH_INSTRUCTIONS = 12
+# An elementary function is a reduction of its argument and a polynomial, of about this length.
+_MATH_INSTRUCTIONS = 12
+_INSTRUCTIONS = {
+    # These are made once for a whole row, or are part of an address.
+    **dict.fromkeys(("arith.constant", "arith.index_cast", "arith.bitcast"), 0),
+    **dict.fromkeys(("linalg.index", "affine.apply", "linalg.yield", "tensor.yield"), 0),
+    **dict.fromkeys([f"math.{n}" for n in ("fma", "absf", "absi", "copysign")], 1),
+    **dict.fromkeys([f"math.{n}" for n in ("floor", "ceil", "trunc", "roundeven")], 1),
+    "arith.divf": 2,
+}
 
 
 def instructions_of(op: Operation) -> int:
     """Counts the scalar instructions at one point of the op's loops."""
     return sum(
-        MATH_INSTRUCTIONS if each.name.startswith("math.") else not each.has_trait(IsTerminator)
+        _INSTRUCTIONS.get(each.name, _MATH_INSTRUCTIONS if each.name.startswith("math.") else 1)
         for each in scalar_ops(op)
     )
 
@@ -30,7 +37,6 @@ class Packing(Enum):
     NONE = auto()
     """The factor is read where it lies."""
     COPY = auto()
-    TRANSPOSE = auto()
     WINDOW = auto()
     """Each element is copied once for each window of a convolution that holds it."""
 
@@ -46,11 +52,12 @@ class Matrices(NamedTuple):
     right: Packing
 
 
-def _packing(access: Access, contiguous: tuple[int, ...], if_so: Packing) -> Packing:
+def _packing(access: Access, read_in_place: tuple[int, ...]) -> Packing:
+    """A factor needs no packing if its last axis follows one of the loops `read_in_place`."""
     indices = [index for index in access if index and index.terms]
     if any(index.loop is None for index in indices):
         return Packing.WINDOW
-    return if_so if indices and indices[-1].loop in contiguous else Packing.TRANSPOSE
+    return Packing.NONE if indices and indices[-1].loop in read_in_place else Packing.COPY
 
 
 def _matrices(contraction: Contraction, space: IterationSpace) -> Matrices | None:
@@ -62,8 +69,22 @@ def _matrices(contraction: Contraction, space: IterationSpace) -> Matrices | Non
     written = [index.loop for index in space.results[0] if index and index.loop in rows + columns]
     if written and written[-1] in rows:
         rows, columns, left, right = columns, rows, right, left
-    packings = _packing(left, depth, Packing.NONE), _packing(right, columns, Packing.COPY)
-    return Matrices(rows, columns, depth, *packings)
+    return Matrices(rows, columns, depth, _packing(left, depth), _packing(right, ()))
+
+
+def _count_transposed(op: Operation, space: IterationSpace) -> int:
+    def long_axes(value: SSAValue, access: Access) -> list[Index]:
+        axes = zip(access, shape_of(value) or (), strict=False)
+        return [index for index, size in axes if index and index.terms and size != 1]
+
+    if not (written := long_axes(op.results[0], space.results[0])):
+        return 0
+    count, row = 0, written[-1].terms[0][0]
+    for position, value in enumerate(op.operands):
+        if is_tensor(value) and position not in space.unread:
+            strides = [index.stride(row) for index in long_axes(value, space.operands[position])]
+            count += any(strides) and strides[-1] != 1
+    return count
 
 
 class Work(NamedTuple):
@@ -73,7 +94,8 @@ class Work(NamedTuple):
     """An op that only moves elements has none."""
     element_bytes: int = 0
     """The size of its widest element, which decides how many fit a vector."""
-    reduces: bool = False
+    transposed: int = 0
+    """How many inputs are not contiguous along the result's rows, as in a sum of each row."""
     contraction: Contraction | None = None
     matrices: Matrices | None = None
 
@@ -83,7 +105,7 @@ class Work(NamedTuple):
         return Work(
             0 if space.only_moves else max(instructions_of(op), 1),
             max(bytes_of(1, element_of(each)) for each in tensors),
-            "reducing" in space.kinds,
+            _count_transposed(op, space),
             contraction,
             contraction and _matrices(contraction, space),
         )
