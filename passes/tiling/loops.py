@@ -30,7 +30,7 @@ from tiledialect.tensors import element_of, running_element
 # For each old result, the value that stands for it.
 _Values: TypeAlias = Mapping[SSAValue, SSAValue]
 # A matmul of so many rows repays the packing of its weights.
-_ENOUGH_ROWS = 256
+_ENOUGH_ROWS = 128
 
 
 class _Iteration(NamedTuple):

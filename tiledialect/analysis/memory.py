@@ -1,8 +1,6 @@
 """Which intermediate tensors are alive at each op of a function. docs/cost.md has the model."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Mapping
-from functools import partial
 from itertools import accumulate
 from math import inf, prod
 
@@ -16,17 +14,12 @@ from tiledialect.analysis.buffers import Buffers
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.symbolic.expr import (
-    Clip,
     Dim,
     Dims,
-    Expr,
-    Extreme,
     Symbol,
-    bounds,
     leaves,
-    linear_terms,
 )
-from tiledialect.symbolic.order import UpperBounds, at_most
+from tiledialect.symbolic.order import UpperBounds
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of, space_name
 
 
@@ -35,7 +28,6 @@ class Lengths:
 
     def __init__(self, sizes: Sizes, length: int | None) -> None:
         self.sizes, self._length, self._upper = sizes, length, UpperBounds()
-        self._proved: dict[object, float] = {}
 
     def assumed(self, dims: Iterable[Dim]) -> dict[str, tuple[float, float]]:
         if (length := self._length) is None:
@@ -45,21 +37,7 @@ class Lengths:
 
     def most(self, dims: Dims, ranges: Mapping[str, tuple[float, float]] = {}) -> list[float]:
         known = {**self.assumed(dims), **ranges}
-        return [dim if isinstance(dim, int) else self._most(dim, known) for dim in dims]
-
-    def _most(self, dim: Expr, ranges: Mapping[str, tuple[float, float]]) -> float:
-        """Intervals are loose for a tile that is clipped at both ends, so it searches for a proof.
-
-        The scheduler knows that `min(i + 16, 32) - min(i, 32)` is at most 16, and has planned so.
-        """
-        most, known = max(self._upper(dim, ranges), 0), partial(bounds, ranges=ranges)
-        if most == inf or sum(isinstance(t, Clip | Extreme) for t, _ in linear_terms(dim)) < 2:
-            return most
-        if (key := (dim, *sorted(ranges.items()))) not in self._proved:
-            if most and at_most(dim, int(most) - 1, known):
-                most = bisect_left(range(int(most)), True, key=lambda n: at_most(dim, n, known))
-            self._proved[key] = most
-        return self._proved[key]
+        return [dim if isinstance(dim, int) else max(self._upper(dim, known), 0) for dim in dims]
 
     def bounds(self, dim: Dim, ranges: Mapping[str, tuple[float, float]]) -> tuple[float, float]:
         if isinstance(dim, int):

@@ -77,6 +77,8 @@ def _footprint(
     if unit.inner is not None:
         copies = _padded_copies(target, on, unit.inner, extents, own, unit.writes)
         needs[unit.writes] += min(copies, padding_room(target, unit))
+        # The inner tiles are planned alone, so no other sum may wait among their accumulators.
+        needs[unit.inner.writes] = int(target.capacity(unit.inner.writes))
     at_home = _padded_copies(target, on, unit, extents, own, target.home)
     return _Footprint(needs, on.needs(target, padded, 2), made, at_home)
 

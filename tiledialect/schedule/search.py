@@ -35,8 +35,9 @@ _MOST_GROWN_BEHIND = 8_000
 # Fuel counts the nodes of the bodies that were solved, so that plans do not depend on a clock. Once
 # it is spent, each choice is the first that fits. A body costs as much as a few nodes.
 _FUEL, _FUEL_FOR_A_NODE, _NODES_FOR_A_BODY = 30_000, 10, 4
-# The search is exponential in the depth of loops. So each time that its fuel is spent again, loops
-# for a cache may nest less deeply. That is safe, since a cache takes tiles of any size.
+# The search is exponential in the depth of loops, so each time that its fuel is spent again, it
+# compares choices to a lesser depth. Below that, a cache gets no further loop, since it takes tiles
+# of any size, and an accelerator gets the first loops that fit.
 _DEPTHS = MAX_NESTED_REGIONS, 4, 3, 2
 # A loop that takes this share of all time gets its best step even when the fuel is spent.
 _EXPENSIVE_SHARE = 0.25
@@ -121,9 +122,9 @@ class Search:
             self._fuel -= len(problem.nodes) + _NODES_FOR_A_BODY
         return graph
 
-    def _most_depth(self, graph: Graph) -> int:
+    def _is_too_deep(self, graph: Graph) -> bool:
         spent = (self._full_fuel - self._fuel) // self._full_fuel
-        return _DEPTHS[min(spent, len(_DEPTHS) - 1) if graph.is_cached else 0]
+        return graph.problem.depth >= _DEPTHS[min(spent, len(_DEPTHS) - 1)]
 
     def best(self, graph: Graph, limits: Limits) -> Schedule:
         if self._fuel < 0 and limits.effort is Effort.BEST:
@@ -131,7 +132,8 @@ class Search:
         untiled = self._untiled(graph, limits)
         if (
             limits.admit(untiled.cost)
-            or graph.problem.depth >= self._most_depth(graph)
+            or graph.problem.depth >= MAX_NESTED_REGIONS
+            or (graph.is_cached and self._is_too_deep(graph))
             or graph.cannot_fit
         ):
             return untiled
@@ -267,13 +269,14 @@ class Search:
         options.sort(key=lambda option: option.held - option.saved)
         effort = limits.effort if self._fuel > 0 else min(limits.effort, Effort.FIRST)
         wanted, most = (inf, inf) if is_thorough else _LOOPS_PRICED[effort]
+        is_hurried = self._is_too_deep(graph)
         least_peak, last, priced = inf, None, list[Option]()
 
         def price(option: Option) -> _Item | None:
             inner = limits._replace(room=max(limits.room - option.held, self._floor))
             if not (stepper := Stepper(graph, option, inner, self.graph, self.best)).steps:
                 return None
-            loop, cost = stepper.first()
+            loop, cost = stepper.first(is_hurried)
             if is_thorough:
                 loop, cost = (stepper.refined if graph.problem.depth else stepper.thorough)(
                     Priced(loop, cost)
@@ -283,7 +286,8 @@ class Search:
 
         for option in sorted(options, key=lambda option: max(option.held - limits.room, 0)):
             # Along which axis a few ops are cut saves no memory, but may change their time.
-            is_tie = limits.effort and len(option.members) <= _FEW_NODES and option.before == last
+            is_alike = len(option.members) <= _FEW_NODES and option.before == last
+            is_tie = limits.effort and is_alike and not is_hurried
             if (min(wanted, most) <= 0 and not is_tie) or option.held > max(
                 least_peak, limits.room
             ):

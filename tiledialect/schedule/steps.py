@@ -257,12 +257,15 @@ class Stepper:
                     break
         return found
 
-    def first(self) -> Priced:
-        """Finds a good step by pricing only a few."""
+    def first(self, is_hurried: bool) -> Priced:
+        """Finds a good step by pricing only a few, or in a hurry any step that fits."""
         steps, effort = self.steps, self._limits.effort
         if effort is Effort.PEAK:
             return self._least(self._limits.room)
         plain = self._first_plain()
+        if is_hurried and not self._graph.is_cached:
+            # The smallest step leaves least to the loops inside.
+            return self._priced(steps[min(plain, len(steps) - 1)], Effort.FIRST)
         if not self._graph.machine.fuses_kernels:
             return self._sampled(plain)
         best = self._priced(steps[plain], Effort.FIRST) if steps[plain:] else None

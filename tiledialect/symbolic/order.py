@@ -5,8 +5,11 @@
 turn, which lets such occurrences cancel.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
+from math import inf
 
 from tiledialect.symbolic.expr import (
     Binary,
@@ -137,13 +140,12 @@ def _lifted(dim: Dim) -> Dim:
     names = [leaf.text for leaf in leaves(dim)]
     if len(set(names)) == len(names):
         return dim
-    if not isinstance(dim, Sum) or len(names) > _MOST_LEAVES:
-        return dim.rebuild(list(map(_lifted, dim.operands)))
-    for term, factor in linear_terms(dim):
+    terms = linear_terms(dim) if isinstance(dim, Sum) and len(names) <= _MOST_LEAVES else ()
+    for term, factor in terms:
         if isinstance(term, Clip | Extreme) and (found := _cases(dim, term, factor)):
             is_greatest, cases = found
             return (maximum if is_greatest else minimum)(*map(_lifted, cases))
-    return dim
+    return dim.rebuild(list(map(_lifted, dim.operands)))
 
 
 class UpperBounds:
@@ -151,8 +153,21 @@ class UpperBounds:
 
     def __init__(self) -> None:
         self._lifted: dict[Dim, Dim] = {}
+        self._proved: dict[object, float] = {}
 
     def __call__(self, dim: Dim, ranges: Ranges) -> float:
         if dim not in self._lifted:
             self._lifted[dim] = _lifted(dim)
-        return min(bounds(dim, ranges)[1], bounds(self._lifted[dim], ranges)[1])
+        most = min(bounds(dim, ranges)[1], bounds(self._lifted[dim], ranges)[1])
+        extremes = sum(isinstance(term, Clip | Extreme) for term, _ in linear_terms(dim))
+        return self._tightened(dim, ranges, int(most)) if extremes > 1 and 0 < most < inf else most
+
+    def _tightened(self, dim: Dim, ranges: Ranges, most: int) -> float:
+        """Intervals miss that `min(i + 16, 32) - min(i, 32)` is at most 16, but a proof sees it."""
+        key = dim, *[ranges.get(leaf.text) for leaf in leaves(dim)]
+        if key not in self._proved:
+            known = partial(bounds, ranges=ranges)
+            if at_most(dim, most - 1, known):
+                most = bisect_left(range(most), True, key=lambda n: at_most(dim, n, known))
+            self._proved[key] = most
+        return self._proved[key]
