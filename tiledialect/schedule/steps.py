@@ -132,11 +132,6 @@ class Stepper:
             self._bodies[step] = self._graph_of(self._cutter.problem(step))
         return self._bodies[step]
 
-    def _runs(self, step: int) -> float:
-        """Counts the iterations, of which a short last one counts only in part."""
-        count = self._cutter.iterations(step)
-        return count - (-self._size % step) / step / 2
-
     def _priced(self, step: int, effort: Effort, room: int | None = None) -> Priced:
         limits = Limits(
             self._limits.room if room is None else room,
@@ -147,11 +142,8 @@ class Stepper:
         body, count = self._solve(self._body(step), limits), self._cutter.iterations(step)
         repeated = self._cutter.repeated_work(step) + count * body.cost.repeated
         loop = Loop(self._option.members, self._option.units, step, body, self._cutter.rows)
-        cycles = (
-            self._graph.timing.loop_cycles(loop, self._runs(step) * body.cost.cycles)
-            if effort
-            else 0
-        )
+        # A short last iteration counts in full, since padding often takes what it seems to save.
+        cycles = self._graph.timing.loop_cycles(loop, count * body.cost.cycles) if effort else 0
         cost = body.cost._replace(cycles=cycles, repeated=repeated)
         if effort and self._body(step).unstreamable:
             # The loop is to blame, and not its body: that would search in vain.
@@ -166,7 +158,7 @@ class Stepper:
 
     def _may_beat(self, step: int, best: Priced) -> bool:
         inner = self._body(step)
-        least = self._runs(step) * inner.least_cycles(range(len(inner.nodes)))
+        least = self._cutter.iterations(step) * inner.least_cycles(range(len(inner.nodes)))
         return not self._limits.admit(best.cost) or self._limits.is_worth(least, best.cost)
 
     def _may_fit(self, step: int, best: Priced) -> bool:
@@ -285,14 +277,20 @@ class Stepper:
 
     def refined(self, start: Priced) -> Priced:
         """Goes to smaller and to larger steps while that helps."""
-        best, position = start, self.steps.index(start.loop.step)
+        best, position, tried = start, self.steps.index(start.loop.step), [start]
         for others in (self.steps[position + 1 :], self.steps[:position][::-1]):
             last = start
             for step in others:
                 if not (self._may_beat(step, best) and self._may_fit(step, start)):
                     break
-                best = self._best_of(best, found := self._priced(step, Effort.FIRST))
+                tried.append(found := self._priced(step, Effort.FIRST))
+                best = self._best_of(best, found)
                 if self._best_of(last, found) is last:
                     break
                 last = found
-        return self._best_of(best, self._priced(best.loop.step, Effort.BEST))
+        # First bodies rank steps only roughly, so an outermost loop also refines its runner-up.
+        tried.sort(key=lambda each: self._limits.rank(each.cost))
+        for each in tried[: 1 if self._graph.problem.depth else 2]:
+            if each is tried[0] or self._may_beat(each.loop.step, best):
+                best = self._best_of(best, self._priced(each.loop.step, Effort.BEST))
+        return best

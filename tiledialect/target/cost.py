@@ -31,14 +31,16 @@ _TILE_BYTES_PER_CYCLE = 64
 _CYCLES_TO_TRANSPOSE = 6
 # A contraction packs each factor again for each block of so many rows or columns of its result.
 _BLOCK_LENGTH = 256
-_CYCLES_TO_PACK = {Packing.NONE: 0, Packing.COPY: 3, Packing.WINDOW: 6}
+_CYCLES_TO_PACK = {Packing.NONE: 0, Packing.COPY: 4, Packing.WINDOW: 6}
+# With fewer vectors in a row of sums, each multiply-add would wait for the one before it.
+_LEAST_VECTORS = 2
 # A packed panel fills the first cache at this depth. Each vector of sums then goes to memory and
 # back, and the pipeline of multiply-adds drains.
 _PANEL_DEPTH, _CYCLES_AFTER_A_PANEL = 128, 10
 # Threads share one op in blocks of its result, and gain little unless each has about this long.
 _CYCLES_PER_TASK = 400_000
 # Threads that share an op wait for each other, and read what another's cache holds.
-_LOST_IN_SHARING = 0.25
+_LOST_IN_SHARING = 0.15
 
 
 class Level(IntEnum):
@@ -142,7 +144,9 @@ class CostModel:
     ) -> float:
         rows, columns, depth = (prod([sizes[loop] for loop in group]) for group in matrices[:3])
         batch, vectors = prod(sizes) / (rows * columns * depth), ceil(columns / lanes)
-        products = rows * vectors * depth * self.lanes / self._fastest_unit.per_cycle
+        products = (
+            rows * max(vectors, _LEAST_VECTORS) * depth * self.lanes / self._fastest_unit.per_cycle
+        )
         left = rows * ceil(depth / lanes) * ceil(columns / _BLOCK_LENGTH)
         right = vectors * depth * ceil(rows / _BLOCK_LENGTH)
         if matrices.right is Packing.WINDOW:
