@@ -24,6 +24,8 @@ _SAMPLE_RATIO, _USUAL_STEP = 2, 128
 _FORGIVEN_SHARE = 0.75
 # A loop that stops a masked sum from streaming counts as this overflow, which outweighs any other.
 _UNSTREAMABLE = 32
+# Among more iterations than these, it hardly matters that the last one is short.
+_FEW_ITERATIONS = 8
 # A first guess lets the tensors between inner loops take this share, and leaves those the rest.
 _SHARE_BETWEEN_LOOPS = 0.75
 
@@ -132,6 +134,19 @@ class Stepper:
             self._bodies[step] = self._graph_of(self._cutter.problem(step))
         return self._bodies[step]
 
+    def _runs(self, step: int) -> float:
+        """Counts the iterations. A short last one counts with its share of a whole one's time.
+
+        That share is not its share of the elements, since padding may take what it seems to save.
+        """
+        count, rest = self._cutter.iterations(step), self._size % step
+        if not rest or count > _FEW_ITERATIONS or not self._cutter.may_take(rest):
+            return count
+        short, whole = (
+            each.least_cycles(range(len(each.nodes))) for each in map(self._body, (rest, step))
+        )
+        return count - 1 + min(short / max(whole, 1), 1)
+
     def _priced(self, step: int, effort: Effort, room: int | None = None) -> Priced:
         limits = Limits(
             self._limits.room if room is None else room,
@@ -142,8 +157,11 @@ class Stepper:
         body, count = self._solve(self._body(step), limits), self._cutter.iterations(step)
         repeated = self._cutter.repeated_work(step) + count * body.cost.repeated
         loop = Loop(self._option.members, self._option.units, step, body, self._cutter.rows)
-        # A short last iteration counts in full, since padding often takes what it seems to save.
-        cycles = self._graph.timing.loop_cycles(loop, count * body.cost.cycles) if effort else 0
+        cycles = (
+            self._graph.timing.loop_cycles(loop, self._runs(step) * body.cost.cycles)
+            if effort
+            else 0
+        )
         cost = body.cost._replace(cycles=cycles, repeated=repeated)
         if effort and self._body(step).unstreamable:
             # The loop is to blame, and not its body: that would search in vain.
@@ -158,7 +176,7 @@ class Stepper:
 
     def _may_beat(self, step: int, best: Priced) -> bool:
         inner = self._body(step)
-        least = self._cutter.iterations(step) * inner.least_cycles(range(len(inner.nodes)))
+        least = self._runs(step) * inner.least_cycles(range(len(inner.nodes)))
         return not self._limits.admit(best.cost) or self._limits.is_worth(least, best.cost)
 
     def _may_fit(self, step: int, best: Priced) -> bool:
