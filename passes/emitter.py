@@ -103,7 +103,7 @@ class Emitter:
         return self._empty(shape, type_of(shape, element))
 
     def empty_like(self, like: SSAValue, shape: Dims) -> SSAValue:
-        """In the memory space of `like`."""
+        """Makes an empty tensor in the memory space of `like`."""
         return self._empty(shape, type_like(like, shape))
 
     def empty_as(self, result: Attribute, shape: Dims) -> SSAValue:

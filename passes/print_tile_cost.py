@@ -48,7 +48,7 @@ def _rows(costs: Sequence[Cost]) -> Iterator[list[str]]:
 
 
 def as_table(costs: Sequence[Cost]) -> str:
-    """Of one function, with a column for each stage."""
+    """Makes the table of one function, with a column for each stage."""
     return table(list(_rows(costs)))
 
 

@@ -20,7 +20,7 @@ _LONG_RUN = 5
 class Measured(NamedTuple):
     results: list[Tensor]
     seconds: float
-    """Of the fastest run."""
+    """The time of the fastest run."""
     arena_bytes: int
 
 
@@ -48,7 +48,7 @@ def figures(names: Sequence[str], runs: Sequence[Measured]) -> str:
 def verdict(
     first: Sequence[Tensor], second: Sequence[Tensor], within: Stated | None
 ) -> tuple[str, bool]:
-    """Also whether the comparison has passed."""
+    """Also returns whether the comparison has passed."""
     if (found := _difference(first, second)) is not None:
         tolerance = None if within is None else Tolerance.of(within)
         if tolerance is None or _difference(first, second, tolerance) is not None:

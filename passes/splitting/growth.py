@@ -19,7 +19,7 @@ _FEW_OPS = 64
 
 
 def _grid(tensor: SSAValue, tiles: Sequence[SSAValue]) -> Grid:
-    """With the usual tile, which ragged edges only make smaller."""
+    """Takes the usual tile, which ragged edges only make smaller."""
     shape = static_shape(tensor) or ()
     usual = map(max, zip(*[static_shape(tile) or shape for tile in tiles], strict=True))
     return Grid(shape, tuple(map(min, usual, shape)))

@@ -108,7 +108,7 @@ class JoinPlan:
         return Side(result, nest, self.valids.shape(result), nest.carried[position].steps)
 
     def whole_uses(self, edge: Edge) -> Sequence[Use]:
-        """Those for which the edge's tensor is also written whole."""
+        """Lists the uses for which the edge's tensor is also written whole."""
         assert isinstance(edge.written.value, OpResult)
         return self.kept.get(edge.written.value, ())
 

@@ -36,7 +36,7 @@ class Report:
     views: list[ViewOp]
     is_used: bool
     causes: dict[Operation, str] = field(default_factory=dict)
-    """For each view that is not split, why."""
+    """Says for each view that is not split why it is not."""
     notes: list[str] = field(default_factory=list)
 
     @staticmethod

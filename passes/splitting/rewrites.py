@@ -47,7 +47,7 @@ class Limits(NamedTuple):
     pieces: int | None
     bytes: int | None
     bytes_by_space: Mapping[str, int] = {}
-    """For these spaces, in place of `bytes`."""
+    """These limits replace `bytes` for their memory spaces."""
     run_bytes: int = 0
 
     @staticmethod

@@ -159,7 +159,7 @@ class Skipping(NamedTuple):
     first: Dim
     end: Dim
     hidden: Dim
-    """Among the blocks from `first` to `end`."""
+    """It counts only among the blocks from `first` to `end`."""
     unless_below: float = -inf
     """A finite mask hides nothing from a row whose maximum is not above this."""
 

@@ -13,7 +13,7 @@ _Value = TypeVar("_Value", bound=Hashable)
 
 @dataclass(eq=False)
 class Lifetime:
-    """From one position to another, both included."""
+    """Lasts from one position to another, both included."""
 
     first: int
     last: int

@@ -77,7 +77,7 @@ def _kinds_of_iterations(
 
 
 def _counters(op: Operation, outside: Operation | None) -> list[Counter]:
-    """Of the loops around `op`, but for those around `outside`."""
+    """Lists the counters of the loops around `op` that are not around `outside`."""
     around = op.parent_op()
     while around is not None and not isinstance(around, FuncOp):
         if Loop.of(around) is None and not isinstance(op, ParallelAssembleOp):

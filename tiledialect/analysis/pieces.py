@@ -60,7 +60,7 @@ class Chain:
         self._shape = shape
         self.pieces: list[Piece] = []
         self.volumes = [0]
-        """Of the boxes of the first so many pieces."""
+        """Entry `n` is the total volume of the first `n` pieces' boxes."""
         self.unplaced: dict[int, None] = {}
         """The positions of the pieces that have no box."""
         self._histories: dict[object, History] = {}

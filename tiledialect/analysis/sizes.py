@@ -89,7 +89,7 @@ def _is_number(value: SSAValue) -> bool:
 
 
 def _by_count(source: Dims, stated: Sequence[int | None]) -> Sequence[Dim] | None:
-    """For the one `?` axis of a reshape's result."""
+    """Derives the one `?` axis of a reshape's result from the count of elements."""
     known = prod(size for size in stated if size is not None)
     return [prod(source) // known] * len(stated) if known and stated.count(None) == 1 else None
 
@@ -124,7 +124,7 @@ class Sizes:
         return next(iter(solve(value, self._sizes, self._size_needs, self._size)), None)
 
     def assume(self, argument: SSAValue, axis: int, size: Dim) -> None:
-        """Before anything is asked that depends on it."""
+        """It must be called before anything is asked that depends on this size."""
         shape = self.shape(argument)
         self.has_assumptions = True
         self._sizes[argument] = (*shape[:axis], size, *shape[axis + 1 :])

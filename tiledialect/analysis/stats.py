@@ -278,7 +278,7 @@ def _is_part_of_another(result: OpResult) -> bool:
 
 
 def _has_one_whole_piece(group: Group, valids: ValidShapes) -> bool:
-    """Then each view reads the piece, wherever it lies."""
+    """If so, each view reads that piece, wherever the view lies."""
     writes = [op for op in group.moves if isinstance(op, AssembleOp)]
     return (
         len(group.pieces) == 1

@@ -20,7 +20,7 @@ def stated_dims(op: Operation) -> list[Dim]:
 
 
 def named_symbols(dim: Dim) -> set[str]:
-    """Those that a run has to be given."""
+    """Returns the symbols that a run has to be given."""
     return {leaf.text for leaf in leaves(dim) if type(leaf) is Symbol}
 
 

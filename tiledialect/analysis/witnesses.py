@@ -108,7 +108,7 @@ class Bindings:
         return point
 
     def _changed(self, point: _Point, values: dict[str, int]) -> _Point:
-        """With each of the values that breaks no more fits."""
+        """Applies each of the values, unless that breaks more fits."""
         for name, value in values.items():
             trial = point | {name: (value, value)}
             point = trial if self._broken(name, trial) <= self._broken(name, point) else point

@@ -103,7 +103,7 @@ class Scalars:
         return self(UnrealizedConversionCastOp.get([value], [to]))
 
     def converted(self, value: SSAValue, to: Attribute) -> SSAValue:
-        """To the working type of another element type."""
+        """Converts to the working type of another element type."""
         target: Any = working_type(to)
         signed = self.kind == "signed"
         if element_kind(to) == "bool":

@@ -68,7 +68,7 @@ def widened(add: Callable[[Operation], SSAValue], value: SSAValue) -> SSAValue:
 
 
 def narrowed(add: Callable[[Operation], SSAValue], value: SSAValue, to: Attribute) -> SSAValue:
-    """To the nearest, ties to even."""
+    """Rounds to the nearest, with ties to even."""
     do, form = _Bits(add), FORMATS[to.name]
     bits, dropped = do(arith.BitcastOp, value, i32), 23 - form.mantissa
     size = do(arith.AndIOp, bits, 0x7FFFFFFF)

@@ -37,9 +37,9 @@ class _Term(NamedTuple):
     number: int
     """Equal for equal expressions."""
     arguments: frozenset[int] = frozenset()
-    """Those that it depends on."""
+    """The arguments that it depends on."""
     carried: frozenset[int] = frozenset()
-    """Those that it depends on through more than a condition."""
+    """The arguments that it depends on through more than a condition."""
     is_constant: bool = False
 
 

@@ -15,7 +15,7 @@ from tiledialect.interpreter.numbers import sum_of_products
 from tiledialect.runtime.elements import Array
 
 ROUNDING_FOLDS = ("arith.addf", "arith.mulf")
-"""Those whose result depends on the order of the terms."""
+"""The result of these folds depends on the order of the terms."""
 
 _LANE_BITS, _TERM_BITS = 21, 16
 # Each prime, with a primitive root of it.

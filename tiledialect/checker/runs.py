@@ -152,7 +152,7 @@ class Runs:
         return unseen_steps(self.before, self.after, self._data_positions, self._lowered)
 
     def _blocks(self) -> frozenset[Block]:
-        """Of the last run of each."""
+        """Returns the blocks that the last run of each program has entered."""
         return frozenset(
             [v for r in self._runners for v in r.machine.visited if isinstance(v, Block)]
         )

@@ -238,7 +238,7 @@ class _Terms:
         return self._step(result, given)
 
     def _step(self, result: OpResult, given: Sequence[Dim]) -> Dim:
-        """For an op that no expression stands for."""
+        """Handles an op that no expression stands for."""
         op, origin, keys = result.op, self._origin(*given), list(map(self._key, given))
         key = arithmetic(op), result.index, frozenset(keys) if is_commutative(op) else tuple(keys)
         is_bool = element_kind(result.type) == "bool"

@@ -125,7 +125,7 @@ class Assembled(Node):
     def __init__(
         self, extent: Shape, writes: Sequence[TracedPiece] | Writes, count: int | None = None
     ) -> None:
-        """Of the first `count` writes, by default all."""
+        """Considers only the first `count` writes, by default all."""
         self._all = writes if isinstance(writes, Writes) else Writes(writes)
         self.writes = Prefix(self._all.writes).cut(
             len(self._all.writes) if count is None else count

@@ -81,7 +81,7 @@ class History:
         self._maps: dict[int, WriteMap | LocalMap] = {}
 
     def map(self, count: int) -> "WriteMap | LocalMap":
-        """Of the first `count` writes."""
+        """Returns the map of the first `count` writes."""
         if count not in self._maps:
             is_local = self._maps and count > _SHORT
             self._maps[count] = LocalMap(self, count) if is_local else WriteMap(self.writes[:count])

@@ -26,7 +26,7 @@ class Deadline:
         return self._end - monotonic()
 
     def share(self, fraction: float) -> "Deadline":
-        """Of the time that is left."""
+        """Returns a deadline after this fraction of the time that is left."""
         return Deadline(self.left * fraction, self._progress)
 
     def check(self, seconds_ahead: float = 0) -> None:

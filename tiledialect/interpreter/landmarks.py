@@ -74,14 +74,14 @@ def divides(dim: Dim) -> bool:
 
 
 class Landmarks:
-    """Of the integers that follow from those which `is_root` picks."""
+    """Collects the constants that meet an integer which follows from one that `is_root` picks."""
 
     def __init__(
         self, ops: Sequence[Operation], is_root: Callable[[Operation, SSAValue], bool]
     ) -> None:
         self.numbers: set[int] = set()
         self.scales: set[int] = set()
-        """Those that multiply or divide."""
+        """The constants that multiply or divide."""
         self.multiples: set[int] = set()
         """What a reshape needs a `?` axis to be a multiple of."""
         self.steered: set[Operation] = set()

@@ -55,7 +55,7 @@ def _neutral(kernel: Kernel, element: DType) -> Any:
 
 
 def _reduced(kernel: Any, terms: Array, axes: tuple[int, ...], **options: Any) -> Any:
-    """With -0 below +0, which numpy leaves open."""
+    """Takes -0 as less than +0, which numpy leaves open."""
     total = kernel.reduce(terms, axes, terms.dtype, **options)
     is_least = kernel in (np.minimum, np.fmin)
     is_extreme = is_least or kernel in (np.maximum, np.fmax)

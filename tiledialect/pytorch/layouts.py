@@ -28,7 +28,7 @@ class Layout(NamedTuple):
 
     @property
     def strides(self) -> tuple[str, ...]:
-        """As the back end names them."""
+        """Describes its strides in the back end's terms."""
         kinds = ["unit" if place == self.unit else "any" for place in range(len(self.order))]
         return ("dense",) * len(kinds) if self.is_dense else tuple(kinds)
 

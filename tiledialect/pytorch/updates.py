@@ -30,7 +30,7 @@ class _View(NamedTuple):
 
     @staticmethod
     def of(node: Node) -> "_View":
-        """That which a node reads, or a scatter writes."""
+        """Returns the view that a node reads, or that a scatter writes."""
         (base, *others), _ = private.all_arguments(node)
         dim, *place = others[node.target in _VIEWS :]
         return _View(_VIEWS.get(node.target, node.target), dim % base.meta["val"].dim(), (*place,))

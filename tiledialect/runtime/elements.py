@@ -43,7 +43,7 @@ _DTYPES: dict[str, Any] = {
 
 
 def dtype_named(name: str) -> DType:
-    """For an element type as MLIR spells it."""
+    """Takes an element type as MLIR spells it."""
     if name not in _DTYPES:
         raise Fault(f"numpy has no type for {name}")
     dtype: DType = np.dtype(_DTYPES[name])

@@ -45,7 +45,7 @@ def _iterations(loop: Loop) -> int:
 
 
 class Timing:
-    """On a target with caches."""
+    """Prices the nodes of one problem on a target with caches."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self._model = graph, graph.machine.model

@@ -132,7 +132,7 @@ class Target:
 
     @property
     def largest_memory(self) -> Memory:
-        """Among a core's own, if it has any."""
+        """The largest of a core's own memories, or of all if it has none."""
         return max(self.own_memories or self.memories.values(), key=lambda each: each.size)
 
     def capacity(self, memory: str) -> float:

@@ -37,7 +37,7 @@ class Load(NamedTuple):
     bytes: float | None
     """None for a unit."""
     cycles: float
-    """On the core that has most to do."""
+    """The cycles of the core that has most to do."""
 
 
 class Estimate(NamedTuple):

@@ -39,14 +39,14 @@ def _unequal(a: Dim, b: Dim) -> Dim:
 
 
 def _truncated(a: Dim, b: Dim) -> Dim:
-    """As C divides: toward 0."""
+    """Divides as C does, toward 0."""
     if bounds(b)[0] < 0:
         return _truncated(a, maximum(b, -b, 1)) * clip(b, -1, 1)
     return floordiv(clip(a, 0, None), b) - floordiv(clip(-a, 0, None), b)
 
 
 def _remainder(a: Dim, b: Dim) -> Dim:
-    """With the sign of `a`."""
+    """The remainder has the sign of `a`."""
     size = maximum(b, -b, 1) if bounds(b)[0] < 0 else b
     return mod(clip(a, 0, None), size) - mod(clip(-a, 0, None), size)
 

@@ -26,7 +26,7 @@ def _host_model() -> tuple[str, str]:
 
 
 class Processor(NamedTuple):
-    """As LLVM names it."""
+    """A processor and its features, as LLVM names them."""
 
     triple: str
     cpu: str

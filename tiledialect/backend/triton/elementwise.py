@@ -89,7 +89,7 @@ def takes_literal(constant: Term) -> bool:
 
 
 def expanded(term: Term) -> Term | None:
-    """In terms of other ops, for those that Triton lacks."""
+    """Expresses an op that Triton lacks by other ops."""
     name = term.detail if term.op == "intrinsic" else term.op
     x = term.operands[0]
     if name == "copysign":

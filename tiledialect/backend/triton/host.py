@@ -73,7 +73,7 @@ class Host:
         self._numbers: dict[Buffer, str] = {}
         """The arguments of rank 0, as they are given."""
         self._shapes: dict[Storage, Dims] = {}
-        """Of the storages that exist at this point."""
+        """The shapes of the storages that exist at this point."""
         self._messages: list[str] = []
         self._checked: set[object] = set()
         self._uses: Counter[Tensor] = Counter()
@@ -210,7 +210,7 @@ class Host:
         self._call(start, self._list(shape), f"dtype={torch_dtype(buffer.type)}", "device=device")
 
     def _make_room(self, statements: list[Statement], scratch: dict[Storage, Dim]) -> None:
-        """For the tensors that these statements make anew."""
+        """Allocates the tensors that these statements make."""
         seen: set[Tensor] = set()
         for statement in walk(statements):
             is_new = isinstance(statement, Write) and statement.old is None

@@ -162,7 +162,7 @@ class Integers:
         )
 
     def code(self, dim: Dim, is_wide: bool = False, hint: str = "") -> Operand:
-        """In 64 bits if that is asked for or needed."""
+        """Computes in 64 bits if that is asked for or needed."""
         if isinstance(dim, int):
             return dim
         is_wide, operands = is_wide or not self.fits_32_bits(dim), list[Operand]()

@@ -46,7 +46,7 @@ def comment(text: str) -> str:
 
 
 def tidy(expression: str) -> str:
-    """Without the parentheses that are not needed."""
+    """Removes the parentheses that are not needed."""
     text = ast.unparse(ast.parse(expression, mode="eval"))
     return text if '"' in text else text.replace("'", '"')
 
@@ -118,7 +118,7 @@ class Source:
         self._scopes = [Scope()]
         self._known: dict[object, Code] = {}
         self.origin, self.hint = "", "x"
-        """For the expressions that are made next."""
+        """These describe the expressions that are made next."""
 
     @property
     def depth(self) -> int:
@@ -154,7 +154,7 @@ class Source:
         return made
 
     def assign(self, variables: Sequence[Code], values: Sequence[Operand]) -> None:
-        """As if all at once."""
+        """Assigns all variables as if at once."""
         pairs = [(a, b) for a, b in zip(variables, values, strict=True) if a is not b]
         if pairs:
             targets, operands = zip(*pairs, strict=True)
@@ -186,7 +186,7 @@ class Source:
 
     @contextmanager
     def branch(self, keyword: str, condition: Operand = "") -> Iterator[None]:
-        """For `if`, `else` or `while`."""
+        """Writes an `if`, an `else` or a `while`."""
         with self._nested(Line("{}", (condition,), self.origin, (), keyword), True, ()):
             yield
 

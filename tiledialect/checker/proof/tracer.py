@@ -44,9 +44,9 @@ class Computation:
     signature: Hashable
     """Two with the same signature give the same for the same operands."""
     iterations: isl.Set
-    """At which it may be defined."""
+    """The iterations at which it may be defined."""
     operands: list[isl.UnionMap]
-    """From each iteration to an origin."""
+    """Each maps an iteration to an origin."""
     source: Operation
     """What the user wrote: `op`, or the compute op that it is a step of."""
 

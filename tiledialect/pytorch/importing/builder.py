@@ -47,7 +47,7 @@ class Builder:
         self.stored = cache(self._stored)
         self.require_nonzero = cache(self._require_nonzero)
         self.ranges: dict[str, tuple[float, float]] = {}
-        """Of the sizes that vary, as PyTorch guards them."""
+        """The ranges of the sizes that vary, as PyTorch guards them."""
         self.image_sizes: set[Dim] = set()
         """The symbols in the sizes of images of which several axes vary."""
 

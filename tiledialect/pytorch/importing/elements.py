@@ -69,7 +69,7 @@ class Element:
 
     @staticmethod
     def loaded(block: Block, dtype: torch.dtype, value: SSAValue) -> Element:
-        """From the type that a tensor holds."""
+        """Converts from the type that a tensor holds."""
         signless = builtin.i8 if dtype == torch.uint8 else element_type(working(dtype))
         return Element(block, working(dtype), Scalars(block, value.type).retyped(value, signless))
 

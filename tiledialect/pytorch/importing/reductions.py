@@ -146,7 +146,7 @@ def _first_equal(
 
 
 def _extreme(name: str, call: Call, x: Array, dim: int | None, keepdim: bool) -> list[Array]:
-    """With its index."""
+    """Returns the maximum or the minimum, and its index."""
     builder = call.builder
     x = builder.shared(builder.reshaped(x, (product(x.shape),)) if dim is None or not x.rank else x)
     (along,) = over = _along(x, dim or 0)

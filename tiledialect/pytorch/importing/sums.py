@@ -27,7 +27,7 @@ _BLOCK = 128
 
 
 def accumulator_type(builder: Builder, dtype: torch.dtype, count: Dim) -> torch.dtype:
-    """For a plain sum of `count` elements."""
+    """Chooses the accumulator's type for a plain sum of `count` elements."""
     limit = _SHORT if dtype == torch.float32 and builder.purpose is Purpose.CPU else _LONG
     return torch.float64 if dtype.is_floating_point and bounds(count)[1] > limit else working(dtype)
 

@@ -79,7 +79,7 @@ class _Search:
         self._obstacles: set[int] = set()
         self._steps: dict[_Axis, int] = {}
         self._longest: dict[_Axis, int] = {}
-        """With `_steps`, of the attempt that is being built."""
+        """This and `_steps` belong to the attempt that is being built."""
 
     def _graph(self, problem: Problem) -> Graph:
         if problem not in self._graphs:

@@ -41,7 +41,7 @@ def elements(node: Node, result: int = 0) -> int:
 
 
 def terms_of(reduction: Node) -> int:
-    """For one element of its result."""
+    """Counts the terms of one element of its result."""
     return count(reduction.sizes) // max(elements(reduction), 1)
 
 
@@ -57,7 +57,7 @@ def reshaped_groups(reshape: Node) -> list[tuple[list[int], list[int]]]:
 
 
 def _merged_axes(reshape: Node) -> list[int]:
-    """Of its result."""
+    """Lists the axes of its result that merge several of its source."""
     return [axis for old, new in reshaped_groups(reshape) if old[1:] for axis in new]
 
 
@@ -74,7 +74,7 @@ def _reads_tile(node: Node, operand: int) -> bool:
 
 
 class Fusion:
-    """Of the nodes of one block."""
+    """Decides which nodes of one block may share a kernel."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._nodes = graph, graph.nodes

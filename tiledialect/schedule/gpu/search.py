@@ -189,7 +189,7 @@ class _Search:
 
 
 def _placed(item: int | Loop, members: list[int]) -> int | Loop:
-    """From a kernel's own positions to those of the block."""
+    """Translates a kernel's own positions to those of the block."""
     if isinstance(item, int):
         return members[item]
     return item._replace(members=tuple([m._replace(node=members[m.node]) for m in item.members]))

@@ -205,7 +205,7 @@ def read_body(
 
 
 def write_body(printer: Printer, region: Region) -> None:
-    """Without the arguments, and without a terminator that says nothing."""
+    """Leaves out the arguments, and a terminator that says nothing."""
     last = region.block.last_op
     printer.print_string(" ")
     says_more = last is None or bool(last.operands or last.attributes or last.regions)
