@@ -91,6 +91,13 @@ def test_images_of_any_size_keep_their_channels_whole(tmp_path):
     assert "scf.for " not in (tmp_path / "part-0.mlir").read_text()
 
 
+def test_an_export_states_the_size_of_an_image_whose_axes_vary(tmp_path):
+    any_size, path = torch.export.Dim.DYNAMIC, tmp_path / "model.mlir"
+    sizes = [{2: any_size, 3: any_size}]
+    export(torch.nn.Conv2d(3, 8, 3), (torch.randn(1, 3, 20, 24),), path, dynamic_shapes=sizes)
+    assert "tile.typical_shape = array<i64: 0, 0, 20, 24>" in path.read_text()
+
+
 def test_gradients_are_eagers():
     agrees(mlp(), *[[torch.randn(n, 5, 8, requires_grad=True)] for n in (2, 3, 4)])
 

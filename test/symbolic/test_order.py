@@ -56,3 +56,12 @@ def test_a_minimum_inside_a_product_is_taken_apart():
     assert at_most(minimum((i + 32) * s, n * s), i * s + minimum(n - i, 32) * s)
     assert not at_most(minimum((i + 33) * s, n * s), i * s + minimum(n - i, 32) * s)
     assert not at_most(minimum(n, 32) * t, n * t)
+
+
+def test_a_tile_with_a_halo_on_two_axes_is_bounded_by_its_own_size():
+    rows, columns = (minimum(each * 2 + 24, 256) - maximum(each * 2 - 2, 0) for each in (i, n))
+    assert UpperBounds()(rows * columns * 32, {"i": (0, 121), "n": (0, 121)}) == 26 * 26 * 32
+
+
+def test_a_tile_that_is_clipped_at_both_ends_is_bounded_by_its_step():
+    assert UpperBounds()(minimum(i + 16, 32) - minimum(i, 32), {"i": (0, 64)}) == 16
