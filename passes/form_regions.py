@@ -15,7 +15,6 @@ from tiledialect.analysis.memory import Lengths, Lifetimes
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE
-from tiledialect.compute_ops import ComputeOp
 from tiledialect.diagnostics import remark
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.passes.emitter import Emitter
@@ -109,9 +108,7 @@ def _why_not_tiled(plan: BlockSchedule, graph: Graph, room: int | None) -> str |
     sites, looped, whole = plan.stages.sites, plan.schedule.cost.peak, graph.untiled_peak
     if not plan.has_loops or any(TILE_SHAPE in site.op.attributes for site in sites):
         return None
-    # Our compute ops have no destination, so a tile of one takes memory where the whole took none.
-    allowed = graph.budget * any(isinstance(site.op, ComputeOp) for site in sites)
-    if looped > max(whole, min(allowed, inf if room is None else room)):
+    if looped > max(whole, min(graph.allowed_peak, inf if room is None else room)):
         return f"in loops it would hold {looped} bytes, and it holds {whole}"
     if room is not None and whole > room:
         return None

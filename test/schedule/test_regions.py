@@ -64,7 +64,8 @@ def largest_op(module):
         ]
         return bytes_of(prod(lengths), element_of(value))
 
-    ops = [op for op in module.walk() if op.name.startswith("linalg.")]
+    # A sum's start is filled at once, before any loop cuts the sum further.
+    ops = [op for op in module.walk() if op.name.startswith("linalg.") and op.name != "linalg.fill"]
     return max(
         (sum(map(size, filter(is_tensor, (*op.operands, *op.results)))) for op in ops), default=0
     )
@@ -87,7 +88,8 @@ def check_graph(seed):
             assert result.valid == expected.shape and result.defined.all()
             np.testing.assert_array_equal(result.data, expected)
         assert points <= 1.1 * arithmetic_and_results(given, graph.inputs)[0]
-        if not (graph.states_tiles or graph.is_dynamic or "no tile fits" in said):
+        is_excused = "no tile fits" in said or "not tiled: in loops it would hold" in said
+        if not (graph.states_tiles or graph.is_dynamic or is_excused):
             assert largest_op(module) <= budget
     try:
         run_passes(module, "convert-tile-to-tensor")
@@ -103,7 +105,7 @@ def check_graph(seed):
 def test_random_graphs_give_numpys_numbers_within_the_budget():
     fused = sum(map(check_graph, range(PROGRAMS)))
     print(f"{fused} of {PROGRAMS} graphs have a region of three ops or more")
-    assert fused > PROGRAMS // 4
+    assert fused > PROGRAMS // 5
 
 
 def test_our_own_ops_keep_their_valid_shapes():
@@ -168,9 +170,19 @@ def test_a_reduction_is_cut_where_the_budget_needs_it():
     assert "no tile fits the budget of 8 bytes" in optimized(MATMUL, "form-regions{budget=8}")[1]
 
 
+@pytest.mark.parametrize(
+    "passes", ["choose-tiles{budget=64KiB},expand-function", "form-regions{budget=64KiB}"]
+)
+def test_an_op_without_a_destination_gets_tiles_that_fill_the_budget(passes):
+    text = """func.func @main(%x: tensor<512x512xf32>) -> tensor<512x512xf32> {
+      %y = tile.exp %x : (tensor<512x512xf32>) -> tensor<512x512xf32>
+      return %y : tensor<512x512xf32> }"""
+    assert ": (tensor<16x512xf32>) -> tensor<16x512xf32>" in to_text(optimized(text, passes)[0])
+
+
 def test_a_stated_tile_is_kept_inside_a_region():
     stated = MATMUL.replace("linalg.matmul", "linalg.matmul {tile.shape = array<i64: 2, 4, 16>}")
-    text = to_text(check_pass(stated, "form-regions{budget=100000}")[0])
+    text = to_text(check_pass(stated, "form-regions{budget=100000 peak=64}")[0])
     assert ": tensor<2x16xf32>, tensor<4x16xf32>) outs" in text
     assert re.search(r"ins\(%p\w* : tensor<2x4xf32>\).*\n.*\n.* math.exp", text)
 

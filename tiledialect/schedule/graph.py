@@ -268,6 +268,18 @@ class Graph:
         return peak
 
     @cached_property
+    def allowed_peak(self) -> int:
+        """The most that loops may hold: what the ops hold on whole tensors.
+
+        An op without a destination needs memory for its tile, though its whole result needed none.
+        Such ops are allowed one budget, or their tiles would shrink to single elements.
+        """
+        stages = [node.stage for node in self.nodes if node.stage.role == "compute"]
+        results = [result for stage in stages for result in stage.results]
+        needs_room = any(each.destination is None and not each.is_placeable for each in results)
+        return max(self.untiled_peak, self.budget * needs_room)
+
+    @cached_property
     def untiled(self) -> Cost:
         overflow = sum(map(self._overflow, range(len(self.nodes))))
         return Cost(self.untiled_peak, sum([cycles for cycles, _ in self._times]), 0, overflow)

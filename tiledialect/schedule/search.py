@@ -345,7 +345,7 @@ def best_schedule(problem: Problem, machine: Machine, peak: int | None, repeats:
         found = search.best(
             graph,
             limits._replace(
-                room=min(room, graph.untiled_peak) if graph.is_cached else room, effort=Effort.BEST
+                room=min(room, graph.allowed_peak) if graph.is_cached else room, effort=Effort.BEST
             ),
         )
         if 100 * found.cost.repeated <= repeats * graph.work:

@@ -305,6 +305,7 @@ def estimate(function: FuncOp, target: Target, length: int | None = None) -> Est
     at_home = sum(size * path.count(home) for path, size in found.bytes.items() if home in path)
     cycles = sum(map(found.cycles_of, function.body.blocks))
     if not target.is_cached:
-        # Copies that overlap still share the home memory.
-        cycles = max(cycles, at_home / target.memories[home].bytes_per_cycle)
+        # Copies that overlap still take turns on their path, and share the home memory.
+        shared = at_home / target.memories[home].bytes_per_cycle
+        cycles = max(cycles, shared, *found.busy.values())
     return Estimate(loads, cycles, at_home)

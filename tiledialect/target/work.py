@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
+from xdsl.traits import IsTerminator
 
 from tiledialect.analysis.structure import Contraction, contraction_of, scalar_ops
 from tiledialect.geometry.iteration import Access, Index, IterationSpace
@@ -29,6 +30,11 @@ def instructions_of(op: Operation) -> int:
         _INSTRUCTIONS.get(each.name, _MATH_INSTRUCTIONS if each.name.startswith("math.") else 1)
         for each in scalar_ops(op)
     )
+
+
+def _thread_instructions(op: Operation) -> int:
+    names = [each.name for each in scalar_ops(op) if not each.has_trait(IsTerminator)]
+    return sum(_MATH_INSTRUCTIONS if name.startswith("math.") else 1 for name in names)
 
 
 class Packing(Enum):
@@ -98,6 +104,8 @@ class Work(NamedTuple):
     """How many inputs are not contiguous along the result's rows, as in a sum of each row."""
     contraction: Contraction | None = None
     matrices: Matrices | None = None
+    thread_instructions: int = 0
+    """What a GPU's thread runs, which also makes the constants and indices for each element."""
 
     @staticmethod
     def of(op: Operation, space: IterationSpace) -> Work:
@@ -108,4 +116,5 @@ class Work(NamedTuple):
             _count_transposed(op, space),
             contraction,
             contraction and _matrices(contraction, space),
+            0 if space.only_moves else max(_thread_instructions(op), 1),
         )

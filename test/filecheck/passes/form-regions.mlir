@@ -52,9 +52,11 @@ func.func @carried_sum(%x: tensor<4096xf32>, %start: tensor<f32>) -> tensor<f32>
 // CHECK-NEXT: %exp_window = tile.assemble %exp into [[WINDOW]] at [128]
 // CHECK: linalg.conv_1d ins(%exp_window, %taps
 // REPORT: for -248 to 3968 by 248
-func.func @window(%x: tensor<4096xf32>, %taps: tensor<129xf32>, %start: tensor<3968xf32>) -> tensor<3968xf32> {
+func.func @window(%x: tensor<4224xf32>, %taps: tensor<129xf32>, %start: tensor<3968xf32>) -> tensor<3968xf32> {
+  %zero = arith.constant 0.0 : f32
   %0 = tensor.empty() : tensor<4096xf32>
-  %exp = linalg.exp ins(%x : tensor<4096xf32>) outs(%0 : tensor<4096xf32>) -> tensor<4096xf32>
-  %smooth = linalg.conv_1d ins(%exp, %taps : tensor<4096xf32>, tensor<129xf32>) outs(%start : tensor<3968xf32>) -> tensor<3968xf32>
+  %zeros = linalg.fill ins(%zero : f32) outs(%0 : tensor<4096xf32>) -> tensor<4096xf32>
+  %first = linalg.conv_1d ins(%x, %taps : tensor<4224xf32>, tensor<129xf32>) outs(%zeros : tensor<4096xf32>) -> tensor<4096xf32>
+  %smooth = linalg.conv_1d ins(%first, %taps : tensor<4096xf32>, tensor<129xf32>) outs(%start : tensor<3968xf32>) -> tensor<3968xf32>
   func.return %smooth : tensor<3968xf32>
 }

@@ -105,7 +105,7 @@ class _Search:
             )
             if member.is_copy or is_shifted or not all(s.is_regular for _, s in member.spans):
                 refused.add(position)
-            elif not member.spans and node.stage.work.instructions:
+            elif not member.spans and node.stage.work.thread_instructions:
                 self._obstacles.add(position)
         if refused or len(growth.members) < len(graph.nodes):
             self._obstacles |= refused

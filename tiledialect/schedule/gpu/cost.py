@@ -171,7 +171,7 @@ class _Program:
         block = prod(_lanes(size) for i, size in enumerate(node.sizes) if i not in windows)
         self.elements, self.reduces = max(self.elements, block), self.reduces or reduces(node)
         points = block * count(node.sizes[i] for i in windows)
-        self.vector += runs * points * stage.work.instructions / model.lanes
+        self.vector += runs * points * stage.work.thread_instructions / model.lanes
 
     def _is_aligned(self, load: Load) -> bool:
         """Whether its rows begin where wide loads and the copy engine need them to."""

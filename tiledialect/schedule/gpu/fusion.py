@@ -28,12 +28,12 @@ def reduces(node: Node) -> bool:
     return (
         "reducing" in stage.kinds
         or len(stage.kinds) > sum(loop is not None for loop in stage.results[0].loops)
-        or ("whole" in stage.kinds and stage.work.instructions > 0)
+        or ("whole" in stage.kinds and stage.work.thread_instructions > 0)
     )
 
 
 def only_moves(node: Node) -> bool:
-    return node.stage.role != "fixed" and not node.stage.work.instructions
+    return node.stage.role != "fixed" and not node.stage.work.thread_instructions
 
 
 def elements(node: Node, result: int = 0) -> int:
@@ -88,7 +88,7 @@ class Fusion:
         for position, node in enumerate(self._nodes):
             stage = node.stage
             is_cheap = stage.role != "fixed" and is_cheap_to_recompute(
-                stage.work.instructions, Level.SHARED_CACHE
+                stage.work.thread_instructions, Level.SHARED_CACHE
             )
             if is_cheap and not (reduces(node) or stage.has_checks or stage.stated_steps):
                 if all(
@@ -178,7 +178,7 @@ class Fusion:
                 for each, shape, read in reads
                 if each is not Outside.RECOMPUTED and _MUCH * count(shape) > elements(node)
             ]
-            budget -= node.stage.work.instructions
+            budget -= node.stage.work.thread_instructions
             is_plain = node.stage.role in ("compute", "reshape") and not reduces(node)
             if not is_plain or budget < 0 or len(large) != 1 or large[0][1].is_gathered:
                 break

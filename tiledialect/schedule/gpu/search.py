@@ -89,7 +89,7 @@ class _Search:
         """The cycles that the node takes in any kernel, apart from the launch and any store."""
         graph, model, node = self._graph, self._model, self._graph.nodes[position]
         if not reduces(node):
-            return arithmetic_of(node) * node.stage.work.instructions / model.vector_rate
+            return arithmetic_of(node) * node.stage.work.thread_instructions / model.vector_rate
         stored = sum(bytes_of(graph, each) for each in graph.results[position]) / model.home_rate
         cycles = self._blocked([position], graph.results[position]).price.cycles
         return cycles - model.launch_cycles - stored
