@@ -329,7 +329,7 @@ def best_schedule(problem: Problem, machine: Machine, peak: int | None, repeats:
     """Returns the fastest schedule within `peak`, or else the one with the least peak.
 
     A first search finds the least peak, and a second the least time within the bound. Without a
-    `peak`, that bound is one cache above the least, and up to one budget for a large program.
+    `peak`, that bound is half a budget above the least, and up to a whole one for a large program.
     """
     budget = machine.budget
     search = Search(problem, machine, floor := budget // 8 if peak is None else 0)
@@ -339,8 +339,7 @@ def best_schedule(problem: Problem, machine: Machine, peak: int | None, repeats:
         limits = Limits(peak or floor, repeats, Effort.PEAK, is_lenient)
         least = search.best(graph, limits).cost.peak
         needed = max(least - floor, 0)
-        cache = int(min(machine.target.largest_memory.size, budget))
-        room = max(needed + cache, graph.untiled_peak // _SMALL_SHARE)
+        room = max(needed + budget // 2, graph.untiled_peak // _SMALL_SHARE)
         room = min(room, needed + budget) if peak is None else max(peak, least)
         found = search.best(
             graph,

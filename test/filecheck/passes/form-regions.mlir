@@ -46,17 +46,16 @@ func.func @carried_sum(%x: tensor<4096xf32>, %start: tensor<f32>) -> tensor<f32>
 // CHECK-LABEL: @window
 // CHECK: scf.for %i = {{.*}} step %c248 iter_args(%smooth_out = %empty, %exp_tail =
 // CHECK: [[WINDOW:%.*]] = tile.assemble %exp_tail into {{.*}} at [0] : tensor<128xf32> into tensor<376xf32>
-// CHECK: %exp = linalg.exp ins(%x_tile : tensor<248xf32>)
+// CHECK: %exp = linalg.exp ins(%tanh : tensor<248xf32>)
 // CHECK-NEXT: tile.view %exp at [120] : tensor<248xf32> -> tensor<128xf32>
 // CHECK-NEXT: linalg.copy
 // CHECK-NEXT: %exp_window = tile.assemble %exp into [[WINDOW]] at [128]
 // CHECK: linalg.conv_1d ins(%exp_window, %taps
 // REPORT: for -248 to 3968 by 248
-func.func @window(%x: tensor<4224xf32>, %taps: tensor<129xf32>, %start: tensor<3968xf32>) -> tensor<3968xf32> {
-  %zero = arith.constant 0.0 : f32
+func.func @window(%x: tensor<4096xf32>, %taps: tensor<129xf32>, %start: tensor<3968xf32>) -> tensor<3968xf32> {
   %0 = tensor.empty() : tensor<4096xf32>
-  %zeros = linalg.fill ins(%zero : f32) outs(%0 : tensor<4096xf32>) -> tensor<4096xf32>
-  %first = linalg.conv_1d ins(%x, %taps : tensor<4224xf32>, tensor<129xf32>) outs(%zeros : tensor<4096xf32>) -> tensor<4096xf32>
-  %smooth = linalg.conv_1d ins(%first, %taps : tensor<4096xf32>, tensor<129xf32>) outs(%start : tensor<3968xf32>) -> tensor<3968xf32>
+  %tanh = linalg.tanh ins(%x : tensor<4096xf32>) outs(%0 : tensor<4096xf32>) -> tensor<4096xf32>
+  %exp = linalg.exp ins(%tanh : tensor<4096xf32>) outs(%0 : tensor<4096xf32>) -> tensor<4096xf32>
+  %smooth = linalg.conv_1d ins(%exp, %taps : tensor<4096xf32>, tensor<129xf32>) outs(%start : tensor<3968xf32>) -> tensor<3968xf32>
   func.return %smooth : tensor<3968xf32>
 }
