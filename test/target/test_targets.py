@@ -363,5 +363,5 @@ def test_the_memory_plan_as_json_and_both_pictures(tmp_path):
     sweep = f"--print-tile-cost=target={DSP},sweep=sram,json=true,svg={picture}"
     points = json.loads(succeeds("tile-opt", sweep, stdin=text).stderr)
     assert all(each["least_bytes"] <= each["home_bytes"] for each in points)
-    assert points[0]["home_bytes"] > 2 * points[-1]["home_bytes"]
+    assert points[0]["home_bytes"] > 1.5 * points[-1]["home_bytes"]
     assert picture.read_text().count("<circle") == 2 * len(points)

@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.interpreter import InterpreterFunctions
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 
 from tiledialect import shapes
 from tiledialect.analysis.calls import entry_function, reachable_ops
@@ -76,18 +76,18 @@ def random_array(shape: Shape, element: Attribute, random: np.random.Generator) 
     return np.asarray(random.integers(lo, hi, shape, np.int8)).astype(dtype, copy=False)
 
 
-def _checked(function: FuncOp, position: int, given: Any) -> Array:
-    argument = function.args[position]
+def _checked(function: FuncOp, argument: BlockArgument, given: Any) -> Array:
     try:
         array = as_elements(given, dtype_of(element_of(argument)))
-        shapes.same(shape_of(argument) if is_tensor(argument) else (), array.shape)
+        if (stated := shape_of(argument) if is_tensor(argument) else ()) != array.shape:
+            shapes.same(stated, array.shape)
     except ShapeError:
         problem = f"its shape is {list(array.shape)}"
     except (Fault, BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         problem = str(error)
     else:
         return array
-    raise TileError.at(function, f"input {position} does not fit {argument.type}: {problem}")
+    raise TileError.at(function, f"input {argument.index} does not fit {argument.type}: {problem}")
 
 
 def run(
@@ -181,7 +181,11 @@ class Arguments:
                 raise TileError.at(
                     user, f"symbol '{name}' is not bound; give it a value, as in --sym {name}=1"
                 )
-        given = {i: _checked(function, i, a) for i, a in enumerate(inputs) if a is not None}
+        given = {
+            argument.index: _checked(function, argument, each)
+            for argument, each in zip(function.args, inputs, strict=False)
+            if each is not None
+        }
         if len(given) == len(function.args):
             yield list(given.values())
             return

@@ -21,6 +21,14 @@ _FOREIGN: dict[int, Any] = {
     13: ml_dtypes.float8_e5m2fnuz,
     14: ml_dtypes.float8_e8m0fnu,
 }
+# The versioned struct has a version, two pointers and flags before its DLTensor.
+_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 16 + 2 * ctypes.sizeof(ctypes.c_void_p)}
+_is_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class _DLTensor(ctypes.Structure):
@@ -44,13 +52,9 @@ class _AsBits:
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._producer.__dlpack__(**options)
-        is_valid = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
-        pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        # The versioned struct has a version, two pointers and flags before its DLTensor.
-        versioned = 16 + 2 * ctypes.sizeof(ctypes.c_void_p)
-        for name, offset in ((b"dltensor", 0), (b"dltensor_versioned", versioned)):
-            if is_valid(("PyCapsule_IsValid", ctypes.pythonapi))(capsule, name):
-                address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+        for name, offset in _TENSOR_OFFSETS.items():
+            if _is_capsule(capsule, name):
+                address = _capsule_pointer(capsule, name)
                 tensor = _DLTensor.from_address(address + offset)
                 if tensor.code in _FOREIGN:
                     tensor.code, self.relabelled = _UINT_CODE, _FOREIGN[tensor.code]

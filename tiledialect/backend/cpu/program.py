@@ -25,6 +25,11 @@ def _layout(array: Array) -> Layout:
     return tuple(["unit" if stride == array.itemsize else "any" for stride in array.strides])
 
 
+def _has_partial_stride(array: Array) -> bool:
+    """Only a stride that is no multiple of an element, as in a record, needs a copy."""
+    return not array.flags.c_contiguous and any(each % array.itemsize for each in array.strides)
+
+
 class Program:
     peak_bytes = 0
     """The arena of the last call: all its memory but the inputs, the constants and the results."""
@@ -55,8 +60,7 @@ class Program:
     def run(self, inputs: Sequence[Any], symbols: Mapping[str, int] = {}) -> list[Tensor]:
         """The results with their valid shapes and masks."""
         arguments = self._arguments.checked(inputs, symbols)
-        # Only a stride that is no multiple of an element, as in a record, needs a copy.
-        arrays = [a.copy() if any(s % a.itemsize for s in a.strides) else a for a in arguments]
+        arrays = [a.copy() if _has_partial_stride(a) else a for a in arguments]
         executable, start = self._executable(tuple(map(_layout, arrays))), perf_counter()
         results, self.peak_bytes = executable(arrays, symbols, self.threads)
         self.seconds = perf_counter() - start
