@@ -60,7 +60,8 @@ def schedules(text: str, count: int) -> Iterator[ModuleOp]:
 
 def measured_and_estimated(name: str, count: int) -> tuple[list[float], list[float]]:
     """Returns the seconds and the cycles of each schedule."""
-    text, arguments = exported(network := made(name), network.inputs)
+    text, tensors = exported(network := made(name), network.inputs)
+    arguments = [each.numpy() for each in tensors]
     modules, host = list(schedules(text, count)), load_target("host")
     calls = {i: partial(backend.compile(each), arguments) for i, each in enumerate(modules)}
     cycles = [estimate(entry_function(each, None), host).cycles for each in modules]
