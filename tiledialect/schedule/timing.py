@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tiledialect.geometry.layout import run_length
 from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Loop, Member, Node, Outside
-from tiledialect.target.cost import CYCLES_PER_OP, Level, overlapped, unit_cycles
+from tiledialect.target.cost import CYCLES_PER_OP, Level, overlapped, unit_cycles, with_accesses
 
 if TYPE_CHECKING:
     from tiledialect.schedule.graph import Graph
@@ -103,10 +103,9 @@ class Timing:
         if node.is_streamed and stage.stream_part == "sum":
             # The repair computes a factor for each row, and multiplies the sums by it.
             work += 2 * CYCLES_PER_OP + model.access_cycles(Level.TILE, 2 * touched[first], 1)
-        now = overlapped(work, unavoidable + avoidable)
-        return Cycles(
-            now * model.rounds(1, now, self._cores) * self._cores, overlapped(work, unavoidable)
-        )
+        now = with_accesses(stage.work, work, unavoidable + avoidable)
+        least = with_accesses(stage.work, work, unavoidable)
+        return Cycles(now * model.rounds(1, now, self._cores) * self._cores, least)
 
 
 class ScratchpadTiming(Timing):

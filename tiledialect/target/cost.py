@@ -71,6 +71,14 @@ def overlapped(work: float, copies: float) -> float:
     return max(work, copies) + _UNHIDDEN * min(work, copies)
 
 
+def with_accesses(work: Work, kernel: float, accesses: float) -> float:
+    """The cycles of an op on a target with caches, from those of its kernel and its accesses."""
+    # A convolution reads its weights where they lie, and fetches nothing ahead.
+    if work.matrices and work.matrices.right is Packing.WINDOW:
+        return kernel + accesses
+    return overlapped(kernel, accesses)
+
+
 def unit_cycles(unit: Unit, extents: Sequence[float], instructions: int) -> float:
     """One run of an op on a unit with memories of its own. The extents include padding."""
     return CYCLES_PER_OP + prod(extents) * instructions / unit.per_cycle

@@ -23,7 +23,7 @@ from tiledialect.geometry.layout import run_length
 from tiledialect.limits import MAX_INTEGER
 from tiledialect.ops import AssembleOp, ParallelAssembleOp, ViewOp
 from tiledialect.target.assignment import Assignment
-from tiledialect.target.cost import CostModel, Level, overlapped, unit_cycles
+from tiledialect.target.cost import CostModel, Level, overlapped, unit_cycles, with_accesses
 from tiledialect.target.description import Target, Unit
 from tiledialect.target.memories import Memories, Transfer, needs_of, space_of_loops
 from tiledialect.target.work import Work
@@ -260,7 +260,7 @@ class _WithCaches(_Estimator):
             row = next((n for n in self._valid_box(op, result, ranges)[::-1] if n > 1), 1)
             alone = model.kernel_cycles(work or Work(), sizes, row, sum(n for _, n, _ in moved))
             waits = [(self._path(e), size, self._wait(e, count, size, n)) for e, size, n in moved]
-            cycles = overlapped(alone, sum(wait for _, _, wait in waits))
+            cycles = with_accesses(work or Work(), alone, sum(wait for _, _, wait in waits))
             runs = count * self._share(op, cycles)
             self._serial[op.parent] += runs * cycles
             self.busy[unit] += runs * alone
