@@ -112,6 +112,24 @@ def test_a_malformed_typical_shape_is_a_located_error(stated):
         optimized(text, "form-regions{budget=1MiB}")
 
 
+def test_a_typical_shape_may_not_contradict_a_static_axis():
+    text = EXP.replace("?x?", "?x8").replace("ATTRIBUTE", "{tile.typical_shape = array<i64: 8, 9>}")
+    with pytest.raises(TileError, match="a possible size or 0 for each axis"):
+        optimized(text, "form-regions{budget=1MiB}")
+
+
+def test_the_home_memory_is_no_cache(tmp_path):
+    text = description_of("host").replace("[memory.dram]", "[memory.dram]\ncache = true")
+    (path := tmp_path / "odd.toml").write_text(text)
+    with pytest.raises(TileError, match="cannot be true for the home memory"):
+        load_target(str(path))
+
+
+def test_without_a_cache_of_its_own_a_core_moves_each_byte_once():
+    bare = replace(ONE_CORE, memories={"dram": ONE_CORE.memories["dram"]}, paths=())
+    assert estimate(function_of(load(matmul(8, 8, 8))), bare).home_bytes == 3 * 4 * 64
+
+
 def test_a_matmul_with_inner_tiles_stays_out_of_a_loop_whose_sums_fill_the_accumulators():
     x, up, down, wide = (
         f"tensor<{s}xf32>" for s in ("4096x256", "256x1024", "1024x256", "4096x1024")

@@ -1,6 +1,6 @@
 """The sizes that a function expects of its arguments' `?` axes. Only the scheduler reads them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, DictionaryAttr, i64
 from xdsl.dialects.func import FuncOp
@@ -9,6 +9,13 @@ from tiledialect.attributes import TYPICAL_SHAPE
 from tiledialect.diagnostics import TileError
 from tiledialect.tensors import is_tensor, shape_of
 from tiledialect.upstream.attributes import integer_array
+
+
+def _fits(sizes: Sequence[int], shape: Sequence[int | None]) -> bool:
+    if len(sizes) != len(shape):
+        return False
+    pairs = zip(sizes, shape, strict=True)
+    return all(size >= 0 and (size == 0 or axis in (None, size)) for size, axis in pairs)
 
 
 def typical_sizes(function: FuncOp) -> dict[tuple[int, int], int]:
@@ -20,11 +27,11 @@ def typical_sizes(function: FuncOp) -> dict[tuple[int, int], int]:
         shape = shape_of(argument) if is_tensor(argument) else None
         is_array = isinstance(stated, DenseArrayBase) and stated.elt_type == i64
         sizes = list(map(int, stated.get_values())) if is_array else [-1]  # type: ignore[attr-defined]
-        if shape is None or len(sizes) != len(shape) or min(sizes, default=0) < 0:
+        if shape is None or not _fits(sizes, shape):
             raise TileError.at(
                 function,
                 f"'{TYPICAL_SHAPE}' of argument {argument.index} must be an array<i64: ...> with a "
-                f"size or 0 for each axis of {argument.type}, not {stated}",
+                f"possible size or 0 for each axis of {argument.type}, not {stated}",
             )
         found |= {(argument.index, i): n for i, n in enumerate(sizes) if n and shape[i] is None}
     return found

@@ -270,7 +270,8 @@ class _WithCaches(_Estimator):
 
     def _stays_in_cache(self, access: _Access) -> bool:
         buffer = self._buffers[access.whole]
-        return not buffer.is_free and buffer.bytes <= self._cache.size
+        has_cache = bool(self._target.own_memories)
+        return has_cache and not buffer.is_free and buffer.bytes <= self._cache.size
 
     def _path(self, access: _Access) -> tuple[str, str]:
         cache, home = self._cache.name, self._target.home
@@ -282,6 +283,7 @@ class _WithCaches(_Estimator):
         """The cycles of one of `count` accesses to tiles of this size, on average."""
         buffer, cycles = self._buffers[access.whole], self._model.access_cycles
         if self._stays_in_cache(access):
+            # All of a tile is read where it was just made. A small part of it has waited.
             is_part = size < buffer.bytes / 2
             return cycles(Level.CACHE, size, row) if is_part else 0
         first = min(self._unread.get(buffer, 0), count * size)
@@ -302,7 +304,9 @@ def estimate(function: FuncOp, target: Target, length: int | None = None) -> Est
         unknown = [Load(name, None if size is None else inf, inf) for name, size, _ in loads]
         return Estimate(unknown, inf, inf)
     home = target.home
-    at_home = sum(size * path.count(home) for path, size in found.bytes.items() if home in path)
+    # On an accelerator, a copy within the home memory both reads it and writes it.
+    ends = {path: home in path if target.is_cached else path.count(home) for path in found.bytes}
+    at_home = sum(size * ends[path] for path, size in found.bytes.items() if ends[path])
     cycles = sum(map(found.cycles_of, function.body.blocks))
     if not target.is_cached:
         # Copies that overlap still take turns on their path, and share the home memory.

@@ -188,6 +188,8 @@ def _target(entries: object) -> Target:
         tuple([_unit(name, each, memory) for name, each in _named_tables(top, "unit").items()]),
         top.get("triton", lambda table: _triton(table, own_memory), None),
     )
+    if target.memories[home].cache:
+        raise _Fault(f"memory.{home}.cache", "cannot be true for the home memory")
     _check_keys_for_gpus(target)
     for unit in target.units:
         for ends in [*[(home, each) for each in unit.reads], (unit.writes, home)]:
