@@ -16,10 +16,13 @@ from tiledialect.target.description import Target
 from tiledialect.target.reading import load_target
 
 WARP = 32
-# `tl.dot` takes no fewer terms than fill so many bytes, and no fewer than so many.
+# Wide loads and the copy engine need addresses and strides that are multiples of so many bytes.
+ALIGNMENT = 16
+# The reduced axis of a `tl.dot` must have at least so many bytes, and so many terms.
 _LEAST_DOT_BYTES, _LEAST_DOT_TERMS = 32, 16
-# The types whose products Triton gives to the tensor cores without rounding their inputs.
+# Triton gives the products of these types to the tensor cores without rounding their inputs.
 TENSOR_CORE_TYPES = ("f16", "bf16", "i8")
+DOT_TYPES = (*TENSOR_CORE_TYPES, "f32")
 # Other dots are unrolled into multiply-adds, whose operands a thread holds in its registers.
 MOST_UNROLLED_TERMS = 32
 # A group of 4 warps runs one matrix instruction, and the accumulators of each take at most
@@ -54,17 +57,17 @@ def warps_for_dots(rows: int, accumulators: int, on_tensor_cores: bool) -> int:
 
 
 def warps_for_elements(elements: int) -> int:
-    """For a kernel without a dot, whose largest block has so many."""
+    """Chooses the warps of a kernel without a dot, from the elements of its largest block."""
     return min(max(elements // (WARP * _ELEMENTS_OF_A_THREAD), 1), _MOST_WARPS)
 
 
 class Gpu(NamedTuple):
-    """What a plan says of its target, so that the export needs no description."""
+    """Holds what a plan says of its target, so that the export needs no description."""
 
     multiprocessors: int
     shared_bytes: int
     tensor_descriptors: int
-    """1 or 0."""
+    """This is 1 if the GPU has them, and else 0."""
 
     @staticmethod
     def of(target: Target) -> Gpu:
@@ -89,5 +92,5 @@ class Gpu(NamedTuple):
         return DictionaryAttr({key: IntegerAttr(n, i64) for key, n in self._asdict().items()})
 
     def stages(self, fixed_bytes: int, bytes_of_a_stage: int, most: int = USUAL_STAGES) -> int:
-        """How many blocks of a loop's operands fit in shared memory, which may be none."""
+        """Counts how many blocks of a loop's operands fit in shared memory, which may be none."""
         return max(min((self.shared_bytes - fixed_bytes) // max(bytes_of_a_stage, 1), most), 0)

@@ -10,9 +10,10 @@ from tiledialect.limits import MAX_GPU_AXIS
 from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Clip, Dim, Dims, Sum, leaves
 from tiledialect.symbolic.products import factors_of, product, ratio
+from tiledialect.target.gpu import ALIGNMENT
 
-# The hardware's limits: the alignment of addresses and strides, the rank, and a box's sides.
-_ALIGNMENT, _MOST_AXES, _LONGEST_SIDE = 16, 5, 256
+# The hardware limits a view's rank, a box's sides and the strides.
+_MOST_AXES, _LONGEST_SIDE = 5, 256
 _LARGEST_STRIDE = 2**40
 
 
@@ -96,7 +97,7 @@ def _suits(frame: Frame, box: Box, element_bytes: int) -> bool:
     return (
         len(shape) <= _MOST_AXES
         and max(block) <= _LONGEST_SIDE
-        and all(divisor_of(each) * element_bytes % _ALIGNMENT == 0 for each in aligned)
+        and all(divisor_of(each) * element_bytes % ALIGNMENT == 0 for each in aligned)
         and all(integers.range(each)[0] >= 0 for each in (*strides, offset, *box.position))
         and all(each * element_bytes < _LARGEST_STRIDE for each in strides if isinstance(each, int))
         and all(each <= MAX_GPU_AXIS for each in shape if isinstance(each, int))

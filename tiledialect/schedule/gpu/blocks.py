@@ -14,23 +14,24 @@ from tiledialect.schedule.demand import (
     related_loops,
     spans_read,
 )
-from tiledialect.schedule.gpu.cost import CostModel, Kernel, Price, keeps_lanes, window_loops
 from tiledialect.schedule.gpu.fusion import reduces
+from tiledialect.schedule.gpu.timing import Kernel, KernelTiming, keeps_lanes, window_loops
 from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import Length, count, parts, quotient, typical
 from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import Loop, Member, Problem, Schedule
 from tiledialect.target.gpu import block_for
+from tiledialect.target.gpu_cost import GpuCostModel, Price
 
-# A node of the kernel, one of its loops, and how often that has been cut before.
+# An axis is a node of the kernel, one of its loops, and how often that has been cut before.
 _Axis: TypeAlias = tuple[int, int, int]
-# Where the search begins, for the sides of a block and for each reduction.
+# The search begins with this step for the sides of a block and for each reduction.
 _FIRST_STEP = 64
-# Elementwise ops on so few get no grid. The kernels that read them can then compute them.
+# Elementwise ops on so few elements get no grid, so the kernels that read them can compute them.
 _FEW_ELEMENTS = 1024
 # The number of programs that share a reduction is sought like a step.
 _SHARES: _Axis = (-1, 0, 0)
-# So many keep a multiprocessor busy. All are launched, however short a `?` axis turns out.
+# So many shares keep a multiprocessor busy. All are launched, however short a `?` axis turns out.
 _SHARES_OF_A_CORE = 4
 
 
@@ -46,7 +47,7 @@ class _Attempt(NamedTuple):
     programs: int
     steps: dict[_Axis, int]
     longest: dict[_Axis, int]
-    """For each axis that has a choice, its longest step."""
+    """Gives each axis that has a choice its longest step."""
 
 
 class Blocked(NamedTuple):
@@ -54,7 +55,7 @@ class Blocked(NamedTuple):
     price: Price
     programs: int
     obstacles: frozenset[int]
-    """The nodes without which the kernel could have other blocks."""
+    """Without these nodes, the kernel could have other blocks."""
 
 
 def _start(graph: Graph) -> Frontier:
@@ -72,8 +73,9 @@ def _is_side_of_dot(graph: Graph, cut: _Cut) -> bool:
 
 
 class _Search:
-    def __init__(self, kernel: Kernel, machine: Machine, model: CostModel) -> None:
-        self._kernel, self._machine, self._model = kernel, machine, model
+    def __init__(self, kernel: Kernel, machine: Machine, model: GpuCostModel) -> None:
+        self._kernel, self._machine, self._cores = kernel, machine, model.cores
+        self._timing = KernelTiming(kernel, model, machine.unbounded)
         self._graphs: dict[Problem, Graph] = {}
         self._cuts: dict[object, _Cut | None] = {}
         self._obstacles: set[int] = set()
@@ -87,7 +89,7 @@ class _Search:
         return self._graphs[problem]
 
     def _grid_cut(self, graph: Graph, loop: int) -> _Cut | None:
-        """None unless all nodes can run in a loop along this one of the last node."""
+        """Returns None unless all nodes can be tiled along this loop of the last node."""
         last, related = len(graph.nodes) - 1, related_loops(graph)
         seeds = {last: loop}
         for sink in (each for each in range(last) if not graph.users[each]):
@@ -105,7 +107,7 @@ class _Search:
             )
             if member.is_copy or is_shifted or not all(s.is_regular for _, s in member.spans):
                 refused.add(position)
-            elif not member.spans and node.stage.work.thread_instructions:
+            elif not member.spans and node.stage.work.instructions:
                 self._obstacles.add(position)
         if refused or len(growth.members) < len(graph.nodes):
             self._obstacles |= refused
@@ -116,7 +118,7 @@ class _Search:
     def _reduction_cut(
         self, graph: Graph, frontier: Frontier, seeds: dict[int, int]
     ) -> _Cut | None:
-        """None if the loop would take a tile in registers apart, or put one together."""
+        """Returns None if the loop would take a tile in registers apart, or put one together."""
         growth = Growth(graph, frontier, seeds, Overlap.HALO)
         for position, member in growth.members.items():
             node = graph.nodes[position]
@@ -137,9 +139,9 @@ class _Search:
         return _Cut(members, growth.units[-1], Cutter(graph, members, growth.units[-1]))
 
     def _step(self, graph: Graph, cut: _Cut, axis: _Axis, first: int) -> int | None:
-        """None if the axis stays whole."""
+        """Returns None if the axis stays whole."""
         size, nodes = typical(cut.units), [graph.nodes[each.node] for each in cut.members]
-        is_unbounded = any(each.name in self._model.unbounded for each in parts(cut.units)[1])
+        is_unbounded = any(each.name in self._machine.unbounded for each in parts(cut.units)[1])
         if (stated := nodes[-1].stage.stated_steps) is not None:
             step = dict(stated)[axis[1]]
         else:
@@ -156,7 +158,7 @@ class _Search:
         return step
 
     def _grid(self, graph: Graph) -> tuple[list[tuple[_Cut, int, Problem]], Graph]:
-        """Its loops, each with its step and the problem around it, and the graph of one program."""
+        """Returns the grid's loops with their steps and outer problems, and one program's graph."""
         last, found = len(graph.nodes) - 1, list[tuple[_Cut, int, Problem]]()
         stage = graph.nodes[last].stage
         loops = [i for i in own_loops(graph.nodes[last]) if stage.kinds[i] == "parallel"]
@@ -184,7 +186,7 @@ class _Search:
         return found, graph
 
     def _body(self, graph: Graph, ids: Sequence[int]) -> Schedule:
-        """With a loop for each reduction that is longer than its step."""
+        """Schedules one program, with a loop for each reduction that is longer than its step."""
         frontier, items = _start(graph), list[int | Loop]()
         while frontier.end:
             ready = frontier.ready(graph)
@@ -224,7 +226,7 @@ class _Search:
         )
 
     def _shares(self, grid: Schedule, body: Schedule, programs: int) -> int:
-        """How many programs take a part of the kernel's one reduction loop."""
+        """Chooses how many programs take a part of the kernel's one reduction loop."""
         loops = [item for item in body.items if isinstance(item, Loop)]
         if not self._kernel.may_share or len(loops) != 1 or len(loops[0].perfect_nest) > 1:
             return 1
@@ -237,7 +239,7 @@ class _Search:
         if carried != results or not is_one_nest or (grid is body and body.items[1:]):
             return 1
         iterations = ceil(typical(loops[0].units) / loops[0].step)
-        enough = _SHARES_OF_A_CORE * self._model.cores / programs
+        enough = _SHARES_OF_A_CORE * self._cores / programs
         longest = self._longest[_SHARES] = block_for(min(iterations, enough))
         self._steps[_SHARES] = min(self._steps.get(_SHARES, 1), longest)
         return self._steps[_SHARES]
@@ -252,11 +254,11 @@ class _Search:
         for cut, step, problem in reversed(grid):
             schedule = Schedule(problem, (Loop(cut.members, cut.units, step, schedule),))
         programs = prod(ceil(typical(cut.units) / step) for cut, step, _ in grid)
-        shares = self._shares(schedule, body, programs) if programs < self._model.cores else 1
+        shares = self._shares(schedule, body, programs) if programs < self._cores else 1
         if shares > 1:
             assert isinstance(schedule.items[0], Loop)
             schedule = schedule._replace(items=(schedule.items[0]._replace(shares=shares),))
-        price = self._model.price(self._kernel, shares * programs, body, shares)
+        price = self._timing.price(body, shares * programs, shares)
         return _Attempt(price, schedule, shares * programs, self._steps, self._longest)
 
     def _climbed(self, best: _Attempt) -> _Attempt:
@@ -303,5 +305,5 @@ def _neighbours(
             yield steps | new
 
 
-def best_blocks(kernel: Kernel, machine: Machine, model: CostModel) -> Blocked:
+def best_blocks(kernel: Kernel, machine: Machine, model: GpuCostModel) -> Blocked:
     return _Search(kernel, machine, model).best()

@@ -28,12 +28,12 @@ def reduces(node: Node) -> bool:
     return (
         "reducing" in stage.kinds
         or len(stage.kinds) > sum(loop is not None for loop in stage.results[0].loops)
-        or ("whole" in stage.kinds and stage.work.thread_instructions > 0)
+        or ("whole" in stage.kinds and stage.work.instructions > 0)
     )
 
 
 def only_moves(node: Node) -> bool:
-    return node.stage.role != "fixed" and not node.stage.work.thread_instructions
+    return node.stage.role != "fixed" and not node.stage.work.instructions
 
 
 def elements(node: Node, result: int = 0) -> int:
@@ -51,7 +51,7 @@ def bytes_of(graph: Graph, tensor: Tensor) -> int:
 
 
 def reshaped_groups(reshape: Node) -> list[tuple[list[int], list[int]]]:
-    """The axes of its source and of its result that hold the same elements."""
+    """Pairs the axes of its source and of its result that hold the same elements."""
     old, new = (tuple(map(typical, reshape.shapes[place])) for place in (0, -1))
     return list(matching_axes(old, new))
 
@@ -79,11 +79,11 @@ class Fusion:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._nodes = graph, graph.nodes
         self.in_kernels: set[int] = set()
-        """The nodes that have been given to one."""
+        """These nodes have been given to a kernel."""
 
     @cached_property
     def generated(self) -> set[int]:
-        """What is cheap and made from indices or from much less data, as a mask is."""
+        """Finds the cheap nodes that are made from indices or from much less data, as a mask is."""
         found: set[int] = set()
         for position, node in enumerate(self._nodes):
             stage = node.stage
@@ -108,7 +108,7 @@ class Fusion:
         return only_moves(self._nodes[position]) or position in self.generated
 
     def needs_kernel(self, position: int, frontier: Frontier) -> bool:
-        """A transpose does if it is returned, or if a reshape then merges its axes."""
+        """A transpose needs a kernel only if it is returned, or if a reshape merges its axes."""
         node, graph = self._nodes[position], self._graph
         if node.stage.role != "compute" or frontier.needed.isdisjoint(graph.results[position]):
             return False
@@ -143,7 +143,7 @@ class Fusion:
         return bool(axes) and all(index and index.loop not in (None, *sides) for index in axes)
 
     def contiguous_axis(self, tensor: Tensor) -> int | None:
-        """Along which its elements are neighbours in memory, if the moves behind it stay free."""
+        """Finds the axis that is contiguous in memory, if the moves behind it are not stored."""
         node, inputs = self._nodes[tensor[0]], self._graph.inputs[tensor[0]]
         last = node.stage.row_axes[len(node.sources) + tensor[1]]
         if (
@@ -167,7 +167,7 @@ class Fusion:
         )
 
     def _prologue(self, position: int) -> tuple[list[int], int]:
-        """A cheap chain of nodes that ends at this one, and the bytes of an element before it."""
+        """Returns a cheap chain of nodes that ends here, and the element size of its input."""
         chain, budget, width = list[int](), _MOST_INSTRUCTIONS_REPEATED, 0
         source: Tensor | Outside = (position, 0)
         while isinstance(source, tuple) and len(self._graph.users[source[0]]) == 1:
@@ -187,7 +187,7 @@ class Fusion:
         return chain, width
 
     def _outside_factor(self, user: int, operand: int, is_streamed: bool) -> set[int]:
-        """The nodes behind a factor of a contraction at which its kernel has to end.
+        """Finds the nodes behind a factor of a contraction at which its kernel has to end.
 
         Each program that reads the factor would repeat them. That pays for the terms of a stream,
         for a factor as large as the scores of attention, and where narrower data is then read.
@@ -206,11 +206,11 @@ class Fusion:
     def grown(
         self, frontier: Frontier, seeds: Iterable[int], excluded: Collection[int]
     ) -> set[int]:
-        """The seeds, and all that can be made in their kernel but the excluded nodes."""
+        """Returns the seeds and all nodes that can join their kernel, except the excluded ones."""
         graph, nodes, members = self._graph, self._nodes, set[int]()
         seeds = list(seeds)
         waiting, seen, refused = [-each for each in seeds], set(seeds), set(excluded)
-        # Those that are shifted into a concatenation, as a tile in registers cannot be.
+        # These nodes are shifted into a concatenation. A tile in registers cannot be shifted.
         pointwise: set[int] = set()
         batches: set[int] = set()
         heapify(waiting)
@@ -254,7 +254,7 @@ class Fusion:
         return members
 
     def seeds(self, frontier: Frontier, ready: list[int]) -> list[int]:
-        """The first, and those others with which a tensor that they share need not be stored."""
+        """Picks the first ready node, and others whose shared tensor then need not be stored."""
         first, *others = ready
         others = [each for each in others if self.needs_kernel(each, frontier)][:_MOST_REDUCTIONS]
         if not others or any(self._nodes[each].stage.stated_steps is not None for each in ready):
@@ -265,14 +265,14 @@ class Fusion:
         return [first, *[each for each in others if reached[each] & reached[first]]]
 
     def behind(self, position: int, among: Collection[int]) -> set[int]:
-        """The node, and those among some others that it is made from."""
+        """Returns the node, and those in `among` that it is made from."""
         found = [position]
         for each in found:
             found += {s for s, _ in self._graph.inputs[each] if s in among}.difference(found)
         return set(found)
 
     def origin(self, tensor: Tensor) -> Tensor:
-        """The tensor whose elements it only moves, or else itself."""
+        """Follows a tensor back through the nodes that only move its elements."""
         while only_moves(self._nodes[tensor[0]]) and self._graph.inputs[tensor[0]]:
             tensor = self._graph.inputs[tensor[0]][0]
         return tensor
@@ -283,7 +283,7 @@ class Fusion:
     def without_epilogues(
         self, frontier: Frontier, seeds: list[int], members: set[int]
     ) -> set[int]:
-        """Leaves to the kernel of an earlier reduction what then moves fewer bytes, or no more."""
+        """Leaves nodes to an earlier reduction's kernel, wherever that moves no more bytes."""
         graph, nodes = self._graph, self._nodes
 
         def traffic(kept: set[int]) -> int:

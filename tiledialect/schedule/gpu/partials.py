@@ -1,4 +1,4 @@
-"""The reductions of which several programs can each take a part."""
+"""Finds the reductions of which several programs can each take a part."""
 
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
@@ -46,7 +46,7 @@ def _picks_one(site: Site, valids: ValidShapes) -> bool:
 
 
 def combiner_of(site: Site, valids: ValidShapes) -> str | None:
-    """What joins the totals of its parts, if it is such a reduction."""
+    """Names the op that joins the totals of its parts, or returns None if it cannot be split."""
     op = site.op
     if site.tileable is None or not op.regions or len(op.results) != 1:
         return None

@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 from tiledialect.schedule.demand import Frontier
 from tiledialect.schedule.gpu.blocks import Blocked, best_blocks
-from tiledialect.schedule.gpu.cost import CostModel, Kernel, Load, Price
 from tiledialect.schedule.gpu.fusion import Fusion, bytes_of, reduces, terms_of
+from tiledialect.schedule.gpu.timing import Kernel, Load
 from tiledialect.schedule.graph import Graph, arithmetic_of
 from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import (
@@ -20,9 +20,10 @@ from tiledialect.schedule.schedule import (
     Schedule,
     Tensor,
 )
+from tiledialect.target.gpu_cost import GpuCostModel, Price
 
 _MOST_CANDIDATES = 10
-# For each operand of each node, the tensor whose memory it reads.
+# This gives for each operand of each node the tensor whose memory it reads.
 _Tensors: TypeAlias = Sequence[Sequence[Hashable]]
 
 
@@ -36,10 +37,7 @@ class _Search:
         self, problem: Problem, machine: Machine, tensors: _Tensors, shareable: Set[int]
     ) -> None:
         self._graph, self._machine, self._tensors = Graph(problem, machine), machine, tensors
-        self._fusion, self._model = (
-            Fusion(self._graph),
-            CostModel(machine.target, machine.unbounded),
-        )
+        self._fusion, self._model = Fusion(self._graph), GpuCostModel(machine.target)
         self._shareable = shareable
         self._solved: dict[Kernel, Blocked] = {}
 
@@ -86,16 +84,18 @@ class _Search:
         return self._solved[kernel]
 
     def _work(self, position: int) -> float:
-        """The cycles that the node takes in any kernel, apart from the launch and any store."""
+        """Gives the cycles that the node takes in any kernel, without the launch and any store."""
         graph, model, node = self._graph, self._model, self._graph.nodes[position]
         if not reduces(node):
-            return arithmetic_of(node) * node.stage.work.thread_instructions / model.vector_rate
-        stored = sum(bytes_of(graph, each) for each in graph.results[position]) / model.home_rate
+            return model.arithmetic_cycles(
+                arithmetic_of(node) * node.stage.work.thread_instructions
+            )
+        stored = model.home_cycles(sum(bytes_of(graph, each) for each in graph.results[position]))
         cycles = self._blocked([position], graph.results[position]).price.cycles
         return cycles - model.launch_cycles - stored
 
     def _streamed(self, members: Sequence[int]) -> set[int]:
-        """A stream, and the contractions that make its terms."""
+        """Finds the members of a stream, and the contractions that make its terms."""
         nodes = self._graph.nodes
         if not any(nodes[each].stage.stream_part == "maximum" for each in members):
             return set()
@@ -104,17 +104,17 @@ class _Search:
     def _rank(
         self, candidate: _Candidate, frontier: Frontier, fusible: set[int]
     ) -> tuple[float, int, float]:
-        """To fit comes first. A stream then keeps its terms out of memory, whatever that costs."""
+        """Prefers a kernel that fits, then one that streams most nodes, and then the fastest."""
         graph, model, (members, blocked) = self._graph, self._model, candidate
         cycles = blocked.price.cycles - sum(map(self._work, members))
         entering = {t for each in members for t in graph.inputs[each] if t[0] not in members}
         for tensor in set(map(self._fusion.origin, entering)) - frontier.needed:
             if tensor[0] in fusible and not self._fusion.is_free(tensor[0]):
-                cycles += bytes_of(graph, tensor) / model.home_rate + model.launch_cycles
+                cycles += model.home_cycles(bytes_of(graph, tensor)) + model.launch_cycles
         return blocked.price.misfit, -len(self._streamed(members)), cycles
 
     def _best_kernel(self, frontier: Frontier, seeds: list[int]) -> _Candidate:
-        """Of the largest one, and those that leave out what stands in its way or may cost more."""
+        """Compares the largest kernel with those that leave out its obstacles or its reductions."""
         fusion, nodes = self._fusion, self._graph.nodes
         pending, found = [(tuple(seeds), frozenset[int]())], dict[tuple[int, ...], _Candidate]()
         for own, excluded in pending:
@@ -139,7 +139,7 @@ class _Search:
         return min(found.values(), key=lambda each: self._rank(each, frontier, fusible))
 
     def _totals_apart(self, frontier: Frontier, whole: _Candidate) -> list[_Candidate]:
-        """A kernel that ends with its largest reductions and one for the rest, if that is faster.
+        """Splits a kernel after its largest reductions, if that is faster.
 
         Those reductions can then have more programs. The later kernel comes first.
         """
