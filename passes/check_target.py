@@ -19,7 +19,7 @@ class CheckTargetPass(Report):
     name = "check-target"
 
     target: str
-    """The name of a built-in one, or a TOML file."""
+    """Names a built-in target or a TOML file."""
 
     def __post_init__(self) -> None:
         load_accelerator(self.target)

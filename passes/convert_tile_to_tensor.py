@@ -1,6 +1,6 @@
 """`--convert-tile-to-tensor`: gives upstream tensor, linalg, arith and math ops."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
@@ -23,6 +23,7 @@ from xdsl.rewriter import Rewriter
 from tiledialect.analysis.calls import callees, enclosing_function, functions
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import DimsAttr, MemAttr
@@ -166,7 +167,7 @@ class ConvertTileToTensorPass(Lowering):
     name = "convert-tile-to-tensor"
 
     forall: bool = True
-    """If not, each `scf.forall` becomes a nest of `scf.for`."""
+    """If false, each `scf.forall` becomes a nest of `scf.for`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
@@ -185,7 +186,7 @@ class ConvertTileToTensorPass(Lowering):
 
         replacements: dict[SSAValue, SSAValue] = {}
         lowered = list(filter(_is_lowered, ops))
-        indices, around = Indices(), {outer for each in lowered for outer in _ops_around(each)}
+        indices, around = Indices(), {loop.op for each in lowered for loop in loops_around(each)}
         for each in lowered:
             assert each.parent is not None
             previous = each.prev_op
@@ -223,13 +224,6 @@ class ConvertTileToTensorPass(Lowering):
         if not self.forall:
             lower_foralls(op)
         _strip_attributes(op)
-
-
-def _ops_around(op: Operation) -> Iterator[Operation]:
-    around = op.parent_op()
-    while around is not None:
-        yield around
-        around = around.parent_op()
 
 
 def _strip_attributes(module: ModuleOp) -> None:

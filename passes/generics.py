@@ -8,6 +8,7 @@ from xdsl.dialects.linalg.ops import GenericOp, YieldOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
+from tiledialect.analysis.structure import indexing_map
 from tiledialect.passes.emitter import Emitter
 from tiledialect.tensors import element_of, shape_of
 from tiledialect.upstream.structured import count_outputs, structure_of
@@ -29,10 +30,7 @@ def generic(
     loops = 1 + max([i for _, axes in operands for i in axes if i is not None], default=-1)
     block = Block(arg_types=[element_of(value) for value, _ in operands])
     block.add_op(YieldOp(body(block)))
-    indices = [
-        tuple([AffineExpr.constant(0) if i is None else AffineExpr.dimension(i) for i in axes])
-        for _, axes in operands
-    ]
+    indices = [indexing_map(loops, axes).results for _, axes in operands]
     return generic_around(emit, block, [value for value, _ in operands], indices, loops)
 
 

@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from tiledialect.analysis.calls import functions
 from tiledialect.analysis.dominance import check_definitions_come_first
-from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import GPU, TILE_SHAPE
 from tiledialect.diagnostics import remark
@@ -26,10 +26,8 @@ from tiledialect.target.gpu import Gpu
 
 def _is_in_kernel(block: Block) -> bool:
     """An `scf.forall` of the input is a kernel already, with the tiles that its author chose."""
-    op = block.parent_op()
-    while op is not None and not ((loop := Loop.of(op)) and loop.is_parallel):
-        op = op.parent_op()
-    return op is not None
+    assert block.last_op is not None
+    return any(loop.is_parallel for loop in loops_around(block.last_op))
 
 
 @dataclass(frozen=True)

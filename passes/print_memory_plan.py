@@ -18,16 +18,7 @@ from tiledialect.attributes import ADDRESS
 from tiledialect.diagnostics import TileError, table
 from tiledialect.passes.kinds import Report
 from tiledialect.passes.reports import charts
-from tiledialect.passes.reports.charts import (
-    BOTTOM,
-    COLOURS,
-    HEIGHT,
-    LEFT,
-    TOP,
-    WIDTH,
-    in_units,
-    label,
-)
+from tiledialect.passes.reports.charts import BOTTOM, COLOURS, HEIGHT, LEFT, WIDTH, label
 from tiledialect.target.buffers import CoreBuffers
 from tiledialect.tensors import space_name
 
@@ -49,9 +40,7 @@ def memory_plan(function: FuncOp) -> list[Entry]:
     """A tile with two buffers has two entries. Positions count the ops of the function from 0."""
     placed = (op for op in all_ops(function) if ADDRESS in op.attributes)
     spaces = {space_name(value) for op in placed for value in op.results}
-    buffers = CoreBuffers(
-        function, lambda value: name if (name := space_name(value)) in spaces else None
-    )
+    buffers = CoreBuffers.in_spaces(function, spaces)
     for each in (b for b in buffers.all if b.addresses and b.bytes == inf):
         raise TileError.at(each.op, f"{each.name} has an address, but nothing bounds its size")
     return [
@@ -79,9 +68,7 @@ def _panel(entries: Sequence[Entry]) -> Iterator[str]:
         if width >= _LEAST_LABELLED[0] and height >= _LEAST_LABELLED[1]:
             name = each.name[: int(width // 8)]
             yield label(round(left + width / 2), round(y + height / 2 + 4), name, "middle")
-    yield charts.AXES
-    yield label(LEFT - 6, TOP + 4, in_units(top), "end")
-    yield label(LEFT - 6, BOTTOM + 4, "0", "end")
+    yield from charts.axes(top)
     yield label(LEFT, BOTTOM + 18, f"op {moments[0]}")
     yield label(LEFT + WIDTH, BOTTOM + 18, f"op {moments[-1] - 1}", "end")
 
@@ -92,7 +79,7 @@ class PrintMemoryPlanPass(Report):
 
     json: bool = False
     svg: str | None = None
-    """A file for the picture of addresses over time, in place of the table."""
+    """Names a file for the picture of addresses over time, in place of the table."""
 
     def __post_init__(self) -> None:
         charts.check_name(self.svg)
@@ -105,18 +92,14 @@ class PrintMemoryPlanPass(Report):
             groups: dict[tuple[str, str], list[Entry]] = {}
             for each in entries:
                 groups.setdefault(each[:2], []).append(each)
-            panels = list(map(_panel, groups.values()))
-            charts.write(
-                self.svg,
-                charts.picture(panels or [iter([label(LEFT, 38, "No buffer has an address")])]),
-            )
+            panels = [list(_panel(each)) for each in groups.values()]
+            empty = [label(LEFT, 38, "No buffer has an address")]
+            charts.write(self.svg, charts.picture(panels or [empty]))
         if self.json:
             listed = [dict(zip(Entry._fields[:-1], each, strict=False)) for each in entries]
             print(json.dumps(listed, indent=2), file=sys.stderr)
         for function, plan in () if self.json or self.svg else plans.items():
             rows = [[each.name, each.space, *[f"{n:,}" for n in each[2:-1]]] for each in plan]
             head = [f"@{function.sym_name.data}", *Entry._fields[1:-1]]
-            print(
-                table([head, *rows]) if rows else f"{head[0]} has no buffer with an address",
-                file=sys.stderr,
-            )
+            text = table([head, *rows]) if rows else f"{head[0]} has no buffer with an address"
+            print(text, file=sys.stderr)

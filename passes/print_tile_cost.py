@@ -10,7 +10,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from tiledialect.analysis.calls import functions, symbol_path
-from tiledialect.analysis.cost import Cost, cost_of
+from tiledialect.analysis.cost import Cost, cost_of, known
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.diagnostics import table, warn
 from tiledialect.passes.kinds import Report
@@ -21,7 +21,7 @@ from tiledialect.target.description import Target
 from tiledialect.target.estimate import estimate
 from tiledialect.target.reading import load_accelerator
 
-# For each run of this pass on a module so far, each function's cost and live bytes.
+# A stage has each function's cost and live bytes, from one run of this pass on a module.
 _Stage = dict[object, tuple[Cost, list[int] | None]]
 _STAGES: WeakKeyDictionary[ModuleOp, list[_Stage]] = WeakKeyDictionary()
 
@@ -58,28 +58,25 @@ class PrintTileCostPass(Report):
 
     json: bool = False
     length: int | None = None
-    """The size of each `?` axis that nothing bounds."""
+    """Each `?` axis that nothing bounds counts as this long."""
     svg: str | None = None
-    """A file for the picture of the live bytes."""
+    """Names a file for the picture of the live bytes."""
     budget: Bytes | None = None
     """A larger tile counts as traffic too."""
     target: str | None = None
-    """The name of a built-in one, or a TOML file."""
+    """Names a built-in target or a TOML file."""
     sweep: str | None = None
-    """A memory of the target, for whose sizes the program is planned."""
+    """Names a memory of the target. The program is planned for several sizes of it."""
 
     def __post_init__(self) -> None:
         check_counts(0, length=self.length)
         optional_bytes(1, budget=self.budget)
         charts.check_name(self.svg)
-        names = (
-            []
-            if self.target is None
-            else [each.name for each in load_accelerator(self.target).own_memories]
-        )
+        target = None if self.target is None else load_accelerator(self.target)
+        names = [each.name for each in target.own_memories] if target else []
         if self.sweep is not None and self.sweep not in names:
-            known = f"one of {', '.join(names)}" if names else "a memory of a target"
-            raise ValueError(f"sweep must name {known}, not {self.sweep}")
+            wanted = f"one of {', '.join(names)}" if names else "a memory of a target"
+            raise ValueError(f"sweep must name {wanted}, not {self.sweep}")
 
     def _sweep(self, op: ModuleOp, target: Target, memory: str) -> None:
         found = target_cost.sweep(op, target, memory, self.length)
@@ -89,7 +86,7 @@ class PrintTileCostPass(Report):
             )
             charts.write(self.svg, charts.picture(panels))
         listed = [
-            {"function": name, **{key: target_cost.known(n) for key, n in each._asdict().items()}}
+            {"function": name, **{key: known(n) for key, n in each._asdict().items()}}
             for name, points in found.items()
             for each in points
         ]
@@ -104,35 +101,27 @@ class PrintTileCostPass(Report):
         if target is not None and self.sweep is not None:
             return self._sweep(op, target, self.sweep)
         stages, found = _STAGES.setdefault(op, []), list(functions(op))
-        measured = [
-            cost_of(function, self.length, optional_bytes(1, budget=self.budget))
-            for function in found
-        ]
+        budget = optional_bytes(1, budget=self.budget)
+        measured = [cost_of(function, self.length, budget) for function in found]
         stages.append({symbol_path(f): each for f, each in zip(found, measured, strict=True)})
         history = [[stage[key] for stage in stages if key in stage] for key in stages[-1]]
         objects = [cost._asdict() for cost, _ in measured]
         tables = [as_table([cost for cost, _ in runs]) for runs in history]
-        for position, function in enumerate(found if target is not None else ()):
-            assert target is not None
-            loads = estimate(function, target, self.length)
-            objects[position] |= target_cost.as_fields(target, loads)
-            tables[position] = target_cost.as_table(function, target, loads)
+        if target is not None:
+            for position, function in enumerate(found):
+                loads = estimate(function, target, self.length)
+                objects[position] |= target_cost.as_fields(target, loads)
+                tables[position] = target_cost.as_table(function, target, loads)
         for text in [json.dumps(objects, indent=2)] if self.json else tables:
             print(text, file=sys.stderr)
         if self.svg is None:
             return
         panels = []
         for function, runs in zip(found, history, strict=True):
-            curves = zip(_titles(len(runs)), [live for _, live in runs], strict=True)
-            panels.append(
-                (
-                    function.sym_name.data,
-                    [(title, live) for title, live in curves if live is not None],
-                )
-            )
-            if len(panels[-1][1]) < len(runs):
-                warn(
-                    function,
-                    "the picture leaves out memory that is unknown; for `?` axes, give length=N",
-                )
+            titled = zip(_titles(len(runs)), runs, strict=True)
+            curves = [(title, live) for title, (_, live) in titled if live is not None]
+            panels.append((function.sym_name.data, curves))
+            if len(curves) < len(runs):
+                advice = "for `?` axes, give length=N"
+                warn(function, f"the picture leaves out memory that is unknown; {advice}")
         charts.write(self.svg, chart(panels))

@@ -52,7 +52,7 @@ from tiledialect.tensors import (
     tensor_type,
 )
 
-# For each operand, the loop along each of its axes. Loop i < rank is axis i of the result, and
+# This has the loop along each axis of each operand. Loop i < rank is axis i of the result, and
 # the others are reduced. An operand axis of size 1 stretches along a longer loop.
 LoopsOfAxes: TypeAlias = list[tuple[int, ...]]
 Parameter: TypeAlias = bool | int | float | str | Sequence[int] | Attribute
@@ -69,7 +69,7 @@ _Integers = DenseArrayBase.constr(i64)
 
 
 class _Written(MessageConstraint[_Attribute]):
-    """For a parameter. xDSL's error names neither the parameter nor its syntax."""
+    """Constrains a parameter. xDSL's own error would name neither the parameter nor its syntax."""
 
     def verify(self, attr: Attribute, constraint_context: VerificationContext) -> None:
         try:
@@ -105,7 +105,7 @@ class ComputeOp(TileOp):
     KINDS: ClassVar[tuple[ElementKind, ...]] = NUMBERS_AND_BOOL
     ONLY_MOVES: ClassVar[bool] = False
     LAYOUT: ClassVar[tuple[str, ...]] = ()
-    """The parameters that say where elements go, and not what is computed from them."""
+    """These parameters say where elements go, and not what is computed from them."""
 
     inputs = var_operand_def(AnyTensor)
 
@@ -138,7 +138,7 @@ class ComputeOp(TileOp):
 
     @property
     def start(self) -> SSAValue | None:
-        """The total that it continues from, which is the last operand."""
+        """Gives the total that the op continues from, which is its last operand."""
         return None
 
     def result_shape(self, operands: Sequence[PartialShape]) -> PartialShape:
@@ -164,16 +164,11 @@ class ComputeOp(TileOp):
         ]
         accesses: list[Access] = []
         for shape, axes in zip(operands[: self.ARITY], loops, strict=True):
-            stretched = [
-                i < len(result) and n == 1 != result[i] for n, i in zip(shape, axes, strict=True)
-            ]
-            accesses.append(
-                tuple(
-                    [Index() if s else Index.along(i) for s, i in zip(stretched, axes, strict=True)]
-                )
-            )
+            pairs = list(zip(shape, axes, strict=True))
+            stretched = {i for size, i in pairs if i < len(result) and size == 1 != result[i]}
+            accesses.append(tuple([Index() if i in stretched else Index.along(i) for i in axes]))
             # A `?` may turn out to be 1, and stretch.
-            for size, loop in zip(shape, axes, strict=True):
+            for size, loop in pairs:
                 if size is None and loop < len(result):
                     if result[loop] is not None or sum(loop in each for each in loops) > 1:
                         kinds[loop] = "whole"
@@ -187,7 +182,7 @@ class ComputeOp(TileOp):
     def valid_iterations(
         self, valids: Sequence[Dims], shapes: Sequence[Dims], result: Dims
     ) -> dict[int, Dim]:
-        """For each loop, how many iterations are valid. The first loops are the result's axes."""
+        """Counts the valid iterations of each loop. The first loops are the result's axes."""
         valids = [shapes[i] if self.ignores(i) else valid for i, valid in enumerate(valids)]
         return loop_valid(valids, shapes, self.loops(list(map(len, shapes)), len(result)), result)
 
@@ -210,7 +205,7 @@ class ComputeOp(TileOp):
         return self.inputs
 
     def number(self, name: str) -> int | float:
-        """A scalar parameter. One that is absent is 1."""
+        """Reads a scalar parameter. One that is absent is 1."""
         attribute = self.properties.get(name)
         if isinstance(attribute, IntegerAttr):
             # xDSL stores `true` as -1.
@@ -299,7 +294,7 @@ class AccumulatingOp(ComputeOp):
 
 
 class ReduceOp(AccumulatingOp):
-    """Reads valid elements only. Of none it gives 0, the least value or the greatest.
+    """Reads valid elements only. With none, it gives 0, the least value or the greatest.
 
     %r = tile.reduce_sum %a {axes = array<i64: -1>, keepdims = true}
         : (tensor<4x3xf32>) -> tensor<4x1xf32>
@@ -497,8 +492,12 @@ class ConcatOp(ComputeOp):
     def joined_axis(self, rank: int) -> int:
         return int(self.number("axis")) % rank
 
+    def joined_shape(self, shapes: Sequence[Dims]) -> Dims:
+        axis = self.joined_axis(len(shapes[0]))
+        return (*shapes[0][:axis], sum(each[axis] for each in shapes), *shapes[0][axis + 1 :])
+
     def offsets(self, shapes: Sequence[Dims]) -> list[Dims]:
-        """Where each operand lies in the result."""
+        """Says where each operand lies in the result."""
         return concat_offsets(shapes, self.joined_axis(len(shapes[0])))
 
     def iteration_space(self) -> IterationSpace:
@@ -526,7 +525,7 @@ class ConcatOp(ComputeOp):
 
 @irdl_op_definition
 class MatmulOp(AccumulatingOp):
-    """As `numpy.matmul`, over the valid part of the contracted axis. The result may be wider."""
+    """Is `numpy.matmul` over the valid part of the contracted axis. The result may be wider."""
 
     name = "tile.matmul"
     ARITY: ClassVar = 2

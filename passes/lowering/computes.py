@@ -8,9 +8,7 @@ from xdsl.dialects.linalg.ops import IndexOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tiledialect.analysis.structure import as_structured
-from tiledialect.arithmetic.scalars import (
-    Scalars,
-)
+from tiledialect.arithmetic.scalars import Scalars
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.passes.emitter import Emitter, type_of
 from tiledialect.passes.generics import Indexing, generic
@@ -104,8 +102,8 @@ def _indexed(
 
 def lower_compute(emit: Emitter, op: ComputeOp) -> SSAValue:
     view, result = as_structured(op), element_of(op.result)
-    shapes = list(map(emit.shape, view.inputs))
-    emit.shape(op.result)
+    # Asking for the shape of the result refuses an unranked one.
+    *shapes, _ = map(emit.shape, (*view.inputs, op.result))
     shape = _result_shape(op, shapes)
     loops = zip(view.inputs, op.loops(list(map(len, shapes)), len(shape)), strict=True)
     inputs = [_indexed(emit, value, axes, shape) for value, axes in loops]

@@ -1,6 +1,6 @@
 """Writes an `scf.forall` as a nest of `scf.for`, for compilers that take no parallel loop.
 
-Also where the valid shape of a result has to be worked out at run time.
+The same is done where the valid shape of a result has to be worked out at run time.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from tiledialect.analysis.buffers import SLICE_PARTS, place_of
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.valid_shapes import ValidShapes, yielded_by
@@ -18,7 +19,6 @@ from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import name_of
 from tiledialect.ops import AssembleOp, ParallelAssembleOp
 from tiledialect.passes.emitter import INDEX, Emitter
-from tiledialect.passes.lowering.in_place import SLICE_PARTS, place_of
 from tiledialect.passes.mutation import replace_values
 from tiledialect.symbolic.expr import Dims, leaves
 from tiledialect.tensors import shape_of
@@ -104,7 +104,7 @@ def lower_foralls(root: Operation) -> None:
 
 
 def _entries_computed(op: Operation, valids: ValidShapes) -> Dims:
-    """The valid entries that the lowering of an op turns into `index` values."""
+    """Lists the valid entries that the lowering of an op turns into `index` values."""
     if isinstance(op, AssembleOp | ParallelAssembleOp):
         return valids.written(op)
     if not isinstance(op, AccumulatingOp) or None in map(shape_of, (*op.operands, op.result)):
@@ -115,7 +115,7 @@ def _entries_computed(op: Operation, valids: ValidShapes) -> Dims:
 
 
 def _loops_that_must_count(ops: Sequence[Operation]) -> list[Loop]:
-    """Each `scf.forall` that leaves a valid shape which is needed, and is known only by running."""
+    """Finds each `scf.forall` whose result has a needed valid shape that only a run can tell."""
     valids, seen, found = ValidShapes(), set[str](), dict[Operation, Loop]()
     pending = [entry for op in ops for entry in _entries_computed(op, valids)]
     while pending:

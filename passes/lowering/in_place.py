@@ -10,7 +10,6 @@ No value changes, since only destinations are replaced that are never read.
 """
 
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 from xdsl.dialects import tensor
@@ -19,30 +18,20 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tiledialect.analysis.aliasing import SLICING
-from tiledialect.analysis.buffers import updated_by
+from tiledialect.analysis.buffers import SLICE_PARTS, Place, place_of, updated_by
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.memory import Lengths, Lifetimes
 from tiledialect.analysis.sizes import Sizes
+from tiledialect.analysis.structure import iteration_space
 from tiledialect.analysis.walks import tensors_from_outside
-from tiledialect.interfaces import Tiling, Untileable
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.passes.mutation import insert_before, replace_values
-from tiledialect.symbolic.expr import Dims, linear_terms
+from tiledialect.symbolic.expr import linear_terms
 from tiledialect.symbolic.order import at_most
 from tiledialect.tensors import is_tensor, static_shape
 from tiledialect.upstream.effects import is_side_effect_free
 from tiledialect.upstream.ops import groups_of, make
 from tiledialect.upstream.structured import STRUCTURED
-from tiledialect.upstream.syntax.parts import mixed
-from tiledialect.upstream.traits import trait_of
-
-SLICE_PARTS = "offsets", "sizes", "strides"
-
-
-def place_of(op: Operation, sizes: Sizes) -> list[Dims]:
-    """Returns the offsets, sizes and strides of a slice."""
-    groups = groups_of(op)
-    return [tuple(map(sizes.index, mixed(op, f"static_{p}", groups[p]))) for p in SLICE_PARTS]
 
 
 def _is_blank(value: SSAValue) -> bool:
@@ -56,16 +45,16 @@ def _is_blank(value: SSAValue) -> bool:
 
 def _elementwise_inputs(op: Operation) -> list[SSAValue]:
     """Returns the inputs that a linalg op reads just where it writes, if it ignores its `outs`."""
-    if op.name in STRUCTURED and len(op.results) == 1 and (tiling := trait_of(op, Tiling)):
-        with suppress(Untileable):
-            space, (*inputs, out) = tiling.loops(op), op.operands
-            *reads, written = space.operands
-            loops = Counter([index and index.loop for index in written])
-            if loops == Counter(range(len(space.kinds))) and len(inputs) in space.unread:
-                others = [v for v, read in zip(inputs, reads, strict=True) if read != written]
-                others += tensors_from_outside(op)
-                return [v for v in inputs if v.type == out.type and v not in others]
-    return []
+    if op.name not in STRUCTURED or len(op.results) != 1 or not (space := iteration_space(op)):
+        return []
+    *inputs, out = op.operands
+    *reads, written = space.operands
+    loops = Counter([index and index.loop for index in written])
+    if loops != Counter(range(len(space.kinds))) or len(inputs) not in space.unread:
+        return []
+    others = [v for v, read in zip(inputs, reads, strict=True) if read != written]
+    others += tensors_from_outside(op)
+    return [v for v in inputs if v.type == out.type and v not in others]
 
 
 def _own_slices(loop: Loop, position: int, whole: SSAValue, sizes: Sizes) -> list[Operation]:
@@ -80,7 +69,7 @@ def _own_slices(loop: Loop, position: int, whole: SSAValue, sizes: Sizes) -> lis
     return users if is_own and _are_disjoint(loop, box, sizes) else []
 
 
-def _are_disjoint(loop: Loop, box: list[Dims], sizes: Sizes) -> bool:
+def _are_disjoint(loop: Loop, box: Place, sizes: Sizes) -> bool:
     """Whether each counter moves the box by at least its size along some axis."""
     return all(
         any(

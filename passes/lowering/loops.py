@@ -1,26 +1,22 @@
 """Puts lowered loops into a form that MLIR's bufferizer takes, and cannot get wrong."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from xdsl.dialects import scf, tensor
 from xdsl.dialects.linalg.ops import CopyOp, GenericOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.loops import Loop, carrier_of, updates_of
 from tiledialect.analysis.nests import loops_around
-from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.valid_shapes import ValidShapes, yielded_by
 from tiledialect.analysis.walks import all_ops
-from tiledialect.interfaces import Untileable
 from tiledialect.ops import ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.lowering.computes import lower_copy, zeroed
 from tiledialect.schedule.tileable import Tileable
 from tiledialect.tensors import element_kind, element_of, shape_of, static_shape
-from tiledialect.upstream.slices import RESHAPES
 from tiledialect.upstream.structured import STRUCTURED
-
-_ALIASES = tensor.CastOp, tensor.ExtractSliceOp, *RESHAPES
 
 
 def yield_in_place(loop: Loop, valids: ValidShapes) -> None:
@@ -47,11 +43,8 @@ def compute_tiles_apart(root: Operation) -> None:
     """
     valids = ValidShapes()
     for op in all_ops(root):
-        if op.name not in STRUCTURED or not loops_around(op):
-            continue
-        with suppress(Untileable):
-            space = Tileable.of(op, valids).space
-            for position in space.unread.intersection(space.destinations):
+        if op.name in STRUCTURED and loops_around(op) and (tileable := Tileable.find(op, valids)):
+            for position in tileable.space.unread.intersection(tileable.space.destinations):
                 if isinstance((view := op.operands[position]).owner, ViewOp):
                     empty = Emitter(op, valids, None).empty_as(view.type, valids.shape(view))
                     op.operands[position] = empty
@@ -77,12 +70,12 @@ def _made_from(value: SSAValue) -> Iterable[SSAValue]:
     if not isinstance(value, OpResult) or not isinstance(op, Operation):
         return ()
     if isinstance(op, scf.IfOp):
-        return [end.operands[value.index] for r in op.regions if (end := r.block.last_op)]
+        return yielded_by(op, value)
     return [v for each in all_ops(op) for v in each.operands if _reads(each, v)]
 
 
 def _needed(root: Operation) -> set[SSAValue]:
-    """The values whose elements reach the results of a function."""
+    """Finds the values whose elements reach the results of a function."""
     pending = [v for op in all_ops(root) if op.name == "func.return" for v in op.operands]
     needed = set(pending)
     while pending:
@@ -93,8 +86,8 @@ def _needed(root: Operation) -> set[SSAValue]:
 
 
 def _is_uninitialised(value: SSAValue) -> bool:
-    while isinstance(op := value.owner, _ALIASES):
-        value = op.operands[0]
+    while (source := aliased(value)) is not None:
+        value = source
     return isinstance(value.owner, tensor.EmptyOp)
 
 

@@ -6,12 +6,7 @@ from math import prod
 from typing import Any
 
 from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import (
-    DYNAMIC_INDEX,
-    ArrayAttr,
-    IntegerAttr,
-    i64,
-)
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IntegerAttr, i64
 from xdsl.dialects.utils import split_dynamic_index_list
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -43,11 +38,8 @@ def _slice(
 
 
 def _extract(emit: Emitter, source: SSAValue, offset: Dims, size: Dims) -> SSAValue:
-    return emit(
-        _slice(
-            emit, "extract_slice", offset, size, [type_of(size, element_of(source))], tensor=source
-        )
-    )
+    result = type_of(size, element_of(source))
+    return emit(_slice(emit, "extract_slice", offset, size, [result], tensor=source))
 
 
 def _insert(emit: Emitter, tile: SSAValue, target: SSAValue, offset: Dims, size: Dims) -> SSAValue:
@@ -57,12 +49,8 @@ def _insert(emit: Emitter, tile: SSAValue, target: SSAValue, offset: Dims, size:
 
 def _inside(offset: Dims, shape: Dims) -> Dims:
     """A box without elements may lie anywhere, but a slice may not."""
-    return tuple(
-        [
-            o if bounds(o)[1] <= bounds(n)[0] else minimum(o, n)
-            for o, n in zip(offset, shape, strict=True)
-        ]
-    )
+    pairs = zip(offset, shape, strict=True)
+    return tuple([o if bounds(o)[1] <= bounds(n)[0] else minimum(o, n) for o, n in pairs])
 
 
 def _holds_nothing(offset: Dims, size: Dims, shape: Dims) -> bool:
@@ -90,7 +78,7 @@ def lower_view(emit: Emitter, op: ViewOp) -> SSAValue:
 def _written(
     emit: Emitter, op: AssembleOp | ParallelAssembleOp
 ) -> tuple[SSAValue, Dims, Dims] | None:
-    """The part of its tile that an assemble writes, where, and its size."""
+    """Returns the part of its tile that an assemble writes, with its offset and its size."""
     tile, size, shape = op.operands[0], emit.valids.written(op), emit.shape(op.destination)
     offset = emit.valids.offset(op)
     if _holds_nothing(offset, size, shape):
@@ -99,11 +87,8 @@ def _written(
     if not is_whole:
         tile = _extract(emit, tile, (0,) * len(size), size)
     is_inside = constants(size) is not None or (is_whole and names_values(offset))
-    return (
-        emit.cast(tile, type_of(size, element_of(tile))),
-        offset if is_inside else _inside(offset, shape),
-        size,
-    )
+    tile = emit.cast(tile, type_of(size, element_of(tile)))
+    return tile, offset if is_inside else _inside(offset, shape), size
 
 
 def lower_assemble(emit: Emitter, op: AssembleOp) -> SSAValue:
@@ -124,13 +109,10 @@ def lower_parallel_assemble(emit: Emitter, op: ParallelAssembleOp) -> None:
         emit.at(op).add(write)
 
 
-def lower_concat(emit: Emitter, op: ConcatOp, shape: Dims | None = None) -> SSAValue:
-    sizes = list(map(emit.shape, op.inputs))
-    if shape is None:
-        axis = op.joined_axis(len(emit.shape(op.result)))
-        shape = (*sizes[0][:axis], sum(size[axis] for size in sizes), *sizes[0][axis + 1 :])
-    result = emit.empty(shape, element_of(op.result))
-    offsets = op.offsets(sizes)
+def lower_concat(emit: Emitter, op: ConcatOp) -> SSAValue:
+    # Asking for the shape of the result refuses an unranked one.
+    *sizes, _ = map(emit.shape, (*op.inputs, op.result))
+    result, offsets = emit.empty(op.joined_shape(sizes), element_of(op.result)), op.offsets(sizes)
     for operand, offset, size in zip(op.inputs, offsets, sizes, strict=True):
         result = result if 0 in size else _insert(emit, operand, result, offset, size)
     return result
@@ -144,7 +126,7 @@ def _makes(parts: Dims, size: Dim) -> bool:
 
 
 def _reassociation(coarse: Dims, fine: Dims) -> list[range] | None:
-    """Which axes of `fine` make each axis of `coarse`, if they do."""
+    """Finds the axes of `fine` that make each axis of `coarse`, if there is such a grouping."""
     groups, end = [], 0
     for size in coarse:
         start = end

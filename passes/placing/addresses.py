@@ -1,6 +1,6 @@
 """Packs the buffers of each memory by their lifetimes, and doubles those whose copy can overlap."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import inf, prod
 
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, i64
@@ -8,7 +8,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.aliasing import aliased
-from tiledialect.analysis.liveness import Lifetime
+from tiledialect.analysis.liveness import Lifetime, most_alive, stretches
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.placement import place
@@ -19,7 +19,6 @@ from tiledialect.symbolic.expr import ceildiv
 from tiledialect.target.assignment import rounded_up
 from tiledialect.target.buffers import CoreBuffer, CoreBuffers
 from tiledialect.target.description import Memory, Target
-from tiledialect.tensors import space_name
 
 
 def _iterations_of_a_core(loop: Loop, buffers: CoreBuffers, cores: int) -> float:
@@ -56,20 +55,6 @@ def _prefetchable(buffers: CoreBuffers, target: Target) -> dict[Operation, list[
     return found
 
 
-def _stretches(
-    buffers: Sequence[CoreBuffer], spans: dict[CoreBuffer, Lifetime]
-) -> Iterator[list[CoreBuffer]]:
-    stretch, end = list[CoreBuffer](), -1
-    for buffer in sorted(buffers, key=lambda each: (spans.get(each) or each).first):
-        span = spans.get(buffer, buffer)
-        if stretch and span.first > end:
-            yield stretch
-            stretch = []
-        stretch.append(buffer)
-        end = max(end, span.last)
-    yield from [stretch] if stretch else []
-
-
 def _packed(
     buffers: Sequence[CoreBuffer], doubled: dict[CoreBuffer, Lifetime], memory: Memory
 ) -> list[int] | None:
@@ -77,10 +62,9 @@ def _packed(
     every = [*buffers, *doubled]
     sizes = [rounded_up(int(each.bytes), memory.alignment) for each in every]
     lifetimes = [doubled.get(each, each) for each in every]
-    pairs = list(zip(sizes, lifetimes, strict=True))
-    for start in {each.first for each in lifetimes}:
-        if sum([size for size, each in pairs if each.first <= start <= each.last]) > memory.size:
-            return None
+    size_of = {Lifetime(each.first, each.last): n for each, n in zip(lifetimes, sizes, strict=True)}
+    if most_alive(size_of, size_of.__getitem__)[0] > memory.size:
+        return None
     offsets = place(sizes, lifetimes)
     fits = all(at + each.bytes <= memory.size for at, each in zip(offsets, every, strict=True))
     return offsets if fits else None
@@ -99,14 +83,13 @@ def _state(buffer: CoreBuffer, name: str, address: int) -> None:
 
 def assign_addresses(function: FuncOp, target: Target) -> None:
     """Raises TileError if the buffers of a memory cannot be packed."""
-    own = {memory.name for memory in target.own_memories}
-    buffers = CoreBuffers(
-        function, lambda value: name if (name := space_name(value)) in own else None
-    )
+    buffers = CoreBuffers.in_spaces(function, {memory.name for memory in target.own_memories})
     loops = _prefetchable(buffers, target)
     spans = {each: buffers.timeline.spans[loop] for loop in loops for each in loops[loop]}
     for memory in target.own_memories:
-        for stretch in _stretches([b for b in buffers.all if b.space == memory.name], spans):
+        own = [each for each in buffers.all if each.space == memory.name]
+        for indices in stretches([spans.get(each, each) for each in own]):
+            stretch = [own[index] for index in indices]
             doubled: dict[CoreBuffer, Lifetime] = {}
             is_bounded = all(each.bytes < inf for each in stretch)
             if not is_bounded or (offsets := _packed(stretch, {}, memory)) is None:

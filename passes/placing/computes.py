@@ -12,6 +12,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.memory import Lengths
+from tiledialect.analysis.structure import is_fill
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import UNIT
@@ -33,7 +34,7 @@ from tiledialect.tensors import is_tensor, shape_of
 
 
 class _Work(NamedTuple):
-    """An op that computes, as it was given."""
+    """Describes an op that computes, as it was before any op was placed."""
 
     tileable: Tileable
     sizes: list[int]
@@ -64,12 +65,11 @@ class Computes:
         self._valids, self._lengths = valids, lengths
         self._work = {op: self._work_of(op) for op in filter(has_tiling, all_ops(function))}
         self.outer: dict[Operation, tuple[Target, list[int]]] = {}
-        """The ops that are still to be tiled for their true unit, with the sizes of their loops."""
+        """Gives each op on an outer unit its inner target, and the sizes of its loops."""
 
     def write(self, core: Core, op: Operation) -> None:
         work = self._work[op]
-        is_fill = is_spreading(*work.tileable[:2]) and not work.tensors[:-2]
-        if not (is_fill or self._is_start(work)):
+        if not (is_fill(*work.tileable[:2]) or self._is_start(work)):
             return self._compute(core, work, op, work.unit)
         for bias in work.tensors[:-2]:
             core.at_home(bias)
@@ -78,10 +78,8 @@ class Computes:
     def _work_of(self, op: Operation) -> _Work:
         tileable, name = Tileable.of(op, self._valids), op.attributes.pop(UNIT, None)
         tensors = list(filter(is_tensor, (*op.operands, *op.results)))
-        sizes = [
-            int(min(n, 2**62))
-            for n in self._lengths.most(Tileable.of(op, self._lengths.sizes).sizes)
-        ]
+        most = self._lengths.most(Tileable.of(op, self._lengths.sizes).sizes)
+        sizes = [int(min(n, 2**62)) for n in most]
         unit = self._target.unit(name.data) if isinstance(name, StringAttr) else None
         return _Work(tileable, sizes, tensors, unit or self._target.general_unit)
 

@@ -11,19 +11,11 @@ from xdsl.rewriter import Rewriter
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.memory import Lengths
-from tiledialect.analysis.structure import contraction_of
+from tiledialect.analysis.structure import contraction_of, iteration_space, structured
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import ADDRESS, SECOND_ADDRESS, UNIT, VALID
-from tiledialect.compute_ops import (
-    AddrOp,
-    BroadcastOp,
-    CastOp,
-    ComputeOp,
-    ConcatOp,
-    MatmulOp,
-    ReduceOp,
-)
+from tiledialect.compute_ops import AddrOp, BroadcastOp, CastOp, ConcatOp, MatmulOp, ReduceOp
 from tiledialect.diagnostics import TileError, remark
 from tiledialect.interfaces import Untileable, name_of
 from tiledialect.limits import ASSUMED_LOOP_AXIS
@@ -73,9 +65,7 @@ def forget_memories(function: FuncOp, target: Target) -> None:
 
 def _joined(emit: Emitter, op: ConcatOp) -> SSAValue:
     shapes = list(map(emit.shape, op.operands))
-    axis = op.joined_axis(len(shapes[0]))
-    shape = (*shapes[0][:axis], sum(each[axis] for each in shapes), *shapes[0][axis + 1 :])
-    whole = emit.empty(shape, element_of(op.result))
+    whole = emit.empty(op.joined_shape(shapes), element_of(op.result))
     for piece, offset in zip(op.operands, op.offsets(shapes), strict=True):
         whole = emit.assemble(piece, whole, offset)
     return whole
@@ -93,6 +83,12 @@ def _filled(emit: Emitter, constant: arith.ConstantOp) -> SSAValue | None:
 
 def _is_narrow(op: MatmulOp) -> bool:
     return running_element(element_of(op.result)) != element_of(op.result)
+
+
+def _may_stretch(op: Operation) -> bool:
+    """Tells whether the op broadcasts a `?` axis if that turns out to be 1."""
+    view, space = structured(op), iteration_space(op)
+    return bool(view and view.broadcasts and space and "whole" in space.kinds)
 
 
 def _without_kept_axes(emit: Emitter, op: ReduceOp) -> SSAValue | None:
@@ -115,20 +111,15 @@ def give_destinations(function: FuncOp) -> None:
         emit, new = Emitter(op, valids, None), None
         if isinstance(op, ConcatOp):
             new = _joined(emit, op)
-        elif (
-            isinstance(op, MatmulOp)
-            and _is_narrow(op)
-            and "whole" not in op.iteration_space().kinds
-        ):
+        elif isinstance(op, MatmulOp) and _is_narrow(op) and not _may_stretch(op):
             # Its accumulators are of f32, and have to fit as such.
             total = emit(MatmulOp(*op.operands, element=f32))
             total.name_hint = op.result.name_hint
             new = emit(CastOp(total, element=element_of(op.result)))
         elif isinstance(op, ReduceOp):
             new = _without_kept_axes(emit, op)
-        elif isinstance(op, ComputeOp):
-            if isinstance(op, BroadcastOp | AddrOp) or "whole" in op.iteration_space().kinds:
-                new = lower_compute(emit, op)
+        elif isinstance(op, BroadcastOp | AddrOp) or _may_stretch(op):
+            new = as_generic(emit, op)
         elif is_upstream_elementwise(op) and all(map(is_tensor, op.operands)):
             new = as_generic(emit, op) if len(op.results) == 1 else None
         elif op.regions and isinstance(start := op.operands[-1].owner, arith.ConstantOp):
@@ -186,13 +177,10 @@ class _UnitChoice:
         read = [value for value in op.operands[:2] if not self._valids.is_full(value)]
         if not self.groups or read or any(index is None or index.terms[1:] for index in indices):
             return False
-        count = prod(
-            sizes[index.loop] for index in space.results[0] if index and index.loop is not None
-        )
+        written = [index.loop for index in space.results[0] if index and index.loop is not None]
+        result_bytes = prod(sizes[loop] for loop in written) * on.results[0].width
         # Without a parallel loop around them, the inner tiles would be shared among the cores.
-        if self._target.cores > 1 and count * on.results[0].width <= self._target.capacity(
-            outer.writes
-        ):
+        if self._target.cores > 1 and result_bytes <= self._target.capacity(outer.writes):
             return False
         side = (self._target.capacity(on.unit.writes) / on.results[0].width) ** 0.5
         return all(prod(sizes[loop] for loop in group) > side for group in self.groups[:2])

@@ -1,6 +1,6 @@
 """What the SVG pictures share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from html import escape
 from pathlib import Path
 
@@ -9,7 +9,6 @@ from tiledialect.diagnostics import Location, TileError
 WIDTH, HEIGHT, LEFT, TOP, PANEL = 620, 160, 80, 50, 250
 BOTTOM = TOP + HEIGHT
 COLOURS = ("#cf222e", "#1a7f37", "#0969da", "#8250df")
-AXES = f'<path d="M{LEFT} {TOP}V{BOTTOM}H{LEFT + WIDTH}" stroke="#8c959f" fill="none"/>'
 
 
 def in_units(amount: float) -> str:
@@ -31,8 +30,15 @@ def label(x: float, y: float, text: str, anchor: str = "start", colour: str = "#
     )
 
 
+def axes(top: float) -> Iterator[str]:
+    """Draws both axes of a panel whose heights are bytes, from 0 to `top`."""
+    yield f'<path d="M{LEFT} {TOP}V{BOTTOM}H{LEFT + WIDTH}" stroke="#8c959f" fill="none"/>'
+    yield label(LEFT - 6, TOP + 4, in_units(top), "end")
+    yield label(LEFT - 6, BOTTOM + 4, "0", "end")
+
+
 def picture(panels: Iterable[Iterable[str]]) -> str:
-    """One panel below the other."""
+    """Puts the panels one below the other."""
     groups = [
         "\n".join([f'<g transform="translate(0 {position * PANEL})">', *panel, "</g>"])
         for position, panel in enumerate(panels)

@@ -2,18 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tiledialect.passes.reports.charts import (
-    AXES,
-    BOTTOM,
-    COLOURS,
-    HEIGHT,
-    LEFT,
-    TOP,
-    WIDTH,
-    in_units,
-    label,
-    picture,
-)
+from tiledialect.passes.reports import charts
+from tiledialect.passes.reports.charts import BOTTOM, COLOURS, HEIGHT, LEFT, WIDTH, in_units, label
 
 Curve = tuple[str, Sequence[int]]
 
@@ -25,7 +15,7 @@ def _outline(live: Sequence[int], top: int) -> str:
         first = x * len(live) // WIDTH
         most = max(live[first : max((x + 1) * len(live) // WIDTH, first + 1)])
         if most != level:
-            path, level = path + f"H{LEFT + x}V{TOP + HEIGHT * (1 - most / top):.1f}", most
+            path, level = path + f"H{LEFT + x}V{BOTTOM - HEIGHT * most / top:.1f}", most
     return path + f"H{LEFT + WIDTH}V{BOTTOM}"
 
 
@@ -38,13 +28,11 @@ def _panel(name: str, curves: Sequence[Curve]) -> Iterator[str]:
         yield f'<path d="{_outline(live, top)}" {paint}/>'
         x = LEFT + position * WIDTH // max(len(curves), 3)
         yield label(x, 38, f"{title}: peak {peak}", colour=colour)
-    yield AXES
-    yield label(LEFT - 6, TOP + 4, in_units(top), "end")
-    yield label(LEFT - 6, BOTTOM + 4, "0", "end")
+    yield from charts.axes(top)
     yield label(LEFT, BOTTOM + 18, "first op")
     yield label(LEFT + WIDTH, BOTTOM + 18, "last op", "end")
 
 
 def chart(panels: Sequence[tuple[str, Sequence[Curve]]]) -> str:
-    """A panel for each function, with a curve for each stage."""
-    return picture(_panel(*each) for each in panels)
+    """Draws a panel for each function, with a curve for each stage."""
+    return charts.picture(_panel(*each) for each in panels)

@@ -130,6 +130,37 @@ def test_without_a_cache_of_its_own_a_core_moves_each_byte_once():
     assert estimate(function_of(load(matmul(8, 8, 8))), bare).home_bytes == 3 * 4 * 64
 
 
+def test_a_target_with_caches_reports_no_path_that_it_does_not_declare():
+    def rows(target):
+        module, _ = optimized(matmul(64, 64, 64, tile="8, 8"), "expand-function{loops=true}")
+        loads = estimate(function_of(module), target).loads
+        return {each.name: each.bytes for each in loads if each.bytes is not None}
+
+    declared, undeclared = rows(ONE_CORE), rows(replace(ONE_CORE, paths=()))
+    assert list(declared) == ["dram -> cache", "cache -> dram", "within cache"]
+    assert list(undeclared) == ["read from dram", "written to dram", "within cache"]
+    assert list(declared.values()) == list(undeclared.values())
+
+
+def test_a_fill_that_starts_a_sum_is_free_in_any_spelling():
+    text = """func.func @main(%a: TYPE, %b: TYPE) -> TYPE {
+      %zero = arith.constant 0.0 : f32
+      %empty = tensor.empty() : TYPE
+      %start = FILL -> TYPE
+      %c = linalg.matmul ins(%a, %b : TYPE, TYPE) outs(%start : TYPE) -> TYPE
+      return %c : TYPE }"""
+    named = "linalg.fill ins(%zero : f32) outs(%empty : TYPE)"
+    generic = """linalg.generic {indexing_maps = [affine_map<(i, j) -> (i, j)>],
+        iterator_types = ["parallel", "parallel"]} outs(%empty : TYPE) {
+      ^bb0(%old: f32):
+        linalg.yield %zero : f32 }"""
+    first, second = (
+        function_of(load(text.replace("FILL", fill).replace("TYPE", "tensor<64x64xf32>")))
+        for fill in (named, generic)
+    )
+    assert estimate(first, ONE_CORE) == estimate(second, ONE_CORE)
+
+
 def test_a_matmul_with_inner_tiles_stays_out_of_a_loop_whose_sums_fill_the_accumulators():
     x, up, down, wide = (
         f"tensor<{s}xf32>" for s in ("4096x256", "256x1024", "1024x256", "4096x1024")

@@ -3,11 +3,14 @@
 from xdsl.dialects import tensor
 from xdsl.ir import SSAValue
 
-from tiledialect.ops import ReshapeOp, ViewOp
+from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
+from tiledialect.upstream.syntax.control import PARALLEL_WRITES
 
 SLICING = (ViewOp, tensor.ExtractSliceOp)
 RESHAPING = (ReshapeOp, tensor.ReshapeOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp)
 ALIASING = (*SLICING, *RESHAPING, tensor.CastOp)
+# These ops write their first operand into a box of their second.
+INSERTIONS = (AssembleOp.name, tensor.InsertSliceOp.name, *PARALLEL_WRITES)
 
 
 def aliased(value: SSAValue) -> SSAValue | None:

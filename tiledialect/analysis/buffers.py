@@ -4,35 +4,27 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from xdsl.dialects import scf, tensor
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from tiledialect.analysis.aliasing import SLICING, aliased
+from tiledialect.analysis.aliasing import INSERTIONS, SLICING, aliased
 from tiledialect.analysis.liveness import Lifetime, Readers, Timeline
 from tiledialect.analysis.loops import Loop, destination_of
 from tiledialect.analysis.sizes import Sizes
+from tiledialect.analysis.structure import iteration_space, structured
 from tiledialect.analysis.valid_shapes import ValidShapes, yielded_by
-from tiledialect.compute_ops import ComputeOp
-from tiledialect.interfaces import Tiling, Untileable
-from tiledialect.ops import AssembleOp, ParallelAssembleOp, PlacedOp
+from tiledialect.ops import AssembleOp, PlacedOp, ViewOp
 from tiledialect.symbolic.expr import Dims
 from tiledialect.tensors import is_tensor
 from tiledialect.upstream.ops import groups_of
 from tiledialect.upstream.syntax.parts import mixed
-from tiledialect.upstream.traits import trait_of
 
 _LOOPS = "scf.for", "scf.forall", "scf.while"
-_INSERTIONS = (
-    AssembleOp.name,
-    ParallelAssembleOp.name,
-    "tensor.insert_slice",
-    "tensor.parallel_insert_slice",
-)
+SLICE_PARTS = "offsets", "sizes", "strides"
 
 
 @dataclass(eq=False)
@@ -43,7 +35,7 @@ class Buffer(Lifetime):
     """Whether the caller provides its memory, as for an argument or a result."""
     is_writable: bool = True
     values: list[SSAValue] = field(default_factory=list)
-    """The tensors that it has held since its last update."""
+    """It has held these tensors since its last update."""
 
 
 _Buffer = TypeVar("_Buffer", bound=Buffer)
@@ -57,7 +49,28 @@ def updated_by(value: SSAValue) -> SSAValue | None:
         return loop.inits[value.index]
     if value.op.name == "linalg.softmax":
         return value.op.operands[1]
-    return value.op.start if isinstance(value.op, ComputeOp) else destination_of(value)
+    if (destination := destination_of(value)) is not None:
+        return destination
+    view = structured(value.op)
+    return view.inits[value.index] if view and view.inits else None
+
+
+class Place(NamedTuple):
+    """Describes the elements of a tensor that a slice reads, or that an insertion writes."""
+
+    offsets: Dims
+    sizes: Dims
+    strides: Dims
+
+
+def place_of(op: Operation, sizes: Sizes) -> Place:
+    """Takes a view or an assemble, or one of MLIR's ops on slices."""
+    if isinstance(op, PlacedOp):
+        offsets, tile = sizes.offset(op), op.result if isinstance(op, ViewOp) else op.operands[0]
+        return Place(offsets, sizes.shape(tile), (1,) * len(offsets))
+    groups = groups_of(op)
+    entries = [mixed(op, f"static_{part}", groups[part]) for part in SLICE_PARTS]
+    return Place(*[tuple(map(sizes.index, each)) for each in entries])
 
 
 def is_arithmetic(op: Operation) -> bool:
@@ -128,6 +141,11 @@ class Buffers(ABC, Generic[_Buffer]):
     def used_by(self, op: Operation, position: int) -> _Buffer | None:
         return self._used.get((op, position))
 
+    def needs_copy(self, insertion: Operation) -> bool:
+        """A tile that was computed in a view of its place is there already."""
+        tile, whole = insertion.operands[:2]
+        return self.buffer_of.get(tile) is not self.buffer_of.get(whole) or bool(aliased(tile))
+
     def _hold(self, value: SSAValue, buffer: _Buffer, position: int) -> None:
         self.buffer_of[value], self._made_at[value] = buffer, position
         buffer.values.append(value)
@@ -175,7 +193,7 @@ class Buffers(ABC, Generic[_Buffer]):
         buffer = self.used_by(op, position)
         if buffer is None or not self.may_overwrite(buffer, value):
             return None
-        if op.name in _INSERTIONS and self._is_in_place(op, buffer):
+        if op.name in INSERTIONS and self._is_in_place(op, buffer):
             return buffer
         if any(self._is_needed(each, op, position) for each in buffer.values):
             return None
@@ -202,34 +220,27 @@ class Buffers(ABC, Generic[_Buffer]):
         while isinstance(tile.owner, tensor.CastOp):
             tile = tile.owner.source
         view = tile.owner
-        if not isinstance(view, SLICING) or user.name not in _INSERTIONS:
+        if not isinstance(view, SLICING) or user.name not in INSERTIONS:
             return False
-        return (
-            view.operands[0] is whole is user.operands[1]
-            and user.operands[0] is not whole
-            and self._place(view) == self._place(user)
-            and self._sizes.shape(tile) == self.written(user)
-        )
+        if (
+            view.operands[0] is not whole
+            or user.operands[1] is not whole
+            or user.operands[0] is whole
+        ):
+            return False
+        read, written = place_of(view, self._sizes), place_of(user, self._sizes)
+        is_same = read.offsets == written.offsets and read.strides == written.strides
+        return is_same and self._sizes.shape(tile) == self.written(user)
 
     def written(self, insertion: Operation) -> Dims:
         """Returns the size of the box that an insertion overwrites."""
         return self._sizes.shape(insertion.operands[0])
-
-    def _place(self, op: Operation) -> list[Dims]:
-        if isinstance(op, PlacedOp):
-            offset = self._sizes.offset(op)
-            return [offset, (1,) * len(offset)]
-        entries = [mixed(op, f"static_{p}", groups_of(op)[p]) for p in ("offsets", "strides")]
-        return [tuple(map(self._sizes.index, each)) for each in entries]
 
 
 def _reads_in_step(op: Operation, read: int, written: int) -> bool:
     """Whether each element of the one operand is read only where the other is then written."""
     if read == written or (isinstance(op, AssembleOp) and read == 0):
         return True
-    if op.operands[read] is op.operands[written] and (tiling := trait_of(op, Tiling)) is not None:
-        with suppress(Untileable):
-            space = tiling.loops(op)
-            is_parallel = set(space.kinds) <= {"parallel"}
-            return is_parallel and space.operands[read] == space.operands[written]
-    return False
+    if op.operands[read] is not op.operands[written] or (space := iteration_space(op)) is None:
+        return False
+    return set(space.kinds) <= {"parallel"} and space.operands[read] == space.operands[written]

@@ -11,30 +11,28 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
 
-from tiledialect.analysis.aliasing import aliased
+from tiledialect.analysis.aliasing import INSERTIONS, SLICING, aliased
 from tiledialect.analysis.iterations import MOST_KINDS, Iterations
 from tiledialect.analysis.loops import Loop, carrier_of
-from tiledialect.analysis.memory import Lengths, Lifetimes, product
+from tiledialect.analysis.memory import Lengths, Lifetimes, element_bytes, product
 from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import Irregular, Nest, loops_around
+from tiledialect.analysis.structure import iteration_space
 from tiledialect.analysis.traffic import Traffic
 from tiledialect.analysis.valid_shapes import ValidShapes
-from tiledialect.analysis.walks import values_from_outside
+from tiledialect.analysis.walks import all_ops, values_from_outside
 from tiledialect.geometry.layout import run_length
-from tiledialect.interfaces import Tiling, Untileable
 from tiledialect.ops import AssembleOp, CopyOutOp, ParallelAssembleOp, PlacedOp, ViewOp
 from tiledialect.symbolic.expr import Dims
-from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
-from tiledialect.upstream.traits import trait_of
+from tiledialect.tensors import is_tensor, shape_of
 
-_WRITES = (AssembleOp, tensor.InsertSliceOp)
-# They count as no work, but write all of a new tensor.
+_SEQUENTIAL_WRITES = (AssembleOp, tensor.InsertSliceOp)
+# These ops count as no work, but write all of a new tensor.
 _FILLED_WHOLE = [f"tensor.{n}" for n in ("pad", "concat", "generate", "splat", "gather", "scatter")]
-_PARALLEL_WRITES = (ParallelAssembleOp.name, "tensor.parallel_insert_slice")
 
 
 class Cost(NamedTuple):
-    """None is unknown, except that a function which copies nothing has no shortest run."""
+    """None means unknown, except that a function which copies nothing has no shortest run."""
 
     function: str
     peak_bytes: int | None
@@ -48,12 +46,12 @@ class Cost(NamedTuple):
     shortest_run_bytes: int | None
 
 
-def _known(amount: float) -> int | None:
-    return None if amount == inf else int(amount)
+def known(amount: float | None) -> int | None:
+    return None if amount is None or amount == inf else round(amount)
 
 
 class Model:
-    """An amount that is unknown is endless here."""
+    """Counts the work, the traffic and the copies of a function. An unknown amount is infinite."""
 
     def __init__(self, function: FuncOp, length: int | None, budget: int | None) -> None:
         self._function, self._valids = function, ValidShapes()
@@ -65,31 +63,37 @@ class Model:
         self._budget, self._loops = budget, dict[Operation, Dims | None]()
         self._independent: dict[Operation, bool] = {}
 
-    def _own_work(self, op: Operation, ranges: Ranges) -> float:
-        """Of one run of an op, without the loops in it."""
-        if isinstance(op, CallOp | scf.WhileOp):
-            return inf
-        tensors = list(filter(is_tensor, (*op.operands, *op.results)))
+    def loop_sizes(self, op: Operation, ranges: Ranges) -> list[float]:
+        """An op without a tiling rule has one loop, over its largest tensor."""
+        values = (*op.operands, *op.results)
         if op not in self._loops:
-            self._loops[op], tiling = None, trait_of(op, Tiling)
-            if tiling is not None and None not in map(shape_of, tensors):
-                with suppress(Untileable):
-                    shapes = list(map(self._valids.shape, (*op.operands, *op.results)))
-                    self._loops[op] = tiling.loops(op).sizes(shapes)
+            space = iteration_space(op)
+            self._loops[op] = space and space.sizes(list(map(self._valids.shape, values)))
         if (loops := self._loops[op]) is not None:
-            return product(self._lengths.most(loops, ranges))
-        if any(any(map(is_tensor, each.results)) for each in op.walk() if each is not op):
-            return inf
-        return max([self.counts.elements(value, ranges) for value in tensors], default=0)
+            return self._lengths.most(loops, ranges)
+        return [max([self.counts.elements(v, ranges) for v in values if is_tensor(v)], default=0)]
+
+    def valid_box(self, op: Operation, tile: SSAValue, ranges: Ranges) -> list[float]:
+        """Bounds the valid part of an op's tile, or the part that an assemble writes."""
+        if shape_of(tile) is None:
+            return [inf]
+        valid = self._valids[tile]
+        if isinstance(op, AssembleOp | ParallelAssembleOp):
+            valid = self._valids.written(op)
+        sizes = (self._lengths.most(each, ranges) for each in (valid, self._valids.shape(tile)))
+        return list(map(min, *sizes))
+
+    def _own_work(self, op: Operation, ranges: Ranges) -> float:
+        """Counts one run of an op, without the loops around it."""
+        sizes, inner = self.loop_sizes(op, ranges), [v for e in all_ops(op)[1:] for v in e.results]
+        hides_work = self._loops[op] is None and any(map(is_tensor, inner))
+        return inf if hides_work or isinstance(op, CallOp | scf.WhileOp) else product(sizes)
 
     def _working(self, root: Operation) -> Iterator[Operation]:
-        """The ops in `root`, and itself, that compute on tensors."""
-        if (
-            root.name.startswith("scf.") and not isinstance(root, scf.WhileOp)
-        ) or root is self._function:
-            for op in (
-                op for region in root.regions for block in region.blocks for op in block.ops
-            ):
+        """Yields the ops that compute on tensors, among `root` and those in it."""
+        is_control = root.name.startswith("scf.") and not isinstance(root, scf.WhileOp)
+        if is_control or root is self._function:
+            for op in (op for region in root.regions for b in region.blocks for op in b.ops):
                 yield from self._working(op)
         elif isinstance(root, CallOp | scf.WhileOp) or (
             any(map(is_tensor, root.results))
@@ -114,7 +118,7 @@ class Model:
         return self._independent[loop.op]
 
     def path(self, block: Block, ranges: Ranges) -> float:
-        """The most work along one chain of ops."""
+        """Gives the most work along one chain of ops."""
         done: dict[SSAValue, float] = {}
         longest: float = 0
         for op in block.ops:
@@ -124,23 +128,21 @@ class Model:
             else:
                 kinds = self.counts.kinds(loop.counters, ranges)
                 paths = [(count, self.path(loop.body, at)) for count, at in kinds[:MOST_KINDS]]
-                is_independent = self._is_independent(loop)
-                end += (
-                    max([p for _, p in paths], default=0)
-                    if is_independent
-                    else sum(map(product, paths))
-                )
+                if self._is_independent(loop):
+                    end += max([each for _, each in paths], default=0)
+                else:
+                    end += sum(map(product, paths))
             done.update(dict.fromkeys(op.results, end))
             longest = max(longest, end)
         return longest
 
     def _first_tile(self, value: SSAValue) -> tuple[SSAValue, Ranges]:
-        """The first tile that is written into a tensor, with the counters of its iteration."""
+        """Finds the first tile that is written into a tensor, and the counters of its iteration."""
         ranges: Ranges = {}
         while isinstance(value, OpResult):
             op, loop = value.op, Loop.of(value.op)
-            if isinstance(op, _WRITES):
-                while isinstance(earlier := op.operands[1].owner, _WRITES):
+            if isinstance(op, _SEQUENTIAL_WRITES):
+                while isinstance(earlier := op.operands[1].owner, _SEQUENTIAL_WRITES):
                     op = earlier
                 value = op.operands[0]
             elif (source := aliased(value)) is not None:
@@ -170,13 +172,9 @@ class Model:
         return sum(self.work(op, ranges) for op in needed)
 
     def _copy(self, op: Operation) -> tuple[SSAValue, list[SSAValue]] | None:
-        """The tile that an op copies, and the larger tensors in which it lies."""
-        if isinstance(op, _WRITES) or op.name in _PARALLEL_WRITES:
+        """Returns the tile that an op copies, and the larger tensors in which it lies."""
+        if op.name in INSERTIONS and self.memory.needs_copy(op):
             tile, target = op.operands[:2]
-            buffers = self.memory.buffer_of
-            # A tile that was computed in a view of its place is there already.
-            if buffers[tile] is buffers[target] and aliased(tile) is None:
-                return None
             return tile, [target, *_viewed(tile)]
         if isinstance(op, CopyOutOp) or (isinstance(op, ViewOp) and op.moves_data):
             return op.result, [op.source, *_viewed(op.source)]
@@ -185,13 +183,9 @@ class Model:
     def _copied(self, op: Operation, ranges: Ranges) -> float:
         copy = self._copy(op)
         assert copy is not None
-        count = self.counts.elements(copy[0], ranges)
-        if isinstance(op, AssembleOp | ParallelAssembleOp) and shape_of(copy[0]) is not None:
-            written = self._lengths.most(self._valids.written(op), ranges)
-            count = product(
-                map(min, written, self._lengths.most(self._valids.shape(copy[0]), ranges))
-            )
-        return inf if count == inf else bytes_of(int(count), element_of(copy[0]))
+        if isinstance(op, AssembleOp | ParallelAssembleOp):
+            return product(self.valid_box(op, copy[0], ranges)) * element_bytes(copy[0])
+        return self.counts.elements(copy[0], ranges) * element_bytes(copy[0])
 
     @cached_property
     def traffic(self) -> Traffic:
@@ -208,12 +202,11 @@ class Model:
         return traffic
 
     def copies(self) -> tuple[float, float]:
-        """The bytes, and the shortest run among them."""
+        """Returns the bytes that are copied, and the shortest contiguous run among them."""
         total, shortest, is_known = 0.0, inf, True
         for op in self.memory.ops:
-            if (copy := self._copy(op)) is None or not (
-                amount := self.counts.total(op, 0, self._copied, {})
-            ):
+            copy = self._copy(op)
+            if copy is None or not (amount := self.counts.total(op, 0, self._copied, {})):
                 continue
             total += amount
             counters = [counter for loop in loops_around(op) for counter in loop.counters]
@@ -224,17 +217,12 @@ class Model:
                 is_known &= inf not in size and shape_of(copy[0]) is not None
                 if is_known:
                     runs = [run_length(size, shape) for shape in shapes if len(shape) == len(size)]  # type: ignore[arg-type]
-                    shortest = min(
-                        [
-                            shortest,
-                            *[bytes_of(int(run), element_of(copy[0])) for run in runs if run],
-                        ]
-                    )
+                    shortest = min([shortest, *[n * element_bytes(copy[0]) for n in runs if n]])
         return total, shortest if is_known else inf
 
 
 def _viewed(value: SSAValue) -> Iterator[SSAValue]:
-    while isinstance(value.owner, ViewOp | tensor.ExtractSliceOp) and aliased(value) is not None:
+    while isinstance(value.owner, SLICING) and aliased(value) is not None:
         yield (value := value.owner.operands[0])
 
 
@@ -248,7 +236,7 @@ def _inputs(op: Operation) -> list[SSAValue]:
 def cost_of(
     function: FuncOp, length: int | None = None, budget: int | None = None
 ) -> tuple[Cost, list[int] | None]:
-    """Also the live bytes at each op. `length` is what each open `?` axis is taken for."""
+    """Also returns the live bytes at each op. Each unbounded `?` axis counts as `length`."""
     name = function.sym_name.data
     if len(function.body.blocks) != 1:
         return Cost(name, None, {}, *[None] * (len(Cost._fields) - 3)), None
@@ -261,12 +249,12 @@ def cost_of(
         name,
         None if has_calls else model.memory.peak(),
         {space: None if has_calls else model.memory.peak(space) for space in spaces},
-        _known(model.work(function, {})),
-        _known(model.path(function.body.block, {})),
-        _known(min(map(model.work_before, outputs), default=inf)),
-        None if has_calls else _known(sum(model.traffic.of_ops.values())),
-        None if has_calls else _known(model.traffic.least()),
-        _known(copied),
-        _known(shortest),
+        known(model.work(function, {})),
+        known(model.path(function.body.block, {})),
+        known(min(map(model.work_before, outputs), default=inf)),
+        None if has_calls else known(sum(model.traffic.of_ops.values())),
+        None if has_calls else known(model.traffic.least()),
+        known(copied),
+        known(shortest),
     )
     return cost, None if has_calls else model.memory.live_bytes()

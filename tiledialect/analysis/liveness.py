@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import Generic, TypeVar
@@ -37,6 +37,17 @@ def most_alive(buffers: Iterable[_Alive], size: Callable[[_Alive], float]) -> tu
     return most, at
 
 
+def stretches(lifetimes: Sequence[Lifetime]) -> list[list[int]]:
+    """Sorts the lifetimes' indices by their beginnings, and splits them wherever none is alive."""
+    found, end = list[list[int]](), -inf
+    for index in sorted(range(len(lifetimes)), key=lambda each: lifetimes[each].first):
+        if lifetimes[index].first > end:
+            found.append([])
+        found[-1].append(index)
+        end = max(end, lifetimes[index].last)
+    return found
+
+
 class Timeline(Generic[_Step]):
     """Numbers the steps in the order of the text. The span of a step covers those that it holds.
 
@@ -54,7 +65,7 @@ class Timeline(Generic[_Step]):
         """The outermost loop comes first."""
         self._blocks_of, self._repeats = blocks_of, repeats
         self._skipped: dict[_Step, tuple[Lifetime, ...]] = {}
-        """The later sides of each branch around a step, which do not run if the step does."""
+        """Has the later sides of each branch around a step, which do not run if the step does."""
         self._number(body, (), ())
 
     def _number(

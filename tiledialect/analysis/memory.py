@@ -9,16 +9,10 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import ConstantLike
 
-from tiledialect.analysis.buffers import Buffer as Buffer
-from tiledialect.analysis.buffers import Buffers
+from tiledialect.analysis.buffers import Buffer, Buffers
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.sizes import Sizes
-from tiledialect.symbolic.expr import (
-    Dim,
-    Dims,
-    Symbol,
-    leaves,
-)
+from tiledialect.symbolic.expr import Dim, Dims, Symbol, leaves
 from tiledialect.symbolic.order import UpperBounds
 from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of, space_name
 
@@ -48,10 +42,15 @@ class Lengths:
     def bytes(self, value: SSAValue) -> float:
         """Returns infinity if the size is unknown."""
         count = inf if shape_of(value) is None else product(self.most(self.sizes.shape(value)))
-        return inf if count == inf else bytes_of(int(count), element_of(value))
+        return inf if count == inf else int(count) * element_bytes(value)
+
+
+def element_bytes(value: SSAValue) -> int:
+    return bytes_of(1, element_of(value))
 
 
 def product(factors: Iterable[float]) -> float:
+    """An unknown factor is infinite, and 0 times that is still 0."""
     factors = list(factors)
     return 0 if 0 in factors else prod(factors)
 

@@ -1,29 +1,18 @@
 """Gives addresses to buffers, so that those that are alive together lie apart."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from random import Random
 
-from tiledialect.analysis.liveness import Lifetime
+from tiledialect.analysis.liveness import Lifetime, stretches
 
-# How many buffers are placed in all, in the search for a better order.
+# The search for a better order ends after placing so many buffers in all.
 _EFFORT = 20_000
-
-
-def _stretches(lifetimes: Sequence[Lifetime]) -> Iterator[list[int]]:
-    """The buffers between two moments at which none is alive, in the order of their beginnings."""
-    stretch, end = list[int](), 0
-    for each in sorted(range(len(lifetimes)), key=lambda each: lifetimes[each].first):
-        if stretch and lifetimes[each].first > end:
-            yield stretch
-            stretch = []
-        end = max(end, lifetimes[each].last) if stretch else lifetimes[each].last
-        stretch.append(each)
-    yield from [stretch] if stretch else []
 
 
 def lowest_gaps(
     order: Sequence[int], sizes: Sequence[int], meets: dict[int, list[int]]
 ) -> dict[int, int]:
+    """Puts each buffer, in this order, into the lowest gap among the buffers that it meets."""
     offsets: dict[int, int] = {}
     for each in order:
         offset = 0
@@ -44,8 +33,8 @@ def place(sizes: Sequence[int], lifetimes: Sequence[Lifetime], effort: int = _EF
     Offsets are sums of sizes, so they are as aligned as the sizes are.
     """
     meets: dict[int, list[int]] = {each: [] for each in range(len(sizes))}
-    stretches, least, placed = list(_stretches(lifetimes)), 0, dict[int, int]()
-    for stretch in stretches:
+    groups, least, placed = stretches(lifetimes), 0, dict[int, int]()
+    for stretch in groups:
         alive: list[int] = []
         for each in stretch:
             alive = [i for i in alive if lifetimes[i].last >= lifetimes[each].first]
@@ -63,7 +52,7 @@ def place(sizes: Sequence[int], lifetimes: Sequence[Lifetime], effort: int = _EF
         excess = [max(offsets[each] + sizes[each] - least, 0) for each in order]
         return (max(excess), sum(excess)), order, offsets
 
-    for stretch in stretches:
+    for stretch in groups:
         best, random = tried(sorted(stretch, key=lambda i: (-sizes[i], -length(i)))), Random(0)
         for order in (sorted(stretch, key=lambda i: (-length(i), -sizes[i])), stretch):
             best = min(best, tried(order), key=lambda each: each[0]) if best[0][0] else best

@@ -13,9 +13,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
+from xdsl.dialects import tensor
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.dialects.linalg.ops import YieldOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -30,6 +32,8 @@ from tiledialect.arithmetic.scalars import (
     working_type,
 )
 from tiledialect.compute_ops import ComputeOp, ConcatOp, MatmulOp
+from tiledialect.geometry.iteration import IterationSpace
+from tiledialect.interfaces import Tiling, Untileable
 from tiledialect.tensors import element_of, is_tensor, shape_of
 from tiledialect.upstream.rules import index_of
 from tiledialect.upstream.structured import (
@@ -39,7 +43,7 @@ from tiledialect.upstream.structured import (
     rank_of,
     structure_of,
 )
-from tiledialect.upstream.traits import is_upstream_elementwise
+from tiledialect.upstream.traits import is_upstream_elementwise, trait_of
 
 _WIDENING = ("arith.extf", "arith.extsi", "arith.extui")
 _MULTIPLICATION_FOR = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
@@ -71,7 +75,7 @@ class Contraction(NamedTuple):
 
     @property
     def groups(self) -> tuple[tuple[int, ...], ...]:
-        """The loops of M, N and K, in the order in which a unit states its multiples."""
+        """Gives the loops of M, N and K, in the order in which a unit states its multiples."""
         return self.m, self.n, self.k
 
     @property
@@ -88,8 +92,6 @@ class StructuredOp(ABC):
     inputs: Sequence[SSAValue]
     inits: Sequence[SSAValue] = ()
     """The results start from these: linalg's `outs`, or the total that a compute op continues."""
-    identity: FloatAttr | IntegerAttr | None = None
-    """The accumulator of a reducing compute op starts from this if the op has no init."""
     broadcasts = False
     """If true, an axis that has size 1 only at run time stretches along a parallel loop."""
 
@@ -106,6 +108,11 @@ class StructuredOp(ABC):
         The body of a `linalg.map` may lack the last argument. A body is the op's own only for
         linalg's ops. For the others it is built when it is first asked for.
         """
+
+    @property
+    def identity(self) -> FloatAttr | IntegerAttr | None:
+        """The accumulator of a reducing compute op starts from this if the op has no init."""
+        return None
 
     @property
     def reducing(self) -> tuple[bool, ...]:
@@ -215,15 +222,22 @@ class _TileOp(StructuredOp):
 
     def __init__(self, op: ComputeOp) -> None:
         self.op, self.inputs, self.inits = op, op.inputs[: op.ARITY], op.inputs[op.ARITY :]
-        self._combiner, result = COMBINERS.get(type(op)), element_of(op.result)
-        if self._combiner is not None:
-            self.identity = number_attribute(neutral(self._combiner, result), result)
+        self._combiner = COMBINERS.get(type(op))
+
+    @property
+    def identity(self) -> FloatAttr | IntegerAttr | None:
+        if self._combiner is None:
+            return None
+        (result,) = self.result_types
+        return number_attribute(neutral(self._combiner, result), result)
 
     @cached_property
     def maps(self) -> tuple[AffineMap, ...]:
         space = self.op.iteration_space()
         accesses = (*space.operands[: len(self.inputs)], *space.results)
-        return tuple([_map(len(space.kinds), [i and i.loop for i in each]) for each in accesses])
+        return tuple(
+            [indexing_map(len(space.kinds), [i and i.loop for i in each]) for each in accesses]
+        )
 
     @property
     def accumulator_types(self) -> list[Attribute]:
@@ -241,7 +255,7 @@ class _TileOp(StructuredOp):
         read, result = Scalars(block, elements[-1].type), element_of(self.op.result)
         values = [read.retyped(each, working_type(each.type)) for each in elements]
         if self._combiner is None:
-            return [read.retyped(read.elementwise(self.op, result, values), result)]
+            return [read.retyped(read.elementwise(self.op, values), result)]
         if read.element != result:
             values = [read.converted(each, result) for each in values]
         add = Scalars(block, result)
@@ -259,7 +273,9 @@ class _ElementwiseOp(StructuredOp):
     @cached_property
     def maps(self) -> tuple[AffineMap, ...]:
         loops = rank_of(self.op.results[0])
-        return tuple([_map(loops, range(rank_of(v))) for v in (*self.inputs, *self.op.results)])
+        return tuple(
+            [indexing_map(loops, range(rank_of(v))) for v in (*self.inputs, *self.op.results)]
+        )
 
     @cached_property
     def body(self) -> Block:
@@ -285,6 +301,28 @@ def structured(op: Operation) -> StructuredOp | None:
     if op.name in STRUCTURED:
         return _LinalgOp(op) if op.results and is_on_tensors(op) else None
     return _ElementwiseOp(op) if is_upstream_elementwise(op) and is_tensor(op.results[0]) else None
+
+
+def iteration_space(op: Operation) -> IterationSpace | None:
+    """Returns the loops of an op of any dialect, if it has ranked tensors and a tiling rule."""
+    tensors = filter(is_tensor, (*op.operands, *op.results))
+    if (tiling := trait_of(op, Tiling)) is not None and None not in map(shape_of, tensors):
+        with suppress(Untileable):
+            return tiling.loops(op)
+    return None
+
+
+def is_fill(op: Operation, space: IterationSpace) -> bool:
+    """Tells whether the op only writes one scalar to all elements of its result."""
+    # An input that is not read still has a shape, and a valid shape.
+    overwritten = space.unread.intersection(space.destinations)
+    inputs = [value for position, value in enumerate(op.operands) if position not in overwritten]
+    return space.only_moves and len(op.results) == 1 and not any(map(is_tensor, inputs))
+
+
+def gathered_tensors(op: Operation) -> list[SSAValue]:
+    """Lists the tensors from which the op's body reads single elements, once for each read."""
+    return [each.tensor for each in all_ops(op) if isinstance(each, tensor.ExtractOp)]
 
 
 def contraction_of(op: Operation) -> Contraction | None:
@@ -316,8 +354,8 @@ def _block(types: Sequence[Attribute], build: Callable[[Block], Sequence[SSAValu
     return block
 
 
-def _map(loops: int, axes: Sequence[int | None]) -> AffineMap:
-    """None stands for an axis of size 1 that is broadcast."""
+def indexing_map(loops: int, axes: Sequence[int | None]) -> AffineMap:
+    """`axes` has the loop along each axis. None stands for an index that is always 0."""
     results = [AffineExpr.constant(0) if i is None else AffineExpr.dimension(i) for i in axes]
     return AffineMap(loops, 0, tuple(results))
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from math import inf, prod
 
 import numpy as np
@@ -11,27 +10,20 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Operation, SSAValue
 
-from tiledialect.analysis.aliasing import aliased
+from tiledialect.analysis.aliasing import SLICING, aliased
+from tiledialect.analysis.buffers import Buffer, place_of
 from tiledialect.analysis.iterations import Amount, Iterations
-from tiledialect.analysis.memory import Buffer, Lifetimes, product
+from tiledialect.analysis.memory import Lifetimes, element_bytes, product
 from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import loops_around
-from tiledialect.analysis.walks import all_ops
-from tiledialect.interfaces import Tiling, Untileable
+from tiledialect.analysis.structure import gathered_tensors, iteration_space
 from tiledialect.ops import ViewOp
 from tiledialect.symbolic.expr import Dims
-from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
-from tiledialect.upstream.ops import groups_of
-from tiledialect.upstream.syntax.parts import mixed
-from tiledialect.upstream.traits import trait_of
+from tiledialect.tensors import is_tensor, shape_of
 
-# From the first index to past the last, along each axis.
+# An extent has the first index and the one past the last, for each axis.
 _Extent = tuple[tuple[float, float], ...]
 _MOST_CELLS = 2**22
-
-
-def _width(value: SSAValue) -> int:
-    return bytes_of(1, element_of(value))
 
 
 def _is_splat(value: SSAValue) -> bool:
@@ -40,12 +32,12 @@ def _is_splat(value: SSAValue) -> bool:
     data = root.owner.value if isinstance(root.owner, arith.ConstantOp) else None
     if not isinstance(data, DenseIntOrFPElementsAttr):
         return False
-    raw, width = memoryview(data.data.data), _width(root)
+    raw, width = memoryview(data.data.data), element_bytes(root)
     return raw[width:] == raw[: len(raw) - width]
 
 
 def _union(extents: Sequence[_Extent]) -> float:
-    """The elements in any of them, or in the largest if they are too many to tell."""
+    """Counts the elements in any extent, or in the largest if there are too many extents."""
     edges = [
         sorted({edge for span in spans for edge in span}) for spans in zip(*extents, strict=True)
     ]
@@ -73,23 +65,20 @@ class Traffic:
         return (is_whole or buffer.bytes > self._budget) and not _is_splat(value)
 
     def _bytes(self, value: SSAValue, ranges: Ranges) -> float:
-        return self._counts.elements(value, ranges) * _width(value)
+        return self._counts.elements(value, ranges) * element_bytes(value)
 
     def add_computation(self, op: Operation, points: Amount) -> None:
-        unread: frozenset[int] = frozenset()
-        tensors = filter(is_tensor, (*op.operands, *op.results))
-        if (tiling := trait_of(op, Tiling)) is not None and None not in map(shape_of, tensors):
-            with suppress(Untileable):
-                unread = tiling.loops(op).unread
+        unread = space.unread if (space := iteration_space(op)) else ()
         read = [v for i, v in enumerate(op.operands) if is_tensor(v) and i not in unread]
         whole = [v for v in (*read, *filter(is_tensor, op.results)) if self._is_slow(v)]
-        tables = [each.tensor for each in all_ops(op) if isinstance(each, tensor.ExtractOp)]
         tables = [
-            table for table in tables if not op.is_ancestor(table.owner) and self._is_slow(table)
+            v for v in gathered_tensors(op) if not op.is_ancestor(v.owner) and self._is_slow(v)
         ]
 
         def moved(op: Operation, ranges: Ranges) -> float:
-            gathered = [min(self._bytes(v, ranges), points(op, ranges) * _width(v)) for v in tables]
+            gathered = [
+                min(self._bytes(v, ranges), points(op, ranges) * element_bytes(v)) for v in tables
+            ]
             return sum([self._bytes(value, ranges) for value in whole] + gathered)
 
         if whole or tables:
@@ -103,20 +92,15 @@ class Traffic:
         self._note_read(op, op.results[0] if isinstance(op, ViewOp) else source)
 
     def _window(self, value: SSAValue) -> tuple[SSAValue, Dims] | None:
-        """The tensor that the value is a box of, and its offset there."""
+        """Returns the tensor that the value is a box of, and its offset there."""
         op, sizes = value.owner, self._counts.sizes
-        if isinstance(op, ViewOp):
-            return op.source, sizes.offset(op)
-        if not isinstance(op, tensor.ExtractSliceOp):
+        if not isinstance(op, SLICING):
             return None
-        offset, strides = (
-            tuple(map(sizes.index, mixed(op, f"static_{part}", groups_of(op)[part])))
-            for part in ("offsets", "strides")
-        )
-        return (op.source, offset) if strides == (1,) * len(sizes.shape(value)) else None
+        offsets, _, strides = place_of(op, sizes)
+        return (op.source, offsets) if strides == (1,) * len(sizes.shape(value)) else None
 
     def _note_read(self, op: Operation, value: SSAValue) -> None:
-        """What all iterations together read, if the value is a view of a given tensor."""
+        """Notes what all iterations together read, if the value is a view of a given tensor."""
         sizes, lengths = self._counts.sizes, self._counts.lengths
         if self._memory.buffer_of[value].is_writable or shape_of(value) is None or _is_splat(value):
             return
@@ -147,7 +131,7 @@ class Traffic:
         """Each given element that is read comes in once, and each new result goes out once."""
         buffer_of, given = self._memory.buffer_of, dict[Buffer, float]()
         for value, extents in self._read.items():
-            size = min(_union(list(extents)) * _width(value), buffer_of[value].bytes)
+            size = min(_union(list(extents)) * element_bytes(value), buffer_of[value].bytes)
             given[buffer_of[value]] = max(given.get(buffer_of[value], 0), size)
         ends = [op for op in self._memory.ops if isinstance(op, ReturnOp)]
         results = {buffer_of[v]: v for op in ends for v in filter(is_tensor, op.operands)}

@@ -23,7 +23,7 @@ from tiledialect.compute_ops import ComputeOp
 from tiledialect.diagnostics import TileError
 from tiledialect.tensors import element_bits, element_kind, element_of, running_element
 
-# For floats, signed integers, unsigned integers and booleans.
+# Each entry has the op for floats, signed integers, unsigned integers and booleans.
 _BINARY: dict[str, tuple[Any, ...]] = {
     "add": (arith.AddfOp, arith.AddiOp, arith.AddiOp, arith.OrIOp),
     "sub": (arith.SubfOp, arith.SubiOp, arith.SubiOp),
@@ -85,7 +85,7 @@ class Scalars:
         return self(arith.ConstantOp(number_attribute(number, self.element)))
 
     def retyped(self, value: SSAValue, to: Attribute) -> SSAValue:
-        """Between an element type and its working type."""
+        """Converts between an element type and its working type."""
         if value.type == to:
             return value
         if value.type.name in small_floats.FORMATS:
@@ -93,11 +93,8 @@ class Scalars:
         if to.name in small_floats.FORMATS:
             return small_floats.narrowed(self, self.retyped(value, f32), to)
         if isinstance(to, AnyFloat):
-            return self(
-                (arith.ExtFOp if to.bitwidth > element_bits(value.type) else arith.TruncFOp)(
-                    value, to
-                )
-            )
+            resize = arith.ExtFOp if to.bitwidth > element_bits(value.type) else arith.TruncFOp
+            return self(resize(value, to))
         if IndexType() in (to, value.type):
             return self(arith.IndexCastOp(value, to))
         return self(UnrealizedConversionCastOp.get([value], [to]))
@@ -113,17 +110,15 @@ class Scalars:
         if element_kind(to) == "float":
             return self((arith.SIToFPOp if signed else arith.UIToFPOp)(value, target))
         if self.kind == "float":
-            # Through i64, so that what a narrow type cannot hold wraps, as in numpy.
+            # It goes through i64, so that what a narrow type cannot hold wraps, as in numpy.
             wide = element_kind(to) == "unsigned" and target.bitwidth >= 64
             value = self((arith.FPToUIOp if wide else arith.FPToSIOp)(value, i64))
             signed = True
         if (bits := element_bits(value.type)) > target.bitwidth:
             return self(arith.TruncIOp(value, target))
-        return (
-            value
-            if bits == target.bitwidth
-            else self((arith.ExtSIOp if signed else arith.ExtUIOp)(value, target))
-        )
+        if bits == target.bitwidth:
+            return value
+        return self((arith.ExtSIOp if signed else arith.ExtUIOp)(value, target))
 
     def compare(self, predicate: str, a: SSAValue, b: SSAValue) -> SSAValue:
         if self.kind == "float":
@@ -148,7 +143,7 @@ class Scalars:
         return self(arith.SelectOp(traps, self.binary("mul", a, b), quotient))
 
     def _integer_power(self, base: SSAValue, exponent: SSAValue) -> SSAValue:
-        """By squaring, unrolled: `math.ipowi` needs a lowering of its own and traps on 0 ** -1."""
+        """Unrolls repeated squaring, since `math.ipowi` needs its own pass and traps on 0 ** -1."""
         one, zero = self.number(1), self.number(0)
         result, square, rest = one, base, exponent
         for _ in range(element_bits(self.element)):
@@ -172,16 +167,16 @@ class Scalars:
     def magnitude(self, a: SSAValue) -> SSAValue:
         if self.kind == "float":
             return self(math.AbsFOp(a))
-        # Not `math.absi`, which `convert-math-to-libm` refuses.
+        # `math.absi` would do, but `convert-math-to-libm` refuses it.
         return a if self.kind == "unsigned" else self.binary("maximum", a, self.negated(a))
 
-    def elementwise(self, op: ComputeOp, result: Attribute, values: Sequence[SSAValue]) -> SSAValue:
+    def elementwise(self, op: ComputeOp, values: Sequence[SSAValue]) -> SSAValue:
         if type(op) not in ELEMENTWISE:
             raise TileError.at(op, f"'{op.name}' op: it has no lowering")
         return ELEMENTWISE[type(op)](self, op, *values)
 
 
-# Takes the builder, the op, and an element of each operand.
+# A rule takes the builder, the op, and an element of each operand.
 _Rule = Callable[..., SSAValue]
 
 
@@ -216,7 +211,7 @@ def _addr(add: Scalars, op: ComputeOp, x: SSAValue, u: SSAValue, v: SSAValue) ->
     return add.binary("add", add.binary("mul", add.number(op.number("beta")), x), outer)
 
 
-# An op that only moves elements needs no entry, and one that reduces has its in COMBINERS.
+# An op that only moves elements needs no entry, and one that reduces has its entry in COMBINERS.
 ELEMENTWISE: dict[type[ComputeOp], _Rule] = {
     tile.ExpOp: _math(math.ExpOp),
     tile.LogOp: _math(math.LogOp),

@@ -9,13 +9,13 @@ from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Operation
 
-from tiledialect.analysis.structure import contraction_of
-from tiledialect.compute_ops import ComputeOp
+from tiledialect.analysis.memory import element_bytes
+from tiledialect.analysis.structure import contraction_of, reduces_padding, scalar_ops
 from tiledialect.geometry import Shape
 from tiledialect.geometry.iteration import Access, IterationSpace
 from tiledialect.target.description import Memory, Target, Unit
-from tiledialect.target.work import instructions_of
-from tiledialect.tensors import bytes_of, element_of, is_tensor
+from tiledialect.target.work import instructions_in
+from tiledialect.tensors import is_tensor
 
 # These are the loops of a contraction's M, N and K. Any other op has no groups.
 Groups: TypeAlias = tuple[tuple[int, ...], ...]
@@ -25,10 +25,6 @@ def updated_operands(op: Operation, space: IterationSpace) -> tuple[int, ...]:
     """Gives for each result the operand whose buffer it takes over, if the op updates in place."""
     has_start = space.resumes_at is not None and space.resumes_at < len(op.operands)
     return (len(op.operands) - 1,) if has_start else space.destinations
-
-
-def contraction_groups(op: Operation, space: IterationSpace) -> Groups:
-    return found.groups if (found := contraction_of(op)) else ()
 
 
 def is_spreading(op: Operation, space: IterationSpace) -> bool:
@@ -90,22 +86,20 @@ class Assignment(NamedTuple):
         updated, operands = updated_operands(op, space), list[Tile]()
         for position, (value, access) in enumerate(zip(op.operands, space.operands, strict=True)):
             if is_tensor(value):
-                memory = unit.writes if position in updated else unit.read(len(operands))
-                is_read = position not in space.unread or isinstance(op, ComputeOp)
-                width = bytes_of(1, element_of(value))
-                operands.append(
-                    Tile(access, width, memory if is_read else None, position in updated)
-                )
+                wanted = unit.writes if position in updated else unit.read(len(operands))
+                memory = None if position in space.unread else wanted
+                operands.append(Tile(access, element_bytes(value), memory, position in updated))
         results = [
-            Tile(access, bytes_of(1, element_of(value)), unit.writes)
+            Tile(access, element_bytes(value), unit.writes)
             for value, access in zip(op.results, space.results, strict=True)
         ]
-        groups, makes_buffers = contraction_groups(op, space), not space.destinations
+        groups = found.groups if (found := contraction_of(op)) else ()
+        makes_buffers = not space.destinations
         written = {index.loop for index in space.results[0] if index and index.loop is not None}
         static = written if makes_buffers or (groups and max(unit.multiple) > 1) else set()
         # Our own reductions read valid elements only. Those of linalg would read the padding.
-        static = set(range(len(space.kinds))) if isinstance(op, ComputeOp) else static
-        instructions = 1 if groups else max(instructions_of(op), 1)
+        static = static if reduces_padding(op) else set(range(len(space.kinds)))
+        instructions = 1 if groups else instructions_in(scalar_ops(op))
         tiles = tuple(operands), tuple(results)
         return Assignment(unit, *tiles, groups, frozenset(static), makes_buffers, instructions)
 

@@ -8,42 +8,35 @@ from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.cost import Model
-from tiledialect.analysis.memory import Lengths
+from tiledialect.analysis.memory import Lengths, element_bytes
+from tiledialect.analysis.structure import contraction_of, iteration_space
 from tiledialect.compute_ops import TransposeOp
-from tiledialect.target.assignment import contraction_groups
 from tiledialect.target.description import Target
-from tiledialect.target.memories import space_of_loops
-from tiledialect.tensors import bytes_of, element_of, running_element
+from tiledialect.tensors import bytes_of
 
 
 def _is_given(value: SSAValue) -> bool:
     while not isinstance(op := value.owner, Block):
-        if (
-            aliased(value) is None
-            and not isinstance(op, TransposeOp)
-            and op.name != "linalg.transpose"
-        ):
+        if aliased(value) is None and op.name not in (TransposeOp.name, "linalg.transpose"):
             return op.has_trait(ConstantLike)
         value = op.operands[0]
     return True
 
 
 def _operand_traffic(op: Operation, target: Target, lengths: Lengths) -> float:
-    """For a matmul of given tensors, after Smith and van de Geijn, with each operand's own bytes.
+    """Bounds the traffic of a matmul of given tensors, after Smith and van de Geijn.
 
-    A core that holds S bytes does at most sqrt(S / abc) / 2 products for each byte that it loads.
+    With elements of a, b and c bytes, a core that holds S bytes does at most sqrt(S / abc) / 2
+    products for each byte that it loads.
     """
-    space = space_of_loops(op)
-    groups = space and contraction_groups(op, space)
-    if not space or not groups or not all(map(_is_given, op.operands[:2])):
+    space, contraction = iteration_space(op), contraction_of(op)
+    if not space or not contraction or not all(map(_is_given, op.operands[:2])):
         return 0
     if any(index is None or index.terms[1:] for access in space.operands for index in access):
         return 0
     sizes = lengths.most(space.sizes(list(map(lengths.sizes.shape, (*op.operands, *op.results)))))
-    a, b = (bytes_of(1, element_of(each)) for each in op.operands[:2])
-    is_ours = space.resumes_at is not None
-    c = bytes_of(1, (running_element if is_ours else lambda e: e)(element_of(op.results[0])))
-    products, depth = prod(sizes), prod(sizes[loop] for loop in groups[2])
+    a, b, c = (bytes_of(1, e) for e in (*contraction.input_types, contraction.accumulator_type))
+    products, depth = prod(sizes), prod(sizes[loop] for loop in contraction.k)
     whole = sum(memory.size for memory in target.own_memories)
     least = 2 * products * sqrt(a * b * c / whole) - 2 * whole * target.cores
     units = [unit for unit in target.units if unit.runs == "contraction"]
@@ -55,14 +48,14 @@ def _operand_traffic(op: Operation, target: Target, lengths: Lengths) -> float:
         least = max(least, products / depth * c / held * for_each)
         route = target.route(units[0].writes, target.general_unit.reads[0]) or ()
         is_cut = depth * a * units[0].multiple[0] > target.capacity(units[0].reads[0])
-        if is_cut and c > bytes_of(1, element_of(op.results[0])) and target.home in route:
+        if is_cut and c > element_bytes(op.results[0]) and target.home in route:
             # To be rounded, the accumulators are spilled and reloaded.
             least += 2 * c * products / depth
     return max(least, 0)
 
 
 def least_traffic(function: FuncOp, target: Target, length: int | None = None) -> float:
-    """Of a function that is not tiled yet. It is endless if it is unknown."""
+    """Takes a function that is not tiled yet. Returns infinity if the bound is unknown."""
     if len(function.body.blocks) != 1 or not target.own_memories:
         return inf
     model = Model(function, length, None)

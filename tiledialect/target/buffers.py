@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from xdsl.dialects import scf, tensor
@@ -18,12 +18,13 @@ from tiledialect.attributes import ADDRESS, SECOND_ADDRESS
 from tiledialect.diagnostics import TileError
 from tiledialect.ops import AssembleOp, ParallelAssembleOp
 from tiledialect.symbolic.expr import Dims
+from tiledialect.tensors import space_name
 
 
 @dataclass(eq=False, kw_only=True)
 class CoreBuffer(Buffer):
     made: SSAValue
-    """The result of the op that makes it, and that states its address."""
+    """This is the result of the op that makes the buffer and states its address."""
     op: Operation
     address: int | None
     second_address: int | None
@@ -60,6 +61,11 @@ class CoreBuffers(Buffers[CoreBuffer]):
         self.lengths = Lengths(self.valids, None)
         self.all: list[CoreBuffer] = []
         super().__init__([op for block in function.body.blocks for op in block.ops], self.valids)
+
+    @staticmethod
+    def in_spaces(function: FuncOp, spaces: Container[str]) -> CoreBuffers:
+        """Finds the buffers of the tensors whose types state one of these memories."""
+        return CoreBuffers(function, lambda v: name if (name := space_name(v)) in spaces else None)
 
     def alive_at(self, position: int, memory: str) -> list[CoreBuffer]:
         return [b for b in self.all if b.space == memory and b.first <= position <= b.last]

@@ -16,21 +16,22 @@ from tiledialect.analysis.aliasing import RESHAPING
 from tiledialect.analysis.buffers import updated_by
 from tiledialect.analysis.liveness import most_alive
 from tiledialect.analysis.loops import Loop
-from tiledialect.analysis.memory import Lifetimes
+from tiledialect.analysis.memory import Lifetimes, element_bytes
 from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.placement import lowest_gaps, place
+from tiledialect.analysis.structure import contraction_of, gathered_tensors, iteration_space
 from tiledialect.analysis.valid_shapes import yielded_by
-from tiledialect.analysis.walks import all_ops, defined_values
+from tiledialect.analysis.walks import defined_values
 from tiledialect.attributes import ADDRESS, SECOND_ADDRESS
 from tiledialect.diagnostics import Diagnostic, location_of
 from tiledialect.interfaces import name_of
 from tiledialect.ops import ViewOp
-from tiledialect.target.assignment import contraction_groups, rounded_up, row_elements
+from tiledialect.target.assignment import rounded_up, row_elements
 from tiledialect.target.buffers import CoreBuffer, CoreBuffers
 from tiledialect.target.description import Memory, Target, Unit
 from tiledialect.target.layouts import Layouts
-from tiledialect.target.memories import Memories, Transfer, space_of_loops
-from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
+from tiledialect.target.memories import Memories, Transfer
+from tiledialect.tensors import is_tensor, shape_of
 
 # An error lists so many live buffers, which keeps it to a few lines.
 _BUFFERS_LISTED = 6
@@ -42,7 +43,7 @@ class Fault(NamedTuple):
     op: Operation
     message: str
     memory: str | None = None
-    """Whose live buffers the error lists. None stands for all."""
+    """The error lists the live buffers of this memory. None stands for all memories."""
     position: int | None = None
 
 
@@ -137,7 +138,7 @@ class _Check:
             pairs += zip(loop.terminator.operands, loop.arguments, strict=True)
         if isinstance(op, scf.IfOp):
             pairs += [(each, value) for value in op.results for each in yielded_by(op, value)]
-        space = space_of_loops(op)
+        space = iteration_space(op)
         for source, value in pairs:
             if (
                 source in buffer_of
@@ -193,17 +194,18 @@ class _Check:
             yield Fault(
                 op, f"{what} is in {self.memories[value]}, but unit {unit.name} {verb} {memory}"
             )
-        for gather in (each for each in all_ops(op) if isinstance(each, tensor.ExtractOp)):
-            if (memory := self.memories[gather.tensor]) not in (self._target.home, *unit.reads):
+        for memory in (self.memories[each] for each in gathered_tensors(op)):
+            if memory not in (self._target.home, *unit.reads):
                 yield Fault(op, f"it gathers from {memory}, which unit {unit.name} does not read")
         yield from self._multiples(op, unit)
 
     def _multiples(self, op: Operation, unit: Unit) -> Iterator[Fault]:
-        if (space := space_of_loops(op)) is None or not (groups := contraction_groups(op, space)):
+        if (space := iteration_space(op)) is None or (contraction := contraction_of(op)) is None:
             return
         dims = space.sizes(list(map(self._valids.shape, (*op.operands, *op.results))))
         sizes, found, wanted = self._buffers.lengths.most(dims), [], []
-        for position, (group, multiple) in enumerate(zip(groups, unit.multiple, strict=True)):
+        pairs = zip(contraction.groups, unit.multiple, strict=True)
+        for position, (group, multiple) in enumerate(pairs):
             total = prod(sizes[loop] for loop in group)
             is_whole = multiple == 1 or (
                 total % multiple == 0 and all(isinstance(dims[i], int) for i in group)
@@ -263,7 +265,7 @@ class _Check:
 
     def _fitting_tile(self, buffer: CoreBuffer, room: float) -> str:
         """Halves the longest axis, and keeps whole rows."""
-        width = bytes_of(1, element_of(buffer.made))
+        width = element_bytes(buffer.made)
         shape = [int(min(n, 2**20)) for n in self._most(buffer.made)]
         steps = [1] * len(shape[1:]) + [row_elements(self._target.memories[buffer.space], width)]
         shape = list(map(rounded_up, shape, steps))
@@ -279,7 +281,7 @@ class _Check:
     def _memory(self, memory: Memory) -> Iterator[Fault]:
         buffers, name = [b for b in self._buffers.all if b.space == memory.name], memory.name
         for buffer in buffers:
-            shape, width = shape_of(buffer.made), bytes_of(1, element_of(buffer.made))
+            shape, width = shape_of(buffer.made), element_bytes(buffer.made)
             if buffer.bytes == inf:
                 advice = self._fitting_tile(buffer, memory.size)
                 yield Fault(

@@ -1,43 +1,43 @@
 """Describes each op and copy of a function to the cost model, and adds up bytes and cycles."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
-from xdsl.dialects import scf, tensor
+from xdsl.dialects import scf
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tiledialect.analysis.aliasing import SLICING, aliased
-from tiledialect.analysis.iterations import Iterations
+from tiledialect.analysis.aliasing import INSERTIONS, SLICING, aliased
+from tiledialect.analysis.cost import Model
 from tiledialect.analysis.loops import carrier_of, destination_of
-from tiledialect.analysis.memory import Lengths, Lifetimes, product
+from tiledialect.analysis.memory import element_bytes, product
 from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import loops_around
-from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.structure import gathered_tensors, is_fill, iteration_space
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import SECOND_ADDRESS
 from tiledialect.geometry.layout import run_length
 from tiledialect.limits import MAX_INTEGER
-from tiledialect.ops import AssembleOp, ParallelAssembleOp, ViewOp
+from tiledialect.ops import ViewOp
 from tiledialect.target.assignment import Assignment
 from tiledialect.target.cost import CostModel, Level, overlapped, unit_cycles, with_accesses
 from tiledialect.target.description import Target, Unit
-from tiledialect.target.memories import Memories, Transfer, needs_of, space_of_loops
+from tiledialect.target.memories import Memories, Transfer, needs_of
 from tiledialect.target.work import Work
-from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
+from tiledialect.tensors import shape_of
 
 
 class Load(NamedTuple):
-    """What a path or a unit has to do. An amount that is unknown is infinite."""
+    """Says what a path or a unit has to do. An amount that is unknown is infinite."""
 
     name: str
     bytes: float | None
-    """None for a unit."""
+    """This is None for a unit."""
     cycles: float
-    """The cycles of the core that has most to do."""
+    """These are the cycles of the core that has most to do."""
 
 
 class Estimate(NamedTuple):
@@ -51,12 +51,8 @@ class Estimate(NamedTuple):
         return busiest.name if busiest and busiest.cycles > 0 and self.cycles < inf else None
 
 
-def _width(value: SSAValue) -> int:
-    return bytes_of(1, element_of(value))
-
-
 def _outermost(value: SSAValue) -> SSAValue:
-    """The tensor in which a value lies, through any number of views, loops and updates."""
+    """Finds the tensor in which a value lies, through any number of views, loops and updates."""
     while True:
         if isinstance(value.owner, SLICING):
             source = aliased(value)
@@ -70,21 +66,18 @@ def _outermost(value: SSAValue) -> SSAValue:
 
 
 class _Estimator:
-    """What the two kinds of target share: the sizes of tiles, and how often each op runs."""
+    """Finds the sizes of tiles and how often each op runs, for both kinds of target."""
 
     def __init__(self, function: FuncOp, target: Target, length: int | None) -> None:
         self._target, self._model = target, CostModel(target)
-        self._memories, self._valids = Memories(function, target), ValidShapes()
-        self._lengths = Lengths(self._valids, length)
-        self._iterations = Iterations(self._valids, self._lengths)
-        self._buffers = Lifetimes(function, self._lengths).buffer_of
-        self.bytes: dict[tuple[str, str], float] = defaultdict(
-            float, dict.fromkeys(target.paths, 0)
-        )
+        self._memories, self._program = Memories(function, target), Model(function, length, None)
+        self._iterations, self._buffers = self._program.counts, self._program.memory.buffer_of
+        self.bytes: dict[tuple[str, str], float] = defaultdict(float)
+        self.bytes.update(dict.fromkeys(self._paths(), 0))
         self.busy: dict[Unit | tuple[str, str], float] = defaultdict(float)
         self._serial: dict[Block | None, float] = defaultdict(float)
         self._beside: dict[Block | None, float] = defaultdict(float)
-        """For each block, the cycles of the copies that run beside its other ops."""
+        """Gives each block the cycles of the copies that run beside its other ops."""
 
     def cycles_of(self, block: Block) -> float:
         inner = [each for op in block.ops for region in op.regions for each in region.blocks]
@@ -102,6 +95,10 @@ class _Estimator:
         for copy in (*self._memories.implied_copies(op), *self._stated_copies(op)):
             self._add_copy(op, copy)
 
+    def _paths(self) -> Iterable[tuple[str, str]]:
+        """The report has a row for each of these, even if nothing moves there."""
+        return self._target.paths
+
     def _add_work(self, op: Operation, unit: Unit) -> None:
         raise NotImplementedError
 
@@ -110,15 +107,12 @@ class _Estimator:
 
     def _stated_copies(self, op: Operation) -> Iterator[Transfer]:
         for copy in self._memories.copies(op):
-            if copy.source == copy.to and copy.tile is op.operands[0]:
-                tile, into = map(self._buffers.get, op.operands[:2])
-                # A tile that was computed in its place needs no copy.
-                if tile is into and aliased(copy.tile) is None:
-                    continue
-            yield copy
+            is_local_write = copy.source == copy.to and op.name in INSERTIONS
+            if not is_local_write or self._program.memory.needs_copy(op):
+                yield copy
 
     def _share(self, op: Operation, cycles: float) -> float:
-        """The part of all the op's runs, of so many cycles each, that the busiest core has."""
+        """Gives the busiest core's share of the op's runs, which take so many cycles each."""
         cores, iterations = self._target.cores, 1.0
         if (shared := next((e for e in loops_around(op) if e.is_parallel), None)) is not None:
             outside = len(loops_around(shared.op))
@@ -127,46 +121,26 @@ class _Estimator:
             return 1 / cores
         return self._model.rounds(iterations, cycles, cores) / iterations
 
-    def _sizes(self, op: Operation, ranges: Ranges) -> list[float]:
-        """Those of its loops. An op without a tiling rule has one loop, over its largest tensor."""
-        if (space := space_of_loops(op)) is None:
-            tensors = filter(is_tensor, (*op.operands, *op.results))
-            return [max(self._iterations.elements(value, ranges) for value in tensors)]
-        shapes = list(map(self._valids.shape, (*op.operands, *op.results)))
-        return self._lengths.most(space.sizes(shapes), ranges)
-
-    def _valid_box(self, op: Operation, tile: SSAValue, ranges: Ranges) -> list[float]:
-        if shape_of(tile) is None:
-            return [inf]
-        valid = self._valids[tile]
-        if isinstance(op, AssembleOp | ParallelAssembleOp):
-            valid = self._valids.written(op)
-        sizes = (self._lengths.most(each, ranges) for each in (valid, self._valids.shape(tile)))
-        return list(map(min, *sizes))
-
     def _bytes_and_row(
         self, op: Operation, tile: SSAValue, whole: SSAValue, ranges: Ranges
     ) -> tuple[float, float]:
-        """The bytes of a tile, and how many of them follow each other in `whole`."""
-        box, outer = self._valid_box(op, tile, ranges), _outermost(whole)
-        shape = self._lengths.most(self._valids.shape(outer), ranges) if shape_of(outer) else []
+        """Returns the bytes of a tile, and how many of them follow each other in `whole`."""
+        box, outer = self._program.valid_box(op, tile, ranges), _outermost(whole)
+        lengths = self._iterations.lengths
+        shape = lengths.most(lengths.sizes.shape(outer), ranges) if shape_of(outer) else []
         row = product(box)
         if len(shape) == len(box) and row < inf:
             row = run_length(list(map(int, box)), [int(min(n, MAX_INTEGER)) for n in shape])
-        return product(box) * _width(tile), row * _width(tile)
-
-    @staticmethod
-    def _gathers(op: Operation) -> list[tensor.ExtractOp]:
-        return [each for each in all_ops(op) if isinstance(each, tensor.ExtractOp)]
+        return product(box) * element_bytes(tile), row * element_bytes(tile)
 
 
 class _OnScratchpads(_Estimator):
     def _add_work(self, op: Operation, unit: Unit) -> None:
-        space = space_of_loops(op)
+        space = iteration_space(op)
         on = space and Assignment.of(op, space, unit)
 
         def work(op: Operation, ranges: Ranges) -> float:
-            if inf in (sizes := self._sizes(op, ranges)) or not on:
+            if inf in (sizes := self._program.loop_sizes(op, ranges)) or not on:
                 return unit_cycles(unit, [product(sizes)], 1)
             extents = on.extents(self._target, list(map(int, sizes)))
             return unit_cycles(unit, extents, on.instructions)
@@ -174,15 +148,18 @@ class _OnScratchpads(_Estimator):
         cycles = self._iterations.total(op, 0, work, {}) * self._share(op, 0)
         self.busy[unit] += cycles
         self._serial[op.parent] += cycles
-        for gather in self._gathers(op):
-            if self._memories[gather.tensor] != unit.reads[0]:
+        for table in gathered_tensors(op):
+            if self._memories[table] != unit.reads[0]:
                 for count, ranges in self._iterations.runs(op, 0, {}):
-                    size = product([count, _width(gather.tensor), *self._sizes(op, ranges)])
+                    size = product(
+                        [count, element_bytes(table), *self._program.loop_sizes(op, ranges)]
+                    )
                     self._move(op, self._target.home, unit.reads[0], size, inf)
 
     def _add_copy(self, op: Operation, copy: Transfer) -> None:
-        is_write = copy.tile is op.operands[0] and op.operands[1:] and is_tensor(op.operands[1])
-        whole = op.operands[1] if is_write else op.operands[0]
+        # An implied copy moves one of the op's operands, and any other makes its result.
+        source = copy.tile if copy.tile in op.operands else op.operands[0]
+        whole = op.operands[1] if op.name in INSERTIONS else source
         for count, ranges in self._iterations.runs(op, 0, {}):
             size, row = self._bytes_and_row(op, copy.tile, whole, ranges)
             self._move(op, copy.source, copy.to, product([count, size]), row)
@@ -202,21 +179,25 @@ class _OnScratchpads(_Estimator):
 class _Access(NamedTuple):
     tile: SSAValue
     whole: SSAValue
-    """The tensor in which the tile lies."""
+    """The tile lies in this tensor."""
     is_written: bool
 
 
 class _WithCaches(_Estimator):
     def __init__(self, function: FuncOp, target: Target, length: int | None) -> None:
-        super().__init__(function, target, length)
         self._cache = target.largest_memory
+        super().__init__(function, target, length)
         given = {self._buffers[each] for each in function.args if each in self._buffers}
         self._first_read = self._model.level_beyond_the_core(sum(each.bytes for each in given))
-        """Where a call finds its arguments, since each call pushes those of the last one out."""
+        """A call finds its arguments there, since it pushes those of the last call out."""
         self._unread = {buffer: buffer.bytes for buffer in given if buffer.bytes < inf}
 
+    def _paths(self) -> Iterable[tuple[str, str]]:
+        """The hardware fills the caches, so the declared paths decide nothing."""
+        return (self._target.home, self._cache.name), (self._cache.name, self._target.home)
+
     def _add_work(self, op: Operation, unit: Unit) -> None:
-        space = space_of_loops(op)
+        space = iteration_space(op)
         if self._is_start(op):
             return
         work = Work(1) if space is None else Work.of(op, space)
@@ -233,7 +214,7 @@ class _WithCaches(_Estimator):
         if op not in self._memories.units or not isinstance(op, Operation):
             return False
         is_used = not any(isinstance(use.operation, ReturnOp) for use in op.results[0].uses)
-        return op.name == "linalg.fill" and is_used
+        return is_used and (space := iteration_space(op)) is not None and is_fill(op, space)
 
     def _add_copy(self, op: Operation, copy: Transfer) -> None:
         if not isinstance(op, ViewOp):
@@ -246,18 +227,17 @@ class _WithCaches(_Estimator):
     ) -> None:
         model, result = self._model, accesses[-1].tile
         for count, ranges in self._iterations.runs(op, 0, {}):
-            sizes = [] if work is None else self._sizes(op, ranges)
+            sizes = [] if work is None else self._program.loop_sizes(op, ranges)
             moved = [(each, *self._bytes_and_row(op, *each[:2], ranges)) for each in accesses]
-            for gather in self._gathers(op):
-                table = _Access(gather.tensor, gather.tensor, False)
+            for table in (_Access(each, each, False) for each in gathered_tensors(op)):
                 size, row = self._bytes_and_row(op, table.tile, table.whole, ranges)
-                moved.append((table, min(size, product(sizes) * _width(table.tile)), row))
+                moved.append((table, min(size, product(sizes) * element_bytes(table.tile)), row))
             if inf in (count, *sizes, *[size for _, size, _ in moved]):
                 for resource in (unit, *[self._path(each) for each, _, _ in moved]):
                     self.busy[resource] = self._serial[op.parent] = inf
                 self.bytes.update((self._path(each), inf) for each, _, _ in moved)
                 continue
-            row = next((n for n in self._valid_box(op, result, ranges)[::-1] if n > 1), 1)
+            row = next((n for n in self._program.valid_box(op, result, ranges)[::-1] if n > 1), 1)
             alone = model.kernel_cycles(work or Work(), sizes, row, sum(n for _, n, _ in moved))
             waits = [(self._path(e), size, self._wait(e, count, size, n)) for e, size, n in moved]
             cycles = with_accesses(work or Work(), alone, sum(wait for _, _, wait in waits))
@@ -280,7 +260,7 @@ class _WithCaches(_Estimator):
         return (cache, home) if access.is_written else (home, cache)
 
     def _wait(self, access: _Access, count: float, size: float, row: float) -> float:
-        """The cycles of one of `count` accesses to tiles of this size, on average."""
+        """Gives the average cycles of one among `count` accesses to tiles of this size."""
         buffer, cycles = self._buffers[access.whole], self._model.access_cycles
         if self._stays_in_cache(access):
             # All of a tile is read where it was just made. A small part of it has waited.
@@ -293,12 +273,22 @@ class _WithCaches(_Estimator):
         return cycles(self._first_read, fresh, row) + cycles(level, size - fresh, row)
 
 
+def _name_of(path: tuple[str, str], target: Target) -> str:
+    """Accesses through caches need no declared path, and are named as one only if it exists."""
+    source, to = path
+    if path in target.paths or not target.is_cached:
+        return f"{source} -> {to}"
+    if source == to:
+        return f"within {to}"
+    return f"read from {source}" if source == target.home else f"written to {to}"
+
+
 def estimate(function: FuncOp, target: Target, length: int | None = None) -> Estimate:
-    """`length` is what each open `?` axis is taken for."""
+    """Each unbounded `?` axis counts as `length`."""
     found = (_WithCaches if target.is_cached else _OnScratchpads)(function, target, length)
     for op in all_ops(function)[1:]:
         found.add(op)
-    loads = [Load(" -> ".join(path), n, found.busy[path]) for path, n in found.bytes.items()]
+    loads = [Load(_name_of(path, target), n, found.busy[path]) for path, n in found.bytes.items()]
     loads += [Load(unit.name, None, found.busy[unit]) for unit in target.units]
     if len(function.body.blocks) > 1:
         unknown = [Load(name, None if size is None else inf, inf) for name, size, _ in loads]

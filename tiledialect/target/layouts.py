@@ -18,7 +18,7 @@ class Layout(NamedTuple):
     strides: tuple[float, ...] | None
     """They count elements, and are None after a reshape that would need a copy."""
     room: tuple[float, ...]
-    """The elements along each axis from its origin to the end of its buffer."""
+    """Counts the elements along each axis from its origin to the end of its buffer."""
 
 
 def _dense(shape: list[float]) -> tuple[float, ...]:
@@ -54,10 +54,9 @@ class Layouts(dict[SSAValue, Layout]):
                 left = list(map(max, left, most))
             return Layout(strides, tuple(left))
         if isinstance(op, RESHAPING):
-            return Layout(
-                None if strides is None else self._reshaped(op.operands[0], value, strides, most),
-                tuple(most),
-            )
+            if strides is not None:
+                strides = self._reshaped(op.operands[0], value, strides, most)
+            return Layout(strides, tuple(most))
         return Layout((inf,) * len(most), tuple(most)) if isinstance(op, SLICING) else source_layout
 
     def _reshaped(
@@ -66,10 +65,8 @@ class Layouts(dict[SSAValue, Layout]):
         old, found = self._valids.shape(source), [1.0] * len(most)
         for sources, results in matching_axes(old, self._valids.shape(result)):
             for outer, inner in pairwise(sources):
-                if (
-                    not isinstance(size := old[inner], int)
-                    or strides[outer] != strides[inner] * size
-                ):
+                size = old[inner]
+                if not isinstance(size, int) or strides[outer] != strides[inner] * size:
                     return None
             for axis, stride in zip(results, _dense([most[each] for each in results]), strict=True):
                 found[axis] = stride * (strides[sources[-1]] if sources else 1)

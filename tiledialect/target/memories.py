@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from xdsl.dialects import scf, tensor
@@ -11,28 +10,24 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
 
-from tiledialect.analysis.aliasing import ALIASING
+from tiledialect.analysis.aliasing import ALIASING, INSERTIONS
 from tiledialect.analysis.buffers import updated_by
 from tiledialect.analysis.loops import Loop, carrier_of
+from tiledialect.analysis.structure import contraction_of, iteration_space
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import ADDRESS
 from tiledialect.compute_ops import TransposeOp
-from tiledialect.geometry.iteration import IterationSpace
-from tiledialect.interfaces import Tiling, Untileable
-from tiledialect.ops import AssembleOp, CopyOutOp, ViewOp
-from tiledialect.target.assignment import contraction_groups, is_spreading, updated_operands
+from tiledialect.ops import CopyOutOp, ViewOp
+from tiledialect.target.assignment import is_spreading, updated_operands
 from tiledialect.target.description import Target, Unit
-from tiledialect.tensors import is_tensor, shape_of, space_name
-from tiledialect.upstream.syntax.control import PARALLEL_WRITES
-from tiledialect.upstream.traits import trait_of
+from tiledialect.tensors import is_tensor, space_name
 
 UNDECIDED = "undecided"
-_WRITES = (AssembleOp, tensor.InsertSliceOp)
-_NO_WORK = (*ALIASING, *_WRITES, CopyOutOp, tensor.EmptyOp, tensor.InsertOp, tensor.FromElementsOp)
+_NO_WORK = (*ALIASING, CopyOutOp, tensor.EmptyOp, tensor.InsertOp, tensor.FromElementsOp)
 
 
 class Need(NamedTuple):
-    """An operand or a result, and where a unit has it."""
+    """Says in which memory a unit reads an operand or writes a result."""
 
     value: SSAValue
     memory: str
@@ -46,21 +41,14 @@ class Transfer(NamedTuple):
 
 
 def is_computing(op: Operation) -> bool:
-    if isinstance(op, (*_NO_WORK, CallOp, scf.IfOp, scf.WhileOp)) or Loop.of(op) is not None:
+    is_control = isinstance(op, CallOp | scf.IfOp | scf.WhileOp) or Loop.of(op) is not None
+    if is_control or isinstance(op, _NO_WORK) or op.name in INSERTIONS:
         return False
     return any(map(is_tensor, op.results)) and not op.has_trait(ConstantLike)
 
 
-def space_of_loops(op: Operation) -> IterationSpace | None:
-    tensors = filter(is_tensor, (*op.operands, *op.results))
-    if (tiling := trait_of(op, Tiling)) is not None and None not in map(shape_of, tensors):
-        with suppress(Untileable):
-            return tiling.loops(op)
-    return None
-
-
 def needs_of(op: Operation, unit: Unit) -> list[Need]:
-    space = space_of_loops(op)
+    space = iteration_space(op)
     updated, unread = (updated_operands(op, space), space.unread) if space else ((), frozenset())
     inputs = [v for i, v in enumerate(op.operands) if is_tensor(v) and i not in updated]
     is_start = unit.runs == "contraction" and space is not None and is_spreading(op, space)
@@ -73,9 +61,9 @@ def needs_of(op: Operation, unit: Unit) -> list[Need]:
 
 
 class Memories:
-    """With addresses, a tensor that states no memory is at home.
+    """In a function with addresses, a tensor that states no memory is in the home memory.
 
-    Without any, it is where it is made, and a copy to where it is needed is taken to follow.
+    Without addresses, it is where it is made, and each use in another memory implies a copy.
     """
 
     def __init__(self, function: FuncOp, target: Target) -> None:
@@ -115,7 +103,7 @@ class Memories:
 
     def _works_at_home(self, op: Operation, value: SSAValue) -> bool:
         """Without addresses, an unknown op may gather from an argument, or scatter to one."""
-        is_unknown = not self.has_addresses and space_of_loops(op) is None
+        is_unknown = not self.has_addresses and iteration_space(op) is None
         return is_unknown and self[value] == self.target.home and not self.is_open(value)
 
     def _made_in(self, value: SSAValue, op: Operation) -> str:
@@ -142,17 +130,17 @@ class Memories:
         ]
 
     def _unit(self, op: Operation) -> Unit | None:
-        """Among those that can run it, the one that suits the stated memories best."""
-        space = space_of_loops(op)
-        sums_products = space is not None and bool(contraction_groups(op, space))
-        is_free = space is None or sums_products or is_spreading(op, space)
+        """Picks the unit that suits the stated memories best, among those that can run the op."""
+        space, contraction = iteration_space(op), contraction_of(op)
+        groups = contraction.groups if space and contraction else ()
+        is_free = space is None or bool(groups) or is_spreading(op, space)
 
         def rank(unit: Unit) -> tuple[int, bool, bool]:
             is_special = unit.runs == "contraction"
-            is_uneven = (
-                is_special and sums_products and self.has_addresses and not _may_suit(op, unit)
-            )
-            return len(self.misplaced(op, unit)), is_uneven, is_special != sums_products
+            # A unit with multiples takes no op that lacks their axes.
+            lacks_axes = any(n > 1 and not g for g, n in zip(groups, unit.multiple, strict=False))
+            is_unsuited = lacks_axes and self.has_addresses
+            return len(self.misplaced(op, unit)), is_unsuited, is_special != bool(groups)
 
         units = [unit for unit in self.target.units if is_free or unit.runs == "any"]
         return min(units, key=lambda unit: (*rank(unit), -unit.per_cycle), default=None)
@@ -169,18 +157,9 @@ class Memories:
 
     def copies(self, op: Operation) -> Iterator[Transfer]:
         """Yields the copies that the op states. A write may turn out to be in place."""
-        if isinstance(op, _WRITES) or op.name in PARALLEL_WRITES:
+        if op.name in INSERTIONS:
             yield Transfer(op.operands[0], self[op.operands[0]], self[op.operands[1]])
         elif isinstance(op, (CopyOutOp, *ALIASING)):
             ends = self[op.operands[0]], self[op.results[0]]
             if ends[0] != ends[1] or isinstance(op, CopyOutOp):
                 yield Transfer(op.results[0], *ends)
-
-
-def _may_suit(op: Operation, unit: Unit) -> bool:
-    """A unit with multiples takes no op that lacks their axes."""
-    space = space_of_loops(op)
-    assert space is not None
-    return all(
-        g or n == 1 for g, n in zip(contraction_groups(op, space), unit.multiple, strict=True)
-    )

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import IsTerminator
 
+from tiledialect.analysis.memory import element_bytes
 from tiledialect.analysis.structure import Contraction, contraction_of, scalar_ops
 from tiledialect.geometry.iteration import Access, Index, IterationSpace
-from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
+from tiledialect.tensors import is_tensor, shape_of
 
 # An elementary function is a reduction of its argument and a polynomial, of about this length.
 _MATH_INSTRUCTIONS = 12
@@ -24,21 +26,21 @@ _INSTRUCTIONS = {
 }
 
 
-def instructions_of(op: Operation) -> int:
-    """Counts the scalar instructions at one point of the op's loops."""
-    return sum(
-        _INSTRUCTIONS.get(each.name, _MATH_INSTRUCTIONS if each.name.startswith("math.") else 1)
-        for each in scalar_ops(op)
-    )
+def instructions_in(body: Sequence[Operation]) -> int:
+    """Counts the instructions of an op's `scalar_ops` on a vector unit. It is at least 1."""
+    return max(sum(_INSTRUCTIONS.get(op.name, _unlisted_instructions(op)) for op in body), 1)
 
 
-def _thread_instructions(op: Operation) -> int:
-    names = [each.name for each in scalar_ops(op) if not each.has_trait(IsTerminator)]
-    return sum(_MATH_INSTRUCTIONS if name.startswith("math.") else 1 for name in names)
+def _thread_instructions_in(body: Sequence[Operation]) -> int:
+    return max(sum(_unlisted_instructions(op) for op in body if not op.has_trait(IsTerminator)), 1)
+
+
+def _unlisted_instructions(op: Operation) -> int:
+    return _MATH_INSTRUCTIONS if op.name.startswith("math.") else 1
 
 
 class Packing(Enum):
-    """How a CPU gathers a factor of a contraction into the panel that its register tile reads."""
+    """Says how a CPU gathers a factor of a contraction into the panel for its register tile."""
 
     NONE = auto()
     """The factor is read where it lies."""
@@ -48,7 +50,7 @@ class Packing(Enum):
 
 
 class Matrices(NamedTuple):
-    """A contraction as a CPU runs it: the lanes of a vector lie along the result's columns."""
+    """Describes a contraction on a CPU, whose vectors lie along the result's columns."""
 
     rows: tuple[int, ...]
     columns: tuple[int, ...]
@@ -94,27 +96,28 @@ def _count_transposed(op: Operation, space: IterationSpace) -> int:
 
 
 class Work(NamedTuple):
-    """It holds no sizes, so all tiles of an op have the same."""
+    """Describes one point of an op's loops. It holds no sizes, so all tiles of the op share it."""
 
     instructions: int = 0
     """An op that only moves elements has none."""
     element_bytes: int = 0
-    """The size of its widest element, which decides how many fit a vector."""
+    """This is the size of its widest element, which decides how many fit a vector."""
     transposed: int = 0
-    """How many inputs are not contiguous along the result's rows, as in a sum of each row."""
+    """So many inputs are not contiguous along the result's rows, as in a sum of each row."""
     contraction: Contraction | None = None
     matrices: Matrices | None = None
     thread_instructions: int = 0
-    """What a GPU's thread runs, which also makes the constants and indices for each element."""
+    """A GPU's thread runs so many, since it also makes constants and indices for each element."""
 
     @staticmethod
     def of(op: Operation, space: IterationSpace) -> Work:
         tensors, contraction = filter(is_tensor, (*op.operands, *op.results)), contraction_of(op)
+        body = [] if space.only_moves else scalar_ops(op)
         return Work(
-            0 if space.only_moves else max(instructions_of(op), 1),
-            max(bytes_of(1, element_of(each)) for each in tensors),
+            0 if space.only_moves else instructions_in(body),
+            max(map(element_bytes, tensors)),
             _count_transposed(op, space),
             contraction,
             contraction and _matrices(contraction, space),
-            0 if space.only_moves else max(_thread_instructions(op), 1),
+            0 if space.only_moves else _thread_instructions_in(body),
         )
