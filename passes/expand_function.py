@@ -1,5 +1,6 @@
 """`--expand-function`: cuts each op into views, the op on a tile, and assembles."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -39,17 +40,15 @@ from tiledialect.tensors import is_tensor
 from tiledialect.upstream.traits import trait_of
 
 
-def _in_loops(tileable: Tileable, steps: dict[int, int], emit: Emitter) -> list[SSAValue]:
-    """As the schedule in which the op has a nest of its own."""
+def _in_loops(tileable: Tileable, steps: dict[int, int], emit: Emitter) -> Sequence[SSAValue]:
+    """Writes the schedule in which the op has a nest of loops to itself."""
     op, scope = tileable.op, Scope(emit, {})
     item: int | Loop = 0
     for loop, step in reversed(steps.items()):
         units = scope.lengths[str(loop)] = tileable.sizes[loop]
         length = units if isinstance(units, int) else varying(str(loop), step)
-        is_carried, outputs = (
-            tileable.space.kinds[loop] == "reducing",
-            tuple(range(len(op.results))),
-        )
+        is_carried = tileable.space.kinds[loop] == "reducing"
+        outputs = tuple(range(len(op.results)))
         member = Member(0, ((loop, Span(length)),), outputs, is_carried=is_carried)
         item = Loop((member,), length, step, Schedule(Problem(()), (item,)))
     assert isinstance(item, Loop)
@@ -68,7 +67,7 @@ class ExpandFunctionPass(ModulePass):
     name = "expand-function"
 
     tile: tuple[int, ...] = ()
-    """The tile shape of ops that have no `tile.shape` attribute."""
+    """Ops that have no `tile.shape` attribute get this tile shape."""
     loops: bool = False
     """Whether to write a nest of loops for each op, in place of each of its tiles."""
 
@@ -86,11 +85,8 @@ class ExpandFunctionPass(ModulePass):
             if any(is_own(n, r, valids) for r in op.results for n in valids.shape(r)):
                 raise Untileable("the size of its result is known only once it has run")
             tiling = trait_of(op, Tiling)
-            if (
-                tiling
-                and tiling.static_tiles(op)
-                and any(tileable.sizes[i] % n != 0 for i, n in steps.items())
-            ):
+            is_uneven = any(tileable.sizes[i] % n != 0 for i, n in steps.items())
+            if tiling and tiling.static_tiles(op) and is_uneven:
                 raise Untileable("its last tile would be short, and it has to state its shape")
         return tileable, steps
 
@@ -120,7 +116,7 @@ class ExpandFunctionPass(ModulePass):
                 )
         remark_on_others(op)
 
-        # Users first, so that a fill whose users all make their own need not be tiled.
+        # Users come first, so that a fill whose users all make their own need not be tiled.
         replacements: dict[SSAValue, SSAValue] = {}
         expanded: list[Operation] = []
         used = {tileable.op for tileable, _ in planned if is_used(tileable.op.results)}
@@ -128,21 +124,15 @@ class ExpandFunctionPass(ModulePass):
         for tileable, steps in reversed(planned):
             each = tileable.op
             each.attributes.pop(TILE_SHAPE, None)
-            if (
-                each in used
-                and not is_used(each.results)
-                and constant_maker(each.results[0], valids)
-            ):
-                steps = {}
-            elif not steps:
-                continue
-            if steps:
+            has_lost_its_users = each in used and not is_used(each.results)
+            if not (has_lost_its_users and constant_maker(each.results[0], valids)):
+                if not steps:
+                    continue
                 emit = Emitter(each, valids, None)
-                new = (
-                    _in_loops(tileable, steps, emit)
-                    if self.loops
-                    else Unrolled(tileable, steps, emit).write()
-                )
+                if self.loops:
+                    new = _in_loops(tileable, steps, emit)
+                else:
+                    new = Unrolled(tileable, steps, emit).write()
                 replacements.update(zip(each.results, new, strict=True))
             expanded.append(each)
             released += each.operands
@@ -155,15 +145,11 @@ class ExpandFunctionPass(ModulePass):
 
 
 def remark_on_others(module: ModuleOp) -> None:
-    """On the ops that compute on tensors, but have no tiling rule."""
+    """Remarks on the ops that compute on tensors, but have no tiling rule."""
     for op in all_ops(module) if remarks_wanted() else ():
         dialect = name_of(op).partition(".")[0]
         moves = dialect in ("tensor", "scf", "func", "builtin") or isinstance(op, PlacedOp)
         computes = any(map(is_tensor, op.operands)) and any(map(is_tensor, op.results))
-        if (
-            computes
-            and not moves
-            and trait_of(op, Tiling) is None
-            and TILE_SHAPE not in op.attributes
-        ):
+        is_planned = trait_of(op, Tiling) is not None or TILE_SHAPE in op.attributes
+        if computes and not moves and not is_planned:
             remark(op, "not tiled: it has no tiling rule")

@@ -30,7 +30,7 @@ from tiledialect.target.description import Target
 
 
 def _plan_inner(target: Target, function: FuncOp) -> None:
-    """The addresses are given with those of the function around it."""
+    """Plans the inner tiles of one op. They get their addresses with the function around them."""
     plan_function(function, target, MAX_INTEGER, False)
     for op in all_ops(function):
         for name in (ADDRESS, SECOND_ADDRESS):

@@ -153,10 +153,8 @@ class ComputeOp(TileOp):
         return [_trailing(count, rank) for count in ranks]
 
     def iteration_space(self) -> IterationSpace:
-        operands, result = (
-            [shape_of(value) or () for value in self.inputs],
-            shape_of(self.result) or (),
-        )
+        operands = [shape_of(value) or () for value in self.inputs]
+        result = shape_of(self.result) or ()
         loops = self.loops(list(map(len, operands[: self.ARITY])), len(result))
         count = max([len(result), *[loop + 1 for axes in loops for loop in axes]])
         kinds: list[LoopKind] = [

@@ -172,10 +172,8 @@ def lower_reshape(emit: Emitter, op: ReshapeOp) -> SSAValue:
         return op.source
     if 0 in shape:
         return emit.empty(shape, element)
-    value, (coarse, fine) = (
-        emit.cast(op.source, type_of(source, element)),
-        sorted((source, shape), key=len),
-    )
+    value = emit.cast(op.source, type_of(source, element))
+    coarse, fine = sorted((source, shape), key=len)
     if len(coarse) < len(fine) and (groups := _reassociation(coarse, fine)) is not None:
         return _regroup(emit, value, shape, groups)
     if (result := constants(shape)) is not None and constants(source) is not None:

@@ -200,10 +200,8 @@ class Computes:
             elif (work := self._work.get(value.op)) and value in work.updated:
                 if work.tileable.space.unread & set(updated_operands(*work.tileable[:2])):
                     return []
-                found, value = (
-                    [*found, work._replace(tensors=[*work.tensors, value])],
-                    work.updated[value],
-                )
+                found = [*found, work._replace(tensors=[*work.tensors, value])]
+                value = work.updated[value]
             else:
                 return []
         is_closed = value is loop.arguments[position]

@@ -41,7 +41,7 @@ class Want(NamedTuple):
 
 
 class FunctionState(NamedTuple):
-    """What all blocks of a function share."""
+    """Holds what all blocks of a function share."""
 
     target: Target
     given: Mapping[SSAValue, Given]

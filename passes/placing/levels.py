@@ -53,7 +53,7 @@ def inner_target(outer: Unit, target: Target, free_bytes: float) -> Target:
 
 
 def _write_into(result: SSAValue, destination: SSAValue) -> SSAValue:
-    """The plan may have made a new tensor, for which there is no room."""
+    """Makes the plan write into `destination`, since there is no room for a new tensor."""
     value = result
     while isinstance(value, OpResult):
         op = value.op
@@ -68,7 +68,7 @@ def _write_into(result: SSAValue, destination: SSAValue) -> SSAValue:
 
 
 def _bounded(op: Operation, sizes: Sequence[int]) -> None:
-    """Gives each loop one size, and that a bound."""
+    """Views each `?` axis of the operands at a length that `sizes` bounds."""
     emit = Emitter(op, valids := ValidShapes(), None)
     tileable = Tileable.of(op, valids)
     lengths = list(map(minimum, tileable.sizes, sizes))
@@ -76,12 +76,8 @@ def _bounded(op: Operation, sizes: Sequence[int]) -> None:
         zip(op.operands, tileable.space.operands, strict=True)
     ):
         if None in (shape := shape_of(value) or ()):
-            size = tuple(
-                [
-                    n or (index.length(lengths) if index else 1)
-                    for n, index in zip(shape, access, strict=True)
-                ]
-            )
+            axes = zip(shape, access, strict=True)
+            size = tuple([n or (index.length(lengths) if index else 1) for n, index in axes])
             tile = emit.view(value, (0,) * len(shape), size, size)
             # The scheduler leaves a cast where it is, and so this view.
             op.operands[position] = emit(CastOp.create(operands=[tile], result_types=[value.type]))
@@ -103,12 +99,9 @@ def plan_alone(op: Operation, sizes: Sequence[int], plan: Callable[[FuncOp], Non
     assert end is not None
     result = _write_into(end.operands[0], body.args[used.index(op.operands[-1])])
     for cast in all_ops(function):
-        if (
-            isinstance(cast, CastOp)
-            and cast.source.type == cast.dest.type
-            and cast.dest is not result
-        ):
-            Rewriter.replace_op(cast, [], [cast.source])
+        is_idle = isinstance(cast, CastOp) and cast.operand_types == cast.result_types
+        if is_idle and cast.results[0] is not result:
+            Rewriter.replace_op(cast, [], cast.operands[:1])
     erase_unused(function)
     body.erase_op(end)
     Rewriter.inline_block(body, InsertPoint.before(op), used)

@@ -31,7 +31,7 @@ from tiledialect.schedule.tileable import has_tiling
 from tiledialect.target.description import Target
 from tiledialect.tensors import element_of, is_tensor, shape_of, tensor_type
 
-# They move a few elements or whole slices, and run on tensors at home.
+# These ops move a few elements or whole slices, and run on tensors in the home memory.
 _AT_HOME = (
     *ALIASING,
     CopyOutOp,
@@ -111,7 +111,7 @@ class _Writer:
             raise TileError.at(op, f"'{name_of(op)}' op has no tiling rule to plan with{advice}")
 
     def _boundary(self, core: Core, op: Operation) -> None:
-        """Its types are not ours to change."""
+        """Handles a call or a constant, whose types have to stay as they are."""
         if isinstance(op, CallOp):
             core.flush()
             callee = SymbolTable.lookup_symbol(op, op.callee)
@@ -133,9 +133,8 @@ class _Writer:
             copies = dict(zip(carried, core.fetch([w for w, _ in carried.values()]), strict=True))
         except DoesNotFit as misfit:
             problem = f"its accumulators need {misfit.needed:,} bytes in {misfit.memory}"
-            raise TileError.at(
-                op, f"the loop does not fit {self._target.name}: {problem}"
-            ) from None
+            problem = f"the loop does not fit {self._target.name}: {problem}"
+            raise TileError.at(op, problem) from None
         were_carried = {copy.slot: copy.slot.is_carried for copy in copies.values()}
         for slot in were_carried:
             slot.is_carried = True
@@ -154,10 +153,8 @@ class _Writer:
         ):
             retype(dict.fromkeys(values, init.type))
             if position in copies:
-                inside.hold(
-                    values[0],
-                    copies[position]._replace(value=values[0], shape=carried[position][1]),
-                )
+                shape = carried[position][1]
+                inside.hold(values[0], copies[position]._replace(value=values[0], shape=shape))
             elif is_tensor(init):
                 inside.home[values[0]], core.home[values[1]] = values
         inside.slots += were_carried
@@ -182,7 +179,7 @@ class _Writer:
             core.hold(result, copy._replace(value=result, shape=carried[position][1]))
 
     def _parallel_writes(self, core: Core, writes: Sequence[Operation]) -> None:
-        """They all happen at once, so only one can have the memories on its way."""
+        """The writes all happen at once, so only one can use the memories on its route."""
         for write in writes:
             tile, home = write.operands[0], self._target.home
             ways = [self._target.route(copy.slot.memory, home) for copy in core.copies(tile)]
@@ -216,7 +213,7 @@ def assign_memories(function: FuncOp, target: Target) -> dict[Operation, tuple[T
     try:
         (writer := _Writer(function, target)).function(function)
     except DoesNotFit as misfit:
-        problem = f"on its way home, a tile needs {misfit.needed:,} bytes in {misfit.memory}"
+        problem = f"a tile that is spilled needs {misfit.needed:,} bytes in {misfit.memory}"
         raise TileError.at(function, f"it does not fit {target.name}: {problem}") from None
     erase_unused(function)
     return {op: each for op, each in writer.computes.outer.items() if op.parent is not None}

@@ -31,7 +31,7 @@ class Given(NamedTuple):
     """This is None if no op could state it."""
     is_full: bool
     most: Shape | None
-    """The largest shape that it can have, or None if nothing bounds an axis."""
+    """This is the largest shape that it can have, or None if nothing bounds an axis."""
     element: Attribute
     name: str | None
     stated_shape: PartialShape
@@ -84,7 +84,7 @@ class Copy(NamedTuple):
     shape: Dims
     slot: Slot
     room: Shape
-    """How far it may be padded."""
+    """It may be padded up to this shape."""
     is_dense: bool
     """Whether the given tensor's elements are adjacent."""
     owns_slot: bool = True

@@ -56,10 +56,8 @@ class Model:
     def __init__(self, function: FuncOp, length: int | None, budget: int | None) -> None:
         self._function, self._valids = function, ValidShapes()
         self._lengths = Lengths(self._valids, length)
-        self.memory, self.counts = (
-            Lifetimes(function, self._lengths),
-            Iterations(self._valids, self._lengths),
-        )
+        self.memory = Lifetimes(function, self._lengths)
+        self.counts = Iterations(self._valids, self._lengths)
         self._budget, self._loops = budget, dict[Operation, Dims | None]()
         self._independent: dict[Operation, bool] = {}
 

@@ -25,7 +25,7 @@ def lowest_gaps(
 
 
 def place(sizes: Sequence[int], lifetimes: Sequence[Lifetime], effort: int = _EFFORT) -> list[int]:
-    """In some order, each buffer takes the lowest gap that holds it. Some order is optimal.
+    """Searches for an order in which to give each buffer its lowest gap. Some order is optimal.
 
     It tries the orders by size, by lifetime and by beginning. While buffers end above the most
     bytes that are alive at once, one of them moves forward in the order.

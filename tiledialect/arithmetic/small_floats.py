@@ -1,4 +1,4 @@
-"""Between f32 and the floats of 8 bits, in integer arithmetic, since LLVM has no such types."""
+"""Converts between f32 and the floats of 8 bits in integer arithmetic, since LLVM lacks them."""
 
 from collections.abc import Callable
 from math import inf, nan
@@ -17,7 +17,7 @@ class SmallFloat(NamedTuple):
     largest: int
     infinity: int | None
     nan: int
-    """128 in a format that has no -0.0, whose code this is."""
+    """This is 128 in a format that uses the code of -0.0 for NaN."""
 
 
 FORMATS = {
@@ -38,11 +38,8 @@ class _Bits:
     def value(self, given: SSAValue | float) -> SSAValue:
         if isinstance(given, SSAValue):
             return given
-        return self._add(
-            arith.ConstantOp(
-                IntegerAttr(given, i32) if isinstance(given, int) else FloatAttr(given, f32)
-            )
-        )
+        number = IntegerAttr(given, i32) if isinstance(given, int) else FloatAttr(given, f32)
+        return self._add(arith.ConstantOp(number))
 
     def __call__(self, kind: Any, *given: Any) -> SSAValue:
         return self._add(kind(*[self.value(g) if isinstance(g, int | float) else g for g in given]))
@@ -73,11 +70,8 @@ def narrowed(add: Callable[[Operation], SSAValue], value: SSAValue, to: Attribut
     bits, dropped = do(arith.BitcastOp, value, i32), 23 - form.mantissa
     size = do(arith.AndIOp, bits, 0x7FFFFFFF)
     odd = do(arith.AndIOp, do(arith.ShRUIOp, size, dropped), 1)
-    rounded = do(
-        arith.ShRUIOp,
-        do(arith.AddiOp, do(arith.AddiOp, size, odd), 2 ** (dropped - 1) - 1),
-        dropped,
-    )
+    biased = do(arith.AddiOp, do(arith.AddiOp, size, odd), 2 ** (dropped - 1) - 1)
+    rounded = do(arith.ShRUIOp, biased, dropped)
     normal = do(arith.SubiOp, rounded, 127 - form.bias << form.mantissa)
     # Adding a power of two whose last place is the least step rounds to whole steps.
     exponent = 24 - form.bias - form.mantissa

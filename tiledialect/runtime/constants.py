@@ -25,9 +25,7 @@ def _decoded(attribute: Attribute, dtype: DType) -> Array | None:
         raw = int(attribute.text.data, 16).to_bytes(dtype.itemsize, "little")
     elif isinstance(attribute, DenseIntOrFPElementsAttr):
         raw = attribute.data.data
-    elif (
-        blob := blob_of(attribute) if isinstance(attribute, DenseResourceAttr) else None
-    ) is not None:
+    elif isinstance(attribute, DenseResourceAttr) and (blob := blob_of(attribute)) is not None:
         raw = bytes.fromhex(blob[10:])
     else:
         return None
@@ -38,7 +36,7 @@ def _decoded(attribute: Attribute, dtype: DType) -> Array | None:
 
 
 def stored(op: arith.ConstantOp) -> Array | None:
-    """All elements, or the one of a splat. None if they are left out, or not numbers to numpy."""
+    """Returns all elements, or a splat's one. Returns None if they are elided or not numbers."""
     try:
         return _decoded(op.value, dtype_of(element_of(op.result)))
     except Fault:

@@ -9,7 +9,7 @@ import numpy as np
 from tiledialect.runtime.elements import Array
 
 _UINT_CODE = 1
-# The types of dlpack.h that numpy refuses.
+# Numpy refuses the types that have these codes in dlpack.h.
 _FOREIGN: dict[int, Any] = {
     4: ml_dtypes.bfloat16,
     7: ml_dtypes.float8_e3m4,
@@ -32,7 +32,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class _DLTensor(ctypes.Structure):
-    """The start of the struct in dlpack.h."""
+    """Mirrors the start of the struct in dlpack.h."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -62,14 +62,12 @@ class _AsBits:
 
 
 def as_array(producer: Any) -> Array:
-    """An array that shares the producer's memory."""
+    """Returns an array that shares the producer's memory."""
     if isinstance(producer, np.ndarray) or not hasattr(producer, "__dlpack__"):
-        array = np.asarray(producer)
-    else:
-        # DLPack has no flag for a sign that torch has only noted, and not yet applied.
-        for pending in ("resolve_neg", "resolve_conj"):
-            producer = getattr(producer, pending)() if hasattr(producer, pending) else producer
-        exporter: Any = _AsBits(producer)
-        array = np.from_dlpack(exporter)
-        array = array.view(exporter.relabelled) if exporter.relabelled else array
-    return array
+        return np.asarray(producer)
+    # DLPack has no flag for a sign that torch has only noted, and not yet applied.
+    for pending in ("resolve_neg", "resolve_conj"):
+        producer = getattr(producer, pending)() if hasattr(producer, pending) else producer
+    exporter: Any = _AsBits(producer)
+    array: Array = np.from_dlpack(exporter)
+    return array.view(exporter.relabelled) if exporter.relabelled else array

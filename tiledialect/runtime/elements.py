@@ -11,10 +11,7 @@ from xdsl.ir import Attribute
 from tiledialect.runtime.faults import Fault
 
 Array: TypeAlias = NDArray[Any]
-
-
 DType: TypeAlias = np.dtype[Any]
-
 
 _DTYPES: dict[str, Any] = {
     "i1": np.bool_,
@@ -61,7 +58,7 @@ def is_native(dtype: DType) -> bool:
 
 
 def widened(dtype: DType) -> DType:
-    """The type that arithmetic is done in: narrow floats are rounded once, from f32."""
+    """Gives the type that arithmetic is done in. Narrow floats are rounded once, from f32."""
     if dtype.name in ("int4", "uint4"):
         return np.dtype(np.int8)
     return np.dtype(np.float32) if dtype == np.float16 or not is_native(dtype) else dtype
@@ -74,20 +71,14 @@ def converted(array: Any, dtype: DType) -> Array:
         return np.asarray(array)
     if dtype == np.bool_ or dtype.name in ("int4", "uint4"):
         low = array.astype(np.int64) & (1 if dtype == np.bool_ else 15)
-        return np.asarray(np.where(low > 7, low - 16, low) if dtype.name == "int4" else low).astype(
-            dtype
-        )
+        signed = np.where(low > 7, low - 16, low) if dtype.name == "int4" else low
+        return np.asarray(signed).astype(dtype)
     if not is_native(dtype) and array.dtype.itemsize >= 4 and array.dtype != np.float32:
         # These types are reached through f32. Rounding to odd on the way keeps ties apart.
         near = array.astype(np.float32)
         wide = np.longdouble if array.dtype.kind in "iu" else np.float64
-        off = (
-            np.isfinite(near)
-            & (near.astype(wide) != array.astype(wide))
-            & (near.view(np.uint32) % 2 == 0)
-        )
-        toward = np.where(near.astype(wide) < array.astype(wide), np.inf, -np.inf).astype(
-            np.float32
-        )
+        rounded, exact = near.astype(wide), array.astype(wide)
+        off = np.isfinite(near) & (rounded != exact) & (near.view(np.uint32) % 2 == 0)
+        toward = np.where(rounded < exact, np.inf, -np.inf).astype(np.float32)
         array = np.where(off, np.nextafter(near, toward), near)
     return np.asarray(array.astype(dtype))

@@ -41,7 +41,7 @@ class TooLarge(TileError):
 
 
 class Origin(NamedTuple):
-    """What an error says of its op. Compiled code keeps this, and no IR."""
+    """Holds what an error says of its op. Compiled code keeps this, and no IR."""
 
     name: str
     location: Location

@@ -25,12 +25,12 @@ def _integer_range(dtype: DType) -> tuple[int, int]:
 
 
 def _rounded(array: Array, dtype: DType) -> Array:
-    """To the nearest float. What would overflow, saturate or turn into NaN does not fit."""
+    """Rounds to the nearest float, and refuses what would overflow, saturate or turn into NaN."""
     info = _finfo(dtype)
     with np.errstate(all="ignore"):
         near = converted(array, dtype)
         back = near.astype(array.dtype)
-        # The greatest number and half a unit of its last place.
+        # Numbers round to the greatest one up to half a unit of its last place above it.
         limit = np.float64(info.max) + np.ldexp(float(info.eps), info.maxexp - 2)
         in_range = np.isfinite(back) & (np.abs(array) < limit)
     same = (back == array) | (np.isnan(back) & np.isnan(array))
@@ -76,7 +76,7 @@ def _without_spare_bits(array: Array) -> Array:
 
 
 def as_elements(given: Any, dtype: DType) -> Array:
-    """From a Python number, an array or a DLPack producer. Raises Fault."""
+    """Takes a Python number, an array or a DLPack producer. Raises Fault."""
     if type(given) in (bool, int, float):
         return _of_number(given, dtype)
     array = as_array(given)

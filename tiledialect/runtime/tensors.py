@@ -23,7 +23,7 @@ class Tensor:
     data: Array
     valid: Shape
     mask: Array | None = None
-    """Which elements are defined. None stands for all of them."""
+    """Says which elements are defined. None stands for all of them."""
     owned: bool = False
     """Whether nothing else sees its memory, so that its last user may write to it."""
 
@@ -41,20 +41,17 @@ class Tensor:
         return np.broadcast_to(True, self.shape) if self.mask is None else self.mask
 
     def numpy(self) -> Array:
-        """The data, with 0 for each undefined element."""
+        """Returns the data, with 0 for each undefined element."""
         if self.mask is None:
             return self.data
         return np.where(self.mask, self.data, np.zeros((), self.data.dtype))
 
     def limited_to(self, valid: Iterable[int]) -> "Tensor":
-        """The same memory under another valid shape, outside of which nothing is defined."""
+        """Views the same memory under another valid shape, outside of which nothing is defined."""
         self.owned = False
         valid = tuple(valid)
-        if (
-            len(valid) != len(self.shape)
-            or not Box.whole(valid).inside(self.shape)
-            or min(valid, default=0) < 0
-        ):
+        is_shape = len(valid) == len(self.shape) and min(valid, default=0) >= 0
+        if not (is_shape and Box.whole(valid).inside(self.shape)):
             raise Misfit(f"the valid shape {list(valid)} does not fit the shape {list(self.shape)}")
         if valid == self.shape:
             return Tensor(self.data, valid, self.mask)

@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike, IsTerminator
 
 from tiledialect.analysis.sizes import Sizes
+from tiledialect.analysis.structure import is_fill
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE, VALID
@@ -147,13 +148,11 @@ def constant_maker(value: SSAValue, sizes: Sizes) -> Tileable | None:
         return None
     if (maker := Tileable.find(value.op, sizes)) is None:
         return None
-    # An input that is not read still has a shape, and a valid shape.
-    overwritten = maker.space.unread.intersection(maker.space.destinations)
-    read = [v for i, v in enumerate(value.op.operands) if i not in overwritten]
     is_plain = maker.space.only_moves and VALID not in value.op.attributes
     is_bias = value.op.name == "linalg.broadcast" and len(maker.shapes[0]) == 1 < len(maker.sizes)
+    read = value.op.operands
     is_bias = is_bias and _is_given(read[0]) and sizes.shape(read[0]) == shape_of(read[0])
-    return maker if is_plain and (is_bias or not any(map(is_tensor, read))) else None
+    return maker if is_plain and (is_bias or is_fill(value.op, maker.space)) else None
 
 
 def _is_given(value: SSAValue) -> bool:

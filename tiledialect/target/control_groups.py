@@ -7,14 +7,14 @@ from pathlib import Path, PurePosixPath
 
 
 def _lines(file: Path) -> list[str]:
-    """There are none where the system has no such file, or hides it."""
+    """Returns no lines where the system has no such file, or hides it."""
     with suppress(OSError):
         return file.read_text(errors="surrogateescape").splitlines()
     return []
 
 
 def _groups(root: Path, controller: str) -> Iterator[Path]:
-    """The folders of the process's group and of those around it, whose limits all apply.
+    """Yields the folders of the process's group and of those around it, whose limits all apply.
 
     A container may see its own group at the top, and none of the folders that its path names.
     """
@@ -38,7 +38,7 @@ def memory_bytes(root: Path) -> float:
 
 
 def cpu_quota(root: Path) -> float:
-    """How many cores' worth of time the process may use."""
+    """Returns how many cores' worth of time the process may use."""
     names = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"
     stated = [_numbers(each, *names) for each in _groups(root, "cpu")]
     return min((each[0] / each[1] for each in stated if len(each) == 2), default=inf)

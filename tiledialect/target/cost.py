@@ -44,7 +44,7 @@ _LOST_IN_SHARING = 0.15
 
 
 class Level(IntEnum):
-    """Where an op on a target with caches finds an operand, or leaves a result."""
+    """Says where an op on a target with caches finds an operand, or leaves a result."""
 
     TILE = 0
     """Another op of the same iteration makes it or reads it."""
@@ -67,12 +67,12 @@ def is_cheap_to_recompute(instructions: int, otherwise_in: Level) -> bool:
 
 
 def overlapped(work: float, copies: float) -> float:
-    """The cycles of an op while its copies run beside it."""
+    """Prices an op whose copies run beside it."""
     return max(work, copies) + _UNHIDDEN * min(work, copies)
 
 
 def with_accesses(work: Work, kernel: float, accesses: float) -> float:
-    """The cycles of an op on a target with caches, from those of its kernel and its accesses."""
+    """Prices an op on a target with caches, from the cycles of its kernel and its accesses."""
     # A convolution reads its weights where they lie, and fetches nothing ahead.
     if work.matrices and work.matrices.right is Packing.WINDOW:
         return kernel + accesses
@@ -80,7 +80,7 @@ def with_accesses(work: Work, kernel: float, accesses: float) -> float:
 
 
 def unit_cycles(unit: Unit, extents: Sequence[float], instructions: int) -> float:
-    """One run of an op on a unit with memories of its own. The extents include padding."""
+    """Prices one run of an op on a unit with memories of its own. The extents include padding."""
     return CYCLES_PER_OP + prod(extents) * instructions / unit.per_cycle
 
 
@@ -104,7 +104,7 @@ class CostModel:
         }
 
     def copy_cycles(self, route: Route, size: float, row_bytes: float, busy_cores: float) -> float:
-        """A copy of `size` bytes, of which `row_bytes` follow each other in the home memory.
+        """Prices a copy of `size` bytes, of which `row_bytes` follow each other in the home memory.
 
         The cores that are busy share that memory's rate.
         """
@@ -115,24 +115,24 @@ class CostModel:
         )
 
     def level_beyond_the_core(self, size: float) -> Level:
-        """Where data of this size lies if it does not stay in the core's own cache."""
+        """Says where data of this size lies if it does not stay in the core's own cache."""
         shared = self.target.shared_cache
         return Level.SHARED_CACHE if shared and size <= shared.size else Level.HOME
 
     def access_cycles(self, level: Level, size: float, row_bytes: float) -> float:
-        """Reading or writing `size` bytes through the caches, in rows of `row_bytes`."""
+        """Prices reading or writing `size` bytes through the caches, in rows of `row_bytes`."""
         if level > Level.CACHE:
             size = _with_partial_lines(size, row_bytes)
         return size / self._rates[level]
 
     def unit_for(self, work: Work) -> Unit:
-        """The unit that runs an op on a target with caches."""
+        """Picks the unit that runs an op on a target with caches."""
         return self._fastest_unit if work.matrices else self.target.general_unit
 
     def kernel_cycles(
         self, work: Work, sizes: Sequence[float], row: float, touched: float
     ) -> float:
-        """One run of an op on a target with caches, while all its tiles are in the first cache.
+        """Prices one run of an op on a target with caches, with all its tiles in the first cache.
 
         `sizes` are those of its loops, `row` is the length of its result's last axis, and `touched`
         the bytes of all its tiles.
@@ -165,7 +165,7 @@ class CostModel:
         return batch * (products + packing + panels * _CYCLES_AFTER_A_PANEL)
 
     def rounds(self, iterations: float, op_cycles: float, cores: float) -> float:
-        """How many times as long as one of its iterations a parallel loop takes on these cores.
+        """Gives a parallel loop's time on these cores, as a multiple of one iteration's.
 
         With caches, the cores that the last round leaves idle help with its ops, as far as those
         are long enough. An op outside all parallel loops is the case of one iteration.

@@ -9,7 +9,7 @@ from itertools import pairwise
 from math import inf
 from typing import Literal, NamedTuple, TypeAlias
 
-# The memories that a tile passes, with both ends.
+# A route lists the memories that a tile passes, including both ends.
 Route: TypeAlias = tuple[str, ...]
 
 
@@ -29,15 +29,15 @@ class Unit(NamedTuple):
     reads: tuple[str, ...]
     writes: str
     multiple: tuple[int, ...]
-    """M, N and K."""
+    """M, N and K must be multiples of these."""
     per_cycle: float
-    """The highest, if it depends on the type."""
+    """If the rate depends on the element type, this is the highest."""
     by_type: tuple[tuple[str, float], ...] = ()
-    """The rate for each type of inputs, if it runs only those."""
+    """If it runs only some types of inputs, this has the rate for each."""
     inner: Unit | None = None
-    """The true unit, if this one stands for it on the tiles of a larger memory."""
+    """An outer unit stands for this real one, on the tiles of a larger memory."""
     reload: float = 0
-    """Then, the cycles that a byte of accumulators takes to that unit and back."""
+    """A byte of accumulators takes so many cycles to the inner unit and back."""
 
     def read(self, position: int) -> str:
         """The last entry serves all further inputs."""
@@ -48,11 +48,11 @@ class Unit(NamedTuple):
 
 
 class Triton(NamedTuple):
-    """What a GPU adds to a description. Triton places its tiles, so a plan has no addresses."""
+    """Holds what a GPU adds to a description. Triton places tiles, so a plan has no addresses."""
 
     shared: str
     registers: str
-    """The names of these two memories."""
+    """These two fields are names of memories."""
     tensor_descriptors: bool
     launch_cycles: float
 
@@ -68,7 +68,7 @@ class Target:
     triton: Triton | None = None
 
     def rate(self, source: str, to: str, busy_cores: float | None = None) -> float:
-        """The bytes that one core moves in a cycle, while so many cores, or all, do the same."""
+        """Gives the bytes that a core moves in a cycle, while so many cores, or all, do so too."""
         return min(
             each.bytes_per_cycle / (busy_cores or self.cores if self._is_shared(each) else 1)
             for each in (self.memories[source], self.memories[to])
@@ -93,7 +93,7 @@ class Target:
         return routes
 
     def route(self, source: str, to: str) -> Route | None:
-        """The one with the fewest copies, and past the home memory if there is such."""
+        """Finds the route with the fewest copies. It avoids the home memory if it can."""
         return self._routes.get((source, to))
 
     def cycles_per_byte(self, route: Route) -> float:
@@ -115,7 +115,7 @@ class Target:
 
     @cached_property
     def general_unit(self) -> Unit:
-        """The fastest that runs any op, if there is such."""
+        """Picks the fastest unit that runs any op, or else the fastest of all."""
         return max(self.units, key=lambda unit: (unit.runs == "any", unit.per_cycle))
 
     def unit(self, name: str) -> Unit:
@@ -132,7 +132,7 @@ class Target:
 
     @property
     def largest_memory(self) -> Memory:
-        """The largest of a core's own memories, or of all if it has none."""
+        """Picks the largest of a core's own memories, or of all if it has none."""
         return max(self.own_memories or self.memories.values(), key=lambda each: each.size)
 
     def capacity(self, memory: str) -> float:

@@ -23,7 +23,7 @@ def usable_cores() -> int:
 
 @cache
 def _cache(level: int) -> tuple[int, int]:
-    """Returns its size in KiB, and the bytes of a line."""
+    """Returns the size of that level's cache in KiB, and the bytes of a line."""
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         files = [folder / name for name in ("level", "size", "coherency_line_size")]
         if all(each.exists() for each in files):
@@ -46,7 +46,7 @@ def vector_bytes() -> int:
 
 
 def host_figures() -> dict[str, int]:
-    """The values that host.toml leaves open."""
+    """Gives the values that host.toml leaves open."""
     (kib, line), cores, lanes = _cache(2), usable_cores(), vector_bytes() // 4
     return {
         "cores": cores,

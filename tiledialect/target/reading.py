@@ -24,7 +24,7 @@ _REQUIRED: Any = object()
 
 
 class _Fault(Exception):
-    """The key, and what is wrong with it."""
+    """Holds the key, and what is wrong with it."""
 
 
 class _Table:
@@ -78,7 +78,7 @@ def _flag(value: Any) -> bool:
 
 
 def _rates_by_type(value: Any) -> tuple[tuple[str, float], ...]:
-    """None at all for a plain number."""
+    """Returns no entries for a plain number."""
     if not isinstance(value, dict):
         return ()
     if not value:
@@ -200,7 +200,7 @@ def _target(entries: object) -> Target:
 
 
 def _line_of(key: str, text: str) -> int:
-    """Where the key stands, or else its table. tomllib keeps no positions."""
+    """Finds the line of the key, or else of its table, since tomllib keeps no positions."""
     found, table = 1, ""
     for number, line in enumerate(text.splitlines(), 1):
         if match := re.match(r"\s*(\[)?\s*([^]=#]+?)\s*[]=]", line.replace('"', "")):
@@ -222,7 +222,7 @@ def _located(name: str) -> Iterator[None]:
 
 
 def description_of(name: str) -> str:
-    """The text of a built-in target, or of a file. Raises TileError."""
+    """Returns the text of a built-in target, or of a file. Raises TileError."""
     if name in BUILT_IN:
         text = files("tiledialect.target").joinpath(f"{name}.toml").read_text()
         return Template(text).substitute(host_figures()) if name == "host" else text
@@ -231,7 +231,7 @@ def description_of(name: str) -> str:
 
 
 def load_target(name: str) -> Target:
-    """A built-in one by its name, or any other by its file. Raises TileError."""
+    """Loads a built-in target by its name, or any other from its file. Raises TileError."""
     text = description_of(name)
     try:
         with _located(name):
@@ -242,7 +242,7 @@ def load_target(name: str) -> Target:
 
 
 def target_with_cache(size: int) -> Target:
-    """What a plain `budget` stands for. It is the same on every machine, and so are its plans."""
+    """Makes the target that a plain `budget` stands for, which is the same on every machine."""
     memories = [Memory("dram", inf, 1, 1, 8), Memory("cache", size, 1, 1, 32)]
     units = (
         Unit("fma", "contraction", ("dram",), "dram", (1, 1, 1), 32),
@@ -253,7 +253,7 @@ def target_with_cache(size: int) -> Target:
 
 
 def load_accelerator(name: str) -> Target:
-    """For a report on a plan's copies and addresses. Raises TileError, and ValueError for a GPU."""
+    """Loads a target whose plans can be checked. Raises TileError, and ValueError for a GPU."""
     if (target := load_target(name)).triton is not None:
         raise ValueError(
             f"{target.name} is a GPU, whose plans have no copies or addresses, since Triton places "

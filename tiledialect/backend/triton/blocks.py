@@ -20,12 +20,12 @@ from tiledialect.target.gpu import (
     least_dot_terms,
 )
 
-# One axis of a Triton tensor. It stands for several axes of a write where `tl.dot` needs that.
+# This is one axis of a Triton tensor. It merges several axes of a write where `tl.dot` needs that.
 Dimension: TypeAlias = tuple[int, ...]
 
 
 class Room(NamedTuple):
-    """The most elements of a block, and of the reduced axes of a dot."""
+    """Limits the elements of a block, of a dot's result and of a dot's reduced axes."""
 
     elements: int
     dot_elements: int
@@ -34,7 +34,7 @@ class Room(NamedTuple):
 
 # A tile inside a kernel keeps its size if the registers of a multiprocessor can hold it at all.
 _GIVEN = Room(2**15, 2**15, 256)
-# The blocks for a write that nothing has tiled.
+# A write that nothing has tiled gets blocks of these sizes.
 _CHOSEN = Room(2048, 64 * 64, 32)
 _LONGEST_WINDOW = 16
 
@@ -46,7 +46,7 @@ def block_of(size: Dim) -> float:
 
 
 def is_small(shape: Dims, is_tile: bool) -> bool:
-    """Whether one block holds it."""
+    """Whether one block holds a tensor of this shape."""
     return prod(map(block_of, shape)) <= (_GIVEN if is_tile else _CHOSEN).elements
 
 
@@ -98,7 +98,7 @@ class Blocks:
 
     @property
     def is_one_block(self) -> bool:
-        """Whether its result is."""
+        """Whether one block holds its whole result."""
         return not any(map(self.is_looped, self._parallel))
 
     def _whole(self, axes: Iterable[int]) -> float:

@@ -18,7 +18,7 @@ _LARGEST_STRIDE = 2**40
 
 
 class View(NamedTuple):
-    """The tensor that a descriptor describes. The host knows all of it."""
+    """Describes the tensor behind a descriptor, by numbers that the host knows."""
 
     shape: Dims
     strides: Dims
@@ -61,10 +61,8 @@ def box_of(frame: Frame, place: Affine, element_bytes: int) -> Box | None:
     """Returns None unless the load has two axes, one of them contiguous, and all is aligned."""
     dimensions = frame.along(axis for axis, _ in place.terms)
     axes = sorted((each[0] for each in dimensions), key=lambda axis: place.stride(axis) == 1)
-    if list(map(len, dimensions)) != [1, 1] or [place.stride(a) == 1 for a in axes] != [
-        False,
-        True,
-    ]:
+    is_contiguous = [place.stride(axis) == 1 for axis in axes]
+    if list(map(len, dimensions)) != [1, 1] or is_contiguous != [False, True]:
         return None
     offset: Dim = 0
     inner: dict[int, Dim] = dict.fromkeys(axes, 0)

@@ -4,7 +4,7 @@ from tiledialect.backend.kernels.contractions import Contraction
 from tiledialect.backend.kernels.folds import Fold
 from tiledialect.backend.kernels.terms import TRUE, make
 
-# The type of the products, and then those of the two operands.
+# Each entry has the type of the products, and then those of the two operands.
 _NARROW_DOTS = (("f32", "f16", "f16"), ("f32", "bf16", "bf16"), ("i32", "i8", "i8"))
 
 

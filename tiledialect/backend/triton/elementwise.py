@@ -59,7 +59,7 @@ def number_in(constant: Term) -> float:
 
 
 def literal(constant: Term) -> str | None:
-    """None where Triton would change the number, as it does -0 and what is subnormal in f32."""
+    """Returns None where Triton would change the number, as it does -0 and subnormals of f32."""
     if not constant.is_float:
         return str(bool(constant.detail) if constant.bits == 1 else signed_value(constant))
     number = number_in(constant)
@@ -112,7 +112,7 @@ def expanded(term: Term) -> Term | None:
 
 
 def quicker(term: Term) -> Term | None:
-    """Within a few units of the last place of f32, for a result that is rounded further."""
+    """Returns a faster formula that is off by a few ulps of f32, for a result that is rounded."""
     if term.type != "f32":
         return None
     if (term.op, term.detail) == ("math", "exp"):
@@ -122,7 +122,7 @@ def quicker(term: Term) -> Term | None:
                 power, rate = power.operands[0], rate * number_in(factor)
         return make("math", "f32", (power * rate,), "exp2")
     if term.op == "fadd" and (one := const(1, "f32")) in term.operands:
-        # As in a GELU. The function alone would need branches to be exact near 0.
+        # A GELU has this sum. The function alone would need branches to be exact near 0.
         other = term.operands[term.operands[0] is one]
         if other.op == "math" and other.detail in ("tanh", "erf"):
             return make("math", "f32", other.operands, f"one_plus_{other.detail}")
@@ -133,7 +133,7 @@ def quicker(term: Term) -> Term | None:
 
 
 def cast(frame: Frame, block: Block, type: str, options: str = "") -> Block:
-    """A scalar may be a number of Python's, which has no methods."""
+    """A scalar may be a Python number, which has no methods."""
     if (type, options) == ("tl.bfloat16", ""):
         return frame.apply("to_bf16({})", block)
     template = (
@@ -185,7 +185,7 @@ def _compared(frame: Frame, term: Term, blocks: Sequence[Block]) -> Block:
 
 
 def computed(frame: Frame, term: Term, blocks: Sequence[Block], is_quick: bool) -> Block:
-    """One op on the blocks of its operands. With `is_quick`, f32 may be off by a few units."""
+    """Applies one op to the blocks of its operands. With `is_quick`, f32 may be a few ulps off."""
     name = term.detail if term.op in ("intrinsic", "math") else term.op
     if term.op == "select":
         return frame.apply("tl.where({}, {}, {})", *blocks)

@@ -23,7 +23,7 @@ from tiledialect.symbolic.expr import Dim
 
 @dataclass
 class Context:
-    """What all writes of a kernel share."""
+    """Holds what all writes of a kernel share."""
 
     memory: Memory
     usage: Usage
@@ -31,7 +31,7 @@ class Context:
     registers: dict[Buffer, Block] = field(default_factory=dict)
     """Their dimensions have the axes of each buffer's own shape."""
     padding: dict[Operand, tuple[Dim, Operand]] = field(default_factory=dict)
-    """Some blocks of a stream have the size of their data here, and the number past it."""
+    """Gives some blocks of a stream the size of their data, and the number in their padding."""
 
 
 class Accuracy(NamedTuple):
@@ -172,11 +172,8 @@ class Evaluator:
             choice = term if term.op == "select" else term.operands[term.operands[0] is plain]
             while choice.op in ("fpext", "fptrunc") and choice is not term:
                 choice = choice.operands[0]
-            if (
-                choice.op != "select"
-                or folded(plain).op == "const"
-                or len(choice.operands[0].axes) < 2
-            ):
+            is_mask = choice.op == "select" and len(choice.operands[0].axes) >= 2
+            if not is_mask or folded(plain).op == "const":
                 continue
             idle = plain if term.op == "select" else const(0, choice.type)
             values = [each if each is plain else folded(each) for each in choice.operands[1:]]
@@ -219,10 +216,10 @@ class Evaluator:
         frame, shape, block = self._frame, buffer.shape or (), self._context.registers[buffer]
         axes, type = axes_read(place, shape, self._blocks), dtype(buffer.type)
         assert axes is not None
+        renamed = [tuple([a for axis in each for a in axes[axis]]) for each in block.dimensions]
         if any(len(each) != 1 for each in axes.values()):
             lanes = {axis: int(block_of(size)) for axis, size in enumerate(shape)}
             own = frame._replace(dimensions=tuple(zip(sorted(axes))), lanes=lanes)
-            renamed = [tuple([a for axis in each for a in axes[axis]]) for each in block.dimensions]
             is_kept = all(
                 new and list(old) == sorted(old) and own.length(old) == frame.length(new)
                 for old, new in zip(block.dimensions, renamed, strict=True)
@@ -234,5 +231,4 @@ class Evaluator:
                 apart = tuple([(a,) for axis in sorted(axes) for a in axes[axis]])
                 code = self._source.code(f"tl.reshape({{}}, {frame.shape(apart)})", block.code)
                 return frame.rearranged(Block(code, apart), frame.dimensions, type)
-        renamed = [tuple([a for axis in each for a in axes[axis]]) for each in block.dimensions]
         return frame.rearranged(Block(block.code, tuple(renamed)), frame.dimensions, type)

@@ -27,7 +27,7 @@ class InterpretedLibdevice:
             return x.abs().pow(1 / 3).copysign(x)
 
         def fmod(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-            # PyTorch's gives NaN where the quotient overflows.
+            # PyTorch's fmod gives NaN where the quotient overflows.
             return torch.as_tensor(x.abs().numpy() % y.abs().numpy()).copysign(x)
 
         own = {"rint": torch.round, "cbrt": cbrt, "fmod": fmod}
@@ -74,7 +74,7 @@ def as_mask(condition: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def bf16_tanh(x: tl.tensor) -> tl.tensor:
-    # One instruction, whose error is a quarter of the rounding to bf16 that follows.
+    # This is one instruction, whose error is a quarter of the rounding to bf16 that follows.
     if INTERPRETED:
         return libdevice.tanh(x)
     else:
@@ -90,7 +90,7 @@ def one_plus_tanh(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def one_plus_erf(x: tl.tensor) -> tl.tensor:
-    # Formula 7.1.26 of Abramowitz and Stegun, which is off by at most 1.5e-7.
+    # This is formula 7.1.26 of Abramowitz and Stegun, which is off by at most 1.5e-7.
     t = 1.0 / (1.0 + 0.3275911 * tl.abs(x))
     series = 0.254829592 + t * (
         -0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))
@@ -161,7 +161,7 @@ def count_ones(x: tl.tensor) -> tl.tensor:
 
 
 def device_of(*arguments: object) -> torch.device:
-    """That of the first tensor with an axis, or else the current one."""
+    """Returns the device of the first tensor with an axis or on a GPU, or else the current one."""
     for each in arguments:
         if isinstance(each, torch.Tensor) and (each.ndim or each.is_cuda):
             return each.device
@@ -180,7 +180,7 @@ def launching_on(device: torch.device) -> Any:
 def checked(
     name: str, tensor: Any, shape: Sequence[int | None], dtype: torch.dtype, device: torch.device
 ) -> torch.Tensor:
-    """The argument, if it is what the kernels were written for. None stands for any size."""
+    """Checks that the kernels were written for this argument. None stands for any size."""
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
     sizes = zip(tensor.shape, shape, strict=False)
@@ -207,14 +207,14 @@ def check_sizes(most: int, *sizes: int) -> None:
 
 
 def dense(tensor: torch.Tensor) -> torch.Tensor:
-    """Row-major, and aligned for wide loads. Only a tensor that is not gets copied."""
+    """Copies the tensor unless it is row-major, and aligned for wide loads."""
     if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
         return tensor
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def scalar(name: str, value: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """A number, or a tensor of rank 0 on any device, as a tensor on this one."""
+    """Turns a number, or a tensor of rank 0 on any device, into a tensor on this device."""
     if isinstance(value, torch.Tensor):
         tensor = checked(name, value, [], dtype, value.device)
         if tensor.device == device:
@@ -233,7 +233,7 @@ def constant(data: str, dtype: torch.dtype, device: torch.device) -> torch.Tenso
 def descriptor(
     tensor: torch.Tensor, shape: list[int], strides: list[int], block: list[int], offset: int = 0
 ) -> TensorDescriptor:
-    """Of a view of the tensor, for the copy engine, which gives zeros outside of that view."""
+    """Describes a view of the tensor to the copy engine, which gives zeros outside that view."""
     check_sizes(2**31 - 1, max(*shape, 0))
     if min(shape) < 1 or offset >= tensor.numel():
         # No block is read, but a descriptor needs some memory.

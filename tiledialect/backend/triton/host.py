@@ -62,7 +62,7 @@ class Host:
         self._storages, self._names = Storages(function), Names([*taken, "device", "status"])
         self.name = self._names.new(op.sym_name.data)
         self.kernels: dict[str, tuple[str, list[str]]] = {}
-        """The name and the lines of each, by its text without names and comments."""
+        """Maps each kernel's text, without names and comments, to its name and its lines."""
         self.constants: list[str] = []
         names = {s: buffer.name for buffer, s in self._storages.of.items() if buffer.name}
         for buffer, storage in self._storages.of.items():
@@ -71,20 +71,19 @@ class Host:
         self._depth = 2
         self._variables: dict[Tensor | str, str] = {}
         self._numbers: dict[Buffer, str] = {}
-        """The arguments of rank 0, as they are given."""
+        """Names the arguments of rank 0, as the caller gives them."""
         self._shapes: dict[Storage, Dims] = {}
-        """The shapes of the storages that exist at this point."""
+        """Has the shapes of the storages that exist at this point."""
         self._messages: list[str] = []
         self._checked: set[object] = set()
         self._uses: Counter[Tensor] = Counter()
-        """The statements that have yet to use each."""
+        """Counts the statements that have yet to use each tensor."""
         for statement in walk(function.body):
             self._uses.update(self._tensors_in([statement], is_deep=False))
         self._uses.update(map(self._tensor_of, function.returned))
         self._symbols = sorted(check_known(reachable_ops(op), {}))
-        sizes = symbols_in(size for each in function.inputs for size in each.shape) | {
-            *self._symbols
-        }
+        sizes = symbols_in(size for each in function.inputs for size in each.shape)
+        sizes = sizes.union(self._symbols)
         self._around = Surroundings(
             Gpu.stated_by(op), self._tensor_of, lambda s: self._variables[s.text], frozenset(sizes)
         )
@@ -132,7 +131,7 @@ class Host:
         return self._variables[tensor]
 
     def _arguments(self) -> list[str]:
-        """Writes their checks, and returns their names."""
+        """Writes the checks of the arguments, and returns their names."""
         names = [self._names.new(each.name_hint or f"arg{each.index}") for each in self._op.args]
         keywords = {name: self._names.new(name) for name in self._symbols}
         self._variables |= keywords.items()
@@ -145,25 +144,18 @@ class Host:
             names, self._op.args, self._function.inputs, strict=True
         ):
             try:
-                signless, own = (
-                    torch_dtype(buffer.type),
-                    _torch_name(dtype_of(element_of(argument))),
-                )
+                signless = torch_dtype(buffer.type)
+                own = _torch_name(dtype_of(element_of(argument)))
             except Fault as fault:
                 raise located(self._op, fault) from None
             view = f".view({signless})" * (own != signless)
             self._variables[buffer] = name
             if not shape:
                 self._numbers[buffer] = name
-                if any(
-                    buffer in uses_of(e)[0]
-                    for e in walk(self._function.body)
-                    if isinstance(e, Write)
-                ):
-                    self._variables[buffer] = self._names.new(f"{name}_tensor")
-                    self._line(
-                        f'{self._name(buffer)} = scalar("{name}", {name}, {own}, device){view}'
-                    )
+                writes = (each for each in walk(self._function.body) if isinstance(each, Write))
+                if any(buffer in uses_of(each)[0] for each in writes):
+                    self._variables[buffer] = tensor = self._names.new(f"{name}_tensor")
+                    self._line(f'{tensor} = scalar("{name}", {name}, {own}, device){view}')
                 continue
             stated = [size if isinstance(size, int) else None for size in shape]
             value = f'checked("{name}", {name}, {stated}, {own}, device){view}'
@@ -171,9 +163,8 @@ class Host:
             for kind, dims in (("size", shape), ("stride", strides or ())):
                 for axis, dim in enumerate(dims):
                     if isinstance(dim, Expr):
-                        self._variables[dim.text] = variable = self._names.new(
-                            f"{name}_{kind}{axis}"
-                        )
+                        variable = self._names.new(f"{name}_{kind}{axis}")
+                        self._variables[dim.text] = variable
                         self._line(f"{variable} = {name}.{kind}({axis})")
                         sizes += [variable] * (kind == "size")
         if sizes:
@@ -338,11 +329,12 @@ class Host:
                 self._read(item)
             elif isinstance(item, Check):
                 self._check(item)
-            else:
+            elif isinstance(item, Loop):
                 before = set(self._shapes)
-                self._loop(item) if isinstance(item, Loop) else self._branch(item)
-                if isinstance(item, Loop):
-                    self._shapes = {each: self._shapes[each] for each in before}
+                self._loop(item)
+                self._shapes = {each: self._shapes[each] for each in before}
+            else:
+                self._branch(item)
             if block is self._function.body:
                 self._free(item.statements if isinstance(item, Kernel) else [item])
 
@@ -359,9 +351,8 @@ class Host:
             text += f".view(-1)[: {self._text(product(shape))}].view({self._list(shape)})"
         elif self._shapes[storage] != shape or not shape:
             text += f".view({self._list(shape)})"
-        return text + f".view({_torch_name(dtype)})" * (
-            _torch_name(dtype) != torch_dtype(buffer.type)
-        )
+        own = _torch_name(dtype)
+        return text if own == torch_dtype(buffer.type) else f"{text}.view({own})"
 
     def lines(self) -> list[str]:
         """Raises TileError."""

@@ -65,7 +65,7 @@ def spelled(dim: Dim, leaf: Callable[[Symbol], str], is_natural: Callable[[Dim],
 
 
 def upper_bound(dim: Dim, is_known: Callable[[Dim], bool]) -> Dim | None:
-    """One that has only symbols which are known, if any is found."""
+    """Finds a bound whose symbols are all known, or returns None."""
 
     def upper(dim: Dim) -> Dim | None:
         if isinstance(dim, int) or is_known(dim):
@@ -100,7 +100,7 @@ def upper_bound(dim: Dim, is_known: Callable[[Dim], bool]) -> Dim | None:
 
 
 class Integers:
-    """The run-time integers of one kernel. They have 32 bits wherever that is sure to be enough."""
+    """Writes the run-time integers of one kernel, in 32 bits wherever that is surely enough."""
 
     def __init__(self, source: Source, sizes: Iterable[str], outside: Callable[[Symbol], Code]):
         """`outside` gives the parameter for a number of the host. `sizes` names the `?` axes."""
@@ -108,7 +108,7 @@ class Integers:
         self._ranges: dict[str, Interval] = dict.fromkeys(sizes, (0, MAX_GPU_AXIS))
         self._local: dict[str, Operand] = {}
         self._wide: set[str] = set()
-        """The symbols whose values have 64 bits."""
+        """The values of these symbols have 64 bits."""
 
     def define(self, symbol: Symbol, value: Operand, is_wide: bool = False) -> None:
         self._local[symbol.text] = value
@@ -124,7 +124,7 @@ class Integers:
         return bounds(dim, self._ranges)
 
     def fits_32_bits(self, dim: Dim, slack: float = 0) -> bool:
-        """Each step of it does, and so does its sum with a number of the size `slack`."""
+        """Whether each step of its computation fits, and also its sum with up to `slack`."""
         if isinstance(dim, Expr) and dim.symbols & self._wide:
             return False
         if isinstance(dim, Sum):
@@ -144,7 +144,7 @@ class Integers:
         )
 
     def _to_widen(self, dim: Expr) -> frozenset[str]:
-        """Enough of its symbols for the whole to be computed without an overflow."""
+        """Picks the symbols that need 64 bits so that the whole cannot overflow."""
         if isinstance(dim, Sum):
             terms = [each * n for each, n in zip(dim.operands, dim.coefficients, strict=True)]
             large = [each for each in terms if not self.fits_32_bits(each)]
@@ -153,13 +153,11 @@ class Integers:
         return dim.symbols
 
     def int32(self, dim: Dim, hint: str = "") -> Operand:
-        """For a number that a limit of the hardware keeps small."""
+        """Gives 32 bits to a number that a limit of the hardware keeps small."""
         code = self.code(dim, hint=hint)
-        return (
-            code
-            if self.fits_32_bits(dim)
-            else self._source.code("tl.cast({}, tl.int32)", code, hint=hint or "offset")
-        )
+        if self.fits_32_bits(dim):
+            return code
+        return self._source.code("tl.cast({}, tl.int32)", code, hint=hint or "offset")
 
     def code(self, dim: Dim, is_wide: bool = False, hint: str = "") -> Operand:
         """Computes in 64 bits if that is asked for or needed."""

@@ -20,7 +20,7 @@ from tiledialect.backend.triton.blocks import Blocks, is_small
 
 
 class Kernel(NamedTuple):
-    """An `scf.forall`, a write or a loop alone, or else a run of small statements."""
+    """Holds an `scf.forall`, a write or a loop alone, or else a run of small statements."""
 
     statements: list[Statement]
     has_registers: bool
@@ -90,7 +90,7 @@ def divided(block: list[Statement]) -> Iterator[Kernel | Statement]:
 
 
 def all_kernels(block: list[Statement]) -> Iterator[tuple[list[Statement], Kernel]]:
-    """Each with the block that it lies in."""
+    """Yields each kernel with the block that it lies in."""
     for item in list(divided(block)):
         if isinstance(item, Kernel):
             yield block, item

@@ -28,18 +28,18 @@ _REGISTERS, _REGISTERS_OF_A_THREAD = 2**16, 255
 class Launch(NamedTuple):
     warps: int
     stages: int | None = None
-    """None if no loop has a dot."""
+    """This is None if no loop has a dot."""
     is_persistent: bool = False
     """Whether each multiprocessor gets one program, which loops over its share of the grid."""
 
     @property
     def registers(self) -> int:
-        """The most for a thread. Without this, ptxas spills to stay below a bound of its own."""
+        """Limits a thread's registers. Otherwise ptxas spills to stay below its own bound."""
         return min(_REGISTERS // (WARP * self.warps), _REGISTERS_OF_A_THREAD)
 
 
 class Usage:
-    """What a kernel's statements need, noted as they are written."""
+    """Notes what a kernel's statements need, as they are written."""
 
     def __init__(self) -> None:
         self.needs_denormals = False
@@ -48,7 +48,7 @@ class Usage:
         self._on_tensor_cores = self._has_only_boxes = True
         self._accumulators: list[int] = []
         self._bytes: dict[object, tuple[Scope, int, bool]] = {}
-        """Of shared memory: where each block is made, its size, and whether it is loaded."""
+        """Has the scope and the size of each block in shared memory, and whether it is loaded."""
 
     @property
     def has_dot(self) -> bool:
@@ -71,7 +71,7 @@ class Usage:
         is_loaded: bool,
         is_box: bool,
     ) -> None:
-        """An operand of a dot, and the loads that it is computed from, or that it is."""
+        """Notes an operand of a dot. `loaded` has the loads behind it, or the operand itself."""
         self._has_only_boxes &= is_box
         own = [] if is_loaded else [(factor, element_bytes, False)]
         for block, width, is_staged in (*own, *[(block, width, True) for block, width in loaded]):

@@ -29,7 +29,7 @@ class Descriptor(NamedTuple):
 
 
 class Status(Enum):
-    """The parameters with which a kernel notes a failed check."""
+    """A kernel notes a failed check through these two parameters."""
 
     TENSOR = auto()
     FIRST_NUMBER = auto()

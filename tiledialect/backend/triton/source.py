@@ -52,7 +52,7 @@ def tidy(expression: str) -> str:
 
 
 def wrapped(opening: str, arguments: Sequence[str], closing: str, depth: int) -> list[str]:
-    """The lines of a call or a definition, broken between its arguments if it is long."""
+    """Breaks a long call or definition between its arguments."""
     indent = INDENT * depth
     if len(line := f"{indent}{opening}{', '.join(arguments)}{closing}") <= LINE_LENGTH:
         return [line]
@@ -66,7 +66,7 @@ def wrapped(opening: str, arguments: Sequence[str], closing: str, depth: int) ->
 
 
 def _broken(text: str, node: ast.expr, indent: str) -> list[str]:
-    """The lines of a long expression, broken before its outermost operators."""
+    """Breaks a long expression before its outermost operators."""
     if len(indent + text) <= LINE_LENGTH or not isinstance(node, ast.BinOp):
         return [indent + text]
     space = text.index(" ", node.left.end_col_offset)
@@ -90,7 +90,7 @@ class Code:
     scope: Scope
     hint: str
     origin: str = ""
-    """The line of the user's source that it comes from."""
+    """It comes from this line of the user's source."""
     is_named: bool = False
     """Whether it gets a variable in any case."""
 
@@ -130,7 +130,7 @@ class Source:
     def code(
         self, template: str, *operands: Operand, hint: str = "", is_pinned: bool = False
     ) -> Code:
-        """A pinned one stays where it is, and is not shared, as a load of changing memory."""
+        """A pinned expression, such as a load of changing memory, is never moved or shared."""
         key = template, operands
         if not is_pinned and (known := self._known.get(key)) and known.scope in self._scopes:
             return known
@@ -191,7 +191,7 @@ class Source:
             yield
 
     def lines(self, names: Names, parameters: Sequence[Code]) -> tuple[dict[Code, str], list[str]]:
-        """The names of the parameters that are used, and the body."""
+        """Returns the names of the parameters that are used, and the lines of the body."""
         printer = _Printer(self._scopes[0], names)
         used = {each: printer.name(each) for each in parameters if printer.uses[each]}
         printer.print(self._scopes[0])
@@ -244,13 +244,11 @@ class _Printer:
             self.lines.append(INDENT * depth + comment(entry.origin))
             self._origin = entry.origin
         call = ast.parse(text, mode="eval").body
-        if len(line := INDENT * depth + start + text + end) > LINE_LENGTH and isinstance(
-            call, ast.Call
-        ):
+        line = INDENT * depth + start + text + end
+        if len(line) > LINE_LENGTH and isinstance(call, ast.Call):
             arguments = [ast.unparse(e).replace("'", '"') for e in (*call.args, *call.keywords)]
-            self.lines += wrapped(
-                f"{start}{tidy(ast.unparse(call.func))}(", arguments, ")" + end, depth
-            )
+            opening = f"{start}{tidy(ast.unparse(call.func))}("
+            self.lines += wrapped(opening, arguments, ")" + end, depth)
         elif len(line) > LINE_LENGTH and not end:
             indent = INDENT * depth
             inner = _broken(text, call, indent + INDENT)
@@ -271,7 +269,7 @@ class _Printer:
             self._texts[code] = text
 
     def _assign(self, line: Line, depth: int) -> None:
-        """One after the other, unless a value needs what an earlier target held before."""
+        """Assigns one by one, unless a value reads an earlier target's old value."""
         names = list(map(self.name, line.targets))
         texts = [self._text("{}", [each]) for each in line.operands]
         if any({*re.findall(r"\w+", text)} & {*names[:i]} for i, text in enumerate(texts)):

@@ -195,10 +195,8 @@ class ReducingEvaluator(Evaluator):
 
     def _picked(self, fold: Fold, total: Block) -> Block:
         """Returns the element at the one index where the condition holds, if this block has it."""
-        frame, (position, wanted) = (
-            self._frame,
-            sorted(fold.given.operands, key=lambda t: -1 not in t.axes),
-        )
+        frame = self._frame
+        position, wanted = sorted(fold.given.operands, key=lambda t: -1 not in t.axes)
         if not self._blocks.reduced:
             return frame.apply("tl.where({}, {}, {})", self(fold.given), self(fold.element), total)
         first = reindexed(position, {-1: Affine()})

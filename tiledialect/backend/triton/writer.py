@@ -50,7 +50,7 @@ _STEPS = ("floor", "ceil", "trunc", "round", "roundeven")
 
 
 class Surroundings(NamedTuple):
-    """What a kernel needs to know of the host's function."""
+    """Holds what a kernel needs to know of the host's function."""
 
     gpu: Gpu
     tensor_of: Callable[[Buffer], Tensor]
@@ -116,7 +116,7 @@ class _Writer:
         self._scalars = Frame(source, self._integers, (), {}, {})
         self._checks: list[Check] = []
         self._makers: dict[Buffer, Write | Buffer] = {}
-        """Each block has its write here, or the block that a loop or a branch takes it from."""
+        """Maps each block to its write, or to the block that a loop or a branch takes it from."""
         for each in walk(kernel.statements):
             if isinstance(each, Write):
                 self._makers[each.target] = each

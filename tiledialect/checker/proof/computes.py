@@ -97,10 +97,8 @@ def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
         total = repeated(tracer, steps, total, added) if steps else added((), total)
         return [applied(view.epilogue, *total)]
 
-    (found,), shape = (
-        tracer.tabulated(iterations[:rank], element),
-        tuple([sizes[i] for i in range(rank)]),
-    )
+    (found,) = tracer.tabulated(iterations[:rank], element)
+    shape = tuple([sizes[i] for i in range(rank)])
     return [
         tracer.typed(op.result, Traced(shape, tracer.fullest(found.valid, shape), found.elements))
     ]
@@ -190,10 +188,8 @@ class _LinalgOp:
         results, index = [], integers.variables(len(parallel))
         found = tracer.tabulated(self._counts(parallel), elements)
         for position, tensor in zip(self._outputs, found, strict=True):
-            init, at = (
-                self._tensors[position],
-                self._at(dict(zip(parallel, index, strict=True)), position),
-            )
+            init = self._tensors[position]
+            at = self._at(dict(zip(parallel, index, strict=True)), position)
             written = through(integers.graph(index, at).reverse(), tensor.elements)
             unwritten = integers.box(init.shape) - self._places(parallel, position).range()
             if not (unwritten := unwritten.intersect_params(integers.where)).is_empty():

@@ -132,11 +132,8 @@ class Fusion:
         node, source = self._nodes[user], self._nodes[user].sources[operand]
         assert isinstance(source, tuple) and node.stage.work.contraction is not None
         reshape, inputs = self._nodes[source[0]], self._graph.inputs[source[0]]
-        if (
-            reshape.stage.role != "reshape"
-            or not inputs
-            or not only_moves(self._nodes[inputs[0][0]])
-        ):
+        is_strided = bool(inputs) and only_moves(self._nodes[inputs[0][0]])
+        if reshape.stage.role != "reshape" or not is_strided:
             return False
         axes = [node.stage.operands[operand].axes[axis] for axis in _merged_axes(reshape)]
         sides = {loop for group in node.stage.work.contraction.groups for loop in group}
@@ -146,11 +143,8 @@ class Fusion:
         """Finds the axis that is contiguous in memory, if the moves behind it are not stored."""
         node, inputs = self._nodes[tensor[0]], self._graph.inputs[tensor[0]]
         last = node.stage.row_axes[len(node.sources) + tensor[1]]
-        if (
-            not only_moves(node)
-            or node.stage.role == "assemble"
-            or node.sources[0] is Outside.RECOMPUTED
-        ):
+        is_made = not only_moves(node) or node.stage.role == "assemble"
+        if is_made or node.sources[0] is Outside.RECOMPUTED:
             return last
         axis = self.contiguous_axis(inputs[0]) if inputs else node.stage.row_axes[0]
         if axis is None or node.stage.role == "view":
@@ -160,11 +154,8 @@ class Fusion:
                 (new[-1] for old, new in reshaped_groups(node) if axis in old and new), last
             )
         index, loops = node.stage.operands[0].axes[axis], node.stage.results[0].loops
-        return (
-            loops.index(index.loop)
-            if index and index.loop is not None and index.loop in loops
-            else last
-        )
+        loop = index and index.loop
+        return loops.index(loop) if isinstance(loop, int) and loop in loops else last
 
     def _prologue(self, position: int) -> tuple[list[int], int]:
         """Returns a cheap chain of nodes that ends here, and the element size of its input."""

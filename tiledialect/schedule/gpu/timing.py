@@ -119,10 +119,8 @@ class KernelTiming:
         for place, read in enumerate(stage.operands):
             if (load := self._loads.get((id_, place))) and not load.is_repeated:
                 shape, axis = node.shapes[place], load.contiguous_axis
-                row, loads = (
-                    1 if axis is None else typical(shape[axis]),
-                    runs if moving[place] else 1,
-                )
+                row = 1 if axis is None else typical(shape[axis])
+                loads = runs if moving[place] else 1
                 program.add_access(loads, _elements_read(node, place), read.element_bytes, row)
                 if moving[place] and not stage.work.contraction:
                     program.add_moving_load(count(shape), self._is_aligned(load))
