@@ -13,7 +13,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.aliasing import INSERTIONS, SLICING, aliased
 from tiledialect.analysis.liveness import Lifetime, Readers, Timeline
-from tiledialect.analysis.loops import Loop, destination_of
+from tiledialect.analysis.loops import Loop, carrier_of, destination_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.structure import iteration_space, structured
 from tiledialect.analysis.valid_shapes import ValidShapes, yielded_by
@@ -53,6 +53,13 @@ def updated_by(value: SSAValue) -> SSAValue | None:
         return destination
     view = structured(value.op)
     return view.inits[value.index] if view and view.inits else None
+
+
+def continued_from(value: SSAValue) -> SSAValue | None:
+    """Does what `updated_by` does, and also gives the init of a tensor that a loop carries."""
+    if (carrier := carrier_of(value)) is not None:
+        return carrier[0].inits[carrier[1]]
+    return updated_by(value)
 
 
 class Place(NamedTuple):

@@ -11,8 +11,8 @@ from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.analysis.aliasing import INSERTIONS, SLICING, aliased
+from tiledialect.analysis.buffers import continued_from
 from tiledialect.analysis.cost import Model
-from tiledialect.analysis.loops import carrier_of, destination_of
 from tiledialect.analysis.memory import element_bytes, product
 from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import loops_around
@@ -53,16 +53,9 @@ class Estimate(NamedTuple):
 
 def _outermost(value: SSAValue) -> SSAValue:
     """Finds the tensor in which a value lies, through any number of views, loops and updates."""
-    while True:
-        if isinstance(value.owner, SLICING):
-            source = aliased(value)
-        elif (carrier := carrier_of(value)) is not None:
-            source = carrier[0].inits[carrier[1]]
-        else:
-            source = destination_of(value)
-        if source is None:
-            return value
+    while source := aliased(value) if isinstance(value.owner, SLICING) else continued_from(value):
         value = source
+    return value
 
 
 class _Estimator:

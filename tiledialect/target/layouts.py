@@ -7,8 +7,7 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from tiledialect.analysis.aliasing import ALIASING, RESHAPING, SLICING
-from tiledialect.analysis.buffers import updated_by
-from tiledialect.analysis.loops import carrier_of
+from tiledialect.analysis.buffers import continued_from
 from tiledialect.ops import ViewOp
 from tiledialect.symbolic.products import matching_axes
 from tiledialect.target.buffers import CoreBuffers
@@ -40,9 +39,7 @@ class Layouts(dict[SSAValue, Layout]):
         if buffer.made is value:
             return self.__missing__(value)
         if not isinstance(op, ALIASING):
-            if (carrier := carrier_of(value)) is not None:
-                return self[carrier[0].inits[carrier[1]]]
-            source = updated_by(value)
+            source = continued_from(value)
             return self.__missing__(value) if source is None else self[source]
         strides, room = source_layout = self[op.operands[0]]
         most = self._lengths.most(self._valids.shape(value))

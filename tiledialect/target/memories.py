@@ -11,8 +11,8 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.aliasing import ALIASING, INSERTIONS
-from tiledialect.analysis.buffers import updated_by
-from tiledialect.analysis.loops import Loop, carrier_of
+from tiledialect.analysis.buffers import continued_from
+from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.structure import contraction_of, iteration_space
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import ADDRESS
@@ -112,9 +112,7 @@ class Memories:
             return self.target.home if value.type in [v.type for v in whole] else unit.writes
         if isinstance(op, ALIASING):
             return self[op.operands[0]]
-        if (carrier := carrier_of(value)) is not None:
-            return self[carrier[0].inits[carrier[1]]]
-        source = updated_by(value)
+        source = continued_from(value)
         return self.target.home if source is None else self[source]
 
     def misplaced(self, op: Operation, unit: Unit) -> list[Need]:
