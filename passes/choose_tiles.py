@@ -41,13 +41,13 @@ class ChooseTilesPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
-        budget = byte_count(1, budget=self.budget)
+        machine = Machine.for_budget(budget := byte_count(1, budget=self.budget))
         for function in functions(op):
             normalize(function, budget, only=_INDEX_REWRITES)
         for block in blocks_to_plan(op):
-            plan = plan_for(block, Machine.for_budget(budget), None, unrolled=not self.loops)
+            plan = plan_for(block, machine, None, unrolled=not self.loops)
             wholes = dict(zip(plan.stages.sites, plan.schedule.problem.nodes, strict=True))
-            for site, node, size in _leaves(plan.schedule, plan.stages.sites, budget):
+            for site, node, size in _leaves(plan.schedule, plan.stages.sites, plan.graph):
                 if site.tileable is None or TILE_SHAPE in site.op.attributes:
                     continue
                 _state(site, node, wholes[site])
@@ -62,13 +62,13 @@ class ChooseTilesPass(ModulePass):
 
 
 def _leaves(
-    schedule: Schedule, sites: Sequence[Site], budget: int
+    schedule: Schedule, sites: Sequence[Site], graph: Graph
 ) -> Iterator[tuple[Site, Node, int]]:
     """Yields each op on its innermost tile, with the bytes of that."""
-    graph = Graph(schedule.problem, Machine.for_budget(budget))
     for item in schedule.items:
         if isinstance(item, Loop):
-            yield from _leaves(item.body, [sites[member.node] for member in item.members], budget)
+            members = [sites[member.node] for member in item.members]
+            yield from _leaves(item.body, members, Graph(item.body.problem, graph.machine))
         else:
             yield sites[item], graph.nodes[item], graph.op_bytes(item)
 

@@ -16,6 +16,7 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE
 from tiledialect.diagnostics import remark
+from tiledialect.geometry.dim_box import DimBox
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.expand_function import remark_on_others
@@ -24,8 +25,7 @@ from tiledialect.passes.normalize.rewrites import normalize
 from tiledialect.passes.tiling.loops import LoopWriter
 from tiledialect.passes.tiling.planning import BlockSchedule, check_equal_sizes, plan_for
 from tiledialect.passes.tiling.remarks import Note, notes_on, too_large
-from tiledialect.passes.tiling.scope import Box, Scope
-from tiledialect.schedule.graph import Graph
+from tiledialect.passes.tiling.scope import Scope
 from tiledialect.schedule.heap import heap_bytes
 from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import Outside, Schedule
@@ -40,6 +40,26 @@ _TOLERATED_SHARE = 8
 
 
 @dataclass(frozen=True)
+class FormRegionsFor(ModulePass):
+    """Schedules for any machine with caches."""
+
+    name = "form-regions"
+
+    machine: Machine
+    peak: int | None
+    reassociate: bool
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        check_definitions_come_first(op)
+        remark_on_others(op)
+        for function in functions(op):
+            for note in _form_regions(function, self.machine, self.peak, self.reassociate):
+                remark(note.op, note.text)
+        for each in all_ops(op):
+            each.attributes.pop(TILE_SHAPE, None)
+
+
+@dataclass(frozen=True)
 class FormRegionsPass(ModulePass):
     name = "form-regions"
 
@@ -51,24 +71,14 @@ class FormRegionsPass(ModulePass):
     """Whether sums may be rounded differently, so that they can stream."""
 
     def __post_init__(self) -> None:
-        self._limits()
+        self._for_machine()
 
-    def _limits(self) -> tuple[int, int | None]:
-        return byte_count(1, budget=self.budget), optional_bytes(0, peak=self.peak)
-
-    def machine(self, budget: int) -> Machine:
-        return Machine.for_budget(budget)
+    def _for_machine(self) -> FormRegionsFor:
+        machine = Machine.for_budget(byte_count(1, budget=self.budget))
+        return FormRegionsFor(machine, optional_bytes(0, peak=self.peak), self.reassociate)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        budget, peak = self._limits()
-        machine = self.machine(budget)
-        check_definitions_come_first(op)
-        remark_on_others(op)
-        for function in functions(op):
-            for note in _form_regions(function, machine, peak, self.reassociate):
-                remark(note.op, note.text)
-        for each in all_ops(op):
-            each.attributes.pop(TILE_SHAPE, None)
+        self._for_machine().apply(ctx, op)
 
 
 def _form_regions(
@@ -81,18 +91,16 @@ def _form_regions(
     for block in blocks:
         room = None if peak is None else max(peak - held.get(block.parent_op(), 0), 0)
         plan = plan_for(block, machine, room, reassociates=reassociates)
-        graph, planned = Graph(plan.schedule.problem, machine), plan
-        if (cause := _why_not_tiled(plan, graph, room)) is None:
-            notes += notes_on(plan, machine.budget)
+        graph, planned = plan.graph, plan
+        if (cause := _why_not_tiled(plan, room)) is None:
+            notes += notes_on(plan)
         else:
             notes.append(Note(0, block.parent_op() or function, f"not tiled: {cause}"))
             whole = Schedule(graph.problem, tuple(range(len(graph.nodes))), graph.untiled)
             plan = plan._replace(schedule=whole)
         if peak is not None and plan.schedule.cost.peak > peak:
             raise too_large(function, planned, plan.schedule.cost.peak, peak)
-        # Even without loops, the peak holds only in the schedule's order.
-        if plan.has_loops or peak is not None:
-            _write(plan)
+        write_loops(plan, keeps_peak=peak is not None)
     erase_unused(function)
     return sorted(notes, key=lambda note: -note.bytes)
 
@@ -103,9 +111,10 @@ def _held_around_ops(function: FuncOp) -> dict[Operation | None, int]:
     return dict(zip(memory.ops, memory.live_bytes() or (), strict=False))
 
 
-def _why_not_tiled(plan: BlockSchedule, graph: Graph, room: int | None) -> str | None:
+def _why_not_tiled(plan: BlockSchedule, room: int | None) -> str | None:
     """Loops must not need more memory than the ops on whole tensors, unless they are asked for."""
-    sites, looped, whole = plan.stages.sites, plan.schedule.cost.peak, graph.untiled_peak
+    graph, sites = plan.graph, plan.stages.sites
+    looped, whole = plan.schedule.cost.peak, graph.untiled_peak
     if not plan.has_loops or any(TILE_SHAPE in site.op.attributes for site in sites):
         return None
     if looped > max(whole, min(graph.allowed_peak, inf if room is None else room)):
@@ -118,13 +127,13 @@ def _why_not_tiled(plan: BlockSchedule, graph: Graph, room: int | None) -> str |
     return None
 
 
-def write_loops(plan: BlockSchedule) -> None:
-    if plan.has_loops:
-        _write(plan)
+def write_loops(plan: BlockSchedule, keeps_peak: bool = False) -> None:
+    """Moves all nodes to the end of the block, in the schedule's order.
 
-
-def _write(plan: BlockSchedule) -> None:
-    """All nodes go to the end of the block, in the schedule's order."""
+    A block without loops stays as it is, unless it has to keep a peak, which depends on that order.
+    """
+    if not (plan.has_loops or keeps_peak):
+        return
     if plan.has_loops and isinstance(function := plan.block.parent_op(), FuncOp):
         check_equal_sizes(function)
     block, sites, nodes = plan.block, plan.stages.sites, plan.schedule.problem.nodes
@@ -157,7 +166,5 @@ def _renew(site: Site, sources: tuple[object, ...], scope: Scope) -> None:
         value, emit.location = op.operands[position], op.location
         if source is Outside.RECOMPUTED:
             shape = emit.valids.shape(value)
-            made = (
-                scope.recomputed(value, Box((0,) * len(shape), shape)) if operand.is_read else None
-            )
+            made = scope.recomputed(value, DimBox.whole(shape)) if operand.is_read else None
             op.operands[position] = emit.cast(made or emit.empty_like(value, shape), value.type)

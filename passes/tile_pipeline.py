@@ -1,6 +1,6 @@
 """`--tile-pipeline`: from a layer on whole tensors to tiles with no barrier between them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from xdsl.context import Context
@@ -17,7 +17,7 @@ from tiledialect.passes.choose_tiles import ChooseTilesPass
 from tiledialect.passes.cse import LinearCSEPass, MergeFreeOpsPass
 from tiledialect.passes.dce import DCEPass
 from tiledialect.passes.expand_function import ExpandFunctionPass
-from tiledialect.passes.form_regions import FormRegionsPass
+from tiledialect.passes.form_regions import FormRegionsFor, FormRegionsPass
 from tiledialect.passes.infer_shapes import InferShapesPass
 from tiledialect.passes.kinds import Pipeline
 from tiledialect.passes.plan_for_gpu import PlanForGpu
@@ -59,16 +59,6 @@ class _JoinGivenLoops(SplitReshapePass):
         if given := [each for each in all_ops(op) if each.attributes.pop(_GIVEN, None)]:
             with collect():
                 NestRule(self._limits, True, self.partial).apply_around(op, given)
-
-
-@dataclass(frozen=True)
-class FormRegionsFor(FormRegionsPass):
-    """Schedules for a target with caches."""
-
-    target: Target = field(kw_only=True)
-
-    def machine(self, budget: int) -> Machine:
-        return Machine.of(self.target)
 
 
 def _reads_tiles(op: Operation) -> bool:
@@ -113,8 +103,7 @@ def stages_for(
             MergeFreeOpsPass(),
         ]
     if target.is_cached:
-        budget = Machine.of(target).budget
-        return _around(FormRegionsFor(budget, peak, reassociate, target=target), limits)
+        return _around(FormRegionsFor(Machine.of(target), peak, reassociate), limits)
     # Nothing may follow the addresses, since any change could lengthen a lifetime.
     splits = _SplitGivenTiles("exact", *limits)
     return [InferShapesPass(keep_public=True), splits, PlanForTarget(target, peak, reassociate)]

@@ -12,10 +12,11 @@ from xdsl.ir import SSAValue
 
 from tiledialect.analysis.nests import is_spelled
 from tiledialect.analysis.valid_shapes import stated_valid
+from tiledialect.geometry.dim_box import clamped
 from tiledialect.ops import AssembleOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.tiling.partials import empty_total, joined_totals
-from tiledialect.passes.tiling.scope import Part, Scope, clamped, named, result_box
+from tiledialect.passes.tiling.scope import Part, Scope, named, result_box
 from tiledialect.passes.tiling.streams import BLOCK, Repairs, finish, skipping, unless_hidden
 from tiledialect.passes.tiling.tiles import rounded
 from tiledialect.passes.tiling.windows import Windows

@@ -16,17 +16,19 @@ from tiledialect.limits import MAX_INTEGER, MAX_REPEATED_WORK
 from tiledialect.passes.emitter import Emitter
 from tiledialect.schedule.gpu.partials import combiner_of
 from tiledialect.schedule.gpu.search import kernels_for
+from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import Loop, Schedule
-from tiledialect.schedule.search import best_schedule
+from tiledialect.schedule.search import best_schedule, graph_of
 from tiledialect.schedule.stages import Stages
+from tiledialect.schedule.streaming import terms
 from tiledialect.schedule.streaming.streams import streams_in
-from tiledialect.schedule.streaming.terms import Graph
 
 
 class BlockSchedule(NamedTuple):
     block: Block
     stages: Stages
+    graph: Graph
     schedule: Schedule
     valids: ValidShapes
 
@@ -71,7 +73,7 @@ def plan_for(
     """Unrolled tiles cut no `?` axis, repeat no work, and have no peak to keep."""
     valids = with_equal_sizes(block)
     with collect():
-        streams = streams_in(Graph(block, valids)) if reassociates else []
+        streams = streams_in(terms.Graph(block, valids)) if reassociates else []
     function, typical = enclosing_function(block.first_op) if block.first_op else None, {}
     # A peak has to hold for large sizes too.
     if function is not None and peak is None:
@@ -82,11 +84,12 @@ def plan_for(
     fuses = machine.fuses_kernels or is_bounded or bool(streams)
     machine = machine._replace(fuses_kernels=fuses, unbounded=frozenset(stages.unbounded))
     repeats = 0 if unrolled else MAX_REPEATED_WORK
+    graph = graph_of(stages.problem, machine)
     if machine.target.triton is not None:
         tensors = [list(map(unreshaped, site.tensors)) for site in stages.sites]
         sites = enumerate(stages.sites if reassociates else ())
         shareable = {position for position, site in sites if combiner_of(site, valids)}
         schedule = kernels_for(stages.problem, machine, tensors, shareable)
     else:
-        schedule = best_schedule(stages.problem, machine, 2**62 if unrolled else peak, repeats)
-    return BlockSchedule(block, stages, schedule, valids)
+        schedule = best_schedule(graph, 2**62 if unrolled else peak, repeats)
+    return BlockSchedule(block, stages, graph, schedule, valids)

@@ -9,21 +9,31 @@ from xdsl.ir import Operation
 
 from tiledialect.diagnostics import TileError, counted, location_of, remarks_wanted
 from tiledialect.interfaces import name_of
-from tiledialect.limits import ASSUMED_LOOP_AXIS, MAX_INTEGER
+from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.passes.tiling.planning import BlockSchedule
 from tiledialect.schedule.demand import Frontier, Growth, Overlap
 from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import parts, typical
-from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.schedule import Loop, Member, Schedule, Tensor
 from tiledialect.schedule.sites import Site
+
+# A tensor below this share of the budget is not worth a remark.
+_NOTED_SHARE = 16
 
 
 class Note(NamedTuple):
     bytes: int
     op: Operation
     text: str
-    is_tensor: bool = False
+
+
+class _Held(NamedTuple):
+    """A tensor that passes from one item of a schedule to a later one."""
+
+    bytes: int
+    op: Operation
+    name: str
+    how: str
 
 
 def _described(op: Operation) -> str:
@@ -85,53 +95,65 @@ def _causes(graph: Graph, schedule: Schedule, sites: Sequence[Site]) -> dict[Ten
             elif isinstance(item, Loop):
                 causes.setdefault(root, f"to make it in the loop of {reader} would cost more")
             elif not sites[user].stage.is_alias:
-                causes[root] = f"{reader} {'cannot be tiled' if is_fixed else 'needs no loop'}"
+                fits = "needs no further loop" if graph.problem.depth else "needs no loop"
+                causes[root] = f"{reader} {'cannot be tiled' if is_fixed else fits}"
         frontier = frontier.before(members, graph)
     return causes
 
 
-def _notes(
-    schedule: Schedule, sites: Sequence[Site], budget: int, small: int, is_counted: bool = True
-) -> Iterator[Note]:
-    """A schedule whose peak is at most `small` bytes gets no remarks on its tensors."""
-    graph, is_inner = (
-        Graph(schedule.problem, Machine.for_budget(budget)),
-        schedule.problem.depth > 0,
-    )
-    for item in schedule.items:
-        if isinstance(item, Loop):
-            members = [sites[each.node] for each in item.members]
-            yield _region(item, members, is_inner, is_counted)
-            yield from _notes(item.perfect_nest[-1].body, members, budget, small, is_counted)
-        elif (size := graph.op_bytes(item)) > budget and sites[item].stage.stated_steps is None:
-            text = f"no tile fits the budget of {budget} bytes; this one takes {size}"
-            yield Note(size, sites[item].op, text)
-    for tensor, cause in (
-        _causes(graph, schedule, sites).items() if schedule.cost.peak > small else ()
-    ):
-        value, size = sites[tensor[0]].op.results[tensor[1]], graph.bytes[tensor]
+def _regions(schedule: Schedule, sites: Sequence[Site], is_counted: bool) -> Iterator[Note]:
+    for loop in (item for item in schedule.items if isinstance(item, Loop)):
+        members = [sites[each.node] for each in loop.members]
+        yield _region(loop, members, schedule.problem.depth > 0, is_counted)
+        yield from _regions(loop.perfect_nest[-1].body, members, is_counted)
+
+
+def _bodies(
+    graph: Graph, schedule: Schedule, sites: Sequence[Site]
+) -> Iterator[tuple[Graph, Schedule, Sequence[Site]]]:
+    """Yields the body of each nest of loops, and then the schedule itself."""
+    for loop in (item for item in schedule.items if isinstance(item, Loop)):
+        body, members = loop.perfect_nest[-1].body, [sites[each.node] for each in loop.members]
+        yield from _bodies(Graph(body.problem, graph.machine), body, members)
+    yield graph, schedule, sites
+
+
+def _held(graph: Graph, schedule: Schedule, sites: Sequence[Site]) -> Iterator[_Held]:
+    for tensor, cause in _causes(graph, schedule, sites).items():
+        op, size = sites[tensor[0]].op, graph.bytes[tensor]
+        value = op.results[tensor[1]]
         name = f"%{value.name_hint}" if value.name_hint else "its result"
-        held = f"keeps {size} bytes in each iteration" if is_inner else "stays whole"
-        if size > small // 16:
-            yield Note(size, sites[tensor[0]].op, f"{name}, a {value.type}, {held}: {cause}", True)
-
-
-def notes_on(plan: BlockSchedule, budget: int) -> list[Note]:
-    return (
-        list(_notes(plan.schedule, plan.stages.sites, budget, budget)) if remarks_wanted() else []
-    )
+        how = f"keeps {size} bytes in each iteration" if graph.problem.depth else "stays whole"
+        yield _Held(size, op, f"{name}, a {value.type}", f"{how}: {cause}")
 
 
 def regions_of(plan: BlockSchedule, is_counted: bool = True) -> list[Note]:
-    notes = _notes(plan.schedule, plan.stages.sites, MAX_INTEGER, MAX_INTEGER, is_counted)
-    return list(notes) if remarks_wanted() else []
+    return list(_regions(plan.schedule, plan.stages.sites, is_counted)) if remarks_wanted() else []
+
+
+def notes_on(plan: BlockSchedule) -> list[Note]:
+    """Adds the ops that do not fit, and the large tensors of each body that exceeds the budget."""
+    if not remarks_wanted():
+        return []
+    notes, budget = regions_of(plan), plan.graph.budget
+    for graph, schedule, sites in _bodies(plan.graph, plan.schedule, plan.stages.sites):
+        for node in (item for item in schedule.items if isinstance(item, int)):
+            if (size := graph.op_bytes(node)) > budget and sites[node].stage.stated_steps is None:
+                text = f"no tile fits the budget of {budget} bytes; this one takes {size}"
+                notes.append(Note(size, sites[node].op, text))
+        for each in _held(graph, schedule, sites) if schedule.cost.peak > budget else ():
+            if each.bytes > budget // _NOTED_SHARE:
+                notes.append(Note(each.bytes, each.op, f"{each.name}, {each.how}"))
+    return notes
 
 
 def too_large(function: Operation, plan: BlockSchedule, least: int, peak: int) -> TileError:
-    """Names the largest tensor that the plan keeps whole."""
-    problem = f"no schedule fits a peak of {peak} bytes; the least that was found is {least}"
-    notes = _notes(plan.schedule, plan.stages.sites, MAX_INTEGER, 0)
-    if not (tensors := [note for note in notes if note.is_tensor]):
+    """Names the largest tensor that the plan holds."""
+    problem = (
+        f"no schedule fits a peak of {counted(peak, 'byte')}; the least that was found is {least}"
+    )
+    bodies = _bodies(plan.graph, plan.schedule, plan.stages.sites)
+    if not (tensors := [each for body in bodies for each in _held(*body) if each.bytes]):
         return TileError.at(function, problem)
-    largest = max(tensors, key=lambda note: note.bytes)
-    return TileError.at(largest.op, f"{problem}. Above all, {largest.text}")
+    _, op, name, how = max(tensors, key=lambda each: each.bytes)
+    return TileError.at(op, f"{problem}. The largest tensor in that schedule is {name}. It {how}")

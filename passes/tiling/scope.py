@@ -17,6 +17,7 @@ from tiledialect.analysis.buffers import is_arithmetic, is_placeable
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.analysis.walks import all_ops
 from tiledialect.geometry import clamp_valid
+from tiledialect.geometry.dim_box import DimBox, clamped
 from tiledialect.interfaces import name_of
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp
 from tiledialect.passes.emitter import Emitter, type_like
@@ -24,46 +25,16 @@ from tiledialect.passes.tiling.tiles import computed_in, make_tile
 from tiledialect.schedule.lengths import Length, parts
 from tiledialect.schedule.sites import Site
 from tiledialect.schedule.tileable import Cut, constant_maker, cut_for
-from tiledialect.symbolic.expr import Dim, Dims, constants, maximum, minimum
+from tiledialect.symbolic.expr import Dim, Dims, constants
 from tiledialect.symbolic.order import at_most
 from tiledialect.tensors import element_of, shape_of
-
-
-def clamped(position: Dim, extent: Dim) -> Dim:
-    return minimum(maximum(position, 0), extent)
-
-
-class Box(NamedTuple):
-    offset: Dims
-    size: Dims
-
-    @staticmethod
-    def of(spans: Iterable[tuple[Dim, Dim]]) -> Box:
-        spans = list(spans)
-        return Box(tuple([start for start, _ in spans]), tuple([size for _, size in spans]))
-
-    @property
-    def spans(self) -> list[tuple[Dim, Dim]]:
-        return list(zip(self.offset, self.size, strict=True))
-
-    def within(self, other: Box) -> Dims:
-        return tuple([start - own for start, own in zip(self.offset, other.offset, strict=True)])
-
-    def clipped_to(self, other: Box) -> Box:
-        spans = []
-        for (start, size), (base, extent) in zip(self.spans, other.spans, strict=True):
-            begin, end = start - base, start + size - base
-            if not (at_most(0, begin) and at_most(end, extent)):
-                begin, end = clamped(begin, extent), clamped(end, extent)
-            spans.append((base + begin, end - begin))
-        return Box.of(spans)
 
 
 class Part(NamedTuple):
     """A value that holds a box of one of the old tensors."""
 
     value: SSAValue
-    box: Box
+    box: DimBox
 
 
 def _name(value: SSAValue) -> str | None:
@@ -82,13 +53,13 @@ def named(new: SSAValue, old: SSAValue, suffix: str = "") -> SSAValue:
     return new
 
 
-def _box_of(site: Site, cut: Cut, loops: Iterable[int]) -> Box:
-    return Box.of(cut.get(loop, (0, site.sizes[loop])) for loop in loops)
+def _box_of(site: Site, cut: Cut, loops: Iterable[int]) -> DimBox:
+    return DimBox.of(cut.get(loop, (0, site.sizes[loop])) for loop in loops)
 
 
-def result_box(site: Site, cut: Cut, old: SSAValue) -> Box:
+def result_box(site: Site, cut: Cut, old: SSAValue) -> DimBox:
     if site.tileable is not None:
-        return Box(*site.tileable.result_part(site.op.results.index(old), cut))
+        return DimBox(*site.tileable.result_part(site.op.results.index(old), cut))
     return _box_of(site, cut, range(len(site.sizes) - len(shape_of(old) or ()), len(site.sizes)))
 
 
@@ -113,25 +84,25 @@ class Scope:
     """Maps an old result to the tile that its op updates: an accumulator, or an output's part."""
     share: tuple[Dim, int] | None = None
     """Says which part of a reduction's loop this program takes, and how many there are."""
-    views: dict[tuple[SSAValue, Box], SSAValue] = field(default_factory=dict)
+    views: dict[tuple[SSAValue, DimBox], SSAValue] = field(default_factory=dict)
 
     def dim(self, length: Length) -> Dim:
         number, factors = parts(length)
         return prod(sorted([self.lengths[factor.name] for factor in factors], key=str)) * number
 
-    def box(self, old: SSAValue, site: Site) -> Box:
+    def box(self, old: SSAValue, site: Site) -> DimBox:
         return result_box(site, self.cuts.get(site, {}), old)
 
     def part(self, old: SSAValue) -> Part:
         shape = self.emit.valids.shape(old)
-        return self.parts.get(old) or Part(old, Box((0,) * len(shape), shape))
+        return self.parts.get(old) or Part(old, DimBox.whole(shape))
 
-    def valid(self, old: SSAValue, box: Box) -> Dims:
+    def valid(self, old: SSAValue, box: DimBox) -> Dims:
         valids = self.emit.valids
         return box.size if valids.is_full(old) else clamp_valid(valids[old], *box)
 
     def view(
-        self, part: Part, box: Box, old: SSAValue | None, result: SSAValue | None = None
+        self, part: Part, box: DimBox, old: SSAValue | None, result: SSAValue | None = None
     ) -> SSAValue:
         """`old` is the tensor that the part holds, if it holds one yet.
 
@@ -154,7 +125,7 @@ class Scope:
         )
         return self.emit.view(part.value, place, box.size, box.size if is_hidden else None)
 
-    def room_for(self, old: SSAValue, box: Box) -> SSAValue:
+    def room_for(self, old: SSAValue, box: DimBox) -> SSAValue:
         """Returns the tile's place in the loop's output if it has one, and else an empty one."""
         is_written = isinstance(old.owner, AssembleOp) or self.emit.valids.is_full(old)
         if (place := self.places.get(old)) is not None and is_written:
@@ -173,7 +144,7 @@ class Scope:
         return self.emit(FillOp([zero], [room], [room.type]))
 
     def recomputed(
-        self, old: SSAValue, box: Box, becomes: SSAValue | None = None
+        self, old: SSAValue, box: DimBox, becomes: SSAValue | None = None
     ) -> SSAValue | None:
         """Makes a tile of an empty or a filled tensor, in the place of the result it becomes."""
         if isinstance(old.owner, EmptyOp) and stated_valid(old) is None:
@@ -185,7 +156,7 @@ class Scope:
         return named(filled.results[0], old)
 
     def read(self, old: SSAValue, offset: Dims, size: Dims) -> SSAValue:
-        box, part = Box(offset, size), self.part(old)
+        box, part = DimBox(offset, size), self.part(old)
         if (made := self.recomputed(old, box)) is not None:
             return made
         if box == part.box:
@@ -196,7 +167,7 @@ class Scope:
             self.views[old, box] = named(tile, old, "_tile")
         return self.views[old, box]
 
-    def padded(self, part: Part, box: Box, old: SSAValue) -> SSAValue:
+    def padded(self, part: Part, box: DimBox, old: SSAValue) -> SSAValue:
         """Reads a box, with zeros where it leaves the part."""
         tile = self.view(part, inside := box.clipped_to(part.box), old)
         if inside == box:
@@ -264,7 +235,7 @@ class Scope:
             and op.result not in self.starts
         ):
             into = self.zeros(into)
-        box, stated = Box.of(spans), emit.valids.stated(op)
+        box, stated = DimBox.of(spans), emit.valids.stated(op)
         if is_shifted and self.sliding and source not in self.parts:
             tile = self.recomputed(source, box) or self.view(self.part(source), box, source)
         else:
@@ -283,7 +254,7 @@ class Scope:
         else:
             given = valids.offset(op)
             start = emit.named(tuple([0 if axis in cut else n for axis, n in enumerate(given)]))
-            source = Box.of(
+            source = DimBox.of(
                 (cut[axis][0] + given[axis], cut[axis][1]) if axis in cut else (0, size)
                 for axis, size in enumerate(shape)
             )

@@ -9,14 +9,15 @@ from collections.abc import Iterable, Sequence
 from xdsl.dialects.linalg.ops import CopyOp
 from xdsl.ir import SSAValue
 
-from tiledialect.passes.tiling.scope import Box, Part, Scope, named
+from tiledialect.geometry.dim_box import DimBox
+from tiledialect.passes.tiling.scope import Part, Scope, named
 from tiledialect.schedule.schedule import Loop
 from tiledialect.schedule.sites import Site
 from tiledialect.symbolic.expr import Dim
 
 
-def _along(box: Box, axis: int, start: Dim, size: Dim) -> Box:
-    return Box.of((start, size) if each == axis else span for each, span in enumerate(box.spans))
+def _along(box: DimBox, axis: int, start: Dim, size: Dim) -> DimBox:
+    return DimBox.of((start, size) if each == axis else span for each, span in enumerate(box.spans))
 
 
 class Windows:

@@ -276,7 +276,7 @@ def test_a_larger_peak_buys_less_traffic():
 def test_a_peak_that_nothing_fits_names_the_least_and_its_tensor():
     text = kind("a mask").text
     with pytest.raises(
-        TileError, match=r"Above all, .* a tensor<1024x8xf32>, stays whole"
+        TileError, match=r"in that schedule is .* a tensor<1024x8xf32>\. It stays whole"
     ) as error:
         fused(text, "budget=16KiB peak=1KiB")
     least = int(re.search(r"the least that was found is (\d+)", str(error.value))[1])

@@ -14,6 +14,7 @@ from tiledialect.schedule.schedule import (
     Problem,
     Span,
     Tensor,
+    is_parallel,
     warm_up,
 )
 
@@ -54,10 +55,7 @@ class Cutter:
         machine, members = self._graph.machine, self._members
         if not (machine.target.is_cached and machine.unbounded):
             return None
-        is_plain = all(
-            not (m.is_carried or m.kept) and all(span.is_regular for _, span in m.spans)
-            for m in members
-        )
+        is_plain = is_parallel(members) and all(s.is_regular for m in members for _, s in m.spans)
         for member in members if is_plain else ():
             node = self._graph.nodes[member.node]
             for operand in node.stage.operands[:2] if node.stage.work.contraction else ():

@@ -9,15 +9,17 @@ from tiledialect.schedule.schedule import Cost
 class Effort(IntEnum):
     PEAK = 0
     """Find the least memory, and price no time."""
-    FIRST = 1
+    HURRIED = 1
+    """Take any step that fits. Deep loops get this effort once the search has run long."""
+    FIRST = 2
     """Take the first good choice that fits. Candidates are compared at this effort."""
-    BEST = 2
+    BEST = 3
     """Refine each step and each body. Only the winning candidates get this effort."""
 
 
 # Pricing a choice means solving its body. That is worth it only if the choice could bring the
 # time down to this share of the best so far.
-_WORTH_PRICING = {Effort.PEAK: 0, Effort.FIRST: 0.8, Effort.BEST: 0.96}
+_WORTH_PRICING = {Effort.PEAK: 0, Effort.HURRIED: 0.8, Effort.FIRST: 0.8, Effort.BEST: 0.96}
 
 
 class Limits(NamedTuple):

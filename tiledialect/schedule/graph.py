@@ -238,6 +238,10 @@ class Graph:
     def least_cycles(self, positions: Iterable[int]) -> float:
         return sum([self._times[position][1] for position in positions])
 
+    @cached_property
+    def all_least_cycles(self) -> float:
+        return self.least_cycles(range(len(self.nodes)))
+
     def alone(self, position: int, peak: int) -> Cost:
         """Prices a node that gets no further loop."""
         return Cost(peak, self._times[position][0], 0, self._overflow(position))

@@ -22,17 +22,17 @@ def _size(graph: Graph, tensor: Tensor) -> int:
     return count(shape) * node.stage.results[tensor[1]].element_bytes
 
 
-def _overwritable(graph: Graph, tensor: Tensor) -> list[Tensor | Outside]:
-    """Returns the operands that its node updates, or reads just where it writes."""
+def _overwritable(graph: Graph, tensor: Tensor) -> list[Tensor]:
+    """Returns the memory that its node updates, or reads just where it writes."""
     node = graph.nodes[tensor[0]]
-    result = node.stage.results[tensor[1]]
-    is_elementwise = node.stage.role == "compute" and "reducing" not in node.stage.kinds
-    return [
-        source
-        for i, (operand, source) in enumerate(zip(node.stage.operands, node.sources, strict=True))
-        if i == result.destination
-        or (is_elementwise and tuple(read and read.loop for read in operand.axes) == result.loops)
-    ]
+    stage, sources = node.stage, list[Tensor | Outside | None]([graph.destination(tensor)])
+    if stage.role == "compute" and "reducing" not in stage.kinds:
+        sources += [
+            source
+            for operand, source in zip(stage.operands, node.sources, strict=True)
+            if tuple(read and read.loop for read in operand.axes) == stage.results[tensor[1]].loops
+        ]
+    return [graph.root[source] for source in sources if isinstance(source, tuple)]
 
 
 def heap_bytes(graph: Graph, items: Sequence[int | Loop]) -> int:
@@ -48,7 +48,7 @@ def heap_bytes(graph: Graph, items: Sequence[int | Loop]) -> int:
         alive += sum(dying.values())
         held, spare = alive, dict(dying)
         for tensor in made:
-            sources = [graph.root[t] for t in _overwritable(graph, tensor) if isinstance(t, tuple)]
+            sources = _overwritable(graph, tensor)
             # In a loop, the dead tensor may reach the node through other elementwise ones.
             for source in list(spare) if sources and isinstance(item, Loop) else sources:
                 if spare.get(source) == _size(graph, tensor):

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, IntEnum
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from tiledialect.geometry.iteration import LoopKind
@@ -55,8 +56,6 @@ class Stage:
     """Whether it is cheap enough to be made again where it is used."""
     has_checks: bool = False
     """Whether it asserts something, so that all of it has to run even if a part is unused."""
-    row_axes: tuple[int | None, ...] = ()
-    """For each operand and result, the last axis of the whole tensor that is longer than 1."""
     whole_shapes: tuple[tuple[int, ...], ...] = ()
     """For each operand and result, the typical shape of the whole tensor."""
     takes_any_data: bool = False
@@ -80,6 +79,14 @@ class Stage:
     """Its unit and memories, on a target whose units have memories of their own."""
     inner_bytes: int = 0
     """The peak of the tensors in the regions of an op that is never cut."""
+
+    @cached_property
+    def row_axes(self) -> list[int | None]:
+        """For each operand and result, the last axis of the whole tensor that is longer than 1."""
+        return [
+            max([axis for axis, size in enumerate(shape) if size != 1], default=None)
+            for shape in self.whole_shapes
+        ]
 
     @property
     def is_alias(self) -> bool:
@@ -188,6 +195,11 @@ class Member(NamedTuple):
     """Whether it is a maximum that later members read before it is complete."""
 
 
+def is_parallel(members: Iterable[Member]) -> bool:
+    """Whether the iterations of a loop of these are independent."""
+    return not any(member.is_carried or member.kept for member in members)
+
+
 def warm_up(members: Iterable[Member], units: Length, step: int) -> int:
     """The iterations that a sliding loop begins early, for the members that run ahead."""
     spans = [span for member in members for _, span in member.spans]
@@ -237,7 +249,7 @@ class Loop(NamedTuple):
 
     @property
     def is_parallel(self) -> bool:
-        return not any(member.is_carried or member.kept for member in self.members)
+        return is_parallel(self.members)
 
     @property
     def slides(self) -> bool:

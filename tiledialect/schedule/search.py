@@ -27,7 +27,7 @@ from tiledialect.schedule.scratchpads import ScratchpadGraph
 from tiledialect.schedule.steps import Priced, Stepper
 
 # At a frontier, pricing stops once so many loops have fitted, or so many have been priced at all.
-_LOOPS_PRICED = {Effort.PEAK: (1, 3), Effort.FIRST: (1, 3), Effort.BEST: (3, 6)}
+_LOOPS_PRICED = dict.fromkeys(Effort, (1, 3)) | {Effort.BEST: (3, 6)}
 # The beam keeps this many partial schedules.
 _BEAM_WIDTH = 4
 # Those that lag behind the best are dropped once their candidates have had so many members.
@@ -70,6 +70,10 @@ class _Partial(NamedTuple):
         return *limits.rank(self.cost)[:2], self.cost.cycles - self.least_cycles
 
 
+def graph_of(problem: Problem, machine: Machine) -> Graph:
+    return (Graph if machine.target.is_cached else ScratchpadGraph)(problem, machine)
+
+
 def _nodes_left(frontier: Frontier) -> int:
     return frontier.end - len(frontier.placed)
 
@@ -100,25 +104,24 @@ def _pruned(
 class Search:
     """`floor` is the least room that a loop gets, however much is held around it."""
 
-    def __init__(self, problem: Problem, machine: Machine, floor: int) -> None:
-        self._machine, self._floor = machine, floor
+    def __init__(self, whole: Graph, floor: int) -> None:
+        self._whole, self._floor, machine = whole, floor, whole.machine
         self._graphs: dict[Problem, Graph] = {}
         self._options: dict[tuple[Graph, bool], Options] = {}
         self._solved: dict[tuple[Graph, Limits], list[tuple[int, Schedule]]] = {}
         self._grown: Counter[Graph] = Counter()
         self._refinements: dict[object, Priced] = {}
         self._in_layers: dict[object, tuple[Frontier, list[_Item]]] = {}
-        self._fuel = _FUEL + _FUEL_FOR_A_NODE * len(problem.nodes)
+        self._fuel = _FUEL + _FUEL_FOR_A_NODE * len(whole.nodes)
         # A plan for an accelerator has a nest for each contraction, and all of them have to fit.
         self._fuel *= 1 if machine.fuses_kernels else 2
         self._full_fuel = self._fuel
-        self.whole = self.graph(problem)
-        self._is_small = _is_small(self.whole) and machine.fuses_kernels
+        self._fuel -= len(whole.nodes) + _NODES_FOR_A_BODY
+        self._is_small = _is_small(whole) and machine.fuses_kernels
 
     def graph(self, problem: Problem) -> Graph:
         if (graph := self._graphs.get(problem)) is None:
-            kind = Graph if self._machine.target.is_cached else ScratchpadGraph
-            graph = self._graphs[problem] = kind(problem, self._machine)
+            graph = self._graphs[problem] = graph_of(problem, self._whole.machine)
             self._fuel -= len(problem.nodes) + _NODES_FOR_A_BODY
         return graph
 
@@ -172,7 +175,9 @@ class Search:
         partial, items, cost = beam[frontier], [], Cost()
         limits = limits._replace(room=max(limits.room, partial.cost.peak))
         expensive = (
-            _EXPENSIVE_SHARE * partial.cost.cycles if graph is self.whole and limits.effort else inf
+            _EXPENSIVE_SHARE * partial.cost.cycles
+            if graph is self._whole and limits.effort
+            else inf
         )
         while partial.later is not None:
             for step in reversed(partial.steps):
@@ -268,15 +273,16 @@ class Search:
         self._grown[graph] += sum([len(option.members) for option in options])
         options.sort(key=lambda option: option.held - option.saved)
         effort = limits.effort if self._fuel > 0 else min(limits.effort, Effort.FIRST)
+        if effort and self._is_too_deep(graph):
+            limits = limits._replace(effort=(effort := Effort.HURRIED))
         wanted, most = (inf, inf) if is_thorough else _LOOPS_PRICED[effort]
-        is_hurried = self._is_too_deep(graph)
         least_peak, last, priced = inf, None, list[Option]()
 
         def price(option: Option) -> _Item | None:
             inner = limits._replace(room=max(limits.room - option.held, self._floor))
             if not (stepper := Stepper(graph, option, inner, self.graph, self.best)).steps:
                 return None
-            loop, cost = stepper.first(is_hurried)
+            loop, cost = stepper.first()
             if is_thorough:
                 loop, cost = (stepper.refined if graph.problem.depth else stepper.thorough)(
                     Priced(loop, cost)
@@ -287,7 +293,7 @@ class Search:
         for option in sorted(options, key=lambda option: max(option.held - limits.room, 0)):
             # Along which axis a few ops are cut saves no memory, but may change their time.
             is_alike = len(option.members) <= _FEW_NODES and option.before == last
-            is_tie = limits.effort and is_alike and not is_hurried
+            is_tie = is_alike and effort >= Effort.FIRST
             if (min(wanted, most) <= 0 and not is_tie) or option.held > max(
                 least_peak, limits.room
             ):
@@ -325,15 +331,14 @@ def _in_layer(graph: Graph, step: _Item, shift: int, frontier: Frontier) -> _Ite
     return _Item(loop._replace(members=members), step.cost._replace(peak=peak), before)
 
 
-def best_schedule(problem: Problem, machine: Machine, peak: int | None, repeats: int) -> Schedule:
+def best_schedule(graph: Graph, peak: int | None, repeats: int) -> Schedule:
     """Returns the fastest schedule within `peak`, or else the one with the least peak.
 
     A first search finds the least peak, and a second the least time within the bound. Without a
     `peak`, that bound is half a budget above the least, and up to a whole one for a large program.
     """
-    budget = machine.budget
-    search = Search(problem, machine, floor := budget // 8 if peak is None else 0)
-    graph = search.whole
+    budget = graph.budget
+    search = Search(graph, floor := budget // 8 if peak is None else 0)
     # A repeated contraction may add much to one loop's work, if that is little of the whole.
     for is_lenient in (True, False):
         limits = Limits(peak or floor, repeats, Effort.PEAK, is_lenient)

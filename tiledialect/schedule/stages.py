@@ -168,12 +168,7 @@ class Stages:
                 stage, kinds=tuple([k if isinstance(n, int) else "whole" for k, n in loops])
             )
         shapes = tuple(map(self._shape, (*site.tensors, *op.results)))
-        rows = [max([i for i, n in enumerate(each) if n != 1], default=None) for each in shapes]
-        stage = replace(
-            stage,
-            row_axes=tuple(rows),
-            whole_shapes=tuple([tuple(map(typical, each)) for each in shapes]),
-        )
+        stage = replace(stage, whole_shapes=tuple([tuple(map(typical, each)) for each in shapes]))
         site.stage = stage = self._known.setdefault(tuple(vars(stage).values()), stage)
         self.sites.append(site)
         self._nodes.append(

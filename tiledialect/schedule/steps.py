@@ -142,9 +142,7 @@ class Stepper:
         count, rest = self._cutter.iterations(step), self._size % step
         if not rest or count > _FEW_ITERATIONS or not self._cutter.may_take(rest):
             return count
-        short, whole = (
-            each.least_cycles(range(len(each.nodes))) for each in map(self._body, (rest, step))
-        )
+        short, whole = self._body(rest).all_least_cycles, self._body(step).all_least_cycles
         return count - 1 + min(short / max(whole, 1), 1)
 
     def _priced(self, step: int, effort: Effort, room: int | None = None) -> Priced:
@@ -175,8 +173,7 @@ class Stepper:
         return min(filter(None, priced), key=lambda each: self._limits.rank(each.cost))
 
     def _may_beat(self, step: int, best: Priced) -> bool:
-        inner = self._body(step)
-        least = self._runs(step) * inner.least_cycles(range(len(inner.nodes)))
+        least = self._runs(step) * self._body(step).all_least_cycles
         return not self._limits.admit(best.cost) or self._limits.is_worth(least, best.cost)
 
     def _may_fit(self, step: int, best: Priced) -> bool:
@@ -267,14 +264,14 @@ class Stepper:
                     break
         return found
 
-    def first(self, is_hurried: bool) -> Priced:
-        """Finds a good step by pricing only a few, or in a hurry any step that fits."""
+    def first(self) -> Priced:
+        """Finds a good step by pricing only a few."""
         steps, effort = self.steps, self._limits.effort
         if effort is Effort.PEAK:
             return self._least(self._limits.room)
         plain = self._first_plain()
-        if is_hurried and not self._graph.is_cached:
-            # The smallest step leaves least to the loops inside.
+        if effort is Effort.HURRIED and not self._graph.is_cached:
+            # This is the largest step that needs no further loop, or else the smallest of all.
             return self._priced(steps[min(plain, len(steps) - 1)], Effort.FIRST)
         if not self._graph.machine.fuses_kernels:
             return self._sampled(plain)

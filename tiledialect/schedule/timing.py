@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tiledialect.geometry.layout import run_length
 from tiledialect.schedule.lengths import count, typical
-from tiledialect.schedule.schedule import Loop, Member, Node, Outside
+from tiledialect.schedule.schedule import Loop, Member, Node, Outside, is_parallel
 from tiledialect.target.cost import CYCLES_PER_OP, Level, overlapped, unit_cycles, with_accesses
 
 if TYPE_CHECKING:
@@ -55,8 +55,7 @@ class Timing:
     def _shared_by(self, members: Sequence[Member]) -> float:
         """How many cores share the iterations of a loop. Only the outermost parallel nest is."""
         is_outermost = self._cores == self._all_cores or len(members) == len(self.graph.nodes)
-        is_parallel = not any(member.is_carried or member.kept for member in members)
-        return self._cores if is_outermost and is_parallel else 1
+        return self._cores if is_outermost and is_parallel(members) else 1
 
     def cores_inside(self, members: Sequence[Member], iterations: int) -> float:
         """How many cores each iteration of a loop has."""
@@ -115,7 +114,7 @@ class ScratchpadTiming(Timing):
 
     def _shared_by(self, members: Sequence[Member]) -> float:
         is_outermost = not self.graph.problem.depth or len(members) == len(self.graph.nodes)
-        return self._cores if is_outermost and not any(m.is_carried for m in members) else 1
+        return self._cores if is_outermost and is_parallel(members) else 1
 
     def cores_inside(self, members: Sequence[Member], iterations: int) -> float:
         return max(self._shared_by(members) / iterations, 1)

@@ -32,7 +32,8 @@ from tiledialect.backend.kernels.terms import (
     reindexed,
 )
 from tiledialect.backend.kernels.translation.scalars import resized
-from tiledialect.backend.kernels.translation.values import Box, Value, shifted
+from tiledialect.backend.kernels.translation.values import Value, shifted
+from tiledialect.geometry.dim_box import DimBox
 from tiledialect.indices import IndexValue
 from tiledialect.runtime.elements import Array
 from tiledialect.runtime.faults import Fault, Misfit
@@ -167,7 +168,7 @@ class Builder:
                 return term.detail[0], part.place, parts[:depth]
         return self.buffer(term, shape), Affine.dense(shape), ()
 
-    def parts_for(self, whole: Term, shape: Dims, box: Box) -> tuple[Part, ...]:
+    def parts_for(self, whole: Term, shape: Dims, box: DimBox) -> tuple[Part, ...]:
         """Returns the parts for a loop that is to carry this box of a tensor where it lies."""
         source, layout, around = self._located(whole, shape)
         return *around, Part(_place_in(layout, shifted(box.offset), box.size), box.size, source)
@@ -317,6 +318,6 @@ class Builder:
         self.require([*valid, *[n - v for n, v in zip(value.shape, valid, strict=True)]], *problem)
         if valid == value.shape:
             return replace(value, valid=valid, mask=value.defined)
-        if value.is_defined_in(Box.whole(valid)):
+        if value.is_defined_in(DimBox.whole(valid)):
             return Value(value.shape, value.data, valid)
         return Value(value.shape, value.data, valid, value.mask_within(valid))

@@ -28,8 +28,9 @@ from tiledialect.backend.kernels.translation.in_place import (
 from tiledialect.backend.kernels.translation.scalars import resized
 from tiledialect.backend.kernels.translation.structured import compute
 from tiledialect.backend.kernels.translation.tensor_ops import TENSOR_OPS, inserted, slice_of
-from tiledialect.backend.kernels.translation.values import Box, Value, identity
+from tiledialect.backend.kernels.translation.values import Value, identity
 from tiledialect.compute_ops import COMPUTE_OPS
+from tiledialect.geometry.dim_box import DimBox
 from tiledialect.interpreter.bodies import AFFINE
 from tiledialect.limits import MAX_CALL_DEPTH, MAX_INLINED_OPS
 from tiledialect.ops import ParallelAssembleOp
@@ -86,7 +87,7 @@ def _placeholder(like: SSAValue) -> Value:
     return Value.of(make("undefined", type_of(element_of(like))), shape)
 
 
-def _are_disjoint(boxes: Sequence[Box | None], loop: Loop) -> bool:
+def _are_disjoint(boxes: Sequence[DimBox | None], loop: Loop) -> bool:
     """Whether each counter moves all the boxes along one axis, by at least their extent."""
     inner = local_names(loop.body) | {counter.text for counter in loop.counters}
 
@@ -305,14 +306,14 @@ class Translator:
         for result, init in zip(loop.op.results, inits, strict=True):
             if (write := write_of(result, self._valids)) is None:
                 stays = init.data.op == "load" and is_passed_on(result, self._valids)
-                box = Box.whole(init.shape)
+                box = DimBox.whole(init.shape)
                 is_placed = stays and init.data.detail[0].parts
                 placements.append(
                     builder.parts_for(init.data, init.shape, box) if is_placed else ()
                 )
                 continue
             target = self._outputs.get(write.operands[1]) or builder[write.operands[1]]
-            builder.op, box = write, Box(builder.dims(write.offsets), init.shape)
+            builder.op, box = write, DimBox(builder.dims(write.offsets), init.shape)
             moves.check_placed(builder, *box, target.shape)
             builder.op = loop.op
             placements.append(builder.parts_for(target.data, target.shape, box))
@@ -336,7 +337,7 @@ class Translator:
     def _forall(self, op: Operation, operands: Sequence[Value]) -> list[Value]:
         builder, loop = self._builder, loops.Loop.of(op)
         assert loop is not None
-        counters, boxes = self._counters(loop), list[list[Box | None]]()
+        counters, boxes = self._counters(loop), list[list[DimBox | None]]()
         inits = [builder.shared(builder[init]) for init in loop.inits]
         is_read = any(init.data.op == "load" for init in inits)
         is_in_place = is_read and reads_own_tiles(loop, self._valids)
@@ -374,14 +375,14 @@ class Translator:
             for i, each in enumerate(results)
         ]
 
-    def _parallel_write(self, op: Operation, target: Value) -> tuple[Value, Box | None]:
+    def _parallel_write(self, op: Operation, target: Value) -> tuple[Value, DimBox | None]:
         builder = self._builder
         tile, _, *indices = (builder[value] for value in op.operands)
         if isinstance(op, ParallelAssembleOp):
             tile, offset = moves.placed_tile(builder, op, tile), builder.dims(op.offsets)
-            return moves.assembled(builder, tile, target, offset), Box(offset, tile.valid)
+            return moves.assembled(builder, tile, target, offset), DimBox(offset, tile.valid)
         if op.name != "tensor.parallel_insert_slice":
             raise Fault(f"the back end cannot compile {op.name}")
         offsets, sizes, strides = where = slice_of(builder, op, indices, target.shape)
-        box = Box(offsets, sizes) if set(strides) <= {1} else None
+        box = DimBox(offsets, sizes) if set(strides) <= {1} else None
         return inserted(builder, tile, target, where), box

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 from tiledialect.backend.kernels.terms import TRUE, Term, affines, load, make, reindexed
 from tiledialect.backend.kernels.translation.builder import Builder
-from tiledialect.backend.kernels.translation.values import Box, Value, identity, shifted
+from tiledialect.backend.kernels.translation.values import Value, identity, shifted
+from tiledialect.geometry.dim_box import DimBox
 from tiledialect.geometry.valid import clamp_valid, join_valid, may_cover_padding, reshape_valid
 from tiledialect.ops import CopyOutOp, PlacedOp, ReshapeOp, ViewOp
 from tiledialect.runtime.faults import Fault, Misfit
@@ -64,7 +65,7 @@ def view(builder: Builder, op: ViewOp, source: Value, *indices: Value) -> Value:
         )
 
     is_derived = op.stated_valid is None
-    if source.is_defined_in(Box(offset, valid)) or (is_derived and source.mask is TRUE):
+    if source.is_defined_in(DimBox(offset, valid)) or (is_derived and source.mask is TRUE):
         return Value(shape, part(source.data), valid)
     return Value(
         shape, part(source.data), valid, part(source.mask if is_derived else source.defined)
@@ -72,10 +73,10 @@ def view(builder: Builder, op: ViewOp, source: Value, *indices: Value) -> Value:
 
 
 def written(
-    builder: Builder, tile: Value, target: Value, at: Sequence[Affine], box: Box | None
+    builder: Builder, tile: Value, target: Value, at: Sequence[Affine], box: DimBox | None
 ) -> Value:
     """Writes the valid part of the tile at these indices, which fill the box if there is one."""
-    if box == Box.whole(target.shape):
+    if box == DimBox.whole(target.shape):
         return Value.of(tile.data, target.shape, tile.mask)
     data, mask = (
         builder.updated(old, target.shape, at, new, tile.valid)
@@ -88,7 +89,7 @@ def assembled(builder: Builder, tile: Value, target: Value, offset: Dims) -> Val
     if not len(tile.shape) == len(target.shape) == len(offset):
         raise Misfit("the tile, the tensor and the offset differ in rank")
     check_placed(builder, offset, tile.valid, target.shape)
-    result = written(builder, tile, target, shifted(offset), Box(offset, tile.valid))
+    result = written(builder, tile, target, shifted(offset), DimBox(offset, tile.valid))
     if result.is_whole:
         return result
     reached = join_valid(target.valid, [(tile.valid, offset)])

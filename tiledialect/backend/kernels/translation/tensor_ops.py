@@ -29,8 +29,9 @@ from tiledialect.backend.kernels.translation.moves import (
     written,
 )
 from tiledialect.backend.kernels.translation.scalars import math_function
-from tiledialect.backend.kernels.translation.values import Box, Value, identity, shifted
+from tiledialect.backend.kernels.translation.values import Value, identity, shifted
 from tiledialect.compute_ops import ConcatOp
+from tiledialect.geometry.dim_box import DimBox
 from tiledialect.geometry.valid import concat_offsets
 from tiledialect.runtime.constants import stored
 from tiledialect.runtime.faults import Fault
@@ -93,7 +94,7 @@ def inserted(builder: Builder, tile: Value, target: Value, where: Sequence[Dims]
         for size, own in zip(sizes, tile.shape, strict=True):
             builder.same([size, own], *problem)
         tile = tile.with_equal_shape(sizes)
-    box = Box(offsets, sizes) if set(strides) <= {1} else None
+    box = DimBox(offsets, sizes) if set(strides) <= {1} else None
     return written(builder, reshaped(builder, tile, sizes), target, shifted(offsets, strides), box)
 
 
@@ -105,7 +106,7 @@ def _insert_slice(
 
 def _put(builder: Builder, tile: Value, target: Value, offset: Dims) -> Value:
     whole = builder.limited(tile, tile.shape)
-    return written(builder, whole, target, shifted(offset), Box(offset, tile.shape))
+    return written(builder, whole, target, shifted(offset), DimBox(offset, tile.shape))
 
 
 def _insert(builder: Builder, op: Operation, element: Value, target: Value, *rest: Value) -> Value:

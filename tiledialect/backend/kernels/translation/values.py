@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from tiledialect.backend.kernels.terms import (
     FALSE,
@@ -17,18 +16,10 @@ from tiledialect.backend.kernels.terms import (
     nodes,
     reindexed,
 )
+from tiledialect.geometry.dim_box import DimBox
 from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims
 from tiledialect.symbolic.order import at_most
-
-
-class Box(NamedTuple):
-    offset: Dims
-    size: Dims
-
-    @staticmethod
-    def whole(shape: Dims) -> Box:
-        return Box((0,) * len(shape), shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +70,7 @@ class Value:
     def defined(self) -> Term:
         return self.mask_within(self.shape) if self.valid != self.shape else self.mask
 
-    def is_defined_in(self, box: Box) -> bool:
+    def is_defined_in(self, box: DimBox) -> bool:
         ends = zip(*box, self.valid, strict=True)
         return self.is_whole or (self.mask is TRUE and all(at_most(a + n, v) for a, n, v in ends))
 
