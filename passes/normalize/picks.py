@@ -111,7 +111,10 @@ def pick_by_reductions(graph: Graph, op: Operation) -> bool:
         extracts = [each for each in block.ops if isinstance(each, tensor.ExtractOp)]
         return [each for each in extracts if _is_pick(graph, each, loops)]
 
-    gather = graph.structured(op) if op.name == "linalg.generic" else None
+    is_gather = op.name == "linalg.generic" and any(
+        isinstance(each, tensor.ExtractOp) for each in op.regions[0].block.ops
+    )
+    gather = graph.structured(op) if is_gather else None
     if gather is None or "reducing" in gather.space.kinds:
         return False
     loops = gather.sizes

@@ -1,6 +1,8 @@
 """Builtin attributes of MLIR that xDSL cannot hold as they are, and small ways to read them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any, TypeVar
 
 from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
 from xdsl.dialects.builtin import (
@@ -18,6 +20,9 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.printer import Printer
 
 from tiledialect.geometry import Shape
+
+_Attribute = TypeVar("_Attribute", bound=Attribute)
+_Found = TypeVar("_Found")
 
 
 @irdl_attr_definition
@@ -85,6 +90,25 @@ def elided_resources(op: Operation) -> list[DenseResourceAttr]:
     return found
 
 
+def kept_on_attribute(read: Callable[[_Attribute], _Found]) -> Callable[[_Attribute], _Found]:
+    """Caches as `cached_property` does. Any other cache would hash the attribute, which is slow."""
+    name = read.__qualname__
+
+    @wraps(read)
+    def kept(attribute: _Attribute) -> _Found:
+        known: dict[str, _Found] = vars(attribute)
+        if name not in known:
+            known[name] = read(attribute)
+        return known[name]
+
+    return kept
+
+
+@kept_on_attribute
+def _integers_in(array: DenseArrayBase[Any]) -> Shape:
+    return tuple(map(int, array.get_values()))
+
+
 def integer_array(values: Iterable[int]) -> DenseArrayBase:
     return DenseArrayBase.from_list(i64, list(values))
 
@@ -92,7 +116,7 @@ def integer_array(values: Iterable[int]) -> DenseArrayBase:
 def integers(op: Operation, name: str) -> Shape:
     """A property that is an `array<i64: ...>`. One that is absent is empty."""
     attribute = op.properties.get(name)
-    return tuple(map(int, attribute.get_values())) if isinstance(attribute, DenseArrayBase) else ()
+    return _integers_in(attribute) if type(attribute) is DenseArrayBase else ()
 
 
 def integer(op: Operation, name: str) -> int:

@@ -1,5 +1,7 @@
 """The side effects of an op. Use these in place of xDSL's functions, which know fewer ops."""
 
+from functools import cache
+
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import (
     EffectInstance,
@@ -32,16 +34,21 @@ _UNSTATED: dict[type[Operation], MemoryEffect] = {
 }
 
 
+@cache
+def _effect_traits(kind: type[Operation]) -> list[MemoryEffect]:
+    stated = [trait for trait in kind.traits if isinstance(trait, MemoryEffect)]
+    return [_UNSTATED[kind]] if not stated and kind in _UNSTATED else stated
+
+
 def effects_of(op: Operation) -> set[EffectInstance] | None:
     """Those of the op and of the ops inside it. None if they are unknown."""
     effects: set[EffectInstance] = set()
     pending = [op]
     while pending:
         each = pending.pop()
-        traits = [trait for trait in each.traits if isinstance(trait, MemoryEffect)]
-        if not traits and type(each) not in _UNSTATED:
+        if not (traits := _effect_traits(type(each))):
             return None
-        for trait in traits or [_UNSTATED[type(each)]]:
+        for trait in traits:
             if isinstance(trait, PureOnTensors) and not trait.applies(each):
                 return None
             if isinstance(trait, RecursiveMemoryEffect):
@@ -57,9 +64,14 @@ def is_side_effect_free(op: Operation) -> bool:
     return effects_of(op) == set()
 
 
+@cache
+def _is_structural(kind: type[Operation]) -> bool:
+    return bool(kind.get_trait(IsTerminator) or kind.get_trait(SymbolOpInterface))
+
+
 def would_be_trivially_dead(op: Operation) -> bool:
     """Whether the op may go once its results are unused: it only reads, or allocates for itself."""
-    if op.get_trait(IsTerminator) or op.get_trait(SymbolOpInterface):
+    if _is_structural(type(op)):
         return False
     effects = effects_of(op)
     return effects is not None and all(

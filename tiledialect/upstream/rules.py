@@ -71,7 +71,6 @@ def index_of(expr: AffineExpr) -> Index | None:
     return Index(tuple(loops), terms.get(None, 0))
 
 
-@lru_cache(maxsize=4096)
 def _accesses(
     structure: Structure, outputs: int
 ) -> tuple[tuple[LoopKind, ...], tuple[Access, ...]]:
@@ -97,31 +96,44 @@ def _accesses(
 
 
 def _structured_loops(op: Operation) -> IterationSpace:
-    outputs, block = count_outputs(op), op.regions[0].block
     if not is_on_tensors(op):
         raise Untileable("it does not work on tensors alone")
-    kinds, accesses = _accesses(structure_of(op), outputs)
-    first = len(op.operands) - outputs
-    for access, result in zip(accesses[first:], op.results, strict=True):
+    block, shapes = op.regions[0].block, tuple([shape_of(value) or () for value in op.operands])
+    unused = frozenset([argument.index for argument in block.args if argument.first_use is None])
+    only_yields = block.first_op is block.last_op
+    return _space_of(structure_of(op), shapes, len(op.results), unused, only_yields)
+
+
+@lru_cache(maxsize=4096)
+def _space_of(
+    structure: Structure,
+    shapes: tuple[tuple[int | None, ...], ...],
+    outputs: int,
+    unused: frozenset[int],
+    only_yields: bool,
+) -> IterationSpace:
+    """`unused` has the operands whose elements the body does not use."""
+    kinds, accesses = _accesses(structure, outputs)
+    first = len(shapes) - outputs
+    for access, shape in zip(accesses[first:], shapes[first:], strict=True):
         loops = [index.loop for index in access if index is not None and index.loop is not None]
-        units = [n for i, n in zip(access, shape_of(result) or (), strict=True) if i == Index()]
+        units = [n for i, n in zip(access, shape, strict=True) if i == Index()]
         if len(set(loops)) + units.count(1) < len(access):
             raise Untileable("its indexing map may leave elements of an output unwritten")
     # A loop that reduces may make no iteration, and then the output stays as it was.
     running = {
         index.loop
-        for access, value in zip(accesses, op.operands, strict=True)
-        for index, size in zip(access, shape_of(value) or (), strict=False)
+        for access, shape in zip(accesses, shapes, strict=True)
+        for index, size in zip(access, shape, strict=False)
         if index is not None and size
     }
     may_skip = any(
         set(range(len(kinds))) - running - {index.loop for index in access if index is not None}
         for access in accesses[first:]
     )
-    arguments = block.args[:first] if may_skip else block.args
-    unread = frozenset([argument.index for argument in arguments if argument.first_use is None])
-    only_moves = block.first_op is block.last_op and set(kinds) <= {"parallel"}
-    destinations = tuple(range(first, len(op.operands)))
+    unread = unused.intersection(range(first)) if may_skip else unused
+    only_moves = only_yields and set(kinds) <= {"parallel"}
+    destinations = tuple(range(first, len(shapes)))
     return IterationSpace(kinds, accesses, accesses[first:], unread, destinations, only_moves)
 
 

@@ -1,7 +1,7 @@
 """Reads the indexing maps and iterator types that a structured op of `linalg` states or implies."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import (
@@ -18,12 +18,30 @@ from xdsl.ir.affine import AffineExpr, AffineMap
 from tiledialect.attributes import SUM_BLOCK
 from tiledialect.diagnostics import TileError
 from tiledialect.limits import MAX_SUM_BLOCK
-from tiledialect.upstream.attributes import integers
+from tiledialect.tensors import shape_of
+from tiledialect.upstream.attributes import integers, kept_on_attribute
 from tiledialect.upstream.named_ops import NAMED, count_windows, maps_of
 
 STRUCTURED = frozenset(
     f"linalg.{name}" for name in (*NAMED, "generic", "map", "reduce", "transpose", "broadcast")
 )
+
+
+class _Maps(tuple[AffineMap, ...]):
+    """Keeps its hash, which takes a walk over each expression."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+@lru_cache(maxsize=4096)
+def _shared(maps: _Maps) -> _Maps:
+    """Equal layers get one object, so that a cache compares their maps by identity."""
+    return maps
 
 
 class Structure(NamedTuple):
@@ -46,36 +64,46 @@ def is_on_tensors(op: Operation) -> bool:
 
 
 def rank_of(value: SSAValue) -> int:
+    if (shape := shape_of(value)) is not None:
+        return len(shape)
     return value.type.get_num_dims() if isinstance(value.type, ShapedType) else 0
 
 
 def structure_of(op: Operation) -> Structure:
     """Raises AssertionError or ValueError if the op is malformed."""
+    stated = op.properties.get("indexing_maps")
+    if op.name == "linalg.generic":
+        kinds = op.properties.get("iterator_types")
+        assert kinds is not None, "expected a list as 'iterator_types'"
+        assert stated is not None, "expected a list as 'indexing_maps'"
+        return Structure(reducing=_reducing(kinds), maps=_maps(stated))
     ranks = tuple(map(rank_of, op.operands))
     if op.name in ("linalg.transpose", "linalg.broadcast", "linalg.reduce"):
         axes = integers(op, "permutation" if op.name == "linalg.transpose" else "dimensions")
         return _rearranging(op.name, axes, ranks)
-    stated = op.properties.get("indexing_maps")
-    if op.name == "linalg.generic":
-        kinds = op.properties.get("iterator_types")
-        assert isinstance(kinds, ArrayAttr), "expected a list as 'iterator_types'"
-        assert all(isinstance(kind, IteratorTypeAttr) for kind in kinds), "expected iterator types"
-        return Structure(_maps(stated), tuple([k.data is not IteratorType.PARALLEL for k in kinds]))
     if stated is not None:
         return _by_output(_maps(stated))
     return _named(op.name, ranks, op.properties.get("strides"), op.properties.get("dilations"))
 
 
-def _maps(stated: Attribute | None) -> tuple[AffineMap, ...]:
+@kept_on_attribute
+def _reducing(kinds: Attribute) -> tuple[bool, ...]:
+    assert isinstance(kinds, ArrayAttr), "expected a list as 'iterator_types'"
+    assert all(isinstance(kind, IteratorTypeAttr) for kind in kinds), "expected iterator types"
+    return tuple([kind.data is not IteratorType.PARALLEL for kind in kinds])
+
+
+@kept_on_attribute
+def _maps(stated: Attribute) -> _Maps:
     assert isinstance(stated, ArrayAttr), "expected a list as 'indexing_maps'"
     assert all(isinstance(each, AffineMapAttr) for each in stated), "expected affine maps"
-    return tuple([each.data for each in stated])
+    return _shared(_Maps([each.data for each in stated]))
 
 
 def _by_output(maps: Sequence[AffineMap]) -> Structure:
     """A loop reduces unless it indexes the output."""
     loops = map(AffineExpr.dimension, range(maps[-1].num_dims))
-    return Structure(tuple(maps), tuple([loop not in maps[-1].results for loop in loops]))
+    return Structure(_Maps(maps), tuple([loop not in maps[-1].results for loop in loops]))
 
 
 def _picking(loops: int, picked: Sequence[int]) -> AffineMap:

@@ -276,11 +276,9 @@ class Builder:
             return value
         if len(stated) != len(value.shape):
             raise Misfit(f"a tensor of rank {len(value.shape)} does not fit {declared.type}")
-        problem = (
-            ("the shape ", value.shape, f" does not fit {declared.type}")
-            if stated != value.shape
-            else ()
-        )
+        if all(size in (None, own) for size, own in zip(stated, value.shape, strict=True)):
+            return value
+        problem = "the shape ", value.shape, f" does not fit {declared.type}"
         shape = tuple(
             own if size is None else self.same([size, own], *problem)
             for size, own in zip(stated, value.shape, strict=True)

@@ -33,28 +33,28 @@ def view(builder: Builder, op: ViewOp, source: Value, *indices: Value) -> Value:
     offset, stated = builder.dims(op.offsets), shape_of(op.result)
     if len(offset) != len(source.shape):
         raise Misfit(f"an offset of {len(offset)} entries is for a rank of {len(source.shape)}")
-    if op.stated_size is not None:
-        shape = builder.natural(builder.dims(op.stated_size))
+    if (size := op.stated_size) is not None:
+        shape = builder.natural(builder.dims(size))
     else:
         sizes = zip(stated or [None] * len(offset), source.shape, offset, strict=True)
         shape = tuple([_rest(end, start) if n is None else n for n, end, start in sizes])
 
     def reach(ends: Dims) -> Dims:
-        spans = zip(offset, shape, ends, clamp_valid(ends, offset, shape), strict=True)
         return tuple(
-            [n if at_most(start + n, end) else builder.short(cut) for start, n, end, cut in spans]
+            n if at_most(start + n, end) else builder.short(clamp_valid((end,), (start,), (n,))[0])
+            for start, n, end in zip(offset, shape, ends, strict=True)
         )
 
-    valid = reach(source.valid) if op.stated_valid is None else builder.dims(op.stated_valid)
-    if op.stated_valid is None:
+    stated_valid = op.stated_valid
+    valid = reach(source.valid) if stated_valid is None else builder.dims(stated_valid)
+    if is_derived := stated_valid is None:
         builder.require(offset, "the offset ", offset, " is below 0")
     else:
         check_placed(builder, offset, valid, source.shape)
         builder.limited(Value.of(source.data, shape), valid)
     # Where the valid shape is full, the check above has shown the view to be inside.
-    inside = tuple(
-        [n if v == n else r for n, v, r in zip(shape, valid, reach(source.shape), strict=True)]
-    )
+    reached = shape if valid == shape else reach(source.shape)
+    inside = tuple([n if v == n else r for n, v, r in zip(shape, valid, reached, strict=True)])
 
     def part(term: Term) -> Term:
         moved = reindexed(term, shifted(offset))
@@ -64,7 +64,6 @@ def view(builder: Builder, op: ViewOp, source: Value, *indices: Value) -> Value:
             make("undefined", term.type), shape, identity(len(shape)), moved, inside
         )
 
-    is_derived = op.stated_valid is None
     if source.is_defined_in(DimBox(offset, valid)) or (is_derived and source.mask is TRUE):
         return Value(shape, part(source.data), valid)
     return Value(
@@ -156,8 +155,8 @@ def _covering(source: Value, shape: Dims) -> Dims:
 
 
 def reshape(builder: Builder, op: ReshapeOp, source: Value, *indices: Value) -> Value:
-    if op.stated_size is not None:
-        shape = builder.natural(builder.dims(op.stated_size))
+    if (size := op.stated_size) is not None:
+        shape = builder.natural(builder.dims(size))
     else:
         shape = inferred_shape(source, shape_of(op.result))
     result, valid = reshaped(builder, source, shape), shape
