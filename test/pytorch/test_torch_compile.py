@@ -18,7 +18,7 @@ from support.pytorch import agrees, compiled, torch
 from support.tools import ROOT
 from tiledialect import backend
 from tiledialect.diagnostics import Location, TileError
-from tiledialect.pytorch import export, pipeline
+from tiledialect.pytorch import export, pipeline, private
 from tiledialect.text import parse
 
 hf = pytest.importorskip("transformers", reason="the bench extra is absent")
@@ -360,3 +360,44 @@ def test_an_export_computes_with_its_sizes(tmp_path):
         torch.randn(1, 2, 7, 5),
     )
     torch.testing.assert_close(torch.from_numpy(program([x])[0]), model(x))
+
+
+class Floats(torch.nn.Module):
+    """A guard fixes `eps` and `slope`, while `gain` may vary and `unused` has no effect."""
+
+    def __init__(self):
+        super().__init__()
+        self.eps, self.slope, self.gain, self.unused = 0.5, 0.25, 3.0, 2.0
+        self.table = torch.nn.Parameter(torch.randn(9, 8))
+
+    def forward(self, ids):
+        x = torch.nn.functional.embedding(ids, self.table, norm_type=self.unused)
+        x = torch.nn.functional.layer_norm(x, [8], eps=self.eps)
+        return x.clamp(min=self.slope) * self.gain
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_model_with_floats_is_traced_once_and_sees_them_change(trains, monkeypatch):
+    traces, trace = [], private.aot_autograd
+
+    def counting(**settings):
+        return lambda *graph: traces.append(graph) or trace(**settings)(*graph)
+
+    monkeypatch.setattr(private, "aot_autograd", counting)
+    model, ids = Floats(), torch.randint(9, (3, 5))
+    ours = compiled(model, dynamic=True)
+    with torch.set_grad_enabled(trains):
+        for changed, total in (("gain", 1), ("gain", 1), ("unused", 1), ("eps", 2), ("slope", 3)):
+            setattr(model, changed, getattr(model, changed) * 1.5)
+            torch.testing.assert_close(ours(ids), model(ids))
+            assert len(traces) == total
+
+
+@pytest.mark.parametrize("collects", [False, True])
+def test_the_collector_is_left_as_it_was_found(collects):
+    (gc.enable if collects else gc.disable)()
+    try:
+        compiled(mlp())(torch.randn(4, 8)).sum().backward()
+        assert gc.isenabled() == collects
+    finally:
+        gc.enable()

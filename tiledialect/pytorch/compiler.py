@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from torch.fx import GraphModule
 from torch.nn import Module
 
+from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import location_of
 from tiledialect.pytorch.cache import cached
 from tiledialect.pytorch.fallbacks import fallbacks_of, refusing
@@ -35,10 +36,11 @@ def _binary(function: Imported, options: Options, title: str) -> "Binary":
     machine = Processor.host(), host_figures()
     if options.dump:
         return compile_part()
-    text = to_text(function.module, locations=True)
+    # The printer takes far longer to spell each op's file than all the rest.
+    program = to_text(function.module), list(map(location_of, all_ops(function.module)))
     strides = [each.strides for each in function.arguments]
     settings = options.budget, options.peak, options.reassociate
-    return cached((text, strides, settings, machine), compile_part)
+    return cached((program, strides, settings, machine), compile_part)
 
 
 def _compiled(function: Imported, options: Options, gpu: Gpu | None, title: str) -> Module:

@@ -1,30 +1,17 @@
 """The back end of `torch.compile`. docs/pytorch.md has its manual."""
 
-import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch.fx import GraphModule
 
-from tiledialect.limits import OBJECTS_PER_COLLECTION
 from tiledialect.pytorch import private
 from tiledialect.pytorch.compiler import compiled_graph
+from tiledialect.pytorch.cpython import long_running
 from tiledialect.pytorch.decompositions import decompositions, tracing_as_eager
 from tiledialect.pytorch.fallbacks import UncompiledGraph, warn_of_ops
 from tiledialect.pytorch.options import OptionError, Options
 from tiledialect.pytorch.saving import CompiledGraph
-
-
-@contextmanager
-def _seldom_collected() -> Iterator[None]:
-    """With PyTorch loaded, each full collection takes a tenth of a second, and IR brings many."""
-    before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], OBJECTS_PER_COLLECTION))
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
 
 
 def _may_fall_back(error: Exception, options: Options) -> bool:
@@ -33,7 +20,7 @@ def _may_fall_back(error: Exception, options: Options) -> bool:
     return is_allowed and not isinstance(error, (OptionError, Warning, *private.DYNAMOS_ERRORS))
 
 
-@_seldom_collected()
+@long_running
 def compile_graph(
     graph: GraphModule,
     inputs: Sequence[Any],
@@ -50,7 +37,7 @@ def compile_graph(
             warn_of_ops(fallbacks)
         return CompiledGraph(compiled)
 
-    @_seldom_collected()
+    @long_running
     def backward(aten: GraphModule, examples: object) -> CompiledGraph:
         try:
             return forward(aten, examples)

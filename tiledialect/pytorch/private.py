@@ -9,10 +9,16 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
 from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.exc import TorchDynamoException, exceptions_allowed_to_be_fallback
+from torch._dynamo.exc import (
+    TensorifyScalarRestartAnalysis,
+    TorchDynamoException,
+    exceptions_allowed_to_be_fallback,
+)
+from torch._dynamo.symbolic_convert import TensorifyState
 from torch._export.utils import _is_cia_op
 from torch._functorch import config as autograd_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import detect_fake_mode
 from torch._inductor import output_code
 from torch._inductor.runtime.cache_dir_utils import temporary_cache_dir
 from torch._prims_common import suggest_memory_format
@@ -22,6 +28,7 @@ from torch.fx._graph_pickler import GraphPickler, Options
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 Table = dict[Any, Callable[..., Any]]
 OutputCode = output_code.OutputCode
@@ -103,6 +110,31 @@ def is_to_be_saved() -> bool:
     return bool(autograd_config.force_autograd_cache)
 
 
+@contextmanager
+def _restarting_early() -> Iterator[None]:
+    """Spares AOTAutograd a whole trace that would be thrown away.
+
+    With `dynamic=True`, each float of a model is an input. Once AOTAutograd has traced the graph,
+    PyTorch starts again if a guard has fixed some of them, to leave those inputs out. Most are
+    fixed when Dynamo ends, so that restart can come now. The few that are found later stay as
+    unused inputs, with their guards.
+    """
+    sizes = getattr(detect_fake_mode(), "shape_env", None)
+    floats = [s for s in (sizes.var_to_range if sizes else ()) if symbol_is_type(s, SymT.FLOAT)]
+    fixed = {each.name for each in floats if sizes and sizes.replace(each).is_Number}
+    known = TensorifyState.force_specializations
+    if not fixed <= known:
+        known |= fixed
+        raise TensorifyScalarRestartAnalysis
+    # PyTorch restarts only for a float that it does not find in this set.
+    others = {each.name for each in floats} - known if fixed else set()
+    known |= others
+    try:
+        yield
+    finally:
+        known -= others
+
+
 def through_autograd(
     graph: GraphModule, inputs: Sequence[Any], forward: Any, backward: Any, decompositions: Table
 ) -> Callable[..., Any]:
@@ -115,7 +147,8 @@ def through_autograd(
         keep_inference_input_mutations=True,
     )
     if not is_to_be_saved():
-        return backend(graph, inputs)
+        with _restarting_early():
+            return backend(graph, inputs)
     # `aot_compile` goes through AOTAutograd's cache, whose keys name neither the back end nor its
     # options. With an empty one, no other back end's entry is taken, and none of ours is left.
     with (
