@@ -172,3 +172,16 @@ def test_a_first_process_shows_progress_and_a_second_compiles_nothing():
     ]
     assert compiles == [b"True\n", b"False\n"]
     assert os.read(reader, 2**16).count(b"tiledialect: scheduling") == 1
+
+
+@pytest.mark.filterwarnings("ignore:tiledialect leaves")
+def test_equal_layers_between_ops_of_pytorchs_are_compiled_once(compilations):
+    def layers(x, *weights):
+        x = x.sort().values
+        for weight in weights:
+            x = (x @ weight).relu().sort().values
+        return x
+
+    assert (
+        compilations(layers, [torch.randn(8, 8) for _ in range(4)], options={"fallback": True}) == 1
+    )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from torch.fx import GraphModule
 from torch.nn import Module
 
+from tiledialect.analysis.calls import entry_function
 from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import location_of
 from tiledialect.pytorch.cache import cached
@@ -36,6 +37,9 @@ def _binary(function: Imported, options: Options, title: str) -> "Binary":
     machine = Processor.host(), host_figures()
     if options.dump:
         return compile_part()
+    # Machine code has no names, and without them equal layers have equal keys.
+    for argument in entry_function(function.module, None).args:
+        argument.name_hint = None
     # The printer takes far longer to spell each op's file than all the rest.
     program = to_text(function.module), list(map(location_of, all_ops(function.module)))
     strides = [each.strides for each in function.arguments]

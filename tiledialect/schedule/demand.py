@@ -124,8 +124,10 @@ def spans_read(
     return {
         axis: _through(read, loop, span, node, node.shapes[operand][axis])
         for axis, read in enumerate(node.stage.operands[operand].axes)
+        if read is not None
         for loop, span in spans
-        if read is not None and any(each == loop for each, _ in read.terms)
+        for term in read.terms
+        if term[0] == loop
     }
 
 

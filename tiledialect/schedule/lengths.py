@@ -82,6 +82,10 @@ def difference(one: Length, other: Length) -> int | None:
 
 def common(one: Length, other: Length) -> Length:
     """The greatest that surely divides both."""
+    if isinstance(one, int) or isinstance(other, int):
+        return gcd(parts(one)[0], parts(other)[0])
+    if one == other and one.number > 0:
+        return one
     (a, first), (b, second) = parts(one), parts(other)
     shared = [f for f in set(first) for _ in range(min(first.count(f), second.count(f)))]
     return _of(gcd(a, b), shared)

@@ -95,14 +95,13 @@ class Options:
         for end, (member, units) in enumerate(zip(members, growth.units, strict=True), 1):
             made = graph.results[member.node]
             freed = needed & (made - frontier.needed if member.is_copy else made)
-            for tensor in freed | {
-                each for each in graph.inputs[member.node] if each not in needed
-            }:
-                change, root = -1 if tensor in freed else 1, graph.root[tensor]
-                holders[root] += change
-                live += change * graph.bytes[root] * (holders[root] == (change > 0))
+            inputs = graph.inputs[member.node]
+            for change, tensors in ((-1, freed), (1, set(inputs) - needed)):
+                for tensor in tensors:
+                    holders[root := graph.root[tensor]] += change
+                    live += change * graph.bytes[root] * (holders[root] == (change > 0))
             needed -= freed
-            needed.update(graph.inputs[member.node])
+            needed.update(inputs)
             saved += sum([graph.bytes[each] for each in made - frontier.needed])
             halo = max(
                 [halo + member.kept, *[span.after - span.before for _, span in member.spans]]
