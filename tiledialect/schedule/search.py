@@ -335,7 +335,8 @@ def best_schedule(graph: Graph, peak: int | None, repeats: int) -> Schedule:
     """Returns the fastest schedule within `peak`, or else the one with the least peak.
 
     A first search finds the least peak, and a second the least time within the bound. Without a
-    `peak`, that bound is half a budget above the least, and up to a whole one for a large program.
+    `peak`, that bound is half a budget above the least, and up to three quarters for a large
+    program. More would go to larger tiles, of which each thread has its own, for little gain.
     """
     budget = graph.budget
     search = Search(graph, floor := budget // 8 if peak is None else 0)
@@ -345,7 +346,7 @@ def best_schedule(graph: Graph, peak: int | None, repeats: int) -> Schedule:
         least = search.best(graph, limits).cost.peak
         needed = max(least - floor, 0)
         room = max(needed + budget // 2, graph.untiled_peak // _SMALL_SHARE)
-        room = min(room, needed + budget) if peak is None else max(peak, least)
+        room = min(room, needed + 3 * budget // 4) if peak is None else max(peak, least)
         found = search.best(
             graph,
             limits._replace(
