@@ -11,8 +11,18 @@ def _type(shape: Sequence[int]) -> str:
 
 
 def program(
-    source: Shape, pieces: Iterable[Box], result: Shape, views: Iterable[Box], valid: str = ""
+    source: Shape,
+    pieces: Iterable[Box],
+    result: Shape,
+    views: Iterable[Box],
+    valid: str = "",
+    base: str = "",
 ) -> str:
+    """With a `base`, pieces and views lie that many rows further down."""
+
+    def placed(offset: Shape) -> str:
+        return f"[{base} + {str(list(offset))[1:]}" if base else str(list(offset))
+
     big, reshaped = _type(source), _type(result)
     lines = [f"  %a0 = tensor.empty() : {big}"]
     count = 0
@@ -21,16 +31,18 @@ def program(
         lines += [
             f"  %x{count} = tile.view %x at {at} : {big} -> {tile}",
             f"  %p{count} = math.exp %x{count} : {tile}",
-            f"  %a{count} = tile.assemble %p{count} into %a{count - 1} at {at} : {tile} into {big}",
+            f"  %a{count} = tile.assemble %p{count} into %a{count - 1} at {placed(box.offset)}"
+            f" : {tile} into {big}",
         ]
     lines.append(f"  %r = tile.reshape %a{count} : {big} -> {reshaped}")
     types = []
     for i, box in enumerate(views):
         types.append(_type(box.size))
-        lines.append(f"  %v{i} = tile.view %r at {list(box.offset)} : {reshaped} -> {types[-1]}")
+        lines.append(f"  %v{i} = tile.view %r at {placed(box.offset)} : {reshaped} -> {types[-1]}")
     names, listed = ", ".join(f"%v{i}" for i in range(len(types))), ", ".join(types)
     attribute = f" {{tile.valid = #tile.dims<{valid}>}}" if valid else ""
-    head = f"func.func @main(%x: {big}{attribute}) -> ({listed}) {{"
+    index = f", {base}: index" if base.startswith("%") else ""
+    head = f"func.func @main(%x: {big}{attribute}{index}) -> ({listed}) {{"
     return "\n".join([head, *lines, f"  func.return {names} : {listed}", "}", ""])
 
 
@@ -40,6 +52,14 @@ def _heads(tiles: int, piece: Shape, view: Shape, valid: bool = False) -> str:
     source, result = (16 * side, 64 * side), (16 * side, side, 64)
     stated = f"[n, {source[1]}]" if valid else ""
     return program(source, tiling(source, piece), result, tiling(result, view), stated)
+
+
+def _at_offset(tiles: int, base: str) -> str:
+    """As `one-to-one`, in a tensor of twice the rows, from a row that is known at run time."""
+    side = isqrt(tiles)
+    pieces = tiling((16 * side, 64 * side), (16, 64))
+    views = tiling((16 * side, side, 64), (16, 1, 64))
+    return program((32 * side, 64 * side), pieces, (32 * side, side, 64), views, base=base)
 
 
 def _no_aligned_shape(tiles: int) -> str:
@@ -76,6 +96,8 @@ FAMILIES: dict[str, Callable[[int], str]] = {
     "ragged": lambda tiles: _heads(tiles, (21, 48), (16, 1, 64)),
     "no-aligned-shape": _no_aligned_shape,
     "symbolic": lambda tiles: _heads(tiles, (16, 64), (16, 1, 64), valid=True),
+    "symbolic-offset": lambda tiles: _at_offset(tiles, "t0"),
+    "index-offset": lambda tiles: _at_offset(tiles, "%t"),
     "diagonal": _diagonal,
     "growing-cache": _growing_cache,
 }

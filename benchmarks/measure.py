@@ -56,7 +56,7 @@ def measure(path: Path, mode: str) -> Run:
     done = subprocess.run(
         [sys.executable, "-c", LAUNCHER, *command], capture_output=True, text=True, check=True
     )
-    rows = [line.split() for line in done.stderr.splitlines()]
+    rows = [line.split() for line in done.stderr.splitlines() if ": note: " not in line]
     seconds = {row[-1]: float(row[0]) for row in rows if row[-1] != "total"}
     peak = int(done.stdout) / (2**20 if sys.platform == "darwin" else 2**10)
     return Run(seconds, peak, _count_ops(path), _count_ops(output))

@@ -3,6 +3,7 @@
 import argparse
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from math import log10
 from pathlib import Path
 from statistics import linear_regression
@@ -81,9 +82,9 @@ def report_targets(results: Results, sizes: list[int], idle_megabytes: float) ->
             print(f"| {family} | {mode} | " + " | ".join(f"{f:.2f}" for f in figures) + " |")
     print("| worst | | " + " | ".join(f"{figure:.2f}" for figure in worst) + " |")
     print("| target | | <= 13 | <= 13 | <= 11 | <= 0.2 | >= 2 |\n")
-    for mode in MODES:
-        symbolic, static = (results[f, sizes[-1], mode].in_pass for f in ("symbolic", "one-to-one"))
-        print(f"symbolic / static pass time, {mode}: {symbolic / static:.2f} (target <= 2)")
+    for family, mode in product(("symbolic", "symbolic-offset", "index-offset"), MODES):
+        symbolic, static = (results[f, sizes[-1], mode].in_pass for f in (family, "one-to-one"))
+        print(f"{family} / static pass time, {mode}: {symbolic / static:.2f} (target <= 2)")
 
 
 def plot(results: Results, sizes: list[int], path: Path) -> None:

@@ -128,7 +128,7 @@ class Emitter:
 
         return tuple([substitute(dim, name) for dim in dims])
 
-    def _stated(self, dims: Dims | None) -> Dims | None:
+    def stated(self, dims: Dims | None) -> Dims | None:
         return dims if dims is None or constants(dims) is not None else self.named(dims)
 
     def view(
@@ -139,25 +139,25 @@ class Emitter:
             isinstance(n, int) or (o, n) == (0, m)
             for o, n, m in zip(offset, size, shape, strict=True)
         )
-        entries = map(self._stated, (offset, valid, None if to_the_end else size))
+        entries = map(self.stated, (offset, valid, None if to_the_end else size))
         start, held, stated = entries
         return self(ViewOp(source, start or (), type_like(source, size), held, stated))
 
     def reshape(self, source: SSAValue, shape: Dims, valid: Dims | None = None) -> SSAValue:
         size = self.named(shape) if sum(isinstance(n, Expr) for n in shape) > 1 else None
-        return self(ReshapeOp(source, type_like(source, shape), self._stated(valid), size))
+        return self(ReshapeOp(source, type_like(source, shape), self.stated(valid), size))
 
     def assemble(
         self, tile: SSAValue, into: SSAValue, offset: Dims, valid: Dims | None = None
     ) -> SSAValue:
-        return self(AssembleOp(tile, into, self.named(offset), self._stated(valid)))
+        return self(AssembleOp(tile, into, self.named(offset), self.stated(valid)))
 
     def parallel_assemble(
         self, tile: SSAValue, into: SSAValue, offset: Dims, valid: Dims | None = None
     ) -> Operation:
         """The emitter must stand at the terminator of an `scf.forall`."""
         write = ParallelAssembleOp.derived_move(
-            self.op, [tile, into], None, self.named(offset), self._stated(valid)
+            self.op, [tile, into], None, self.named(offset), self.stated(valid)
         )
         write.location = self.location
         self.op.regions[0].block.add_op(write)

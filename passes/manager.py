@@ -153,7 +153,7 @@ def run_passes(
     tolerance: float | tuple[float, float] | None = None,
     context: Context | None = None,
 ) -> list[Diagnostic]:
-    """Changes `module` in place, and returns the remarks and warnings. Raises TileError."""
+    """Changes `module` in place, and returns the remarks, notes and warnings. Raises TileError."""
     passes = parse_passes(passes) if isinstance(passes, str) else passes
     verify(module)
     with collect() as diagnostics:

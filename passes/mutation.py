@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from xdsl.dialects.builtin import IndexType
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -39,15 +40,21 @@ def retype(types: Mapping[SSAValue, Attribute]) -> None:
         set_type(value, new_type)
 
 
-def erase_unused_moves(values: Iterable[SSAValue]) -> None:
-    """Erases the moves and empty tensors among and behind `values` that nothing uses."""
-    pending = list(values)
+def erase_unused_moves(values: Iterable[SSAValue]) -> list[SSAValue]:
+    """Erases the moves and empty tensors among and behind `values` that nothing uses.
+
+    Returns the `index` values that it has met, which may now be unused too.
+    """
+    pending, indices = list(values), []
     while pending:
         value = pending.pop()
         op = value.owner
         if value.first_use is None and isinstance(op, MoveOp | EmptyOp) and op.parent is not None:
             pending += op.operands
             op.parent.erase_op(op)
+        elif isinstance(value.type, IndexType):
+            indices.append(value)
+    return indices
 
 
 def erase_unused_indices(values: Iterable[SSAValue]) -> None:

@@ -5,34 +5,49 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from tiledialect.analysis.admissible import Extents
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.network import Network
-from tiledialect.analysis.pieces import Chains
-from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
-from tiledialect.diagnostics import remark, remarks_wanted
-from tiledialect.limits import MAX_MOVE_DEPTH, MAX_VALID_SYMBOLS
-from tiledialect.ops import MoveOp, ReshapeOp
+from tiledialect.diagnostics import note, remark, remarks_wanted
+from tiledialect.limits import MAX_MOVE_DEPTH
+from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
 from tiledialect.passes.infer_shapes import ShapeAdvice
-from tiledialect.passes.splitting.default_rule import is_splittable, plan_whole_pieces
-from tiledialect.passes.splitting.exact_rule import plan_exactly, reads_all_its_pieces
+from tiledialect.passes.splitting.default_rule import DefaultRule, is_splittable
+from tiledialect.passes.splitting.exact_rule import (
+    first_exact_split,
+    plan_exactly,
+    reads_all_its_pieces,
+)
 from tiledialect.passes.splitting.growth import explain_growth
 from tiledialect.passes.splitting.nest_rule import NestRule
 from tiledialect.passes.splitting.report import Report, explain_exact_mode
 from tiledialect.passes.splitting.rewrites import (
     BIG_ONE_STAYS,
-    ApplyRewrites,
     ByteLimits,
     Limits,
     Rewrite,
+    apply_rewrites,
     withdraw_partial,
 )
 from tiledialect.sizes import Bytes
 
+_TRY_EXACT = (
+    "--split-reshape has left every false dependency; "
+    "--split-reshape=mode=exact would remove some, starting here"
+)
 _TOO_DEEP = f"assembled tensors are nested past the limit of {MAX_MOVE_DEPTH}"
+
+
+def _reads_a_barrier(rewrite: Rewrite) -> bool:
+    """Whether a view now reads one piece alone, which is itself assembled or reshaped."""
+    step = rewrite.source
+    while step.kind is ViewOp or step.kind is ReshapeOp:
+        step = step.operands[0]
+    return step.kind is None and is_splittable(step.like.owner)
 
 
 @dataclass(frozen=True)
@@ -59,7 +74,16 @@ class SplitReshapePass(ModulePass):
         nests = NestRule(self._limits, self.mode == "exact", self.partial)
         between_nests = nests.apply(op)
         advice = ShapeAdvice(op)
-        reports = self._split_exactly(op) if self.mode == "exact" else self._split_whole_pieces(op)
+        if self.mode == "exact":
+            reports = self._split_exactly(op)
+        else:
+            reports, drops_pieces = self._split_whole_pieces(op)
+            if (
+                not drops_pieces
+                and not nests.has_joined
+                and (left := self._left_for_exact_mode(op))
+            ):
+                note(left, _TRY_EXACT)
         for each, message in between_nests.items():
             remark(each, message)
         for report in reports if remarks_wanted() else ():
@@ -75,27 +99,38 @@ class SplitReshapePass(ModulePass):
     def _limits(self) -> Limits:
         return Limits.of(self.max_pieces, self.max_bytes, self.min_run_bytes)
 
+    def _left_for_exact_mode(self, module: ModuleOp) -> Operation | None:
+        if nest := NestRule(self._limits, True, self.partial).first_to_join(module):
+            return nest
+        if self.partial:
+            return first_exact_split(Network(module), self._limits)
+        rewrites, _ = plan_exactly(Network(module), self._limits, set(), set())
+        withdraw_partial(module, rewrites)
+        return next(iter(rewrites), None)
+
     def _plan_whole_pieces(
-        self, module: ModuleOp, valids: ValidShapes, reports: Sequence[Report]
+        self, module: ModuleOp, extents: Extents, reports: Sequence[Report]
     ) -> dict[MoveOp, Rewrite]:
-        rewrites: dict[MoveOp, Rewrite] = {}
-        chains = Chains(valids)
+        rule, rewrites = DefaultRule(module, extents, self._limits), dict[MoveOp, Rewrite]()
         for report in reports:
-            rewrites |= plan_whole_pieces(
-                report, valids, self._limits, self.mode == "exact", chains
-            )
+            is_exact = self.mode == "exact"
+            rewrites |= rule.plan_before_exact_mode(report) if is_exact else rule.plan(report)
         if not self.partial:
             withdrawn = set(withdraw_partial(module, rewrites))
             for report in reports:
                 report.causes |= {view: BIG_ONE_STAYS for view in report.views if view in withdrawn}
         return rewrites
 
-    def _split_whole_pieces(self, module: ModuleOp) -> list[Report]:
-        """In rounds, since a view may come to read a piece that is itself assembled or reshaped."""
-        given: dict[MoveOp, Report] = {}
+    def _split_whole_pieces(self, module: ModuleOp) -> tuple[list[Report], bool]:
+        """Also tells whether some view waits for fewer pieces now.
+
+        It goes in rounds, since a view may come to read a piece that is assembled or reshaped too.
+        """
+        given, drops_pieces = dict[MoveOp, Report](), False
         for depth in range(MAX_MOVE_DEPTH + 1):
             reports = [Report.of(each) for each in all_ops(module) if is_splittable(each)]
-            rewrites = self._plan_whole_pieces(module, ValidShapes(MAX_VALID_SYMBOLS), reports)
+            extents = Extents.of(module)
+            rewrites = self._plan_whole_pieces(module, extents, reports)
             given = given or {report.op: report for report in reports}
             for report in (each for each in reports if depth and each.op in given):
                 if depth == MAX_MOVE_DEPTH:
@@ -103,24 +138,24 @@ class SplitReshapePass(ModulePass):
                 given[report.op].update(report)
             if depth == MAX_MOVE_DEPTH:
                 break
-            ApplyRewrites(rewrites).apply(module)
-            sources = [each.source for each in rewrites.values() if each.source.kind is None]
-            if not any(is_splittable(source.like.owner) for source in sources):
+            apply_rewrites(module, rewrites, extents.valids)
+            drops_pieces |= any(rewrite.drops_pieces for rewrite in rewrites.values())
+            if not any(map(_reads_a_barrier, rewrites.values())):
                 break
-        return list(given.values())
+        return list(given.values()), drops_pieces
 
     def _split_exactly(self, module: ModuleOp) -> list[Report]:
         """Applies the default rule to reshapes, then removes the false dependencies that remain."""
-        extents = Extents(ValidShapes(MAX_VALID_SYMBOLS))
+        extents = Extents.of(module)
         reports = [Report.of(each) for each in all_ops(module) if type(each) is ReshapeOp]
-        by_default = self._plan_whole_pieces(module, extents.valids, reports)
+        by_default = self._plan_whole_pieces(module, extents, reports)
         begun = {rewrite.frees[0] for rewrite in by_default.values()}
         settled = {
             v
             for v, rewrite in by_default.items()
             if reads_all_its_pieces(v, rewrite.pieces, extents)
         }
-        ApplyRewrites(by_default).apply(module)
+        apply_rewrites(module, by_default, extents.valids)
         network = Network(module, extents)
         rewrites, refused = plan_exactly(network, self._limits, begun, settled)
         if not self.partial:
@@ -128,5 +163,5 @@ class SplitReshapePass(ModulePass):
         if remarks_wanted():
             explain_exact_mode(reports, network, rewrites, refused)
             explain_growth(reports, rewrites)
-        ApplyRewrites(rewrites).apply(module)
+        apply_rewrites(module, rewrites, extents.valids)
         return reports

@@ -60,7 +60,7 @@ def test_imports_point_one_way():
 
 def test_private_names_of_others_and_object_ids_stay_out():
     private = re.compile(
-        r"(?<!self)\._(?!_|asdict|exit|fields|replace|count|indices|floor|shifts|spans|signatures|calls|digests)\w+|\bid\("
+        r"(?<!self)\._(?!_|asdict|exit|fields|replace|count|indices|floor|by_base|spans|signatures|calls|digests)\w+|\bid\("
     )
     found = {name: private.findall(path.read_text()) for name, path in SOURCES.items()}
     # Generated files copy their helpers, and so cannot import the private name from us.

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ArrayAttr, CallSiteLoc, FileLineColLoc, FusedL
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import DiagnosticException
 
-Severity = Literal["error", "warning", "remark"]
+Severity = Literal["error", "warning", "note", "remark"]
 
 
 class Location(NamedTuple):
@@ -74,7 +74,7 @@ _collector: ContextVar[tuple[list[Diagnostic], bool] | None] = ContextVar("colle
 
 @contextmanager
 def collect(*, remarks: bool = True) -> Iterator[list[Diagnostic]]:
-    """Gathers what passes report. Outside of this, warnings go to stderr and remarks nowhere."""
+    """Gathers what passes report. Outside of this, remarks go nowhere and the rest to stderr."""
     diagnostics: list[Diagnostic] = []
     token = _collector.set((diagnostics, remarks))
     try:
@@ -92,6 +92,11 @@ def remarks_wanted() -> bool:
 def remark(op: Operation, message: str) -> None:
     if (collector := _collector.get()) and collector[1]:
         collector[0].append(Diagnostic("remark", location_of(op), message))
+
+
+def note(op: Operation, message: str) -> None:
+    """For advice that is shown without `--remarks`, although nothing is wrong with the input."""
+    report(Diagnostic("note", location_of(op), message))
 
 
 def warn(op: Operation, message: str) -> None:

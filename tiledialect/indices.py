@@ -6,6 +6,7 @@ Everything else sees `IndexValue` symbols: read entries through `Placed`, and se
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 from math import inf
 from typing import Any
@@ -65,14 +66,18 @@ def readable(dims: Iterable[Dim]) -> str:
 
 
 def bound(
-    entries: Mapping[str, Sequence[Dim] | None],
+    entries: Mapping[str, Sequence[Dim] | None], written: Sequence[SSAValue] = ()
 ) -> tuple[dict[str, Attribute], list[SSAValue]]:
-    """The properties and the trailing operands that state these entries."""
+    """The properties and the trailing operands that state these entries.
+
+    `written` has the values in the order of the text that the entries were read from.
+    """
     stated = {name: tuple(dims) for name, dims in entries.items() if dims is not None}
     every = [dim for dims in stated.values() for dim in dims]
     if not names_values(every):
         return {name: DimsAttr(dims) for name, dims in stated.items()}, []
-    order = values_in(every)
+    named = values_in(every)
+    order = [value for value in dict.fromkeys([*written, *named]) if value in named]
     # Terms are sorted by position, and the parser numbers values as they come. Settle on both.
     for _ in range(len(order)):
         values = order
@@ -92,6 +97,17 @@ def bound(
     return {name: DimsAttr(dims) for name, dims in numbered.items()}, values
 
 
+# Tiles repeat a few entries. The cache is small, since it keeps the values alive.
+@lru_cache(maxsize=1024)
+def _named(entry: Dim, values: tuple[SSAValue, ...]) -> Dim:
+    def named(symbol: Dim) -> Dim:
+        if isinstance(symbol, Operand) and symbol.position >= len(values):
+            raise VerifyException(f"it has no {symbol} among its {len(values)} index operands")
+        return IndexValue(values[symbol.position]) if isinstance(symbol, Operand) else symbol
+
+    return substitute(entry, named)
+
+
 class Placed:
     """An op with entries. They are None, or for the offset empty, where the op states none."""
 
@@ -105,14 +121,8 @@ class Placed:
             return None
         if not stated.names_operands:
             return stated.data
-        values = self.indices
-
-        def named(symbol: Dim) -> Dim:
-            if isinstance(symbol, Operand) and symbol.position >= len(values):
-                raise VerifyException(f"it has no {symbol} among its {len(values)} index operands")
-            return IndexValue(values[symbol.position]) if isinstance(symbol, Operand) else symbol
-
-        return tuple([substitute(dim, named) for dim in stated.data])
+        values = tuple(self.indices)
+        return tuple([dim if isinstance(dim, int) else _named(dim, values) for dim in stated.data])
 
     @property
     def offsets(self) -> Dims:

@@ -108,14 +108,17 @@ class TileOp(IRDLOperation):
 
 
 def _entries(
-    offset: DimsLike | None, valid: DimsLike | None, size: DimsLike | None = None
+    offset: DimsLike | None,
+    valid: DimsLike | None,
+    size: DimsLike | None = None,
+    written: Sequence[SSAValue] = (),
 ) -> tuple[dict[str, Attribute], list[SSAValue]]:
     def dims(entries: DimsLike | None) -> Dims | None:
         if entries is None:
             return None
         return DimsAttr([IndexValue(e) if isinstance(e, SSAValue) else e for e in entries]).data
 
-    return bound({"offset": dims(offset), SIZE: dims(size), "valid": dims(valid)})
+    return bound({"offset": dims(offset), SIZE: dims(size), "valid": dims(valid)}, written)
 
 
 def _result_type(source: SSAValue, result: Attribute | Iterable[int | None]) -> Attribute:
@@ -194,10 +197,11 @@ class PlacedOp(IRDLOperation, Placed):
             parser.parse_keyword("into")
             tensors.append(parser.parse_unresolved_operand())
 
+        written: list[SSAValue] = []
+
         def value() -> Dim:
-            return IndexValue(
-                parser.resolve_operand(parser.parse_unresolved_operand(), IndexType())
-            )
+            written.append(parser.resolve_operand(parser.parse_unresolved_operand(), IndexType()))
+            return IndexValue(written[-1])
 
         entries: dict[str, Dims] = {}
         known = cls.get_irdl_definition().properties
@@ -212,7 +216,9 @@ class PlacedOp(IRDLOperation, Placed):
         types = [parser.parse_type()]
         parser.parse_characters("into" if cls.TENSORS == 2 else "->")
         types.append(parser.parse_type())
-        properties, values = _entries(*map(entries.get, ("at", "valid", "size")))
+        properties, values = _entries(
+            entries.get("at"), entries.get("valid"), entries.get("size"), written
+        )
         return cls.create(
             operands=[*parser.resolve_operands(tensors, types[: cls.TENSORS], start), *values],
             result_types=types[1:] if cls.get_irdl_definition().results else (),

@@ -55,12 +55,15 @@ def expectations(text: str, name: str, first_line: int) -> list[Expectation]:
 def mismatches(
     expected: Sequence[Expectation], diagnostics: Iterable[Diagnostic], every_remark: bool
 ) -> list[Diagnostic]:
-    """An error for each surprise. A remark without a comment is one only under `every_remark`."""
+    """An error for each surprise. A note is none, and a remark only under `every_remark`."""
     errors, met = [], set[Expectation]()
     for diagnostic in diagnostics:
         meets = [expectation for expectation in expected if expectation.met_by(diagnostic)]
         met.update(meets)
-        if not meets and (every_remark or diagnostic.severity != "remark"):
+        is_surprise = (
+            every_remark if diagnostic.severity == "remark" else diagnostic.severity != "note"
+        )
+        if not meets and is_surprise:
             message = f"unexpected {diagnostic.severity}: {diagnostic.message}"
             errors.append(Diagnostic("error", diagnostic.location, message))
     return errors + [

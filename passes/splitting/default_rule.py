@@ -1,10 +1,14 @@
 """Plans the split of one reshape, or of one assembled tensor, by the default rule."""
 
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import TypeGuard
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from tiledialect.analysis.admissible import Extents
+from tiledialect.analysis.network import Network
 from tiledialect.analysis.pieces import Chains, Piece, view_box
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.diagnostics import remarks_wanted
@@ -19,6 +23,7 @@ from tiledialect.geometry import (
 )
 from tiledialect.geometry.advice import nearest_tile
 from tiledialect.geometry.history import Prefix
+from tiledialect.geometry.strided import TooIntricate
 from tiledialect.geometry.valid import same_valid
 from tiledialect.geometry.whole_pieces import Obstacle, Split, WholePieceRule
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
@@ -30,44 +35,87 @@ from tiledialect.passes.splitting.steps import (
     Step,
     Steps,
     same_space,
-    statable,
 )
-from tiledialect.symbolic.expr import Dims, format_dims
+from tiledialect.passes.splitting.whole_pieces_at_run_time import WholePiecesAtRunTime
+from tiledialect.symbolic.expr import Dims, ExprError, format_dims
 from tiledialect.tensors import static_shape
 
 
-def plan_whole_pieces(
-    report: Report, valids: ValidShapes, limits: Limits, only_to_drop_pieces: bool, chains: Chains
-) -> dict[MoveOp, Rewrite]:
-    """Plans each view of the report's tensor, and tells `report` about those that stay."""
-    rewrites: dict[MoveOp, Rewrite] = {}
-    if not report.views:
+class DefaultRule:
+    """Plans the views of a module's reshapes and assembled tensors, as the module is now."""
+
+    def __init__(self, module: ModuleOp, extents: Extents, limits: Limits) -> None:
+        self._module, self._extents, self._limits = module, extents, limits
+        self._chains = Chains(extents.valids)
+
+    @cached_property
+    def _at_run_time(self) -> WholePiecesAtRunTime:
+        network = Network(self._module, self._extents)
+        return WholePiecesAtRunTime(network, Steps(network.valids))
+
+    def plan(self, report: Report) -> dict[MoveOp, Rewrite]:
+        """Plans each view of the report's tensor, and tells `report` about those that stay."""
+        static = self._static_views(report)
+        rewrites = self._plan_static(report, static, remarks_wanted())
+        others = [view for view in report.views if view not in static]
+        rewrites |= _plan_each(
+            report, others, lambda view: self._at_run_time.plan(view, self._limits)
+        )
+        _note_what_is_behind(report)
         return rewrites
-    kind = _ReshapeSplit if isinstance(report.op, ReshapeOp) else _AssembledSplit
-    try:
-        split = kind(report.op, valids, chains)
-    except Refusal as refusal:
-        report.causes = dict.fromkeys(report.views, str(refusal))
-        return rewrites
-    for view in report.views:
+
+    def plan_before_exact_mode(self, report: Report) -> dict[MoveOp, Rewrite]:
+        """Only for static views, and only if that lets one of them wait for fewer pieces."""
+        rewrites = self._plan_static(report, self._static_views(report), False)
+        return rewrites if any(each.drops_pieces for each in rewrites.values()) else {}
+
+    def _static_views(self, report: Report) -> dict[ViewOp, None]:
+        op = report.op
+        if not report.views or static_shape(op.result) is None:
+            return {}
+        chain, count = self._chains[op.operands[0] if isinstance(op, ReshapeOp) else op.result]
+        is_static = chain.is_static(count)
+        return dict.fromkeys(view for view in report.views if is_static and view_box(view))
+
+    def _plan_static(
+        self, report: Report, views: Collection[ViewOp], advises: bool
+    ) -> dict[MoveOp, Rewrite]:
+        if not views:
+            return {}
+        kind = _ReshapeSplit if isinstance(report.op, ReshapeOp) else _AssembledSplit
         try:
-            if rewrite := split.plan(view, limits):
+            split = kind(report.op, self._extents.valids, self._chains)
+        except Refusal as refusal:
+            report.causes |= dict.fromkeys(views, str(refusal))
+            return {}
+        rewrites = _plan_each(report, views, lambda view: split.plan(view, self._limits))
+        if advises and split.is_obstructed and (advice := split.advice(report.views)):
+            report.notes.append(advice)
+        return rewrites
+
+
+def _plan_each(
+    report: Report, views: Iterable[ViewOp], plan: Callable[[ViewOp], Rewrite | None]
+) -> dict[MoveOp, Rewrite]:
+    rewrites: dict[MoveOp, Rewrite] = {}
+    for view in views:
+        try:
+            if rewrite := plan(view):
                 rewrites[view] = rewrite
             else:
                 report.causes[view] = NOTHING_FALSE
-        except Refusal as refusal:
+        except (Refusal, TooIntricate, ExprError) as refusal:
             report.causes[view] = str(refusal)
-    if only_to_drop_pieces:
-        return rewrites if split.drops_pieces else {}
-    if remarks_wanted() and split.is_obstructed and (advice := split.advice(report.views)):
-        report.notes.append(advice)
+    return rewrites
+
+
+def _note_what_is_behind(report: Report) -> None:
     behind = report.op.operands[0].owner
-    if isinstance(report.op, ReshapeOp) and isinstance(behind, ViewOp | ReshapeOp):
+    if report.views and isinstance(report.op, ReshapeOp) and isinstance(behind, ViewOp | ReshapeOp):
         if isinstance(behind.source.owner, MoveOp):
             report.notes.append(
                 f"its source is a {behind.name}, which only mode=exact sees through"
             )
-    return rewrites
 
 
 def is_splittable(op: object) -> TypeGuard[ReshapeOp | AssembleOp]:
@@ -82,21 +130,18 @@ class _DefaultSplit:
         self._op, self._assembled, self._valids, self._steps = op, assembled, valids, Steps(valids)
         source, result = static_shape(assembled), static_shape(op.result)
         noun = "reshape" if isinstance(op, ReshapeOp) else "tensor"
-        if source is None or result is None:
-            raise Refusal(f"the {noun} has a `?` axis or an unknown rank")
+        assert source is not None and result is not None
         if 0 in source:
             raise Refusal(f"the {noun} has no elements")
         if (aligned := aligned_shape(source, result)) is None:
             raise Refusal(
-                f"{list(source)} and {list(result)} have no aligned shape; try mode=exact"
+                f"the rows of {list(source)} and {list(result)} do not line up; try mode=exact"
             )
         self._source, self._result, self._aligned = source, result, aligned
         self._chain, count = chains[assembled]
         self._pieces = Prefix(self._chain.pieces).cut(count)
         self._small: dict[Split, Step] = {}
         self._frees = big_tensors(op, self._pieces)
-        self.drops_pieces = False
-        """Whether some view that was planned waits for fewer pieces now."""
         self.is_obstructed = False
         """Whether the tiling itself has stopped some view."""
 
@@ -104,18 +149,18 @@ class _DefaultSplit:
     def _rule(self) -> WholePieceRule:
         history = self._chain.history(len(self._pieces), Piece.whole_footprint)
         shapes, writes = (self._source, self._result, self._aligned), history.map(len(self._pieces))
-        return WholePieceRule(*shapes, history.writes, self._chain.unplaced, writes)
+        return WholePieceRule(*shapes, history.writes, writes)
 
     def plan(self, view: ViewOp, limits: Limits) -> Rewrite | None:
         """None if a split would gain nothing. Raises Refusal."""
-        if (box := view_box(view)) is None:
-            raise Refusal("the view has a symbolic offset or a `?` axis")
+        box = view_box(view)
+        assert box is not None
         if (read := box.clipped(self._result)) is None:
             raise Refusal("the view holds no element of the tensor")
         split = self._rule.split(read)
         if isinstance(split, Obstacle):
             self.is_obstructed = True
-            raise Refusal(split.value + ("" if split is Obstacle.UNPLACED else "; try mode=exact"))
+            raise Refusal(f"{split.value}; try mode=exact")
         if not self._gains(split):
             return None
         limits.check_pieces(len(split.pieces))
@@ -125,9 +170,8 @@ class _DefaultSplit:
             self._small[split] = small
         inside = box.relative_to(split.result.offset)
         valid, pieces = self._valid_to_state(view, split, inside), self._pieces_of(split)
-        self.drops_pieces |= len(pieces) < len(self._pieces)
-        home = self._op.parent
-        return Rewrite(self._small[split], inside.offset, valid, home, self._frees, pieces)
+        home, drops = self._op.parent, len(pieces) < len(self._pieces)
+        return Rewrite(self._small[split], inside.offset, valid, home, self._frees, pieces, drops)
 
     def _gains(self, split: Split) -> bool:
         raise NotImplementedError
@@ -207,7 +251,7 @@ class _ReshapeSplit(_DefaultSplit):
             held = self._assembled_valid(split) if held is None else held
             if same_valid(reshape_valid(held, split.source.size, shape), valid, shape):
                 valid = None
-        stated = None if valid is None else statable(valid)
+        stated = None if valid is None else self._steps.statable(valid)
         return self._steps.reshape(source, shape, reshape.result, reshape, stated)
 
     def _valid_to_state(self, view: ViewOp, split: Split, box: Box) -> Dims | None:
@@ -242,7 +286,11 @@ class _AssembledSplit(_DefaultSplit):
         small, valid = self._small[split], self._valids[view.result]
         held = self._valids[small.like] if small.kind is None else small.static_valid
         held = self._assembled_valid(split) if held is None else held
-        return None if same_valid(clamp_valid(held, *box), valid, box.size) else statable(valid)
+        return (
+            None
+            if same_valid(clamp_valid(held, *box), valid, box.size)
+            else self._steps.statable(valid)
+        )
 
 
 def _clipped(boxes: list[Box | None], shape: Shape) -> list[Box] | None:

@@ -21,28 +21,29 @@ from tiledialect.geometry.aligned import aligned_shape, digits_of, nearest_align
 from tiledialect.geometry.box import Span, grid
 from tiledialect.geometry.flow import (
     Assembled,
-    Demand,
     Node,
+    Regions,
     Reshaped,
-    Slice,
+    StaticReshaped,
+    StaticView,
     TracedPiece,
     behind_views,
 )
+from tiledialect.geometry.places import Place, longest
 from tiledialect.geometry.strided import TooIntricate, restrict, shift
-from tiledialect.geometry.whole_pieces import Obstacle
 from tiledialect.geometry.windows import Cutting, WindowAxis, extraction, plain_window, window_of
 from tiledialect.geometry.writes import Footprint
 from tiledialect.ops import MoveOp, ViewOp
 from tiledialect.passes.splitting.rewrites import Limits, Rewrite, big_tensors
+from tiledialect.passes.splitting.run_time_rule import RunTimePlanner
 from tiledialect.passes.splitting.steps import (
     PlannedPiece,
     Refusal,
     Step,
     Steps,
     same_space,
-    statable,
 )
-from tiledialect.symbolic.expr import Dims
+from tiledialect.symbolic.expr import Dims, ExprError
 from tiledialect.tensors import static_shape
 
 OPS_PER_PAIR = 12
@@ -76,16 +77,27 @@ def plan_exactly(
                 continue
             leaving.add(behind_views(node))
             accept(op, _finest_plan(op, reads, network, steps, accepted, limits))
-        except (Refusal, TooIntricate) as error:
+        except (Refusal, TooIntricate, ExprError) as error:
             refused[op] = str(error)
 
     for op, reads in without_false:
         if isinstance(op, ViewOp) and (big := behind_views(network[op.result])) in leaving:
-            with suppress(Refusal, TooIntricate):
+            with suppress(Refusal, TooIntricate, ExprError):
                 rewrite = _finest_plan(op, reads, network, steps, accepted, limits)
                 if _is_smaller(rewrite, big):
                     accept(op, rewrite)
     return rewrites, refused
+
+
+def first_exact_split(network: Network, limits: Limits) -> MoveOp | None:
+    """The first output that exact mode would free of a false dependency. It plans no further."""
+    steps = Steps(network.valids)
+    for op in network.outputs():
+        with suppress(Refusal, TooIntricate, ExprError):
+            if len(reads := network.inputs_read(op.result)) < len(network[op.result].inputs):
+                _finest_plan(op, reads, network, steps, set(), limits)
+                return op
+    return None
 
 
 def reads_all_its_pieces(view: MoveOp, pieces: Sequence[Piece], extents: Extents) -> bool:
@@ -106,15 +118,19 @@ def _can_be_full(value: SSAValue, extents: Extents) -> bool:
 
 
 def _is_smaller(rewrite: Rewrite, big: Node) -> bool:
-    sizes = [prod(step.shape) for step in rewrite.source.planned_ops()]
-    shape = (
-        big.shape
-        if isinstance(big, Reshaped)
-        else big.extent
-        if isinstance(big, Assembled)
-        else None
-    )
-    return shape is not None and max(sizes, default=0) < prod(shape)
+    if not isinstance(big, Reshaped | Assembled):
+        return False
+    shape = longest(big.shape) if isinstance(big, Reshaped) else big.extent or ()
+    return max([step.elements for step in rewrite.source.planned_ops()], default=0) < prod(shape)
+
+
+def _home(op: MoveOp, network: Network) -> Operation:
+    """The new ops go into its block: out of all loops that the view's place does not follow."""
+    while isinstance(op, ViewOp) and isinstance(op.source.owner, MoveOp):
+        if not network[op.result].is_static:
+            break
+        op = op.source.owner
+    return op
 
 
 def _finest_plan(
@@ -130,6 +146,10 @@ def _finest_plan(
     While its copies move short runs, the view is widened to whole rows, one more axis at a time.
     """
     limits.check_pieces(len(reads))
+    if not network[op.result].is_static:
+        rewrite = RunTimePlanner(network, steps, reads).rewrite(op, _home(op, network))
+        limits.check_bytes(rewrite.source)
+        return rewrite
     budget, rank = OPS_PER_PAIR * (len(reads) + 1), len(static_shape(op.result) or ())
     refusal, thin = None, list[tuple[float, Rewrite]]()
     for widened, cutting in product(range(rank + 1 if limits.run_bytes else 1), Cutting):
@@ -166,6 +186,7 @@ class _Attempt:
         self._frees: dict[Operation, None] = {}
         self._built: dict[object, Step | None] = {}
         self._reshapes_open = 0
+        self._at_run_time = RunTimePlanner(network, steps, reads)
 
     def rewrite(self, op: MoveOp, widened: int = 0) -> Rewrite:
         """The last `widened` axes are gathered whole, though only from pieces that are read."""
@@ -173,36 +194,36 @@ class _Attempt:
         node, shape, valid = network[op.result], static_shape(op.result), network.valids[op.result]
         extent = network.extents[op.result]
         assert shape is not None and extent is not None
-        home: Operation = op
-        while isinstance(home, ViewOp) and isinstance(home.source.owner, MoveOp):
-            home = home.source.owner
-
-        if not isinstance(node, Slice):
+        home = _home(op, network)
+        if not isinstance(node, StaticView):
             whole = Box.whole(shape)
             source = self._rebuild(node, whole, node.everything(), op)
             source = source or steps.empty(shape, op.result, op)
             if source.static_valid != valid:
-                source = steps.view(source, whole, op.result, op, statable(valid))
+                source = steps.view(source, whole, op.result, op, steps.statable(valid))
             return Rewrite(source, None, None, home.parent, list(self._frees))
 
         box, demand = Box(node.offset, extent), shift(node.everything(), node.offset)
         wide, whole_extent = box, node.source.extent
-        if widened and whole_extent is not None and box.inside(whole_extent):
+        if (
+            widened
+            and node.source.is_static
+            and whole_extent is not None
+            and box.inside(whole_extent)
+        ):
             wide = Box.from_spans(
                 [*box.spans[:-widened], *Box.whole(whole_extent).spans[-widened:]]
             )
         source = self._part(node.source, wide, demand, op, reuse=False)
         if source is not None and wide != box:
             source = steps.cut(source, box.relative_to(wide.offset), op)
-        source, offset = source or steps.empty(shape, op.operands[0], op), (0,) * len(shape)
-        if (
-            source.is_cut
-            and source.offset is not None
-            and Box(source.offset, extent).inside(source.operands[0].shape)
-        ):
-            offset, source = source.offset, source.operands[0]
-        held = source.valid_in(Box(offset, shape))
-        stated = op.stated_valid if held == valid else statable(valid)
+        source = source or steps.empty(shape, op.operands[0], op)
+        offset: Dims = (0,) * len(shape)
+        if source.is_cut and source.offset is not None:
+            if Place(source.offset, extent).is_inside(source.operands[0].shape):
+                offset, source = source.offset, source.operands[0]
+        held = source.valid_in(Place(offset, shape))
+        stated = op.stated_valid if held == valid else steps.statable(valid)
         return Rewrite(source, offset, stated, home.parent, list(self._frees))
 
     def _reusable(self, node: Node, box: Box) -> bool:
@@ -216,10 +237,10 @@ class _Attempt:
         return node.inputs <= self._reads
 
     def _part(
-        self, node: Node, box: Box, demand: Demand, origin: Operation, reuse: bool = True
+        self, node: Node, box: Box, demand: Regions, origin: Operation, reuse: bool = True
     ) -> Step | None:
         """A tensor for `box` of `node`, right where demanded. None if no data is demanded."""
-        if not node.inputs or not (demand := node.holding(demand)):
+        if not node.holds_any(self._reads) or not (demand := node.holding(demand)):
             return None
         if not node.depth or (reuse and self._reusable(node, box)):
             return self._steps.cut(self._steps.existing(self._network.values[node]), box, origin)
@@ -229,13 +250,17 @@ class _Attempt:
         return self._built[key]
 
     def _rebuild(
-        self, node: Node, box: Box, demand: Demand, origin: Operation, reuse: bool = True
+        self, node: Node, box: Box, demand: Regions, origin: Operation, reuse: bool = True
     ) -> Step | None:
         op = self._network.values[node].owner
         assert isinstance(op, MoveOp)
-        if isinstance(node, Reshaped):
+        if not node.is_static:
+            part = self._at_run_time.rebuilt(node, Place(*box), origin)
+            self._frees = self._frees or self._at_run_time.frees
+            return part
+        if isinstance(node, StaticReshaped):
             return self._reshaped(node, op, box, demand)
-        if not isinstance(node, Slice):
+        if not isinstance(node, StaticView):
             if not self._frees and isinstance(node, Assembled):
                 self._frees.update(dict.fromkeys(big_tensors(op, self._network.pieces[node])))
             return self._gather(node, plain_window(box), demand, op)
@@ -250,7 +275,7 @@ class _Attempt:
             raise _TooManyParts
         return grid(spans)
 
-    def _reshaped(self, node: Reshaped, op: MoveOp, box: Box, demand: Demand) -> Step | None:
+    def _reshaped(self, node: StaticReshaped, op: MoveOp, box: Box, demand: Regions) -> Step | None:
         assert node.extent is not None
         if not demand or (held := box.clipped(node.extent)) is None:
             return None
@@ -275,7 +300,9 @@ class _Attempt:
             tensor = self._steps.assemble(writes, held.size, op.result)
         return self._steps.cut(tensor, Box.whole(box.size), op)
 
-    def _through_window(self, node: Reshaped, op: MoveOp, box: Box, demand: Demand) -> Step | None:
+    def _through_window(
+        self, node: StaticReshaped, op: MoveOp, box: Box, demand: Regions
+    ) -> Step | None:
         steps, window = self._steps, window_of(box, node.source_shape, node.shape)
         tensor = self._gather(node.source, window.axes, node.in_source(demand), op)
         if tensor is None:
@@ -285,7 +312,7 @@ class _Attempt:
         return steps.cut(steps.reshape(tensor, window.shape, op.result, op), window.box, op)
 
     def _gather(
-        self, node: Node, window: Sequence[WindowAxis], demand: Demand, origin: Operation
+        self, node: Node, window: Sequence[WindowAxis], demand: Regions, origin: Operation
     ) -> Step | None:
         """Packs the window of a tensor, from the pieces that are demanded in it.
 
@@ -296,7 +323,7 @@ class _Attempt:
         if not (demand := node.holding(demand)):
             return None
         writes: list[PlannedPiece] = []
-        if isinstance(node, Assembled):
+        if isinstance(node, Assembled) and node.is_static:
             for position, share in node.map.shares(demand).items():
                 write, piece = node.writes[position], self._network.pieces[node][position]
                 # Beyond its valid shape, such a piece has to let older data show.
@@ -307,7 +334,7 @@ class _Attempt:
         else:
             assert node.extent is not None
             whole = Box.whole(node.extent)
-            alone = TracedPiece(node, whole.offset, Footprint(whole, whole))
+            alone = TracedPiece(node, Place(*whole), Footprint(whole, whole))
             writes += self._take(alone, window, demand, origin, None)
         if not writes:
             return None
@@ -322,7 +349,7 @@ class _Attempt:
         self,
         write: TracedPiece,
         window: Sequence[WindowAxis],
-        demand: Demand,
+        demand: Regions,
         origin: Operation,
         exactly: Piece | None,
     ) -> Iterator[PlannedPiece]:
@@ -333,8 +360,6 @@ class _Attempt:
         reshaped to [2, 2, 4], viewed as [2, 2, 2] and merged to [2, 4]. Four of the window's
         columns lie below 8, so either way it is written from column 4 on.
         """
-        if write.offset is None:
-            raise Refusal(Obstacle.UNPLACED.value)
         assert write.footprint.possible is not None
         spans = write.footprint.possible.spans
         # A piece that stays as it is gets reshaped whole, so that other views can share that.
@@ -351,7 +376,7 @@ class _Attempt:
             if gapless:
                 part = Box.from_spans(list(map(WindowAxis.tightened, window, part.spans)))
             tile = self._part(
-                write.tile, part.relative_to(write.offset), write.in_tile(share), origin
+                write.tile, part.relative_to(write.shift), write.in_tile(share), origin
             )
             if tile is None:
                 continue
@@ -360,7 +385,9 @@ class _Attempt:
             offset = tuple(
                 [axis.run.count_below(lo) for axis, lo in zip(window, part.offset, strict=True)]
             )
-            valid = None if exactly is None else _packed_valid(exactly, window, offset, tile.shape)
+            valid = exactly and self._steps.statable(
+                _packed_valid(exactly, window, offset, tile.shape)
+            )
             yield PlannedPiece(tile, offset, valid, origin)
 
     def _without_gaps(
@@ -374,9 +401,9 @@ class _Attempt:
         return steps.cut(steps.rearranged(tile, how.merged, origin), how.kept, origin)
 
 
-def _packed_valid(piece: Piece, window: Sequence[WindowAxis], offset: Shape, size: Shape) -> Dims:
+def _packed_valid(piece: Piece, window: Sequence[WindowAxis], offset: Shape, size: Dims) -> Dims:
     ends = [
         axis.run.symbolic_count_below(start + length)
         for axis, start, length in zip(window, piece.offset, piece.written, strict=True)
     ]
-    return statable(clamp_valid(ends, offset, size))
+    return clamp_valid(ends, offset, size)

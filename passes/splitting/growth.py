@@ -46,7 +46,12 @@ def explain_growth(reports: Iterable[Report], rewrites: Mapping[MoveOp, Rewrite]
         source, result, steps = report.op.operands[0], report.op.result, planned[report.op]
         tiles = [write.tile for write in assemble_chain(source)[1]]
         views = [use.operation.result for use in result.uses if isinstance(use.operation, ViewOp)]
-        if not tiles or not views or len(steps) < _FEW_OPS:
+        if (
+            len(steps) < _FEW_OPS
+            or not tiles
+            or not views
+            or not all(map(static_shape, (source, result, *tiles, *views)))
+        ):
             continue
         writes = [step for step in steps if step.kind is AssembleOp]
         ops = len(steps) / (len(tiles) + len(views) + 1)

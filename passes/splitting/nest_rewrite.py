@@ -16,8 +16,9 @@ from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import replace_values, retype
 from tiledialect.passes.splitting.nest_plan import Edge, JoinPlan, Side
+from tiledialect.passes.splitting.nest_ranges import Span
 from tiledialect.passes.tiling.tiles import hint, recomputed
-from tiledialect.symbolic.expr import Dim, Dims, ceildiv, substitute
+from tiledialect.symbolic.expr import Dim, Dims, ceildiv, maximum, minimum, substitute
 from tiledialect.tensors import shape_of
 from tiledialect.upstream.attributes import integer_array
 from tiledialect.upstream.ops import groups_of, make
@@ -39,7 +40,7 @@ class _Part:
         self._values: dict[SSAValue, SSAValue] = {}
         self._op = emit.add(nest.op.clone(self._values))
         self._ops = dict(zip(all_ops(nest.op), all_ops(self._op), strict=True))
-        self._single = {counter.value for counter in nest.free if plan.iterations.get(counter) == 1}
+        self._single = {counter.value for counter in plan.cut(nest) if plan.runs_once(counter)}
         self._old_counters: dict[SSAValue, Dim] = {}
 
     def _renamed(self, dims: Dims) -> Dims:
@@ -60,7 +61,7 @@ class _Part:
         anchor = new if new.results else new.parent_op()
         assert anchor is not None
         emit = Emitter(anchor, valids, None)
-        origin, _ = self._plan.box(side, self._places)
+        origin = self._plan.origin(side, self._places)
         offset = tuple(
             [a - b for a, b in zip(self._renamed(valids.offset(old)), origin, strict=True)]
         )
@@ -73,38 +74,48 @@ class _Part:
         ]
         new.restate(new.tensors if source is None else [source], emit.named(offset), *stated)
 
-    def _count_from_zero(self) -> dict[SSAValue, Dim]:
-        """Returns the new upper bound of each counter that is cut."""
-        plan, uppers = self._plan, dict[SSAValue, Dim]()
+    def _count_from_zero(self) -> dict[SSAValue, Span]:
+        """Returns the new bounds of each counter that is cut."""
+        plan, ranges = self._plan, dict[SSAValue, Span]()
         side = plan.side(self._nest, 0)
         _, size = plan.box(side, self._places)
         for axis in plan.blocks(side):
-            counter, tile = side.steps[axis]
-            iterations, step = plan.iterations[counter], self._valids.index(counter.step)
-            assert isinstance(step, int)
-            upper = size[axis] if tile == step else ceildiv(size[axis], tile) * step
-            uppers[counter.value] = step if iterations == 1 else upper
-            own = (
-                0
-                if iterations == 1
-                else IndexValue(self._values[counter.value], 0, (iterations - 1) * step)
+            counter, tile, *_ = side.steps[axis]
+            iterations, (lower, upper, step) = (
+                plan.iterations[counter],
+                self._valids.range_of(counter),
             )
-            self._old_counters[counter.value] = self._places[counter] * (iterations * step) + own
-        return uppers
+            assert isinstance(step, int)
+            # The old counter would have this value at the group's first tile.
+            start = lower + (self._places[counter] * iterations - plan.tiles(counter).first) * step
+            if counter.value in self._single:
+                ranges[counter.value] = Span(0, step)
+            elif plan.takes_all:
+                past = size[axis] if tile == step else ceildiv(size[axis], tile) * step
+                ranges[counter.value] = Span(0, past)
+            else:
+                first = maximum(lower - start, 0)
+                ranges[counter.value] = Span(first, minimum(upper - start, iterations * step))
+            own = IndexValue(self._values[counter.value], 0, (iterations - 1) * step)
+            self._old_counters[counter.value] = start + (0 if iterations == 1 else own)
+        return ranges
 
     def build(
         self, inits: Sequence[SSAValue], views: Sequence[tuple[Edge, SSAValue]]
     ) -> Sequence[SSAValue]:
-        nest, uppers = self._nest, self._count_from_zero()
-        for counter in uppers:
+        nest, ranges = self._nest, self._count_from_zero()
+        for counter in ranges:
             value = self._values[counter]
             assert isinstance(value.owner, Block) and value.owner.first_op is not None
             uses, first = list(value.uses), value.owner.first_op
-            old = Emitter(first, self._valids, None).index(self._old_counters[counter])
+            emit = Emitter(first, self._valids, None)
+            old = emit.index(*emit.named((self._old_counters[counter],)))
             for use in uses:
                 use.operation.operands[use.index] = old
         self._op.operands = [*self._op.operands[: -len(inits)], *inits]
         for position, (carried, init) in enumerate(zip(nest.carried, inits, strict=True)):
+            if self._plan.is_passed_whole(self._plan.side(nest, position)):
+                continue
             values = [*map(self._values.__getitem__, carried.values), self._op.results[position]]
             retype(dict.fromkeys(values, init.type))
             for access in carried.accesses:
@@ -114,19 +125,29 @@ class _Part:
             self._redirect(edge.use.operation, edge.read, small)
         results: Sequence[SSAValue] = ()
         for loop in reversed(loops_around(nest.carried[0].accesses[0].op, nest.op)):
-            results = self._shortened(loop, uppers)
+            results = self._shortened(loop, ranges)
         return results
 
-    def _shortened(self, old: Loop, uppers: dict[SSAValue, Dim]) -> Sequence[SSAValue]:
+    def _shortened(self, old: Loop, ranges: dict[SSAValue, Span]) -> Sequence[SSAValue]:
         loop = Loop.of(self._ops[old.op])
         assert loop is not None
         op, emit = loop.op, Emitter(loop.op, self._valids, None)
-        new_ends = [uppers.get(counter.value) for counter in old.counters]
-        if all(end is None for end in new_ends):
+        spans = [ranges.get(counter.value) for counter in old.counters]
+        if not any(spans):
             return op.results
-        if isinstance(op, scf.ForOp) and old.counters[0].value not in self._single:
-            op.operands[1] = emit.index(*emit.named((uppers[old.counters[0].value],)))
-            return op.results
+        lowers, uppers = zip(
+            *[
+                (counter.lower, counter.upper) if span is None else emit.mixed(emit.named(span))
+                for span, counter in zip(spans, loop.counters, strict=True)
+            ],
+            strict=True,
+        )
+        if isinstance(op, scf.ForOp):
+            for position, end in enumerate((*lowers, *uppers)):
+                if self._valids.index(op.operands[position]) != end:
+                    op.operands[position] = emit.index(end) if isinstance(end, int) else end
+            if old.counters[0].value not in self._single:
+                return op.results
         results: Sequence[SSAValue]
         if isinstance(op, scf.ForOp):
             Rewriter.inline_block(loop.body, InsertPoint.before(op), [op.lb, *loop.inits])
@@ -135,13 +156,12 @@ class _Part:
             results = list(end.operands)
             Rewriter.erase_op(end)
         else:
-            ends = [
-                counter.upper if end is None else emit.mixed(emit.named((end,)))[0]
-                for end, counter in zip(new_ends, loop.counters, strict=True)
-            ]
-            static = integer_array([n if isinstance(n, int) else DYNAMIC_INDEX for n in ends])
-            groups: Any = {**groups_of(op), "upper": [n for n in ends if not isinstance(n, int)]}
-            properties = {**op.properties, FORALL_BOUNDS["upper"]: static}
+            groups: Any = groups_of(op)
+            properties = dict(op.properties)
+            for name, ends in (("lower", lowers), ("upper", uppers)):
+                groups = {**groups, name: [n for n in ends if not isinstance(n, int)]}
+                static = [n if isinstance(n, int) else DYNAMIC_INDEX for n in ends]
+                properties[FORALL_BOUNDS[name]] = integer_array(static)
             properties.pop("operandSegmentSizes", None)
             new = make(op.name, groups, op.result_types, properties, [op.detach_region(0)])
             new.attributes, new.location = op.attributes, op.location
@@ -160,7 +180,13 @@ class _Joining:
             for edge in plan.edges
             if (position := init_position(edge.use)) is not None
         }
-        self._is_full = {r: plan.valids.is_full(r) or plan.is_valid_ignored(r) for r in plan.kept}
+        self._is_full = {
+            result: plan.takes_all
+            and (plan.valids.is_full(result) or plan.is_valid_ignored(result))
+            for result in plan.kept
+        }
+        sides = [plan.side(nest, each.index) for nest in plan.nests for each in nest.op.results]
+        self._passed_whole = {side.value for side in sides if plan.is_passed_whole(side)}
 
     def _whole_init(self, emit: Emitter, result: OpResult) -> SSAValue:
         if result in self._starts:
@@ -183,7 +209,8 @@ class _Joining:
         self, emit: Emitter, counters: Sequence[SSAValue], wholes: Sequence[SSAValue]
     ) -> list[SSAValue]:
         plan, whole = self._plan, dict(zip(self._plan.kept, wholes, strict=True))
-        places = plan.places(list(map(self._valids.index, counters)))
+        leading = zip(counters, plan.spans, strict=True)
+        places = plan.places([self._valids.index(each) + span.first for each, span in leading])
         viewed: dict[Nest, list[Edge]] = {nest: [] for nest in plan.nests}
         for edge in plan.edges:
             if isinstance(edge.use.operation, ViewOp):
@@ -194,6 +221,8 @@ class _Joining:
                 offset, size = plan.box(plan.side(nest, result.index), places)
                 if result in self._starts:
                     init = self._read(emit, self._starts[result], places)
+                elif result in self._passed_whole:
+                    init = whole.get(result, _init_of(result))
                 elif result in whole:
                     init = emit.view(
                         whole[result], offset, size, size if self._is_full[result] else None
@@ -216,7 +245,9 @@ class _Joining:
                     offset,
                     size if self._is_full[result] else None,
                 )
-                if isinstance(emit.op, scf.YieldOp):
+                if result in self._passed_whole:
+                    written.append(self._small[result])
+                elif isinstance(emit.op, scf.YieldOp):
                     written.append(emit.assemble(*parts))
                 else:
                     emit.parallel_assemble(*parts)
@@ -227,7 +258,7 @@ class _Joining:
     ) -> Operation:
         # As `index` values, so that the bounds are affine ops, which analyses can read back.
         counts = emit.named(self._plan.counts)
-        if all(nest.root.is_parallel for nest in self._plan.nests):
+        if all(nest.root.is_parallel for nest in self._plan.nests) and not self._passed_whole:
             op, inside = emit.parallel_loop(counts, [1] * len(counts), wholes)
         else:
             op, inside = emit.loop(0, counts[len(counters)], 1, wholes)

@@ -109,6 +109,14 @@ class NestRule:
         }
         return {op: "; ".join(parts) for op, parts in said.items() if op not in self.new_reshapes}
 
+    @property
+    def has_joined(self) -> bool:
+        return bool(self._joined)
+
+    def first_to_join(self, module: ModuleOp) -> Operation | None:
+        """The first nest that would be joined with a reader. It changes nothing."""
+        return next((op for op in filter(Loop.of, all_ops(module)) if self._with_readers(op)), None)
+
     def _clean_up(self, ops: Sequence[Operation]) -> None:
         for value in self._released:
             if value.first_use is None and (maker := constant_maker(value, self._valids)):

@@ -7,26 +7,25 @@ from xdsl.dialects import tensor
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.network import Network, moved_from
-from tiledialect.analysis.pieces import Chain
+from tiledialect.analysis.pieces import Piece
 from tiledialect.analysis.walks import solve
 from tiledialect.diagnostics import counted, location_of, remark
 from tiledialect.geometry.flow import Assembled, behind_views
+from tiledialect.geometry.places import bases_and_constants
 from tiledialect.interfaces import Tiling, name_of
-from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
+from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
+from tiledialect.symbolic.expr import Dims
 from tiledialect.upstream.traits import trait_of
 
 NOTHING_FALSE = "no false dependency"
-_READING_PART = (
+_CONVERTED = (
     tensor.ExtractSliceOp,
-    tensor.ExtractOp,
-    tensor.DimOp,
-    tensor.CastOp,
     tensor.InsertSliceOp,
     tensor.ReshapeOp,
     tensor.ExpandShapeOp,
     tensor.CollapseShapeOp,
-    MoveOp,
 )
+_READING_PART = (*_CONVERTED, tensor.ExtractOp, tensor.DimOp, tensor.CastOp, MoveOp)
 
 
 @dataclass
@@ -59,9 +58,9 @@ class Report:
         by_cause: dict[str, list[Operation]] = {}
         for view, cause in self.causes.items():
             by_cause.setdefault(cause, []).append(view)
-        parts = [
-            f"split {len(self.views) - len(self.causes)} of {counted(len(self.views), 'view')}"
-        ]
+        split, parts = len(self.views) - len(self.causes), list[str]()
+        if self.views:
+            parts.append(f"split {split} of {counted(len(self.views), 'view')}")
         for cause, views in by_cause.items():
             line = min(location_of(view).line for view in views)
             where = f" (first at line {line})" if line else ""
@@ -76,9 +75,17 @@ class Report:
             names = ", ".join(sorted(set(map(name_of, others))))
             why = "is no tile.view" if reads_part else "reads all of it"
             parts.append(f"it stays for {names}, which {why}")
-        elif self.is_used and not self.views:
-            parts = ["split through the ops that read it"]
+            if any(isinstance(user, _CONVERTED) for user in others):
+                parts.append("try --convert-tensor-to-tile")
+            elif not reads_part and isinstance(self.op.operands[0].owner, AssembleOp):
+                parts.append("to split it, read it through tile.view, as --expand-function does")
+        elif not self.views:
+            parts = ["split through the ops that read it" if self.is_used else "nothing reads it"]
         remark(self.op, "; ".join(parts + self.notes))
+
+
+def _bases(pieces: Iterable[Piece]) -> set[Dims]:
+    return {bases_and_constants(piece.offset)[0] for piece in pieces if piece.op is not None}
 
 
 def explain_exact_mode(
@@ -116,11 +123,11 @@ def explain_exact_mode(
         if len(node.inputs) > 1 or isinstance(value.owner, ReshapeOp):
             if node in network.blind_spots:
                 found.add(f"dependencies may be kept where {network.blind_spots[node]}")
-            elif isinstance(node, Assembled) and Chain.has_unplaced(*network.chains[value]):
+            elif isinstance(node, Assembled) and len(_bases(network.pieces[node])) > 1:
                 found.add(
-                    "dependencies may be kept on a piece with a symbolic offset or a `?` axis"
+                    "offsets differ at run time, so a view waits for each piece that it may read"
                 )
-            elif isinstance(node, Assembled) and node.map.uncertain:
+            elif isinstance(node, Assembled) and node.is_static and node.map.uncertain:
                 found.add("symbolic writes overlap, so views wait for each possible last writer")
         return frozenset(found.union(*[caveats[source] for source in sources(value)]))
 

@@ -1,4 +1,4 @@
-"""A planned rewrite, the options that may veto it, and the pattern that carries it out."""
+"""A planned rewrite, the options that may veto it, and the function that carries it out."""
 
 import re
 from collections import defaultdict
@@ -7,16 +7,16 @@ from typing import NamedTuple, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
-from xdsl.rewriter import InsertPoint
 
 from tiledialect.analysis.pieces import Piece
+from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, ancestor_in
 from tiledialect.diagnostics import counted
-from tiledialect.geometry import Shape
+from tiledialect.geometry.places import ENDLESS
 from tiledialect.ops import MoveOp, ViewOp
-from tiledialect.passes.mutation import erase_unused_moves, replace_values
-from tiledialect.passes.splitting.steps import Refusal, Step
+from tiledialect.passes.emitter import Emitter, Indices
+from tiledialect.passes.mutation import erase_unused_indices, erase_unused_moves, replace_values
+from tiledialect.passes.splitting.steps import Refusal, Step, size_to_state
 from tiledialect.sizes import Bytes, byte_count, check_counts, optional_bytes
 from tiledialect.symbolic.expr import Dims
 from tiledialect.tensors import space_name
@@ -30,11 +30,12 @@ class Rewrite(NamedTuple):
     """A view then reads `source` at `offset` with `valid`. Any other op is replaced by `source`."""
 
     source: Step
-    offset: Shape | None
+    offset: Dims | None
     valid: Dims | None
     home: Block | None  # where the new ops go, so that none sinks into a loop
     frees: Sequence[Operation]  # the big tensors that it stands in for
     pieces: Sequence[Piece] = ()  # under the default rule, those that the view then waits for
+    drops_pieces: bool = False  # whether those are fewer than before
 
 
 def big_tensors(viewed: Operation, pieces: Sequence[Piece]) -> list[Operation]:
@@ -82,7 +83,8 @@ class Limits(NamedTuple):
         if self.bytes is not None or self.bytes_by_space:
             for step in sorted(source.planned_ops(), key=lambda step: -step.bytes):
                 if option := self.exceeded(step.bytes, step.like):
-                    raise Refusal(f"it needs a tensor of {step.bytes} bytes, over {option}")
+                    size = step.bytes if step.elements < ENDLESS else "any number of"
+                    raise Refusal(f"it needs a tensor of {size} bytes, over {option}")
 
 
 def withdraw_partial(module: ModuleOp, rewrites: dict[MoveOp, Rewrite]) -> list[MoveOp]:
@@ -115,40 +117,28 @@ def _dying(users_first: Iterable[MoveOp], rewrites: Mapping[MoveOp, Rewrite]) ->
     return dying
 
 
-class ApplyRewrites(RewritePattern):
-    """Builds the new ops before their first user. The walk goes in program order."""
-
-    def __init__(self, rewrites: Mapping[MoveOp, Rewrite]) -> None:
-        self._rewrites = rewrites
-        self._built: dict[Block | None, dict[Step, SSAValue]] = defaultdict(dict)
-        self._replaced: dict[SSAValue, SSAValue] = {}
-        self._released: dict[SSAValue, None] = {}
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if op not in self._rewrites:
-            return
+def apply_rewrites(
+    module: ModuleOp, rewrites: Mapping[MoveOp, Rewrite], valids: ValidShapes
+) -> None:
+    """Builds the new ops before their first user, so it goes in program order."""
+    built: dict[Block | None, dict[Step, SSAValue]] = defaultdict(dict)
+    replaced: dict[SSAValue, SSAValue] = {}
+    released: dict[SSAValue, None] = {}
+    indices = Indices()
+    for op in [op for op in all_ops(module) if op in rewrites] if rewrites else ():
         assert isinstance(op, MoveOp)
-        rewrite = self._rewrites[op]
-        source = self._build(rewrite.source, ancestor_in(rewrite.home, op) or op, rewriter)
+        last, offset, valid, home, *_ = rewrites[op]
+        emit = Emitter(ancestor_in(home, op) or op, valids, None, indices)
+        values = built[emit.op.parent]
+        for step in last.planned_ops(values):
+            values[step] = step.build([values.get(each, each.like) for each in step.operands], emit)
+        source = values.get(last, last.like)
         if isinstance(op, ViewOp):
-            self._released[op.operands[0]] = None
-            op.restate((source,), rewrite.offset, rewrite.valid, op.stated_size)
-            rewriter.notify_op_modified(op)
+            released.update(dict.fromkeys(op.operands))
+            size = size_to_state(op.result.type, valids.shape(op.result), last.shape, offset)
+            op.restate((source,), *map(emit.at(op).stated, (offset, valid, size)))
         else:
-            self._released[op.result] = None
-            self._replaced[op.result] = source
-
-    def _build(self, last: Step, anchor: Operation, rewriter: PatternRewriter) -> SSAValue:
-        built = self._built[anchor.parent]
-        new_ops = []
-        for step in last.planned_ops(built):
-            new_ops.append(step.build([built.get(each, each.like) for each in step.operands]))
-            built[step] = new_ops[-1].results[0]
-        rewriter.insert(new_ops, InsertPoint.before(anchor))
-        return built.get(last, last.like)
-
-    def apply(self, module: ModuleOp) -> None:
-        if self._rewrites:
-            PatternRewriteWalker(self, apply_recursively=False).rewrite_module(module)
-            replace_values(self._replaced)
-            erase_unused_moves(self._released)
+            released[op.result] = None
+            replaced[op.result] = source
+    replace_values(replaced)
+    erase_unused_indices([*erase_unused_moves(released), *indices.made.values()])

@@ -8,30 +8,23 @@ from math import inf, prod
 from operator import add
 from typing import NamedTuple
 
+from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
 from xdsl.dialects.tensor import EmptyOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape, clamp_valid, join_valid, reshape_valid
 from tiledialect.geometry.layout import run_length
+from tiledialect.geometry.places import Place, longest
 from tiledialect.limits import MAX_VALID_SYMBOLS
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
-from tiledialect.symbolic.expr import Dims, can_state, constants
-from tiledialect.tensors import bytes_of, element_of, resized, space_of, static_shape
+from tiledialect.passes.emitter import Emitter, type_like
+from tiledialect.symbolic.expr import Dims, Symbol, Unnamed, constants, leaves, within_limits
+from tiledialect.tensors import bytes_of, element_of, space_of
 
 
 class Refusal(Exception):
     """A view stays as it is. The message says why, in words for the user."""
-
-
-def statable(valid: Dims) -> Dims:
-    if not can_state(valid):
-        raise Refusal(
-            "a valid shape cannot be written down, since it follows from a `?` axis or is "
-            f"past the limits of an expression or of {MAX_VALID_SYMBOLS} symbols; state `valid` "
-            "where the tiles are read"
-        )
-    return valid
 
 
 @dataclass(eq=False, slots=True)
@@ -40,17 +33,23 @@ class Step:
 
     kind: type[MoveOp] | type[EmptyOp] | None
     operands: tuple[Step, ...]
-    shape: Shape
+    shape: Dims
     like: SSAValue  # gives the element type and the memory space
     origin: Operation | None = None  # gives the attributes and the location
-    offset: Shape | None = None
+    offset: Dims | None = None
     stated_valid: Dims | None = None
     static_valid: Shape | None = None  # known only where no symbol is involved
     is_cut: bool = False  # a view that only selects elements, and may merge with the next
+    has_type_of_like: bool = False  # that type may have a `?` where the size is known
+
+    @property
+    def elements(self) -> int:
+        """An upper bound, which is at least `ENDLESS` if nothing bounds a `?` axis."""
+        return prod(longest(self.shape))
 
     @property
     def bytes(self) -> int:
-        return bytes_of(prod(self.shape), element_of(self.like))
+        return bytes_of(self.elements, element_of(self.like))
 
     @property
     def run_bytes(self) -> float:
@@ -59,20 +58,26 @@ class Step:
             return inf
         tile = self.operands[0]
         around = [self.shape, *[each.shape for each in tile.operands if tile.kind is ViewOp]]
-        return bytes_of(
-            min(run_length(tile.shape, shape) for shape in around), element_of(self.like)
-        )
+        runs = [run_length(longest(tile.shape), longest(shape)) for shape in around]
+        return bytes_of(min(runs), element_of(self.like))
 
-    def valid_in(self, box: Box) -> Dims | None:
+    def valid_in(self, box: Box | Place) -> Dims | None:
         """The valid shape of a view of this step, if no symbol is involved."""
         return None if self.static_valid is None else clamp_valid(self.static_valid, *box)
 
-    def build(self, operands: Sequence[SSAValue]) -> Operation:
+    def build(self, operands: Sequence[SSAValue], emit: Emitter) -> SSAValue:
         assert self.kind is not None and self.origin is not None
-        result = operands[1].type if operands[1:] else resized(self.like, self.shape)
+        emit.location = self.origin.location
         if issubclass(self.kind, EmptyOp):
-            return EmptyOp.create(result_types=(result,), location=self.origin.location)
-        return self.kind.derived_move(self.origin, operands, result, self.offset, self.stated_valid)
+            return _empty(emit, self.like, self.shape)
+        result, size = self.like.type, None
+        if operands[1:]:
+            result = operands[1].type
+        else:
+            result = result if self.has_type_of_like else type_like(self.like, self.shape)
+            size = size_to_state(result, self.shape, self.operands[0].shape, self.offset)
+        entries = map(emit.stated, (self.offset, self.stated_valid, size))
+        return emit(self.kind.derived_move(self.origin, operands, result, *entries))
 
     def planned_ops(self, done: Container[Step] = ()) -> list[Step]:
         """The steps behind this one and itself, operands first, without those that are done."""
@@ -88,11 +93,28 @@ class Step:
         return list(ordered)
 
 
+def size_to_state(result: Attribute, size: Dims, source: Dims, offset: Dims | None) -> Dims | None:
+    """The `size` of a view, or without an offset of a reshape, unless its type says enough."""
+    assert isinstance(result, TensorType)
+    open_axes = [axis for axis, n in enumerate(result.get_shape()) if n == DYNAMIC_INDEX]
+    if offset is None:
+        return size if open_axes[1:] else None
+    return size if any((offset[a], size[a]) != (0, source[a]) for a in open_axes) else None
+
+
+def _empty(emit: Emitter, like: SSAValue, shape: Dims) -> SSAValue:
+    if not any(type(leaf) is Symbol for size in shape for leaf in leaves(size)):
+        return emit.empty_like(like, shape)
+    # `tensor.empty` takes its sizes as values, and only an op of ours can name a symbol.
+    tiny = emit.empty_like(like, tuple([n if isinstance(n, int) else 1 for n in shape]))
+    return emit.view(tiny, (0,) * len(shape), shape)
+
+
 class PlannedPiece(NamedTuple):
     """A piece of a tensor that is yet to be built."""
 
     tile: Step
-    offset: Shape
+    offset: Dims
     valid: Dims | None
     origin: Operation
 
@@ -106,30 +128,46 @@ class Steps:
 
     def existing(self, value: SSAValue) -> Step:
         if value not in self._made:
-            shape, valid = static_shape(value) or (), constants(self._valids[value])
+            shape, valid = self._valids.shape(value), constants(self._valids[value])
             self._made[value] = Step(None, (), shape, value, static_valid=valid)
         return self._made[value]
 
-    def cut(self, source: Step, box: Box, origin: Operation) -> Step:
-        if box.size == source.shape and not any(box.offset):
+    def statable(self, dims: Dims) -> Dims:
+        """Returns `dims` if an op can state them. It names a `?` size by `tensor.dim`."""
+        if constants(dims) is not None:
+            return dims
+        axes = self._valids.axes
+        unnamed = {leaf.text for dim in dims for leaf in leaves(dim) if isinstance(leaf, Unnamed)}
+        if not all(map(within_limits, dims)) or any(
+            name not in axes or isinstance(axes[name][0].owner, MoveOp) for name in unnamed
+        ):
+            raise Refusal(
+                "its valid shape cannot be written down, since it changes in a loop, passes a "
+                "reshape whose axes cannot be matched, or is past the limits of an expression or "
+                f"of {MAX_VALID_SYMBOLS} symbols; state `valid` where the tiles are read"
+            )
+        return dims
+
+    def cut(self, source: Step, box: Box | Place, origin: Operation) -> Step:
+        if box.size == source.shape and all(start == 0 for start in box.offset):
             return source
         return self.view(source, box, source.like, origin, is_cut=True)
 
     def view(
         self,
         source: Step,
-        box: Box,
+        box: Box | Place,
         like: SSAValue,
         origin: Operation,
         valid: Dims | None = None,
         is_cut: bool = False,
     ) -> Step:
-        offset = box.offset
+        offset: Dims = box.offset
         if source.is_cut and source.offset is not None and valid is None:
             offset, source = tuple(map(add, source.offset, offset)), source.operands[0]
         key = (source, offset, box.size, like, origin, valid, is_cut)
         if key not in self._made:
-            held = source.valid_in(Box(offset, box.size))
+            held = source.valid_in(Place(offset, box.size))
             self._made[key] = Step(
                 ViewOp,
                 (source,),
@@ -146,30 +184,32 @@ class Steps:
     def reshape(
         self,
         source: Step,
-        shape: Shape,
+        shape: Dims,
         like: SSAValue,
         origin: Operation,
         valid: Dims | None = None,
     ) -> Step:
         key = (source, shape, like, origin, valid)
         if key not in self._made:
-            valid_before = source.static_valid if source.shape else ()
+            before, old, new = source.static_valid, constants(source.shape), constants(shape)
             held = (
-                None if valid_before is None else reshape_valid(valid_before, source.shape, shape)
+                None
+                if before is None or old is None or new is None
+                else reshape_valid(before, old, new)
             )
             self._made[key] = Step(
                 ReshapeOp, (source,), shape, like, origin, None, valid, _known(valid, held)
             )
         return self._made[key]
 
-    def rearranged(self, source: Step, shape: Shape, origin: Operation) -> Step:
+    def rearranged(self, source: Step, shape: Dims, origin: Operation) -> Step:
         """A reshape within one memory space, left out where it would do nothing."""
         return source if source.shape == shape else self.reshape(source, shape, source.like, origin)
 
-    def empty(self, shape: Shape, like: SSAValue, origin: Operation) -> Step:
+    def empty(self, shape: Dims, like: SSAValue, origin: Operation) -> Step:
         return Step(EmptyOp, (), shape, like, origin, static_valid=(0,) * len(shape))
 
-    def assemble(self, writes: Sequence[PlannedPiece], shape: Shape, like: SSAValue) -> Step:
+    def assemble(self, writes: Sequence[PlannedPiece], shape: Dims, like: SSAValue) -> Step:
         key = (tuple(writes), shape, like)
         if key not in self._made:
             self._made[key] = self.assemble_into(self.empty(shape, like, writes[0].origin), writes)

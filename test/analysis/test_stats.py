@@ -37,14 +37,11 @@ def pairs(text):
 @pytest.mark.parametrize(
     "text",
     [
-        halves(read="n mod 3"),
-        halves(read="min(max(%i, 0), 2)"),
         halves(written="(n mod 2) * 4 - (n mod 2) * (n mod 2) * 4"),
         halves(read=3, b="min(max(n - 4, 0), 4)", valid="min(max(6 - n, 0), 2)"),
         halves(written=0, a="min(n, 4)", b="min(n, 4)"),
-        halves(read="max(1 - k, 0) * 4 + (n floordiv k) mod 2"),
     ],
-    ids=["symbol", "index", "hidden", "never-both", "same-length", "divisor"],
+    ids=["hidden", "never-both", "same-length"],
 )
 def test_a_pair_that_no_binding_makes_true_is_not_counted_as_true(text):
     assert pairs(text) == (None, None)
@@ -57,6 +54,9 @@ def test_a_pair_that_no_binding_makes_true_is_not_counted_as_true(text):
         (halves(read="%i"), (2, 0)),
         (halves(written="n"), (2, 0)),
         (halves(written=0, b="n"), (2, 0)),
+        (halves(read="n mod 3"), (1, 1)),
+        (halves(read="min(max(%i, 0), 2)"), (1, 1)),
+        (halves(read="max(1 - k, 0) * 4 + (n floordiv k) mod 2"), (1, 1)),
         (halves(a="n", b="4 - n"), (1, 1)),
         (halves(a="min(max(n - k * 4, 0), 4)"), (1, 1)),
     ],
@@ -74,7 +74,7 @@ def test_a_symbolic_offset_behind_a_reshape_does_not_make_every_pair_true():
       %v = tile.view %r at [n mod 8] : tensor<16xf32> -> tensor<1xf32>
       return %v : tensor<1xf32>
     }"""
-    assert pairs(text) == (None, None)
+    assert pairs(text) == (1, 1)
     assert pairs(text.replace("mod 8", "mod 9")) == (2, 0)
 
 
@@ -142,9 +142,8 @@ def test_a_count_is_that_of_brute_force_or_unknown():
 
 
 def test_the_table_and_the_graph_say_unknown():
-    done = succeeds(
-        "tile-opt", "--print-tile-stats", "--view-tile-graph", stdin=halves(read="n mod 3")
-    )
+    text = halves(read=3, b="min(max(n - 4, 0), 4)", valid="min(max(6 - n, 0), 2)")
+    done = succeeds("tile-opt", "--print-tile-stats", "--view-tile-graph", stdin=text)
     assert done.stderr.splitlines()[1].split()[1:] == ["2", "1", "unknown", "unknown", "32", "32"]
     assert re.findall(r"_p(\d) -> .*(penwidth|dotted|dashed)", done.stderr) == [
         ("0", "penwidth"),
@@ -163,7 +162,7 @@ func.func @f(%a: tensor<?xf32>, %b: tensor<4xf32>, %t: tensor<?xf32>) -> tensor<
 
 def test_the_bytes_of_a_dynamic_axis_are_not_zero():
     module = load(GROWING)
-    assert [row[1:] for row in tile_stats(module)] == [(3, 1, None, None, None, None)]
+    assert [row[1:] for row in tile_stats(module)] == [(3, 1, 1, 2, None, None)]
     assert cost_of(function_of(module))[0].shortest_run_bytes is None
 
 

@@ -188,6 +188,12 @@ def on_vectors(body, arguments=""):
         (
             """%x = "other.index"() : () -> index
             %r = tile.view %a at [%x] : T -> T""",
+            "whose offset is read from a tensor",
+        ),
+        (
+            """%x = "other.index"() : () -> index
+            %t = tile.view %a at [0] : T -> tensor<4xf32>
+            %r = tile.assemble %t into %a at [%x] : tensor<4xf32> into T""",
             "steered by data",
         ),
         (

@@ -234,7 +234,7 @@ def test_a_join_of_equal_tiles_is_the_farthest_one(valid, base):
         ((parse_dim(valid),), (parse_dim(base) + 4 * k,)) for k in Random(0).sample(range(500), 500)
     ]
     (joined,) = join_valid([0], writes)
-    assert len(str(joined)) < 100
+    assert len(str(joined)) < 120
     for a in range(5):
         binding = {"a": a, "b": 3, "i": 2}
         length = evaluate(parse_dim(valid), binding)

@@ -115,7 +115,7 @@ def test_a_valid_shape_is_carried_through_any_number_of_loops():
     lines = [
         f"""%v{i + 1} = scf.for %i = %c0 to %c2 step %c1 iter_args(%a = %{f"v{i}" if i else "e"}) -> ({WHOLE}) {{
           %t = tile.view %v0 at [0, 0] valid [n, 2] : {WHOLE} -> tensor<2x2xf32>
-          %z = tile.assemble %t into %a at [%i, 0] : tensor<2x2xf32> into {WHOLE}
+          %z = tile.assemble %t into %a at [2 - %i, 0] : tensor<2x2xf32> into {WHOLE}
           scf.yield %z : {WHOLE} }}"""
         for i in range(40)
     ]

@@ -19,14 +19,14 @@ from tiledialect.tensors import tensor_type
 from tiledialect.text import to_text
 
 UNCHANGED = {
-    "the piece that it reads is no box in the result": (
+    "the piece that it reads is not rectangular after": (
         [1, 1, 2, 8],
         [1, 1, 2, 4],
         [1, 16],
         [1, 4],
     ),
-    "the view is no box in the source": ([1, 16], [1, 4], [1, 1, 2, 8], [1, 1, 2, 4]),
-    "no aligned shape": ([64, 6], [32, 2], [96, 4], [32, 2]),
+    "the view is not rectangular before": ([1, 16], [1, 4], [1, 1, 2, 8], [1, 1, 2, 4]),
+    "do not line up": ([64, 6], [32, 2], [96, 4], [32, 2]),
     "many pieces to many views": ([8, 8], [2, 4], [16, 4], [4, 2]),
     "a symbol on axis 3": (
         [2, 2, 4],

@@ -2,6 +2,7 @@
 
 from itertools import product
 from math import prod
+from operator import add, mul
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from tiledialect.symbolic.expr import Expr, evaluate
 MOVES = (AssembleOp, ViewOp, ReshapeOp)
 UNDEFINED = -1
 ELEMENTS_PER_INPUT = 1 << 20
+INDEX_ARITHMETIC = {"arith.addi": add, "arith.muli": mul, "arith.minsi": min, "arith.maxsi": max}
 
 
 class NotAdmissible(Exception):
@@ -65,59 +67,108 @@ def derived_valid(valid, source, result):
     return tuple(v * present if axis == 0 else v for axis, v in enumerate(derived))
 
 
+def _index(op, operands):
+    if op.name == "arith.constant":
+        return op.value.value.data
+    if op.name == "tensor.dim":
+        return operands[0].elements.shape[operands[1]]
+    if op.name.startswith("affine."):
+        results = op.properties["map"].data.eval(operands, [])
+        return max(results) if op.name == "affine.max" else min(results)
+    return INDEX_ARITHMETIC[op.name](*operands)
+
+
+def _entries(op, name, binding, operands):
+    if (stated := op.properties.get(name)) is None:
+        return None
+    named = {f"operand({i})": value for i, value in enumerate(operands[len(op.tensors) :])}
+    return tuple(evaluate(entry, binding | named) for entry in stated.data)
+
+
+def _view(source, offset, shape, stated):
+    valid = stated or [
+        min(max(v - o, 0), n) for v, o, n in zip(source.valid, offset, shape, strict=True)
+    ]
+    _check_inside(offset, valid, source.elements.shape)
+    elements = np.full(shape, UNDEFINED)
+    part = source.elements[tuple(slice(o, o + n) for o, n in zip(offset, shape, strict=True))]
+    elements[tuple(map(slice, part.shape))] = part
+    return _limited(elements, valid)
+
+
+def _assemble(tile, destination, offset, stated):
+    tile = _limited(tile.elements, stated or tile.valid)
+    _check_inside(offset, tile.valid, destination.elements.shape)
+    elements = destination.elements.copy()
+    if 0 not in tile.valid:
+        place = tuple(slice(o, o + v) for o, v in zip(offset, tile.valid, strict=True))
+        elements[place] = tile.elements[tuple(map(slice, tile.valid))]
+    reach = [(v + o) * min(v, 1) for v, o in zip(tile.valid, offset, strict=True)]
+    return Traced(elements, tuple(map(max, destination.valid, reach)))
+
+
+def _move(op, operands, binding):
+    offset, size, stated = (
+        _entries(op, name, binding, operands) for name in ("offset", "tile.size", "valid")
+    )
+    source, shape = operands[0], size or op.result.type.get_shape()
+    if isinstance(op, AssembleOp):
+        return _assemble(source, operands[1], offset, stated)
+    if size and min(size) < 0:
+        raise NotAdmissible
+    if isinstance(op, ViewOp):
+        ends = zip(shape, source.elements.shape, offset, strict=True)
+        return _view(source, offset, [max(m - o, 0) if n < 0 else n for n, m, o in ends], stated)
+    shape = [
+        source.elements.size // prod(m for m in shape if m >= 0) if n < 0 else n for n in shape
+    ]
+    if prod(shape) != source.elements.size:
+        raise NotAdmissible
+    valid = shape if 0 in shape else derived_valid(source.valid, source.elements.shape, shape)
+    return _limited(source.elements.reshape(shape), stated or valid)
+
+
 def trace(function, binding):
-    """Follows the elements of each value that enters the moves. Knows moves and unary ops."""
+    """Follows the elements of each value that enters the moves. Knows moves and unary ops.
+
+    An `index` argument is bound by its name.
+    """
     values, inputs = {}, []
 
-    def numbers(attribute):
-        return tuple(evaluate(entry, binding) for entry in attribute.data)
-
-    def enter(value, valid):
-        shape = value.type.get_shape()
+    def enter(value, shape, valid):
         elements = len(inputs) * ELEMENTS_PER_INPUT + np.arange(prod(shape)).reshape(shape)
         values[value] = _limited(elements, valid or shape)
         inputs.append(value)
 
     for i, argument in enumerate(function.args):
         stated = function.arg_attrs.data[i].data.get("tile.valid") if function.arg_attrs else None
-        enter(argument, stated and numbers(stated))
+        if argument.type.name == "index":
+            values[argument] = binding[argument.name_hint]
+        else:
+            valid = stated and [evaluate(entry, binding) for entry in stated.data]
+            enter(argument, argument.type.get_shape(), valid)
     for op in list(function.body.block.ops)[:-1]:
-        result, shape = op.results[0], op.results[0].type.get_shape()
-        operands = [values[operand] for operand in op.operands]
-        stated = numbers(op.valid) if isinstance(op, MOVES) and op.valid else None
-        if isinstance(op, ViewOp):
-            source, offset = operands[0], numbers(op.offset)
-            valid = stated or [
-                min(max(v - o, 0), n) for v, o, n in zip(source.valid, offset, shape, strict=True)
-            ]
-            _check_inside(offset, valid, source.elements.shape)
-            padded = np.pad(
-                source.elements,
-                [(0, o + n) for o, n in zip(offset, shape, strict=True)],
-                constant_values=UNDEFINED,
-            )
-            values[result] = _limited(
-                padded[tuple(slice(o, o + n) for o, n in zip(offset, shape, strict=True))], valid
-            )
-        elif isinstance(op, AssembleOp):
-            (tile, destination), offset = operands, numbers(op.offset)
-            tile = _limited(tile.elements, stated or tile.valid)
-            _check_inside(offset, tile.valid, shape)
-            elements = destination.elements.copy()
-            for index in np.ndindex(tile.valid):
-                elements[tuple(np.add(index, offset))] = tile.elements[index]
-            reach = [(v + o) * min(v, 1) for v, o in zip(tile.valid, offset, strict=True)]
-            values[result] = Traced(elements, tuple(map(max, destination.valid, reach)))
-        elif isinstance(op, ReshapeOp):
-            source = operands[0]
-            valid = stated or derived_valid(source.valid, source.elements.shape, shape)
-            values[result] = _limited(source.elements.reshape(shape), valid)
+        result, operands = op.results[0], [values[operand] for operand in op.operands]
+        if result.type.name == "index":
+            values[result] = _index(op, operands)
+        elif isinstance(op, MOVES):
+            values[result] = _move(op, operands, binding)
         elif op.name == "tensor.empty":
+            shape = [operands.pop(0) if n < 0 else n for n in result.type.get_shape()]
+            if min(shape, default=0) < 0:
+                raise NotAdmissible
             values[result] = _limited(np.zeros(shape, int), [0] * len(shape))
         else:
-            enter(result, operands[0].valid)
+            enter(result, operands[0].elements.shape, operands[0].valid)
             values[result].elements[operands[0].elements == UNDEFINED] = UNDEFINED
     return values, inputs
+
+
+def is_admissible(function, binding):
+    try:
+        return bool(trace(function, binding))
+    except NotAdmissible:
+        return False
 
 
 def bindings_of(function):
@@ -167,7 +218,7 @@ def dependencies(function, bindings):
             behind[op.result] = set().union(
                 *[
                     behind.get(v, set() if getattr(v.owner, "name", "") == "tensor.empty" else {v})
-                    for v in op.operands
+                    for v in op.tensors
                 ]
             )
             of_assembled = isinstance(op, ViewOp) and isinstance(op.source.owner, AssembleOp)
@@ -179,6 +230,8 @@ def dependencies(function, bindings):
                     outputs.append(op.result)
     read = {output: set() for output in outputs}
     for binding in bindings:
+        if all(read[output] == behind[output] for output in outputs):
+            break
         values, inputs = trace(function, binding)
         for output in outputs:
             elements = values[output].elements
@@ -197,7 +250,9 @@ def assert_equivalent(before, after, bindings):
                 [
                     op
                     for op in f.body.block.ops
-                    if not isinstance(op, MOVES) and op.name != "tensor.empty"
+                    if not isinstance(op, MOVES)
+                    and op.name != "tensor.empty"
+                    and all(v.type.name != "index" for v in op.results)
                 ]
                 for f in (before, after)
             ],

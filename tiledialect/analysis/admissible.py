@@ -1,28 +1,38 @@
 """Which bindings of the symbols a function admits."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from math import inf
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
+from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.analysis.calls import enclosing_function
+from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.valid_shapes import ValidShapes, stated_valid
+from tiledialect.analysis.walks import all_ops
+from tiledialect.attributes import DimsAttr
 from tiledialect.geometry import Shape
-from tiledialect.indices import names_values
-from tiledialect.limits import MAX_INTEGER, MAX_NARROWING_WORK
-from tiledialect.ops import AssembleOp, ViewOp
+from tiledialect.indices import IndexValue, names_values
+from tiledialect.limits import MAX_INTEGER, MAX_NARROWING_WORK, MAX_VALID_SYMBOLS
+from tiledialect.ops import AssembleOp, MoveOp, ViewOp
 from tiledialect.symbolic.expr import (
     Binary,
     Dim,
     Dims,
     Expr,
+    ExprError,
     Interval,
+    Operand,
     Ranges,
+    Sum,
     bounds,
     clip,
     constants,
+    linear_terms,
+    substitute,
 )
 from tiledialect.tensors import shape_of, static_shape
 
@@ -143,6 +153,37 @@ def symbol_ranges(fits: Iterable[Fit]) -> Ranges:
     return ranges
 
 
+def _never_negative(op: Operation) -> list[tuple[Dim, tuple[SSAValue, ...]]]:
+    """The offsets and sizes of an op that name values, each with the op's `index` operands."""
+    if type(op) is EmptyOp:
+        return [(Operand(0), (size,)) for size in op.operands]
+    if not isinstance(op, MoveOp) or not (indices := tuple(op.indices)):
+        return []
+    entries = [each.data for each in op.properties.values() if isinstance(each, DimsAttr)]
+    return [(dim, indices) for dims in entries for dim in dims if isinstance(dim, Expr)]
+
+
+def least_indices(ops: Iterable[Operation]) -> dict[SSAValue, int]:
+    """Lower bounds of `index` values: with `%t + 2` as an offset, `%t` is at least -2.
+
+    Only an op in the value's own block counts, since it runs whenever the value is made.
+    """
+    sizes, least = Sizes(), dict[SSAValue, int]()
+    for block, (entry, indices) in {
+        (op.parent, each) for op in ops for each in _never_negative(op)
+    }:
+        values: dict[Dim, Dim] = {Operand(i): sizes.index(value) for i, value in enumerate(indices)}
+        with suppress(ExprError):
+            dim = substitute(entry, lambda leaf: values.get(leaf, leaf))  # noqa: B023
+            (leaf, factor), *others = linear_terms(dim)
+            if isinstance(leaf, IndexValue) and leaf.lo == -inf and factor > 0 and not others:
+                owner = leaf.value.owner
+                if block is (owner if isinstance(owner, Block) else owner.parent):
+                    bound = -((dim.constant if isinstance(dim, Sum) else 0) // factor)
+                    least[leaf.value] = max(bound, least.get(leaf.value, bound))
+    return least
+
+
 class Extents:
     """The largest valid shape that each value of static shape has at any admissible binding."""
 
@@ -150,6 +191,14 @@ class Extents:
         self.valids = valids
         self._ranges: dict[FuncOp | None, Ranges] = {None: {}}
         self._largest: dict[tuple[Dims, Shape, FuncOp | None], Shape] = {}
+
+    @staticmethod
+    def of(module: Operation) -> "Extents":
+        """With valid shapes that hold at the admissible bindings, and are simpler for it."""
+        valids = ValidShapes(MAX_VALID_SYMBOLS)
+        for value, least in least_indices(all_ops(module)).items():
+            valids.assume_at_least(value, least)
+        return Extents(valids)
 
     def __getitem__(self, value: SSAValue) -> Shape | None:
         shape = static_shape(value)

@@ -4,6 +4,7 @@ They are counted from the tile grids, for a nest that writes each tile of its te
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +13,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from tiledialect.analysis.admissible import Fit
 from tiledialect.analysis.loops import Counter, Loop, updates_of
 from tiledialect.analysis.nests import (
     Access,
@@ -23,11 +25,13 @@ from tiledialect.analysis.nests import (
     rearranged,
 )
 from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.analysis.walks import all_ops
+from tiledialect.analysis.witnesses import Bindings
 from tiledialect.geometry import Shape
 from tiledialect.geometry.groups import Grid, overlapping_pairs
-from tiledialect.ops import AssembleOp, MoveOp, ParallelAssembleOp, ViewOp
-from tiledialect.symbolic.expr import Dim, Dims, bounds, leaves
-from tiledialect.tensors import bytes_of, element_of
+from tiledialect.ops import AssembleOp, MoveOp, ParallelAssembleOp, PlacedOp, ReshapeOp, ViewOp
+from tiledialect.symbolic.expr import Dim, Dims, bounds, ceildiv, clip, leaves
+from tiledialect.tensors import bytes_of, element_of, static_shape
 
 Ranges: TypeAlias = dict[str, tuple[float, float]]
 _MOST_COUNTERS = 12
@@ -101,9 +105,26 @@ def has_uncounted_iterations(op: Operation) -> bool:
     return False
 
 
-def runs_of(op: Operation, valids: ValidShapes) -> Iterator[tuple[int, Ranges]]:
+def runs_of(op: Operation, valids: ValidShapes, binding: Ranges) -> Iterator[tuple[int, Ranges]]:
     """How often the loops around an op run it. Raises Irregular."""
-    return _kinds_of_iterations(_counters(op, None), {}, valids)
+    return _kinds_of_iterations(_counters(op, None), binding, valids)
+
+
+def fullest_binding(function: FuncOp, valids: ValidShapes) -> Ranges:
+    """The one at which nests are counted: they take all tiles of their tensors, all of each."""
+    moves, trips = [op for op in all_ops(function) if isinstance(op, MoveOp)], list[Fit]()
+    for op in all_ops(function):
+        is_access = isinstance(op, ViewOp | AssembleOp | ParallelAssembleOp)
+        if is_access and (loops := loops_around(op)):
+            assert isinstance(op, PlacedOp)
+            if (shape := static_shape(op.tensors[-1])) is None:
+                continue
+            with suppress(Irregular):
+                for axis, step in access_of(op, loops[0].op, valids).steps.items():
+                    lower, upper, stride = valids.range_of(step.counter)
+                    count = clip(ceildiv(upper - lower, stride), 0, None)
+                    trips.append(Fit(count, ceildiv(shape[axis], step.tile)))
+    return Bindings(function, moves, valids, trips).filling()
 
 
 class _Sweep(NamedTuple):
@@ -257,7 +278,7 @@ class NestCounter:
         users = [use.operation for use in value.uses]
         users = [user for user in users if not user.results or user.results[0] not in onward]
         for user in users:
-            if isinstance(user, ViewOp) and not _moves_on(user):
+            if isinstance(user, ViewOp) and not _moves_on(_after_reshapes(user)):
                 sweep = self._sweep(access_of(user, user, self._valids), ranges)
                 if sweep.iterations % prod(
                     Grid(_shape(self._valids.shape(value), ranges), sweep.tile).counts
@@ -271,10 +292,10 @@ class NestCounter:
         if (is_behind_barrier or self._passes_barrier) and is_read_whole:
             yield _Sweep(_shape(self._valids.shape(value), ranges), 1, 0)
 
-    def counts(self) -> Counts:
+    def counts(self, binding: Ranges) -> Counts:
         runs = [
             [n * count for n in self._once(at)]
-            for count, at in runs_of(self._result.op, self._valids)
+            for count, at in runs_of(self._result.op, self._valids, binding)
         ]
         return Counts(*map(sum, zip([0] * len(Counts._fields), *runs, strict=True)))
 
@@ -283,6 +304,16 @@ def is_written_in_tiles(result: OpResult) -> bool:
     loop = Loop.of(result.op)
     updates = None if loop is None else updates_of(loop, result.index)
     return any(each.op.name.endswith(("assemble", "insert_slice")) for each in updates or ())
+
+
+def _after_reshapes(view: ViewOp) -> MoveOp:
+    """A tile that is only reshaped before it is used is still one view."""
+    op: MoveOp = view
+    while isinstance(user := op.result.get_user_of_unique_use(), ReshapeOp):
+        if user.parent is not view.parent or user.stated_valid is not None:
+            break
+        op = user
+    return op
 
 
 def _moves_on(view: Operation) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from math import inf
 from typing import NamedTuple
 
 from xdsl.dialects import cf, scf, tensor
@@ -15,7 +16,7 @@ from tiledialect.attributes import VALID
 from tiledialect.indices import IndexValue
 from tiledialect.interfaces import name_of
 from tiledialect.ops import AssembleOp, ParallelAssembleOp, PlacedOp, ReshapeOp, ViewOp
-from tiledialect.symbolic.expr import Dim, Dims, Sum, bounds, ceildiv, leaves
+from tiledialect.symbolic.expr import Dim, Dims, bounds, ceildiv, leaves, linear, linear_terms
 from tiledialect.tensors import is_tensor, shape_of
 from tiledialect.upstream.effects import is_side_effect_free
 from tiledialect.upstream.structured import STRUCTURED, count_outputs
@@ -28,10 +29,13 @@ class Irregular(Exception):
 
 
 class Stepping(NamedTuple):
-    """Iteration `k` of a counter stays within `[k * tile, (k + 1) * tile)` of an axis."""
+    """Iteration `k` of a counter stays within `[k * tile, (k + 1) * tile)`, from `origin` on."""
 
     counter: Counter
     tile: int
+    origin: Dim
+    covers: bool
+    """Whether the iterations take all tiles of the axis, from the first to the last."""
 
 
 class Access(NamedTuple):
@@ -101,19 +105,32 @@ def loops_around(op: Operation, root: Operation | None = None) -> list[Loop]:
 
 
 def _stepping(
-    counter: Counter, start: Dim, length: Dim, size: Dim, valids: ValidShapes
+    counter: Counter, span: tuple[Dim, Dim, Dim], root: Operation, valids: ValidShapes
 ) -> Stepping | None:
+    """`span` has the offset and the length of a tile, and the size of its axis."""
     symbol, (lower, upper, step) = valids.index(counter.value), valids.range_of(counter)
-    terms = zip(start.operands, start.coefficients, strict=True) if isinstance(start, Sum) else ()
-    factor = dict[Dim, int](terms).get(symbol, int(start == symbol))
-    if not isinstance(symbol, IndexValue) or symbol.lo < 0 or lower != 0:
+    start, length, size = span
+    factor = dict(linear_terms(start)).get(symbol, 0)
+    if not isinstance(symbol, IndexValue) or "unsignedCmp" in _properties_of(counter):
         return None
     if not isinstance(step, int) or step < 1 or factor < 1:
         return None
-    (least, most), tile = bounds(start - symbol * factor), factor * step
-    is_inside = least >= 0 and most + bounds(length)[1] <= tile
-    is_covered = ceildiv(upper, step) == ceildiv(size, tile)
-    return Stepping(counter, tile) if is_inside and is_covered else None
+    rest, tile = start - symbol * factor, factor * step
+    fixed = linear([t for t in linear_terms(rest) if valids.is_invariant(t[:1], root)])
+    nearest = bounds(rest - fixed)[0]
+    for shift in (0, fixed, fixed + int(nearest)) if nearest > -inf else ():
+        least, most = bounds(rest - shift)
+        if least >= 0 and most + bounds(length)[1] <= tile:
+            origin = lower * factor + shift
+            covers = origin == lower == 0 and ceildiv(upper, step) == ceildiv(size, tile)
+            if covers or valids.is_invariant((lower, upper), root):
+                return Stepping(counter, tile, origin, covers)
+    return None
+
+
+def _properties_of(counter: Counter) -> Container[str]:
+    loop = counter.value.owner.parent_op()
+    return () if loop is None else loop.properties
 
 
 def access_of(op: PlacedOp, root: Operation, valids: ValidShapes) -> Access:
@@ -124,7 +141,7 @@ def access_of(op: PlacedOp, root: Operation, valids: ValidShapes) -> Access:
     steps: dict[int, Stepping] = {}
     for counter in (counter for loop in loops_around(op, root) for counter in loop.counters):
         for axis, span in enumerate(zip(offset, size, shape, strict=True)):
-            if axis not in steps and (step := _stepping(counter, *span, valids)):
+            if axis not in steps and (step := _stepping(counter, span, root, valids)):
                 steps[axis] = step
                 break
     return Access(op, offset, size, steps)
@@ -212,8 +229,8 @@ class Nest:
         ]
         if not self.carried or not self.free:
             raise Irregular(
-                "no loop steps from 0 through whole tiles of all that its nest carries, "
-                "so the iterations may depend on each other"
+                "its iterations may depend on each other; give a loop a constant step, and let "
+                "each of its iterations touch only its own tile of each tensor that it carries"
             )
 
     def _outer_loops(self) -> Iterator[Loop]:

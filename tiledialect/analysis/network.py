@@ -12,21 +12,25 @@ from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.admissible import Extents
 from tiledialect.analysis.pieces import Chain, Chains, Piece
-from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, solve
 from tiledialect.geometry import Shape, reshape_valid
+from tiledialect.geometry.demand import Demand
 from tiledialect.geometry.flow import (
     Assembled,
     Node,
     Reshaped,
-    Slice,
+    StaticReshaped,
+    StaticView,
     TracedPiece,
+    View,
     Writes,
     inputs_read,
+    inputs_read_at_run_time,
     union,
 )
 from tiledialect.geometry.history import Prefix
-from tiledialect.limits import MAX_MOVE_DEPTH, MAX_VALID_SYMBOLS
+from tiledialect.geometry.places import Place, longest
+from tiledialect.limits import MAX_MOVE_DEPTH
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp, assemble_chain
 from tiledialect.symbolic.expr import constants
 from tiledialect.tensors import shape_of, space_of, static_shape
@@ -55,7 +59,7 @@ def is_barrier(op: Operation) -> bool:
 
 class Network:
     def __init__(self, module: Operation, extents: Extents | None = None) -> None:
-        self.extents = extents or Extents(ValidShapes(MAX_VALID_SYMBOLS))
+        self.extents = extents or Extents.of(module)
         self.valids = self.extents.valids
         self.moves = [op for op in all_ops(module) if isinstance(op, MoveOp)]
         self.values: dict[Node, SSAValue] = {}
@@ -86,10 +90,28 @@ class Network:
 
     def inputs_read(self, output: SSAValue) -> set[Hashable]:
         """The inputs that form a true pair with `output`. Raises TooIntricate."""
-        return inputs_read(self[output], len(self.moves))
+        if (node := self[output]).all_static:
+            return inputs_read(node, len(self.moves))
+        return set(self.demands(output))
+
+    def demands(self, output: SSAValue) -> dict[Hashable, Demand]:
+        """The inputs that `output` may read, and where. Raises TooIntricate."""
+        valid, ranges = self.valids[output], self.extents.ranges(output)
+        return inputs_read_at_run_time(self[output], valid, ranges, len(self.moves))
+
+    def pieces_in(self, node: Node, box: Place) -> list[Piece]:
+        """Those that may show in `box` of an assembled tensor, or of a reshape of one."""
+        ranges = self.extents.ranges(self.values[node])
+        assert node.extent is not None
+        demand = Demand.of(box, ranges).within(node.extent, ranges)
+        if isinstance(node, Reshaped):
+            ((node, demand),) = node.sources(demand, ranges)
+        if not isinstance(node, Assembled):
+            return []
+        return [self.pieces[node][position] for position in node.shown(demand, ranges)]
 
     def _needs(self, value: SSAValue) -> Sequence[SSAValue]:
-        if type(value.owner) is not AssembleOp or static_shape(value) is None:
+        if type(value.owner) is not AssembleOp or shape_of(value) is None:
             return moved_from(value, self._nodes)
         chain, count = self.chains[value]
         done = len(self._writes.setdefault(chain, Writes()).writes)
@@ -108,16 +130,22 @@ class Network:
         return node
 
     def _all_inputs(self, value: SSAValue) -> Set[Hashable]:
-        if type(value.owner) is AssembleOp and static_shape(value) is not None:
+        if type(value.owner) is AssembleOp and shape_of(value) is not None:
             return self._assembled(value, ()).inputs
         return union(self._nodes[source] for source in moved_from(value, self._nodes))
 
     def _seen_through(self, op: MoveOp, extent: Shape | None) -> Node | str:
         node: Node | str
-        if extent is None or shape_of(op.tensors[-1]) is None:
-            return f"a {op.name} has a `?` axis or an unknown rank"
+        if any(shape_of(value) is None for value in (*op.tensors, op.result)):
+            return f"a {op.name} has a tensor of unknown rank; run --infer-shapes first"
+        if extent is None:
+            sizes, ranges = (
+                (self.valids[op.result], self.valids.shape(op.result)),
+                self.extents.ranges(op.result),
+            )
+            extent = tuple(map(min, *[longest(each, ranges) for each in sizes]))
         if isinstance(op, ViewOp):
-            node = self._slice(op, extent)
+            node = self._view(op, extent)
         elif isinstance(op, ReshapeOp):
             node = self._reshaped(op, extent)
         else:
@@ -130,42 +158,44 @@ class Network:
         op = self.values[node].owner
         return isinstance(op, MoveOp) and is_plain(op)
 
-    def _slice(self, op: ViewOp, extent: Shape) -> Node | str:
-        source, offset = self._nodes[op.operands[0]], constants(op.offset.data)
-        if offset is None:
-            return "a view has a symbolic offset"
-        if isinstance(source, Slice) and source.extent is not None and self._skippable(source):
+    def _view(self, op: ViewOp, extent: Shape) -> Node:
+        source, offset = self._nodes[op.operands[0]], constants(self.valids.offset(op))
+        if offset is None or static_shape(op.result) is None:
+            return View(extent, source, self.valids.offset(op))
+        if isinstance(source, StaticView) and source.extent is not None and self._skippable(source):
             held = map(min, extent, map(sub, source.extent, offset))
             extent = tuple([max(size, 0) for size in held])
-            return Slice(extent, source.source, tuple(map(add, source.offset, offset)))
-        return Slice(extent, source, offset)
+            return StaticView(extent, source.source, tuple(map(add, source.offset, offset)))
+        return StaticView(extent, source, offset)
 
     def _reshaped(self, op: ReshapeOp, extent: Shape) -> Node | str:
         source = self._nodes[op.source]
-        source_shape, shape = static_shape(op.source), static_shape(op.result)
-        if source_shape is None or shape is None:
-            return f"a {op.name} has a `?` axis or an unknown rank"
-        if 0 in shape:
+        source_shape, shape = self.valids.shape(op.source), self.valids.shape(op.result)
+        if 0 in shape or 0 in source_shape:
             return "a reshape has no elements"
-        if isinstance(source, Reshaped) and self._skippable(source) and _keeps_all_data(source):
-            return Reshaped(extent, source.source, source.source_shape, shape)
-        return Reshaped(extent, source, source_shape, shape)
+        if static_shape(op.source) is None or static_shape(op.result) is None:
+            return Reshaped(extent, source, source_shape, shape)
+        if isinstance(source, StaticReshaped) and self._skippable(source):
+            if _keeps_all_data(source):
+                return StaticReshaped(extent, source.source, source.source_shape, shape)
+        return StaticReshaped(extent, source, source_shape, shape)
 
     def _assembled(self, value: SSAValue, extent: Shape) -> Node:
-        shape, (chain, count) = static_shape(value), self.chains[value]
-        assert shape is not None
+        shape, (chain, count) = self.valids.shape(value), self.chains[value]
         writes = self._writes[chain]
         for piece in chain.pieces[len(writes.writes) : count]:
             static = piece.box is not None and constants(piece.written) is not None
-            ranges = None if static else self.extents.ranges(piece.tile)
-            offset = None if piece.box is None else piece.box.offset
-            writes.add(TracedPiece(self._nodes[piece.tile], offset, piece.footprint(shape, ranges)))
-        node = Assembled(extent, writes, count)
+            footprint = piece.relative_footprint(
+                shape, None if static else self.extents.ranges(value)
+            )
+            written = Place(piece.offset, piece.written)
+            writes.add(TracedPiece(self._nodes[piece.tile], written, footprint))
+        node = Assembled(extent, writes, count, shape, chain.is_static(count))
         self.pieces[node] = Prefix(chain.pieces).cut(count)
         return node
 
 
-def _keeps_all_data(node: Reshaped) -> bool:
+def _keeps_all_data(node: StaticReshaped) -> bool:
     assert node.extent is not None and node.source.extent is not None
     covering = constants(reshape_valid(node.source.extent, node.source_shape, node.shape))
     return covering is not None and all(map(ge, node.extent, covering))

@@ -1,7 +1,6 @@
 """The pieces of an assembled tensor."""
 
 from collections.abc import Callable, Iterable
-from math import inf
 from typing import NamedTuple
 
 from xdsl.dialects.tensor import EmptyOp
@@ -10,10 +9,11 @@ from xdsl.ir import SSAValue
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape
 from tiledialect.geometry.history import History, LocalMap
+from tiledialect.geometry.places import bases_and_constants, finite_bounds, longest
 from tiledialect.geometry.writes import Footprint, WriteMap
 from tiledialect.ops import AssembleOp, ViewOp, assemble_chain
-from tiledialect.symbolic.expr import Dims, Ranges, bounds, constants
-from tiledialect.tensors import static_shape
+from tiledialect.symbolic.expr import Dims, Ranges, constants
+from tiledialect.tensors import shape_of, static_shape
 
 
 class Piece(NamedTuple):
@@ -26,19 +26,35 @@ class Piece(NamedTuple):
     # The whole tile in the tensor, if its offset and shape are static.
     box: Box | None
 
-    def footprint(self, shape: Shape, ranges: Ranges | None = None) -> Footprint:
-        """What the piece writes in a tensor of this shape, while the symbols are in range."""
+    def relative_footprint(self, shape: Dims, ranges: Ranges | None = None) -> Footprint:
+        """What it writes in a tensor of this shape, relative to the base of its offset."""
         if self.box is not None and self.written == self.box.size:
-            box = self.box.clipped(shape)
+            box = self.box.clipped(longest(shape))
             return Footprint(box, box)
-        sizes = static_shape(self.tile) or (inf,) * len(shape)
+        sizes = shape_of(self.tile) or (None,) * len(shape)
         possible, certain = [], []
-        for start, entry, size, room in zip(self.offset, self.written, sizes, shape, strict=True):
-            (first, last), (least, most) = bounds(start, ranges), bounds(entry, ranges)
-            possible.append((int(max(first, 0)), int(min(last + max(min(most, size), 0), room))))
-            certain.append((possible[-1][0], possible[-1][0] + int(min(max(least, 0), size, room))))
-        sure = None if self.box is None else Box.from_spans(certain).clipped(shape)
-        return Footprint(Box.from_spans(possible).clipped(shape), sure)
+        for offset, entry, size, room in zip(
+            self.offset, self.written, sizes, longest(shape), strict=True
+        ):
+            least, most = finite_bounds(entry, ranges)
+            most = min(
+                most,
+                room - max(finite_bounds(offset, ranges)[0], 0),
+                most if size is None else size,
+            )
+            possible.append(most)
+            certain.append(min(least, most))
+        start = bases_and_constants(self.offset)[1]
+        boxes = [
+            Box(start, tuple(n)) if min(n, default=1) > 0 else None for n in (possible, certain)
+        ]
+        return Footprint(*boxes)
+
+    def footprint(self, shape: Shape) -> Footprint:
+        """The same in the tensor's own indices. At a run-time offset, it may write anywhere."""
+        if self.box is None:
+            return Footprint(Box.whole(shape), None)
+        return self.relative_footprint(shape)
 
     def whole_footprint(self, shape: Shape) -> Footprint:
         """The same, except that the padding counts as possibly written."""
@@ -61,18 +77,18 @@ class Chain:
         self.pieces: list[Piece] = []
         self.volumes = [0]
         """Entry `n` is the total volume of the first `n` pieces' boxes."""
-        self.unplaced: dict[int, None] = {}
-        """The positions of the pieces that have no box."""
+        self._static_count = 0
         self._histories: dict[object, History] = {}
 
     def add(self, piece: Piece) -> None:
-        if piece.box is None:
-            self.unplaced[len(self.pieces)] = None
+        if piece.box is not None and self._static_count == len(self.pieces):
+            self._static_count += 1
         self.pieces.append(piece)
         self.volumes.append(self.volumes[-1] + (piece.box.volume if piece.box else 0))
 
-    def has_unplaced(self, count: int) -> bool:
-        return next(iter(self.unplaced), count) < count
+    def is_static(self, count: int) -> bool:
+        """Whether the tensor's shape is, and the offsets and shapes of the first pieces."""
+        return self._shape is not None and count <= self._static_count
 
     def history(self, count: int, footprint: Callable[[Piece, Shape], Footprint]) -> History:
         assert self._shape is not None

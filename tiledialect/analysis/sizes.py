@@ -28,6 +28,7 @@ from tiledialect.symbolic.expr import (
     bounds,
     ceildiv,
     floordiv,
+    leaves,
     maximum,
     minimum,
     mod,
@@ -129,6 +130,10 @@ class Sizes:
         self.has_assumptions = True
         self._sizes[argument] = (*shape[:axis], size, *shape[axis + 1 :])
 
+    def assume_at_least(self, index: SSAValue, least: int) -> None:
+        """Like `assume`, for an `index` that is computed in no way that is understood."""
+        self._sizes[index] = (IndexValue(index, least),)
+
     def resolve(self, dims: Dims) -> Dims:
         """Entries that name `index` values, in terms of what those are computed from."""
         return tuple([substitute(dim, self._resolved) for dim in dims])
@@ -138,6 +143,17 @@ class Sizes:
 
     def offset(self, op: Placed) -> Dims:
         return self.resolve(op.offsets) if op.indices else op.offsets
+
+    def is_invariant(self, dims: Iterable[Dim], loop: Operation) -> bool:
+        """Whether these are known before the loop runs, and so are the same in each iteration."""
+        for leaf in (leaf for dim in dims for leaf in leaves(dim)):
+            if isinstance(leaf, Unnamed) and leaf.text not in self.axes:
+                return False
+            if isinstance(leaf, IndexValue | Unnamed):
+                value = leaf.value if isinstance(leaf, IndexValue) else self.axes[leaf.text][0]
+                if loop.is_ancestor(value.owner):
+                    return False
+        return True
 
     def range_of(self, counter: Counter) -> tuple[Dim, Dim, Dim]:
         return self.index(counter.lower), self.index(counter.upper), self.index(counter.step)

@@ -1,6 +1,6 @@
 """True and false dependencies across the barriers of a module, counted from boxes."""
 
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf, prod
@@ -16,6 +16,8 @@ from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.nest_stats import (
     NestCounter,
+    Ranges,
+    fullest_binding,
     has_uncounted_iterations,
     is_written_in_tiles,
     runs_of,
@@ -29,13 +31,12 @@ from tiledialect.diagnostics import Location, location_of, warn
 from tiledialect.geometry.strided import TooIntricate
 from tiledialect.interfaces import Tiling
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
-from tiledialect.symbolic.expr import bounds, constants
+from tiledialect.symbolic.expr import Interval, bounds, constants
 from tiledialect.tensors import bytes_of, element_of, shape_of, static_shape
 from tiledialect.upstream.traits import trait_of
 
-_MOST_DRAWS = 64
-# Draws times ops: a large function gets fewer.
-_DRAWN_OPS = 20_000
+# Bindings times ops: in a large function fewer bindings are tried.
+_TRACED_OPS, _FEWEST_TRIED = 100_000, 3
 _REARRANGING = (
     *(ViewOp.name, ReshapeOp.name),
     *("tensor.cast", "tensor.reshape", "tensor.collapse_shape", "tensor.expand_shape"),
@@ -97,6 +98,11 @@ class Group:
     def barrier(self) -> MoveOp:
         """The first reshape, or else the first view of an assembled tensor."""
         return next(iter(self.reshapes), None) or next(filter(is_barrier, self.moves))
+
+    @property
+    def reads_only_nests(self) -> bool:
+        """If so, the rows of those nests count its dependencies."""
+        return bool(self.pieces) and all(map(_is_nests, self.pieces))
 
     @property
     def pairs(self) -> tuple[int, int, int]:
@@ -179,17 +185,33 @@ def _find_witnesses(groups: Sequence[Group], function: FuncOp | None, network: N
     if function is None:
         return
     moves = [op for group in groups for op in group.moves]
-    bindings = Bindings(function, moves, network.valids)
-    for point in bindings.draw(min(_MOST_DRAWS, _DRAWN_OPS // len(moves))):
-        bound = BoundNetwork(network, point)
+    bindings, tried = Bindings(function, moves, network.valids), list[object]()
+
+    def is_witness(point: dict[str, Interval]) -> bool:
+        """Crosses off the pairs that are true here. False if the binding suits no view."""
+        if point in tried or len(tried) > max(_FEWEST_TRIED, _TRACED_OPS // len(moves)):
+            return False
+        tried.append(point)
+        bound, fits = BoundNetwork(network, point), False
         for view in (each for each in views if each.unproven):
             with suppress(NoWitness):
-                try:
-                    view.unproven.difference_update(bound.inputs_read(view.value))
-                except TooIntricate:
-                    return
-        if not any(view.unproven for view in views):
-            return
+                view.unproven.difference_update(bound.inputs_read(view.value))
+                fits = True
+        return fits
+
+    with suppress(TooIntricate):
+        starts = list(bindings.starts())
+        starts = [each for each in starts if is_witness(each)] or starts
+        for view in (each for each in views if each.unproven):
+            for piece, demand in network.demands(view.value).items():
+                for point in (each for start in starts for each in bindings.aimed(start, demand)):
+                    if piece not in view.unproven:
+                        break
+                    is_witness(point)
+        for point in (each for start in starts[:1] for each in bindings.drawn(start)):
+            if not any(view.unproven for view in views):
+                break
+            is_witness(point)
 
 
 def dependency_groups(module: Operation) -> list[Group]:
@@ -250,7 +272,7 @@ def _is_viewed(result: OpResult) -> bool:
     return not all(isinstance(user, ReturnOp) or trait_of(user, Tiling) for user in users)
 
 
-def _nest_row(result: OpResult, valids: ValidShapes) -> TileStats | None:
+def _nest_row(result: OpResult, valids: ValidShapes, binding: Ranges) -> TileStats | None:
     """None if nothing waits for the tensor."""
     ways = list(rearranged(result, valids))
     barrier = next((reshapes[0] for _, reshapes in ways if reshapes), result.op)
@@ -260,7 +282,7 @@ def _nest_row(result: OpResult, valids: ValidShapes) -> TileStats | None:
     if has_uncounted_iterations(result.op):
         return TileStats.unknown(barrier, size)
     try:
-        pieces, views, true_pairs, waits, copied = NestCounter(result, valids).counts()
+        pieces, views, true_pairs, waits, copied = NestCounter(result, valids).counts(binding)
     except (Irregular, TooIntricate):
         return TileStats.unknown(barrier, size)
     row = TileStats(
@@ -287,7 +309,7 @@ def _has_one_whole_piece(group: Group, valids: ValidShapes) -> bool:
     )
 
 
-def _plain_row(group: Group, valids: ValidShapes) -> TileStats:
+def _plain_row(group: Group, valids: ValidShapes, binding: Ranges) -> TileStats:
     """In a loop, a group counts once for each iteration, if each iteration has its own pieces."""
     stats, block = group.stats, group.barrier.parent
     if any(map(has_uncounted_iterations, group.moves)):
@@ -297,7 +319,7 @@ def _plain_row(group: Group, valids: ValidShapes) -> TileStats:
 
     def iterations(value: SSAValue) -> int:
         ops = [value.owner] if isinstance(value.owner, Operation) else value.owner.ops
-        return sum(count for count, _ in runs_of(next(iter(ops)), valids))
+        return sum(count for count, _ in runs_of(next(iter(ops)), valids, binding))
 
     is_own = all(isinstance(v, OpResult) and v.op.parent is block for v in group.pieces)
     is_static = all(static_shape(op.result) is not None for op in group.moves)
@@ -326,22 +348,37 @@ def _is_nests(value: SSAValue) -> bool:
     return carrier is not None and is_written_in_tiles(carrier[0].op.results[carrier[1]])
 
 
+def _fullest_bindings(module: Operation, valids: ValidShapes) -> Callable[[Operation], Ranges]:
+    """For an op in or at a loop, the binding at which its function's loops are counted."""
+    looping = set(map(enclosing_function, filter(Loop.of, all_ops(module))))
+    bindings = {each: {} if each is None else fullest_binding(each, valids) for each in looping}
+    return lambda op: bindings.get(enclosing_function(op), {})
+
+
+def nest_stats(module: Operation) -> dict[OpResult, TileStats]:
+    """A row for each tensor that a nest writes in tiles, and that some tile waits for."""
+    valids, rows = ValidShapes(), dict[OpResult, TileStats]()
+    binding = _fullest_bindings(module, valids)
+    for op in filter(Loop.of, all_ops(module)):
+        for result in filter(is_written_in_tiles, op.results):
+            if not _is_part_of_another(result) and (row := _nest_row(result, valids, binding(op))):
+                rows[result] = row
+    return rows
+
+
 def tile_stats(module: Operation) -> list[TileStats]:
-    valids, rows = ValidShapes(), list[TileStats | None]()
-    counted: set[SSAValue] = set()
+    valids, rows, counted = ValidShapes(), list[TileStats](), set[SSAValue]()
+    binding = _fullest_bindings(module, valids)
     for group in dependency_groups(module):
         counted.update(view.value for view in group.views)
-        if not all(map(_is_nests, group.pieces)) or not group.pieces:
+        if not group.reads_only_nests:
             is_mixed = any(map(_is_nests, group.pieces))
             unknown = TileStats.unknown(group.barrier, group.largest_bytes)
-            rows.append(unknown if is_mixed else _plain_row(group, valids))
+            rows.append(unknown if is_mixed else _plain_row(group, valids, binding(group.barrier)))
     sliced = {op.operands[0]: op for op in all_ops(module) if _is_sliced_upstream(op)}
     rows += [
         TileStats.unknown(op, _largest_bytes(value, valids))
         for value, op in sliced.items()
         if value not in counted
     ]
-    for op in filter(Loop.of, all_ops(module)):
-        for result in filter(is_written_in_tiles, op.results):
-            rows += [] if _is_part_of_another(result) else [_nest_row(result, valids)]
-    return [row for row in rows if row is not None]
+    return [*rows, *nest_stats(module).values()]

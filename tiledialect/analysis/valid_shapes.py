@@ -13,11 +13,12 @@ from tiledialect.analysis.loops import Loop, Update, carrier_of, updates_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.walks import solve, tensors_from_outside
 from tiledialect.attributes import VALID, DimsAttr
-from tiledialect.geometry.trip_counts import tiles_axis
+from tiledialect.geometry.run_time_valid import derived_valid
+from tiledialect.geometry.trip_counts import swept, tiles_axis
 from tiledialect.geometry.valid import (
     Reach,
     clamp_valid,
-    reshape_valid,
+    join_valid,
     same_valid,
 )
 from tiledialect.indices import Placed, names_values
@@ -123,10 +124,8 @@ class ValidShapes(Sizes):
             return clamp_valid(valid, self.offset(op), shape)
         if valid == source_shape:
             return shape
-        old, new = constants(source_shape), constants(shape)
-        if old is not None and new is not None and shape_of(op.result) is not None:
-            return reshape_valid(valid, old, new)
-        return self._unknown(shape)
+        derived = None if shape_of(op.result) is None else derived_valid(valid, source_shape, shape)
+        return self._unknown(shape) if derived is None else derived
 
     def unstated(self, value: SSAValue) -> Dims:
         """Returns the valid shape that a ranked result would have without its `tile.valid`."""
@@ -253,6 +252,8 @@ class ValidShapes(Sizes):
             full = [entry == size for entry, size in zip(self[init], shape, strict=True)]
             for update in updates:
                 full = list(map(or_, full, self._reaches_the_end(update, shape)))
+            if not all(full) and (reached := self._after_writes(loop, position, updates)):
+                return tuple([n if f else v for n, f, v in zip(shape, full, reached, strict=True)])
             if all(full) or loop.is_parallel:
                 return tuple(
                     [
@@ -272,6 +273,26 @@ class ValidShapes(Sizes):
         elif argument not in self._varying and self._is_kept(loop, position):
             return self._like(self[init], init, value)
         return tuple([self._carried_entry(value, axis) for axis in range(len(shape))])
+
+    def _after_writes(self, loop: Loop, position: int, updates: Sequence[Update]) -> Dims | None:
+        """The valid shape that loops leave, if each of their writes steps regularly."""
+        init, writes = loop.inits[position], list[tuple[Dims, Dims]]()
+        # A loop without iterations would make a tensor without elements fully valid.
+        if any(bounds(size)[0] < 1 for size in self.shape(init)):
+            return None
+        for op, loops in updates:
+            if not isinstance(op, AssembleOp | ParallelAssembleOp):
+                return None
+            counters = [counter for each in loops for counter in each.counters]
+            ranges = {self.index(counter.value): self.range_of(counter) for counter in counters}
+            box = swept(self.offset(op), self.written(op), ranges)
+            ends = [end for each in ranges.values() for end in each]
+            if box is None or not self.is_invariant((*box[0], *box[1], *ends), loop.op):
+                return None
+            if any("unsignedCmp" in each.op.properties for each in loops):
+                return None
+            writes.append(box)
+        return join_valid(self[init], writes)
 
     def _surely_runs(self, loop: Loop) -> bool:
         ranges = [constants(self.range_of(counter)) for counter in loop.counters]

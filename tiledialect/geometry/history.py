@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from tiledialect.geometry.box import Box, subtract
 from tiledialect.geometry.index import BoxIndex
-from tiledialect.geometry.strided import Region
+from tiledialect.geometry.strided import Region, hull_of
 from tiledialect.geometry.writes import Footprint, WriteMap
 
 _T = TypeVar("_T")
@@ -122,10 +122,7 @@ class LocalMap:
     def _near(self, regions: Sequence[Region]) -> tuple[WriteMap, Sequence[int]]:
         if self._work > self._count:
             return self._whole, range(self._count)
-        axes = zip(*regions, strict=True)
-        box = Box.from_spans(
-            [(min(r.start for r in runs), max(r.end for r in runs)) for runs in axes]
-        )
+        box = hull_of(regions)
         writes, found = self._history.writes, list[int]()
         for position in self._history.latest(box, self._count):
             found.append(position)

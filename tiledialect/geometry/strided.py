@@ -194,12 +194,25 @@ def shift(regions: Iterable[Region], by: Iterable[int]) -> list[Region]:
     ]
 
 
-def _unflatten(run: Run, shape: Shape) -> Iterator[Region]:
+def hull_of(regions: Iterable[Region]) -> Box:
+    axes = zip(*regions, strict=True)
+    return Box.from_spans([(min(r.start for r in runs), max(r.end for r in runs)) for runs in axes])
+
+
+def flattened(region: Region, shape: Shape) -> Run:
+    start, loops = 0, []
+    for run, step in zip(region, strides_of(shape), strict=True):
+        start += run.start * step
+        loops += [(count, stride * step) for count, stride in run.loops]
+    return Run.of(start, loops)
+
+
+def unflattened(run: Run, shape: Shape) -> Iterator[Region]:
     if len(shape) <= 1:
         yield (run,) * len(shape)
         return
     for rows, columns in run.by_rows(shape[-1]):
-        for outer in _unflatten(rows, shape[:-1]):
+        for outer in unflattened(rows, shape[:-1]):
             yield (*outer, columns)
 
 
@@ -207,12 +220,8 @@ def reshape_region(region: Region, shape: Shape, new_shape: Shape) -> list[Regio
     """The same elements under another shape."""
     regions: list[Region] = [()]
     for old, new in axis_groups(shape, new_shape):
-        start, loops = 0, []
-        for axis, step in zip(old, strides_of(shape[old.start : old.stop]), strict=True):
-            start += region[axis].start * step
-            loops += [(count, stride * step) for count, stride in region[axis].loops]
-        parts = []
-        for part in _unflatten(Run.of(start, loops), new_shape[new.start : new.stop]):
+        run, parts = flattened(region[old.start : old.stop], shape[old.start : old.stop]), []
+        for part in unflattened(run, new_shape[new.start : new.stop]):
             parts.append(part)
             if len(parts) * len(regions) > MAX_TRACE_STEPS:
                 raise TooIntricate

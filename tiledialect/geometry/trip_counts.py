@@ -1,6 +1,19 @@
 """How the iterations of one loop cut one axis into tiles."""
 
-from tiledialect.symbolic.expr import Dim, Sum, bounds, ceildiv, minimum
+from collections.abc import Mapping
+
+from tiledialect.symbolic.expr import (
+    Clip,
+    Dim,
+    Dims,
+    Sum,
+    bounds,
+    ceildiv,
+    clip,
+    leaves,
+    linear_terms,
+    minimum,
+)
 
 
 def tile_size(start: Dim, counter: Dim, step: Dim) -> int | None:
@@ -27,3 +40,33 @@ def tiles_axis(
     if tile is None or lower != 0 or ceildiv(upper, step) != ceildiv(size, tile):
         return False
     return length == minimum(size - start, tile) or (length == tile and size % tile == 0)
+
+
+def swept(
+    offset: Dims, written: Dims, ranges: Mapping[Dim, tuple[Dim, Dim, Dim]]
+) -> tuple[Dims, Dims] | None:
+    """The valid shape and the offset of one write that reaches as far as all iterations do.
+
+    `ranges` has the bounds and the step of each counter. For `i` from 2 to `n`, 16 rows at `i * 16`
+    reach as far as `max(n - 2, 0) * 16` rows at 32. If an entry changes in another way than that
+    offset does, or than the last tiles of an axis are cut short, the result still names a counter.
+    """
+    if not all(isinstance(step, int) and step > 0 for _, _, step in ranges.values()):
+        return None
+    trips = {c: ceildiv(upper - lower, step) for c, (lower, upper, step) in ranges.items()}
+    runs = clip(minimum(*trips.values()), 0, 1)
+    lengths, starts = [], []
+    for start, length in zip(offset, written, strict=True):
+        moving = [(term, n) for term, n in linear_terms(start) if term in ranges and n > 0]
+        first = start + sum([(ranges[counter][0] - counter) * n for counter, n in moving])
+        travel = sum([(trips[counter] - 1) * ranges[counter][2] * n for counter, n in moving])
+        if moving and isinstance(length, Clip) and set(leaves(length)) & ranges.keys():
+            tiles = [ranges[counter][2] * n for counter, n in moving]
+            if tiles != [length.cap] or length.floor not in (None, 0):
+                return None
+            reach = clip(minimum(length.operand + start - first, travel + tiles[0]), 0, None)
+        else:
+            reach = (travel + length) * clip(length, 0, 1) if moving else length
+        lengths.append(reach * runs)
+        starts.append(first)
+    return tuple(lengths), tuple(starts)

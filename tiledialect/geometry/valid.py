@@ -7,18 +7,24 @@ from typing import NamedTuple
 
 from tiledialect.geometry.aligned import axis_groups
 from tiledialect.geometry.box import Shape, strides_of
+from tiledialect.geometry.places import base_and_constant, distance, is_at_most, not_negative
 from tiledialect.symbolic.expr import (
+    Binary,
     Clip,
     Dim,
     Dims,
     Expr,
+    Extreme,
     bounds,
     ceildiv,
     clip,
     maximum,
     minimum,
-    split_constant,
 )
+from tiledialect.symbolic.products import ratio
+
+# Comparing each reach with each other takes quadratic time.
+_MOST_COMPARED = 8
 
 
 @lru_cache(maxsize=1 << 16)
@@ -26,9 +32,29 @@ def clamp(length: Dim, offset: Dim, size: Dim) -> Dim:
     """How much of the first `length` indices lies in `size` indices from `offset`."""
     if length - offset == size:
         return size
+    if isinstance(offset, Expr) and isinstance(length, Expr):
+        return _clamp_from_base(length, offset, size)
+    return _clamped(length - offset, size)
+
+
+def _clamp_from_base(length: Expr, offset: Expr, size: Dim) -> Dim:
+    """A write of `n` elements at `t0` reaches `(t0 + n) * min(n, 1)`, which is `n` from `t0` on."""
+    if isinstance(length, Extreme) and length.greatest:
+        return maximum(*[clamp(each, offset, size) for each in length.operands])
+    if isinstance(length, Binary) and length.operator == "*":
+        for end, flag in (length.operands, length.operands[::-1]):
+            if isinstance(flag, Clip) and (flag.lo, flag.hi) == (0, 1):
+                if is_at_most(distance(offset, end), not_negative(flag.operand)):
+                    return _clamped(distance(offset, end), size)
+    return _clamped(distance(offset, length), size)
+
+
+def _clamped(length: Dim, size: Dim) -> Dim:
+    if length == size:
+        return size
     if isinstance(size, int):
-        return clip(length - offset, 0, size)
-    return minimum(clip(length - offset, 0, None), size)
+        return clip(length, 0, size)
+    return minimum(clip(length, 0, None), size)
 
 
 def clamp_valid(valid: Sequence[Dim], offset: Sequence[Dim], size: Sequence[Dim]) -> Dims:
@@ -72,12 +98,13 @@ class Reach:
         """Writes that each begin where the one before has ended reach this far from 0."""
         self._floor = 0
         self._spans: dict[Dim, set[tuple[int, float]]] = {}
-        # For a symbolic length at a symbolic offset, the largest constant in that offset.
-        self._shifts: dict[tuple[Expr, Expr], int] = {}
+        # For symbolic lengths at symbolic offsets: how far they reach from the base of the offset.
+        self._by_base: dict[Dim, Reach] = {}
 
     def copy(self) -> "Reach":
         copy = Reach()
-        copy.seamless, copy._floor, copy._shifts = self.seamless, self._floor, dict(self._shifts)
+        copy.seamless, copy._floor = self.seamless, self._floor
+        copy._by_base = {base: reach.copy() for base, reach in self._by_base.items()}
         copy._spans = {length: set(spans) for length, spans in self._spans.items()}
         return copy
 
@@ -85,8 +112,9 @@ class Reach:
         if offset == self.seamless:
             self.seamless += valid
         if not isinstance(valid, int) and not isinstance(offset, int):
-            base, shift = split_constant(offset)
-            self._shifts[valid, base] = max(shift, self._shifts.get((valid, base), shift))
+            base, shift = base_and_constant(offset)
+            base, shift = (base, shift) if shift >= 0 else (offset, 0)
+            self._by_base.setdefault(base, Reach()).add(valid, shift)
         elif not isinstance(valid, int):
             assert isinstance(offset, int)
             ramp = _ramp(valid, offset)
@@ -114,12 +142,27 @@ class Reach:
             written = length - start, end - start
             farthest[written] = max(start, farthest.get(written, 0))
         self._spans = {}
-        terms = [(v + base + shift) * clip(v, 0, 1) for (v, base), shift in self._shifts.items()]
+        reached = {base: reach.total() for base, reach in self._by_base.items()}
+        terms = [_reached_from(base, length) for base, length in reached.items()]
         for (count, most), start in farthest.items():
             self._spans.setdefault(count + start, set()).add((start, most + start))
             term = clip(count + start, None, None if most == inf else int(most) + start)
             terms.append(term * clip(count, 0, 1) if start else term)
+        terms = _without_lesser(terms) if reached else terms
         return maximum(self._floor, *terms) if terms else self._floor
+
+
+def _reached_from(base: Dim, length: Dim) -> Dim:
+    """Nothing is reached by a length of 0, but then a base such as `length * 2` is 0 too."""
+    return base + length if ratio(base, length) else (base + length) * clip(length, 0, 1)
+
+
+def _without_lesser(terms: list[Dim]) -> list[Dim]:
+    kept = list(dict.fromkeys(terms))
+    for term in kept[:] if len(kept) <= _MOST_COMPARED else ():
+        if any(other != term and is_at_most(term, other) for other in kept):
+            kept.remove(term)
+    return kept
 
 
 def join_valid(destination: Sequence[Dim], writes: Iterable[tuple[Dims, Dims]]) -> Dims:

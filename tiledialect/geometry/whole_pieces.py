@@ -1,6 +1,6 @@
 """The default rule for splitting a reshape, which never cuts a piece."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -14,14 +14,13 @@ from tiledialect.geometry.writes import Footprint, WriteMap
 class Obstacle(Enum):
     """Why the default rule leaves a view alone."""
 
-    VIEW_NOT_ALIGNED = "the view is no box in the aligned shape"
-    PIECE_NOT_ALIGNED = "a piece that it reads is no box in the aligned shape"
-    PIECE_NOT_IN_RESULT = "the piece that it reads is no box in the result"
-    VIEW_NOT_IN_SOURCE = "the view is no box in the source"
+    VIEW_NOT_ALIGNED = "the view begins or ends inside a row of the reshape's source"
+    PIECE_NOT_ALIGNED = "a piece that it reads begins or ends inside a row of the result"
+    PIECE_NOT_IN_RESULT = "the piece that it reads is not rectangular after the reshape"
+    VIEW_NOT_IN_SOURCE = "the view is not rectangular before the reshape"
     MANY_TO_MANY = "it reads only parts of several pieces (many pieces to many views)"
     SHOWS_THROUGH = "the pieces overlap, and older data may show through"
     HOLE = "it reads elements that no piece writes"
-    UNPLACED = "a piece that it might read has a symbolic offset or a `?` axis"
 
 
 class Split(NamedTuple):
@@ -41,12 +40,10 @@ class WholePieceRule:
         result: Shape,
         aligned: Shape,
         pieces: Sequence[Footprint],
-        unplaced: Container[int] = frozenset(),
         writes: WriteMap | LocalMap | None = None,
     ) -> None:
         self._source, self._result, self._aligned = source, result, aligned
         self._pieces = pieces
-        self._unplaced = unplaced
         self._digits = digits_of(source, aligned)
         self._aligned_pieces: dict[int, Box | None] = {}
         self.writes = writes or WriteMap(pieces)
@@ -70,8 +67,6 @@ class WholePieceRule:
         writers = tuple(self.writes.last_writers(region))
         if not writers:
             return Obstacle.HOLE
-        if any(writer in self._unplaced for writer in writers):
-            return Obstacle.UNPLACED
         pieces = [box for box in map(self._aligned_piece, writers) if box]
         if len(pieces) < len(writers):
             return Obstacle.PIECE_NOT_ALIGNED

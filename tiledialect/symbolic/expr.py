@@ -423,6 +423,9 @@ def _extreme(greatest: bool, dims: Iterable[Dim]) -> Dim:
     # The constant that holds each expression back: its cap in a maximum, its floor in a minimum.
     held: dict[Expr, int | None] = {}
     pending = list(dims)
+    # A clip is printed as one bound around another, and must read back as that clip.
+    if len(pending) == 2 and isinstance(pending[0], Clip) and isinstance(pending[1], int):
+        return _hold(not greatest, pending[0], pending[1])
     while pending:
         dim, hold = pending.pop(), None
         if isinstance(dim, int):

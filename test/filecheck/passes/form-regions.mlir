@@ -42,16 +42,16 @@ func.func @carried_sum(%x: tensor<4096xf32>, %start: tensor<f32>) -> tensor<f32>
 
 // -----
 
-// An iteration computes 248 new elements, and hands the last 128 on.
+// An iteration computes 176 new elements, and hands the last 128 on.
 // CHECK-LABEL: @window
-// CHECK: scf.for %i = {{.*}} step %c248 iter_args(%smooth_out = %empty, %exp_tail =
-// CHECK: [[WINDOW:%.*]] = tile.assemble %exp_tail into {{.*}} at [0] : tensor<128xf32> into tensor<376xf32>
-// CHECK: %exp = linalg.exp ins(%tanh : tensor<248xf32>)
-// CHECK-NEXT: tile.view %exp at [120] : tensor<248xf32> -> tensor<128xf32>
+// CHECK: scf.for %i = {{.*}} step %c176 iter_args(%smooth_out = %empty, %exp_tail =
+// CHECK: [[WINDOW:%.*]] = tile.assemble %exp_tail into {{.*}} at [0] : tensor<128xf32> into tensor<304xf32>
+// CHECK: %exp = linalg.exp ins(%tanh : tensor<176xf32>)
+// CHECK-NEXT: tile.view %exp at [48] : tensor<176xf32> -> tensor<128xf32>
 // CHECK-NEXT: linalg.copy
 // CHECK-NEXT: %exp_window = tile.assemble %exp into [[WINDOW]] at [128]
 // CHECK: linalg.conv_1d ins(%exp_window, %taps
-// REPORT: for -248 to 3968 by 248
+// REPORT: for -176 to 3968 by 176
 func.func @window(%x: tensor<4096xf32>, %taps: tensor<129xf32>, %start: tensor<3968xf32>) -> tensor<3968xf32> {
   %0 = tensor.empty() : tensor<4096xf32>
   %tanh = linalg.tanh ins(%x : tensor<4096xf32>) outs(%0 : tensor<4096xf32>) -> tensor<4096xf32>

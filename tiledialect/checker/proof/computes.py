@@ -222,7 +222,7 @@ def _structured(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Seq
     return _LinalgOp(tracer, view, operands).results()
 
 
-def _as_one(tracer: Tracer, op: Operation, value: Value) -> Value:
+def as_one(tracer: Tracer, op: Operation, value: Value) -> Value:
     """Makes a scalar that stands for all of a tensor."""
     if not isinstance(value, Traced) or not value.shape:
         return value
@@ -247,7 +247,7 @@ def _extract(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
         at = [free[axis] if isinstance(n, Traced) else n for axis, n in enumerate(indices)]
         shape = tuple([source.shape[axis] for axis in axes])
         part = through(tracer.integers.graph(tuple(free.values()), tuple(at)), source.elements)
-        given = [_as_one(tracer, op, Traced(shape, shape, part)), *[indices[axis] for axis in axes]]
+        given = [as_one(tracer, op, Traced(shape, shape, part)), *[indices[axis] for axis in axes]]
         return [tracer.computed(op, (arithmetic(op), *axes), given, strict=False)]
     found = tracer.element(source, numbers)
     return [
@@ -264,7 +264,7 @@ def unknown(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequenc
     if effect is MemoryEffectKind.WRITE and tracer.in_pure_body:
         raise Unproved("it may have an effect, in the body of an op on tensors")
     given = [*operands, *[tracer.values[value] for value in outside]]
-    given = [_as_one(tracer, op, each) for each in given] + [tracer.effects] * (effect is not None)
+    given = [as_one(tracer, op, each) for each in given] + [tracer.effects] * (effect is not None)
     call = tracer.computed(op, signature, given, strict=False)
     if effect is MemoryEffectKind.WRITE:
         tracer.effects = call

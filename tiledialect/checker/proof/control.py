@@ -12,13 +12,11 @@ from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.walks import all_ops
 from tiledialect.checker.proof.computes import unknown
 from tiledialect.checker.proof.integers import Unproved
-from tiledialect.checker.proof.moves import assemble, insert_slice
 from tiledialect.checker.proof.recurrence import repeated
 from tiledialect.checker.proof.scalars import either
 from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value
 from tiledialect.checker.signatures import details
 from tiledialect.limits import MAX_CALL_DEPTH
-from tiledialect.ops import ParallelAssembleOp
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv
 from tiledialect.upstream.syntax.control import PARALLEL_WRITES
 
@@ -86,11 +84,7 @@ def _parallel_writes(tracer: Tracer, loop: Loop, outputs: Sequence[Traced]) -> l
             raise Unproved("its meaning is not known")
         tile, _, *indices = (tracer.values[value] for value in write.operands)
         tensors = tracer.traced(tile), targets[write.operands[1]]
-        targets[write.operands[1]] = (
-            assemble(tracer, write, *tensors)
-            if isinstance(write, ParallelAssembleOp)
-            else insert_slice(tracer, write, *tensors, *indices)
-        )
+        targets[write.operands[1]] = tracer.traced(tracer.apply(write, (*tensors, *indices))[0])
     return list(targets.values())
 
 

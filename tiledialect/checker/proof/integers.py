@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import islpy as isl
 from xdsl.ir import Operation
 
-from tiledialect.limits import MAX_PROOF_CASES
+from tiledialect.limits import MAX_CHECKED_INDEX, MAX_PROOF_CASES
 from tiledialect.symbolic.expr import (
     Binary,
     Clip,
@@ -68,6 +68,8 @@ class Integers:
         self.parameters: dict[str, str] = {}
         """isl's name for each symbol."""
         self.products: dict[Dim, Dim] = {}
+        self.elements: dict[str, Dim] = {}
+        """The elements of arguments that are parameters, since offsets are computed from them."""
         self._symbols: dict[str, Dim] = {}
         self._functions: dict[Dim, isl.PwAff] = {}
         self._conditions: dict[tuple[Dim, Dim], isl.Set] = {}
@@ -204,6 +206,13 @@ class Integers:
         if dim.lo >= 0 and not self.holds(natural := self.ordered(0, self.products[dim])):
             self.where &= natural
         return self.products[dim]
+
+    def element(self, key: str, lo: int, hi: int) -> Dim:
+        """The parameter for an element of an argument, which is the same in both programs."""
+        symbol = self.elements.setdefault(key, Signed(f"#e{len(self.elements)}"))
+        self.possible &= self.ordered(lo, symbol, hi)
+        self.modest &= self.ordered(-MAX_CHECKED_INDEX, symbol, MAX_CHECKED_INDEX)
+        return symbol
 
     def ordered(self, *dims: Dim) -> isl.Set:
         """Where each is at most the next."""

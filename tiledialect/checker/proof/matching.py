@@ -8,7 +8,7 @@ more than was asked, but lets the induction close in a few rounds, whatever the 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import NamedTuple
@@ -122,10 +122,13 @@ class Matcher:
                 known.reasons.append(step)
                 known.recurs |= not isinstance(claim.subject, str) and (one, other) >= claim.subject
 
-    def _widened(self, pairs: isl.Map, one: int, other: int) -> isl.Map:
-        first, second = self._first[one], self._second[other]
+    def _hull(self, pairs: isl.Map, one: int, other: int) -> isl.Map:
         hull = isl.Map.from_basic_map(pairs.affine_hull()).intersect_params(self._bindings)
-        hull = hull.intersect_domain(first.iterations).intersect_range(second.iterations)
+        hull = hull.intersect_domain(self._first[one].iterations)
+        return hull.intersect_range(self._second[other].iterations)
+
+    def _widened(self, pairs: isl.Map, one: int, other: int) -> isl.Map:
+        first, second, hull = self._first[one], self._second[other], self._hull(pairs, one, other)
         self._rounds[one, other] += 1
         if self._rounds[one, other] > _CAREFUL_ROUNDS:
             return hull
@@ -134,6 +137,15 @@ class Matcher:
             for loop in _summed_loops(computation, position):
                 pairs = pairs.eliminate(side, loop, 1)
         return hull & pairs
+
+    def widen(self, others: Container[int]) -> None:
+        """Pairs all iterations of these computations of the second program, by the pairs so far."""
+        for (one, other), pairs in list(self.shown.items()):
+            if other in others:
+                claim = Claim(self._hull(pairs, one, other), (one, other))
+                self._pending[one, other] = claim
+                heappush(self._order, (-one, -other))
+        self.finish()
 
     def finish(self) -> None:
         while self._order:

@@ -22,7 +22,8 @@ from tiledialect.checker.proof.tracer import (
     unmarked,
 )
 from tiledialect.compute_ops import ConcatOp
-from tiledialect.geometry.valid import concat_offsets, reshape_valid
+from tiledialect.geometry.run_time_valid import derived_valid
+from tiledialect.geometry.valid import concat_offsets
 from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.expr import Dim, Dims, constants, maximum, minimum
 from tiledialect.tensors import shape_of
@@ -178,10 +179,9 @@ def _reshape(tracer: Tracer, op: ReshapeOp, source: Traced, *_: Value) -> Traced
         return tracer.limited(result, tracer.numbers(op.stated_valid))
     if source.valid == source.shape:
         return result
-    old, new = constants(source.shape), constants(shape)
-    if old is None or new is None:
-        raise Unproved("it derives a partial valid shape across a `?` axis")
-    return tracer.limited(result, reshape_valid(source.valid, old, new))
+    if (valid := derived_valid(source.valid, source.shape, shape)) is None:
+        raise Unproved("it derives a partial valid shape across `?` axes that cannot be matched")
+    return tracer.limited(result, valid)
 
 
 def _concat(tracer: Tracer, op: Operation, *inputs: Traced) -> Traced:
@@ -295,15 +295,19 @@ def splat(tracer: Tracer, op: Operation, element: Value, *sizes: Value) -> Trace
 
 
 def _rule(function: Callable[..., Value]) -> Rule:
-    return lambda tracer, op, operands: [
-        tracer.typed(op.results[0], function(tracer, op, *operands))
-    ]
+    def rule(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> list[Value]:
+        """A parallel write has no result. Its rule gives the loop's output after the write."""
+        found = function(tracer, op, *operands)
+        return [tracer.typed(op.results[0], found) if op.results else found]
+
+    return rule
 
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "tile.assemble": assemble,
     "tile.concat": _concat,
     "tile.copy_out": lambda tracer, op, source: source,
+    "tile.parallel_assemble": assemble,
     "tile.reshape": _reshape,
     "tile.view": _view,
     "tensor.cast": lambda tracer, op, source: source,
@@ -318,6 +322,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "tensor.insert": _insert,
     "tensor.insert_slice": insert_slice,
     "tensor.pad": _pad,
+    "tensor.parallel_insert_slice": insert_slice,
     "tensor.rank": lambda tracer, op, source: len(source.shape),
     "tensor.reshape": _upstream_reshape,
     "tensor.splat": splat,

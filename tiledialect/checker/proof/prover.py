@@ -12,6 +12,7 @@ from tiledialect.checker.arguments import data_arguments
 from tiledialect.checker.child import within
 from tiledialect.checker.proof import computes, control, moves, scalars, unstructured
 from tiledialect.checker.proof.counterexample import Counterexample, explained, smallest, values_at
+from tiledialect.checker.proof.data_offsets import VIEW_AT_DATA, DataOffsetTracer
 from tiledialect.checker.proof.integers import Failure, Integers, Unproved
 from tiledialect.checker.proof.matching import Matcher, Mismatch
 from tiledialect.checker.proof.tracer import ARGUMENT, Rule, Traced, Tracer, Value, defined
@@ -40,15 +41,29 @@ def rule_for(op: Operation) -> Rule:
     return computes.unknown if is_vector else _RULES.get(op.name, computes.unknown)
 
 
+def _views_at_data(tracer: Tracer) -> set[int]:
+    signatures = [each.signature for each in tracer.computations]
+    return {
+        i
+        for i, each in enumerate(signatures)
+        if isinstance(each, tuple) and each[:1] == (VIEW_AT_DATA,)
+    }
+
+
 class _Proof:
     def __init__(self, space: BindingSpace, report: Callable[[float], None], steps: int) -> None:
         self._space, self._report, self._steps, self._done = space, report, steps, 0
         self._constants: dict[Hashable, str] = {}
         self.integers = Integers()
+        self.follows_data = False
+        """Whether an offset is read from a tensor, so that a binding alone decides nothing."""
 
     @property
     def _names(self) -> list[str]:
-        return [*self._space.names, *map(str, self.integers.products.values())]
+        return [
+            *self._space.names,
+            *map(str, (*self.integers.products.values(), *self.integers.elements.values())),
+        ]
 
     def _tick(self) -> None:
         self._done += 1
@@ -71,11 +86,12 @@ class _Proof:
         return integers.all(conditions)
 
     def _traced(
-        self, function: FuncOp, start: isl.Set
+        self, function: FuncOp, start: isl.Set, is_first: bool = False
     ) -> tuple[Tracer, list[Traced], list[Failure]]:
         integers, shapes = self.integers, self._space.argument_shapes
         integers.where, integers.op, integers.failures = start, function, []
-        tracer = Tracer(integers, rule_for, self._constants, self._tick)
+        tracer = DataOffsetTracer(integers, rule_for, self._constants, self._tick)
+        tracer.is_first = is_first
         lowered = {argument_name(name): name for name in self._names}
         arguments: list[Value] = []
         for position, value in enumerate(function.args):
@@ -88,6 +104,7 @@ class _Proof:
             else:
                 arguments.append(tracer.distinct(f"{ARGUMENT}{position}", shapes[position]))
         results = list(map(tracer.traced, control.call(tracer, function, arguments)))
+        self.follows_data |= bool(integers.elements or _views_at_data(tracer))
         left = {name for each in results for name in each.elements.get_space().get_var_dict()}
         assert left <= {integers.parameters[name] for name in self._names}, "an iteration escaped"
         return tracer, results, integers.failures
@@ -117,7 +134,7 @@ class _Proof:
         self, before: FuncOp, after: FuncOp, fixed: Mapping[str, int], lowered: bool
     ) -> Counterexample | None:
         integers = self.integers
-        first, old, failures = self._traced(before, self._start(before, after, fixed))
+        first, old, failures = self._traced(before, self._start(before, after, fixed), True)
         if (admissible := integers.where).is_empty():
             raise TileError.at(failures[-1].op, "found no admissible binding: the op fits none")
         asserted = [each for each in failures if each.is_assertion]
@@ -142,6 +159,8 @@ class _Proof:
             ):
                 matcher.claim(subject, integers.box(one.shape), one.elements, other.elements)
             matcher.finish()
+            # The second program must not read a page that the first does not, since that may fault.
+            matcher.widen(_views_at_data(second))
         except Mismatch as mismatch:
             return explained(
                 integers, mismatch, self._names, first.computations, second.computations
@@ -158,15 +177,16 @@ class _Proof:
 
     def _check_assertions(self, tracer: Tracer, matcher: Matcher, side: int) -> None:
         """One in the body of a linalg op counts even where no result needs that element."""
+        views = _views_at_data(tracer)
         for position, each in enumerate(tracer.computations):
-            if each.op.name == "cf.assert":
+            if each.op.name == "cf.assert" or (side and position in views):
                 left = each.iterations.intersect_params(self.integers.where)
                 for subject, pairs in matcher.shown.items():
                     if subject[side] == position:
                         left -= pairs.range() if side else pairs.domain()
                 if not left.is_empty():
                     self.integers.op = each.op
-                    raise Unproved("the other program may not assert the same")
+                    raise Unproved("the other program may not assert, or read, the same")
 
 
 def prove(
@@ -188,10 +208,13 @@ def prove(
             return f"'{name_of(proof.integers.op)}' at {location_of(proof.integers.op)}: {reason}"
         if found is None:
             return Proved(proof.integers.bounded)
-        if not proof.integers.products:
+        if proof.integers.products:
+            product = readable([next(iter(proof.integers.products))])[1:-1]
+            doubt = f"it may depend on the value of {product}, a product or quotient of symbols"
+        elif proof.follows_data:
+            doubt = f"{found.difference}, if the offsets that are read from tensors allow it"
+        else:
             return found
-        product = readable([next(iter(proof.integers.products))])[1:-1]
-        doubt = f"it may depend on the value of {product}, a product or quotient of symbols"
         return Counterexample({name: found.binding[name] for name in space.names}, doubt, False)
 
     try:

@@ -118,12 +118,19 @@ class Tracer:
             if any(value not in self.values for value in op.operands):
                 raise Unproved("it uses a value before its definition")
             operands = [self.values[value] for value in op.operands]
-            if op is block.last_op:
+            if op.next_op is None:
+                self.leave(op)
                 self.integers.op = around
                 return operands
             self._before_op()
-            self.values.update(zip(op.results, self.rule_for(op)(self, op, operands), strict=True))
+            self.values.update(zip(op.results, self.apply(op, operands), strict=True))
         raise Unproved("it has a block without ops")
+
+    def apply(self, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
+        return self.rule_for(op)(self, op, operands)
+
+    def leave(self, terminator: Operation) -> None:
+        """It is called at the end of each block."""
 
     def run_pure(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
         """For the body of an op on tensors. What it asserts becomes part of what it gives."""
