@@ -79,14 +79,15 @@ def read_bytes(path: str) -> bytes:
 
 
 def read_text(path: str) -> str:
-    data = read_bytes(path)
+    return decoded(read_bytes(path), display_name(path))
+
+
+def decoded(data: bytes, name: str) -> str:
     try:
         return TextIOWrapper(BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         before = data[: error.start]
-        where = Location(
-            display_name(path), before.count(b"\n") + 1, error.start - before.rfind(b"\n")
-        )
+        where = Location(name, before.count(b"\n") + 1, error.start - before.rfind(b"\n"))
         raise TileError(where, "the file is not UTF-8 text") from None
 
 

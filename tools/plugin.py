@@ -2,6 +2,7 @@
 
 from xdsl.ir import Dialect
 from xdsl.universe import Universe
+from xdsl.utils.frontend import Frontend
 from xdsl.utils.target import Target
 
 from tiledialect.passes import PASSES
@@ -19,7 +20,14 @@ def _triton() -> type[Target]:
     return TritonTarget
 
 
+def _front_end() -> type[Frontend]:
+    from tiledialect.tools.front_end import TileFrontend
+
+    return TileFrontend
+
+
 UNIVERSE = Universe(
+    all_frontends={"tile": _front_end},
     all_targets={"triton": _triton},
     all_dialects={"tile": _tile},
     all_passes={name: info.load for name, info in PASSES.items()},

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import resource
 import subprocess
 import sys
@@ -193,3 +194,15 @@ def test_floats_of_8_bits_come_in_and_only_results_go_out(name, tmp_path):
 def test_bytecode_is_named_as_such(command, tmp_path):
     (path := tmp_path / "model.mlirbc").write_bytes(b"ML\xefR\x0dMLIR22\x00")
     assert refusal(*command, path).startswith(f"{path}:1:1: error: the file is MLIR bytecode; turn")
+
+
+@pytest.mark.parametrize("name", ["loops", "nests", "causal-attention", "convolutions"])
+def test_xdsl_opt_reads_what_tile_opt_prints(name):
+    passes = ["--convert-tensor-to-tile", "--tile-pipeline=budget=64KiB,loops=true"]
+    printed = succeeds("tile-opt", EXAMPLES / f"{name}.mlir", *passes).stdout
+    through_xdsl = succeeds("xdsl-opt", "-f", "tile", stdin=printed).stdout
+    ours, theirs = (
+        succeeds("tile-opt", "--print-op-generic", stdin=text).stdout
+        for text in (printed, through_xdsl)
+    )
+    assert sorted(re.findall(r"[\w.-]+", theirs)) == sorted(re.findall(r"[\w.-]+", ours))

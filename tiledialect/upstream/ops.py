@@ -101,8 +101,20 @@ def kept_generic(name: str) -> type[Operation]:
     return type(f"Generic{_CLASSES[name].__name__}", (Operation,), fields)
 
 
+@cache
+def as_in_mlir(kind: type[Operation]) -> type[Operation]:
+    """A subclass of xDSL's op, which xDSL's tools verify as MLIR does and print in generic form."""
+
+    def verify_(op: Operation) -> None:
+        if op.name in DEFINITIONS:
+            DEFINITIONS[op.name].verify(op)
+
+    fields = {"verify_": verify_, "print": Operation.print, "__module__": kind.__module__}
+    return type(kind.__name__, (kind,), fields)
+
+
 def definition_of(op: Operation) -> Definition | None:
-    return DEFINITIONS.get(op.name) if _CLASSES.get(op.name) is type(op) else None
+    return DEFINITIONS.get(op.name) if isinstance(op, _CLASSES.get(op.name, ())) else None
 
 
 def groups_of(op: Operation) -> dict[str, Sequence[SSAValue]]:
