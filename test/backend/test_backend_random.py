@@ -7,18 +7,21 @@ import os
 import re
 from random import Random
 
+import numpy as np
 import pytest
 
 from support import generator, nests
 from support.batches import Failure, mlir_results
-from support.checks import load, optimized
+from support.checks import EXACT, function_of, load, optimized
 from support.compiled import assert_as_interpreted, assert_same_results
 from support.control import control_program
 from support.graphs import Graph
 from support.layers import Layer
 from support.mlir import needs_clang
+from support.run_time_programs import Program
 from support.upstream_programs import assert_close, upstream_program
 from tiledialect.analysis.symbols import check_known
+from tiledialect.tensors import is_tensor, static_shape
 
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("TILE_PROGRAMS", "10")))
@@ -85,3 +88,19 @@ def test_nests_as_given_and_joined(seed):
     (given,), (joined,) = (assert_as_interpreted(each, [((), {})]) for each in modules)
     if "?" not in text:
         assert_same_results(joined, given)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_splits_at_run_time_offsets(seed):
+    program = Program(seed)
+    module, calls = optimized(program.text, EXACT if seed % 2 else "split-reshape")[0], []
+    for binding in Random(seed).sample(program.bindings(), min(len(program.bindings()), 4)):
+        numbers, arguments = np.random.default_rng(seed), function_of(module).args
+        inputs = [
+            numbers.random(static_shape(each), np.float32)
+            if is_tensor(each)
+            else np.array(binding[each.name_hint])
+            for each in arguments
+        ]
+        calls.append((inputs, {name: binding[name] for name in bound(module, 0)}))
+    assert None not in assert_as_interpreted(module, calls)

@@ -76,7 +76,7 @@ def _determined(source: Dims, result: Dims) -> list[_Case] | None:
     return [_Case((), *sides)]
 
 
-def _by_groups(valid: Dims, source: Dims, result: Dims) -> Dims:
+def covering_valid(valid: Dims, source: Dims, result: Dims) -> Dims:
     """The rule of `reshape_valid`, where no `?` size is 0 or 1."""
     if (old := constants(source)) is not None and (new := constants(result)) is not None:
         return reshape_valid(valid, old, new)
@@ -108,7 +108,7 @@ def derived_valid(valid: Dims, source: Dims, result: Dims) -> Dims | None:
     if valid == source or 0 in source or 0 in result:
         return result
     if constants(source + result) is not None:
-        return _by_groups(valid, source, result)
+        return covering_valid(valid, source, result)
     groups, choices = matched_groups(source, result), []
     for old, new in groups:
         if (cases := _cases_of_group(picked(source, old), picked(result, new))) is None:
@@ -122,7 +122,7 @@ def derived_valid(valid: Dims, source: Dims, result: Dims) -> Dims | None:
         for (old, new), case in zip(groups, chosen, strict=True):
             before, after = replaced(before, old, case.source), replaced(after, new, case.result)
         ends = _renamed(valid, source, before)
-        found = _renamed(_by_groups(ends, before, after), after, result)
+        found = _renamed(covering_valid(ends, before, after), after, result)
         outcomes.append((tuple([n for case in chosen for n in case.ones]), found))
     return _full_if_empty(_joined(outcomes), result)
 

@@ -8,11 +8,12 @@ from tiledialect.backend.kernels.terms import TRUE, Term, affines, load, make, r
 from tiledialect.backend.kernels.translation.builder import Builder
 from tiledialect.backend.kernels.translation.values import Value, identity, shifted
 from tiledialect.geometry.dim_box import DimBox
+from tiledialect.geometry.run_time_valid import covering_valid, derived_valid
 from tiledialect.geometry.valid import clamp_valid, join_valid, may_cover_padding, reshape_valid
 from tiledialect.ops import CopyOutOp, PlacedOp, ReshapeOp, ViewOp
 from tiledialect.runtime.faults import Fault, Misfit
 from tiledialect.symbolic.affine import Affine
-from tiledialect.symbolic.expr import Dim, Dims, ceildiv, clip, constants
+from tiledialect.symbolic.expr import Dim, Dims, clip, constants
 from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import matching_axes, product
 from tiledialect.tensors import shape_of
@@ -140,20 +141,6 @@ def inferred_shape(source: Value, stated: Sequence[int | None] | None) -> Dims:
     return tuple([product(source.shape) // known if size is None else size for size in stated])
 
 
-def _covering(source: Value, shape: Dims) -> Dims:
-    """Does what `reshape_valid` does, for sizes that only the running program knows."""
-    valid: list[Dim] = list(shape)
-    present = product(v for v, size in zip(source.valid, source.shape, strict=True) if size == 1)
-    for sources, results in matching_axes(source.shape, shape):
-        sizes, ends = ([dims[axis] for axis in sources] for dims in (source.shape, source.valid))
-        if sizes != ends and results:
-            last = sum((end - 1) * product(sizes[i + 1 :]) for i, end in enumerate(ends))
-            length = clip(last + 1, 0, None) * product(clip(end, 0, 1) for end in ends[1:])
-            inner = product(shape[axis] for axis in results[1:])
-            valid[results[0]] = ceildiv(length, clip(inner, 1, None))
-    return tuple([valid[0] * present, *valid[1:]] if valid else [])
-
-
 def reshape(builder: Builder, op: ReshapeOp, source: Value, *indices: Value) -> Value:
     if (size := op.stated_size) is not None:
         shape = builder.natural(builder.dims(size))
@@ -166,7 +153,8 @@ def reshape(builder: Builder, op: ReshapeOp, source: Value, *indices: Value) -> 
         if source.mask is TRUE and not may_cover_padding(source.valid, old, new):
             result = Value(shape, result.data, valid)
     elif source.valid != source.shape:
-        valid = _covering(source, shape)
+        known = derived_valid(source.valid, source.shape, shape)
+        valid = covering_valid(source.valid, source.shape, shape) if known is None else known
     valid = valid if op.stated_valid is None else builder.dims(op.stated_valid)
     return builder.limited(result, tuple(map(builder.short, valid)))
 

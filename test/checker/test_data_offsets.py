@@ -1,0 +1,57 @@
+"""Proofs for programs that read an offset from a tensor, as a paged cache does."""
+
+import pytest
+
+from support.checks import EXACT, load, optimized
+from support.tools import ROOT
+from tiledialect.analysis.stats import tile_stats
+from tiledialect.checker import compare
+from tiledialect.text import to_text
+
+PAGES = (ROOT / "test/filecheck/passes/split-reshape-pages.mlir").read_text()
+SLOTS = """
+func.func @f(%a: tensor<2x4xf32>, %b: tensor<2x4xf32>, %table: tensor<2xi32>) -> (tensor<2x1x4xf32>, tensor<2x1x4xf32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %entry = tensor.extract %table[%c0] : tensor<2xi32>
+  %slot = arith.index_cast %entry : i32 to index
+  %e = tensor.empty() : tensor<16x8xf32>
+  %0 = tile.assemble %a into %e at [%slot * 2, 0] : tensor<2x4xf32> into tensor<16x8xf32>
+  %1 = tile.assemble %b into %0 at [%slot * 2, 4] : tensor<2x4xf32> into tensor<16x8xf32>
+  %r = tile.reshape %1 : tensor<16x8xf32> -> tensor<16x2x4xf32>
+  %other_entry = tensor.extract %table[%c1] : tensor<2xi32>
+  %other = arith.index_cast %other_entry : i32 to index
+  %v = tile.view %r at [%slot * 2, 0, 0] : tensor<16x2x4xf32> -> tensor<2x1x4xf32>
+  %w = tile.view %r at [%other * 2, 1, 0] : tensor<16x2x4xf32> -> tensor<2x1x4xf32>
+  func.return %v, %w : tensor<2x1x4xf32>, tensor<2x1x4xf32>
+}"""
+
+
+@pytest.mark.parametrize("passes", ["split-reshape", EXACT])
+def test_a_split_at_entries_of_a_table_is_counted_and_proved(passes):
+    split = optimized(SLOTS, passes)[0]
+    assert [row[3:5] for row in tile_stats(load(SLOTS))] == [(2, 2)]
+    assert [row[3:5] for row in tile_stats(split)] == [(1, 0), (1, 0)]
+    assert (outcome := compare(load(SLOTS), split, prove=True)).proved, outcome
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        (SLOTS, "%table[%c1]", "%table[%c0]"),
+        (PAGES, "at [%slot * 16, 0]", "at [%slot * 16 + 1, 0]"),
+        (PAGES, "at [%slot * 16, 0]", "at [%slot * 8, 0]"),
+        (PAGES, "(d0 * 4 + d1)", "(d0 + d1)"),
+        (PAGES, "at [%page * 16, 0]", "at [48 - %page * 16, 0]"),
+        (PAGES, "d1 * -4, 4)", "d1 * -4, 3)"),
+        (PAGES, "(d0 ceildiv 4)", "(d0 floordiv 4)"),
+        (PAGES, "at [%slot * 16, 0]", "at [%slot * 16, 0] valid [15, 256]"),
+    ],
+    ids=["entry", "shift", "stride", "page", "order", "trips", "groups", "valid"],
+)
+def test_a_planted_fault_is_not_proved(text, old, new):
+    split = to_text(optimized(text, EXACT)[0])
+    assert old in split
+    assert not compare(
+        load(text), load(split.replace(old, new)), prove=True, time_limit=5
+    ).equivalent
