@@ -113,7 +113,8 @@ class Emitter:
         return self(tensor.EmptyOp(dynamic, result))
 
     def _empty(self, shape: Dims, result: Attribute) -> SSAValue:
-        return self(tensor.EmptyOp([self.index(n) for n in shape if isinstance(n, Expr)], result))
+        dynamic = [self.index(size) for size in shape if isinstance(size, Expr)]
+        return self(tensor.EmptyOp.create(operands=dynamic, result_types=[result]))
 
     def cast(self, value: SSAValue, to: Attribute) -> SSAValue:
         if value.type == to:

@@ -106,6 +106,7 @@ class Network:
         demand = Demand.of(box, ranges).within(node.extent, ranges)
         if isinstance(node, Reshaped):
             ((node, demand),) = node.sources(demand, ranges)
+            demand = demand if node.extent is None else demand.within(node.extent, ranges)
         if not isinstance(node, Assembled):
             return []
         return [self.pieces[node][position] for position in node.shown(demand, ranges)]

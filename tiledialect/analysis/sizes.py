@@ -101,6 +101,8 @@ class Sizes:
     def __init__(self) -> None:
         # A tensor's shape, or the one entry that an index is.
         self._sizes: dict[SSAValue, Dims] = {}
+        # Tiles repeat a few entries, so each is resolved once.
+        self._entries: dict[Dim, Dim] = {}
         self._resized: set[SSAValue] = set()
         self.axes: dict[str, tuple[SSAValue, int]] = {}
         """For each unnamed symbol that is the size of a `?` axis, that axis."""
@@ -136,7 +138,12 @@ class Sizes:
 
     def resolve(self, dims: Dims) -> Dims:
         """Entries that name `index` values, in terms of what those are computed from."""
-        return tuple([substitute(dim, self._resolved) for dim in dims])
+        return tuple([dim if isinstance(dim, int) else self._entry(dim) for dim in dims])
+
+    def _entry(self, dim: Dim) -> Dim:
+        if (found := self._entries.get(dim)) is None:
+            found = self._entries[dim] = substitute(dim, self._resolved)
+        return found
 
     def _resolved(self, symbol: Dim) -> Dim:
         return self.index(symbol.value) if isinstance(symbol, IndexValue) else symbol
@@ -295,6 +302,7 @@ class Sizes:
         # What was worked out on that assumption is void.
         while len(self._sizes) > known:
             self._sizes.popitem()
+        self._entries.clear()
         self._resized.add(argument)
         return False
 

@@ -107,10 +107,15 @@ class Reshaped(_OfOneSource):
     def __init__(self, extent: Shape, source: Node, source_shape: Dims, shape: Dims) -> None:
         super().__init__(extent, source)
         self.source_shape, self.shape = source_shape, shape
+        # A view is traced and then planned, which asks the same twice in a row.
+        self._last: dict[Demand, Demand] = {}
 
     def sources(self, demand: Demand, ranges: Ranges) -> Iterator[tuple[Node, Demand]]:
-        origins = self.source.origins if isinstance(self.source, Assembled) else ()
-        yield self.source, demand.before_reshape(self.source_shape, self.shape, origins, ranges)
+        if (found := self._last.get(demand)) is None:
+            origins = self.source.origins if isinstance(self.source, Assembled) else ()
+            found = demand.before_reshape(self.source_shape, self.shape, origins, ranges)
+            self._last = {demand: found}
+        yield self.source, found
 
 
 class StaticReshaped(Reshaped):
@@ -205,6 +210,7 @@ class Assembled(Node):
         self.writes = Prefix(writes.writes).cut(count)
         inputs, self.depth, all_static = writes.states[count]
         self.all_static = all_static and is_static
+        self._last: dict[Demand, dict[int, Demand]] = {}
         super().__init__(extent, PrefixSet(writes.inputs, inputs))
 
     @cached_property
@@ -229,10 +235,16 @@ class Assembled(Node):
         ]
 
     def shown(self, demand: Demand, ranges: Ranges) -> dict[int, Demand]:
-        """For each write that may be the last to a demanded element, what is asked of its tile.
+        """For each write that may be the last to a demanded element, what is asked of its tile."""
+        if (found := self._last.get(demand)) is None:
+            self._last = {demand: (found := self._searched(demand, ranges))}
+        return found
 
-        The writes of each base are searched in their own index. Those that are found are then
-        taken from the last to the first, and each hides what it writes at every binding.
+    def _searched(self, demand: Demand, ranges: Ranges) -> dict[int, Demand]:
+        """Searches the writes of each base in their own index.
+
+        Those that are found are then taken from the last to the first, and each hides what it
+        writes at every binding.
         """
         near: list[int] = []
         for base, same, count in self._by_base:
@@ -292,10 +304,8 @@ def inputs_read_at_run_time(
     pending, steps = [(output, Demand.of(Place.whole(valid), ranges))], 0
     while pending and len(found) < len(output.inputs):
         node, demand = pending.pop()
-        if (len(node.inputs) <= 1 and all(each in found for each in node.inputs)) or (
-            node,
-            demand,
-        ) in seen:
+        is_done = len(node.inputs) <= 1 and all(each in found for each in node.inputs)
+        if is_done or (node, demand) in seen:
             continue
         seen.add((node, demand))
         if (steps := steps + len(demand.regions)) > MAX_TRACE_STEPS + 32 * network_size:
