@@ -12,6 +12,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue, Use
 from xdsl.passes import ModulePass
 from xdsl.traits import ConstantLike
 
+from tiledialect.analysis.buffers import place_of
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.loops import Loop, carrier_of
 from tiledialect.analysis.valid_shapes import ValidShapes
@@ -92,11 +93,7 @@ class _Converter:
 
     def _box(self, op: Operation) -> tuple[Dims, Dims, list[int | None]]:
         """The offset and the size of a slice, and that size as its type would have it."""
-        groups = groups_of(op)
-        offset, size, strides = (
-            tuple(map(self._valids.index, mixed(op, f"static_{name}", groups[name])))
-            for name in ("offsets", "sizes", "strides")
-        )
+        groups, (offset, size, strides) = groups_of(op), place_of(op, self._valids)
         if any(
             stride != 1 and length not in (0, 1)
             for stride, length in zip(strides, size, strict=True)

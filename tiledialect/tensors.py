@@ -108,6 +108,10 @@ def bytes_of(count: int, element: Attribute) -> int:
     return count * -(-element_bits(element) // 8)
 
 
+def element_bytes(value: SSAValue) -> int:
+    return bytes_of(1, element_of(value))
+
+
 def type_text(of: Attribute) -> str:
     """Kept on the type: spelling and hashing types would be most of printing and verifying."""
     text: str | None = of.__dict__.get("tile_text")

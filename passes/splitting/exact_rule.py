@@ -19,6 +19,7 @@ from tiledialect.analysis.pieces import Piece
 from tiledialect.geometry import Box, Shape, clamp_valid
 from tiledialect.geometry.aligned import aligned_shape, digits_of, nearest_aligned
 from tiledialect.geometry.box import Span, grid
+from tiledialect.geometry.dim_box import DimBox, longest
 from tiledialect.geometry.flow import (
     Assembled,
     Node,
@@ -29,7 +30,6 @@ from tiledialect.geometry.flow import (
     TracedPiece,
     behind_views,
 )
-from tiledialect.geometry.places import Place, longest
 from tiledialect.geometry.strided import TooIntricate, restrict, shift
 from tiledialect.geometry.windows import Cutting, WindowAxis, extraction, plain_window, window_of
 from tiledialect.geometry.writes import Footprint
@@ -220,9 +220,9 @@ class _Attempt:
         source = source or steps.empty(shape, op.operands[0], op)
         offset: Dims = (0,) * len(shape)
         if source.is_cut and source.offset is not None:
-            if Place(source.offset, extent).is_inside(source.operands[0].shape):
+            if DimBox(source.offset, extent).is_inside(source.operands[0].shape):
                 offset, source = source.offset, source.operands[0]
-        held = source.valid_in(Place(offset, shape))
+        held = source.valid_in(DimBox(offset, shape))
         stated = op.stated_valid if held == valid else steps.statable(valid)
         return Rewrite(source, offset, stated, home.parent, list(self._frees))
 
@@ -255,7 +255,7 @@ class _Attempt:
         op = self._network.values[node].owner
         assert isinstance(op, MoveOp)
         if not node.is_static:
-            part = self._at_run_time.rebuilt(node, Place(*box), origin)
+            part = self._at_run_time.rebuilt(node, DimBox(*box), origin)
             self._frees = self._frees or self._at_run_time.frees
             return part
         if isinstance(node, StaticReshaped):
@@ -334,7 +334,7 @@ class _Attempt:
         else:
             assert node.extent is not None
             whole = Box.whole(node.extent)
-            alone = TracedPiece(node, Place(*whole), Footprint(whole, whole))
+            alone = TracedPiece(node, DimBox(*whole), Footprint(whole, whole))
             writes += self._take(alone, window, demand, origin, None)
         if not writes:
             return None

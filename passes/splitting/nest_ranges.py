@@ -5,12 +5,12 @@ Along an axis, the tiles of a counter are numbered from a *phase*: tile `k` begi
 their phases at the same element.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tiledialect.analysis.loops import Counter
 from tiledialect.analysis.nests import Stepping
-from tiledialect.geometry.places import base_and_constant, is_at_most, least_of, step_of
+from tiledialect.symbolic.bases import base_and_constant, divisor_of
 from tiledialect.symbolic.expr import (
     Binary,
     Dim,
@@ -19,6 +19,7 @@ from tiledialect.symbolic.expr import (
     linear_terms,
     maximum,
 )
+from tiledialect.symbolic.order import greatest_of, least_of
 
 
 class Span(NamedTuple):
@@ -31,7 +32,7 @@ class Span(NamedTuple):
 def first_tile(step: Stepping) -> Dim:
     """The number of the first iteration's tile, under the least phase that is known."""
     base, constant = base_and_constant(step.origin)
-    if step_of(base) % step.tile == 0 and constant % step.tile == 0:
+    if divisor_of(base) % step.tile == 0 and constant % step.tile == 0:
         return step.origin // step.tile
     return constant // step.tile if constant > 0 and bounds(base)[0] >= 0 else 0
 
@@ -55,12 +56,5 @@ def around(spans: Sequence[Span]) -> Span:
     first, past = spans[0]
     for other in spans[1:]:
         first = least_of(first, other.first)
-        past = _greatest_of((past, other.past))
+        past = greatest_of(past, other.past)
     return Span(maximum(first, 0), past)
-
-
-def _greatest_of(pair: Iterable[Dim]) -> Dim:
-    one, other = pair
-    return (
-        other if is_at_most(one, other) else one if is_at_most(other, one) else maximum(one, other)
-    )

@@ -15,7 +15,8 @@ from tiledialect.indices import IndexValue
 from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import replace_values, retype
-from tiledialect.passes.splitting.nest_plan import Edge, JoinPlan, Side
+from tiledialect.passes.splitting.nest_groups import Edge, Side
+from tiledialect.passes.splitting.nest_plan import JoinPlan
 from tiledialect.passes.splitting.nest_ranges import Span
 from tiledialect.passes.tiling.tiles import hint, recomputed
 from tiledialect.symbolic.expr import Dim, Dims, ceildiv, maximum, minimum, substitute
@@ -40,7 +41,9 @@ class _Part:
         self._values: dict[SSAValue, SSAValue] = {}
         self._op = emit.add(nest.op.clone(self._values))
         self._ops = dict(zip(all_ops(nest.op), all_ops(self._op), strict=True))
-        self._single = {counter.value for counter in plan.cut(nest) if plan.runs_once(counter)}
+        self._single = {
+            counter.value for counter in plan.groups.cut(nest) if plan.groups.runs_once(counter)
+        }
         self._old_counters: dict[SSAValue, Dim] = {}
 
     def _renamed(self, dims: Dims) -> Dims:
@@ -61,7 +64,7 @@ class _Part:
         anchor = new if new.results else new.parent_op()
         assert anchor is not None
         emit = Emitter(anchor, valids, None)
-        origin = self._plan.origin(side, self._places)
+        origin = self._plan.groups.origin(side, self._places)
         offset = tuple(
             [a - b for a, b in zip(self._renamed(valids.offset(old)), origin, strict=True)]
         )
@@ -78,19 +81,22 @@ class _Part:
         """Returns the new bounds of each counter that is cut."""
         plan, ranges = self._plan, dict[SSAValue, Span]()
         side = plan.side(self._nest, 0)
-        _, size = plan.box(side, self._places)
-        for axis in plan.blocks(side):
+        _, size = plan.groups.box(side, self._places)
+        for axis in plan.groups.blocks(side):
             counter, tile, *_ = side.steps[axis]
             iterations, (lower, upper, step) = (
-                plan.iterations[counter],
+                plan.groups.iterations[counter],
                 self._valids.range_of(counter),
             )
             assert isinstance(step, int)
             # The old counter would have this value at the group's first tile.
-            start = lower + (self._places[counter] * iterations - plan.tiles(counter).first) * step
+            start = (
+                lower
+                + (self._places[counter] * iterations - plan.groups.tiles(counter).first) * step
+            )
             if counter.value in self._single:
                 ranges[counter.value] = Span(0, step)
-            elif plan.takes_all:
+            elif plan.groups.takes_all:
                 past = size[axis] if tile == step else ceildiv(size[axis], tile) * step
                 ranges[counter.value] = Span(0, past)
             else:
@@ -114,7 +120,7 @@ class _Part:
                 use.operation.operands[use.index] = old
         self._op.operands = [*self._op.operands[: -len(inits)], *inits]
         for position, (carried, init) in enumerate(zip(nest.carried, inits, strict=True)):
-            if self._plan.is_passed_whole(self._plan.side(nest, position)):
+            if self._plan.groups.is_passed_whole(self._plan.side(nest, position)):
                 continue
             values = [*map(self._values.__getitem__, carried.values), self._op.results[position]]
             retype(dict.fromkeys(values, init.type))
@@ -181,12 +187,12 @@ class _Joining:
             if (position := init_position(edge.use)) is not None
         }
         self._is_full = {
-            result: plan.takes_all
+            result: plan.groups.takes_all
             and (plan.valids.is_full(result) or plan.is_valid_ignored(result))
             for result in plan.kept
         }
         sides = [plan.side(nest, each.index) for nest in plan.nests for each in nest.op.results]
-        self._passed_whole = {side.value for side in sides if plan.is_passed_whole(side)}
+        self._passed_whole = {side.value for side in sides if plan.groups.is_passed_whole(side)}
 
     def _whole_init(self, emit: Emitter, result: OpResult) -> SSAValue:
         if result in self._starts:
@@ -197,7 +203,7 @@ class _Joining:
         """The group that an earlier nest has written, in the shape in which it is read."""
         value, small = edge.read.value, self._small[edge.written.value]
         if value not in self._small and edge.reshapes:
-            size = self._plan.box(edge.read, places)[1]
+            size = self._plan.groups.box(edge.read, places)[1]
             self._small[value] = hint(emit.reshape(small, size, size), value, "_group")
             reshape = self._small[value].owner
             assert isinstance(reshape, ReshapeOp)
@@ -209,8 +215,10 @@ class _Joining:
         self, emit: Emitter, counters: Sequence[SSAValue], wholes: Sequence[SSAValue]
     ) -> list[SSAValue]:
         plan, whole = self._plan, dict(zip(self._plan.kept, wholes, strict=True))
-        leading = zip(counters, plan.spans, strict=True)
-        places = plan.places([self._valids.index(each) + span.first for each, span in leading])
+        leading = zip(counters, plan.groups.spans, strict=True)
+        places = plan.groups.places(
+            [self._valids.index(each) + span.first for each, span in leading]
+        )
         viewed: dict[Nest, list[Edge]] = {nest: [] for nest in plan.nests}
         for edge in plan.edges:
             if isinstance(edge.use.operation, ViewOp):
@@ -218,7 +226,7 @@ class _Joining:
         for nest in plan.nests:
             inits = []
             for result in nest.op.results:
-                offset, size = plan.box(plan.side(nest, result.index), places)
+                offset, size = plan.groups.box(plan.side(nest, result.index), places)
                 if result in self._starts:
                     init = self._read(emit, self._starts[result], places)
                 elif result in self._passed_whole:
@@ -238,7 +246,7 @@ class _Joining:
         written = []
         for nest in plan.nests:
             for result in filter(whole.__contains__, nest.op.results):
-                offset, size = plan.box(plan.side(nest, result.index), places)
+                offset, size = plan.groups.box(plan.side(nest, result.index), places)
                 parts = (
                     self._small[result],
                     whole[result],
@@ -257,7 +265,7 @@ class _Joining:
         self, emit: Emitter, counters: Sequence[SSAValue], wholes: Sequence[SSAValue]
     ) -> Operation:
         # As `index` values, so that the bounds are affine ops, which analyses can read back.
-        counts = emit.named(self._plan.counts)
+        counts = emit.named(self._plan.groups.counts)
         if all(nest.root.is_parallel for nest in self._plan.nests) and not self._passed_whole:
             op, inside = emit.parallel_loop(counts, [1] * len(counts), wholes)
         else:

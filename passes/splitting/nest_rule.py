@@ -19,7 +19,8 @@ from tiledialect.interfaces import name_of
 from tiledialect.limits import MAX_REFUSED_NESTS, MAX_REGION_DEPTH
 from tiledialect.ops import ReshapeOp
 from tiledialect.passes.mutation import erase_unused_indices, erase_unused_moves
-from tiledialect.passes.splitting.nest_plan import Edge, JoinPlan, OneGroup
+from tiledialect.passes.splitting.nest_groups import Edge, OneGroup
+from tiledialect.passes.splitting.nest_plan import JoinPlan
 from tiledialect.passes.splitting.nest_rewrite import join
 from tiledialect.passes.splitting.nest_search import connected, in_order, take_in_batches
 from tiledialect.passes.splitting.rewrites import BIG_ONE_STAYS, Limits
@@ -52,8 +53,10 @@ def _advice(edges: Sequence[Edge]) -> Iterator[str]:
 
 
 def _outcome(plan: JoinPlan, edge: Edge) -> str:
-    blocks = dict.fromkeys(readable(plan.largest_block(side)) for side in (edge.written, edge.read))
-    count = prod(plan.counts)
+    blocks = dict.fromkeys(
+        readable(plan.groups.largest_block(side)) for side in (edge.written, edge.read)
+    )
+    count = prod(plan.groups.counts)
     groups = counted(count, "group") if isinstance(count, int) else "groups"
     parts = [f"joined the nests into a loop over {groups} of {' and '.join(blocks)}"]
     if users := sorted({name_of(use.operation) for use in plan.whole_uses(edge)}):
@@ -159,16 +162,16 @@ class NestRule:
 
     def _plan(self, ops: Sequence[Operation]) -> JoinPlan:
         plan = JoinPlan(nests := list(map(self._nest, in_order(ops[0], ops))), self._valids)
-        self._limits.check_pieces(plan.pieces())
+        self._limits.check_pieces(plan.groups.pieces())
         for side in (edge.written for edge in plan.edges):
-            amount = plan.largest_bytes(side)
+            amount = plan.groups.largest_bytes(side)
             if option := self._limits.exceeded(amount, side.value):
                 size = "any number of" if amount == inf else amount
                 raise Refusal(f"a group may take {size} bytes, over {option}")
         deepest = max(
             len(loops_around(op)) for nest in nests for op in all_ops(nest.op) if op.regions
         )
-        if deepest + len(plan.counts) > MAX_REGION_DEPTH // 2:
+        if deepest + len(plan.groups.counts) > MAX_REGION_DEPTH // 2:
             raise Refusal(f"its loops would be nested past the limit of {MAX_REGION_DEPTH // 2}")
         return plan
 
@@ -236,7 +239,8 @@ class NestRule:
             nonlocal plan
             with suppress(Irregular, Refusal, ExprError):
                 larger = self._plan(members() + batch)
-                if plan.iterations.items() <= larger.iterations.items() and self._may_keep(larger):
+                keeps_groups = plan.groups.iterations.items() <= larger.groups.iterations.items()
+                if keeps_groups and self._may_keep(larger):
                     plan = larger
                     return True
             return False

@@ -11,9 +11,9 @@ from tiledialect.analysis.pieces import Piece
 from tiledialect.analysis.walks import solve
 from tiledialect.diagnostics import counted, location_of, remark
 from tiledialect.geometry.flow import Assembled, behind_views
-from tiledialect.geometry.places import bases_and_constants
 from tiledialect.interfaces import Tiling, name_of
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
+from tiledialect.symbolic.bases import bases_and_constants
 from tiledialect.symbolic.expr import Dims
 from tiledialect.upstream.traits import trait_of
 

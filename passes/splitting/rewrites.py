@@ -12,7 +12,7 @@ from tiledialect.analysis.pieces import Piece
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, ancestor_in
 from tiledialect.diagnostics import counted
-from tiledialect.geometry.places import ENDLESS
+from tiledialect.geometry.dim_box import ENDLESS
 from tiledialect.ops import MoveOp, ViewOp
 from tiledialect.passes.emitter import Emitter, Indices
 from tiledialect.passes.mutation import erase_unused_indices, erase_unused_moves, replace_values

@@ -13,25 +13,21 @@ from xdsl.ir import Operation
 from tiledialect.analysis.network import Network, is_plain
 from tiledialect.analysis.pieces import Piece
 from tiledialect.geometry import Box
+from tiledialect.geometry.dim_box import Axes, DimBox, picked, replaced
 from tiledialect.geometry.flow import Assembled, Node, Reshaped, View
-from tiledialect.geometry.places import (
-    Axes,
-    Place,
+from tiledialect.geometry.run_time_groups import (
     box_around,
-    distance,
     flat_index,
-    least_of,
     matched_groups,
-    not_negative,
-    picked,
-    replaced,
     rows_around,
     shared_origin,
 )
 from tiledialect.ops import MoveOp, ReshapeOp, ViewOp
 from tiledialect.passes.splitting.rewrites import Rewrite, big_tensors
 from tiledialect.passes.splitting.steps import PlannedPiece, Step, Steps, same_space
+from tiledialect.symbolic.bases import distance
 from tiledialect.symbolic.expr import Dim, Dims, bounds, constants
+from tiledialect.symbolic.order import least_of, not_negative
 from tiledialect.symbolic.products import product
 
 
@@ -42,16 +38,16 @@ class Window(NamedTuple):
     group, and view `run`. Then reshape to `shape`, in which the box lies at `offset`.
     """
 
-    source: Place
+    source: DimBox
     flat: Dims
-    run: Place
+    run: DimBox
     shape: Dims
     offset: Dims
 
 
-def window_of(box: Place, source: Dims, result: Dims, offsets: Sequence[Dims] = ()) -> Window:
+def window_of(box: DimBox, source: Dims, result: Dims, offsets: Sequence[Dims] = ()) -> Window:
     """`offsets` are those of all pieces that the window is to hold."""
-    start, size = Place.whole(source)
+    start, size = DimBox.whole(source)
     shape, offset = result, box.offset
     flat, skipped, lengths = list[Dim](), list[Dim](), list[Dim]()
     for old, new in matched_groups(source, result):
@@ -59,8 +55,8 @@ def window_of(box: Place, source: Dims, result: Dims, offsets: Sequence[Dims] = 
         rows = rows_around(part, after)
         length = product(rows.shape)
         skip: Dim
-        if part == Place.whole(after) and _holds_as_many(source, result, old, new):
-            around, skip = Place.whole(before), 0
+        if part == DimBox.whole(after) and _holds_as_many(source, result, old, new):
+            around, skip = DimBox.whole(before), 0
             length = product(before)
         else:
             around, skip = _box_near_pieces(rows.start, length, before, old, offsets)
@@ -70,7 +66,7 @@ def window_of(box: Place, source: Dims, result: Dims, offsets: Sequence[Dims] = 
         skipped.append(skip)
         lengths.append(length)
     return Window(
-        Place(start, size), tuple(flat), Place(tuple(skipped), tuple(lengths)), shape, offset
+        DimBox(start, size), tuple(flat), DimBox(tuple(skipped), tuple(lengths)), shape, offset
     )
 
 
@@ -83,13 +79,13 @@ def _holds_as_many(source: Dims, result: Dims, old: Axes, new: Axes) -> bool:
 
 def _box_near_pieces(
     start: Dim, length: Dim, shape: Dims, axes: Axes, offsets: Sequence[Dims]
-) -> tuple[Place, Dim]:
+) -> tuple[DimBox, Dim]:
     """Where all pieces have one base on an inner axis, the box moves with them."""
     origin = shared_origin([picked(each, axes) for each in offsets], start, shape)
     if origin is not None and isinstance(apart := distance(flat_index(origin, shape), start), int):
         if apart >= 0:
             box, skipped = box_around(apart, length, shape)
-            return Place(_added(origin, box.offset), box.size), skipped
+            return DimBox(_added(origin, box.offset), box.size), skipped
     return box_around(start, length, shape)
 
 
@@ -133,7 +129,7 @@ class RunTimePlanner:
     ) -> None:
         self._network, self._steps, self._reads = network, steps, reads
         self._cuts_pieces = cuts_pieces
-        self._built: dict[tuple[Node, Place], Step | None] = {}
+        self._built: dict[tuple[Node, DimBox], Step | None] = {}
         self.frees: dict[Operation, None] = {}
         """The big tensors that the plan stands in for."""
 
@@ -141,9 +137,9 @@ class RunTimePlanner:
         network = self._network
         node, size = network[op.result], network.valids.shape(op.result)
         if isinstance(node, View):
-            source = self.rebuilt(node.source, Place(node.offset, size), op)
+            source = self.rebuilt(node.source, DimBox(node.offset, size), op)
         else:
-            source = self.rebuilt(node, Place.whole(size), op)
+            source = self.rebuilt(node, DimBox.whole(size), op)
         return self.reading(op, source, home)
 
     def reading(self, op: MoveOp, part: Step | None, home: Operation) -> Rewrite:
@@ -162,36 +158,36 @@ class RunTimePlanner:
         if source.is_cut and source.offset is not None:
             # A stated valid part must lie inside, and the window of the view's reshape holds it.
             is_window = isinstance(op, ViewOp) and isinstance(op.source.owner, ReshapeOp)
-            if is_window or Place(source.offset, size).is_inside(source.operands[0].shape):
+            if is_window or DimBox(source.offset, size).is_inside(source.operands[0].shape):
                 offset, source = source.offset, source.operands[0]
         if valid is not None:
-            is_derived = source.valid_in(Place(offset, size)) == valid
+            is_derived = source.valid_in(DimBox(offset, size)) == valid
             valid = None if is_derived else steps.statable(valid)
         if isinstance(op, ViewOp):
             return Rewrite(source, offset, valid, home.parent, list(self.frees))
         whole = Step(ViewOp, (source,), size, op.result, op, offset, valid, has_type_of_like=True)
         return Rewrite(whole, None, None, home.parent, list(self.frees))
 
-    def part(self, node: Node, box: Box | Place, origin: Operation) -> Step | None:
+    def part(self, node: Node, box: Box | DimBox, origin: Operation) -> Step | None:
         """A tensor for `box` of `node`. None if it holds nothing that is read."""
         if node.inputs and node.inputs <= self._reads:
             return self._steps.cut(self._existing(node), self._statable(box), origin)
-        return self.rebuilt(node, Place(*box), origin)
+        return self.rebuilt(node, DimBox(*box), origin)
 
     def _existing(self, node: Node) -> Step:
         return self._steps.existing(self._network.values[node])
 
-    def _statable(self, box: Box | Place) -> Place:
-        return Place(*map(self._steps.statable, box))
+    def _statable(self, box: Box | DimBox) -> DimBox:
+        return DimBox(*map(self._steps.statable, box))
 
-    def rebuilt(self, node: Node, box: Place, origin: Operation) -> Step | None:
+    def rebuilt(self, node: Node, box: DimBox, origin: Operation) -> Step | None:
         if (node, box) not in self._built:
             self._built[node, box] = (
                 self._new(node, box, origin) if node.holds_any(self._reads) else None
             )
         return self._built[node, box]
 
-    def _new(self, node: Node, box: Place, origin: Operation) -> Step | None:
+    def _new(self, node: Node, box: DimBox, origin: Operation) -> Step | None:
         op = self._network.values[node].owner
         if not node.depth or not isinstance(op, MoveOp):
             return self._steps.cut(self._existing(node), self._statable(box), origin)
@@ -200,21 +196,21 @@ class RunTimePlanner:
         if isinstance(node, Assembled):
             return self.gathered(node, box, self._pieces_in(node, box))
         assert isinstance(node, View)
-        source = self.part(node.source, Place(_added(node.offset, box.offset), box.size), op)
+        source = self.part(node.source, DimBox(_added(node.offset, box.offset), box.size), op)
         if source is None or is_plain(op):
             return source
-        return self._steps.view(source, Place.whole(box.size), op.result, op)
+        return self._steps.view(source, DimBox.whole(box.size), op.result, op)
 
     def _free(self, op: Operation, assembled: Node) -> None:
         if not self.frees:
             self.frees = dict.fromkeys(big_tensors(op, self._network.pieces.get(assembled, ())))
 
-    def _pieces_in(self, node: Reshaped | Assembled, box: Place) -> list[Piece]:
+    def _pieces_in(self, node: Reshaped | Assembled, box: DimBox) -> list[Piece]:
         network = self._network
         return [p for p in network.pieces_in(node, box) if network[p.tile].holds_any(self._reads)]
 
     def reshaped(
-        self, node: Reshaped, box: Place, pieces: Sequence[Piece] | None = None
+        self, node: Reshaped, box: DimBox, pieces: Sequence[Piece] | None = None
     ) -> Step | None:
         steps, op = self._steps, self._network.values[node].owner
         assert isinstance(op, MoveOp)
@@ -227,11 +223,11 @@ class RunTimePlanner:
             tensor = self.part(node.source, window.source, op)
         if tensor is None:
             return None
-        if window.run != Place.whole(window.flat):
+        if window.run != DimBox.whole(window.flat):
             flat = self._reshape(tensor, window.flat, op, keeps_space=True)
             tensor = steps.cut(flat, self._statable(window.run), op)
         tensor = self._reshape(tensor, window.shape, op)
-        return steps.cut(tensor, self._statable(Place(window.offset, box.size)), op)
+        return steps.cut(tensor, self._statable(DimBox(window.offset, box.size)), op)
 
     def _reshape(self, tensor: Step, shape: Dims, op: MoveOp, keeps_space: bool = False) -> Step:
         """Across a `?` axis, all is stated to be valid, which defines no further element."""
@@ -239,7 +235,7 @@ class RunTimePlanner:
         is_static = constants(tensor.shape + shape) is not None
         return self._steps.reshape(tensor, shape, like, op, None if is_static else shape)
 
-    def gathered(self, node: Assembled, window: Place, pieces: Iterable[Piece]) -> Step | None:
+    def gathered(self, node: Assembled, window: DimBox, pieces: Iterable[Piece]) -> Step | None:
         value, writes = self._network.values[node], list[PlannedPiece]()
         assert isinstance(value.owner, Operation)
         self._free(value.owner, node)
@@ -249,13 +245,13 @@ class RunTimePlanner:
         if not writes:
             return None
         tile, offset, _, writer = writes[0]
-        if not writes[1:] and Place(offset, tile.shape) == Place.whole(window.size):
+        if not writes[1:] and DimBox(offset, tile.shape) == DimBox.whole(window.size):
             if same_space(tile, value) and not writer.attributes:
                 return tile
         return self._steps.assemble(writes, self._steps.statable(window.size), value)
 
     def _take(
-        self, piece: Piece, window: Place, shape: Dims, last: Operation, hides_data: bool
+        self, piece: Piece, window: DimBox, shape: Dims, last: Operation, hides_data: bool
     ) -> PlannedPiece | None:
         """Writes the part of a piece that lies in the window.
 
@@ -268,15 +264,15 @@ class RunTimePlanner:
         )
         skipped, start, length, room = (tuple([each[i] for each in axes]) for i in range(4))
         if self._cuts_pieces:
-            tile = self.part(self._network[piece.tile], Place(skipped, room), origin)
+            tile = self.part(self._network[piece.tile], DimBox(skipped, room), origin)
         else:
             room = sizes if piece.op is not None and all(n == 0 for n in skipped) else room
             tile = steps.cut(
-                steps.existing(piece.tile), self._statable(Place(skipped, room)), origin
+                steps.existing(piece.tile), self._statable(DimBox(skipped, room)), origin
             )
         if tile is None or 0 in length:
             return None
-        is_inside = Place(start, room).is_inside(window.size)
+        is_inside = DimBox(start, room).is_inside(window.size)
         is_implied = tile.static_valid == length or (is_inside and not hides_data)
         valid = None if is_implied else steps.statable(length)
         return PlannedPiece(tile, steps.statable(start), valid, origin)

@@ -14,8 +14,8 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape, clamp_valid, join_valid, reshape_valid
+from tiledialect.geometry.dim_box import DimBox, longest
 from tiledialect.geometry.layout import run_length
-from tiledialect.geometry.places import Place, longest
 from tiledialect.limits import MAX_VALID_SYMBOLS
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter, type_like
@@ -61,7 +61,7 @@ class Step:
         runs = [run_length(longest(tile.shape), longest(shape)) for shape in around]
         return bytes_of(min(runs), element_of(self.like))
 
-    def valid_in(self, box: Box | Place) -> Dims | None:
+    def valid_in(self, box: Box | DimBox) -> Dims | None:
         """The valid shape of a view of this step, if no symbol is involved."""
         return None if self.static_valid is None else clamp_valid(self.static_valid, *box)
 
@@ -148,7 +148,7 @@ class Steps:
             )
         return dims
 
-    def cut(self, source: Step, box: Box | Place, origin: Operation) -> Step:
+    def cut(self, source: Step, box: Box | DimBox, origin: Operation) -> Step:
         if box.size == source.shape and all(start == 0 for start in box.offset):
             return source
         return self.view(source, box, source.like, origin, is_cut=True)
@@ -156,7 +156,7 @@ class Steps:
     def view(
         self,
         source: Step,
-        box: Box | Place,
+        box: Box | DimBox,
         like: SSAValue,
         origin: Operation,
         valid: Dims | None = None,
@@ -167,7 +167,7 @@ class Steps:
             offset, source = tuple(map(add, source.offset, offset)), source.operands[0]
         key = (source, offset, box.size, like, origin, valid, is_cut)
         if key not in self._made:
-            held = source.valid_in(Place(offset, box.size))
+            held = source.valid_in(DimBox(offset, box.size))
             self._made[key] = Step(
                 ViewOp,
                 (source,),

@@ -4,22 +4,17 @@ from collections.abc import Sequence
 
 from tiledialect.analysis.network import Network
 from tiledialect.analysis.pieces import Piece
+from tiledialect.geometry.dim_box import Axes, DimBox, picked, replaced
 from tiledialect.geometry.flow import Assembled, Reshaped
-from tiledialect.geometry.places import (
-    Axes,
-    Place,
-    distance,
-    is_at_most,
-    matched_groups,
-    picked,
-    replaced,
-)
+from tiledialect.geometry.run_time_groups import matched_groups
 from tiledialect.geometry.whole_pieces import Obstacle
 from tiledialect.ops import ViewOp
 from tiledialect.passes.splitting.rewrites import Limits, Rewrite
 from tiledialect.passes.splitting.run_time_rule import RunTimePlanner, window_of
 from tiledialect.passes.splitting.steps import Refusal, Steps
+from tiledialect.symbolic.bases import distance
 from tiledialect.symbolic.expr import Dims
+from tiledialect.symbolic.order import at_most
 
 
 class WholePiecesAtRunTime:
@@ -43,8 +38,8 @@ class WholePiecesAtRunTime:
         assembled = node.source if isinstance(node, Reshaped) else node
         if not isinstance(assembled, Assembled):
             return None
-        box = Place(valids.offset(view), valids.shape(view.result))
-        pieces = network.pieces_in(node, Place(box.offset, valids[view.result]))
+        box = DimBox(valids.offset(view), valids.shape(view.result))
+        pieces = network.pieces_in(node, DimBox(box.offset, valids[view.result]))
         if not pieces:
             raise Refusal(f"{Obstacle.HOLE.value}; try mode=exact")
         if len(pieces) == len(assembled.writes):
@@ -56,7 +51,7 @@ class WholePiecesAtRunTime:
             small = planner.reshaped(node, wide, pieces)
         else:
             small = planner.gathered(node, wide, pieces)
-        inside = Place(tuple(map(distance, wide.offset, box.offset)), box.size)
+        inside = DimBox(tuple(map(distance, wide.offset, box.offset)), box.size)
         part = small and self._steps.cut(small, inside, view)
         # A view's own offset may be negative, or name a counter, where the view does not run.
         is_fixed = all(
@@ -67,32 +62,32 @@ class WholePiecesAtRunTime:
         limits.check_bytes(rewrite.source)
         return rewrite._replace(pieces=pieces, drops_pieces=True)
 
-    def _widened(self, box: Place, source: Dims, result: Dims, pieces: Sequence[Piece]) -> Place:
+    def _widened(self, box: DimBox, source: Dims, result: Dims, pieces: Sequence[Piece]) -> DimBox:
         """The least box of the result around the view whose window cuts no piece."""
         offsets, shape = [each.offset for each in pieces], self._network.valids.shape
-        tiles = [Place(each.offset, shape(each.tile)) for each in pieces if each.op is not None]
+        tiles = [DimBox(each.offset, shape(each.tile)) for each in pieces if each.op is not None]
         window = window_of(box, source, result, offsets).source
         for old, new in matched_groups(source, result):
             own, parts = window.on(old), {tile.on(old) for tile in tiles}
-            if own == Place.whole(picked(source, old)) or all(_holds(own, p) for p in parts):
+            if own == DimBox.whole(picked(source, old)) or all(_holds(own, p) for p in parts):
                 continue
-            wide = Place.whole(picked(result, new))
+            wide = DimBox.whole(picked(result, new))
             if all(_is_order_known(own, part) for part in parts):
                 if len(parts) > 1 or not _holds(piece := parts.pop(), own):
                     raise Refusal(f"{Obstacle.MANY_TO_MANY.value}; try mode=exact")
                 wide = _in_result(piece, source, result, old, new, box)
-            box = Place(replaced(box.offset, new, wide.offset), replaced(box.size, new, wide.size))
+            box = DimBox(replaced(box.offset, new, wide.offset), replaced(box.size, new, wide.size))
         return box
 
 
-def _holds(outer: Place, inner: Place) -> bool:
+def _holds(outer: DimBox, inner: DimBox) -> bool:
     return all(
-        (first == 0 or is_at_most(first, start)) and is_at_most(start + length, first + size)
+        (first == 0 or at_most(first, start)) and at_most(start + length, first + size)
         for first, size, start, length in zip(*outer, *inner, strict=True)
     )
 
 
-def _is_order_known(one: Place, other: Place) -> bool:
+def _is_order_known(one: DimBox, other: DimBox) -> bool:
     return all(
         isinstance(distance(a, b), int) and isinstance(distance(a + m, b + n), int)
         for a, m, b, n in zip(*one, *other, strict=True)
@@ -100,8 +95,8 @@ def _is_order_known(one: Place, other: Place) -> bool:
 
 
 def _in_result(
-    piece: Place, source: Dims, result: Dims, old: Axes, new: Axes, view: Place
-) -> Place:
+    piece: DimBox, source: Dims, result: Dims, old: Axes, new: Axes, view: DimBox
+) -> DimBox:
     """The elements of a piece along one axis group, if they are a box in the result too."""
     before, after = picked(source, old), picked(result, new)
     there = window_of(piece, after, before, [picked(view.offset, new)]).source

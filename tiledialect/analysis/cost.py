@@ -14,7 +14,7 @@ from xdsl.traits import ConstantLike
 from tiledialect.analysis.aliasing import INSERTIONS, SLICING, aliased
 from tiledialect.analysis.iterations import MOST_KINDS, Iterations
 from tiledialect.analysis.loops import Loop, carrier_of
-from tiledialect.analysis.memory import Lengths, Lifetimes, element_bytes, product
+from tiledialect.analysis.memory import Lengths, Lifetimes, product
 from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import Irregular, Nest, loops_around
 from tiledialect.analysis.structure import iteration_space
@@ -24,7 +24,7 @@ from tiledialect.analysis.walks import all_ops, values_from_outside
 from tiledialect.geometry.layout import run_length
 from tiledialect.ops import AssembleOp, CopyOutOp, ParallelAssembleOp, PlacedOp, ViewOp
 from tiledialect.symbolic.expr import Dims
-from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.tensors import element_bytes, is_tensor, shape_of
 
 _SEQUENTIAL_WRITES = (AssembleOp, tensor.InsertSliceOp)
 # These ops count as no work, but write all of a new tensor.

@@ -14,7 +14,7 @@ from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.symbolic.expr import Dim, Dims, Symbol, leaves
 from tiledialect.symbolic.order import UpperBounds
-from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of, space_name
+from tiledialect.tensors import element_bytes, is_tensor, shape_of, space_name
 
 
 class Lengths:
@@ -43,10 +43,6 @@ class Lengths:
         """Returns infinity if the size is unknown."""
         count = inf if shape_of(value) is None else product(self.most(self.sizes.shape(value)))
         return inf if count == inf else int(count) * element_bytes(value)
-
-
-def element_bytes(value: SSAValue) -> int:
-    return bytes_of(1, element_of(value))
 
 
 def product(factors: Iterable[float]) -> float:

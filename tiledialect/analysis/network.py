@@ -15,6 +15,7 @@ from tiledialect.analysis.pieces import Chain, Chains, Piece
 from tiledialect.analysis.walks import all_ops, solve
 from tiledialect.geometry import Shape, reshape_valid
 from tiledialect.geometry.demand import Demand
+from tiledialect.geometry.dim_box import DimBox, longest
 from tiledialect.geometry.flow import (
     Assembled,
     Node,
@@ -29,7 +30,6 @@ from tiledialect.geometry.flow import (
     union,
 )
 from tiledialect.geometry.history import Prefix
-from tiledialect.geometry.places import Place, longest
 from tiledialect.limits import MAX_MOVE_DEPTH
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp, assemble_chain
 from tiledialect.symbolic.expr import constants
@@ -99,7 +99,7 @@ class Network:
         valid, ranges = self.valids[output], self.extents.ranges(output)
         return inputs_read_at_run_time(self[output], valid, ranges, len(self.moves))
 
-    def pieces_in(self, node: Node, box: Place) -> list[Piece]:
+    def pieces_in(self, node: Node, box: DimBox) -> list[Piece]:
         """Those that may show in `box` of an assembled tensor, or of a reshape of one."""
         ranges = self.extents.ranges(self.values[node])
         assert node.extent is not None
@@ -189,7 +189,7 @@ class Network:
             footprint = piece.relative_footprint(
                 shape, None if static else self.extents.ranges(value)
             )
-            written = Place(piece.offset, piece.written)
+            written = DimBox(piece.offset, piece.written)
             writes.add(TracedPiece(self._nodes[piece.tile], written, footprint))
         node = Assembled(extent, writes, count, shape, chain.is_static(count))
         self.pieces[node] = Prefix(chain.pieces).cut(count)

@@ -8,10 +8,11 @@ from xdsl.ir import SSAValue
 
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Box, Shape
+from tiledialect.geometry.dim_box import finite_bounds, longest
 from tiledialect.geometry.history import History, LocalMap
-from tiledialect.geometry.places import bases_and_constants, finite_bounds, longest
 from tiledialect.geometry.writes import Footprint, WriteMap
 from tiledialect.ops import AssembleOp, ViewOp, assemble_chain
+from tiledialect.symbolic.bases import bases_and_constants
 from tiledialect.symbolic.expr import Dims, Ranges, constants
 from tiledialect.tensors import shape_of, static_shape
 

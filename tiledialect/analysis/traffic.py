@@ -13,13 +13,13 @@ from xdsl.ir import Operation, SSAValue
 from tiledialect.analysis.aliasing import SLICING, aliased
 from tiledialect.analysis.buffers import Buffer, place_of
 from tiledialect.analysis.iterations import Amount, Iterations
-from tiledialect.analysis.memory import Lifetimes, element_bytes, product
+from tiledialect.analysis.memory import Lifetimes, product
 from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.structure import gathered_tensors, iteration_space
 from tiledialect.ops import ViewOp
 from tiledialect.symbolic.expr import Dims
-from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.tensors import element_bytes, is_tensor, shape_of
 
 # An extent has the first index and the one past the last, for each axis.
 _Extent = tuple[tuple[float, float], ...]

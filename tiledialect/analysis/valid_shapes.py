@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue
 
+from tiledialect.analysis.aliasing import INSERTIONS
 from tiledialect.analysis.loops import Loop, Update, carrier_of, updates_of
 from tiledialect.analysis.sizes import Sizes
 from tiledialect.analysis.walks import solve, tensors_from_outside
@@ -41,10 +42,7 @@ from tiledialect.symbolic.expr import (
     within_limits,
 )
 from tiledialect.tensors import is_tensor, shape_of
-from tiledialect.upstream.syntax.control import PARALLEL_WRITES
 from tiledialect.upstream.traits import carries_valid, valid_results
-
-_WRITES = ("tile.assemble", "tensor.insert_slice", *PARALLEL_WRITES)
 
 
 def valid_attribute(value: SSAValue) -> Attribute | None:
@@ -242,7 +240,9 @@ class ValidShapes(Sizes):
     def _through_loop(self, value: SSAValue, loop: Loop, position: int) -> Dims:
         init, argument, shape = loop.inits[position], loop.arguments[position], self.shape(value)
         updates = updates_of(loop, position)
-        only_writes = updates is not None and all(update.op.name in _WRITES for update in updates)
+        only_writes = updates is not None and all(
+            update.op.name in INSERTIONS for update in updates
+        )
         if (only_writes and self[init] == shape) or (loop.is_parallel and value is argument):
             return self[init]
         if loop.has_upstream_writes(position):

@@ -23,6 +23,7 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, solve
 from tiledialect.geometry import Box, Shape
 from tiledialect.geometry.demand import Demand
+from tiledialect.geometry.dim_box import DimBox
 from tiledialect.geometry.flow import (
     Assembled,
     Node,
@@ -32,7 +33,6 @@ from tiledialect.geometry.flow import (
     Writes,
     inputs_read,
 )
-from tiledialect.geometry.places import Place
 from tiledialect.geometry.writes import Footprint
 from tiledialect.indices import IndexValue
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
@@ -327,7 +327,7 @@ class BoundNetwork:
                 box = self._box(piece.offset, piece.written, value)
                 written = box if box.volume else None
                 tile = self._nodes[piece.tile]
-                writes.add(TracedPiece(tile, Place(*box), Footprint(written, written)))
+                writes.add(TracedPiece(tile, DimBox(*box), Footprint(written, written)))
             return Assembled(shape, writes, count, shape)
         valid = self._box((0,) * len(shape), valids[value], value).size
         if isinstance(op, ViewOp):

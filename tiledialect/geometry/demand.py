@@ -8,22 +8,20 @@ from math import gcd
 from typing import NamedTuple
 
 from tiledialect.geometry.box import Box, Shape, subtract
-from tiledialect.geometry.places import (
+from tiledialect.geometry.dim_box import (
     ENDLESS,
     Axes,
-    Place,
-    base_and_constant,
-    bases_and_constants,
-    box_around,
-    distance,
+    DimBox,
     finite_bounds,
-    flat_index,
     longest,
-    matched_groups,
     picked,
     replaced,
+)
+from tiledialect.geometry.run_time_groups import (
+    box_around,
+    flat_index,
+    matched_groups,
     shared_origin,
-    step_of,
 )
 from tiledialect.geometry.strided import (
     Region,
@@ -37,6 +35,7 @@ from tiledialect.geometry.strided import (
     unflattened,
 )
 from tiledialect.limits import MAX_TRACE_STEPS
+from tiledialect.symbolic.bases import base_and_constant, bases_and_constants, distance, divisor_of
 from tiledialect.symbolic.expr import (
     Clip,
     Dim,
@@ -69,7 +68,7 @@ class Demand(NamedTuple):
     that of a piece with the same base, whose rows surely do not."""
 
     @staticmethod
-    def of(box: Place, ranges: Ranges) -> Demand:
+    def of(box: DimBox, ranges: Ranges) -> Demand:
         sizes, (base, start) = longest(box.size, ranges), bases_and_constants(box.offset)
         regions = () if 0 in sizes else (region_of(Box(start, sizes)),)
         ends = [
@@ -183,7 +182,7 @@ def _spread(run: Run, by: Dim, ranges: Ranges) -> Run:
     if isinstance(by, int):
         return Run(run.start + by, run.loops)
     base, constant = base_and_constant(by)
-    (least, most), step = finite_bounds(base, ranges), step_of(base)
+    (least, most), step = finite_bounds(base, ranges), divisor_of(base)
     least, most = -(-least // step) * step, most // step * step
     start, reach = run.start + constant + least, run.end - 1 - run.start
     if step > reach or most <= least:
@@ -224,7 +223,9 @@ class _Group:
                 return self._from_origin(origin, runs, distance(flat_index(origin, shape), base))
         row, (base, constant) = product(inner), base_and_constant(base)
         assert isinstance(row, int)
-        rows = linear([term for term in linear_terms(base) if step_of(linear([term])) % row == 0])
+        rows = linear(
+            [term for term in linear_terms(base) if divisor_of(linear([term])) % row == 0]
+        )
         rest = base - rows + constant
         regions = [list(unflattened(_spread(run, rest, self._ranges), shape)) for run in runs]
         end = self._flat_end()
@@ -260,7 +261,7 @@ class _Group:
     def _by_hull(self) -> _InSource:
         """Strides are symbolic here, so only the first and the last element are followed."""
         around = hull_of(self._regions)
-        box, ends = Place.whole(self._old), self._least_ends()
+        box, ends = DimBox.whole(self._old), self._least_ends()
         if all(abs(n) <= _FAR for n in (*around.offset, *ends) if isinstance(n, int)):
             first = tuple([base + n for base, n in zip(self._base, around.offset, strict=True)])
             start = flat_index(first, self._new)

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 from tiledialect.geometry.box import Box, Shape
 from tiledialect.geometry.demand import Demand
+from tiledialect.geometry.dim_box import DimBox
 from tiledialect.geometry.history import History, LocalMap, Prefix, PrefixSet
 from tiledialect.geometry.overlap import Written
-from tiledialect.geometry.places import Place, bases_and_constants
 from tiledialect.geometry.strided import (
     Region,
     TooIntricate,
@@ -22,6 +22,7 @@ from tiledialect.geometry.strided import (
 )
 from tiledialect.geometry.writes import Footprint, WriteMap
 from tiledialect.limits import MAX_TRACE_STEPS
+from tiledialect.symbolic.bases import bases_and_constants
 from tiledialect.symbolic.expr import Dims, Ranges
 
 Regions: TypeAlias = list[Region]
@@ -142,7 +143,7 @@ class TracedPiece(NamedTuple):
     """A piece as the flow network sees it, which knows no IR."""
 
     tile: Node
-    written: Place
+    written: DimBox
     footprint: Footprint
     """It is relative to the base of the offset."""
 
@@ -301,7 +302,7 @@ def inputs_read_at_run_time(
     """The same for any output, each with a demand on it, while the symbols are in their ranges."""
     found: dict[Hashable, Demand] = {}
     seen: set[tuple[Node, Demand]] = set()
-    pending, steps = [(output, Demand.of(Place.whole(valid), ranges))], 0
+    pending, steps = [(output, Demand.of(DimBox.whole(valid), ranges))], 0
     while pending and len(found) < len(output.inputs):
         node, demand = pending.pop()
         is_done = len(node.inputs) <= 1 and all(each in found for each in node.inputs)

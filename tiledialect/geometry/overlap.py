@@ -4,17 +4,12 @@ from typing import NamedTuple
 
 from tiledialect.geometry.box import Box, Span
 from tiledialect.geometry.demand import Demand
-from tiledialect.geometry.places import (
-    ENDLESS,
-    Place,
-    bases_and_constants,
-    distance,
-    finite_bounds,
-    is_at_most,
-)
+from tiledialect.geometry.dim_box import ENDLESS, DimBox, finite_bounds
 from tiledialect.geometry.strided import restrict
 from tiledialect.geometry.writes import Footprint
+from tiledialect.symbolic.bases import bases_and_constants, distance
 from tiledialect.symbolic.expr import Dim, Dims, Ranges, minimum
+from tiledialect.symbolic.order import at_most
 
 # The regions of a demand may reach past `ENDLESS`, once they have been through a reshape.
 _BEYOND = ENDLESS**8
@@ -23,7 +18,7 @@ _BEYOND = ENDLESS**8
 class Written(NamedTuple):
     """The box that a piece writes in a tensor of `shape`, while the symbols are in range."""
 
-    box: Place
+    box: DimBox
     footprint: Footprint
     shape: Dims
     ranges: Ranges
@@ -35,7 +30,7 @@ class Written(NamedTuple):
         for start, length, most, end in zip(
             starts, self.box.size, self._longest, demand.ends, strict=True
         ):
-            if end != ENDLESS and is_at_most(end, start):
+            if end != ENDLESS and at_most(end, start):
                 return demand._replace(regions=())
             first, last = self._bounds(start)
             spans.append((first, min(last + most, self._bounds(start + length)[1])))
@@ -65,9 +60,9 @@ class Written(NamedTuple):
         surely = self._bounds(written)[0]
         if end == ENDLESS or isinstance(written, int):
             return surely
-        if is_at_most(end, written):
+        if at_most(end, written):
             return _BEYOND
-        if most < ENDLESS // 2 and is_at_most(minimum(end, start + most), written):
+        if most < ENDLESS // 2 and at_most(minimum(end, start + most), written):
             return max(surely, self._bounds(start)[0] + most)
         return surely
 

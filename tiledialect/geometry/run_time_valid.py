@@ -10,7 +10,8 @@ from itertools import combinations
 from itertools import product as every
 from typing import NamedTuple
 
-from tiledialect.geometry.places import flat_index, matched_groups, picked, replaced
+from tiledialect.geometry.dim_box import picked, replaced
+from tiledialect.geometry.run_time_groups import flat_index, matched_groups
 from tiledialect.geometry.valid import reshape_valid
 from tiledialect.symbolic.expr import (
     Dim,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tiledialect.geometry.aligned import axis_groups
 from tiledialect.geometry.box import Shape, strides_of
-from tiledialect.geometry.places import base_and_constant, distance, is_at_most, not_negative
+from tiledialect.symbolic.bases import base_and_constant, distance
 from tiledialect.symbolic.expr import (
     Binary,
     Clip,
@@ -21,6 +21,7 @@ from tiledialect.symbolic.expr import (
     maximum,
     minimum,
 )
+from tiledialect.symbolic.order import at_most, not_negative
 from tiledialect.symbolic.products import ratio
 
 # Comparing each reach with each other takes quadratic time.
@@ -44,7 +45,7 @@ def _clamp_from_base(length: Expr, offset: Expr, size: Dim) -> Dim:
     if isinstance(length, Binary) and length.operator == "*":
         for end, flag in (length.operands, length.operands[::-1]):
             if isinstance(flag, Clip) and (flag.lo, flag.hi) == (0, 1):
-                if is_at_most(distance(offset, end), not_negative(flag.operand)):
+                if at_most(distance(offset, end), not_negative(flag.operand)):
                     return _clamped(distance(offset, end), size)
     return _clamped(distance(offset, length), size)
 
@@ -160,7 +161,7 @@ def _reached_from(base: Dim, length: Dim) -> Dim:
 def _without_lesser(terms: list[Dim]) -> list[Dim]:
     kept = list(dict.fromkeys(terms))
     for term in kept[:] if len(kept) <= _MOST_COMPARED else ():
-        if any(other != term and is_at_most(term, other) for other in kept):
+        if any(other != term and at_most(term, other) for other in kept):
             kept.remove(term)
     return kept
 

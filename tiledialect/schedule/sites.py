@@ -29,7 +29,7 @@ from tiledialect.schedule.tileable import Tileable, has_tiling, is_own, stated_t
 from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Binary, Dim, Dims, Sum, linear_terms
 from tiledialect.target.work import Work
-from tiledialect.tensors import bytes_of, element_of, is_tensor, shape_of
+from tiledialect.tensors import element_bytes, is_tensor, shape_of
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.structured import sum_block_of
 from tiledialect.upstream.traits import trait_of
@@ -83,7 +83,7 @@ def may_be_cut(op: Operation) -> bool:
 
 
 def _width(value: SSAValue) -> int:
-    return bytes_of(1, element_of(value)) if is_tensor(value) else 0
+    return element_bytes(value) if is_tensor(value) else 0
 
 
 def _unknown_axes(value: SSAValue) -> tuple[None, ...]:

@@ -115,6 +115,11 @@ class Symbol(Expr):
         super().__init__(name, ())
         self.symbols = frozenset((name,))
 
+    @property
+    def divisor(self) -> int:
+        """A number of which it is always a multiple."""
+        return 1
+
     def rebuild(self, operands: Sequence[Dim]) -> Dim:
         return self
 

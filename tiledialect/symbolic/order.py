@@ -8,9 +8,10 @@ turn, which lets such occurrences cancel.
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from math import inf
 
+from tiledialect.symbolic.bases import distance
 from tiledialect.symbolic.expr import (
     Binary,
     Clip,
@@ -48,7 +49,30 @@ def at_most(small: Dim, large: Dim, known: Callable[[Dim], Interval] = bounds) -
     """True only if it always holds. `known` may give tighter bounds than the expressions have."""
     if small == large or known(small)[1] <= known(large)[0]:
         return True
+    if known is bounds:
+        return _is_always_at_most(small, large)
     return _is_natural(large - small, known, _PROOF_DEPTH)
+
+
+@lru_cache(maxsize=1 << 16)
+def _is_always_at_most(small: Dim, large: Dim) -> bool:
+    """Tiles ask the same few questions, so the answers are kept."""
+    if isinstance(apart := distance(small, large), int):
+        return apart >= 0
+    return _is_natural(large - small, bounds, _PROOF_DEPTH)
+
+
+def least_of(one: Dim, other: Dim) -> Dim:
+    """Their minimum, which is simply one of them if their order can be proved."""
+    return one if at_most(one, other) else other if at_most(other, one) else minimum(one, other)
+
+
+def greatest_of(one: Dim, other: Dim) -> Dim:
+    return other if at_most(one, other) else one if at_most(other, one) else maximum(one, other)
+
+
+def not_negative(dim: Dim) -> Dim:
+    return greatest_of(dim, 0)
 
 
 def _choices(term: Clip | Extreme) -> tuple[bool, Dims]:
@@ -77,7 +101,7 @@ def _cases(dim: Dim, term: Dim, factor: int) -> tuple[bool, list[Dim]] | None:
     return is_greatest == (factor > 0), [rest + product([c, *others]) * factor for c in choices]
 
 
-def _least_of(term: Dim, factor: int) -> Dim | None:
+def _lower_bound(term: Dim, factor: int) -> Dim | None:
     """A lower bound of `term * factor` that may cancel, as `n - 63` is one of `64 * (n // 64)`."""
     if isinstance(term, Between):
         return (term.first if factor > 0 else term.last) * factor
@@ -110,7 +134,7 @@ def _is_natural(dim: Dim, known: Callable[[Dim], Interval], depth: int) -> bool:
     if _is_natural_by_cases(dim, extremes, known, depth):
         return True
     for term, factor in () if extremes else terms:
-        if (least := _least_of(term, factor)) is not None:
+        if (least := _lower_bound(term, factor)) is not None:
             if _is_natural(dim - term * factor + least, known, depth - 1):
                 return True
             break

@@ -9,13 +9,12 @@ from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Operation
 
-from tiledialect.analysis.memory import element_bytes
 from tiledialect.analysis.structure import contraction_of, reduces_padding, scalar_ops
 from tiledialect.geometry import Shape
 from tiledialect.geometry.iteration import Access, IterationSpace
 from tiledialect.target.description import Memory, Target, Unit
 from tiledialect.target.work import instructions_in
-from tiledialect.tensors import is_tensor
+from tiledialect.tensors import element_bytes, is_tensor
 
 # These are the loops of a contraction's M, N and K. Any other op has no groups.
 Groups: TypeAlias = tuple[tuple[int, ...], ...]

@@ -8,11 +8,11 @@ from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.cost import Model
-from tiledialect.analysis.memory import Lengths, element_bytes
+from tiledialect.analysis.memory import Lengths
 from tiledialect.analysis.structure import contraction_of, iteration_space
 from tiledialect.compute_ops import TransposeOp
 from tiledialect.target.description import Target
-from tiledialect.tensors import bytes_of
+from tiledialect.tensors import bytes_of, element_bytes
 
 
 def _is_given(value: SSAValue) -> bool:

@@ -16,7 +16,7 @@ from tiledialect.analysis.aliasing import RESHAPING
 from tiledialect.analysis.buffers import updated_by
 from tiledialect.analysis.liveness import most_alive
 from tiledialect.analysis.loops import Loop
-from tiledialect.analysis.memory import Lifetimes, element_bytes
+from tiledialect.analysis.memory import Lifetimes
 from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.placement import lowest_gaps, place
 from tiledialect.analysis.structure import contraction_of, gathered_tensors, iteration_space
@@ -31,7 +31,7 @@ from tiledialect.target.buffers import CoreBuffer, CoreBuffers
 from tiledialect.target.description import Memory, Target, Unit
 from tiledialect.target.layouts import Layouts
 from tiledialect.target.memories import Memories, Transfer
-from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.tensors import element_bytes, is_tensor, shape_of
 
 # An error lists so many live buffers, which keeps it to a few lines.
 _BUFFERS_LISTED = 6

@@ -13,7 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tiledialect.analysis.aliasing import INSERTIONS, SLICING, aliased
 from tiledialect.analysis.buffers import continued_from
 from tiledialect.analysis.cost import Model
-from tiledialect.analysis.memory import element_bytes, product
+from tiledialect.analysis.memory import product
 from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.structure import gathered_tensors, is_fill, iteration_space
@@ -27,7 +27,7 @@ from tiledialect.target.cost import CostModel, Level, overlapped, unit_cycles, w
 from tiledialect.target.description import Target, Unit
 from tiledialect.target.memories import Memories, Transfer, needs_of
 from tiledialect.target.work import Work
-from tiledialect.tensors import shape_of
+from tiledialect.tensors import element_bytes, shape_of
 
 
 class Load(NamedTuple):

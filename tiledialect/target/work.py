@@ -9,10 +9,9 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import IsTerminator
 
-from tiledialect.analysis.memory import element_bytes
 from tiledialect.analysis.structure import Contraction, contraction_of, scalar_ops
 from tiledialect.geometry.iteration import Access, Index, IterationSpace
-from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.tensors import element_bytes, is_tensor, shape_of
 
 # An elementary function is a reduction of its argument and a polynomial, of about this length.
 _MATH_INSTRUCTIONS = 12

@@ -4,14 +4,11 @@ from collections.abc import Iterable
 from itertools import count
 from math import gcd, inf
 
+from tiledialect.symbolic.bases import divisor_of
 from tiledialect.symbolic.expr import (
-    Binary,
-    Clip,
     Dim,
     Expr,
-    Extreme,
     Signed,
-    Sum,
     bounds,
     clip,
 )
@@ -46,21 +43,9 @@ class Counter(Variable, Between):
         lo = bounds(first)[0]
         super().__init__(lo, max(lo, bounds(self.last)[1]))
 
-
-def divisor_of(dim: Dim) -> int:
-    """Returns a number that surely divides the expression. Every number divides 0."""
-    if isinstance(dim, int):
-        return abs(dim)
-    if isinstance(dim, Sum):
-        terms = zip(dim.operands, dim.coefficients, strict=True)
-        return gcd(dim.constant, *[divisor_of(each) * factor for each, factor in terms])
-    if isinstance(dim, Binary) and dim.operator == "*":
-        return divisor_of(dim.operands[0]) * divisor_of(dim.operands[1])
-    if isinstance(dim, Clip):
-        return gcd(divisor_of(dim.operand), dim.floor or 0, dim.cap or 0)
-    if isinstance(dim, Extreme):
-        return gcd(*map(divisor_of, dim.operands))
-    return gcd(divisor_of(dim.first), divisor_of(dim.step)) if isinstance(dim, Counter) else 1
+    @property
+    def divisor(self) -> int:
+        return gcd(divisor_of(self.first), divisor_of(self.step))
 
 
 def symbols_in(dims: Iterable[Dim]) -> set[str]:

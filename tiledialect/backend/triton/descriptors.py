@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tiledialect.backend.kernels.sizes import divisor_of
 from tiledialect.backend.triton.integers import upper_bound
 from tiledialect.backend.triton.values import Frame
 from tiledialect.limits import MAX_GPU_AXIS
 from tiledialect.symbolic.affine import Affine
+from tiledialect.symbolic.bases import divisor_of
 from tiledialect.symbolic.expr import Clip, Dim, Dims, Sum, leaves
 from tiledialect.symbolic.products import factors_of, product, ratio
 from tiledialect.target.gpu import ALIGNMENT

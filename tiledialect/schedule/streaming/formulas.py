@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAt
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.limits import MAX_FORMULA_SIZE
-from tiledialect.tensors import bytes_of, element_of
+from tiledialect.tensors import element_bytes, element_of
 from tiledialect.upstream.syntax.scalar import predicate_of
 
 FLOAT_CASTS = ("arith.extf", "arith.truncf")
@@ -66,7 +66,7 @@ def number_of(value: SSAValue) -> float | None:
     """Gives the number in a constant scalar, or in a constant tensor that repeats one element."""
     stated: object = value.owner.value if isinstance(value.owner, arith.ConstantOp) else None
     if isinstance(stated, DenseIntOrFPElementsAttr) and len(stated):
-        raw, width = stated.data.data, bytes_of(1, element_of(value))
+        raw, width = stated.data.data, element_bytes(value)
         is_splat = memoryview(raw)[width:] == memoryview(raw)[: len(raw) - width]
         stated = next(iter(stated.iter_attrs())) if is_splat else None
     if not isinstance(stated, FloatAttr | IntegerAttr):
