@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
@@ -186,12 +186,19 @@ class Scope:
 
     def write(self, site: Site) -> None:
         op, self.emit.location = site.op, site.op.location
+        boxes = [self.box(old, site) for old in op.results]
+        made: Sequence[SSAValue]
         if isinstance(op, AssembleOp):
-            new = self._assemble(site, op)
+            made = self._assemble(site, op).results
+        elif isinstance(op, MoveOp):
+            made = self._alias(site, op).results
+        elif all(0 in box.size for box in boxes):
+            # A slice of a concatenation may take nothing of this piece.
+            made = list(map(self.emit.empty_like, op.results, [box.size for box in boxes]))
         else:
-            new = self._alias(site, op) if isinstance(op, MoveOp) else self._compute(site)
-        for old, value in zip(op.results, new.results, strict=True):
-            self.parts[old] = Part(named(value, old), self.box(old, site))
+            made = self._compute(site).results
+        for old, value, box in zip(op.results, made, boxes, strict=True):
+            self.parts[old] = Part(named(value, old), box)
 
     def _compute(self, site: Site) -> Operation:
         op, tileable = site.op, site.tileable

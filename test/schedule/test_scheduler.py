@@ -104,6 +104,11 @@ def test_random_networks_keep_their_bits_are_proved_and_need_no_more_memory():
     assert not faults and counts["with_loops"] > PROGRAMS // 2
 
 
+@needs_clang
+def test_a_piece_of_which_a_slice_takes_nothing_is_not_computed():
+    assert not faults_of([1314], Counter())
+
+
 IMAGE, TOKENS = (1, 4, 256, 32), (1024, 8)
 KINDS = {
     "halos": (IMAGE, "conv unary conv unary conv"),
