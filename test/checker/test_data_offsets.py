@@ -6,6 +6,7 @@ from support.checks import EXACT, load, optimized
 from support.tools import ROOT
 from tiledialect.analysis.stats import tile_stats
 from tiledialect.checker import compare
+from tiledialect.passes.manager import run_passes
 from tiledialect.text import to_text
 
 PAGES = (ROOT / "test/filecheck/passes/split-reshape-pages.mlir").read_text()
@@ -55,3 +56,26 @@ def test_a_planted_fault_is_not_proved(text, old, new):
     assert not compare(
         load(text), load(split.replace(old, new)), prove=True, time_limit=5
     ).equivalent
+
+
+def test_what_is_computed_from_a_table_entry_follows_that_entry():
+    lowered = load(SLOTS)
+    assert run_passes(lowered, "convert-tile-to-tensor", verify_equivalence=True)
+
+
+def branches(first, second):
+    return f"""
+    func.func @f(%a: tensor<2xf32>, %b: tensor<2xf32>, %table: tensor<1xi32>) -> tensor<2xf32> {{
+      %c0 = arith.constant 0 : index
+      %n = tensor.extract %table[%c0] : tensor<1xi32>
+      %bound = arith.constant {second} : i32
+      %is_large = arith.cmpi {first}, %n, %bound : i32
+      %r = scf.if %is_large -> (tensor<2xf32>) {{ scf.yield %a : tensor<2xf32> }} else {{ scf.yield %b : tensor<2xf32> }}
+      func.return %r : tensor<2xf32>
+    }}"""
+
+
+def test_a_path_that_no_data_takes_refutes_nothing():
+    original = load(branches("sgt", 4))
+    assert not str(compare(original, load(branches("sge", 5)))).startswith("not equivalent")
+    assert str(compare(original, load(branches("sge", 4)))).startswith("not equivalent")

@@ -6,6 +6,7 @@ identities that it read, with the top bit set. Scalars stay numbers, since they 
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from functools import partial
 from hashlib import blake2b
 from math import prod
 from typing import Any, NamedTuple
@@ -17,19 +18,21 @@ from xdsl.traits import MemoryEffectKind
 from tiledialect.analysis.structure import StructuredOp, as_structured
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.checker import formulas
+from tiledialect.checker.derivations import Derivation, Operand
 from tiledialect.checker.folds import ROUNDING_FOLDS, folded
 from tiledialect.checker.paths import Path
 from tiledialect.checker.poison import flags_of, poisoned
 from tiledialect.checker.signatures import arithmetic, effect_of, is_commutative, kinds
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.geometry import Box, Shape
+from tiledialect.interpreter.bodies import AFFINE, affine_number
 from tiledialect.interpreter.machine import Machine
 from tiledialect.interpreter.numbers import Numbers, stretched
-from tiledialect.runtime.elements import Array, DType
+from tiledialect.runtime.elements import Array, DType, dtype_of
 from tiledialect.runtime.faults import Fault, Misfit
 from tiledialect.runtime.tensors import Tensor, slices
 from tiledialect.shapes import PartialShape
-from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.tensors import element_of, is_tensor, shape_of
 
 IDENTITY = np.dtype(np.uint64)
 COMPUTED = np.uint64(1 << 63)
@@ -180,7 +183,7 @@ class Identities:
         if (known := self.known(scalar.data)) is not None:
             return int(known)
         options = (1, 0) if choices == 2 else (1, 0, 2, 3, *self.path.numbers)
-        return self.path.decide(int(scalar.data), options)
+        return self.path.integer(int(scalar.data), options)
 
     def _hashed(self, signature: int, terms: Sequence[Array]) -> Array:
         self.arithmetic.add(signature)
@@ -193,6 +196,26 @@ class Identities:
         return formulas.combined(self, views[signature], operands, rank)
 
     def upstream(self, op: Operation, operands: Sequence[Array]) -> list[Array]:
+        found = self._computed(op, operands)
+        if len(found) == 1 and found[0].dtype == IDENTITY and not found[0].ndim:
+            self._note_derivation(op, operands, int(found[0]))
+        return found
+
+    def _note_derivation(self, op: Operation, operands: Sequence[Array], identity: int) -> None:
+        kernel, derivations = self._numbers.kernel(op), self.path.derivations
+        if (kernel is None and op.name not in AFFINE) or identity in derivations:
+            return
+        given = []
+        for array, value in zip(operands, op.operands, strict=True):
+            dtype, number = dtype_of(element_of(value)), self.known(array)
+            known = None if number is None else number.astype(dtype)
+            given.append(Operand(known, int(as_identities(array)), dtype))
+        # A select or a cast may give one of its operands as it is.
+        if identity not in [each.identity for each in given]:
+            compute = partial(affine_number, op) if kernel is None else lambda *n: kernel(*n)[0]
+            derivations[identity] = Derivation(compute, given)
+
+    def _computed(self, op: Operation, operands: Sequence[Array]) -> list[Array]:
         if op.name == "arith.select":
             return [self.select(*operands)]
         if any(array.dtype == IDENTITY for array in operands) or not self._numbers.kernel(op):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from random import Random
 
+from tiledialect.checker.derivations import Derivations
 from tiledialect.limits import MAX_PATHS
 
 _RANDOM_PATHS = 16
@@ -17,6 +18,9 @@ class Path:
         """Integers are among `numbers`. `pick` gives the option of the decision at a position."""
         self.numbers, self._pick = numbers, pick
         self._decided: dict[Hashable, int] = {}
+        self.integers: dict[int, int] = {}
+        """What it has decided for the identities of scalars."""
+        self.derivations = Derivations()
         self.taken: list[tuple[int, int]] = []
         """For each decision, which option it took, and of how many."""
 
@@ -25,6 +29,16 @@ class Path:
             self.taken.append((self._pick(len(self.taken)) % len(options), len(options)))
             self._decided[key] = options[self.taken[-1][0]]
         return self._decided[key]
+
+    def integer(self, identity: int, options: Sequence[int]) -> int:
+        """Decides a scalar, unless it follows from earlier decisions."""
+        if (value := self.derivations.value(identity, self.integers)) is None:
+            value = self.integers[identity] = self.decide(identity, options)
+        return value
+
+    def is_possible(self) -> bool:
+        """Whether data was found that takes it. None takes `n > 9` without `n > 4`."""
+        return self.derivations.can_hold(self.integers, self.numbers)
 
 
 class Paths:

@@ -216,17 +216,22 @@ class Runs:
         return None
 
     def _on_each_path(self, binding: Binding, stepwise: bool) -> str | None:
-        failure, ran = None, False
+        failure, ran, doubt = None, False, None
         for path in self.paths:
             try:
                 found = self._along(path, binding, stepwise)
             except Inadmissible as error:
                 failure = failure or error
                 continue
+            if found is not None and not path.is_possible():
+                doubt = doubt or f"on a path for which no data was found, {found}"
+                continue
             if found is not None:
                 return ("on a path that the data may take, " if path.taken else "") + found
             ran = True
             self.drew_integers |= any(options > 2 for _, options in path.taken)
+        if doubt is not None:
+            raise Undecided(doubt)
         if failure is not None and not ran:
             raise failure
         return None

@@ -42,6 +42,10 @@ def affine(machine: Machine, op: Operation, operands: Sequence[Array]) -> Array:
     numbers = [known for each in operands if (known := machine.domain.known(each)) is not None]
     if len(numbers) < len(operands):
         return machine.domain.upstream(op, operands)[0]
+    return affine_number(op, *numbers)
+
+
+def affine_number(op: Operation, *numbers: Array) -> Array:
     count = map_of(op).num_dims
     results = [expr.eval(numbers[:count], numbers[count:]) for expr in map_of(op).results]  # type: ignore[arg-type]
     return np.asarray(reduce(AFFINE[op.name], results), np.int64)
