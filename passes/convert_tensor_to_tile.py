@@ -8,13 +8,13 @@ from xdsl.context import Context
 from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp
 from xdsl.dialects.linalg.ops import FillOp, TransposeOp
-from xdsl.ir import Attribute, Block, Operation, SSAValue, Use
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, Use
 from xdsl.passes import ModulePass
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.buffers import place_of
 from tiledialect.analysis.dominance import check_definitions_come_first
-from tiledialect.analysis.loops import Loop, carrier_of
+from tiledialect.analysis.loops import Loop, carrier_of, updates_of
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.diagnostics import remark
@@ -30,7 +30,18 @@ from tiledialect.ops import (
 )
 from tiledialect.passes.emitter import INDEX, Emitter, Indices, type_like
 from tiledialect.passes.mutation import erase_unused_indices, replace_values
-from tiledialect.symbolic.expr import Dim, Dims, bounds, ceildiv, constants, floordiv, leaves
+from tiledialect.symbolic.expr import (
+    Dim,
+    Dims,
+    bounds,
+    ceildiv,
+    clip,
+    constants,
+    floordiv,
+    leaves,
+    maximum,
+    minimum,
+)
 from tiledialect.tensors import element_bits, element_of, is_tensor, resized, shape_of, space_of
 from tiledialect.upstream.attributes import integer, integer_array, integers
 from tiledialect.upstream.ops import groups_of
@@ -271,6 +282,28 @@ def _is_carried(use: Use) -> bool:
     return is_yield or Loop.of(user) is not None
 
 
+def _valid_after_loop(value: SSAValue, ours: set[Operation], valids: ValidShapes) -> Dims | None:
+    """What `insert_slice` left valid in an empty tensor: all of it, once any iteration has run.
+
+    To state that after the loop keeps the loop itself a plain nest of writes.
+    """
+    if not isinstance(value, OpResult) or not isinstance(value.op, scf.ForOp):
+        return None
+    loop = Loop.of(value.op)
+    assert loop is not None
+    updates, has_run = updates_of(loop, value.index), list[Dim]()
+    if not updates or not isinstance(loop.inits[value.index].owner, tensor.EmptyOp):
+        return None
+    for write, loops in updates:
+        ranges = [valids.range_of(each.counters[0]) for each in loops if not each.is_parallel]
+        lengths = [upper - lower for lower, upper, _ in ranges]
+        is_signed = not any("unsignedCmp" in each.op.properties for each in loops)
+        if write not in ours or not is_signed or not valids.is_invariant(lengths, loop.op):
+            return None
+        has_run.append(clip(minimum(*lengths), 0, 1))
+    return tuple([size * maximum(*has_run) for size in valids.shape(value)])
+
+
 def _restate_assembled(module: ModuleOp, created: Sequence[PlacedOp]) -> None:
     """An `insert_slice` gives a tensor that is all valid. Says so where another op could tell."""
     valids, ours = ValidShapes(), set[Operation](created)
@@ -294,11 +327,16 @@ def _restate_assembled(module: ModuleOp, created: Sequence[PlacedOp]) -> None:
     carried = [
         v for op in all_ops(module) if Loop.of(op) for v in defined_values(op) if is_tensor(v)
     ]
-    pending = [
-        v
-        for v in carried
-        if any(notices(u) and not _is_carried(u) for u in v.uses) and not valids.is_full(v)
-    ]
+    pending, after_loops = [], dict[SSAValue, Dims]()
+    for value in carried:
+        noticing = [use for use in value.uses if notices(use) and not _is_carried(use)]
+        if not noticing or valids.is_full(value):
+            continue
+        if (valid := _valid_after_loop(value, ours, valids)) is None:
+            pending.append(value)
+        else:
+            after_loops[value] = valid
+            uses |= dict.fromkeys(noticing)
     seen = set(pending)
     while pending:
         value = pending.pop()
@@ -326,7 +364,9 @@ def _restate_assembled(module: ModuleOp, created: Sequence[PlacedOp]) -> None:
         assert isinstance(maker, Operation) and maker.next_op is not None
         emit, shape = Emitter(maker.next_op, valids, None), valids.shape(value)
         origin = (0,) * len(shape)
-        whole = ViewOp.derived_move(maker, [value], value.type, origin, emit.named(shape))
+        whole = ViewOp.derived_move(
+            maker, [value], value.type, origin, emit.named(after_loops.get(value, shape))
+        )
         whole.attributes.clear()
         emit.add(whole)
         for use in users:

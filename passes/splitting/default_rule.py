@@ -113,9 +113,10 @@ def _note_what_is_behind(report: Report) -> None:
     behind = report.op.operands[0].owner
     if report.views and isinstance(report.op, ReshapeOp) and isinstance(behind, ViewOp | ReshapeOp):
         if isinstance(behind.source.owner, MoveOp):
-            report.notes.append(
-                f"its source is a {behind.name}, which only mode=exact sees through"
-            )
+            hidden = f"its source is a {behind.name}, which only mode=exact sees through"
+            unsure = [view for view, cause in report.causes.items() if cause == NOTHING_FALSE]
+            report.causes |= dict.fromkeys(unsure, hidden)
+            report.notes += [] if unsure else [hidden]
 
 
 def is_splittable(op: object) -> TypeGuard[ReshapeOp | AssembleOp]:

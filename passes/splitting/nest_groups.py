@@ -7,7 +7,7 @@ from functools import cached_property
 from math import inf, prod
 from typing import NamedTuple, TypeAlias
 
-from xdsl.ir import SSAValue, Use
+from xdsl.ir import OpResult, SSAValue, Use
 
 from tiledialect.analysis.loops import Counter
 from tiledialect.analysis.nests import (
@@ -18,6 +18,7 @@ from tiledialect.analysis.nests import (
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.geometry import Shape, axis_groups
 from tiledialect.geometry.groups import Grid, smallest_groups, with_stand_ins
+from tiledialect.indices import values_in
 from tiledialect.ops import ReshapeOp, ViewOp
 from tiledialect.passes.splitting.nest_ranges import Span, around, first_tile, groups_of, phase_of
 from tiledialect.passes.splitting.steps import Refusal
@@ -140,6 +141,15 @@ class Groups:
             yield from [counter for counter in self._steps if not self.covers(counter)]
 
     def _why_one_group(self) -> Refusal:
+        for edge in self.edges:
+            if isinstance(view := edge.use.operation, ViewOp) and any(
+                isinstance(value, OpResult) and edge.read.nest.op.is_ancestor(value.op)
+                for value in values_in(self.valids.offset(view))
+            ):
+                return Refusal(
+                    "a view's offset does not follow from the counters, so each iteration may "
+                    "read any tile; apply a page table where the tiles are written"
+                )
         if not any(list(self._out_of_step(firsts)) == [] for firsts in self._numberings()):
             return Refusal(
                 "the tiles of the two nests are not known to start at the same element; "

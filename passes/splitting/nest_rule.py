@@ -191,7 +191,8 @@ class NestRule:
                 self._nest(reader)
                 left[reader] = None
             except (Irregular, ExprError) as cause:
-                self._leave(producer, readers[reader], str(cause))
+                where = "" if producer in self._nests else "in the nest that writes the tensor, "
+                self._leave(producer, readers[reader], f"{where}{cause}")
         members = [producer]
 
         def take(batch: list[Operation]) -> bool:

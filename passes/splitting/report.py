@@ -1,6 +1,7 @@
 """The remark that `--split-reshape` leaves on a reshape, or on an assembled tensor."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from xdsl.dialects import tensor
@@ -11,6 +12,7 @@ from tiledialect.analysis.pieces import Piece
 from tiledialect.analysis.walks import solve
 from tiledialect.diagnostics import counted, location_of, remark
 from tiledialect.geometry.flow import Assembled, behind_views
+from tiledialect.geometry.strided import TooIntricate
 from tiledialect.interfaces import Tiling, name_of
 from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.symbolic.bases import bases_and_constants
@@ -18,6 +20,11 @@ from tiledialect.symbolic.expr import Dims
 from tiledialect.upstream.traits import trait_of
 
 NOTHING_FALSE = "no false dependency"
+_MAY_READ_ALL = (
+    "at some run-time offset or size it may read each piece that it waits for; "
+    "where it cannot, let its offset and theirs differ by constants"
+)
+_IN_ANY_ORDER = "offsets differ at run time, so a view waits for each piece that it may read"
 _CONVERTED = (
     tensor.ExtractSliceOp,
     tensor.InsertSliceOp,
@@ -84,6 +91,18 @@ class Report:
         remark(self.op, "; ".join(parts + self.notes))
 
 
+def why_all_pieces_stay(view: SSAValue, network: Network) -> str:
+    """Only a static trace shows that each piece which a view may read is really read."""
+    node = network[view]
+    return NOTHING_FALSE if node.all_static or len(node.inputs) <= 1 else _MAY_READ_ALL
+
+
+def _reads_several(view: ViewOp, network: Network) -> bool:
+    with suppress(TooIntricate):
+        return len(network.inputs_read(view.result)) > 1
+    return True
+
+
 def _bases(pieces: Iterable[Piece]) -> set[Dims]:
     return {bases_and_constants(piece.offset)[0] for piece in pieces if piece.op is not None}
 
@@ -113,7 +132,9 @@ def explain_exact_mode(
                 return blind
         onward = [cause for reader in readers(value) if (cause := causes[reader])]
         serious = [cause for cause in onward if cause != NOTHING_FALSE]
-        return serious[0] if serious else NOTHING_FALSE if onward or op in outputs else None
+        if not serious and op in outputs:
+            return why_all_pieces_stay(value, network)
+        return serious[0] if serious else NOTHING_FALSE if onward else None
 
     def sources(value: SSAValue) -> Sequence[SSAValue]:
         return moved_from(value, caveats)
@@ -124,9 +145,7 @@ def explain_exact_mode(
             if node in network.blind_spots:
                 found.add(f"dependencies may be kept where {network.blind_spots[node]}")
             elif isinstance(node, Assembled) and len(_bases(network.pieces[node])) > 1:
-                found.add(
-                    "offsets differ at run time, so a view waits for each piece that it may read"
-                )
+                found.add(_IN_ANY_ORDER)
             elif isinstance(node, Assembled) and node.is_static and node.map.uncertain:
                 found.add("symbolic writes overlap, so views wait for each possible last writer")
         return frozenset(found.union(*[caveats[source] for source in sources(value)]))
@@ -147,3 +166,7 @@ def explain_exact_mode(
                 if cause and cause != NOTHING_FALSE and cause not in report.causes.values():
                     report.notes.append(cause)
         report.notes = sorted(set(report.notes))
+        if _IN_ANY_ORDER in report.notes:
+            split = [view for view in report.views if view not in report.causes]
+            if not any(_reads_several(view, network) for view in split):
+                report.notes.remove(_IN_ANY_ORDER)

@@ -9,6 +9,7 @@ from tiledialect.geometry.flow import Assembled, Reshaped
 from tiledialect.geometry.run_time_groups import matched_groups
 from tiledialect.geometry.whole_pieces import Obstacle
 from tiledialect.ops import ViewOp
+from tiledialect.passes.splitting.report import why_all_pieces_stay
 from tiledialect.passes.splitting.rewrites import Limits, Rewrite
 from tiledialect.passes.splitting.run_time_rule import RunTimePlanner, window_of
 from tiledialect.passes.splitting.steps import Refusal, Steps
@@ -29,7 +30,7 @@ class WholePiecesAtRunTime:
         self._network, self._steps = network, steps
 
     def plan(self, view: ViewOp, limits: Limits) -> Rewrite | None:
-        """None if a split would gain nothing. Raises Refusal and TooIntricate."""
+        """None if no tensor is assembled for it. Raises Refusal and TooIntricate."""
         network, valids = self._network, self._network.valids
         node = network[view.source]
         if blind := network.blind_spots.get(node):
@@ -43,7 +44,7 @@ class WholePiecesAtRunTime:
         if not pieces:
             raise Refusal(f"{Obstacle.HOLE.value}; try mode=exact")
         if len(pieces) == len(assembled.writes):
-            return None
+            raise Refusal(why_all_pieces_stay(view.result, network))
         limits.check_pieces(len(pieces))
         wide = self._widened(box, assembled.shape, node.shape, pieces)
         planner = RunTimePlanner(network, self._steps, assembled.inputs, cuts_pieces=False)

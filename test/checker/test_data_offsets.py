@@ -79,3 +79,26 @@ def test_a_path_that_no_data_takes_refutes_nothing():
     original = load(branches("sgt", 4))
     assert not str(compare(original, load(branches("sge", 5)))).startswith("not equivalent")
     assert str(compare(original, load(branches("sge", 4)))).startswith("not equivalent")
+
+
+def divided(op, divisor, shift=0):
+    return f"""
+    func.func @f(%x: tensor<16xf32>, %t: index) -> tensor<1xf32> {{
+      %divisor = arith.constant {divisor} : index
+      %slot = arith.{op} %t, %divisor : index
+      %v = tile.view %x at [%slot + {shift}] : tensor<16xf32> -> tensor<1xf32>
+      func.return %v : tensor<1xf32>
+    }}"""
+
+
+@pytest.mark.parametrize("op", ["remsi", "remui", "divsi", "divui"])
+def test_an_offset_that_divides_an_argument_of_either_sign_is_proved(op):
+    text = divided(op, 6, 2)
+    assert compare(load(text), load(text.replace("%slot + 2", "2 + %slot")), prove=True).proved
+    assert not compare(load(text), load(divided(op, 5, 2)), prove=True).equivalent
+
+
+@pytest.mark.parametrize(("signed", "unsigned"), [("remsi", "remui"), ("divsi", "divui")])
+def test_signed_and_unsigned_division_differ_below_zero(signed, unsigned):
+    outcome = compare(load(divided(signed, 6, 5)), load(divided(unsigned, 6, 5)), prove=True)
+    assert not outcome.proved

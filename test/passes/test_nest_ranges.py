@@ -13,6 +13,7 @@ import pytest
 
 from support.checks import EXACT, function_of, load, optimized
 from support.nests import listed, type_of
+from tiledialect.analysis.stats import tile_stats
 from tiledialect.checker import compare
 from tiledialect.diagnostics import TileError
 from tiledialect.interpreter import run
@@ -188,3 +189,27 @@ def test_nests_that_start_at_unrelated_elements_say_so():
     module, said = optimized(text, "split-reshape")
     assert "not known to start at the same element" in said
     assert to_text(module) == to_text(load(text))
+
+
+def pairs_of(module):
+    return [row[1:5] for row in tile_stats(module)]
+
+
+def test_nests_that_take_a_part_of_a_tensor_are_counted_for_that_part():
+    text = program(SHAPES[0], (2, "half"), (2, "half"))
+    assert pairs_of(load(text)) == [(3, 3, 3, 6)]
+    assert pairs_of(optimized(text, EXACT)[0])[0] == (3, 3, 3, 0)
+    assert all(None not in row for row in pairs_of(optimized(text, EXACT)[0]))
+
+
+def test_pairs_are_unknown_where_the_tensor_that_a_nest_starts_from_may_show():
+    text = program(SHAPES[0], (2, "some tiles", "filled"), (2, "all"))
+    assert [row[2:] for row in pairs_of(load(text))] == [(None, None)]
+
+
+def test_a_page_table_in_the_reading_nest_is_named_as_the_cause():
+    text = program(SHAPES[0], (2, "all"), (2, "some tiles"))
+    view = "%v14 = tile.view %v8 at [%v9i0 * 2"
+    paged = "%page = arith.remui %v9i0, %n : index\n%v14 = tile.view %v8 at [%page * 2"
+    said = optimized(text.replace(view, paged), EXACT)[1]
+    assert "apply a page table where the tiles are written" in said

@@ -172,7 +172,7 @@ def test_several_readers_share_one_loop_and_the_big_tensor_goes():
     ("old", "new", "words"),
     [
         # Only the last iteration of the inner loop would leave its tile.
-        (r"into (%v\d+)o1 at", r"into \1o0 at", "yields another tensor"),
+        (r"into (%v\d+)o1 at", r"into \1o0 at", "such as an accumulator"),
         (
             r"(tile.view %v\d+ at \[%v\d+i0), (%v\d+i1), (%v\d+i2)",
             r"\1, 7 - \2, \3",

@@ -3,7 +3,7 @@
 They are counted from the tile grids, for a nest that writes each tile of its tensor by one op.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from math import prod
 from typing import NamedTuple, TypeAlias
@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from xdsl.dialects import scf
 from xdsl.dialects.func import FuncOp
 from xdsl.dialects.tensor import EmptyOp
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tiledialect.analysis.admissible import Fit
 from tiledialect.analysis.loops import Counter, Loop, updates_of
@@ -27,10 +27,22 @@ from tiledialect.analysis.nests import (
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops
 from tiledialect.analysis.witnesses import Bindings
-from tiledialect.geometry import Shape
+from tiledialect.geometry import Box, Shape, axis_groups
+from tiledialect.geometry.aligned import flat_span
+from tiledialect.geometry.box import Span
 from tiledialect.geometry.groups import Grid, overlapping_pairs
 from tiledialect.ops import AssembleOp, MoveOp, ParallelAssembleOp, PlacedOp, ReshapeOp, ViewOp
-from tiledialect.symbolic.expr import Dim, Dims, bounds, ceildiv, clip, leaves
+from tiledialect.symbolic.bases import divisor_of
+from tiledialect.symbolic.expr import (
+    Dim,
+    Dims,
+    bounds,
+    ceildiv,
+    clip,
+    leaves,
+    linear_terms,
+    substitute,
+)
 from tiledialect.tensors import bytes_of, element_of, static_shape
 
 Ranges: TypeAlias = dict[str, tuple[float, float]]
@@ -48,6 +60,8 @@ class Counts(NamedTuple):
     true_pairs: int
     waits: int
     copied_bytes: int
+    doubts: int = 0
+    """How often another binding might make a pair true that is false at this one."""
 
 
 def _number(dim: Dim, ranges: Ranges) -> int:
@@ -133,13 +147,22 @@ class _Sweep(NamedTuple):
     tile: Shape
     iterations: int
     elements: int
+    spans: Mapping[int, Span] = {}
+    """For each axis of which it takes only a part, that part."""
+    shifted_by: Set[str] = frozenset()
+    """The names that move its tiles by less than a tile at other bindings."""
+    may_shrink: bool = False
+    """Whether it may take fewer elements at other bindings."""
+
+    def box(self, shape: Shape) -> Box:
+        return Box.from_spans([self.spans.get(axis, (0, size)) for axis, size in enumerate(shape)])
 
 
 class NestCounter:
     """For one result of a loop. Raises Irregular where it cannot count."""
 
-    def __init__(self, result: OpResult, valids: ValidShapes) -> None:
-        self._result, self._valids = result, valids
+    def __init__(self, result: OpResult, valids: ValidShapes, binding: Ranges) -> None:
+        self._result, self._valids, self._binding = result, valids, binding
         self._reads_own_tile = False
         self._part: SSAValue | None = None
         # Whether a view of the half-written tensor is written back into it.
@@ -150,36 +173,63 @@ class NestCounter:
         shape, counters = valids.shape(op.tensors[-1]), _counters(op, self._result.op)
         held = valids[op.result] if isinstance(op, ViewOp) else valids.written(op)  # type: ignore[arg-type]
         kinds, tile = list(_kinds_of_iterations(counters, ranges, valids)), []
-        for axis, (start, length, size) in enumerate(zip(access.offset, held, shape, strict=True)):
+        offset = [_bound(start, self._binding) for start in access.offset]
+        spans: dict[int, Span] = {}
+        for axis, (start, length, size) in enumerate(zip(offset, held, shape, strict=True)):
             moving = [c for c in counters if valids.index(c.value) in leaves(start)]
-            step = self._step(start, moving, kinds, size)
+            step, span = self._step(start, moving, kinds, size)
             for _, at in kinds:
                 wanted = {min(step, _number(size, at) - int(end)) for end in bounds(start, at)}
                 if wanted != {_number(length, at)}:
                     raise Irregular(f"the tiles leave gaps along axis {axis}")
             tile.append(step)
-        used = [leaf for start in access.offset for leaf in leaves(start)]
+            spans |= {} if span is None else {axis: span}
+        used = [leaf for start in offset for leaf in leaves(start)]
         if len(set(used)) < len(used) or not kinds:
             raise Irregular("one loop steps along two axes")
         elements = sum(count * prod(_shape(held, at)) for count, at in kinds)
-        return _Sweep(tuple(tile), sum(count for count, _ in kinds), elements)
+        ends = [end for counter in counters for end in valids.range_of(counter)]
+        return _Sweep(
+            tuple(tile),
+            sum(count for count, _ in kinds),
+            elements,
+            spans,
+            self._names_in(self._misalignments(access, counters, tile)),
+            bool(self._names_in([*ends, *access.offset, *held])),
+        )
+
+    def _names_in(self, dims: Iterable[Dim]) -> frozenset[str]:
+        return frozenset(self._binding).intersection(str(n) for dim in dims for n in leaves(dim))
+
+    def _misalignments(
+        self, access: Access, counters: Sequence[Counter], tile: Sequence[int]
+    ) -> Iterator[Dim]:
+        """The first offsets that are not known to be multiples of the tile."""
+        lowers = {self._valids.index(c.value): self._valids.range_of(c)[0] for c in counters}
+        for start, size in zip(access.offset, tile, strict=True):
+            first = substitute(start, lambda leaf: lowers.get(leaf, leaf))
+            if size and divisor_of(first) % size:
+                yield first
 
     def _step(
         self, start: Dim, moving: Sequence[Counter], kinds: Sequence[tuple[int, Ranges]], size: Dim
-    ) -> int:
-        """The distance between tiles along an axis, which the iterations must cover."""
+    ) -> tuple[int, Span | None]:
+        """The distance between tiles along an axis, and what they take of it unless that is all."""
         if start == 0:
-            return max([_number(size, at) for _, at in kinds], default=0)
+            return max([_number(size, at) for _, at in kinds], default=0), None
         if len(moving) != 1 or len(leaves(start)) != 1:
-            raise Irregular("an offset is no multiple of one counter")
-        symbol, steps = self._valids.index(moving[0].value), set()
-        factor = _number(start, {str(symbol): (1, 1)})
+            raise Irregular("an offset does not follow one counter")
+        symbol, steps = self._valids.index(moving[0].value), set[tuple[int, Span | None]]()
+        factor = dict(linear_terms(start)).get(symbol, 0)
+        if factor < 1 or not isinstance(shift := start - symbol * factor, int):
+            raise Irregular("an offset does not step with its counter")
         for _, at in kinds:
             lower, upper, step = _shape(self._valids.range_of(moving[0]), at)
-            covers = factor > 0 and -(-upper // step) == -(-_number(size, at) // (step * factor))
-            if start != symbol * factor or lower or not covers:
-                raise Irregular("the iterations do not cover an axis")
-            steps.add(step * factor)
+            first, tile, room = lower * factor + shift, step * factor, _number(size, at)
+            past = first + len(range(lower, upper, step)) * tile
+            if first < 0 or past - tile >= room:
+                raise Irregular("some iterations lie outside of the tensor")
+            steps.add((tile, None if first == 0 and past >= room else (first, min(past, room))))
         if len(steps) != 1:
             raise Irregular("the tiles differ in size")
         return steps.pop()
@@ -221,10 +271,12 @@ class NestCounter:
         if is_part:
             inner = self._writes(tile, ranges)
             whole = _shape(self._valids.shape(self._result), ranges)
-            if any(a % b and a < n for a, b, n in zip(outer.tile, inner.tile, whole, strict=True)):
+            if inner.spans or any(
+                a % b and a < n for a, b, n in zip(outer.tile, inner.tile, whole, strict=True)
+            ):
                 raise Irregular("the small tiles do not divide the large ones")
             self._passes_barrier |= outer.iterations > 1 and isinstance(write, AssembleOp)
-            return inner
+            return inner._replace(spans=outer.spans, shifted_by=outer.shifted_by)
         if isinstance(tile.op, MoveOp) or (views and _moves_on(views[0].op)):
             raise Irregular("a tile is only moved")
         if views and self._valids[views[0].op.results[0]] != self._valids.written(write):  # type: ignore[arg-type]
@@ -236,12 +288,16 @@ class NestCounter:
         result, valids = self._result, self._valids
         shape, written = _shape(valids.shape(result), ranges), self._writes(result, ranges)
         init = result.op.operands[result.index - len(result.op.results)]
-        if isinstance(init.owner, MoveOp) or Loop.of(init.owner) is not None:
+        root = _behind_views(init)
+        if isinstance(root.owner, MoveOp) or Loop.of(root.owner) is not None:
             raise Irregular("the nest continues from other tiles")
-        grid, first = Grid(shape, written.tile), int(not isinstance(init.owner, EmptyOp))
-        if first and not valids.is_full(init):
+        box, first = written.box(shape), int(not isinstance(root.owner, EmptyOp))
+        if first and _shape(valids[init], ranges) != shape:
             raise Irregular("the nest starts from a partly valid tensor")
+        grid = Grid(box.size, written.tile)
         pieces, views, true_pairs, waits = written.iterations + first, 0, 0, 0
+        # Where a write falls short, the tensor that the nest starts from shows.
+        doubts = int(first and written.may_shrink)
         # Iteration t waits for the t writes before it. The first views an unassembled tensor.
         if self._reads_own_tile and not any(loop.is_parallel for loop in self._writers()):
             views = written.iterations - 1
@@ -253,15 +309,23 @@ class NestCounter:
             for sweep in self._reads(
                 value, bool(reshapes) or isinstance(value.owner, ViewOp), ranges
             ):
-                read = Grid(_shape(valids.shape(value), ranges), sweep.tile)
+                read_shape = _shape(valids.shape(value), ranges)
                 views += sweep.iterations
-                true_pairs += sweep.iterations // prod(read.counts) * overlapping_pairs(grid, read)
                 waits += sweep.iterations * pieces
+                if sweep.tile == read_shape:
+                    # Each view takes all tiles, and whatever they have left of the first tensor.
+                    shows = first * (box.size != shape)
+                    true_pairs += sweep.iterations * (prod(grid.counts) + shows)
+                    continue
+                if not _hold_the_same(box, shape, sweep.box(read_shape), read_shape):
+                    raise Irregular("another part of the tensor is read than is written")
+                read = Grid(sweep.box(read_shape).size, sweep.tile)
+                doubts += sweep.shifted_by != written.shifted_by
+                true_pairs += sweep.iterations // prod(read.counts) * overlapping_pairs(grid, read)
         if not views:
             return Counts(0, 0, 0, 0, 0)
-        return Counts(
-            pieces, views, true_pairs, waits, bytes_of(written.elements, element_of(result))
-        )
+        copied = bytes_of(written.elements, element_of(result))
+        return Counts(pieces, views, true_pairs, waits, copied, doubts)
 
     def _writers(self) -> list[Loop]:
         loops = [
@@ -280,9 +344,8 @@ class NestCounter:
         for user in users:
             if isinstance(user, ViewOp) and not _moves_on(_after_reshapes(user)):
                 sweep = self._sweep(access_of(user, user, self._valids), ranges)
-                if sweep.iterations % prod(
-                    Grid(_shape(self._valids.shape(value), ranges), sweep.tile).counts
-                ):
+                box = sweep.box(_shape(self._valids.shape(value), ranges))
+                if sweep.iterations % prod(Grid(box.size, sweep.tile).counts):
                     raise Irregular("some tiles are read more often than others")
                 yield sweep
             elif isinstance(user, MoveOp | ParallelAssembleOp | scf.YieldOp) or Loop.of(user):
@@ -292,12 +355,49 @@ class NestCounter:
         if (is_behind_barrier or self._passes_barrier) and is_read_whole:
             yield _Sweep(_shape(self._valids.shape(value), ranges), 1, 0)
 
-    def counts(self, binding: Ranges) -> Counts:
-        runs = [
-            [n * count for n in self._once(at)]
-            for count, at in runs_of(self._result.op, self._valids, binding)
-        ]
-        return Counts(*map(sum, zip([0] * len(Counts._fields), *runs, strict=True)))
+    def counts(self) -> Counts:
+        result = self._result
+        kinds = list(runs_of(result.op, self._valids, self._binding))
+        runs = [[n * count for n in self._once(at)] for count, at in kinds]
+        counts = Counts(*map(sum, zip([0] * len(Counts._fields), *runs, strict=True)))
+        # An argument from which each run of the nest starts is one piece, and not one for each.
+        root = _behind_views(result.op.operands[result.index - len(result.op.results)])
+        repeats = sum(count for count, _ in kinds) - 1 if counts.views and _is_argument(root) else 0
+        return counts._replace(pieces=counts.pieces - repeats)
+
+
+def _is_argument(value: SSAValue) -> bool:
+    return isinstance(value.owner, Block) and isinstance(value.owner.parent_op(), FuncOp)
+
+
+def _behind_views(value: SSAValue) -> SSAValue:
+    """The argument of which a value is a part. Any other value stands for itself."""
+    source = value
+    while isinstance(source.owner, ViewOp):
+        source = source.owner.source
+    return source if _is_argument(source) else value
+
+
+def _bound(dim: Dim, binding: Ranges) -> Dim:
+    return substitute(
+        dim, lambda leaf: int(binding[str(leaf)][0]) if str(leaf) in binding else leaf
+    )
+
+
+def _hold_the_same(box: Box, shape: Shape, other: Box, other_shape: Shape) -> bool:
+    """Whether a reshape takes one box to the other, as a run of whole rows in each axis group."""
+    if (box.size, other.size) == (shape, other_shape):
+        return True
+
+    def run(box: Box, shape: Shape, axes: range) -> Span | None:
+        part = Box(*[each[axes.start : axes.stop] for each in box])
+        start, end = flat_span(part, shape[axes.start : axes.stop])
+        return (start, end) if end - start == part.volume else None
+
+    return all(
+        (span := run(box, shape, old)) is not None and span == run(other, other_shape, new)
+        for old, new in axis_groups(shape, other_shape)
+    )
 
 
 def is_written_in_tiles(result: OpResult) -> bool:

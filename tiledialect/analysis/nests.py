@@ -170,7 +170,10 @@ def carried_by(root: Loop, position: int, valids: ValidShapes) -> Carried:
             "a loop carries a value that is no ranked tensor, so iterations depend on each other"
         )
     if updates_of(root, position) is None:
-        raise Irregular("a loop yields another tensor than it was given")
+        raise Irregular(
+            "a loop replaces a tensor that it carries, such as an accumulator, so its iterations "
+            "depend on each other; only loops that write tiles of what they carry are joined"
+        )
     values, accesses, loops = [root.arguments[position]], [], [(root, position)]
     yields: set[tuple[Operation, int]] = set()
     for value in values:

@@ -282,12 +282,11 @@ def _nest_row(result: OpResult, valids: ValidShapes, binding: Ranges) -> TileSta
     if has_uncounted_iterations(result.op):
         return TileStats.unknown(barrier, size)
     try:
-        pieces, views, true_pairs, waits, copied = NestCounter(result, valids).counts(binding)
+        pieces, views, true, waits, copied, doubts = NestCounter(result, valids, binding).counts()
     except (Irregular, TooIntricate):
         return TileStats.unknown(barrier, size)
-    row = TileStats(
-        location_of(barrier), pieces, views, true_pairs, waits - true_pairs, size, copied
-    )
+    true_pairs, false_pairs = (None, None) if doubts else (true, waits - true)
+    row = TileStats(location_of(barrier), pieces, views, true_pairs, false_pairs, size, copied)
     return row if views else None
 
 

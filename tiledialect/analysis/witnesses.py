@@ -105,7 +105,7 @@ class Bindings:
                 continue
             least, most = narrowed.get(leaf.text, (0 if leaf.lo == -inf else leaf.lo, inf))
             self._ranges[leaf.text] = int(least), int(min(most, least + _LARGE_SYMBOL))
-            if leaf.text in in_sizes and most == inf:
+            if leaf.text in in_sizes and leaf.text not in self._trips and most == inf:
                 self._sizes[leaf.text] = _LONG_AXIS, _LONG_AXIS
 
     def starts(self) -> Iterator[_Point]:
@@ -250,7 +250,7 @@ def _is_argument(value: Symbol | SSAValue) -> bool:
 
 
 def _table_entries(names: Iterable[Symbol], valids: ValidShapes) -> dict[str, tuple[int, int]]:
-    """The ranges to try for values that are read from an argument, as a page's number is.
+    """The ranges to try for values that are cast or read from an argument, as a page's number is.
 
     If two of them may be the same element, all stay 0, which a table of zeros gives.
     """
@@ -260,6 +260,8 @@ def _table_entries(names: Iterable[Symbol], valids: ValidShapes) -> dict[str, tu
         value = name.value
         if isinstance(cast := value.owner, IndexCastOp):
             value, most = cast.input, min(most, 2 ** (element_bits(cast.input.type) - 1) - 1)
+            if _is_argument(value):
+                elements[name.text] = value, ()
         if isinstance(read := value.owner, ExtractOp) and _is_argument(read.tensor):
             elements[name.text] = read.tensor, constants(tuple(map(valids.index, read.indices)))
     apart = {element for element in elements.values() if element[1] is not None}

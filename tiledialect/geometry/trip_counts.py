@@ -6,6 +6,7 @@ from tiledialect.symbolic.expr import (
     Clip,
     Dim,
     Dims,
+    Extreme,
     Sum,
     bounds,
     ceildiv,
@@ -42,6 +43,15 @@ def tiles_axis(
     return length == minimum(size - start, tile) or (length == tile and size % tile == 0)
 
 
+def _limits_of(length: Dim) -> list[Dim]:
+    """A length is the least of these, where that is not negative."""
+    if isinstance(length, Clip) and length.floor in (None, 0):
+        return [*_limits_of(length.operand), *([] if length.cap is None else [length.cap])]
+    if isinstance(length, Extreme) and not length.greatest:
+        return [limit for operand in length.operands for limit in _limits_of(operand)]
+    return [length]
+
+
 def swept(
     offset: Dims, written: Dims, ranges: Mapping[Dim, tuple[Dim, Dim, Dim]]
 ) -> tuple[Dims, Dims] | None:
@@ -60,11 +70,12 @@ def swept(
         moving = [(term, n) for term, n in linear_terms(start) if term in ranges and n > 0]
         first = start + sum([(ranges[counter][0] - counter) * n for counter, n in moving])
         travel = sum([(trips[counter] - 1) * ranges[counter][2] * n for counter, n in moving])
-        if moving and isinstance(length, Clip) and set(leaves(length)) & ranges.keys():
-            tiles = [ranges[counter][2] * n for counter, n in moving]
-            if tiles != [length.cap] or length.floor not in (None, 0):
+        if moving and set(leaves(length)) & ranges.keys():
+            tiles, limits = [ranges[counter][2] * n for counter, n in moving], _limits_of(length)
+            if tiles != [min([n for n in limits if isinstance(n, int)], default=None)]:
                 return None
-            reach = clip(minimum(length.operand + start - first, travel + tiles[0]), 0, None)
+            ends = [n + start - first for n in limits if not isinstance(n, int)]
+            reach = clip(minimum(*ends, travel + tiles[0]), 0, None)
         else:
             reach = (travel + length) * clip(length, 0, 1) if moving else length
         lengths.append(reach * runs)

@@ -94,6 +94,22 @@ def _is_division(expr: AffineExpr) -> TypeGuard[AffineBinaryOpExpr]:
     return isinstance(expr, AffineBinaryOpExpr) and expr.kind.get_token() not in ("+", "*")
 
 
+def _divided(
+    integers: Integers, name: str, dividend: Dim, divisor: Dim, element: Attribute
+) -> Dim | None:
+    """For a dividend that may be negative: signed ops round toward 0, and unsigned ones wrap it."""
+    if not isinstance(divisor, int) or divisor < 2:
+        return None
+    rule = _NATURAL[name]
+    if name.endswith("si"):
+        below = -rule(-dividend, divisor)
+    else:
+        # The wrapped dividend itself is too large for an expression.
+        whole, rest = divmod(2 ** element_bits(element), divisor)
+        below = rule(dividend + rest, divisor) + (whole if name == "divui" else 0)
+    return integers.choose(integers.ordered(0, dividend), rule(dividend, divisor), below)
+
+
 def _exact(integers: Integers, op: Operation, operands: Sequence[Dim]) -> Dim | None:
     if op.name in AFFINE:
         count, exprs = map_of(op).num_dims, map_of(op).results
@@ -121,6 +137,8 @@ def _exact(integers: Integers, op: Operation, operands: Sequence[Dim]) -> Dim | 
     function = (_BOOLEAN if is_boolean else _SIGNED).get(name)
     if function is None and name in _NATURAL and are_natural():
         function = _NATURAL[name]
+    elif name in ("divsi", "remsi", "divui", "remui") and not is_boolean and not flags_of(op):
+        return _divided(integers, name, operands[0], operands[1], result)
     if function is None or (is_boolean and flags_of(op)):
         return None
     found, flags = function(*operands), flags_of(op)

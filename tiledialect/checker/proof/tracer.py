@@ -161,7 +161,10 @@ class Tracer:
 
     def number(self, value: Value) -> Dim:
         if isinstance(found := self.known(value), Traced):
-            raise Unproved("it is steered by data, or by a product of two numbers that vary")
+            raise Unproved(
+                "it is steered by data, by a product of two numbers that vary, "
+                "or by integer arithmetic that may overflow or works on bits"
+            )
         return found
 
     def numbers(self, dims: Dims) -> Dims:
