@@ -40,8 +40,8 @@ def _plan_inner(target: Target, function: FuncOp) -> None:
 def plan_function(function: FuncOp, target: Target, peak: int, reassociates: bool) -> None:
     """The search admits only tiles that can be placed, so it runs once. Raises TileError."""
     forget_memories(function, target)
+    normalize(function, Machine.of(target).budget, reassociates, accelerator=target)
     target = with_outer_units(target)
-    normalize(function, Machine.of(target).budget, reassociates)
     give_destinations(function)
     erase_unused(function)
     choose_units(function, target)

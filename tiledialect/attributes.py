@@ -1,9 +1,9 @@
-"""`#tile.dims` and `#tile.mem`."""
+"""`#tile.dims`, `#tile.mem` and `#tile.waits`."""
 
 import operator
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from xdsl.ir import Data, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_attr_definition
@@ -19,6 +19,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.mlir_lexer import MLIRLexer
 
+from tiledialect.limits import MAX_WAIT_DISTANCE
 from tiledialect.symbolic.expr import Dim, Dims, Expr, format_dims
 from tiledialect.symbolic.parser import parse_dim, parse_dims
 
@@ -33,10 +34,16 @@ TILE_SHAPE = "tile.shape"
 TYPICAL_SHAPE = "tile.typical_shape"
 # On a sum: compiled code adds this many terms at a time, and then adds that to the accumulator.
 SUM_BLOCK = "tile.sum_block"
-# The name of an op's unit, while a function is planned.
-UNIT = "tile.unit"
 # Where the buffer that an op makes begins in its memory, and where it does in odd iterations.
 ADDRESS, SECOND_ADDRESS = "tile.address", "tile.second_address"
+# On a command of a plan: its unit, its core, the number by which waits name it, and its own waits.
+UNIT, CORE, ID, WAITS = "tile.unit", "tile.core", "tile.id", "tile.waits"
+# On an op of a pipelined loop: by how many iterations it lags behind the first stage.
+STAGE = "tile.stage"
+# On a planned function: for each shared memory, the bytes for all cores and those for each.
+WORKSPACE = "tile.workspace"
+# All that a plan for an accelerator states. None of these changes what a program computes.
+PLAN = ADDRESS, SECOND_ADDRESS, UNIT, CORE, ID, WAITS, STAGE, WORKSPACE
 # On a function that is planned for a GPU: the limits that its kernels have to keep.
 GPU = "tile.gpu"
 
@@ -93,6 +100,56 @@ class MemAttr(Data[str]):
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self.data}>")
+
+
+class Wait(NamedTuple):
+    """Says for which runs of another op a command waits. docs/commands.md has the rules."""
+
+    id: int
+    scope: Literal["core", "all", "tiles"] = "core"
+    """Those on the same core, those on all cores, or those that touch the same elements."""
+    distance: int = 0
+    """They lie at least so many iterations back, in the innermost loop around both ops."""
+
+    def __str__(self) -> str:
+        scope = "" if self.scope == "core" else f"{self.scope} of "
+        return f"{scope}{self.id}" + f" back {self.distance}" * bool(self.distance)
+
+
+@irdl_attr_definition
+class WaitsAttr(Data[tuple[Wait, ...]]):
+    """What a command waits for, besides the commands before it in its queue.
+
+    #tile.waits<4, 6 back 2, tiles of 1, all of 3>
+    """
+
+    name = "tile.waits"
+
+    def verify(self) -> None:
+        for wait in self.data:
+            if wait.distance > MAX_WAIT_DISTANCE or (wait.distance and wait.scope == "tiles"):
+                most = "none" if wait.scope == "tiles" else f"at most {MAX_WAIT_DISTANCE}"
+                raise VerifyException(f"the wait '{wait}' has a distance, but may have {most}")
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[Wait, ...]:
+        def number() -> int:
+            return parser.parse_integer(allow_boolean=False, allow_negative=False)
+
+        def wait() -> Wait:
+            scope: Literal["core", "all", "tiles"] = "core"
+            if parser.parse_optional_keyword("all"):
+                scope = "all"
+            elif parser.parse_optional_keyword("tiles"):
+                scope = "tiles"
+            if scope != "core":
+                parser.parse_keyword("of")
+            return Wait(number(), scope, number() if parser.parse_optional_keyword("back") else 0)
+
+        return tuple(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, wait))
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{', '.join(map(str, self.data))}>")
 
 
 @irdl_custom_directive

@@ -33,6 +33,9 @@ MAX_CHECKED_INDEX = 2**40
 MAX_PATHS = 64
 MAX_MEMORIES = 32
 MAX_TARGET_NUMBER = 2**48
+MAX_COMMANDS = 1_000_000
+MAX_WAIT_DISTANCE = 8
+MAX_STAGES = 8
 # Kernels compute positions along an axis in 32 bits, and the sum of two must fit.
 MAX_GPU_AXIS = 2**30
 MAX_GPU_PROGRAMS = 2**31 - 1

@@ -21,6 +21,7 @@ from tiledialect.passes.normalize.reassociation import reassociate
 from tiledialect.passes.normalize.rows_of_matmuls import merge_rows_of_matmuls
 from tiledialect.passes.normalize.sizes import compute_sizes
 from tiledialect.passes.normalize.slices import compute_slices_only
+from tiledialect.target.description import Target
 
 STREAM_SUMS, MERGE_MATMUL_ROWS = "stream-sums", "merge-matmul-rows"
 
@@ -32,6 +33,8 @@ class _Job:
     function: FuncOp
     budget: int
     is_gpu: bool
+    reassociates: bool
+    accelerator: Target | None
 
     @cached_property
     def valids(self) -> ValidShapes:
@@ -71,10 +74,11 @@ def normalize(
     reassociates: bool = False,
     is_gpu: bool = False,
     only: Collection[str] | None = None,
+    accelerator: Target | None = None,
 ) -> None:
     """Runs the rewrites named in `only`, or else all that suit the other parameters."""
     job, optional = (
-        _Job(function, budget, is_gpu),
+        _Job(function, budget, is_gpu, reassociates, accelerator),
         {STREAM_SUMS: reassociates, MERGE_MATMUL_ROWS: is_gpu},
     )
     for name, rewrite in REWRITES.items():

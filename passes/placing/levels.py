@@ -33,8 +33,8 @@ def _outer_unit(unit: Unit, target: Target) -> Unit | None:
         return None
     reload = target.cycles_per_byte(ways[-1][1:]) + target.cycles_per_byte(ways[-2][1:])
     name = f"{unit.name} in {between}"
-    outer = Unit(name, "contraction", (between,), between, (1, 1, 1), unit.per_cycle)
-    return outer._replace(inner=unit, reload=reload)
+    outer = unit._replace(name=name, runs="contraction", reads=(between,), writes=between)
+    return outer._replace(multiple=(1, 1, 1), multiple_by_type=(), inner=unit, reload=reload)
 
 
 def with_outer_units(target: Target) -> Target:

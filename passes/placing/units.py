@@ -26,8 +26,7 @@ from tiledialect.passes.mutation import retype
 from tiledialect.schedule.sites import Sites
 from tiledialect.schedule.tileable import Cut, Tileable, constant_maker, has_tiling
 from tiledialect.shapes import normalize_axes
-from tiledialect.target.assignment import Assignment, updated_operands
-from tiledialect.target.cost import unit_cycles
+from tiledialect.target.assignment import Assignment, input_types, updated_operands
 from tiledialect.target.description import Target, Unit
 from tiledialect.tensors import (
     element_of,
@@ -143,6 +142,8 @@ class _UnitChoice:
     def objection(self, on: Assignment) -> str | None:
         """Says why the unit cannot run the op, or returns None if it can."""
         op, space, unit = self._tileable.op, self._tileable.space, on.unit
+        if (element := unit.lacks(input_types(op, space))) is not None:
+            return f"unit {unit.name} has no rate for {element}"
         for name, group, n in zip("MNK", self.groups, unit.multiple, strict=False):
             if n > 1 and not any(map(on.may_pad, group)):
                 return (
@@ -187,7 +188,7 @@ class _UnitChoice:
 
     def cycles(self, on: Assignment) -> float:
         sizes = [int(min(n, 2**40)) for n in self._most(ASSUMED_LOOP_AXIS)]
-        return unit_cycles(on.unit, on.extents(self._target, sizes), on.instructions)
+        return on.cycles(on.extents(self._target, sizes))
 
 
 def too_large(target: Target, memory: str, needed: int, tile: list[int], unit: Unit) -> str:
@@ -211,7 +212,10 @@ def _unit_for(op: Operation, target: Target, valids: ValidShapes) -> Unit:
         if (objection := choice.objection(on)) is None:
             for each in objections[:1]:
                 remark(op, f"runs on unit {on.unit.name}: {each}")
-            outer = next((unit for unit in target.units if unit.inner is on.unit), None)
+            outer = next(
+                (unit for unit in target.units if unit.inner and unit.inner.name == on.unit.name),
+                None,
+            )
             return outer if outer is not None and choice.is_large(on, outer) else on.unit
         objections.append(objection)
     problem = "; ".join(objections) or "it has no unit that runs 'any'"

@@ -17,7 +17,7 @@ from xdsl.traits import MemoryEffectKind
 
 from tiledialect.analysis.calls import SymbolTables, enclosing_function
 from tiledialect.analysis.walks import all_ops, defined_values, values_from_outside
-from tiledialect.attributes import ADDRESS, SECOND_ADDRESS, TILE_SHAPE, VALID
+from tiledialect.attributes import PLAN, TILE_SHAPE, VALID
 from tiledialect.compute_ops import ComputeOp
 from tiledialect.interfaces import name_of
 from tiledialect.tensors import element_of, is_tensor, space_of, type_text
@@ -80,7 +80,7 @@ def _named_by(ops: list[Operation]) -> Hashable:
 def details(op: Operation) -> Hashable:
     """Its attributes and what they name, less those that only say where elements go."""
     layout = op.LAYOUT if isinstance(op, ComputeOp) else ()
-    return _stated(op, (VALID, TILE_SHAPE, ADDRESS, SECOND_ADDRESS, *layout)), _named_by([op])
+    return _stated(op, (VALID, TILE_SHAPE, *PLAN, *layout)), _named_by([op])
 
 
 def arithmetic(op: Operation) -> Hashable:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from tiledialect.geometry.layout import run_length
 from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Loop, Member, Node, Outside, is_parallel
-from tiledialect.target.cost import CYCLES_PER_OP, Level, overlapped, unit_cycles, with_accesses
+from tiledialect.target.cost import Level, overlapped, with_accesses
+from tiledialect.target.description import CYCLES_PER_OP
 
 if TYPE_CHECKING:
     from tiledialect.schedule.graph import Graph
@@ -147,7 +148,7 @@ class ScratchpadTiming(Timing):
                 place = len(node.sources) + index
                 copies += self._copy(on.unit.writes, home, node, place, tile.width)
         extents = on.extents(self._model.target, list(map(typical, node.sizes)))
-        work = unit_cycles(on.unit, extents, on.instructions)
+        work = on.cycles(extents)
         if on.unit.inner is not None:
             # Outer tiles are there to save traffic, and leave overlaps to the inner ones.
             cycles = work + copies + _UNHIDDEN_RELOADS * footprint.results * on.unit.reload

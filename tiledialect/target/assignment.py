@@ -12,12 +12,14 @@ from xdsl.ir import Operation
 from tiledialect.analysis.structure import contraction_of, reduces_padding, scalar_ops
 from tiledialect.geometry import Shape
 from tiledialect.geometry.iteration import Access, IterationSpace
+from tiledialect.target.cost import unit_cycles
 from tiledialect.target.description import Memory, Target, Unit
 from tiledialect.target.work import instructions_in
-from tiledialect.tensors import element_bytes, is_tensor
+from tiledialect.tensors import element_bytes, element_of, is_tensor
 
 # These are the loops of a contraction's M, N and K. Any other op has no groups.
 Groups: TypeAlias = tuple[tuple[int, ...], ...]
+_STORED_AS = {"i1": "i8", "index": "i64"}
 
 
 def updated_operands(op: Operation, space: IterationSpace) -> tuple[int, ...]:
@@ -31,6 +33,16 @@ def is_spreading(op: Operation, space: IterationSpace) -> bool:
     inputs = [a for i, a in enumerate(space.operands) if i not in updated_operands(op, space)]
     rank = len(space.results[0])
     return space.only_moves and len(op.results) == 1 and all(not a or len(a) < rank for a in inputs)
+
+
+def input_types(op: Operation, space: IterationSpace) -> list[str]:
+    """Names the element types that a unit must run, as a description does."""
+    if is_spreading(op, space):
+        return []
+    skipped = {*updated_operands(op, space), *space.unread}
+    inputs = [v for i, v in enumerate(op.operands) if is_tensor(v) and i not in skipped]
+    names = (str(element_of(each)) for each in (inputs[:2] if contraction_of(op) else inputs))
+    return [_STORED_AS.get(name, name.removeprefix("u").removeprefix("s")) for name in names]
 
 
 def rounded_up(number: int, multiple: int) -> int:
@@ -78,11 +90,12 @@ class Assignment(NamedTuple):
     """These loops run over the padding too."""
     makes_buffers: bool
     """If true, the op has no destination, so the type of its result is that of a buffer."""
-    instructions: int
+    instructions: float
 
     @staticmethod
     def of(op: Operation, space: IterationSpace, unit: Unit) -> Assignment:
         updated, operands = updated_operands(op, space), list[Tile]()
+        unit = unit.on(input_types(op, space))
         for position, (value, access) in enumerate(zip(op.operands, space.operands, strict=True)):
             if is_tensor(value):
                 wanted = unit.writes if position in updated else unit.read(len(operands))
@@ -98,7 +111,7 @@ class Assignment(NamedTuple):
         static = written if makes_buffers or (groups and max(unit.multiple) > 1) else set()
         # Our own reductions read valid elements only. Those of linalg would read the padding.
         static = static if reduces_padding(op) else set(range(len(space.kinds)))
-        instructions = 1 if groups else instructions_in(scalar_ops(op))
+        instructions = 1 if groups else instructions_in(scalar_ops(op), dict(unit.instructions))
         tiles = tuple(operands), tuple(results)
         return Assignment(unit, *tiles, groups, frozenset(static), makes_buffers, instructions)
 
@@ -122,6 +135,11 @@ class Assignment(NamedTuple):
                 size, loop = min(options, key=lambda each: each[0] / max(extents[each[1]], 1))
                 extents[loop] = size
         return extents
+
+    def cycles(self, extents: Sequence[int]) -> float:
+        written = [index.loop for index in self.results[0].access if index]
+        results = prod([extents[loop] for loop in written if loop is not None])
+        return unit_cycles(self.unit, prod(extents), self.instructions, results)
 
     def may_pad(self, loop: int) -> bool:
         """A reduced loop of a window has no axis of its own to end at."""

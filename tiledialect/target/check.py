@@ -26,7 +26,7 @@ from tiledialect.attributes import ADDRESS, SECOND_ADDRESS
 from tiledialect.diagnostics import Diagnostic, location_of
 from tiledialect.interfaces import name_of
 from tiledialect.ops import ViewOp
-from tiledialect.target.assignment import rounded_up, row_elements
+from tiledialect.target.assignment import input_types, rounded_up, row_elements
 from tiledialect.target.buffers import CoreBuffer, CoreBuffers
 from tiledialect.target.description import Memory, Target, Unit
 from tiledialect.target.layouts import Layouts
@@ -197,7 +197,12 @@ class _Check:
         for memory in (self.memories[each] for each in gathered_tensors(op)):
             if memory not in (self._target.home, *unit.reads):
                 yield Fault(op, f"it gathers from {memory}, which unit {unit.name} does not read")
-        yield from self._multiples(op, unit)
+        types = [] if (space := iteration_space(op)) is None else input_types(op, space)
+        if (element := unit.lacks(types)) is not None:
+            yield Fault(
+                op, f"its operands lie where unit {unit.name} works, which runs no {element}"
+            )
+        yield from self._multiples(op, unit.on(types))
 
     def _multiples(self, op: Operation, unit: Unit) -> Iterator[Fault]:
         if (space := iteration_space(op)) is None or (contraction := contraction_of(op)) is None:

@@ -9,13 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from enum import IntEnum
 from itertools import pairwise
-from math import ceil, prod
+from math import ceil, inf, prod
 
-from tiledialect.target.description import Route, Target, Unit
+from tiledialect.target.description import CYCLES_PER_OP, Route, Target, Unit
 from tiledialect.target.work import Matrices, Packing, Work
 
-# Starting an op takes a call and the computation of its addresses, or a command to a unit.
-CYCLES_PER_OP = 100
 # Memory is fetched in lines of this size, and on average a row wastes half of one.
 _LINE_BYTES = 64
 # Work and copies never overlap perfectly, so this share of the shorter one still counts.
@@ -79,12 +77,17 @@ def with_accesses(work: Work, kernel: float, accesses: float) -> float:
     return overlapped(kernel, accesses)
 
 
-def unit_cycles(unit: Unit, extents: Sequence[float], instructions: int) -> float:
-    """Prices one run of an op on a unit with memories of its own. The extents include padding."""
-    return CYCLES_PER_OP + prod(extents) * instructions / unit.per_cycle
+def unit_cycles(unit: Unit, points: float, instructions: float, results: float = inf) -> float:
+    """Prices one run of an op on a unit with memories of its own. The counts include padding.
+
+    Several units of a kind share the `results` elements, in blocks of their multiples.
+    """
+    blocks = results / prod(unit.multiple[:2])
+    share = ceil(blocks / unit.instances) / blocks if 0 < blocks < inf else 1 / unit.instances
+    return unit.start_cycles + points * min(share, 1) * instructions / unit.per_cycle
 
 
-def _with_partial_lines(size: float, row_bytes: float) -> float:
+def with_partial_lines(size: float, row_bytes: float) -> float:
     return size * (1 + _LINE_BYTES / 2 / max(row_bytes, 1))
 
 
@@ -103,16 +106,22 @@ class CostModel:
             Level.HOME: home_rate,
         }
 
-    def copy_cycles(self, route: Route, size: float, row_bytes: float, busy_cores: float) -> float:
+    def copy_cycles(
+        self, route: Route, size: float, row_bytes: float, busy_cores: float, missed: float = 0
+    ) -> float:
         """Prices a copy of `size` bytes, of which `row_bytes` follow each other in the home memory.
 
-        The cores that are busy share that memory's rate.
+        The cores that are busy share the rate of each shared memory. The share of the bytes that is
+        `missed` by a cache first takes its time between that and the home memory.
         """
-        target, at_home = self.target, _with_partial_lines(size, row_bytes)
-        return sum(
+        target, at_home = self.target, with_partial_lines(size, row_bytes)
+        cycles = sum(
             (at_home if target.home in path else size) / target.rate(*path, busy_cores)
             for path in pairwise(route)
         )
+        if missed and target.home in route:
+            cycles += missed * size * busy_cores / target.memories[target.home].bytes_per_cycle
+        return cycles
 
     def level_beyond_the_core(self, size: float) -> Level:
         """Says where data of this size lies if it does not stay in the core's own cache."""
@@ -122,7 +131,7 @@ class CostModel:
     def access_cycles(self, level: Level, size: float, row_bytes: float) -> float:
         """Prices reading or writing `size` bytes through the caches, in rows of `row_bytes`."""
         if level > Level.CACHE:
-            size = _with_partial_lines(size, row_bytes)
+            size = with_partial_lines(size, row_bytes)
         return size / self._rates[level]
 
     def unit_for(self, work: Work) -> Unit:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from math import inf
@@ -11,6 +11,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 # A route lists the memories that a tile passes, including both ends.
 Route: TypeAlias = tuple[str, ...]
+Path: TypeAlias = tuple[str, str]
+# Starting an op takes a call and the computation of its addresses, or a command to a unit.
+CYCLES_PER_OP = 100
 
 
 class Memory(NamedTuple):
@@ -21,6 +24,8 @@ class Memory(NamedTuple):
     bytes_per_cycle: float
     cache: bool = False
     """Whether all cores share it, in front of the home memory, and the hardware fills it."""
+    shared: bool = False
+    """Whether there is one for all cores, with addresses."""
 
 
 class Unit(NamedTuple):
@@ -32,8 +37,14 @@ class Unit(NamedTuple):
     """M, N and K must be multiples of these."""
     per_cycle: float
     """If the rate depends on the element type, this is the highest."""
+    instances: int = 1
+    """So many such units share the elements of each op's result."""
+    start_cycles: float = CYCLES_PER_OP
+    instructions: tuple[tuple[str, float], ...] = ()
+    """Lists the scalar ops that take another number of instructions than usual."""
     by_type: tuple[tuple[str, float], ...] = ()
     """If it runs only some types of inputs, this has the rate for each."""
+    multiple_by_type: tuple[tuple[str, tuple[int, ...]], ...] = ()
     inner: Unit | None = None
     """An outer unit stands for this real one, on the tiles of a larger memory."""
     reload: float = 0
@@ -45,6 +56,20 @@ class Unit(NamedTuple):
 
     def rate_for(self, element: str) -> float | None:
         return dict(self.by_type).get(element) if self.by_type else self.per_cycle
+
+    def lacks(self, elements: Iterable[str]) -> str | None:
+        """Returns one of these types of inputs that it does not run."""
+        return next((each for each in elements if self.rate_for(each) is None), None)
+
+    def on(self, elements: Iterable[str]) -> Unit:
+        """Gives it the rate and the multiples of the slowest of these types."""
+        rates = {each: rate for each in elements if (rate := self.rate_for(each))}
+        if not rates:
+            return self
+        slowest = min(rates, key=rates.__getitem__)
+        multiple = dict(self.multiple_by_type).get(slowest, self.multiple)
+        inner = self.inner and self.inner.on(rates)
+        return self._replace(per_cycle=rates[slowest], multiple=multiple, inner=inner)
 
 
 class Triton(NamedTuple):
@@ -62,20 +87,28 @@ class Target:
     name: str
     cores: int
     home: str
-    paths: tuple[tuple[str, str], ...]
+    paths: tuple[Path, ...]
     memories: Mapping[str, Memory]
     units: tuple[Unit, ...]
     triton: Triton | None = None
+    megahertz: float | None = None
+    path_rates: Mapping[Path, float] = field(default_factory=dict)
 
     def rate(self, source: str, to: str, busy_cores: float | None = None) -> float:
         """Gives the bytes that a core moves in a cycle, while so many cores, or all, do so too."""
-        return min(
-            each.bytes_per_cycle / (busy_cores or self.cores if self._is_shared(each) else 1)
-            for each in (self.memories[source], self.memories[to])
-        )
+        ends = self.ends_of((source, to))
+        alone = self.path_rates.get((source, to)) or min(each.bytes_per_cycle for each in ends)
+        shared = [each.bytes_per_cycle for each in ends if self.is_shared(each.name)]
+        return min([alone, *[rate / (busy_cores or self.cores) for rate in shared]])
 
-    def _is_shared(self, memory: Memory) -> bool:
-        return memory.cache or memory.name == self.home
+    def ends_of(self, path: Path) -> list[Memory]:
+        """An accelerator's cache serves the copies that name the home memory."""
+        front = None if self.is_cached else self.shared_cache
+        return [front if front and name == self.home else self.memories[name] for name in path]
+
+    def is_shared(self, name: str) -> bool:
+        memory = self.memories[name]
+        return memory.cache or memory.shared or name == self.home
 
     @cached_property
     def _routes(self) -> dict[tuple[str, str], Route]:
@@ -115,15 +148,24 @@ class Target:
 
     @cached_property
     def general_unit(self) -> Unit:
-        """Picks the fastest unit that runs any op, or else the fastest of all."""
-        return max(self.units, key=lambda unit: (unit.runs == "any", unit.per_cycle))
+        """Picks the fastest unit that runs any op on any type, or else the nearest to that."""
+
+        def rank(unit: Unit) -> tuple[bool, bool, float]:
+            return unit.runs == "any", not unit.by_type, unit.per_cycle * unit.instances
+
+        return max(self.units, key=rank)
 
     def unit(self, name: str) -> Unit:
         return next(unit for unit in self.units if unit.name == name)
 
     @property
     def own_memories(self) -> list[Memory]:
-        return [each for each in self.memories.values() if not self._is_shared(each)]
+        return [each for each in self.memories.values() if not self.is_shared(each.name)]
+
+    @property
+    def scratchpads(self) -> list[Memory]:
+        """Lists the memories that copies fill: a core's own, and the shared ones."""
+        return [m for m in self.memories.values() if m.name != self.home and not m.cache]
 
     @property
     def shared_cache(self) -> Memory | None:

@@ -134,9 +134,9 @@ class _OnScratchpads(_Estimator):
 
         def work(op: Operation, ranges: Ranges) -> float:
             if inf in (sizes := self._program.loop_sizes(op, ranges)) or not on:
-                return unit_cycles(unit, [product(sizes)], 1)
+                return unit_cycles(unit, product(sizes), 1)
             extents = on.extents(self._target, list(map(int, sizes)))
-            return unit_cycles(unit, extents, on.instructions)
+            return on.cycles(extents)
 
         cycles = self._iterations.total(op, 0, work, {}) * self._share(op, 0)
         self.busy[unit] += cycles

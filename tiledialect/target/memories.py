@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xdsl.dialects import scf, tensor
+from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
@@ -15,10 +16,10 @@ from tiledialect.analysis.buffers import continued_from
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.structure import contraction_of, iteration_space
 from tiledialect.analysis.walks import all_ops, defined_values
-from tiledialect.attributes import ADDRESS
+from tiledialect.attributes import ADDRESS, UNIT
 from tiledialect.compute_ops import TransposeOp
 from tiledialect.ops import CopyOutOp, ViewOp
-from tiledialect.target.assignment import is_spreading, updated_operands
+from tiledialect.target.assignment import input_types, is_spreading, updated_operands
 from tiledialect.target.description import Target, Unit
 from tiledialect.tensors import is_tensor, space_name
 
@@ -128,19 +129,27 @@ class Memories:
         ]
 
     def _unit(self, op: Operation) -> Unit | None:
-        """Picks the unit that suits the stated memories best, among those that can run the op."""
+        """Picks the stated unit if it can run the op. With none stated, the memories decide."""
         space, contraction = iteration_space(op), contraction_of(op)
         groups = contraction.groups if space and contraction else ()
         is_free = space is None or bool(groups) or is_spreading(op, space)
 
-        def rank(unit: Unit) -> tuple[int, bool, bool]:
+        def rank(unit: Unit) -> tuple[int, bool, bool, bool]:
             is_special = unit.runs == "contraction"
             # A unit with multiples takes no op that lacks their axes.
             lacks_axes = any(n > 1 and not g for g, n in zip(groups, unit.multiple, strict=False))
             is_unsuited = lacks_axes and self.has_addresses
-            return len(self.misplaced(op, unit)), is_unsuited, is_special != bool(groups)
+            lacks_type = unit.lacks(input_types(op, space) if space else ()) is not None
+            return (
+                len(self.misplaced(op, unit)),
+                lacks_type,
+                is_unsuited,
+                is_special != bool(groups),
+            )
 
         units = [unit for unit in self.target.units if is_free or unit.runs == "any"]
+        if (stated := op.attributes.get(UNIT)) is not None:
+            units = [unit for unit in units if stated == StringAttr(unit.name)]
         return min(units, key=lambda unit: (*rank(unit), -unit.per_cycle), default=None)
 
     def implied_copies(self, op: Operation) -> list[Transfer]:

@@ -2,8 +2,9 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from difflib import get_close_matches
 from importlib.resources import files
 from math import inf
@@ -11,14 +12,17 @@ from pathlib import Path
 from string import Template
 from typing import Any, TypeVar
 
+from xdsl.dialects.math import Math
+
 from tiledialect.diagnostics import Location, TileError
 from tiledialect.limits import MAX_MEMORIES, MAX_TARGET_NUMBER
 from tiledialect.sizes import byte_count
-from tiledialect.target.description import Memory, Target, Triton, Unit
+from tiledialect.target.description import CYCLES_PER_OP, Memory, Target, Triton, Unit
 from tiledialect.target.host import host_figures
 
 BUILT_IN = ("ascend-910b", "h100", "host")
 _TYPES = ("i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64")
+_FUNCTIONS = sorted(op.name.removeprefix("math.") for op in Math.operations)
 _T = TypeVar("_T")
 _REQUIRED: Any = object()
 
@@ -77,13 +81,24 @@ def _flag(value: Any) -> bool:
     return value
 
 
-def _rates_by_type(value: Any) -> tuple[tuple[str, float], ...]:
-    """Returns no entries for a plain number."""
-    if not isinstance(value, dict):
-        return ()
-    if not value:
-        raise ValueError("must give a rate for some type")
-    return tuple([(_one_of(*_TYPES)(name), _rate(rate)) for name, rate in value.items()])
+def _by_key(
+    keys: Sequence[str], read: Callable[[Any], _T]
+) -> Callable[[Any], tuple[tuple[str, _T], ...]]:
+    def entries(value: Any) -> tuple[tuple[str, _T], ...]:
+        if not isinstance(value, dict) or not value:
+            raise ValueError(f"must be a table with entries, such as {{ {keys[0]} = ... }}")
+        return tuple([(_one_of(*keys)(name), read(each)) for name, each in value.items()])
+
+    return entries
+
+
+def _path(memory: Callable[[Any], str]) -> Callable[[Any], tuple[tuple[str, str], float | None]]:
+    def path(value: Any) -> tuple[tuple[str, str], float | None]:
+        if not isinstance(value, list) or len(value) not in (2, 3):
+            raise ValueError(f"must be a list of 2 entries, or of 2 and a rate, not {value!r}")
+        return (memory(value[0]), memory(value[1])), _rate(value[2]) if value[2:] else None
+
+    return path
 
 
 def _list_of(
@@ -120,28 +135,46 @@ def _named_tables(top: _Table, kind: str) -> dict[str, object]:
 
 def _memory(name: str, entries: object, home: str) -> Memory:
     table = _Table(entries, f"memory.{name}", *Memory._fields[1:])
-    return Memory(
+    memory = Memory(
         name,
         table.get("size", _size, inf if name == home else _REQUIRED),
         table.get("alignment", _size, 1),
         table.get("row_multiple", _size, 1),
         table.get("bytes_per_cycle", _rate),
         table.get("cache", _flag, False),
+        table.get("shared", _flag, False),
     )
+    if memory.cache and name == home:
+        raise _Fault(f"memory.{name}.cache", "cannot be true for the home memory")
+    # These two are shared anyway, and have no copies into them to plan.
+    return memory._replace(shared=False) if memory.cache or name == home else memory
 
 
 def _unit(name: str, entries: object, memory: Callable[[Any], str]) -> Unit:
-    table = _Table(entries, f"unit.{name}", *Unit._fields[1:6])
-    by_type = table.get("per_cycle", _rates_by_type)
+    keys = *Unit._fields[1:6], "count", "start_cycles", "instructions"
+    table, multiples = _Table(entries, f"unit.{name}", *keys), _list_of(_count, 3)
+
+    def by_type(key: str, read: Callable[[Any], _T]) -> tuple[tuple[str, _T], ...]:
+        is_table = isinstance(table.entries.get(key), dict)
+        return table.get(key, _by_key(_TYPES, read)) if is_table else ()
+
+    rates, shapes = by_type("per_cycle", _rate), by_type("multiple", multiples)
+    functions = table.get("instructions", _by_key(_FUNCTIONS, _rate), None) or ()
     unit = Unit(
         name,
         table.get("runs", _one_of("contraction", "any")),
         table.get("reads", _list_of(memory)),
         table.get("writes", memory),
-        table.get("multiple", _list_of(_count, 3), (1, 1, 1)),
-        max(rate for _, rate in by_type) if by_type else table.get("per_cycle", _rate),
-        by_type,
+        min(each for _, each in shapes) if shapes else table.get("multiple", multiples, (1, 1, 1)),
+        max(rate for _, rate in rates) if rates else table.get("per_cycle", _rate),
+        table.get("count", _count, 1),
+        table.get("start_cycles", lambda n: 0.0 if n == 0 else _rate(n), float(CYCLES_PER_OP)),
+        tuple([(f"math.{function}", count) for function, count in functions]),
+        rates,
+        shapes,
     )
+    if shapes and dict(shapes).keys() != dict(rates).keys():
+        raise _Fault(f"unit.{name}.multiple", "must have the same types as per_cycle")
     if not unit.reads or (unit.runs == "contraction" and unit.reads[2:]):
         raise _Fault(f"unit.{name}.reads", "must name one memory, or one for each input")
     if unit.runs == "any" and unit.multiple != (1, 1, 1):
@@ -159,38 +192,67 @@ def _triton(entries: object, own_memory: Callable[[Any], str]) -> Triton:
     )
 
 
-def _check_keys_for_gpus(target: Target) -> None:
-    """Only the planner for GPUs reads some keys, and the others must not pass over them."""
-    if target.triton is not None:
-        if not any(unit.runs == "any" and not unit.by_type for unit in target.units):
-            raise _Fault("unit", 'needs one that runs "any", with one rate for all types')
+def _check_keys_are_read(target: Target) -> None:
+    """Each kind of target has its own planner, which must not pass over a key."""
+    if target.triton is None and not target.is_cached:
+        for cache in [each for each in target.memories.values() if each.cache][1:]:
+            raise _Fault(f"memory.{cache.name}.cache", "is true for a second memory; keep one")
         return
-    needs_triton = "may have this value only in a target with a [triton] table"
-    for unit in (each for each in target.units if each.by_type):
-        raise _Fault(f"unit.{unit.name}.per_cycle", needs_triton)
-    if target.shared_cache and not target.is_cached:
-        problem = f"{needs_triton}, or in one whose units all work in the home memory"
-        raise _Fault(f"memory.{target.shared_cache.name}.cache", problem)
+    only = "is only for a target whose units have memories of their own"
+    for memory in (each for each in target.memories.values() if each.shared):
+        raise _Fault(f"memory.{memory.name}.shared", f"{only}; this one may have a cache")
+    for unit in target.units:
+        unread = {
+            "per_cycle": unit.by_type and target.triton is None,
+            "multiple": unit.multiple_by_type,
+            "count": unit.instances > 1,
+            "start_cycles": unit.start_cycles != CYCLES_PER_OP,
+            "instructions": unit.instructions,
+        }
+        for key in filter(unread.__getitem__, unread):
+            raise _Fault(f"unit.{unit.name}.{key}", f"has a value that {only}")
+    if target.triton and not any(each.runs == "any" and not each.by_type for each in target.units):
+        raise _Fault("unit", 'needs one that runs "any", with one rate for all types')
+
+
+def _behind_its_cache(target: Target) -> Target:
+    """An accelerator's cache has no addresses, so a path from it is one from the home memory."""
+    if (cache := target.shared_cache) is None or target.triton or target.is_cached:
+        return target
+    for unit in (each for each in target.units if cache.name in (*each.reads, each.writes)):
+        problem = f"names the cache {cache.name}, which has no addresses; name {target.home}"
+        raise _Fault(f"unit.{unit.name}", problem)
+    renamed = {
+        path: tuple([target.home if name == cache.name else name for name in path])
+        for path in target.paths
+        if set(path) != {target.home, cache.name}
+    }
+    paths = {path: (source, to) for path, (source, to) in renamed.items()}
+    rates = {paths[path]: rate for path, rate in target.path_rates.items() if path in paths}
+    return replace(target, paths=tuple(dict.fromkeys(paths.values())), path_rates=rates)
 
 
 def _target(entries: object) -> Target:
-    top = _Table(entries, "", "name", "cores", "home", "paths", "memory", "unit", "triton")
+    keys = "name", "cores", "megahertz", "home", "paths", "memory", "unit", "triton"
+    top = _Table(entries, "", *keys)
     memories = _named_tables(top, "memory")
     memory = _one_of(*memories)
     home = top.get("home", memory)
     own_memory = _one_of(*[name for name in memories if name != home])
+    paths = top.get("paths", _list_of(_path(memory)))
     target = Target(
         top.get("name", _text),
         top.get("cores", _count),
         home,
-        tuple([(a, b) for a, b in top.get("paths", _list_of(_list_of(memory, 2)))]),
+        tuple([path for path, _ in paths]),
         {name: _memory(name, each, home) for name, each in memories.items()},
         tuple([_unit(name, each, memory) for name, each in _named_tables(top, "unit").items()]),
         top.get("triton", lambda table: _triton(table, own_memory), None),
+        top.get("megahertz", _rate, None),
+        {path: rate for path, rate in paths if rate is not None},
     )
-    if target.memories[home].cache:
-        raise _Fault(f"memory.{home}.cache", "cannot be true for the home memory")
-    _check_keys_for_gpus(target)
+    _check_keys_are_read(target)
+    target = _behind_its_cache(target)
     for unit in target.units:
         for ends in [*[(home, each) for each in unit.reads], (unit.writes, home)]:
             if target.route(*ends) is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -25,9 +25,13 @@ _INSTRUCTIONS = {
 }
 
 
-def instructions_in(body: Sequence[Operation]) -> int:
-    """Counts the instructions of an op's `scalar_ops` on a vector unit. It is at least 1."""
-    return max(sum(_INSTRUCTIONS.get(op.name, _unlisted_instructions(op)) for op in body), 1)
+def instructions_in(body: Sequence[Operation], own: Mapping[str, float] = {}) -> float:
+    """Counts the instructions of an op's `scalar_ops` on a vector unit. It is at least 1.
+
+    `own` has the unit's count for some ops.
+    """
+    counts = {**_INSTRUCTIONS, **own}
+    return max(sum(counts.get(op.name, _unlisted_instructions(op)) for op in body), 1)
 
 
 def _thread_instructions_in(body: Sequence[Operation]) -> int:
@@ -113,7 +117,7 @@ class Work(NamedTuple):
         tensors, contraction = filter(is_tensor, (*op.operands, *op.results)), contraction_of(op)
         body = [] if space.only_moves else scalar_ops(op)
         return Work(
-            0 if space.only_moves else instructions_in(body),
+            0 if space.only_moves else int(instructions_in(body)),
             max(map(element_bytes, tensors)),
             _count_transposed(op, space),
             contraction,
