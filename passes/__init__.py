@@ -72,7 +72,7 @@ PASSES = {
     "check-target": PassInfo(
         ".check_target",
         "CheckTargetPass",
-        "fail unless memories, copies, tiles and addresses fit a target",
+        "fail unless memories, copies, tiles, addresses and waits fit a target",
         "target=NAME|FILE.toml",
     ),
     "print-memory-plan": PassInfo(
@@ -80,6 +80,12 @@ PASSES = {
         "PrintMemoryPlanPass",
         "write each buffer's address and lifetime to stderr",
         "json svg=FILE.svg",
+    ),
+    "print-timeline": PassInfo(
+        ".print_timeline",
+        "PrintTimelinePass",
+        "simulate a plan, and write its time and its critical path to stderr",
+        "target=NAME|FILE.toml json trace=FILE.json svg=FILE.svg length=N sym=NAME:N",
     ),
     "insert-copy-out": PassInfo(
         ".insert_copy_out", "InsertCopyOutPass", "copy each strided view before it is reshaped"

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from math import inf
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -33,6 +34,8 @@ class CheckTargetPass(Report):
             if not outcome.faults:
                 used = [
                     f"{name} {size:,} of {target.memories[name].size:,} bytes"
+                    if target.memories[name].size < inf
+                    else f"a workspace of {size:,} bytes in {name}"
                     for name, size in outcome.used_bytes.items()
                 ]
                 verdict = "fits" if outcome.has_addresses or not used else "has a placement on"

@@ -12,16 +12,21 @@ from xdsl.passes import ModulePass
 from tiledialect.analysis.calls import functions
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.walks import all_ops
-from tiledialect.attributes import ADDRESS, SECOND_ADDRESS, TILE_SHAPE
+from tiledialect.attributes import TILE_SHAPE
 from tiledialect.diagnostics import collect, remark
 from tiledialect.limits import MAX_INTEGER
 from tiledialect.passes.form_regions import write_loops
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.normalize.rewrites import normalize
 from tiledialect.passes.placing.addresses import assign_addresses
+from tiledialect.passes.placing.copies import write_implied_copies
+from tiledialect.passes.placing.hoisting import hoist_copies
 from tiledialect.passes.placing.levels import plan_alone, with_outer_units
 from tiledialect.passes.placing.memories import assign_memories
+from tiledialect.passes.placing.shared import as_scheduled, use_shared_memories
+from tiledialect.passes.placing.tasks import group_tasks
 from tiledialect.passes.placing.units import choose_units, forget_memories, give_destinations
+from tiledialect.passes.placing.waits import state_waits
 from tiledialect.passes.tiling.planning import plan_for
 from tiledialect.passes.tiling.remarks import Note, regions_of
 from tiledialect.schedule.machine import Machine
@@ -29,16 +34,10 @@ from tiledialect.schedule.tileable import blocks_to_plan
 from tiledialect.target.description import Target
 
 
-def _plan_inner(target: Target, function: FuncOp) -> None:
-    """Plans the inner tiles of one op. They get their addresses with the function around them."""
-    plan_function(function, target, MAX_INTEGER, False)
-    for op in all_ops(function):
-        for name in (ADDRESS, SECOND_ADDRESS):
-            op.attributes.pop(name, None)
-
-
-def plan_function(function: FuncOp, target: Target, peak: int, reassociates: bool) -> None:
-    """The search admits only tiles that can be placed, so it runs once. Raises TileError."""
+def _place(
+    function: FuncOp, target: Target, peak: int = MAX_INTEGER, reassociates: bool = False
+) -> None:
+    """Writes the loops and the copies. The search admits only tiles that can be placed."""
     forget_memories(function, target)
     normalize(function, Machine.of(target).budget, reassociates, accelerator=target)
     target = with_outer_units(target)
@@ -53,12 +52,22 @@ def plan_function(function: FuncOp, target: Target, peak: int, reassociates: boo
     erase_unused(function)
     for op in all_ops(function):
         op.attributes.pop(TILE_SHAPE, None)
+    group_tasks(function, target)
     for op, (inner, sizes) in assign_memories(function, target).items():
         with collect():
-            plan_alone(op, sizes, partial(_plan_inner, inner))
-    assign_addresses(function, target)
+            plan_alone(op, sizes, partial(_place, target=inner))
     for note in notes:
         remark(note.op, note.text)
+
+
+def plan_function(function: FuncOp, target: Target, peak: int, reassociates: bool) -> None:
+    """Raises TileError."""
+    _place(function, scheduled := as_scheduled(target), peak, reassociates)
+    write_implied_copies(function, target.home)
+    hoist_copies(function, scheduled)
+    use_shared_memories(function, target, scheduled)
+    assign_addresses(function, target, peak)
+    state_waits(function, target)
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,11 @@ class PrintTileCostPass(Report):
         optional_bytes(1, budget=self.budget)
         charts.check_name(self.svg)
         target = None if self.target is None else load_accelerator(self.target)
-        names = [each.name for each in target.own_memories] if target else []
+        names = (
+            [each.name for each in target.memories.values() if each.name != target.home]
+            if target
+            else []
+        )
         if self.sweep is not None and self.sweep not in names:
             wanted = f"one of {', '.join(names)}" if names else "a memory of a target"
             raise ValueError(f"sweep must name {wanted}, not {self.sweep}")

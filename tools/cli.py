@@ -33,6 +33,25 @@ def add_version(parser: ArgumentParser) -> None:
     parser.add_argument("--version", action="version", version=text)
 
 
+def natural(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise ArgumentTypeError(f"expected an integer of 0 or more, not '{text}'")
+    return int(text)
+
+
+def _symbol(text: str) -> tuple[str, int]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"expected NAME=VALUE, not '{text}'")
+    return name.strip(), natural(value.strip())
+
+
+def add_symbols(parser: ArgumentParser, summary: str) -> None:
+    parser.add_argument(
+        "--sym", nargs="+", action="extend", default=[], type=_symbol, metavar="N=3", help=summary
+    )
+
+
 def _seconds(text: str) -> float:
     if not re.fullmatch(r"[0-9]{0,9}\.?[0-9]{1,9}", text) or not float(text):
         raise ArgumentTypeError(f"expected a number of seconds above 0, not '{text}'")

@@ -36,25 +36,12 @@ from tiledialect.tools.stages import Stages
 _MOST_VALUES_SHOWN = 64
 
 
-def _natural(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", text):
-        raise argparse.ArgumentTypeError(f"expected an integer of 0 or more, not '{text}'")
-    return int(text)
-
-
 def _threads(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", text) or not 1 <= int(text) <= MAX_THREADS:
         raise argparse.ArgumentTypeError(
             f"expected an integer from 1 to {MAX_THREADS}, not '{text}'"
         )
     return int(text)
-
-
-def _symbol(text: str) -> tuple[str, int]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not '{text}'")
-    return name.strip(), _natural(value.strip())
 
 
 def _arguments(args: Sequence[str] | None) -> argparse.Namespace:
@@ -70,16 +57,8 @@ def _arguments(args: Sequence[str] | None) -> argparse.Namespace:
         metavar="A.npy",
         help="the first arguments; the rest are random",
     )
-    add(
-        "--sym",
-        nargs="+",
-        action="extend",
-        default=[],
-        type=_symbol,
-        metavar="N=3",
-        help="binds symbols",
-    )
-    add("--seed", type=_natural, default=0, help="for random inputs and bindings; default: 0")
+    cli.add_symbols(parser, "binds symbols")
+    add("--seed", type=cli.natural, default=0, help="for random inputs and bindings; default: 0")
     add("-o", dest="output", metavar="out.npz", help="saves result0, result1, ...")
     add("--compare", metavar="after.mlir", help="checks that this program is equivalent")
     add("--prove", action="store_true", help="with --compare: only a proof for all bindings counts")

@@ -1,9 +1,10 @@
-"""`tile-translate`: turns the graphs of other tools into the tile dialect, and that into Triton."""
+"""`tile-translate`: turns the graphs of other tools into the tile dialect, and that into code."""
 
 import gzip
 import json
 import re
 import zlib
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
@@ -60,6 +61,22 @@ def _gunzip(data: bytes) -> bytes:
     return b"".join(chunks)
 
 
+def _commands(options: Namespace, parser: ArgumentParser) -> str:
+    from tiledialect.analysis.calls import entry_function
+    from tiledialect.analysis.dominance import check_definitions_come_first
+    from tiledialect.target.commands.export import export_commands
+    from tiledialect.target.reading import load_accelerator
+
+    try:
+        target = load_accelerator(options.export_commands)
+    except ValueError as error:
+        parser.error(str(error))
+    module = parse(cli.read_text(options.input), cli.display_name(options.input))
+    check_definitions_come_first(module)
+    function = entry_function(module, options.entry)
+    return export_commands(function, target, dict(options.sym), options.length)
+
+
 def tile_translate(args: Sequence[str] | None = None) -> int:
     parser = cli.Arguments(
         prog="tile-translate", description="Imports into the tile dialect, or exports from it."
@@ -71,22 +88,35 @@ def tile_translate(args: Sequence[str] | None = None) -> int:
     ways.add_argument(
         "--export-triton", action="store_true", help="writes a Python file of Triton kernels"
     )
+    ways.add_argument(
+        "--export-commands",
+        metavar="TARGET",
+        help="writes the unrolled commands of a plan for this target, as JSON",
+    )
     parser.add_argument("input", nargs="?", default=cli.STDIN, help="default: stdin")
     parser.add_argument(
         "--entry", metavar="NAME", help="the function to export; default: main, or the only one"
     )
+    cli.add_symbols(parser, "binds symbols and integer arguments, for --export-commands")
+    parser.add_argument(
+        "--length", type=cli.natural, metavar="N", help="the size of each `?` axis, for the same"
+    )
     parser.add_argument("-o", dest="output", metavar="FILE", help="default: stdout")
     cli.add_version(parser)
     options = parser.parse_args(args)
-    if options.entry is not None and not options.export_triton:
-        parser.error("--entry needs --export-triton")
+    if options.entry is not None and options.import_pypto:
+        parser.error("--entry needs --export-triton or --export-commands")
+    if (options.sym or options.length is not None) and options.export_commands is None:
+        parser.error("--sym and --length need --export-commands")
     cli.refuse_to_overwrite(options.output, [options.input])
     name = cli.display_name(options.input)
-    with Stages()("export" if options.export_triton else "import"):
+    with Stages()("import" if options.import_pypto else "export"):
         if options.export_triton:
             from tiledialect.backend.triton import export_triton
 
             text = export_triton(parse(cli.read_text(options.input), name), options.entry)
+        elif options.export_commands is not None:
+            text = _commands(options, parser)
         else:
             text = to_text(import_pypto(read_json(options.input), name), locations=True)
     cli.write_output(options.output, text.encode())

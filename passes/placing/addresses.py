@@ -1,107 +1,215 @@
-"""Packs the buffers of each memory by their lifetimes, and doubles those whose copy can overlap."""
+"""Packs the buffers of each memory by their lifetimes, and doubles those that two queues share."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf, prod
 
-from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, i64
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, DictionaryAttr, IntegerAttr, i64
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
-from tiledialect.analysis.aliasing import aliased
 from tiledialect.analysis.liveness import Lifetime, most_alive, stretches
 from tiledialect.analysis.loops import Loop
-from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.placement import place
-from tiledialect.attributes import ADDRESS, SECOND_ADDRESS
+from tiledialect.attributes import ADDRESS, SECOND_ADDRESS, WORKSPACE
 from tiledialect.diagnostics import TileError
-from tiledialect.ops import ViewOp
+from tiledialect.passes.placing.pipelining import stages_of
 from tiledialect.symbolic.expr import ceildiv
 from tiledialect.target.assignment import rounded_up
-from tiledialect.target.buffers import CoreBuffer, CoreBuffers
+from tiledialect.target.buffers import CoreBuffer
+from tiledialect.target.commands.program import Part, Program
 from tiledialect.target.description import Memory, Target
 
-
-def _iterations_of_a_core(loop: Loop, buffers: CoreBuffers, cores: int) -> float:
-    ranges = map(buffers.valids.range_of, loop.counters)
-    counts = buffers.lengths.most(tuple([ceildiv(b - a, step) for a, b, step in ranges]))
-    is_shared = loop.is_parallel and not any(each.is_parallel for each in loops_around(loop.op))
-    return prod(counts) / (cores if is_shared else 1)
+# Tiles in a shared memory begin at a multiple of this at least, which suits every element type.
+_LEAST_ALIGNMENT = 16
 
 
-def _is_made_in(loop: Loop, value: SSAValue) -> bool:
-    """What a parallel loop carries was there before it."""
-    return loop.op.is_ancestor(value.owner) and not (loop.is_parallel and value in loop.arguments)
-
-
-def _prefetchable(buffers: CoreBuffers, target: Target) -> dict[Operation, list[CoreBuffer]]:
-    """Finds for each loop the copies that its next iteration could begin early."""
-    found: dict[Operation, list[CoreBuffer]] = {}
-    early = set[CoreBuffer]()
-    for buffer in buffers.all:
-        view, loop = buffer.op, Loop.of(buffer.op.parent_op())
-        if loop is None or not isinstance(view, ViewOp):
-            continue
-        root = view.source
-        while (
-            root not in buffers.buffer_of and _is_made_in(loop, root) and (source := aliased(root))
-        ):
-            root = source
-        if buffers.buffer_of.get(root) in early or not (
-            root in buffers.buffer_of or _is_made_in(loop, root)
-        ):
-            if _iterations_of_a_core(loop, buffers, target.cores) > 1:
-                early.add(buffer)
-                found.setdefault(loop.op, []).append(buffer)
-    return found
-
-
-def _packed(
-    buffers: Sequence[CoreBuffer], doubled: dict[CoreBuffer, Lifetime], memory: Memory
+def _offsets(
+    sizes: Sequence[float], lifetimes: Sequence[Lifetime], memory: Memory
 ) -> list[int] | None:
-    """Returns the addresses of the buffers and then the second ones, or None if they do not fit."""
-    every = [*buffers, *doubled]
-    sizes = [rounded_up(int(each.bytes), memory.alignment) for each in every]
-    lifetimes = [doubled.get(each, each) for each in every]
-    size_of = {Lifetime(each.first, each.last): n for each, n in zip(lifetimes, sizes, strict=True)}
+    if inf in sizes:
+        return None
+    aligned = [rounded_up(int(size), memory.alignment) for size in sizes]
+    size_of = {Lifetime(e.first, e.last): n for e, n in zip(lifetimes, aligned, strict=True)}
     if most_alive(size_of, size_of.__getitem__)[0] > memory.size:
         return None
-    offsets = place(sizes, lifetimes)
-    fits = all(at + each.bytes <= memory.size for at, each in zip(offsets, every, strict=True))
-    return offsets if fits else None
+    offsets = place(aligned, lifetimes)
+    return (
+        offsets if all(a + n <= memory.size for a, n in zip(offsets, sizes, strict=True)) else None
+    )
 
 
-def _state(buffer: CoreBuffer, name: str, address: int) -> None:
-    op, stated = buffer.op, IntegerAttr(address, i64)
+def packed(lifetimes: Mapping[CoreBuffer, Lifetime], memory: Memory) -> list[int] | None:
+    """Returns an address for each buffer, or None if they do not fit."""
+    return _offsets([each.bytes for each in lifetimes], list(lifetimes.values()), memory)
+
+
+def state_address(value: SSAValue, name: str, address: int) -> None:
+    assert isinstance(value, OpResult)
+    op, stated = value.op, IntegerAttr(address, i64)
     if len(op.results) == 1:
         op.attributes[name] = stated
         return
     old = op.attributes.get(name)
     entries = list(old if isinstance(old, ArrayAttr) else [stated] * len(op.results))
-    entries[op.results.index(buffer.made)] = stated
+    entries[value.index] = stated
     op.attributes[name] = ArrayAttr(entries)
 
 
-def assign_addresses(function: FuncOp, target: Target) -> None:
-    """Raises TileError if the buffers of a memory cannot be packed."""
-    buffers = CoreBuffers.in_spaces(function, {memory.name for memory in target.own_memories})
-    loops = _prefetchable(buffers, target)
-    spans = {each: buffers.timeline.spans[loop] for loop in loops for each in loops[loop]}
-    for memory in target.own_memories:
-        own = [each for each in buffers.all if each.space == memory.name]
-        for indices in stretches([spans.get(each, each) for each in own]):
-            stretch = [own[index] for index in indices]
-            doubled: dict[CoreBuffer, Lifetime] = {}
-            is_bounded = all(each.bytes < inf for each in stretch)
-            if not is_bounded or (offsets := _packed(stretch, {}, memory)) is None:
+class _Addresses:
+    def __init__(self, program: Program) -> None:
+        self._program, self._target, self._spans = (
+            program,
+            program.target,
+            program.buffers.timeline.spans,
+        )
+        loops = filter(None, map(Loop.of, program.ranges))
+        self._repeating = {loop.op: loop for loop in loops if self._iterations_of_a_core(loop) > 1}
+        self.stages = {
+            op: s for op, loop in self._repeating.items() if (s := stages_of(program, loop))
+        }
+        self._early: set[CoreBuffer] = set()
+        """The next iteration could begin to copy these tiles."""
+        for command in (
+            each for each in program.commands if each.loops and len(each.accesses) == 2
+        ):
+            (source, _, _), (tile, _, _) = command.accesses
+            makers = program.loops_around_maker(source)
+            if source in self._early or not (command.loops[-1] in makers or program.is_own(source)):
+                self._early.update([tile] * (command.op not in program.memories.units))
+
+    def _iterations_of_a_core(self, loop: Loop) -> float:
+        program = self._program
+        ranges = map(program.valids.range_of, loop.counters)
+        counts = program.buffers.lengths.most(
+            tuple([ceildiv(b - a, step) for a, b, step in ranges])
+        )
+        is_shared = any(
+            program.commands[each].task is loop.op for each in program.ranges[loop.op][:1]
+        )
+        return prod(counts) / (self._target.cores if is_shared else 1)
+
+    def _loop_of(self, buffer: CoreBuffer) -> Operation | None:
+        """Returns the loop whose iterations could take turns with two such buffers."""
+        program = self._program
+        loop = (None, *program.loops_around_maker(buffer))[-1]
+        queues = {command.queue for command, _ in program.accesses_of.get(buffer, ())}
+        is_plain = loop is buffer.op.parent_op() and len(buffer.op.results) == 1
+        return loop if is_plain and loop in self._repeating and len(queues) > 1 else None
+
+    def _groups(
+        self, buffers: Sequence[CoreBuffer]
+    ) -> Iterator[tuple[Operation | None, list[CoreBuffer]]]:
+        """Yields the buffers to double, those that gain most first, and the loop that needs them."""
+        for loop, stages in list(self.stages.items()):
+            if crossing := [each for each in stages.crossing if each in buffers]:
+                yield loop, crossing
+        largest = self._target.largest_memory.size
+        wanted = [each for each in buffers if self._loop_of(each) and each.bytes <= largest]
+        wanted.sort(
+            key=lambda b: (
+                -len(self._program.loops_around_maker(b)),
+                b not in self._early,
+                -b.bytes,
+            )
+        )
+        yield None, wanted
+        yield None, [each for each in wanted if each in self._early]
+        yield from ((None, [each]) for each in wanted)
+
+    def _doubled(self, buffer: CoreBuffer) -> Lifetime:
+        return self._spans[self._program.loops_around_maker(buffer)[-1]]
+
+    def for_each_core(self, buffers: Sequence[CoreBuffer], memory: Memory, first: int = 0) -> int:
+        """Returns the bytes that they take from `first` on. Raises TileError."""
+        crossing = {each for stages in self.stages.values() for each in stages.crossing}
+        spans = [self._doubled(b) if b in crossing or self._loop_of(b) else b for b in buffers]
+        end = 0
+        for indices in stretches(spans):
+            stretch, doubled = [buffers[index] for index in indices], dict[CoreBuffer, Lifetime]()
+            if (offsets := packed({each: each for each in stretch}, memory)) is None:
                 op, size = max(stretch, key=lambda each: each.bytes).op, f"{int(memory.size):,}"
                 problem = f"could not be packed into the {size} bytes of {memory.name}"
                 raise TileError.at(op, f"the buffers here {problem}")
-            wanted = [each for each in stretch if each in spans]
-            wanted.sort(key=lambda each: (-len(loops_around(each.op)), -each.bytes))
-            for group in [wanted, *[[each] for each in wanted]]:
-                more = doubled | {each: spans[each] for each in group}
-                if more.keys() != doubled.keys() and (found := _packed(stretch, more, memory)):
+            for loop, group in self._groups(stretch):
+                more = doubled | {each: self._doubled(each) for each in group}
+                if more.keys() == doubled.keys():
+                    continue
+                every = [*stretch, *more]
+                found = _offsets([b.bytes for b in every], [more.get(b, b) for b in every], memory)
+                if found is not None:
                     doubled, offsets = more, found
+                elif loop is not None:
+                    del self.stages[loop]
             for position, buffer in enumerate([*stretch, *doubled]):
                 name = ADDRESS if position < len(stretch) else SECOND_ADDRESS
-                _state(buffer, name, offsets[position])
+                state_address(buffer.made, name, first + offsets[position])
+                end = max(end, offsets[position] + int(buffer.bytes))
+        return end
+
+    def _prolonged(self, buffers: Sequence[CoreBuffer]) -> dict[CoreBuffer, Lifetime]:
+        """To take over an address, a command waits for all cores. A loop later, that costs nothing."""
+        tasks = dict.fromkeys(each.task for each in self._program.commands)
+        if len(tasks) == 1:
+            return {each: each for each in buffers}
+        loops = [self._spans[task] for task in tasks if isinstance(task, Operation)]
+        firsts, lasts = (
+            [each.first for each in loops],
+            [*[each.last for each in loops], len(self._spans)],
+        )
+        return {
+            b: Lifetime(b.first, max(b.last, lasts[bisect_right(firsts, b.last)])) for b in buffers
+        }
+
+    def for_all_cores(self, buffers: Sequence[CoreBuffer], memory: Memory, peak: float) -> int:
+        """Returns the bytes that they take. Raises TileError."""
+        offsets = packed(self._prolonged(buffers), memory._replace(size=min(peak, memory.size)))
+        offsets = offsets or packed({each: each for each in buffers}, memory)
+        if offsets is None:
+            problem = f"could not be packed into the {int(memory.size):,} bytes of {memory.name}"
+            raise TileError.at(self._program.function, f"its intermediate tensors {problem}")
+        for buffer, offset in zip(buffers, offsets, strict=True):
+            state_address(buffer.made, ADDRESS, offset)
+        return max([at + int(b.bytes) for b, at in zip(buffers, offsets, strict=True)], default=0)
+
+    def in_shared(self, memory: Memory, peak: float) -> Part:
+        """At home, arguments, constants, results and tensors of unbounded size get no address."""
+        program, buffers = self._program, self._program.buffers
+        memory = (
+            memory._replace(alignment=rounded_up(_LEAST_ALIGNMENT, memory.alignment))
+            if memory.name == self._target.home
+            else memory
+        )
+        found = [each for each in buffers.all if each.space == memory.name]
+        if memory.name == self._target.home:
+            found = [b for b in found if b in program.accesses_of and b.bytes < inf]
+            found = [b for b in found if not (buffers.is_given(b) or b in buffers.results)]
+            found = [b for b in found if len(b.op.results) == 1]
+            common = [each for each in found if not program.is_made_in_shared_loop(each)]
+            crossing = {b for stages in self.stages.values() for b in stages.crossing}
+            common = [each for each in common if each not in crossing]
+            size = self.for_all_cores(common, memory, peak)
+        else:
+            common = [each for each in found if each.address is not None]
+            size = max([(each.address or 0) + int(each.bytes) for each in common], default=0)
+        size, taken = rounded_up(size, memory.alignment), set(common)
+        room = (memory.size - size) / self._target.cores
+        room -= room % memory.alignment if room < inf else 0
+        each = self.for_each_core(
+            [b for b in found if b not in taken], memory._replace(size=room), size
+        )
+        return Part(size, rounded_up(each, memory.alignment))
+
+
+def assign_addresses(function: FuncOp, target: Target, peak: float) -> None:
+    """Also states the stages of loops, where their buffers fit. Raises TileError."""
+    addresses = _Addresses(program := Program(function, target))
+    for memory in target.own_memories:
+        addresses.for_each_core([b for b in program.buffers.all if b.space == memory.name], memory)
+    shared = [m for m in target.memories.values() if m.shared or m.name == target.home]
+    parts = {memory.name: addresses.in_shared(memory, peak) for memory in shared}
+    sizes = {name: DenseArrayBase.from_list(i64, part) for name, part in parts.items()}
+    function.attributes[WORKSPACE] = DictionaryAttr(sizes)
+    for stages in addresses.stages.values():
+        if all(SECOND_ADDRESS in each.op.attributes for each in stages.crossing):
+            stages.state()

@@ -119,6 +119,7 @@ class Computes:
         """`op` is the work's own op, or a copy of it."""
         (on, extents, padded), given, emit = self._layout(work, unit), self._given, core.emit
         count, updated = len(on.operands), work.updated
+        op.attributes[UNIT] = StringAttr(unit.name)
         if unit.inner is not None:
             core.vacate(self._target.memories.keys() - {unit.writes})
         for old, tile in zip(work.tensors, on.operands + on.results, strict=True):

@@ -14,7 +14,7 @@ from math import inf
 from typing import NamedTuple
 
 from xdsl.dialects.tensor import DimOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tiledialect.analysis.walks import all_ops
 from tiledialect.geometry import Shape
@@ -49,6 +49,8 @@ class FunctionState(NamedTuple):
     """Writes each fill or broadcast again, wherever it is needed."""
     places: dict[SSAValue, SSAValue]
     """Gives some tensors the view of the home memory in which they are to be stored."""
+    cores: dict[Operation, Attribute]
+    """Gives each op of the function's block its core."""
 
 
 class Core:

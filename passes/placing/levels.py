@@ -15,6 +15,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tiledialect.analysis.buffers import updated_by
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, values_from_outside
+from tiledialect.attributes import CORE
 from tiledialect.ops import CopyOutOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.mutation import erase_unused
@@ -45,7 +46,11 @@ def with_outer_units(target: Target) -> Target:
 def inner_target(outer: Unit, target: Target, free_bytes: float) -> Target:
     """Describes one core, whose home is what is free in the memory of the outer unit."""
     paths = tuple([path for path in target.paths if target.home not in path])
-    memories = {name: each for name, each in target.memories.items() if name != target.home}
+    memories = {
+        name: each
+        for name, each in target.memories.items()
+        if name != target.home and not each.cache
+    }
     memories[outer.writes] = memories[outer.writes]._replace(size=max(free_bytes, 1))
     assert outer.inner is not None
     inner = replace(target, cores=1, home=outer.writes, paths=paths, memories=memories)
@@ -104,5 +109,8 @@ def plan_alone(op: Operation, sizes: Sequence[int], plan: Callable[[FuncOp], Non
             Rewriter.replace_op(cast, [], cast.operands[:1])
     erase_unused(function)
     body.erase_op(end)
+    for each in body.ops:
+        each.attributes.pop(CORE, None)
+        each.attributes |= {name: op.attributes[name] for name in op.attributes.keys() & {CORE}}
     Rewriter.inline_block(body, InsertPoint.before(op), used)
     Rewriter.replace_op(op, [], [result])

@@ -6,8 +6,10 @@ Ops and loops stay where they are, and get other operands and types.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby, pairwise
 
 from xdsl.dialects import scf, tensor
+from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import ConstantLike, SymbolTable
@@ -18,6 +20,7 @@ from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.memory import Lengths
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, tensors_from_outside
+from tiledialect.attributes import CORE
 from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import name_of
 from tiledialect.ops import AssembleOp, CopyOutOp, ReshapeOp, ViewOp
@@ -48,7 +51,7 @@ class _Writer:
         # The scheduler has counted on the sizes that every run requires.
         lengths = Lengths(with_equal_sizes(function.body.block), None)
         self._given = given_tensors(function, self._valids, lengths)
-        self._state = FunctionState(target, self._given, {}, {})
+        self._state = FunctionState(target, self._given, {}, {}, {})
         self.computes = Computes(function, self._state, self._valids, lengths)
 
     def _as(self, core: Core, value: SSAValue, old: SSAValue, type: Attribute) -> SSAValue:
@@ -73,8 +76,18 @@ class _Writer:
         core, ops = self.core_for(block := function.body.block, None), list(block.ops)
         retype(dict(zip(block.args, function.function_type.inputs, strict=True)))
         self._enter(core, block.args)
-        self._block(core, ops)
-        end = ops[-1]
+        cores = {op: op.attributes.pop(CORE, IntegerAttr(0, i64)) for op in ops}
+        self._state.cores.update(cores)
+        tasks = [list(task) for _, task in groupby(ops[:-1], cores.__getitem__)]
+        for task, (after, *_) in pairwise([*tasks, ops[-1:]]):
+            last = task[0].prev_op
+            self._block(core, [*task, after])
+            if cores[after] != cores[task[0]]:
+                core.flush()
+            op = after.prev_op
+            while op is not None and op is not last:
+                op.attributes[CORE], op = cores[task[0]], op.prev_op
+        core.emit, end = Emitter(ops[-1], self._valids, None, self._indices), ops[-1]
         end.operands = [
             self._as(core, core.at_home(value), value, type) if is_tensor(value) else value
             for value, type in zip(end.operands, function.function_type.outputs, strict=True)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import tensor
+from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import VALID
 from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import name_of
-from tiledialect.ops import AssembleOp, ReshapeOp, ViewOp
+from tiledialect.ops import AssembleOp, MoveOp, ReshapeOp, ViewOp
 from tiledialect.passes.mutation import retype
 from tiledialect.passes.placing.core import Core, DoesNotFit, Want
 from tiledialect.passes.placing.tiles import Copy, shown, window
@@ -68,13 +69,24 @@ def _aliased(core: Core, op: Operation, source: SSAValue, copy: Copy) -> Copy | 
     return Copy(value, after.shape, copy.slot, after.most, is_dense, False)
 
 
+def _stays(core: Core, op: Operation) -> bool:
+    """Whether the core of this assemble also writes the further pieces, and reads the result."""
+    cores, readers = core.state.cores, [op]
+    for reader in readers:
+        if cores.get(reader) != cores.get(op) or isinstance(reader, ReturnOp):
+            return op not in cores
+        if isinstance(reader, MoveOp):
+            readers += {use.operation for use in reader.result.uses}.intersection(cores)
+    return True
+
+
 def assemble(core: Core, op: AssembleOp) -> None:
     """Assembles on the core if the destination is there or is new, and fits."""
     target, (tile, into), old = core.state.target, op.tensors, op.result
     memory, given = target.general_unit.writes, core.state.given
     is_empty = isinstance(into.owner, tensor.EmptyOp)
     rooms = given[tile].most, given[old].most
-    is_near = into not in core.home or (is_empty and bool(core.copies(tile)))
+    is_near = into not in core.home or (is_empty and bool(core.copies(tile)) and _stays(core, op))
     if is_near and memory != target.home and target.copies_within(memory):
         if rooms[0] is not None and rooms[1] is not None:
             whole = Want(old if is_empty else into, memory, rooms[1], True, is_empty)

@@ -14,7 +14,7 @@ from tiledialect.analysis.memory import Lengths
 from tiledialect.analysis.structure import contraction_of, iteration_space, structured
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, defined_values
-from tiledialect.attributes import ADDRESS, SECOND_ADDRESS, UNIT, VALID
+from tiledialect.attributes import PLAN, UNIT, VALID
 from tiledialect.compute_ops import AddrOp, BroadcastOp, CastOp, ConcatOp, MatmulOp, ReduceOp
 from tiledialect.diagnostics import TileError, remark
 from tiledialect.interfaces import Untileable, name_of
@@ -40,7 +40,7 @@ from tiledialect.upstream.traits import is_upstream_elementwise
 
 
 def forget_memories(function: FuncOp, target: Target) -> None:
-    """Removes the memory spaces and addresses of an earlier plan. The function's type stays."""
+    """Removes the memory spaces, addresses and waits of an earlier plan. The function's type stays."""
     end = function.get_return_op()
     if end is None or len(function.body.blocks) > 1:
         raise TileError.at(function, "a function of several blocks cannot be planned for a target")
@@ -50,7 +50,7 @@ def forget_memories(function: FuncOp, target: Target) -> None:
             raise TileError.at(function, problem)
     types = {}
     for op in all_ops(function):
-        for name in (ADDRESS, SECOND_ADDRESS):
+        for name in PLAN:
             op.attributes.pop(name, None)
         for value in filter(is_tensor, defined_values(op)):
             if shape_of(value) is None:
@@ -122,7 +122,7 @@ def give_destinations(function: FuncOp) -> None:
         elif is_upstream_elementwise(op) and all(map(is_tensor, op.operands)):
             new = as_generic(emit, op) if len(op.results) == 1 else None
         elif op.regions and isinstance(start := op.operands[-1].owner, arith.ConstantOp):
-            op.operands[-1] = _filled(emit, start) or start.result
+            op.operands[len(op.operands) - 1] = _filled(emit, start) or start.result
         if new is not None:
             old = op.results[0]
             if valids[new] != valids[old] and not (valids.is_full(new) and valids.is_full(old)):

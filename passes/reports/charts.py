@@ -1,7 +1,8 @@
 """What the SVG pictures share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
+from itertools import accumulate
 from pathlib import Path
 
 from tiledialect.diagnostics import Location, TileError
@@ -37,13 +38,15 @@ def axes(top: float) -> Iterator[str]:
     yield label(LEFT - 6, BOTTOM + 4, "0", "end")
 
 
-def picture(panels: Iterable[Iterable[str]]) -> str:
+def picture(panels: Iterable[Iterable[str]], heights: Sequence[int] | None = None) -> str:
     """Puts the panels one below the other."""
+    listed = list(panels)
+    tops = list(accumulate(heights or [PANEL] * len(listed), initial=0))
     groups = [
-        "\n".join([f'<g transform="translate(0 {position * PANEL})">', *panel, "</g>"])
-        for position, panel in enumerate(panels)
+        "\n".join([f'<g transform="translate(0 {top})">', *panel, "</g>"])
+        for top, panel in zip(tops, listed, strict=False)
     ]
-    size = f'width="{LEFT + WIDTH + 20}" height="{PANEL * len(groups)}"'
+    size = f'width="{LEFT + WIDTH + 20}" height="{tops[-1]}"'
     head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     )
@@ -55,8 +58,8 @@ def check_name(svg: str | None) -> None:
         raise ValueError(f"svg must name a file that ends in .svg, not {svg}")
 
 
-def write(svg: str, text: str) -> None:
+def write(path: str, text: str) -> None:
     try:
-        Path(svg).write_text(text, encoding="utf-8")
+        Path(path).write_text(text, encoding="utf-8")
     except OSError as error:
-        raise TileError(Location(svg), f"cannot write: {error.strerror}") from None
+        raise TileError(Location(path), f"cannot write: {error.strerror}") from None

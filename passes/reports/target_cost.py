@@ -36,6 +36,9 @@ def as_fields(target: Target, found: Estimate) -> dict[str, object]:
         "unit_cycles": {e.name: known(e.cycles) for e in found.loads if e.bytes is None},
         "home_bytes": known(found.home_bytes),
         "cycles": known(found.cycles),
+        "microseconds": found.cycles / target.megahertz
+        if target.megahertz and found.cycles < inf
+        else None,
         "limit": found.limit,
     }
 
@@ -48,6 +51,10 @@ def as_table(function: FuncOp, target: Target, found: Estimate) -> str:
     head = [f"@{function.sym_name.data} on {ascii(target.name)[1:-1]}", "bytes", "cycles", ""]
     end = [f"to and from {target.home}, and all", _cell(found.home_bytes), _cell(found.cycles), ""]
     caveat = "The cycles follow from the target's rates, which are assumptions."
+    if target.megahertz and found.cycles < inf:
+        caveat += (
+            f" At {target.megahertz:,g} MHz they take {found.cycles / target.megahertz:,.1f} us."
+        )
     return f"{table([head, *rows, end])}\n{caveat}"
 
 

@@ -36,6 +36,14 @@ class Iterations:
             self._known[key] = self._kinds(counters, ranges) if counters else [(1, ranges)]
         return self._known[key]
 
+    def kinds_of(self, loop: Loop, ranges: Ranges) -> list[tuple[float, Ranges]]:
+        """Those of one kind also agree in the bounds of the loops inside."""
+        inner = filter(None, map(Loop.of, all_ops(loop.op)[1:]))
+        ends = [end for each in inner for c in each.counters for end in self.sizes.range_of(c)]
+        return self._one_by_one(loop.counters, (*ends,), ranges) or self.kinds(
+            loop.counters, ranges
+        )
+
     def _kinds(self, counters: Sequence[Counter], ranges: Ranges) -> list[tuple[float, Ranges]]:
         outer, kinds = self.kinds(counters[:-1], ranges), []
         ends, name = self.sizes.range_of(counters[-1]), str(self.sizes.index(counters[-1].value))

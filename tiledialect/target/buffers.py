@@ -1,4 +1,4 @@
-"""The buffers of a function in the memories of one core, from its IR alone."""
+"""The buffers of a function in the memories of a target, from its IR alone."""
 
 from __future__ import annotations
 
@@ -9,16 +9,18 @@ from xdsl.dialects import scf, tensor
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.traits import ConstantLike
 
-from tiledialect.analysis.aliasing import ALIASING
+from tiledialect.analysis.aliasing import ALIASING, INSERTIONS
 from tiledialect.analysis.buffers import Buffer, Buffers
+from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.memory import Lengths
 from tiledialect.analysis.valid_shapes import ValidShapes, yielded_by
 from tiledialect.attributes import ADDRESS, SECOND_ADDRESS
 from tiledialect.diagnostics import TileError
 from tiledialect.ops import AssembleOp, ParallelAssembleOp
 from tiledialect.symbolic.expr import Dims
-from tiledialect.tensors import space_name
+from tiledialect.tensors import is_tensor, space_name
 
 
 @dataclass(eq=False, kw_only=True)
@@ -56,8 +58,15 @@ class CoreBuffers(Buffers[CoreBuffer]):
     An op that states an address makes a new buffer, and so does each use of an empty tensor.
     """
 
-    def __init__(self, function: FuncOp, memory_of: Callable[[SSAValue], str | None]) -> None:
-        self.valids, self.memory_of = ValidShapes(), memory_of
+    def __init__(
+        self,
+        function: FuncOp,
+        memory_of: Callable[[SSAValue], str | None],
+        valids: ValidShapes | None = None,
+    ) -> None:
+        self.valids, self.memory_of = ValidShapes() if valids is None else valids, memory_of
+        self.makers: dict[CoreBuffer, tuple[Operation, ...]] = {}
+        """Gives each buffer the loops around the op that makes it."""
         self.lengths = Lengths(self.valids, None)
         self.all: list[CoreBuffer] = []
         super().__init__([op for block in function.body.blocks for op in block.ops], self.valids)
@@ -87,6 +96,7 @@ class CoreBuffers(Buffers[CoreBuffer]):
             second_address=second_address,
         )
         self.all.append(buffer)
+        self.makers[buffer] = loops
         return buffer
 
     def given_buffer(self, value: SSAValue, op: Operation) -> CoreBuffer | None:
@@ -124,3 +134,67 @@ class CoreBuffers(Buffers[CoreBuffer]):
             (result.address,) = places
             result.first = result.last = span.last + 1
         return result
+
+
+class PlanBuffers(CoreBuffers):
+    """Also has the buffers in the home memory, where any tensor without a stated memory lies."""
+
+    def __init__(self, function: FuncOp, home: str, valids: ValidShapes | None = None) -> None:
+        self._home, self._function = home, function
+        self.arguments: dict[CoreBuffer, int] = {}
+        self.constants: list[CoreBuffer] = []
+        super().__init__(function, self._memory_of, valids)
+        end = function.body.block.last_op
+        assert end is not None
+        used = [(self.used_by(end, position), position) for position in range(len(end.operands))]
+        self.results = {buffer: position for buffer, position in used if buffer is not None}
+
+    def _memory_of(self, value: SSAValue) -> str:
+        return self._home if (name := space_name(value)) == "undecided" else name
+
+    def is_given(self, buffer: CoreBuffer) -> bool:
+        """Whether it holds data when the function begins."""
+        return buffer in self.arguments or not buffer.is_writable
+
+    def given_buffer(self, value: SSAValue, op: Operation) -> CoreBuffer:
+        buffer = self.add(value, op, self._memory_of(value))
+        if value.owner is self._function.body.block:
+            buffer.first, self.makers[buffer] = -1, ()
+            self.arguments[buffer] = self._function.args.index(value)
+            self._hold(value, buffer, -1)
+        elif isinstance(value, OpResult) and value.op.has_trait(ConstantLike):
+            buffer.is_writable, self.makers[buffer] = False, ()
+            self.constants.append(buffer)
+        return buffer
+
+    def may_overwrite(self, buffer: CoreBuffer, value: OpResult) -> bool:
+        return buffer.is_writable and super().may_overwrite(buffer, value)
+
+    def merged(self, branch: scf.IfOp, value: SSAValue) -> CoreBuffer | None:
+        if self._memory_of(value) == self._home:
+            return Buffers.merged(self, branch, value)
+        return super().merged(branch, value)
+
+    def yields_copy(self, end: Operation, position: int) -> bool:
+        """Whether a loop's or a branch's terminator copies this operand into the result."""
+        around = end.parent_op()
+        assert around is not None
+        result = self.buffer_of[around.results[position]]
+        # A branch's result that begins after it has taken over the tile.
+        is_apart = result.first <= self.timeline.spans[around].last
+        return is_apart and self.used_by(end, position) is not result
+
+    def copied_operands(self, op: Operation) -> list[int]:
+        """Lists the tensors that a loop or an insertion cannot update in place, but has to keep."""
+        if Loop.of(op) is not None:
+            first = len(op.operands) - len(op.results)
+        elif op.name in INSERTIONS or isinstance(op, tensor.InsertOp):
+            first = 1
+        else:
+            return []
+        return [
+            first + value.index
+            for value in op.results
+            if is_tensor(value)
+            and self.used_by(op, first + value.index) is not self.buffer_of[value]
+        ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import permutations
 from math import gcd, inf, prod
 from typing import NamedTuple
@@ -28,6 +29,8 @@ from tiledialect.interfaces import name_of
 from tiledialect.ops import ViewOp
 from tiledialect.target.assignment import input_types, rounded_up, row_elements
 from tiledialect.target.buffers import CoreBuffer, CoreBuffers
+from tiledialect.target.commands.check import command_faults
+from tiledialect.target.commands.program import Program, has_commands, stated_parts
 from tiledialect.target.description import Memory, Target, Unit
 from tiledialect.target.layouts import Layouts
 from tiledialect.target.memories import Memories, Transfer
@@ -37,6 +40,8 @@ from tiledialect.tensors import element_bytes, is_tensor, shape_of
 _BUFFERS_LISTED = 6
 # Every order of so many buffers can be tried.
 _FEW_BUFFERS = 8
+# The error of a fault with this memory lists no buffers.
+_NO_MEMORY = "none of them"
 
 
 class Fault(NamedTuple):
@@ -52,7 +57,7 @@ class Outcome(NamedTuple):
     errors: list[Diagnostic]
     """Only the first faults get an error each."""
     used_bytes: dict[str, int]
-    """Gives each memory of a core the end of its highest buffer."""
+    """Gives each memory the end of its highest buffer."""
     has_addresses: bool
 
 
@@ -109,10 +114,17 @@ class _Check:
             checks = self._boundary, self._copies, self._swaps, self._unit, self._layout
             for check in (*checks, self._cores):
                 yield from check(op)
-        for memory in target.own_memories:
+        for memory in target.own_memories if target.is_cached else target.scratchpads:
             yield from self._memory(memory)
         yield from self._stray_addresses()
         yield from self._home()
+        if self._program is not None:
+            yield from (Fault(*each, _NO_MEMORY) for each in command_faults(self._program))
+
+    @cached_property
+    def _program(self) -> Program | None:
+        is_stated = has_commands(self._function) and len(self._function.body.blocks) == 1
+        return Program(self._function, self._target) if is_stated else None
 
     def _boundary(self, op: Operation) -> Iterator[Fault]:
         if isinstance(op, FuncOp | ReturnOp | CallOp | scf.WhileOp) or op.has_trait(ConstantLike):
@@ -242,6 +254,8 @@ class _Check:
     def _layout(self, op: Operation) -> Iterator[Fault]:
         for value in (each for each in op.results if each in self._buffers.buffer_of):
             layout, memory = self._layouts[value], self.memories[value]
+            if self._target.only_passes(memory):
+                continue
             if isinstance(op, RESHAPING) and layout.strides is None:
                 if self._layouts[op.operands[0]].strides is not None and not self.memories.is_open(
                     value
@@ -258,6 +272,7 @@ class _Check:
     def _cores(self, op: Operation) -> Iterator[Fault]:
         """The cores share the iterations of an outermost `scf.forall`."""
         used = [b for i in range(len(op.operands)) if (b := self._buffers.used_by(op, i))]
+        used = [each for each in used if not self._target.is_shared(each.space)]
         if not used or self._target.cores == 1:
             return
         loops = [*loops_around(op), *filter(None, [Loop.of(op)])]
@@ -310,7 +325,7 @@ class _Check:
                         name,
                         buffer.first,
                     )
-        most, at = most_alive(buffers, lambda each: each.bytes * max(len(each.addresses), 1))
+        most, at = most_alive(buffers, self._bytes_taken)
         if most > memory.size:
             largest = max(self._buffers.alive_at(at, name), key=lambda each: each.bytes)
             room = max(memory.size - most + largest.bytes, largest.bytes * memory.size / most)
@@ -326,6 +341,16 @@ class _Check:
             yield from self._addresses(memory, buffers)
         elif most <= memory.size and buffers:
             yield from self._placement(memory, buffers, at)
+
+    def _bytes_taken(self, buffer: CoreBuffer) -> float:
+        """In a shared memory, each core has its own of a buffer that a shared loop makes."""
+        loops = filter(None, map(Loop.of, self._buffers.makers[buffer]))
+        is_for_each = self._target.is_shared(buffer.space) and any(e.is_parallel for e in loops)
+        return (
+            buffer.bytes
+            * max(len(buffer.addresses), 1)
+            * (self._target.cores if is_for_each else 1)
+        )
 
     def _addresses(self, memory: Memory, buffers: Sequence[CoreBuffer]) -> Iterator[Fault]:
         name, alive = memory.name, list[tuple[CoreBuffer, int]]()
@@ -409,7 +434,9 @@ class _Check:
             yield Fault(self._buffers.ops[fullest], f"{problem}; {advice}", memory.name, fullest)
 
     def _stray_addresses(self) -> Iterator[Fault]:
-        makers = {buffer.op for buffer in self._buffers.all}
+        makers = {
+            buffer.op for buffer in (self._program.buffers if self._program else self._buffers).all
+        }
         for op in self.memories.ops:
             for name in sorted(op.attributes.keys() & {ADDRESS, SECOND_ADDRESS}):
                 if op not in makers and any(each.first_use for each in op.results):
@@ -447,4 +474,7 @@ def check_target(function: FuncOp, target: Target, most_errors: int = 20) -> Out
     check = _Check(function, target)
     faults = list(dict.fromkeys(check.faults()))
     errors = list(map(check.error, faults[:most_errors]))
+    for name, part in stated_parts(function).items():
+        if any(part) and name in target.memories:
+            check.used_bytes[name] = part.common + target.cores * part.each
     return Outcome(len(faults), errors, check.used_bytes, check.memories.has_addresses)

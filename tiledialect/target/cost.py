@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from enum import IntEnum
 from itertools import pairwise
 from math import ceil, inf, prod
+from typing import NamedTuple
 
-from tiledialect.target.description import CYCLES_PER_OP, Route, Target, Unit
+from tiledialect.target.description import CYCLES_PER_OP, Path, Route, Target, Unit
 from tiledialect.target.work import Matrices, Packing, Work
 
 # Memory is fetched in lines of this size, and on average a row wastes half of one.
@@ -87,8 +88,35 @@ def unit_cycles(unit: Unit, points: float, instructions: float, results: float =
     return unit.start_cycles + points * min(share, 1) * instructions / unit.per_cycle
 
 
-def with_partial_lines(size: float, row_bytes: float) -> float:
+def _with_partial_lines(size: float, row_bytes: float) -> float:
     return size * (1 + _LINE_BYTES / 2 / max(row_bytes, 1))
+
+
+class Price(NamedTuple):
+    """The time of a command on an accelerator, in parts, since it depends on the other cores."""
+
+    alone: float
+    """It takes so many cycles if no other core uses its memories."""
+    shared: tuple[tuple[str, float], ...] = ()
+    """Meanwhile, each of these shared memories has to serve so many bytes."""
+    missed: float = 0
+    """Before all that, so many bytes pass between the home memory and its cache."""
+
+    def then(self, other: Price) -> Price:
+        return Price(
+            self.alone + other.alone, self.shared + other.shared, self.missed + other.missed
+        )
+
+    def cycles(self, target: Target, busy_cores: float) -> float:
+        """Gives its time while so many cores do the same."""
+
+        def served(memory: str, size: float) -> float:
+            return size * busy_cores / target.memories[memory].bytes_per_cycle
+
+        waits = [
+            served(name, sum(n for m, n in self.shared if m == name)) for name, _ in self.shared
+        ]
+        return max([self.alone, *waits]) + served(target.home, self.missed)
 
 
 class CostModel:
@@ -106,22 +134,24 @@ class CostModel:
             Level.HOME: home_rate,
         }
 
+    def copy_price(self, path: Path, size: float, row_bytes: float, missed: float = 0) -> Price:
+        """Prices a copy of `size` bytes, of which `row_bytes` follow each other in the home memory.
+
+        `missed` is the share of them that an accelerator's cache does not serve.
+        """
+        target = self.target
+        if not size or not target.memories.keys() >= {*path}:
+            return Price(inf if size else 0)
+        fetched = size * missed * path.count(target.home) if missed else 0
+        size = _with_partial_lines(size, row_bytes) if target.home in path else size
+        shared = [(each.name, size) for each in target.ends_of(path) if target.is_shared(each.name)]
+        return Price(size / target.rate(*path, 1), tuple(shared), fetched)
+
     def copy_cycles(
         self, route: Route, size: float, row_bytes: float, busy_cores: float, missed: float = 0
     ) -> float:
-        """Prices a copy of `size` bytes, of which `row_bytes` follow each other in the home memory.
-
-        The cores that are busy share the rate of each shared memory. The share of the bytes that is
-        `missed` by a cache first takes its time between that and the home memory.
-        """
-        target, at_home = self.target, with_partial_lines(size, row_bytes)
-        cycles = sum(
-            (at_home if target.home in path else size) / target.rate(*path, busy_cores)
-            for path in pairwise(route)
-        )
-        if missed and target.home in route:
-            cycles += missed * size * busy_cores / target.memories[target.home].bytes_per_cycle
-        return cycles
+        prices = (self.copy_price(path, size, row_bytes, missed) for path in pairwise(route))
+        return sum(each.cycles(self.target, busy_cores) for each in prices)
 
     def level_beyond_the_core(self, size: float) -> Level:
         """Says where data of this size lies if it does not stay in the core's own cache."""
@@ -131,7 +161,7 @@ class CostModel:
     def access_cycles(self, level: Level, size: float, row_bytes: float) -> float:
         """Prices reading or writing `size` bytes through the caches, in rows of `row_bytes`."""
         if level > Level.CACHE:
-            size = with_partial_lines(size, row_bytes)
+            size = _with_partial_lines(size, row_bytes)
         return size / self._rates[level]
 
     def unit_for(self, work: Work) -> Unit:

@@ -110,6 +110,27 @@ class Target:
         memory = self.memories[name]
         return memory.cache or memory.shared or name == self.home
 
+    def only_passes(self, name: str) -> bool:
+        """Whether it is a shared memory in which no unit works, so that only copies touch it."""
+        used = {each for unit in self.units for each in (*unit.reads, unit.writes)}
+        return self.memories[name].shared and name not in used
+
+    def behind(self, name: str) -> Target:
+        """Makes that memory a cache: a path from it or to it becomes one of the home memory."""
+
+        def renamed(path: Path) -> Path:
+            return self.home if path[0] == name else path[0], self.home if path[
+                1
+            ] == name else path[1]
+
+        paths = {path: renamed(path) for path in self.paths if {*path} - {self.home, name}}
+        paths |= {path: path for path in self.paths if name not in path}
+        rates = {paths[path]: rate for path, rate in self.path_rates.items() if path in paths}
+        memories = {**self.memories, name: self.memories[name]._replace(cache=True, shared=False)}
+        return replace(
+            self, paths=(*dict.fromkeys(paths.values()),), path_rates=rates, memories=memories
+        )
+
     @cached_property
     def _routes(self) -> dict[tuple[str, str], Route]:
         def rank(route: Route) -> tuple[bool, int, float]:

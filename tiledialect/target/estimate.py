@@ -1,8 +1,7 @@
 """Describes each op and copy of a function to the cost model, and adds up bytes and cycles."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
@@ -10,24 +9,22 @@ from xdsl.dialects import scf
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tiledialect.analysis.aliasing import INSERTIONS, SLICING, aliased
-from tiledialect.analysis.buffers import continued_from
 from tiledialect.analysis.cost import Model
 from tiledialect.analysis.memory import product
-from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.structure import gathered_tensors, is_fill, iteration_space
-from tiledialect.analysis.walks import all_ops
+from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import SECOND_ADDRESS
-from tiledialect.geometry.layout import run_length
-from tiledialect.limits import MAX_INTEGER
 from tiledialect.ops import ViewOp
-from tiledialect.target.assignment import Assignment
-from tiledialect.target.cost import CostModel, Level, overlapped, unit_cycles, with_accesses
+from tiledialect.target.commands.max_plus import queue_cycles
+from tiledialect.target.commands.prices import Prices
+from tiledialect.target.commands.program import has_commands
+from tiledialect.target.cost import CostModel, Level, overlapped, with_accesses
+from tiledialect.target.demands import Demands, Move
 from tiledialect.target.description import Target, Unit
 from tiledialect.target.memories import Memories, Transfer, needs_of
 from tiledialect.target.work import Work
-from tiledialect.tensors import element_bytes, shape_of
+from tiledialect.tensors import element_bytes, is_tensor, shape_of
 
 
 class Load(NamedTuple):
@@ -51,19 +48,13 @@ class Estimate(NamedTuple):
         return busiest.name if busiest and busiest.cycles > 0 and self.cycles < inf else None
 
 
-def _outermost(value: SSAValue) -> SSAValue:
-    """Finds the tensor in which a value lies, through any number of views, loops and updates."""
-    while source := aliased(value) if isinstance(value.owner, SLICING) else continued_from(value):
-        value = source
-    return value
-
-
 class _Estimator:
     """Finds the sizes of tiles and how often each op runs, for both kinds of target."""
 
     def __init__(self, function: FuncOp, target: Target, length: int | None) -> None:
         self._target, self._model = target, CostModel(target)
         self._memories, self._program = Memories(function, target), Model(function, length, None)
+        self._demands = Demands(self._memories, self._program)
         self._iterations, self._buffers = self._program.counts, self._program.memory.buffer_of
         self.bytes: dict[tuple[str, str], float] = defaultdict(float)
         self.bytes.update(dict.fromkeys(self._paths(), 0))
@@ -83,26 +74,20 @@ class _Estimator:
             self.bytes.update(dict.fromkeys(self.bytes, inf))
             self.busy.update(dict.fromkeys((*self.bytes, *self._target.units), inf))
             self._serial[op.parent] = inf
-        if unit is not None:
-            self._add_work(op, unit)
-        for copy in (*self._memories.implied_copies(op), *self._stated_copies(op)):
-            self._add_copy(op, copy)
+        self._add_op(op, unit)
 
     def _paths(self) -> Iterable[tuple[str, str]]:
         """The report has a row for each of these, even if nothing moves there."""
         return self._target.paths
 
-    def _add_work(self, op: Operation, unit: Unit) -> None:
+    def _add_op(self, op: Operation, unit: Unit | None) -> None:
         raise NotImplementedError
 
-    def _add_copy(self, op: Operation, copy: Transfer) -> None:
-        raise NotImplementedError
+    def home_bytes(self) -> float:
+        return sum(size for path, size in self.bytes.items() if self._target.home in path)
 
-    def _stated_copies(self, op: Operation) -> Iterator[Transfer]:
-        for copy in self._memories.copies(op):
-            is_local_write = copy.source == copy.to and op.name in INSERTIONS
-            if not is_local_write or self._program.memory.needs_copy(op):
-                yield copy
+    def total_cycles(self, function: FuncOp) -> float:
+        return sum(map(self.cycles_of, function.body.blocks))
 
     def _share(self, op: Operation, cycles: float) -> float:
         """Gives the busiest core's share of the op's runs, which take so many cycles each."""
@@ -114,59 +99,69 @@ class _Estimator:
             return 1 / cores
         return self._model.rounds(iterations, cycles, cores) / iterations
 
-    def _bytes_and_row(
-        self, op: Operation, tile: SSAValue, whole: SSAValue, ranges: Ranges
-    ) -> tuple[float, float]:
-        """Returns the bytes of a tile, and how many of them follow each other in `whole`."""
-        box, outer = self._program.valid_box(op, tile, ranges), _outermost(whole)
-        lengths = self._iterations.lengths
-        shape = lengths.most(lengths.sizes.shape(outer), ranges) if shape_of(outer) else []
-        row = product(box)
-        if len(shape) == len(box) and row < inf:
-            row = run_length(list(map(int, box)), [int(min(n, MAX_INTEGER)) for n in shape])
-        return product(box) * element_bytes(tile), row * element_bytes(tile)
-
 
 class _OnScratchpads(_Estimator):
-    def _add_work(self, op: Operation, unit: Unit) -> None:
-        space = iteration_space(op)
-        on = space and Assignment.of(op, space, unit)
+    def __init__(self, function: FuncOp, target: Target, length: int | None) -> None:
+        super().__init__(function, target, length)
+        tensors = [v for op in all_ops(function) for v in defined_values(op) if is_tensor(v)]
+        is_plain = len(function.body.blocks) == 1 and None not in map(shape_of, tensors)
+        is_known = {self._memories[each] for each in tensors} <= target.memories.keys()
+        is_needed = target.shared_cache or has_commands(function)
+        self._prices = (
+            Prices(function, target, self._program) if is_needed and is_plain and is_known else None
+        )
 
-        def work(op: Operation, ranges: Ranges) -> float:
-            if inf in (sizes := self._program.loop_sizes(op, ranges)) or not on:
-                return unit_cycles(unit, product(sizes), 1)
-            extents = on.extents(self._target, list(map(int, sizes)))
-            return on.cycles(extents)
+    def _paths(self) -> Iterable[tuple[str, str]]:
+        home, cache = self._target.home, self._target.shared_cache
+        return *self._target.paths, *([(home, cache.name), (cache.name, home)] if cache else ())
 
-        cycles = self._iterations.total(op, 0, work, {}) * self._share(op, 0)
-        self.busy[unit] += cycles
-        self._serial[op.parent] += cycles
-        for table in gathered_tensors(op):
-            if self._memories[table] != unit.reads[0]:
-                for count, ranges in self._iterations.runs(op, 0, {}):
-                    size = product(
-                        [count, element_bytes(table), *self._program.loop_sizes(op, ranges)]
-                    )
-                    self._move(op, self._target.home, unit.reads[0], size, inf)
-
-    def _add_copy(self, op: Operation, copy: Transfer) -> None:
-        # An implied copy moves one of the op's operands, and any other makes its result.
-        source = copy.tile if copy.tile in op.operands else op.operands[0]
-        whole = op.operands[1] if op.name in INSERTIONS else source
+    def _add_op(self, op: Operation, unit: Unit | None) -> None:
+        prices, command = self._prices, self._prices and self._prices.program.command_of.get(op)
+        is_yield = isinstance(op, scf.YieldOp) and command is not None
+        if unit is None and not is_yield and not any(self._demands.copies(op)):
+            return
         for count, ranges in self._iterations.runs(op, 0, {}):
-            size, row = self._bytes_and_row(op, copy.tile, whole, ranges)
-            self._move(op, copy.source, copy.to, product([count, size]), row)
+            cycles, moves = self._demands.at(op, ranges)
+            if prices and command and is_yield:
+                moves = prices.moves_of_yield(command, ranges)
+            if unit is not None:
+                cycles = product([count, cycles, self._share(op, 0)])
+                self.busy[unit] += cycles
+                self._serial[op.parent] += cycles
+            for move in moves:
+                self._move(op, move._replace(size=product([count, move.size])))
 
-    def _move(self, op: Operation, source: str, to: str, size: float, row: float) -> None:
-        target, route = self._target, self._target.route(source, to) or (source, to)
-        share = self._share(op, 0)
-        for path in pairwise(route) if source != to else [(to, to)]:
-            cycles = inf if size else 0
-            if size < inf and set(path) <= set(target.memories):
-                cycles = share * self._model.copy_cycles(path, size, row, 1 / share)
-            self.bytes[path] += size
-            self.busy[path] += cycles
-            (self._beside if SECOND_ADDRESS in op.attributes else self._serial)[op.parent] += cycles
+    def _move(self, op: Operation, move: Move) -> None:
+        (path, size, row), share = move, self._share(op, 0)
+        home, cache, missed = self._target.home, self._target.shared_cache, 0.0
+        if cache is not None:
+            missed = self._prices.misses.share(op) if self._prices and self._prices.misses else 1
+            for end, behind in zip(path, [(home, cache.name), (cache.name, home)], strict=True):
+                moved = product([size, missed, end == home])
+                self.bytes[behind] += moved
+                self.busy[behind] += moved / self._target.memories[home].bytes_per_cycle
+        cycles = (
+            inf
+            if size == inf
+            else share * self._model.copy_cycles(path, size, row, 1 / share, missed)
+        )
+        self.bytes[path] += size
+        self.busy[path] += cycles
+        (self._beside if SECOND_ADDRESS in op.attributes else self._serial)[op.parent] += cycles
+
+    def home_bytes(self) -> float:
+        """A copy within the home memory both reads it and writes it."""
+        home, cache = self._target.home, self._target.shared_cache
+        paths = [path for path in self.bytes if home in path and (not cache or cache.name in path)]
+        return sum(self.bytes[path] * path.count(home) for path in paths)
+
+    def total_cycles(self, function: FuncOp) -> float:
+        serial = super().total_cycles(function)
+        if self._prices and has_commands(function) and serial < inf:
+            return queue_cycles(self._prices)
+        # Without waits the order is open, but copies still take turns on their path and at home.
+        shared = self.home_bytes() / self._target.memories[self._target.home].bytes_per_cycle
+        return max(serial, shared, *self.busy.values())
 
 
 class _Access(NamedTuple):
@@ -188,6 +183,12 @@ class _WithCaches(_Estimator):
     def _paths(self) -> Iterable[tuple[str, str]]:
         """The hardware fills the caches, so the declared paths decide nothing."""
         return (self._target.home, self._cache.name), (self._cache.name, self._target.home)
+
+    def _add_op(self, op: Operation, unit: Unit | None) -> None:
+        if unit is not None:
+            self._add_work(op, unit)
+        for copy in self._demands.copies(op):
+            self._add_copy(op, copy)
 
     def _add_work(self, op: Operation, unit: Unit) -> None:
         space = iteration_space(op)
@@ -221,9 +222,11 @@ class _WithCaches(_Estimator):
         model, result = self._model, accesses[-1].tile
         for count, ranges in self._iterations.runs(op, 0, {}):
             sizes = [] if work is None else self._program.loop_sizes(op, ranges)
-            moved = [(each, *self._bytes_and_row(op, *each[:2], ranges)) for each in accesses]
+            moved = [
+                (each, *self._demands.bytes_and_row(op, *each[:2], ranges)) for each in accesses
+            ]
             for table in (_Access(each, each, False) for each in gathered_tensors(op)):
-                size, row = self._bytes_and_row(op, table.tile, table.whole, ranges)
+                size, row = self._demands.bytes_and_row(op, table.tile, table.whole, ranges)
                 moved.append((table, min(size, product(sizes) * element_bytes(table.tile)), row))
             if inf in (count, *sizes, *[size for _, size, _ in moved]):
                 for resource in (unit, *[self._path(each) for each, _, _ in moved]):
@@ -286,13 +289,4 @@ def estimate(function: FuncOp, target: Target, length: int | None = None) -> Est
     if len(function.body.blocks) > 1:
         unknown = [Load(name, None if size is None else inf, inf) for name, size, _ in loads]
         return Estimate(unknown, inf, inf)
-    home = target.home
-    # On an accelerator, a copy within the home memory both reads it and writes it.
-    ends = {path: home in path if target.is_cached else path.count(home) for path in found.bytes}
-    at_home = sum(size * ends[path] for path, size in found.bytes.items() if ends[path])
-    cycles = sum(map(found.cycles_of, function.body.blocks))
-    if not target.is_cached:
-        # Copies that overlap still take turns on their path, and share the home memory.
-        shared = at_home / target.memories[home].bytes_per_cycle
-        cycles = max(cycles, shared, *found.busy.values())
-    return Estimate(loads, cycles, at_home)
+    return Estimate(loads, found.total_cycles(function), found.home_bytes())

@@ -16,7 +16,7 @@ from tiledialect.analysis.buffers import continued_from
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.structure import contraction_of, iteration_space
 from tiledialect.analysis.walks import all_ops, defined_values
-from tiledialect.attributes import ADDRESS, UNIT
+from tiledialect.attributes import ADDRESS, UNIT, WORKSPACE
 from tiledialect.compute_ops import TransposeOp
 from tiledialect.ops import CopyOutOp, ViewOp
 from tiledialect.target.assignment import input_types, is_spreading, updated_operands
@@ -67,9 +67,10 @@ class Memories:
     Without addresses, it is where it is made, and each use in another memory implies a copy.
     """
 
-    def __init__(self, function: FuncOp, target: Target) -> None:
+    def __init__(self, function: FuncOp, target: Target, is_placed: bool = False) -> None:
         self.target, self.ops = target, all_ops(function)[1:]
-        self.has_addresses = any(ADDRESS in op.attributes for op in self.ops)
+        is_placed = is_placed or WORKSPACE in function.attributes
+        self.has_addresses = is_placed or any(ADDRESS in op.attributes for op in self.ops)
         self._inferred: dict[SSAValue, str] = {}
         self.units: dict[Operation, Unit | None] = {}
         for op in self.ops:

@@ -4,7 +4,6 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from difflib import get_close_matches
 from importlib.resources import files
 from math import inf
@@ -222,14 +221,7 @@ def _behind_its_cache(target: Target) -> Target:
     for unit in (each for each in target.units if cache.name in (*each.reads, each.writes)):
         problem = f"names the cache {cache.name}, which has no addresses; name {target.home}"
         raise _Fault(f"unit.{unit.name}", problem)
-    renamed = {
-        path: tuple([target.home if name == cache.name else name for name in path])
-        for path in target.paths
-        if set(path) != {target.home, cache.name}
-    }
-    paths = {path: (source, to) for path, (source, to) in renamed.items()}
-    rates = {paths[path]: rate for path, rate in target.path_rates.items() if path in paths}
-    return replace(target, paths=tuple(dict.fromkeys(paths.values())), path_rates=rates)
+    return target.behind(cache.name)
 
 
 def _target(entries: object) -> Target:
