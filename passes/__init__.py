@@ -54,7 +54,7 @@ PASSES = {
         ".normalize_ops",
         "NormalizePass",
         "rewrite ops into the forms that the scheduler reads",
-        "rewrites=NAME,NAME budget=BYTES reassociate=true gpu=true",
+        "rewrites=NAME,NAME budget=BYTES reassociate=true gpu=true target=NAME",
     ),
     "form-regions": PassInfo(
         ".form_regions",

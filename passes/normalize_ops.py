@@ -11,6 +11,8 @@ from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.normalize.rewrites import REWRITES, STREAM_SUMS, normalize
 from tiledialect.sizes import Bytes, byte_count
+from tiledialect.target.description import Target
+from tiledialect.target.reading import load_target
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class NormalizePass(ModulePass):
     reassociate: bool = False
     """Whether sums may be rounded differently, so that they can stream."""
     gpu: bool = False
+    target: str | None = None
+    """The accelerator to prepare for: the name of a built-in one, or a TOML file."""
 
     def __post_init__(self) -> None:
         byte_count(0, budget=self.budget)
@@ -32,10 +36,20 @@ class NormalizePass(ModulePass):
                 raise ValueError(f"there is no rewrite '{name}'; choose from {', '.join(REWRITES)}")
             if name == STREAM_SUMS and not self.reassociate:
                 raise ValueError(f"'{name}' changes the rounding, so it needs reassociate=true")
+        self._accelerator()
+
+    def _accelerator(self) -> Target | None:
+        target = None if self.target is None else load_target(self.target)
+        if target is not None and (target.is_cached or target.triton is not None):
+            raise ValueError(
+                f"{target.name} is a CPU or a GPU, and only an accelerator has rewrites of "
+                "its own; give budget or gpu=true instead"
+            )
+        return target
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_definitions_come_first(op)
-        budget = byte_count(0, budget=self.budget)
+        budget, target = byte_count(0, budget=self.budget), self._accelerator()
         for function in functions(op):
-            normalize(function, budget, self.reassociate, self.gpu, self.rewrites)
+            normalize(function, budget, self.reassociate, self.gpu, self.rewrites, target)
             erase_unused(function)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from math import inf
 
-from xdsl.dialects import math
 from xdsl.dialects.func import FuncOp
 from xdsl.dialects.linalg.ops import GenericOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -12,49 +11,19 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tiledialect.analysis.equal_sizes import with_equal_sizes
 from tiledialect.analysis.structure import structured
 from tiledialect.analysis.valid_shapes import ValidShapes
-from tiledialect.arithmetic.scalars import Scalars, working_type
 from tiledialect.diagnostics import collect
 from tiledialect.passes.emitter import Emitter
-from tiledialect.passes.generics import generic
 from tiledialect.passes.lowering.computes import as_generic
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.normalize.headroom import make_headroom, may_be_reordered
 from tiledialect.passes.normalize.picks import pick_by_reductions
+from tiledialect.passes.normalize.softmax import decomposed_softmax
 from tiledialect.passes.normalize.sums import from_zero, scale_afterwards, spread_inputs
 from tiledialect.schedule.streaming.streams import Stream, streams_in
 from tiledialect.schedule.streaming.terms import Graph, reduced_loops
 from tiledialect.schedule.tileable import blocks_to_plan
 from tiledialect.symbolic.products import product
-from tiledialect.tensors import element_of, is_tensor, shape_of, space_name
-from tiledialect.upstream.attributes import integer
-
-
-def _softmax(emit: Emitter, op: Operation) -> SSAValue:
-    source, axis, element = op.operands[0], integer(op, "dimension"), element_of(op.results[0])
-    shape, wide = emit.valids.shape(source), working_type(element)
-    every = range(len(shape))
-    rows = [loop for loop in every if loop != axis]
-
-    def scalars(compute: Callable[..., SSAValue]) -> Callable[[Block], SSAValue]:
-        def body(block: Block) -> SSAValue:
-            add = Scalars(block, element)
-            found = compute(add, *[add.retyped(each, wide) for each in block.args])
-            return add.retyped(found, block.args[-1].type)
-
-        return body
-
-    def reduced(value: SSAValue, combiner: str, neutral: float) -> SSAValue:
-        room = emit.empty(tuple([shape[loop] for loop in rows]), wide)
-        start = generic(emit, [], room, scalars(lambda add, _: add.number(neutral)))
-        step = scalars(lambda add, a, b: add.binary(combiner, a, b))
-        return generic(emit, [(value, every)], start, step, rows)
-
-    inputs = [(source, every), (reduced(source, "maximum", -inf), rows)]
-    shifted = scalars(lambda add, a, b, _: add(math.ExpOp(add.binary("sub", a, b))))
-    weights = generic(emit, inputs, emit.empty(shape, wide), shifted)
-    inputs = [(weights, every), (reduced(weights, "add", 0), rows)]
-    divided = scalars(lambda add, a, b, _: add.binary("div", a, b))
-    return generic(emit, inputs, emit.empty(shape, element), divided)
+from tiledialect.tensors import is_tensor, shape_of, space_name
 
 
 def _generalize(block: Block, valids: ValidShapes) -> None:
@@ -71,7 +40,7 @@ def _generalize(block: Block, valids: ValidShapes) -> None:
         is_plain = all(shape_of(v) is not None and space_name(v) == "undecided" for v in tensors)
         if is_plain and all(map(valids.is_full, read)):
             emit = Emitter(op, valids, None)
-            new = (_softmax if is_softmax else as_generic)(emit, op)
+            new = (decomposed_softmax if is_softmax else as_generic)(emit, op)
             new.name_hint = op.results[0].name_hint
             op.results[0].replace_all_uses_with(emit.cast(new, op.results[0].type))
             Rewriter.erase_op(op)

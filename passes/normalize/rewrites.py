@@ -10,6 +10,7 @@ from tiledialect.analysis.equal_sizes import with_equal_sizes
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.normalize.indices import divide_indices_as_integers, fold_broadcast_indices
+from tiledialect.passes.normalize.narrow_factors import read_narrow_factors
 from tiledialect.passes.normalize.pieces import write_pieces_early
 from tiledialect.passes.normalize.reads import (
     extracts_to_inputs,
@@ -18,12 +19,23 @@ from tiledialect.passes.normalize.reads import (
     simplify_indexing_maps,
 )
 from tiledialect.passes.normalize.reassociation import reassociate
+from tiledialect.passes.normalize.row_updates import assemble_updated_rows
 from tiledialect.passes.normalize.rows_of_matmuls import merge_rows_of_matmuls
 from tiledialect.passes.normalize.sizes import compute_sizes
 from tiledialect.passes.normalize.slices import compute_slices_only
+from tiledialect.passes.normalize.softmax import decompose_softmaxes
+from tiledialect.passes.normalize.starts import add_starts_afterwards
+from tiledialect.passes.normalize.zero_points import hoist_zero_points
 from tiledialect.target.description import Target
 
 STREAM_SUMS, MERGE_MATMUL_ROWS = "stream-sums", "merge-matmul-rows"
+_FOR_ACCELERATORS = (
+    "assemble-updated-rows",
+    "read-narrow-factors",
+    "hoist-zero-points",
+    "decompose-softmax",
+    "add-starts-afterwards",
+)
 
 
 @dataclass
@@ -53,8 +65,23 @@ def _compute_slices(job: _Job) -> None:
     compute_slices_only(job.function, job.budget, splits_all=not job.is_gpu)
 
 
+def _stream_sums(job: _Job) -> None:
+    reassociate(job.function)
+    # It may have put a copy in place of the function's body.
+    vars(job).pop("valids", None)
+
+
+def _add_starts_afterwards(job: _Job) -> None:
+    add_starts_afterwards(job.function, job.valids, job.accelerator, job.reassociates)
+
+
 REWRITES: dict[str, Callable[[_Job], None]] = {
     "resolve-sizes": _resolve_sizes,
+    "assemble-updated-rows": lambda job: assemble_updated_rows(job.function, job.valids),
+    "read-narrow-factors": lambda job: read_narrow_factors(
+        job.function, job.valids, job.accelerator
+    ),
+    "hoist-zero-points": lambda job: hoist_zero_points(job.function, job.valids),
     "fold-broadcast-indices": lambda job: fold_broadcast_indices(job.function, job.valids),
     "integer-quotients": lambda job: divide_indices_as_integers(job.function, job.valids),
     "inline-broadcast-producers": lambda job: inline_broadcast_producers(job.function, job.valids),
@@ -64,7 +91,9 @@ REWRITES: dict[str, Callable[[_Job], None]] = {
     "write-pieces-early": lambda job: write_pieces_early(job.function.body.blocks[0]),
     "compute-slices": _compute_slices,
     MERGE_MATMUL_ROWS: lambda job: merge_rows_of_matmuls(job.function),
-    STREAM_SUMS: lambda job: reassociate(job.function),
+    STREAM_SUMS: _stream_sums,
+    "decompose-softmax": lambda job: decompose_softmaxes(job.function, job.valids, job.accelerator),
+    "add-starts-afterwards": _add_starts_afterwards,
 }
 
 
@@ -77,10 +106,9 @@ def normalize(
     accelerator: Target | None = None,
 ) -> None:
     """Runs the rewrites named in `only`, or else all that suit the other parameters."""
-    job, optional = (
-        _Job(function, budget, is_gpu, reassociates, accelerator),
-        {STREAM_SUMS: reassociates, MERGE_MATMUL_ROWS: is_gpu},
-    )
+    job = _Job(function, budget, is_gpu, reassociates, accelerator)
+    optional = {STREAM_SUMS: reassociates, MERGE_MATMUL_ROWS: is_gpu}
+    optional |= dict.fromkeys(_FOR_ACCELERATORS, accelerator is not None)
     for name, rewrite in REWRITES.items():
         if optional.get(name, True) if only is None else name in only:
             rewrite(job)

@@ -29,6 +29,7 @@ from tiledialect.checker.padding import suspects_in
 from tiledialect.checker.paths import Path, Paths
 from tiledialect.checker.poison import is_reassociated
 from tiledialect.checker.sections import Section
+from tiledialect.checker.softmax import SoftmaxBySteps
 from tiledialect.checker.steering import unseen_steps
 from tiledialect.checker.tolerance import Tolerance, same_numbers
 from tiledialect.checker.verdict import Undecided
@@ -61,6 +62,10 @@ class _FoldsDiffer(Exception):
     """A reduction may be spelled otherwise, and be the same step by step."""
 
 
+class _MayBeRuledOut(Exception):
+    """The second program fails on a path, but an assertion of the first may keep data off it."""
+
+
 def located(op: Operation) -> str:
     return f"'{name_of(op)}' at {location_of(op)}"
 
@@ -86,7 +91,7 @@ class Runs:
             else {op for op in suspects_in(reachable_ops(before)) if not Loop.of(op)}
         )
         machine = Watcher if suspects else Machine
-        self._runners = Runner(before, machine=machine), Runner(after, machine=machine)
+        self._runners = [Runner(each, [SoftmaxBySteps()], machine) for each in (before, after)]
         self._watchers = [r.machine for r in self._runners if isinstance(r.machine, Watcher)]
         for watcher in self._watchers[:1]:
             watcher.suspects = suspects
@@ -223,6 +228,9 @@ class Runs:
             except Inadmissible as error:
                 failure = failure or error
                 continue
+            except _MayBeRuledOut as error:
+                doubt = doubt or f"on a path that an assertion may rule out, {error}"
+                continue
             if found is not None and not path.is_possible():
                 doubt = doubt or f"on a path for which no data was found, {found}"
                 continue
@@ -248,6 +256,9 @@ class Runs:
         try:
             found = self._run(1, second, binding, argument_identities)
         except Inadmissible as error:
+            # A path decides an offset without regard to the range that was asserted for it.
+            if first.assertions and any(options > 2 for _, options in path.taken):
+                raise _MayBeRuledOut(f"only the first program runs: {error}") from None
             return f"only the first program runs: {error}"
         self.visited.update(*[runner.machine.visited for runner in self._runners])
         self.filled.update(*[runner.machine.filled for runner in self._runners])

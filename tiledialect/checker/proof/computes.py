@@ -15,6 +15,7 @@ from tiledialect.analysis.walks import values_from_outside
 from tiledialect.checker import formulas
 from tiledialect.checker.proof.integers import Unproved
 from tiledialect.checker.proof.recurrence import repeated
+from tiledialect.checker.proof.sums import Sum
 from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value, through
 from tiledialect.checker.signatures import arithmetic, effect_of, kinds, structure
 from tiledialect.compute_ops import COMPUTE_OPS, AddrOp, ComputeOp, ConcatOp
@@ -29,6 +30,17 @@ from tiledialect.upstream.traits import trait_of, valid_results
 
 def _partial(tensor: Traced) -> PartialShape:
     return tuple([size if isinstance(size, int) else None for size in tensor.shape])
+
+
+def applied_for(tracer: Tracer, op: Operation, body: Block, *arguments: Value) -> Traced:
+    """Traces scalar ops that define a step of the op. Messages name the op itself."""
+    first = len(tracer.computations)
+    for each in body.ops:
+        each.location = op.location
+    (result,) = tracer.run(body, arguments)
+    for computation in tracer.computations[first:]:
+        computation.source = op
+    return tracer.traced(result)
 
 
 def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
@@ -72,13 +84,7 @@ def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
         ]
 
     def applied(body: Block, *arguments: Value) -> Traced:
-        first = len(tracer.computations)
-        for each in body.ops:
-            each.location = op.location
-        (result,) = tracer.run(body, arguments)
-        for computation in tracer.computations[first:]:
-            computation.source = op
-        return tracer.traced(result)
+        return applied_for(tracer, op, body, *arguments)
 
     def element(index: Dims) -> Sequence[Traced]:
         if view.identity is None:
@@ -87,6 +93,11 @@ def _tile_op(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequen
         def added(step: Dims, total: Sequence[Traced]) -> list[Traced]:
             return [applied(view.body, *read(index + step), *total)]
 
+        if start and (laws := tracer.laws_at(op)):
+            terms = Sum(
+                tracer, view, iterations[rank:], lambda step, i: read(index + (step or ()))[i]
+            )
+            return [applied(view.epilogue, terms.by(laws, tracer.element(start, index)))]
         identity = arith.ConstantOp(view.identity)
         total = [
             tracer.element(start, index)
@@ -159,13 +170,15 @@ class _LinalgOp:
         is_used = any(each.first_use for each in arguments[position : position + 1])
         return tracer.element(tensor, at) if is_used or is_needed else tracer.undefined(())
 
+    def _input(self, iteration: Mapping[int, Dim], position: int) -> Value:
+        if not is_tensor(self._view.inputs[position]):
+            return self._operands[position]
+        return self._read(self._tensors[position], iteration, position)
+
     def _run(self, iteration: Mapping[int, Dim], accumulators: Sequence[Value]) -> list[Traced]:
         tracer, body, around = self._tracer, self._view.body, self._tracer.indices
         tracer.indices = tuple([value for _, value in sorted(iteration.items())])
-        inputs = [
-            self._read(self._tensors[i], iteration, i) if is_tensor(value) else self._operands[i]
-            for i, value in enumerate(self._view.inputs)
-        ]
+        inputs = [self._input(iteration, position) for position in range(len(self._view.inputs))]
         found = tracer.run_pure(body, [*inputs, *accumulators][: len(body.args)])
         tracer.indices = around
         return list(map(tracer.traced, found))
@@ -179,8 +192,13 @@ class _LinalgOp:
             def run(step: Dims, accumulators: Sequence[Traced]) -> list[Traced]:
                 return self._run(outer | dict(zip(reduced, step, strict=True)), accumulators)
 
+            def read(step: Dims | None, position: int) -> Value:
+                return self._input(outer | dict(zip(reduced, step or (), strict=False)), position)
+
             outer = dict(zip(parallel, index, strict=True))
             inits = [self._read(self._tensors[i], outer, i, bool(reduced)) for i in self._outputs]
+            if reduced and (laws := tracer.laws_at(self._view.op)):
+                return [Sum(tracer, self._view, self._counts(reduced), read).by(laws, inits[0])]
             return (
                 repeated(tracer, self._counts(reduced), inits, run) if reduced else run((), inits)
             )

@@ -14,8 +14,10 @@ from tiledialect.checker.proof import computes, control, moves, scalars, unstruc
 from tiledialect.checker.proof.counterexample import Counterexample, explained, smallest, values_at
 from tiledialect.checker.proof.data_offsets import VIEW_AT_DATA, DataOffsetTracer
 from tiledialect.checker.proof.integers import Failure, Integers, Unproved
-from tiledialect.checker.proof.matching import Matcher, Mismatch
-from tiledialect.checker.proof.tracer import ARGUMENT, Rule, Traced, Tracer, Value, defined
+from tiledialect.checker.proof.matching import Matcher, Mismatch, computation_of
+from tiledialect.checker.proof.positions import PositionTracer, as_parameters, writes_at_positions
+from tiledialect.checker.proof.sums import Choices
+from tiledialect.checker.proof.tracer import ARGUMENT, Rule, Traced, Tracer, Value, defined, maps_of
 from tiledialect.checker.signatures import effect_of
 from tiledialect.checker.verdict import NO_ELEMENT
 from tiledialect.diagnostics import TileError, location_of
@@ -50,8 +52,27 @@ def _views_at_data(tracer: Tracer) -> set[int]:
     }
 
 
+def _sums_at(mismatch: Mismatch, first: Tracer) -> list[Operation]:
+    """Lists the first program's ops that add or subtract at the mismatch, the nearest first."""
+
+    def read_by(elements: isl.UnionMap) -> list[int | None]:
+        names = [each.get_tuple_name(isl.dim_type.out) for each in maps_of(elements)]
+        return list(map(computation_of, names))
+
+    subject, read = mismatch.step.claim.subject, mismatch.step.one
+    positions = read_by(read.intersect_domain(mismatch.pairs.domain()))
+    positions += [None if isinstance(subject, str) else subject[0], *read_by(read)]
+    steps = [first.computations[each] for each in positions if each is not None]
+    sources = [each.source for each in steps if each.op.name in ("arith.addi", "arith.subi")]
+    return [op for each in sources for op in (each, each.parent_op()) if op is not None]
+
+
 class _Proof:
-    def __init__(self, space: BindingSpace, report: Callable[[float], None], steps: int) -> None:
+    def __init__(
+        self, space: BindingSpace, report: Callable[[float], None], steps: int, by_positions: bool
+    ) -> None:
+        self._by_positions, self._choices = by_positions, Choices()
+        self._positions: dict[int, Traced] = {}
         self._space, self._report, self._steps, self._done = space, report, steps, 0
         self._constants: dict[Hashable, str] = {}
         self.integers = Integers()
@@ -83,6 +104,9 @@ class _Proof:
             if name not in types or (types[name].name == "index" and name not in data):
                 modest.append(integers.ordered(-MAX_CHECKED_INDEX, symbol, MAX_CHECKED_INDEX))
         integers.possible, integers.modest = integers.all(possible), integers.all(modest)
+        if self._by_positions:
+            self._positions, ranges = as_parameters(integers, before)
+            conditions.append(ranges)
         return integers.all(conditions)
 
     def _traced(
@@ -90,8 +114,11 @@ class _Proof:
     ) -> tuple[Tracer, list[Traced], list[Failure]]:
         integers, shapes = self.integers, self._space.argument_shapes
         integers.where, integers.op, integers.failures = start, function, []
-        tracer = DataOffsetTracer(integers, rule_for, self._constants, self._tick)
+        kind = PositionTracer if self._by_positions else DataOffsetTracer
+        tracer = kind(integers, rule_for, self._constants, self._tick)
         tracer.is_first = is_first
+        if is_first:
+            tracer.laws_at = self._choices.laws_at
         lowered = {argument_name(name): name for name in self._names}
         arguments: list[Value] = []
         for position, value in enumerate(function.args):
@@ -101,6 +128,8 @@ class _Proof:
                 raise Unproved(f"argument {position} is unranked")
             elif name := scalar_name(value, position):
                 arguments.append(Signed(name))
+            elif position in self._positions:
+                arguments.append(self._positions[position])
             else:
                 arguments.append(tracer.distinct(f"{ARGUMENT}{position}", shapes[position]))
         results = list(map(tracer.traced, control.call(tracer, function, arguments)))
@@ -130,28 +159,11 @@ class _Proof:
                     )
         return None
 
-    def run(
-        self, before: FuncOp, after: FuncOp, fixed: Mapping[str, int], lowered: bool
-    ) -> Counterexample | None:
+    def _matched(
+        self, first: Tracer, old: Sequence[Traced], second: Tracer, new: Sequence[Traced]
+    ) -> Matcher | Mismatch:
         integers = self.integers
-        first, old, failures = self._traced(before, self._start(before, after, fixed), True)
-        if (admissible := integers.where).is_empty():
-            raise TileError.at(failures[-1].op, "found no admissible binding: the op fits none")
-        asserted = [each for each in failures if each.is_assertion]
-        start = reduce(isl.Set.union, [each.bindings for each in asserted], admissible).coalesce()
-        second, new, failures = self._traced(after, start)
-        runs, integers.where, integers.op = integers.where, admissible, after
-        for op, bindings, _ in failures:
-            text = f"only the first program runs: '{name_of(op)}' at {location_of(op)} does not"
-            if found := self._somewhere(bindings & admissible, text):
-                return found
-        for op, bindings, _ in asserted:
-            text = f"only the first program stops, at the assertion at {location_of(op)}"
-            if found := self._somewhere(bindings & runs, text):
-                return found
-        if found := self._other_shapes(old, new, lowered):
-            return found
-        matcher = Matcher(first.computations, second.computations, admissible, self._tick)
+        matcher = Matcher(first.computations, second.computations, integers.where, self._tick)
         subjects = [*[f"result {i}" for i in range(len(old))], "the sequence of effects"]
         try:
             for subject, one, other in zip(
@@ -162,9 +174,48 @@ class _Proof:
             # The second program must not read a page that the first does not, since that may fault.
             matcher.widen(_views_at_data(second))
         except Mismatch as mismatch:
-            return explained(
-                integers, mismatch, self._names, first.computations, second.computations
+            return mismatch
+        return matcher
+
+    def run(
+        self, before: FuncOp, after: FuncOp, fixed: Mapping[str, int], lowered: bool
+    ) -> Counterexample | None:
+        integers = self.integers
+        allowed = self._start(before, after, fixed)
+        first, old, failures = self._traced(before, allowed, True)
+        if (admissible := integers.where).is_empty():
+            raise TileError.at(failures[-1].op, "found no admissible binding: the op fits none")
+        asserted = [each for each in failures if each.is_assertion]
+        start = reduce(isl.Set.union, [each.bindings for each in asserted], admissible).coalesce()
+        second, new, failures = self._traced(after, start)
+        runs, integers.where, integers.op = integers.where, admissible, after
+        for op, bindings, _ in failures:
+            text = f"only the first program runs: '{name_of(op)}' at {location_of(op)} does not"
+            if found := self._somewhere(bindings & admissible, text):
+                return found
+        if self._by_positions:
+            # A write outside its tensor ends the trace, but does not stop a compiled program.
+            runs = reduce(isl.Set.union, [f.bindings for f in failures if not f.is_assertion], runs)
+        for op, bindings, _ in asserted:
+            text = f"only the first program stops, at the assertion at {location_of(op)}"
+            if found := self._somewhere(bindings & runs, text):
+                return found
+        if found := self._other_shapes(old, new, lowered):
+            return found
+        found = None
+        while isinstance(matcher := self._matched(first, old, second, new), Mismatch):
+            found = found or explained(
+                integers, matcher, self._names, first.computations, second.computations
             )
+            suspects = _sums_at(matcher, first)
+            if not self._choices.try_next(suspects):
+                return found
+            # Some further law of arithmetic may make these sums equal.
+            found = found._replace(is_certain=False)
+            first, old, _ = self._traced(before, allowed, True)
+            if not admissible.is_subset(integers.where):
+                return found
+            integers.where, integers.op = admissible, after
         self._check_assertions(first, matcher, 0)
         self._check_assertions(second, matcher, 1)
         is_empty = all(
@@ -200,8 +251,10 @@ def prove(
     """A string says why there is no proof. Raises OutOfTime and TileError."""
     steps = 2 * sum(1 for each in (before, after) for _ in each.walk())
 
-    def attempt(report: Callable[[float], None]) -> Proved | Counterexample | str:
-        proof = _Proof(space, report, steps)
+    def attempt(
+        report: Callable[[float], None], by_positions: bool
+    ) -> Proved | Counterexample | str:
+        proof = _Proof(space, report, steps, by_positions)
         try:
             found = proof.run(before, after, fixed, lowered)
         except (Unproved, ExprError, ShapeError, isl.Error) as reason:
@@ -217,7 +270,13 @@ def prove(
             return found
         return Counterexample({name: found.binding[name] for name in space.names}, doubt, False)
 
+    def attempts(report: Callable[[float], None]) -> Proved | Counterexample | str:
+        found = attempt(report, False)
+        if isinstance(found, Proved) or not writes_at_positions(after):
+            return found
+        return other if isinstance(other := attempt(report, True), Proved) else found
+
     try:
-        return within(deadline, attempt)
+        return within(deadline, attempts)
     except ChildProcessError:
         return "isl has crashed, or run out of memory"

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 import islpy as isl
@@ -21,6 +22,13 @@ from tiledialect.symbolic.expr import Dim, Dims, substitute
 from tiledialect.tensors import shape_of
 
 NUMBER, ARGUMENT, _DEFINED = "number", "argument", "defined"
+
+
+class Law(Enum):
+    """These are identities of sums of integers, which `sums.py` states."""
+
+    ZERO_POINTS = auto()
+    FROM_ZERO = auto()
 
 
 class Traced(NamedTuple):
@@ -108,6 +116,8 @@ class Tracer:
         """What `linalg.index` gives."""
         self.in_pure_body = False
         self.calls = 0
+        self.laws_at: Callable[[Operation], Sequence[Law]] = lambda op: ()
+        """Gives the laws by which an op is traced in another form."""
 
     def run(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
         """Returns the operands of the terminator."""

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import islpy as isl
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
-from tiledialect.checker.proof.computes import unknown
+from tiledialect.checker.proof.computes import applied_for, unknown
 from tiledialect.checker.proof.integers import Unproved
 from tiledialect.checker.proof.recurrence import repeated
 from tiledialect.checker.proof.tracer import Rule, Traced, Tracer, Value, merged, through
-from tiledialect.checker.signatures import kinds
+from tiledialect.checker.softmax import Fold, Softmax
 from tiledialect.symbolic.expr import Dims, ceildiv, constants
 from tiledialect.upstream.attributes import integer
 from tiledialect.upstream.ops import groups_of
@@ -60,29 +60,38 @@ def _unpack(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequenc
 
 
 def _softmax(tracer: Tracer, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
-    """Each result is some function of its element and its row, wherever that row lies."""
-    if not op.results:
+    if (steps := Softmax.of(op)) is None:
         return unknown(tracer, op, operands)
     source, output = map(tracer.traced, operands)
-    axis, shape, types = integer(op, "dimension"), source.shape, kinds(op.operands)
+    axis, shape = integer(op, "dimension"), source.shape
     tracer.integers.require(tracer.integers.same(shape, output.shape))
 
-    def row(index: Dims) -> Sequence[Traced]:
-        def step(along: Dims, total: Sequence[Traced]) -> list[Traced]:
-            element = tracer.element(source, (*index[:axis], *along, *index[axis:]))
-            return [tracer.computed(op, ("softmax row", types), [*total, element])]
+    def applied(body: Block, *arguments: Value) -> Traced:
+        return applied_for(tracer, op, body, *arguments)
 
-        start = tracer.constant("softmax row", ())
-        return repeated(tracer, shape[axis : axis + 1], [start], step)
+    def by_row(fold: Fold, terms: Traced) -> Traced:
+        def row(index: Dims) -> Sequence[Traced]:
+            def step(along: Dims, total: Sequence[Traced]) -> list[Traced]:
+                element = tracer.element(terms, (*index[:axis], *along, *index[axis:]))
+                return [applied(fold.step, element, *total)]
 
-    (rows,) = tracer.tabulated(shape[:axis] + shape[axis + 1 :], row)
+            return repeated(tracer, shape[axis : axis + 1], [applied(fold.start)], step)
 
-    def result(index: Dims) -> list[Traced]:
-        whole = tracer.element(rows, index[:axis] + index[axis + 1 :])
-        return [tracer.computed(op, ("softmax", types), [tracer.element(source, index), whole])]
+        return tracer.tabulated(shape[:axis] + shape[axis + 1 :], row)[0]
 
+    def with_rows(body: Block, elements: Traced, rows: Traced) -> Traced:
+        def element(index: Dims) -> list[Traced]:
+            row = tracer.element(rows, index[:axis] + index[axis + 1 :])
+            return [applied(body, tracer.element(elements, index), row)]
+
+        return tracer.tabulated(shape, element)[0]
+
+    (scores,) = tracer.tabulated(
+        shape, lambda at: [applied(steps.widened, tracer.element(source, at))]
+    )
+    weights = with_rows(steps.weight, scores, by_row(steps.greatest, scores))
+    found = with_rows(steps.share, weights, by_row(steps.total, weights))
     (valid,) = valid_results(op, [source.valid, output.valid], [shape, output.shape], [shape])
-    (found,) = tracer.tabulated(shape, result)
     return [tracer.typed(op.results[0], tracer.limited(found, valid))]
 
 
