@@ -7,12 +7,13 @@ ops in it. Any other op stays whole, and runs in PyTorch as the user wrote it.
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache, partial
+from types import ModuleType
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from tiledialect.pytorch import private, resizing
+from tiledialect.pytorch import private, quantizing, resizing
 from tiledialect.pytorch.fused import encoder_layer
 from tiledialect.pytorch.importing.elements import DTYPES, fits, working
 
@@ -76,10 +77,6 @@ _CONDITIONS: dict[str, Callable[..., bool]] = {
 }
 
 
-def _require(holds: Tensor, problem: str) -> None:
-    private.aten_op("_assert_async.msg")(holds.all(), problem)
-
-
 def _take(x: Tensor, index: Tensor) -> Tensor:
     """PyTorch's would take an index without axes for a number, which tracing does not know."""
     return x.reshape(-1)[index.reshape(-1)].view(index.shape)
@@ -98,7 +95,7 @@ def _one_hot(labels: Tensor, count: int = -1) -> Tensor:
     if labels.dtype != torch.int64:
         raise RuntimeError("one_hot is only applicable to index tensor of type LongTensor")
     count = cast(int, labels.max().item()) + 1 if count == -1 else count
-    _require((labels >= 0) & (labels < count), "a class lies outside of num_classes")
+    private.require((labels >= 0) & (labels < count), "a class lies outside of num_classes")
     return (labels.unsqueeze(-1) == torch.arange(count, device=labels.device)).long()
 
 
@@ -112,7 +109,9 @@ def _soft_margin_gradient(gradient: Tensor, x: Tensor, target: Tensor, reduction
 def _require_probabilities(stock: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
     """PyTorch's decomposition of `binary_cross_entropy` drops these checks of its kernel."""
     for name, each in (("input", x), ("target", others[0])):
-        _require((each >= 0) & (each <= 1), f"all elements of {name} should be between 0 and 1")
+        private.require(
+            (each >= 0) & (each <= 1), f"all elements of {name} should be between 0 and 1"
+        )
     return stock(x, *others)
 
 
@@ -133,7 +132,7 @@ def _where_compiled(name: str, rule: Callable[..., Any], *arguments: Any, **name
 
 
 @cache
-def decompositions() -> private.Table:
+def _table(quantization: ModuleType | None) -> private.Table:
     names = _VIEWS_AND_JOINS, _FACTORIES, _POINTWISE, _REDUCTIONS, _NORMS_AND_LOSSES, _GRADIENTS
     table = private.stock_decompositions(" ".join(names).split()) | resizing.DECOMPOSITIONS
     loss = private.aten_op("binary_cross_entropy")
@@ -144,7 +143,13 @@ def decompositions() -> private.Table:
         private.aten_op("softshrink"): _softshrink,
         private.aten_op("take"): _take,
     }
+    if quantization is not None:
+        table |= quantizing.decompositions(quantization)
     return {op: partial(_where_compiled, str(op).split(".")[1], rule) for op, rule in table.items()}
+
+
+def decompositions() -> private.Table:
+    return _table(private.quantization_kernels())
 
 
 def tracing_as_eager() -> AbstractContextManager[None]:

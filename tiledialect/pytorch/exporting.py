@@ -45,12 +45,12 @@ def export(
     `inputs`, `kwargs` and `dynamic_shapes` are those of `torch.export.export`.
     """
     # PyTorch remembers its composite ops, so it has to list them while its kernels are its own.
-    table = private.composite_ops() | decompositions()
+    composite = private.composite_ops()
     with torch.no_grad(), tracing_as_eager(), warnings.catch_warnings():
         # PyTorch warns of a call that it makes itself.
         warnings.filterwarnings("ignore", "`isinstance.treespec", FutureWarning)
         program = torch.export.export(model, inputs, kwargs, dynamic_shapes=dynamic_shapes)
-        program = program.run_decompositions(table)
+        program = program.run_decompositions(composite | decompositions())
     signature, weights = program.graph_signature, program.state_dict | program.constants
     given = iter(private.leaves((inputs, kwargs or {})))
     users, others = dict[Node, Any](), dict[Node, Any]()

@@ -1,8 +1,10 @@
 """All that we use of PyTorch's private interfaces. The `torch` extra bounds its version."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from tempfile import TemporaryDirectory
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -50,6 +52,19 @@ def aten_op(name: str) -> Any:
     """The overload that is named as in `add.Tensor`."""
     packet, _, overload = name.partition(".")
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def require(holds: torch.Tensor, problem: str) -> None:
+    """Traces a check that fails the run unless all elements are true."""
+    aten_op("_assert_async.msg")(holds.all(), problem)
+
+
+def quantization_kernels() -> ModuleType | None:
+    """The module that defines the `quantized_decomposed` ops, if anyone has imported it.
+
+    Until then no graph can hold one of them, so we need not spend the time to import it.
+    """
+    return sys.modules.get("torch.ao.quantization.fx._decomposed")
 
 
 def known_size(size: Any) -> int | None:

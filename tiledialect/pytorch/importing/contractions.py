@@ -42,24 +42,39 @@ def _with_batch(builder: Builder, x: Array, batch: Dims) -> Array:
     return builder.reshaped(x, (*batch, *x.shape[-2:]))
 
 
-def _matmul(builder: Builder, left: Array, right: Array, in_any_order: bool = False) -> Array:
+def _matmul(
+    builder: Builder,
+    left: Array,
+    right: Array,
+    in_any_order: bool = False,
+    widened: torch.dtype | None = None,
+) -> Array:
     """The left one may have more axes, which are rows too."""
     left, right = builder.stored(left), builder.stored(right).transposed
     right = right.with_axes([-3]) if right.rank > 2 else right
-    return contracted(builder, left.with_axes([-2]), right, [left.rank], in_any_order)
+    return contracted(builder, left.with_axes([-2]), right, [left.rank], in_any_order, widened)
 
 
-def _product(builder: Builder, left: Array, right: Array) -> Array:
+def _product(
+    builder: Builder, left: Array, right: Array, widened: torch.dtype | None = None
+) -> Array:
     if left.rank == 2:
-        return _matmul(builder, builder.reshaped(left, (*_unmerged(1, left), left.shape[1])), right)
-    batch = _unmerged(2, left, right)
-    return _matmul(builder, _with_batch(builder, left, batch), _with_batch(builder, right, batch))
+        left = builder.reshaped(left, (*_unmerged(1, left), left.shape[1]))
+    else:
+        batch = _unmerged(2, left, right)
+        left, right = _with_batch(builder, left, batch), _with_batch(builder, right, batch)
+    return _matmul(builder, left, right, widened=widened)
 
 
 @rule("mm.default bmm.default")
 def _mm(call: Call, left: Array, right: Array) -> Array:
     require_one_type(left, right)
     return call.builder.reshaped(_product(call.builder, left, right).to(call.dtype), call.shape)
+
+
+@rule("_int_mm.default")
+def _int_mm(call: Call, left: Array, right: Array) -> Array:
+    return call.builder.reshaped(_product(call.builder, left, right, call.dtype), call.shape)
 
 
 @rule("addmm.default")

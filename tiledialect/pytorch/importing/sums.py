@@ -43,10 +43,18 @@ def block_for(builder: Builder, dtype: torch.dtype, sizes: Sequence[Dim]) -> int
 
 
 def contracted(
-    builder: Builder, left: Array, right: Array, over: Sequence[int], in_any_order: bool = False
+    builder: Builder,
+    left: Array,
+    right: Array,
+    over: Sequence[int],
+    in_any_order: bool = False,
+    widened: torch.dtype | None = None,
 ) -> Array:
-    """Sums the products of two arrays that lie in memory, in f32 or wider."""
-    shape, dtype = common_shape([left, right]), working(left.dtype)
+    """Sums the products of two arrays that lie in memory, in f32 or wider.
+
+    Factors that are `widened` stay narrow in memory, so a matrix unit can take them as they are.
+    """
+    shape, dtype = common_shape([left, right]), widened or working(left.dtype)
     sizes = [shape[axis] for axis in over]
     block, count = block_for(builder, dtype, sizes), product(sizes)
     # Attention's weights are square, which keeps their rows from being very long.
@@ -54,6 +62,8 @@ def contracted(
     zero = Array.number(0, torch.float64 if block and is_very_long else dtype)
 
     def step(total: Element, a: Element, b: Element) -> Element:
+        if widened:
+            a, b = a.to(widened), b.to(widened)
         return (
             total.call(partial(reassociated, arith.AddfOp), a * b)
             if in_any_order
