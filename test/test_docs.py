@@ -46,7 +46,7 @@ def test_sessions_print_what_is_shown(texts):
         )
 
 
-LONG_BENCHMARKS = "attention conformance estimates generation gpu models start targets"
+LONG_BENCHMARKS = "attention conformance estimates generation gpu mappers models start targets"
 # Long runs go at a tiny size. Installing and the whole test suite are what .ci/run does.
 SHORTENED = {
     "run.py": "run.py --smoke",
