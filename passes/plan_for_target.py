@@ -2,19 +2,22 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from math import inf
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
 
 from tiledialect.analysis.calls import functions
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import TILE_SHAPE
-from tiledialect.diagnostics import collect, remark
-from tiledialect.limits import MAX_INTEGER
+from tiledialect.diagnostics import Diagnostic, TileError, collect, remark, remarks_wanted, report
+from tiledialect.limits import ASSUMED_LOOP_AXIS, MAX_INTEGER
 from tiledialect.passes.form_regions import write_loops
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.normalize.rewrites import normalize
@@ -31,7 +34,9 @@ from tiledialect.passes.tiling.planning import plan_for
 from tiledialect.passes.tiling.remarks import Note, regions_of
 from tiledialect.schedule.machine import Machine
 from tiledialect.schedule.tileable import blocks_to_plan
+from tiledialect.target.commands.program import stated_parts
 from tiledialect.target.description import Target
+from tiledialect.target.estimate import estimate
 
 
 def _place(
@@ -43,7 +48,7 @@ def _place(
     target = with_outer_units(target)
     give_destinations(function)
     erase_unused(function)
-    choose_units(function, target)
+    choose_units(function, target, reassociates)
     notes: list[Note] = []
     for block in blocks_to_plan(function):
         plan = plan_for(block, Machine.of(target), peak, reassociates=reassociates)
@@ -70,6 +75,52 @@ def plan_function(function: FuncOp, target: Target, peak: int, reassociates: boo
     state_waits(function, target)
 
 
+class _Plan(NamedTuple):
+    function: FuncOp
+    remarks: list[Diagnostic]
+    cycles: float
+
+
+def _tried(function: FuncOp, target: Target, peak: int, reassociates: bool) -> _Plan:
+    """Plans a copy, which stands beside the function meanwhile so that it finds its callees."""
+    copy, block = function.clone(), function.parent
+    assert block is not None
+    block.insert_op_after(copy, function)
+    try:
+        with collect(remarks=remarks_wanted()) as remarks:
+            plan_function(copy, target, peak, reassociates)
+        return _Plan(copy, remarks, estimate(copy, target, ASSUMED_LOOP_AXIS).cycles)
+    finally:
+        block.detach_op(copy)
+
+
+def _best_plan(function: FuncOp, target: Target, peak: int, reassociates: bool) -> _Plan:
+    """An option changes what the search looks at, so the plan without it may be the better one."""
+    whole = int(min(target.memories[target.home].size, MAX_INTEGER))
+    options = dict.fromkeys(product((peak, whole), (reassociates, False)))
+    plans, errors = dict[tuple[int, bool], _Plan](), list[TileError]()
+    for bound, may_reassociate in options:
+        try:
+            plan = _tried(function, target, bound, may_reassociate)
+        except TileError as error:
+            errors.append(error)
+            continue
+        if bound == peak or _workspace(plan.function, target) <= peak:
+            plans[bound, may_reassociate] = plan
+    if not plans:
+        raise errors[0]
+    best = min(plans, key=lambda each: plans[each].cycles)
+    if reassociates and not best[1]:
+        why = errors[0].diagnostic.message if errors else "that plan would take longer"
+        remark(function, f"planned without reassociate: {why}")
+    return plans[best]
+
+
+def _workspace(function: FuncOp, target: Target) -> int:
+    part = stated_parts(function)[target.home]
+    return part.common + target.cores * part.each
+
+
 @dataclass(frozen=True)
 class PlanForTarget(ModulePass):
     name = "plan-for-target"
@@ -83,4 +134,10 @@ class PlanForTarget(ModulePass):
         home = self.target.memories[self.target.home].size
         peak = int(min(inf if self.peak is None else self.peak, home, MAX_INTEGER))
         for function in functions(op):
-            plan_function(function, self.target, peak, self.reassociate)
+            if self.peak is None and not self.reassociate:
+                plan_function(function, self.target, peak, False)
+                continue
+            plan = _best_plan(function, self.target, peak, self.reassociate)
+            Rewriter.replace_op(function, plan.function)
+            for each in plan.remarks:
+                report(each)

@@ -73,7 +73,7 @@ class _Addresses:
         for command in (
             each for each in program.commands if each.loops and len(each.accesses) == 2
         ):
-            (source, _, _), (tile, _, _) = command.accesses
+            source, tile = (each.buffer for each in command.accesses)
             makers = program.loops_around_maker(source)
             if source in self._early or not (command.loops[-1] in makers or program.is_own(source)):
                 self._early.update([tile] * (command.op not in program.memories.units))
@@ -100,7 +100,7 @@ class _Addresses:
     def _groups(
         self, buffers: Sequence[CoreBuffer]
     ) -> Iterator[tuple[Operation | None, list[CoreBuffer]]]:
-        """Yields the buffers to double, those that gain most first, and the loop that needs them."""
+        """Yields the buffers to double, the most useful first, and any loop that needs them."""
         for loop, stages in list(self.stages.items()):
             if crossing := [each for each in stages.crossing if each in buffers]:
                 yield loop, crossing
@@ -148,7 +148,7 @@ class _Addresses:
         return end
 
     def _prolonged(self, buffers: Sequence[CoreBuffer]) -> dict[CoreBuffer, Lifetime]:
-        """To take over an address, a command waits for all cores. A loop later, that costs nothing."""
+        """To reuse an address, a command waits for all cores. A loop later, that is free."""
         tasks = dict.fromkeys(each.task for each in self._program.commands)
         if len(tasks) == 1:
             return {each: each for each in buffers}

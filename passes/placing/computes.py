@@ -157,8 +157,7 @@ class Computes:
             problem = f"'{name_of(op)}' op does not fit {self._target.name}: {problem}"
             raise TileError.at(op, problem) from None
         if unit.inner is not None:
-            free_bytes = self._target.capacity(unit.writes) - core.used[unit.writes]
-            self.outer[op] = inner_target(unit, self._target, free_bytes), work.sizes
+            self.outer[op] = inner_target(unit, self._target, core.used), work.sizes
         operands = []
         for place, old in enumerate(work.tensors[:count]):
             if place in copies:

@@ -218,13 +218,26 @@ class Core:
         self.at_home(want.tensor)
         return True
 
+    def _keep_nearby(self, tensor: SSAValue, copy: Copy) -> None:
+        """Copies a tensor within its memory before an update, if it is needed again and fits."""
+        memory, is_only = copy.slot.memory, tensor not in self.home and not self.copies(tensor)[1:]
+        is_needed = self._later_uses(tensor)[1:] and tensor not in self.state.recomputers
+        has_room = self.used[memory] + copy.slot.bytes <= self._target.capacity(memory)
+        if is_only and is_needed and has_room and self._target.copies_within(memory):
+            self._copied(Want(tensor, memory, copy.room), copy, (memory, memory))
+
     def fetch(self, wants: Sequence[Want], spare: Mapping[str, int] = {}) -> list[Copy]:
         """Brings all tensors in at once. One that is updated gets a slot that holds nothing else.
 
         Tensors that are only kept for later are spilled until the `spare` bytes are free as well.
         """
+        # What has to pass the home memory starts on its way first.
+        for want in wants:
+            if not (want.is_updated or want.tensor in self.state.recomputers):
+                self._prepare(want)
         for want in (each for each in wants if each.is_updated):
             if (copy := self._ready(want)) is not None:
+                self._keep_nearby(want.tensor, copy)
                 self._save(copy.slot, want.tensor)
                 copy.slot.copies = {want.tensor: copy}
         # Each round recomputes or spills one wanted tensor, or evicts one slot.

@@ -23,7 +23,7 @@ class _Hoister:
         self._lifetimes: dict[CoreBuffer, Lifetime] = {each: each for each in program.accesses_of}
 
     def _needs(self, op: Operation, loop: Operation) -> list[Operation] | None:
-        """Lists the views and the arithmetic in the loop that the op needs, if none of them varies."""
+        """Lists the views and the arithmetic of the loop that the op needs, unless one varies."""
         found, pending = list[Operation](), list(op.operands)
         for value in pending:
             if not loop.is_ancestor(maker := value.owner) or maker in found:

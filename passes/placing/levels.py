@@ -4,6 +4,7 @@ The outer tiles are planned for a unit that is taken to work in that memory. Eac
 planned again, as a function of its own, for the target that has this memory as its home.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -43,15 +44,10 @@ def with_outer_units(target: Target) -> Target:
     return replace(target, units=(*target.units, *outer))
 
 
-def inner_target(outer: Unit, target: Target, free_bytes: float) -> Target:
-    """Describes one core, whose home is what is free in the memory of the outer unit."""
+def inner_target(outer: Unit, target: Target, used: Counter[str]) -> Target:
+    """Describes what is free of one core. Its home is the memory of the outer unit."""
     paths = tuple([path for path in target.paths if target.home not in path])
-    memories = {
-        name: each
-        for name, each in target.memories.items()
-        if name != target.home and not each.cache
-    }
-    memories[outer.writes] = memories[outer.writes]._replace(size=max(free_bytes, 1))
+    memories = {m.name: m._replace(size=max(m.size - used[m.name], 1)) for m in target.own_memories}
     assert outer.inner is not None
     inner = replace(target, cores=1, home=outer.writes, paths=paths, memories=memories)
     return replace(inner, units=(outer.inner,))

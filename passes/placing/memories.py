@@ -27,7 +27,7 @@ from tiledialect.ops import AssembleOp, CopyOutOp, ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter, Indices
 from tiledialect.passes.mutation import erase_unused, retype
 from tiledialect.passes.placing.computes import Computes
-from tiledialect.passes.placing.core import Core, DoesNotFit, FunctionState
+from tiledialect.passes.placing.core import Core, DoesNotFit, FunctionState, Want
 from tiledialect.passes.placing.moves import alias, assemble, keep_at_home, leave_at_home
 from tiledialect.passes.placing.tiles import given_tensors, shown
 from tiledialect.schedule.tileable import has_tiling
@@ -192,15 +192,22 @@ class _Writer:
             core.hold(result, copy._replace(value=result, shape=carried[position][1]))
 
     def _parallel_writes(self, core: Core, writes: Sequence[Operation]) -> None:
-        """The writes all happen at once, so only one can use the memories on its route."""
+        """The writes all happen at once, so their tiles wait together on the way home."""
+        home, wants = self._target.home, list[Want]()
         for write in writes:
-            tile, home = write.operands[0], self._target.home
+            tile = write.operands[0]
             ways = [self._target.route(copy.slot.memory, home) for copy in core.copies(tile)]
-            is_direct = write.name.startswith("tile.") and (
-                not writes[1:] or any(way and not way[2:] for way in ways)
-            )
-            if not is_direct:
-                core.at_home(tile)
+            if tile in core.home or not (write.name.startswith("tile.") and any(ways)):
+                if writes[1:] or not write.name.startswith("tile."):
+                    core.at_home(tile)
+                continue
+            way = min(filter(None, ways), key=len)
+            wants.append(Want(tile, way[-2], self._given[tile].most or ()))
+        try:
+            core.fetch(wants if wants[1:] else [])
+        except DoesNotFit:
+            for want in wants:
+                core.at_home(want.tensor)
         for write in writes:
             write.operands[0] = core.next_to_home(write.operands[0])
 

@@ -4,7 +4,9 @@ Queues keep their order. So in attention, the next block's first matmul would st
 block's second, which waits for the softmax. With stages it runs beside the softmax.
 """
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import IntegerAttr, i64
@@ -31,26 +33,29 @@ class Stages(NamedTuple):
 
 def _stages(
     program: Program, commands: Sequence[Command], holders: Sequence[Operation]
-) -> Iterator[int]:
-    """`holders` has the op of the loop's body that each command lies in."""
-    target, stage = program.target, 0
+) -> dict[Command, int]:
+    """`holders` has the op of the loop's body that each command lies in.
+
+    A stage ends with the last of those that returns data, before the first that reads any.
+    """
+    target, ends = program.target, list[int]()
     units = {unit.name: unit for unit in target.units if unit.runs == "contraction"}
-    sums, returned = set[CoreBuffer](), set[CoreBuffer]()
-    for holder in dict.fromkeys(holders):
-        inner = [command for command, op in zip(commands, holders, strict=True) if op is holder]
-        read = {
-            a.buffer for c in inner if c.queue not in units for a in c.accesses if not a.is_written
-        }
-        if not returned.isdisjoint(read):
-            stage, returned = stage + 1, set()
+    sums, returned, last = set[CoreBuffer](), set[CoreBuffer](), -1
+    for _, group in groupby(zip(commands, holders, strict=True), lambda each: each[1]):
+        inner = [command for command, _ in group]
+        accesses = [each for c in inner if c.queue not in units for each in c.accesses]
+        if any(each.buffer in returned and not each.is_written for each in accesses):
+            ends.append(last)
+            returned = set()
         for command in inner:
-            written = {each.buffer for each in command.accesses if each.is_written}
+            written, known = {e.buffer for e in command.accesses if e.is_written}, len(returned)
             if command.queue in units:
                 is_near = units[command.queue].writes == target.general_unit.reads[0]
                 (returned if is_near else sums).update(written)
             elif not sums.isdisjoint(each.buffer for each in command.accesses):
                 returned |= written - sums
-            yield stage
+            last = inner[-1].position if len(returned) > known else last
+    return {each: bisect_left(ends, each.position) for each in commands}
 
 
 def stages_of(program: Program, loop: Loop) -> Stages | None:
@@ -64,7 +69,7 @@ def stages_of(program: Program, loop: Loop) -> Stages | None:
     matrix = {unit.name for unit in program.target.units if unit.runs == "contraction"}
     if sum(each.queue in matrix for each in commands) < 2 or any(each.scalars for each in commands):
         return None
-    stages = dict(zip(commands, _stages(program, commands, holders), strict=True))
+    stages = _stages(program, commands, holders)
     used = {stage for command, stage in stages.items() if command.queue in matrix}
     if len(used) < 2 or max(stages.values()) >= MAX_STAGES or len({e.task for e in commands}) > 1:
         return None

@@ -47,7 +47,7 @@ from tiledialect.tensors import (
 def as_scheduled(target: Target) -> Target:
     """Returns the target without shared memories.
 
-    If a unit works in one, or if no path joins it with home, each core gets a part of it as its own.
+    If a unit works in one, or no path joins it with home, each core gets a part as its own.
     """
     for name in [each.name for each in target.memories.values() if each.shared]:
         memory, home, paths = target.memories[name], target.home, set(target.paths)

@@ -260,7 +260,7 @@ class _Stretch:
 
 
 def _dealt(tasks: Sequence[_Task], cores: int) -> list[int]:
-    """Gives each task the core on which it can start first. Of several, that which was busy last."""
+    """Gives each task the core on which it can start first, and of several the busiest."""
     free, ends, chosen = [0.0] * min(cores, len(tasks)), dict[_Task, float](), []
     for task in tasks:
         ready = max([ends[each] for each in task.inputs], default=0)

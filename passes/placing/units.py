@@ -1,5 +1,7 @@
 """Brings ops into a form that can be padded, and chooses their units, before the scheduler runs."""
 
+from collections.abc import Iterator
+from itertools import combinations
 from math import inf, prod
 
 from xdsl.dialects import arith
@@ -10,13 +12,14 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 from xdsl.traits import ConstantLike
 
+from tiledialect.analysis.equal_sizes import with_equal_sizes
 from tiledialect.analysis.memory import Lengths
 from tiledialect.analysis.structure import contraction_of, iteration_space, structured
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import PLAN, UNIT, VALID
 from tiledialect.compute_ops import AddrOp, BroadcastOp, CastOp, ConcatOp, MatmulOp, ReduceOp
-from tiledialect.diagnostics import TileError, remark
+from tiledialect.diagnostics import TileError, collect, remark
 from tiledialect.interfaces import Untileable, name_of
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.ops import CopyOutOp
@@ -24,9 +27,11 @@ from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.lowering.computes import as_generic, lower_compute
 from tiledialect.passes.mutation import retype
 from tiledialect.schedule.sites import Sites
-from tiledialect.schedule.tileable import Cut, Tileable, constant_maker, has_tiling
+from tiledialect.schedule.streaming import terms
+from tiledialect.schedule.streaming.streams import streams_in
+from tiledialect.schedule.tileable import Cut, Tileable, blocks_to_plan, constant_maker, has_tiling
 from tiledialect.shapes import normalize_axes
-from tiledialect.target.assignment import Assignment, input_types, updated_operands
+from tiledialect.target.assignment import Assignment, input_types, is_spreading, updated_operands
 from tiledialect.target.description import Target, Unit
 from tiledialect.tensors import (
     element_of,
@@ -40,7 +45,7 @@ from tiledialect.upstream.traits import is_upstream_elementwise
 
 
 def forget_memories(function: FuncOp, target: Target) -> None:
-    """Removes the memory spaces, addresses and waits of an earlier plan. The function's type stays."""
+    """Removes all that an earlier plan has stated. The function's type stays."""
     end = function.get_return_op()
     if end is None or len(function.body.blocks) > 1:
         raise TileError.at(function, "a function of several blocks cannot be planned for a target")
@@ -103,11 +108,19 @@ def _without_kept_axes(emit: Emitter, op: ReduceOp) -> SSAValue | None:
     return emit.reshape(total, emit.shape(op.result)) if op.keeps_axes else total
 
 
+def _as_fill(op: Operation) -> None:
+    """Moves the constant out of a body that only yields it, since a fill is made for each tile."""
+    body = all_ops(op)[1:]
+    if len(body) == 2 and body[0].has_trait(ConstantLike) and op.parent is not None:
+        op.parent.insert_op_before(op.regions[0].block.detach_op(body[0]), op)
+
+
 def give_destinations(function: FuncOp) -> None:
     """An op without a destination is padded as a whole, which its shape rule may forbid."""
     valids = ValidShapes()
     for op in filter(has_tiling, all_ops(function)):
         emit, new = Emitter(op, valids, None), None
+        _as_fill(op)
         if isinstance(op, ConcatOp):
             new = _joined(emit, op)
         elif isinstance(op, MatmulOp) and _is_narrow(op) and not _may_stretch(op):
@@ -152,7 +165,8 @@ class _UnitChoice:
         for position in set(updated_operands(op, space)) - space.unread:
             is_spread = constant_maker(op.operands[position], self._valids) is not None
             if not is_spread and self._target.route(self._target.home, unit.writes) is None:
-                return f"it starts from a tensor, and no path leads to {unit.writes}"
+                problem = f"it starts from a tensor, and no path leads to {unit.writes}"
+                return f"{problem}; with reassociate=true, that tensor is added afterwards"
         return self._misfit(on)
 
     def _misfit(self, on: Assignment) -> str | None:
@@ -198,16 +212,33 @@ def too_large(target: Target, memory: str, needed: int, tile: list[int], unit: U
     )
 
 
-def _unit_for(op: Operation, target: Target, valids: ValidShapes) -> Unit:
+def _why_no_contraction(tileable: Tileable, target: Target) -> Iterator[str]:
+    """An op that reduces over two inputs, each with a loop of its own, looks like a matmul."""
+    op, space = tileable.op, tileable.space
+    inputs = [a for i, a in enumerate(space.operands) if a and i not in updated_operands(op, space)]
+    loops = [{loop for index in each if index for loop, _ in index.terms} for each in inputs]
+    reduced = {loop for loop, kind in enumerate(space.kinds) if kind != "parallel"}
+    pairs = combinations(loops, 2)
+    if any(one & other & reduced and one - other and other - one for one, other in pairs):
+        for unit in (u for u in target.units if u.runs == "contraction" and u.inner is None):
+            wanted = (
+                "linalg ops and tile.matmul that only add up products of their first two inputs"
+            )
+            yield f"unit {unit.name} runs only {wanted}; move any other step into an op of its own"
+
+
+def _unit_for(op: Operation, target: Target, valids: ValidShapes, is_streamed: bool) -> Unit:
     """Chooses the fastest unit that can run the op."""
     try:
         tileable = Tileable.of(op, valids)
     except Untileable as cause:
         raise TileError.at(op, f"'{name_of(op)}' op cannot be planned: {cause}") from None
     choice = _UnitChoice(tileable, target, valids)
-    units = [u for u in target.units if u.inner is None and (u.runs == "any" or choice.groups)]
+    is_fill = not target.has_general_unit and is_spreading(op, tileable.space)
+    units = [u for u in target.units if u.runs == "any" or choice.groups or is_fill]
+    units = [unit for unit in units if unit.inner is None]
     options = sorted([Assignment.of(op, tileable.space, unit) for unit in units], key=choice.cycles)
-    objections: list[str] = []
+    objections = [] if choice.groups else list(_why_no_contraction(tileable, target))
     for on in options:
         if (objection := choice.objection(on)) is None:
             for each in objections[:1]:
@@ -216,19 +247,38 @@ def _unit_for(op: Operation, target: Target, valids: ValidShapes) -> Unit:
                 (unit for unit in target.units if unit.inner and unit.inner.name == on.unit.name),
                 None,
             )
-            return outer if outer is not None and choice.is_large(on, outer) else on.unit
+            return outer if outer and not is_streamed and choice.is_large(on, outer) else on.unit
         objections.append(objection)
     problem = "; ".join(objections) or "it has no unit that runs 'any'"
     raise TileError.at(op, f"'{name_of(op)}' op does not fit {target.name}: {problem}")
 
 
-def choose_units(function: FuncOp, target: Target) -> None:
+def _in_streams(function: FuncOp) -> set[Operation]:
+    """Finds the matmuls on both sides of a softmax. Their loop leaves no room for outer tiles."""
+    found = set[Operation]()
+    for block in blocks_to_plan(function):
+        with collect():
+            streams = streams_in(terms.Graph(block, with_equal_sizes(block)))
+        for stream in streams:
+            found.update(stream.sums)
+            for op in (pending := [stream.maximum.op]):
+                makers = {each.owner for each in op.operands if is_tensor(each)}
+                new = [each for each in makers if isinstance(each, Operation) and each not in found]
+                found.update(new)
+                pending += [each for each in new if contraction_of(each) is None]
+    return found
+
+
+def choose_units(function: FuncOp, target: Target, reassociates: bool) -> None:
     """States each op's unit in an attribute, which the op's tiles inherit."""
     valids, pending = ValidShapes(), list(filter(has_tiling, all_ops(function)))
+    has_outer_units = any(unit.inner for unit in target.units)
+    streamed = _in_streams(function) if reassociates and has_outer_units else set()
     for op in pending:
-        if not target.has_general_unit and constant_maker(op.results[0], valids) is not None:
+        is_start = all(has_tiling(use.operation) for use in op.results[0].uses)
+        if is_start and not target.has_general_unit and constant_maker(op.results[0], valids):
             continue
-        unit = _unit_for(op, target, valids)
+        unit = _unit_for(op, target, valids, op in streamed)
         op.attributes[UNIT] = StringAttr(unit.name)
         if unit.inner is not None and isinstance(op, MatmulOp):
             # Its inner tiles need a destination.
@@ -237,8 +287,5 @@ def choose_units(function: FuncOp, target: Target) -> None:
             known, new = set(block.ops), lower_compute(emit, op)
             Rewriter.replace_op(op, [], [emit.cast(new, op.result.type)])
             pending += (made := [e for e in block.ops if e not in known and has_tiling(e)])
-            for constant in (
-                e for fill in made[:1] for e in all_ops(fill) if e.has_trait(ConstantLike)
-            ):
-                # It is then seen as a fill, of which each tile is recomputed.
-                block.insert_op_before(made[0].regions[0].block.detach_op(constant), made[0])
+            for each in made:
+                _as_fill(each)

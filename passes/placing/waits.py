@@ -11,7 +11,7 @@ from tiledialect.target.description import Target
 
 
 def _state_cores(program: Program) -> None:
-    """An op in a loop or a branch runs on the core that this states, so only outer ops state one."""
+    """Only the ops of the function's block state one. Those inside them follow."""
     for op in program.function.body.block.ops:
         stated = op.attributes.pop(CORE, IntegerAttr(0, i64))
         if op in program.command_of or program.ranges.get(op):

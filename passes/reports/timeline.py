@@ -73,7 +73,8 @@ def as_table(found: dict[str, Any], target: Target) -> str:
         for queue, each in found["queues"].items()
     ]
     cores = f"{found['cores']} of {counted(target.cores, 'core')}"
-    head = f"@{found['function']} on {ascii(target.name)[1:-1]}: {duration(found['cycles'], target)}, on {cores}"
+    head = f"@{found['function']} on {ascii(target.name)[1:-1]}: "
+    head += f"{duration(found['cycles'], target)}, on {cores}"
     if not rows:
         return head
     waits = [f"{text} {share(found['critical_waits'][cause])}" for cause, text in _CAUSES.items()]
@@ -152,6 +153,7 @@ def _panel(
     )
     for core in cores[:_MOST_LANES]:
         height = max(_ROW_HEIGHT * len(queues), 12)
+        thickness = height / len(queues)
         lines.append(
             f'<rect x="{LEFT}" y="{top}" width="{WIDTH}" height="{height}" fill="#f6f8fa"/>'
         )
@@ -161,9 +163,7 @@ def _panel(
             if path := "".join(
                 f"M{a:.1f} {y:.1f}h{max(b - a, 0.3):.1f}" for a, b in bars[core, queue]
             ):
-                lines.append(
-                    f'<path d="{path}" stroke="{colour}" stroke-width="{height / len(queues):.1f}"/>'
-                )
+                lines.append(f'<path d="{path}" stroke="{colour}" stroke-width="{thickness:.1f}"/>')
         top += height + _LANE_GAP
     return lines, top
 

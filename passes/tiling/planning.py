@@ -81,7 +81,7 @@ def plan_for(
         typical = {valids.shape(function.args[i])[axis]: size for (i, axis), size in stated}
     stages = Stages(block, valids, not unrolled, streams, machine.target, typical)
     is_bounded = peak is not None and peak < MAX_INTEGER
-    fuses = machine.fuses_kernels or is_bounded or bool(streams)
+    fuses = machine.fuses_kernels or is_bounded
     machine = machine._replace(fuses_kernels=fuses, unbounded=frozenset(stages.unbounded))
     repeats = 0 if unrolled else MAX_REPEATED_WORK
     graph = graph_of(stages.problem, machine)

@@ -32,15 +32,20 @@ def on_rows(
     total: SSAValue,
     rows: Sequence[int],
     numbers: SSAValue,
-    update: Callable[[Scalars, SSAValue, SSAValue], SSAValue],
+    update: Callable[..., SSAValue],
+    *others: SSAValue,
 ) -> SSAValue:
-    """Updates in place. `numbers` has an element for each index along the axes `rows`."""
+    """Updates in place. `numbers` has an element for each index along the axes `rows`.
+
+    `update` gets an element of the total, one of the numbers, and one of each other tensor.
+    """
 
     def body(block: Block) -> SSAValue:
-        return update(Scalars(block, element_of(total)), block.args[1], block.args[0])
+        return update(Scalars(block, element_of(total)), block.args[-1], *block.args[:-1])
 
     sizes = emit.valids.shape(total)
     shape = tuple([size if axis in rows else 1 for axis, size in enumerate(sizes)])
     if emit.valids.shape(numbers) != shape:
         numbers = emit.reshape(numbers, shape, None if constants(shape) is not None else shape)
-    return generic(emit, [broadcast(numbers, range(len(shape)))], total, body)
+    loops = range(len(shape))
+    return generic(emit, [broadcast(numbers, loops), *[(v, loops) for v in others]], total, body)

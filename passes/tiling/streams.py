@@ -73,8 +73,10 @@ def repair_between(
     return factor
 
 
-def _repaired(add: Scalars, total: SSAValue, factor: SSAValue) -> SSAValue:
-    return add(reassociated(arith.MulfOp, total, add.retyped(factor, total.type)))
+def _repaired(add: Scalars, total: SSAValue, factor: SSAValue, *block: SSAValue) -> SSAValue:
+    """Also adds the sum of a block, if that was taken apart."""
+    total = add(reassociated(arith.MulfOp, total, add.retyped(factor, total.type)))
+    return add(reassociated(arith.AddfOp, total, *block)) if block else total
 
 
 class Repairs:
@@ -84,6 +86,8 @@ class Repairs:
         self._scope, self._sites = scope, sites
         self._maxima: dict[Stream, tuple[SSAValue, SSAValue]] = {}
         self._factors: dict[object, SSAValue] = {}
+        self._running: dict[Site, tuple[SSAValue, Sequence[int], SSAValue]] = {}
+        """For each sum that takes its blocks apart: the total so far, its rows and its repair."""
 
     def _factor_for(self, stream: Stream, repair: Repair) -> SSAValue:
         """All sums share it, whatever their types, so that its rounding cancels in their ratio."""
@@ -99,13 +103,14 @@ class Repairs:
             if (stream := site.stream) in self._maxima and stream and site.op in stream.sums:
                 (old,), (total, repair) = site.op.results, stream.sums[site.op]
                 factor = self._factor_for(stream, repair)
-                scope.starts[old] = on_rows(
-                    scope.emit,
-                    scope.starts[old],
-                    total.rows,
-                    factor,
-                    _repaired,
-                )
+                start, emit = scope.starts[old], scope.emit
+                if site.stage.adds_apart:
+                    self._running[site] = start, total.rows, factor
+                    scope.starts[old] = scope.zeros(
+                        emit.empty_like(start, emit.valids.shape(start))
+                    )
+                else:
+                    scope.starts[old] = on_rows(emit, start, total.rows, factor, _repaired)
 
     def close(self, sites: Iterable[Site]) -> None:
         for site in sites:
@@ -129,6 +134,11 @@ class Repairs:
         scope.parts[old] = part._replace(value=named(value, old, "_set"))
 
     def end(self) -> None:
+        """The blocks that were summed apart are added last, so that no other op waits for them."""
+        for site, running in self._running.items():
+            part = self._scope.parts[old := site.op.results[0]]
+            total = on_rows(self._scope.emit, *running, _repaired, part.value)
+            self._scope.parts[old] = part._replace(value=named(total, old, "_sum"))
         for stream, (_, new) in self._maxima.items():
             old = stream.maximum.op.results[0]
             self._scope.parts[old] = self._scope.parts[old]._replace(value=new)

@@ -1,6 +1,10 @@
 """Seeded descriptions of tiny machines, so that small programs need tiles."""
 
+import re
 from random import Random
+
+from support.checks import load, optimized
+from tiledialect.text import to_text
 
 # The paths, then what the matrix unit reads and writes, then what the vector unit does.
 KINDS = [
@@ -42,3 +46,48 @@ def random_target(seed, scale=1):
         ]
     lines += ["[unit.vector]", 'runs = "any"', f'reads = ["{vector_reads}"]', "per_cycle = 4"]
     return "\n".join([*lines, f'writes = "{vector_writes}"', ""])
+
+
+def random_machine(seed):
+    """Adds a cache or a shared memory, and two vector units. Also returns the shared memories."""
+    random, text = Random(seed), random_target(seed)
+    text = text.replace('runs = "any"', f'runs = "any"\ncount = {random.choice([1, 2])}')
+    kind, size = (
+        random.choice(["", "cache", "shared", "shared"]),
+        random.choice([16, 48, 256]) * 1024,
+    )
+    if kind:
+        text += (
+            f"[memory.all]\n{kind} = true\nsize = {size}\nalignment = 16\nbytes_per_cycle = 64\n"
+        )
+    if kind == "shared":
+        old = re.search(r"paths = (.*)", text)[1]
+        new = old.replace("'ddr'", "'all'")[:-1] + ", ['ddr', 'all'], ['all', 'ddr']]"
+        text = text.replace(old, new)
+    return text, ["ddr", "all"]
+
+
+def planned(text, target, options=""):
+    passes = f"convert-tensor-to-tile,tile-pipeline{{target={target} {options}}}"
+    return load(to_text(optimized(text, passes)[0]))
+
+
+def attention(queries, keys, width, element):
+    """The weights are rounded to the type of the values, as in a hand-written kernel."""
+    q, v = (f"tensor<{rows}x{width}x{element}>" for rows in (queries, keys))
+    k, out = f"tensor<{width}x{keys}x{element}>", f"tensor<{queries}x{width}xf32>"
+    s, h, row = (
+        f"tensor<{queries}x{each}>" for each in (f"{keys}xf32", f"{keys}x{element}", "1xf32")
+    )
+    return f"""func.func @main(%q: {q}, %k: {k}, %v: {v}) -> {out} {{
+      %s = tile.matmul %q, %k : ({q}, {k}) -> {s}
+      %t = tile.muls %s {{scalar = 0.125}} : ({s}) -> {s}
+      %m = tile.reduce_max %t {{axes = array<i64: -1>, keepdims = true}} : ({s}) -> {row}
+      %d = tile.sub %t, %m : ({s}, {row}) -> {s}
+      %p = tile.exp %d : ({s}) -> {s}
+      %l = tile.reduce_sum %p {{axes = array<i64: -1>, keepdims = true}} : ({s}) -> {row}
+      %h = tile.cast %p : ({s}) -> {h}
+      %o = tile.matmul %h, %v : ({h}, {v}) -> {out}
+      %r = tile.div %o, %l : ({out}, {row}) -> {out}
+      return %r : {out}
+    }}"""

@@ -59,10 +59,10 @@ def test_a_shared_cache_serves_what_fits_it(tmp_path):
     assert estimate(large, host).cycles == estimate(large, without).cycles
 
 
-def test_an_accelerator_may_have_no_shared_cache(tmp_path):
-    cache = "[memory.l2]\ncache = true\nsize = 4096\nbytes_per_cycle = 64\n"
+def test_an_accelerator_may_have_only_one_shared_cache(tmp_path):
+    cache = "[memory.l3]\ncache = true\nsize = 4096\nbytes_per_cycle = 64\n"
     (path := tmp_path / "cached.toml").write_text(description_of("ascend-910b") + cache)
-    with pytest.raises(TileError, match=r"memory\.l2\.cache"):
+    with pytest.raises(TileError, match=r"memory\.l3\.cache"):
         load_target(str(path))
 
 

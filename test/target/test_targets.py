@@ -14,13 +14,13 @@ import numpy as np
 import pytest
 from xdsl.dialects.builtin import IntegerAttr, i64
 
-from support.checks import function_of, keeps_meaning, load, optimized
+from support.checks import function_of, keeps_meaning, load
 from support.layers import Layer
 from support.mlir import needs_clang
 from support.native import run_native
 from support.networks import Network
 from support.simulator import Violation, agree, simulate
-from support.targets import random_target
+from support.targets import planned, random_target
 from support.tools import EXAMPLES, refusal, succeeds
 from tiledialect import backend
 from tiledialect.analysis.liveness import Lifetime
@@ -53,11 +53,6 @@ def matmul(m, n, k, element="f32", result=None):
       %c = tile.matmul %a, %b : ({a}, {b}) -> {c}
       return %c : {c}
     }}"""
-
-
-def planned(text, target, options=""):
-    passes = f"convert-tensor-to-tile,tile-pipeline{{target={target} {options}}}"
-    return load(to_text(optimized(text, passes)[0]))
 
 
 def faults(module, target):

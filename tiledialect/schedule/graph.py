@@ -188,6 +188,10 @@ class Graph:
         """Whether a node gains nothing from the loop of these users, or costs them their tiles."""
         return False
 
+    def splits_stream(self, members: Sequence[Member]) -> bool:
+        """Whether a loop of these is not worth pricing, since it parts a maximum from its sums."""
+        return False
+
     def _overflow(self, position: int) -> int:
         node = self.nodes[position]
         if (stated := node.stage.stated_steps) is not None:
@@ -219,16 +223,16 @@ class Graph:
 
     @cached_property
     def _waiting(self) -> dict[int, list[int]]:
-        """Maps each masked maximum that does not stream yet to its sums."""
+        """Maps each maximum that must stream, and does not yet, to its sums."""
         return {
             position: self._sums_after(position)
             for position, node in enumerate(self.nodes)
-            if node.stage.longest_tiles and not node.is_streamed
+            if (node.stage.longest_tiles or node.stage.must_stream) and not node.is_streamed
         }
 
     @cached_property
     def unstreamable(self) -> set[int]:
-        """Finds the masked maxima that no loop can stream, since their sums lie elsewhere."""
+        """Finds those maxima that no loop can stream, since their sums lie elsewhere."""
         return {position for position, sums in self._waiting.items() if not sums}
 
     @cached_property

@@ -23,7 +23,7 @@ class Machine(NamedTuple):
     step_multiple: int
     """A tile whose length is a multiple of this fills whole vectors, and needs no padding."""
     fuses_kernels: bool = True
-    """Whether a loop may hold more than one contraction and the ops after it."""
+    """Whether a loop may hold more than a stream, or one contraction and the ops after it."""
     unbounded: frozenset[object] = frozenset()
     """The names of the run-time factors that may be of any size."""
 

@@ -75,8 +75,15 @@ class Stage:
     """Its role, if one loop may carry a maximum together with the sums that depend on it."""
     longest_tiles: tuple[tuple[int, int], ...] = ()
     """For a maximum under a mask, the longest tiles of some loops that leave blocks hidden."""
+    must_stream: bool = False
+    """Whether it is the maximum of long rows between two matmuls on an accelerator."""
     assignment: Assignment | None = None
     """Its unit and memories, on a target whose units have memories of their own."""
+    adds_apart: bool = False
+    """Whether a stream's sum begins each block at 0, since the repair is another unit's work.
+
+    That unit then holds the running sum, and adds each block's to it.
+    """
     inner_bytes: int = 0
     """The peak of the tensors in the regions of an op that is never cut."""
 

@@ -63,6 +63,7 @@ def _footprint(
     sizes: tuple[Length, ...],
     shapes: _Shapes,
     is_summing: bool,
+    adds_apart: bool,
 ) -> _Footprint:
     on = stage.assignment
     assert on is not None
@@ -73,14 +74,20 @@ def _footprint(
     padded = on.padded(extents, [tuple(map(typical, shape)) for shape in own])
     memory, results = target.memories[on.unit.writes], padded[len(on.operands) :]
     made = sum(bytes_in(memory, p.room, t.width) for p, t in zip(results, on.results, strict=True))
-    needs, unit = on.needs(target, padded), on.unit
+    needs, doubled, unit = on.needs(target, padded), on.needs(target, padded, 2), on.unit
+    if adds_apart:
+        memory, width = target.memories[target.general_unit.writes], on.results[0].width
+        made = bytes_in(memory, results[0].room, width)
+        # The running sum lies there, and this block's comes there from its unit.
+        for each in (needs, doubled):
+            each[memory.name] += 2 * made
     if unit.inner is not None:
         copies = _padded_copies(target, on, unit.inner, extents, own, unit.writes)
         needs[unit.writes] += min(copies, padding_room(target, unit))
         # The inner tiles are planned alone, so no other sum may wait among their accumulators.
         needs[unit.inner.writes] = int(target.capacity(unit.inner.writes))
     at_home = _padded_copies(target, on, unit, extents, own, target.home)
-    return _Footprint(needs, on.needs(target, padded, 2), made, at_home)
+    return _Footprint(needs, doubled, made, at_home)
 
 
 def _assembling(target: Target, node: Node) -> Counter[str]:
@@ -115,13 +122,13 @@ class ScratchpadGraph(Graph):
         return self.machine.target
 
     def footprint(self, node: Node) -> _Footprint:
-        return _footprint(self._target, node.stage, node.sizes, node.shapes, node.is_summing)
+        summing = node.is_summing, node.is_streamed and node.stage.adds_apart
+        return _footprint(self._target, node.stage, node.sizes, node.shapes, *summing)
 
     def _accumulators(self, positions: Iterable[int]) -> Counter[str]:
         held = Counter(dict(self.problem.accumulators))
-        for node in (self.nodes[each] for each in positions if self.nodes[each].is_summing):
-            assert node.stage.assignment is not None
-            held[node.stage.assignment.unit.writes] += self.footprint(node).results
+        for position in (each for each in positions if self.nodes[each].is_summing):
+            held[self.made_in((position, 0))] += self.footprint(self.nodes[position]).results
         return held
 
     def accumulators_around(self, members: Sequence[Member]) -> tuple[tuple[str, int], ...]:
@@ -148,20 +155,30 @@ class ScratchpadGraph(Graph):
         """A loop holds the ops after a contraction, but none before it, and no way through home.
 
         Those before would be cut by rows alone, and so would the contraction before a reduction.
+        A stream is the exception: its loop holds all from the scores to the division of the sums.
         """
         if (stage := self.nodes[position].stage).is_alias:
             return False
         pending, inside = list(users), set(members)
+        if stage.stream_part:
+            return False
+        streams = any(self.nodes[each].stage.stream_part for each in inside)
         for user in pending:
             if self.nodes[user].stage.is_alias:
                 pending += inside.intersection(self.users[user])
             elif (on := self.nodes[user].stage.assignment) is not None:
                 route = self._target.route(self.made_in((position, 0)), on.unit.reads[0])
-                if on.groups or (stage.assignment and self._target.home in (route or ())[1:-1]):
+                is_far = stage.assignment and self._target.home in (route or ())[1:-1]
+                if on.groups or (is_far and not streams):
                     return True
         stages = [self.nodes[each].stage for each in inside]
         reduces = any("reducing" in each.kinds and not _contracts(each) for each in stages)
-        return reduces and _contracts(stage)
+        return reduces and _contracts(stage) and not streams
+
+    def splits_stream(self, members: Sequence[Member]) -> bool:
+        inside = {member.node for member in members}
+        ends = [{top, *sums} for top, sums in self._waiting.items() if sums]
+        return any(each & inside and not each <= inside for each in ends)
 
     def excess(self, position: int, needs: Counter[str]) -> int:
         if self._summing or self.problem.accumulators:
@@ -186,6 +203,8 @@ class ScratchpadGraph(Graph):
     def made_in(self, tensor: Tensor | Outside) -> str:
         if isinstance(tensor, tuple):
             node = self.nodes[self.root[tensor][0]]
+            if node.is_streamed and node.stage.adds_apart:
+                return self._target.general_unit.writes
             if node.stage.assignment is not None:
                 return node.stage.assignment.unit.writes
             if node.stage.role == "assemble" and node.sources[1] is Outside.RECOMPUTED:

@@ -270,6 +270,7 @@ class Search:
         options = [
             o for o in self._options[graph, is_thorough].at(frontier) if o.before.has(misfit)
         ]
+        options = [each for each in options if not graph.splits_stream(each.members)]
         self._grown[graph] += sum([len(option.members) for option in options])
         options.sort(key=lambda option: option.held - option.saved)
         effort = limits.effort if self._fuel > 0 else min(limits.effort, Effort.FIRST)

@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.memory import Lengths, Lifetimes
+from tiledialect.analysis.structure import contraction_of
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, values_from_outside
 from tiledialect.attributes import UNIT, VALID
@@ -23,6 +24,7 @@ from tiledialect.schedule.schedule import Node, Operand, Outside, Placement, Pro
 from tiledialect.schedule.sites import Site, Sites, fixed_site, may_be_cut, read_whole
 from tiledialect.schedule.streaming.indices import Elements
 from tiledialect.schedule.streaming.streams import Stream
+from tiledialect.schedule.streaming.terms import reduced_loops
 from tiledialect.schedule.tileable import constant_maker, has_tiling, is_used
 from tiledialect.symbolic.expr import Binary, Dim, Sum, bounds, leaves
 from tiledialect.target.assignment import Assignment
@@ -31,6 +33,8 @@ from tiledialect.tensors import is_tensor, shape_of
 from tiledialect.upstream.effects import is_side_effect_free
 
 _UNBOUNDED = 2**62
+# A matmul wants 64 rows, and a softmax on whole rows holds them twice in f32.
+_COLUMN_BYTES = 64 * 2 * 4
 
 
 class Stages:
@@ -154,14 +158,17 @@ class Stages:
         if (stream := self._streams.get(op)) is not None and stage.role != "fixed":
             site.stream, part = stream, stream.parts[op]
             longest = stream.longest_tiles(Elements(self._valids)) if part == "maximum" else ()
-            stage = replace(stage, stream_part=part, longest_tiles=longest)
+            must_stream = part == "maximum" and self._must_stream(stream)
+            stage = replace(stage, stream_part=part, longest_tiles=longest, must_stream=must_stream)
         if (
             not self._target.is_cached
             and site.tileable
             and isinstance(name := op.attributes.get(UNIT), StringAttr)
         ):
             assignment = Assignment.of(op, site.tileable.space, self._target.unit(name.data))
-            stage = replace(stage, assignment=assignment)
+            is_apart = assignment.unit.writes != self._target.general_unit.writes
+            adds_apart = is_apart and stage.stream_part == "sum"
+            stage = replace(stage, assignment=assignment, adds_apart=adds_apart)
         if not self._cuts_dynamic_axes:
             loops = zip(stage.kinds, site.sizes, strict=True)
             stage = replace(
@@ -184,6 +191,15 @@ class Stages:
         self._made.update({value: (position, value.index) for value in op.results})
         if stage.role == "fixed" and not is_side_effect_free(op):
             self._effect = position
+
+    def _must_stream(self, stream: Stream) -> bool:
+        """The search sees that loop only behind another, and would often stop before it."""
+        target, length = self._target, stream.maximum.sizes[reduced_loops(stream.maximum)[0]]
+        is_accelerator = not target.is_cached and target.triton is None
+        is_long = typical(self._length(length)) * _COLUMN_BYTES > target.capacity(
+            target.general_unit.writes
+        )
+        return is_accelerator and is_long and any(map(contraction_of, stream.sums))
 
     def _others(self, site: Site) -> Iterator[SSAValue]:
         """Yields what else an op waits for: scalars, captured values, and sources of its sizes."""

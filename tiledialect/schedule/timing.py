@@ -6,13 +6,15 @@ Cycles are summed over all cores, idle ones too, so that those of a loop are its
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
 from math import ceil, prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tiledialect.geometry.layout import run_length
 from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Loop, Member, Node, Outside, is_parallel
-from tiledialect.target.cost import Level, overlapped, with_accesses
+from tiledialect.target.cost import Level, overlapped, unit_cycles, with_accesses
 from tiledialect.target.description import CYCLES_PER_OP
 
 if TYPE_CHECKING:
@@ -21,6 +23,10 @@ if TYPE_CHECKING:
 
 # An outer tile's sums go to their unit and back for each step, but mostly beside other work.
 _UNHIDDEN_RELOADS = 1 / 16
+
+
+# Each entry has a unit's name or a path, and the cycles for which a node keeps that busy.
+_Loads: TypeAlias = list[tuple[object, float]]
 
 
 class Cycles(NamedTuple):
@@ -108,6 +114,17 @@ class Timing:
         return Cycles(now * model.rounds(1, now, self._cores) * self._cores, least)
 
 
+def _serial(loads: _Loads) -> float:
+    return sum([cycles for _, cycles in loads])
+
+
+def _side_by_side(loads: _Loads) -> float:
+    busy: dict[object, float] = {}
+    for queue, cycles in loads:
+        busy[queue] = busy.get(queue, 0) + cycles
+    return overlapped(*busy.values())
+
+
 class ScratchpadTiming(Timing):
     """On a target whose units have memories of their own. Cores share no single op there."""
 
@@ -120,42 +137,74 @@ class ScratchpadTiming(Timing):
     def cores_inside(self, members: Sequence[Member], iterations: int) -> float:
         return max(self._shared_by(members) / iterations, 1)
 
-    def _copy(self, source: str, to: str, node: Node, place: int, width: int) -> float:
-        route = self._model.target.route(source, to) or ()
-        size = count(node.shapes[place]) * width
-        busy_cores = self._all_cores / self._cores
-        return self._model.copy_cycles(route, size, _run_of(node, place) * width, busy_cores)
+    def _copy(self, source: str, to: str, node: Node, place: int, width: int) -> _Loads:
+        model, size = self._model, count(node.shapes[place]) * width
+        level = model.level_beyond_the_core(prod(node.stage.whole_shapes[place]) * width)
+        missed = model.target.shared_cache is not None and level is Level.HOME
+        row, busy_cores = _run_of(node, place) * width, self._all_cores / self._cores
+        paths = pairwise(model.target.route(source, to) or ())
+        return [(path, model.copy_cycles(path, size, row, busy_cores, missed)) for path in paths]
 
     def _assemble_cycles(self, node: Node) -> float:
         target, width = self._model.target, node.stage.results[0].element_bytes
         memory = target.general_unit.writes
-        loaded = self._copy(self.graph.made_in(node.sources[0]), memory, node, 0, width)
-        stored = self._copy(memory, target.home, node, 0, width) if any(node.placements) else 0
-        return CYCLES_PER_OP + loaded + stored
+        loads = self._copy(self.graph.made_in(node.sources[0]), memory, node, 0, width)
+        loads += self._copy(memory, target.home, node, 0, width) if any(node.placements) else []
+        return CYCLES_PER_OP + _serial(loads)
 
-    def cycles(self, position: int) -> Cycles:
-        graph, node, home = self.graph, self.graph.nodes[position], self._model.target.home
+    def _loads(self, position: int) -> _Loads:
+        """Lists what a node asks of each unit and each path."""
+        graph, node, target = self.graph, self.graph.nodes[position], self._model.target
         if (on := node.stage.assignment) is None:
-            is_assemble = node.stage.role == "assemble"
-            return Cycles(self._assemble_cycles(node) * self._cores if is_assemble else 0, 0)
-        footprint, copies = graph.footprint(node), 0.0
+            return []
+        extents = on.extents(target, list(map(typical, node.sizes)))
+        loads: _Loads = [(on.unit.name, on.cycles(extents))]
         for place, (tile, source) in enumerate(zip(on.operands, node.sources, strict=False)):
             stays_on_the_core = tile.is_updated and node.is_summing
             if tile.memory and source is not Outside.RECOMPUTED and not stays_on_the_core:
-                copies += self._copy(graph.made_in(source), tile.memory, node, place, tile.width)
+                loads += self._copy(graph.made_in(source), tile.memory, node, place, tile.width)
         for index, tile in enumerate(() if node.is_summing else on.results):
             if node.placements[index]:
                 place = len(node.sources) + index
-                copies += self._copy(on.unit.writes, home, node, place, tile.width)
-        extents = on.extents(self._model.target, list(map(typical, node.sizes)))
-        work = on.cycles(extents)
+                loads += self._copy(on.unit.writes, target.home, node, place, tile.width)
+        if node.is_streamed and node.stage.adds_apart:
+            unit, place = target.general_unit, len(node.sources)
+            loads += self._copy(on.unit.writes, unit.reads[0], node, place, on.results[0].width)
+            loads.append((unit.name, unit_cycles(unit, count(node.shapes[place]), 2)))
+        return loads
+
+    @cached_property
+    def _may_be_pipelined(self) -> bool:
+        return any(node.stage.adds_apart for node in self.graph.nodes)
+
+    @cached_property
+    def _pipelined_share(self) -> float | None:
+        """A streaming loop with a matrix unit runs in stages, so its queues work at once."""
+        nodes = self.graph.nodes
+        if not any(node.is_streamed and node.stage.adds_apart for node in nodes):
+            return None
+        loads = [each for position in range(len(nodes)) for each in self._loads(position)]
+        return _side_by_side(loads) / _serial(loads)
+
+    def cycles(self, position: int) -> Cycles:
+        graph, node = self.graph, self.graph.nodes[position]
+        if (on := node.stage.assignment) is None:
+            is_assemble = node.stage.role == "assemble"
+            return Cycles(self._assemble_cycles(node) * self._cores if is_assemble else 0, 0)
+        footprint, loads = graph.footprint(node), self._loads(position)
         if on.unit.inner is not None:
             # Outer tiles are there to save traffic, and leave overlaps to the inner ones.
-            cycles = work + copies + _UNHIDDEN_RELOADS * footprint.results * on.unit.reload
+            cycles = _serial(loads) + _UNHIDDEN_RELOADS * footprint.results * on.unit.reload
             return Cycles(cycles * self._cores, cycles)
-        least = overlapped(work, copies)
+        if (share := self._pipelined_share) is not None:
+            return Cycles(share * _serial(loads) * self._cores, share * _serial(loads))
+        least = _side_by_side(loads)
         has_two_buffers = graph.problem.depth and not graph.excess(position, footprint.doubled)
-        return Cycles((least if has_two_buffers else work + copies) * self._cores, least)
+        now = least if has_two_buffers else _serial(loads)
+        if self._may_be_pipelined:
+            # A further loop may hide all else behind the general unit's work.
+            least = loads[0][1] * (on.unit.name == self._model.target.general_unit.name)
+        return Cycles(now * self._cores, least)
 
     def loop_cycles(self, loop: Loop, cycles: float) -> float:
         """Adds the spills of what enters or leaves the loop, which no op counts, and idle cores."""
@@ -168,8 +217,7 @@ class ScratchpadTiming(Timing):
             node = graph.nodes[position]
             if bool(node.placements[index]) == (position in carried) and not node.is_summing:
                 memory, place = graph.made_in((position, index)), len(node.sources) + index
-                cycles += self._copy(
-                    memory, home, node, place, node.stage.results[index].element_bytes
-                )
+                width = node.stage.results[index].element_bytes
+                cycles += _serial(self._copy(memory, home, node, place, width))
         cycles *= self._cores / self._shared_by(loop.members)
         return cycles if graph.problem.depth else super().loop_cycles(loop, cycles)

@@ -65,9 +65,10 @@ def is_cheap_to_recompute(instructions: int, otherwise_in: Level) -> bool:
     return instructions <= _WORTH_RECOMPUTING[otherwise_in]
 
 
-def overlapped(work: float, copies: float) -> float:
-    """Prices an op whose copies run beside it."""
-    return max(work, copies) + _UNHIDDEN * min(work, copies)
+def overlapped(*cycles: float) -> float:
+    """Prices an op and its copies, which all run side by side."""
+    *shorter, longest = sorted(cycles)
+    return longest + _UNHIDDEN * sum(shorter)
 
 
 def with_accesses(work: Work, kernel: float, accesses: float) -> float:

@@ -1,4 +1,4 @@
-"""What one run of an op asks of an accelerator: the cycles of its unit, and the bytes on each path."""
+"""What one run of an op asks of an accelerator: cycles of its unit, and bytes on paths."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -79,7 +79,7 @@ class Demands:
         return [Move(path, size, row) for path in pairwise(route)]
 
     def _around(self, value: SSAValue) -> SSAValue:
-        """Finds the tensor in which a value lies, through any number of views, loops and updates."""
+        """Finds the tensor in which a value lies, through all views, loops and updates."""
         passed = []
         while value not in self._outermost and (
             source := aliased(value) if isinstance(value.owner, SLICING) else continued_from(value)

@@ -119,7 +119,7 @@ def _in_workspace(program: Program, buffer: CoreBuffer) -> Iterator[str]:
         if address % memory.alignment or (is_own and part.each % memory.alignment):
             yield f"{buffer.name} at {address:,} is not aligned to {memory.alignment} bytes"
         elif address < first or address + buffer.bytes > end:
-            yield f"{buffer.name} at {address:,} leaves its part of the {WORKSPACE} in {memory.name}"
+            yield f"{buffer.name} at {address:,} in {memory.name} leaves its part of {WORKSPACE}"
 
 
 def _buffers(program: Program) -> Iterator[Fault]:

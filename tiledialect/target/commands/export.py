@@ -9,7 +9,6 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from tiledialect.analysis.loops import Loop
-from tiledialect.analysis.walks import all_ops
 from tiledialect.diagnostics import TileError, location_of
 from tiledialect.indices import readable
 from tiledialect.interfaces import name_of
@@ -48,7 +47,7 @@ class _Writer:
     def __init__(self, plan: Unrolled) -> None:
         self._program, self._numbers, self._target = plan.program, plan.numbers, plan.program.target
         self._bases: dict[CoreBuffer, tuple[int, int]] = {}
-        """Gives each buffer without an address a place behind the workspace, and a step for each core."""
+        """Places each buffer without an address behind the workspace, with a step per core."""
         home = self._target.memories[self._target.home]
         common, each = self._program.parts.get(home.name, Part())
         self.home_bytes, buffers = common + self._target.cores * each, self._program.buffers
@@ -65,6 +64,7 @@ class _Writer:
                 )
                 self._bases[buffer] = first, size * is_own
                 self.home_bytes = first + size * (self._target.cores if is_own else 1)
+        self._spans = buffers.timeline.spans
         self._strided: dict[Region, tuple[Dim, tuple[Dim, ...]] | None] = {}
         self._own = {each: self._program.is_own(each) for each in buffers.all}
 
@@ -90,11 +90,12 @@ class _Writer:
 
     def entry(self, access: Access, run: Run | None = None) -> dict[str, Any]:
         """In a core's own memory it gives the whole buffer, and `offset` says where the tile is."""
-        (buffer, region, _), value = access, self._numbers.value
+        buffer, region, value = access.buffer, access.region, self._numbers.value
         if region not in self._strided:
             self._strided[region] = region.strided()
         width, address = element_bytes(buffer.made), self._address(buffer, run)
         entry: dict[str, Any] = {"space": buffer.space, "address": address}
+        entry |= {} if access.operand is None else {"operand": access.operand}
         if (strided := self._strided[region]) is None:
             return entry | {"bytes": self._bytes(buffer), "type": str(element_of(buffer.made))}
         offset, shape = value(strided[0]) * width, [value(size) for size in region.size]
@@ -126,13 +127,12 @@ class _Writer:
             ],
             "results": [b and self._tensor(b, v) for b, v in zip(used, end.operands, strict=True)],
             "constants": [
-                self._tensor(each, each.made) | {"location": str(location_of(each.op))}
+                self._tensor(each, each.made) | {"position": self._spans[each.op].first}
                 for each in buffers.constants
             ],
         }
 
     def commands(self, timeline: Timeline) -> Iterator[dict[str, object]]:
-        positions = {op: n for n, op in enumerate(all_ops(self._program.function)[1:])}
         fixed: dict[Command, tuple[Any, ...]] = {}
         for command in self._program.commands:
             loops = filter(None, map(Loop.of, command.loops))
@@ -150,7 +150,7 @@ class _Writer:
                 "start": round(timeline.starts[number]),
                 "end": round(timeline.ends[number]),
                 "location": location,
-                "position": positions[run.command.op],
+                "position": self._spans[run.command.op].first,
                 "counters": run.counters,
                 "reads": [self.entry(each, run) for each in accesses if not each.is_written],
                 "writes": [self.entry(each, run) for each in accesses if each.is_written],
@@ -160,8 +160,13 @@ class _Writer:
 def export_commands(
     function: FuncOp, target: Target, symbols: Mapping[str, int] = {}, length: int | None = None
 ) -> str:
-    """Each command has a line of its own. Raises TileError."""
-    plan = unrolled_plan(function, target, symbols, length)
+    """Raises TileError."""
+    return as_json(unrolled_plan(function, target, symbols, length))
+
+
+def as_json(plan: Unrolled) -> str:
+    """Each command has a line of its own."""
+    target = plan.program.target
     timeline, writer = Timeline(plan.runs, target), _Writer(plan)
     head = {
         "cycles": round(timeline.cycles),

@@ -145,8 +145,8 @@ class _Nest:
                     self._command(command, state, ranges, busy)
                 continue
             kinds, cores = self.kinds(loop[0], ranges), busy
-            if inner[0].task is loop[0]:
-                for wave in self.waves(loop[0], kinds, 0, 1, 1):
+            if isinstance(task := inner[0].task, Operation) and task is loop[0]:
+                for wave in self.waves(task, kinds, 0, 1, 1):
                     kinds = [(n, at) for n, (_, at) in zip(wave.counts[0], kinds, strict=True)]
                     cores = wave.busy
             state = self.loop(inner, depth, kinds, state, cores)
@@ -283,7 +283,7 @@ class _Cores:
                 cores = (wave.counts == hand).all(1)
                 taken = [(int(count), at) for count, (_, at) in zip(hand, kinds, strict=True)]
                 state[:, cores] = nest.loop(commands, 0, taken, state[:, cores], wave.busy)
-            self._end(nest, state, wave.ranges, wave.counts.any(1))
+            self._end(nest, state, wave.ranges, wave.counts.sum(1) > 0)
 
     @property
     def end(self) -> float:

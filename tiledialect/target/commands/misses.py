@@ -106,7 +106,7 @@ class Misses:
         return _Sweep(op, access, total, levels)
 
     def _footprints(self, sweeps: Sequence[_Sweep]) -> dict[SSAValue | None, float]:
-        """Gives each counter the bytes that one of its iterations touches, and None those of all."""
+        """Gives each counter the bytes that one iteration touches, and None those of all."""
         found: dict[SSAValue | None, dict[CoreBuffer, float]] = {None: {}}
         for sweep in sweeps:
             buffer = sweep.access.buffer

@@ -23,7 +23,7 @@ class Prices:
 
     def moves_of_yield(self, command: Command, ranges: Ranges) -> list[Move]:
         lengths, moves = self.model.counts.lengths, []
-        for buffer, region, _ in command.accesses[::2]:
+        for buffer, region, *_ in command.accesses[::2]:
             size = product([*lengths.most(region.size, ranges), element_bytes(buffer.made)])
             moves.append(Move((buffer.space, buffer.space), size, size))
         return moves

@@ -36,10 +36,12 @@ class Access(NamedTuple):
     buffer: CoreBuffer
     region: Region
     is_written: bool
+    operand: int | None = None
+    """This is its position among the operands of the command's op, if it is one."""
 
 
 class Part(NamedTuple):
-    """Says how a plan divides a shared memory. Core `c` adds `c * each` to addresses from `common` on."""
+    """Divides a shared memory. Core `c` adds `c * each` to the addresses from `common` on."""
 
     common: int = 0
     each: int = 0
@@ -158,10 +160,10 @@ class Program:
                     self._read(inner, own, (*loops, op), (*staged, 0))
                 self.ranges[op] = range(first, len(self.commands))
 
-    def _access(self, op: Operation, position: int, is_written: bool = False) -> Access:
+    def _access(self, op: Operation, position: int) -> Access:
         buffer, value = self.buffers.used_by(op, position), op.operands[position]
         assert buffer is not None
-        return Access(buffer, self._valid_part(value), is_written)
+        return Access(buffer, self._valid_part(value), False, position)
 
     def _valid_part(self, value: SSAValue) -> Region:
         region = self.regions[value]
@@ -189,7 +191,8 @@ class Program:
             for position in range(len(inner.operands)):
                 is_read = inner is not op or position not in unread
                 if is_read and self.buffers.used_by(inner, position) is not None:
-                    yield self._access(inner, position)
+                    access = self._access(inner, position)
+                    yield access if inner is op else access._replace(operand=None)
         yield from map(self._made, filter(is_tensor, op.results))
 
     def _copying(self, op: Operation) -> Iterator[Access]:
@@ -228,7 +231,7 @@ class Program:
         known: dict[SSAValue, frozenset[Command]] = {}
 
         def needs(value: SSAValue) -> list[SSAValue]:
-            """An alias passes on what its offset needs. Any other tensor was written by a command."""
+            """An alias passes on what its offset needs. A command has written any other tensor."""
             op = value.owner
             if not isinstance(op, Operation) or op in self.command_of:
                 return []

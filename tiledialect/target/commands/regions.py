@@ -50,7 +50,7 @@ class Region(NamedTuple):
     size: Dims
     shape: Dims
     source: Region | None = None
-    groups: tuple[tuple[list[int], list[int]], ...] = ()
+    groups: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = ()
     """The axes of the source and of the reshape that hold the same elements."""
     is_exact: bool = True
     """If false, the tensor lies somewhere in the box."""
@@ -72,7 +72,8 @@ class Region(NamedTuple):
     def reshaped(self, shape: Dims) -> Region:
         if not self.is_exact:
             return self
-        return Region((0,) * len(shape), shape, shape, self, (*matching_axes(self.size, shape),))
+        groups = [(tuple(old), tuple(new)) for old, new in matching_axes(self.size, shape)]
+        return Region((0,) * len(shape), shape, shape, self, tuple(groups))
 
     def strided(self) -> tuple[Dim, Dims] | None:
         """Gives its first element and its strides, unless a reshape has left it without any."""

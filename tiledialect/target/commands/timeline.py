@@ -1,4 +1,4 @@
-"""Simulates the queues of an unrolled plan. Copies that run at once share a memory's rate equally."""
+"""Simulates the queues of an unrolled plan. Copies share a memory's rate equally."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence

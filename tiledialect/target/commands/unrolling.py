@@ -57,7 +57,7 @@ class _Core:
 
 
 class _Touched:
-    """The boxes of one buffer that a command has read or written, and each core's last run there."""
+    """The boxes of a buffer that a command has touched, and each core's last run at each."""
 
     def __init__(self, rank: int) -> None:
         self._runs: dict[_Box, dict[int, int]] = {}
@@ -229,7 +229,7 @@ class Unrolled:
         for source, wait in self._waits[command]:
             if wait.scope == "tiles":
                 for position, box in boxes.items():
-                    buffer, _, is_written = command.accesses[position]
+                    buffer, _, is_written, _ = command.accesses[position]
                     for theirs in (True, False) if is_written else (True,):
                         if touched := self._touched[source].get((buffer, theirs)):
                             yield from touched.runs_at(box)
@@ -262,7 +262,7 @@ class Unrolled:
             ):
                 known[queue] = waits[queue] = run
         for position, box in boxes.items() if command in self._touched else ():
-            buffer, _, is_written = command.accesses[position]
+            buffer, _, is_written, _ = command.accesses[position]
             if (buffer, is_written) not in self._touched[command]:
                 self._touched[command][buffer, is_written] = _Touched(len(box))
             self._touched[command][buffer, is_written].add(box, core.number, number)
