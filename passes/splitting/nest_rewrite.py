@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tiledialect.analysis.loops import Counter, Loop
 from tiledialect.analysis.nests import Nest, init_position, loops_around
 from tiledialect.analysis.walks import all_ops
+from tiledialect.geometry import clamp_valid
 from tiledialect.indices import IndexValue
 from tiledialect.ops import PlacedOp, ReshapeOp, ViewOp
 from tiledialect.passes.emitter import Emitter
@@ -19,7 +20,7 @@ from tiledialect.passes.splitting.nest_groups import Edge, Side
 from tiledialect.passes.splitting.nest_plan import JoinPlan
 from tiledialect.passes.splitting.nest_ranges import Span
 from tiledialect.passes.tiling.tiles import hint, recomputed
-from tiledialect.symbolic.expr import Dim, Dims, ceildiv, maximum, minimum, substitute
+from tiledialect.symbolic.expr import Dim, Dims, bounds, ceildiv, maximum, minimum, substitute
 from tiledialect.tensors import shape_of
 from tiledialect.upstream.attributes import integer_array
 from tiledialect.upstream.ops import groups_of, make
@@ -211,6 +212,14 @@ class _Joining:
             reshape.attributes = {k: v for op in edge.reshapes for k, v in op.attributes.items()}
         return self._small.get(value, small)
 
+    def _inside(self, emit: Emitter, result: OpResult, offset: Dims, size: Dims) -> SSAValue:
+        """A loop may leave a group without elements all valid, even where it hangs over."""
+        small, shape = self._small[result], self._valids.shape(result)
+        if self._plan.groups.takes_all or all(bounds(each)[0] > 0 for each in size):
+            return small
+        inside = clamp_valid(shape, offset, size)
+        return small if inside == size else emit.view(small, (0,) * len(size), inside)
+
     def _group(
         self, emit: Emitter, counters: Sequence[SSAValue], wholes: Sequence[SSAValue]
     ) -> list[SSAValue]:
@@ -248,7 +257,7 @@ class _Joining:
             for result in filter(whole.__contains__, nest.op.results):
                 offset, size = plan.groups.box(plan.side(nest, result.index), places)
                 parts = (
-                    self._small[result],
+                    self._inside(emit, result, offset, size),
                     whole[result],
                     offset,
                     size if self._is_full[result] else None,

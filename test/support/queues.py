@@ -140,7 +140,8 @@ class Device:
         ]
         for tensor, entry in [*read, *zip(tables, command["reads"][len(own) :], strict=True)]:
             part, found = (*map(slice, tensor.valid), ...), self.at(entry, core)
-            assert found.shape == tensor.valid
+            assert found.shape in (tensor.valid, tensor.shape)
+            found = found[part]
             found = found.view(np.uint8) & 1 if found.dtype == bool else found
             if op.name == "tensor.extract":
                 where = tuple(int(each.data) for each in inputs[1:])
@@ -149,7 +150,7 @@ class Device:
         self.machine.environment.update(outside)
         results = self.machine.run_op(op, tuple(inputs))
         for tensor, entry in zip(results, command["writes"], strict=False):
-            self.at(entry, core)[...] = tensor.data[(*map(slice, tensor.valid), ...)]
+            self.at(entry, core)[...] = tensor.data[(*map(slice, entry["shape"]), ...)]
 
     def run(self, random):
         """Returns the results."""

@@ -2,6 +2,7 @@
 
 The interpreter does the arithmetic. Where each element lies is worked out here, as the run goes,
 and the description is read here too. So nothing is shared with the planner or with the check.
+Ops run in the order of the text. queues.py tests the waits, and the addresses in the home memory.
 """
 
 import re
@@ -102,7 +103,9 @@ class Simulator(Machine):
         ends, units = [self.space(source), self.space(to)], self.target["unit"].values()
         within = [[u["reads"][0], u["writes"]] for u in units if u["runs"] == "any"]
         is_local = ends[0] == ends[1] and (ends in within or ends[0] == self.target["home"])
-        require(ends in self.target["paths"] or is_local, "a copy has no path")
+        require(
+            ends in [path[:2] for path in self.target["paths"]] or is_local, "a copy has no path"
+        )
         self.moved[" -> ".join(ends)] += prod(tensor.valid) * tensor.data.itemsize
 
     def compute(self, op, inputs):
@@ -113,6 +116,8 @@ class Simulator(Machine):
             if body
             else 2
             if op.name == "tile.matmul"
+            else 1
+            if op.name == "linalg.softmax"
             else len(op.operands)
         )
         read = [v for i, v in enumerate(op.operands[:first]) if is_tensor(v)]
@@ -145,10 +150,8 @@ class Simulator(Machine):
             for each in (each for each in block.ops if "tile.second_address" in each.attributes):
                 start, type = self.address(each, self.runs[block] + 1), each.results[0].type
                 size = prod(type.get_shape()) * -(-getattr(type.element_type, "bitwidth", 64) // 8)
-                require(
-                    self.space(each.results[0]) in self.bytes, "a tensor at home has an address"
-                )
-                self.bytes[self.space(each.results[0])][start : start + size] ^= 0x55
+                if self.space(each.results[0]) != self.target["home"]:
+                    self.bytes[self.space(each.results[0])][start : start + size] ^= 0x55
             op = block.parent_op()
 
     def start(self, domain, binding):

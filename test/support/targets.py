@@ -3,7 +3,10 @@
 import re
 from random import Random
 
-from support.checks import load, optimized
+from support.checks import function_of, load, optimized
+from tiledialect.limits import MAX_INTEGER
+from tiledialect.passes.plan_for_target import plan_function
+from tiledialect.target.reading import load_target
 from tiledialect.text import to_text
 
 # The paths, then what the matrix unit reads and writes, then what the vector unit does.
@@ -70,6 +73,13 @@ def random_machine(seed):
 def planned(text, target, options=""):
     passes = f"convert-tensor-to-tile,tile-pipeline{{target={target} {options}}}"
     return load(to_text(optimized(text, passes)[0]))
+
+
+def streamed(text, target):
+    """Plans with `reassociate`, even where the plan without it is faster."""
+    module = optimized(text, "convert-tensor-to-tile")[0]
+    plan_function(function_of(module), load_target(str(target)), MAX_INTEGER, True)
+    return load(to_text(module))
 
 
 def attention(queries, keys, width, element):

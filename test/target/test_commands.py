@@ -16,7 +16,8 @@ from support.layers import Layer
 from support.networks import Network
 from support.queues import Device, has_race
 from support.simulator import agree
-from support.targets import attention, planned, random_machine
+from support.targets import attention, planned, random_machine, streamed
+from tiledialect.analysis.cost import Model
 from tiledialect.analysis.symbols import check_known
 from tiledialect.attributes import WAITS, WaitsAttr
 from tiledialect.checker import compare
@@ -24,6 +25,7 @@ from tiledialect.interpreter import run
 from tiledialect.interpreter.run import arguments_for
 from tiledialect.target.check import check_target
 from tiledialect.target.commands.export import as_json, export_commands
+from tiledialect.target.commands.prices import Prices
 from tiledialect.target.commands.unrolling import Unrolled
 from tiledialect.target.estimate import estimate
 from tiledialect.target.reading import load_target
@@ -35,17 +37,17 @@ FAULTS = int(os.environ.get("TILE_FAULTS", "30"))
 
 
 def program(seed):
-    """Whole tensors, unrolled tiles, or attention that streams. Also its inputs and options."""
+    """Whole tensors, unrolled tiles, or attention that streams. Also its inputs and its planner."""
     random = Random(seed)
     if seed % 4 == 3:
         sizes = random.choice([24, 40]), random.choice([48, 72, 100]), random.choice([4, 8])
-        return attention(*sizes, "f32"), (), "reassociate=true"
+        return attention(*sizes, "f32"), (), streamed
     if seed % 4 == 0:
-        return (network := Network(seed, None, ops=2)).text, network.inputs, ""
+        return (network := Network(seed, None, ops=2)).text, network.inputs, planned
     text = Layer(seed, False).text
     if seed % 4 == 1:
         text = to_text(optimized(text, "infer-shapes,expand-function{tile=8,8}")[0])
-    return text, (), ""
+    return text, (), planned
 
 
 @pytest.fixture(scope="module")
@@ -54,10 +56,10 @@ def cases(tmp_path_factory):
     def case(seed):
         description, shared = random_machine(seed)
         (path := tmp_path_factory.mktemp("target") / "t.toml").write_text(description)
-        text, inputs, options = program(seed)
+        text, inputs, plan = program(seed)
         symbols = dict.fromkeys(check_known(list((given := load(text)).walk()), {}), 2)
         inputs = arguments_for(function_of(given), inputs, symbols, seed)
-        return given, inputs, symbols, load_target(str(path)), shared, planned(text, path, options)
+        return given, inputs, symbols, load_target(str(path)), shared, plan(text, path)
 
     return case
 
@@ -75,7 +77,8 @@ def test_seeded_plans_run_in_any_order_that_their_waits_allow(seed, cases):
         assert keeps_meaning(outcome := compare(given, module, prove=True)), outcome
     cycles = estimate(function_of(module), target).cycles
     print(f"seed {seed}: the estimate is {cycles / max(plan['cycles'], 1):.2f} of the timeline")
-    assert symbols or cycles == pytest.approx(plan["cycles"], rel=0.25)
+    # These plans have a few ragged tasks, which the estimate takes to share a memory's rate equally.
+    assert symbols or cycles == pytest.approx(plan["cycles"], rel=0.35)
 
 
 def test_the_check_finds_each_seeded_missing_wait_that_is_a_race(cases):
@@ -88,7 +91,9 @@ def test_the_check_finds_each_seeded_missing_wait_that_is_a_race(cases):
         waits = list((op := random.choice(waiting)).attributes[WAITS].data)
         waits.pop(random.randrange(len(waits)))
         op.attributes[WAITS] = WaitsAttr(tuple(waits))
-        plan = json.loads(as_json(Unrolled(function, target, symbols, None)))
+        plan = json.loads(
+            as_json(Unrolled(Prices(function, target, Model(function, None, None)), symbols))
+        )
         is_found = any(
             "a wait is missing" in e.message for e in check_target(function, target).errors
         )

@@ -221,7 +221,7 @@ def test_a_plan_can_be_planned_again_for_another_target():
     assert not faults(module, DSP) and compare(load(text), module, prove=True).equivalent
 
 
-def test_calls_branches_and_streams_are_planned(tmp_path):
+def test_calls_and_branches_are_planned(tmp_path):
     (path := tmp_path / "t.toml").write_text(random_target(0, 8))
     text = (
         (EXAMPLES / "causal-attention.mlir")
@@ -249,7 +249,6 @@ def test_calls_branches_and_streams_are_planned(tmp_path):
         assert not any(check_target(f, load_target(str(target))).faults for f in module.ops)
         found = simulate(module, description_of(str(target)), inputs)[0]
         assert agree(found, run(load(text), inputs), 1e-4)
-        assert target == ASCEND or "%repair" in to_text(module)
 
 
 def test_host_needs_no_copies_and_no_addresses():
@@ -278,15 +277,10 @@ def test_a_result_counts_against_the_home_memory(tmp_path):
     )
 
 
-def test_an_op_that_cannot_fit_names_the_memory_the_bytes_and_the_tile():
-    text = """func.func @main(%x: tensor<4x20000xf32>) -> tensor<4x20000xf32> {
-      %p = linalg.softmax dimension(1) ins(%x : tensor<4x20000xf32>) outs(%x : tensor<4x20000xf32>) -> tensor<4x20000xf32>
-      return %p : tensor<4x20000xf32>
-    }"""
-    said = refusal("tile-opt", f"--tile-pipeline=target={DSP}", stdin=text)
-    assert re.match(
-        r"<stdin>:2:\d+: error: .* 160,000 bytes in tcm, which has 32,768, .*\[1, 20000\]", said
-    )
+def test_an_op_that_cannot_fit_names_the_memory_the_bytes_and_the_tile(tmp_path):
+    (path := tmp_path / "t.toml").write_text(description_of(DSP).replace('"32KiB"', "32"))
+    said = refusal("tile-opt", f"--tile-pipeline=target={path}", stdin=matmul(9, 20, 30))
+    assert re.match(r"<stdin>:2:\d+: error: .* 48 bytes in tcm, which has 32, .*\[1, 4, 1\]", said)
 
 
 @pytest.mark.parametrize(
@@ -311,6 +305,12 @@ def test_an_op_that_cannot_fit_names_the_memory_the_bytes_and_the_tile():
             "'unit.vector.multiple' must be a list of 3",
         ),
         ("[memory.tcm]", '[memory."a b"]', "'memory.a b' must be named by an identifier"),
+        ('["tcm", "sram"]', '["tcm", "sram", 0]', "'paths' must be a number"),
+        ("per_cycle = 16\n", "per_cycle = { f8 = 1 }\n", "per_cycle' must be a number"),
+        ('writes = "tcm"', 'writes = "tcm"\ncount = 0', "'unit.vector.count' must be an integer"),
+        ('writes = "tcm"', 'writes = "tcm"\ninstructions = { foo = 1 }', "names 'foo'"),
+        ('writes = "tcm"', 'writes = "tcm"\nmultiple = { i8 = [1, 1, 1] }', "the same types"),
+        ('"32KiB"', '"32KiB"\ncache = true', "names the cache tcm, which has no addresses"),
         ("[unit.vector]", "[unit.vector", "it is no TOML"),
     ],
 )

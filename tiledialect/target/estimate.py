@@ -19,6 +19,8 @@ from tiledialect.ops import ViewOp
 from tiledialect.target.commands.max_plus import queue_cycles
 from tiledialect.target.commands.prices import Prices
 from tiledialect.target.commands.program import has_commands
+from tiledialect.target.commands.timeline import Timeline
+from tiledialect.target.commands.unrolling import Unrolled
 from tiledialect.target.cost import CostModel, Level, overlapped, with_accesses
 from tiledialect.target.demands import Demands, Move
 from tiledialect.target.description import Target, Unit
@@ -158,7 +160,11 @@ class _OnScratchpads(_Estimator):
     def total_cycles(self, function: FuncOp) -> float:
         serial = super().total_cycles(function)
         if self._prices and has_commands(function) and serial < inf:
-            return queue_cycles(self._prices)
+            program = self._prices.program
+            if program.ranges:
+                return queue_cycles(self._prices)
+            # Without loops and branches, there is nothing to unroll.
+            return Timeline(Unrolled(self._prices, {}).runs, self._target).cycles
         # Without waits the order is open, but copies still take turns on their path and at home.
         shared = self.home_bytes() / self._target.memories[self._target.home].bytes_per_cycle
         return max(serial, shared, *self.busy.values())

@@ -8,6 +8,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from tiledialect.analysis.cost import Model
 from tiledialect.analysis.loops import Loop
 from tiledialect.diagnostics import TileError, location_of
 from tiledialect.indices import readable
@@ -17,6 +18,7 @@ from tiledialect.target.assignment import rounded_up
 from tiledialect.target.buffers import CoreBuffer
 from tiledialect.target.check import check_target
 from tiledialect.target.commands.numbers import Numbers
+from tiledialect.target.commands.prices import Prices
 from tiledialect.target.commands.program import Access, Command, Part, has_commands
 from tiledialect.target.commands.regions import Region
 from tiledialect.target.commands.timeline import Timeline
@@ -36,7 +38,7 @@ def unrolled_plan(
         raise TileError.at(function, problem)
     for error in check_target(function, target, 1).errors:
         raise TileError(error.location, error.message)
-    return Unrolled(function, target, symbols, length)
+    return Unrolled(Prices(function, target, Model(function, length, None)), symbols)
 
 
 def _text(dim: Dim) -> int | str:

@@ -14,6 +14,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tiledialect.analysis.aliasing import ALIASING, INSERTIONS
 from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.nests import is_spelled
 from tiledialect.analysis.structure import iteration_space
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, solve, values_from_outside
@@ -167,7 +168,8 @@ class Program:
 
     def _valid_part(self, value: SSAValue) -> Region:
         region = self.regions[value]
-        if self.valids.is_full(value):
+        # What a loop leaves valid may have no expression. A command then takes the padding too.
+        if self.valids.is_full(value) or not is_spelled(self.valids[value], self.valids):
             return region
         return region.part((0,) * len(self.valids[value]), self.valids[value])
 

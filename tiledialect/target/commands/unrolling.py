@@ -10,10 +10,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from xdsl.dialects import scf
-from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.dialects.func import CallOp
 from xdsl.ir import Operation
 
-from tiledialect.analysis.cost import Model
 from tiledialect.analysis.loops import Loop
 from tiledialect.attributes import CORE
 from tiledialect.diagnostics import TileError
@@ -25,7 +24,6 @@ from tiledialect.target.commands.numbers import Numbers
 from tiledialect.target.commands.prices import Prices
 from tiledialect.target.commands.program import Access, Command, stated_number
 from tiledialect.target.cost import Price
-from tiledialect.target.description import Target
 
 _Box: TypeAlias = tuple[tuple[float, float], ...]
 _NO_RUN = -1
@@ -89,10 +87,9 @@ class _Place(NamedTuple):
 class Unrolled:
     """Raises TileError past the limit, and for what is known only at run time."""
 
-    def __init__(
-        self, function: FuncOp, target: Target, symbols: Mapping[str, int], length: int | None
-    ) -> None:
-        self._prices = Prices(function, target, model := Model(function, length, None))
+    def __init__(self, prices: Prices, symbols: Mapping[str, int]) -> None:
+        function, target, model = prices.program.function, prices.program.target, prices.model
+        self._prices = prices
         self.program, self.numbers = self._prices.program, Numbers(function, model, symbols)
         self.runs: list[Run] = []
         self._cores: dict[int, _Core] = {}
