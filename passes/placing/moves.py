@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import add
 
 from xdsl.dialects import tensor
 from xdsl.dialects.func import ReturnOp
@@ -52,9 +53,14 @@ def _aliased(core: Core, op: Operation, source: SSAValue, copy: Copy) -> Copy | 
     before, after, emit = core.state.given[source], core.state.given[op.results[0]], core.emit
     if isinstance(op, tensor.CastOp):
         return copy if before.shape == after.shape else None
-    if after.most is None or not (before.is_full and after.is_full) or VALID in op.attributes:
+    if after.most is None or after.valid is None or before.valid is None or VALID in op.attributes:
         return None
+    is_full = before.is_full and after.is_full
     if isinstance(op, ViewOp):
+        # The padding of a partly valid view may hang over its source.
+        start = constants(op.offsets)
+        if not (is_full or (start and copy.holds(list(map(add, start, after.most))))):
+            return None
         value = window(emit, copy.value, after, copy.slot.memory, after.shape, op.offsets)
         is_dense = copy.is_dense and before.shape[1:] == after.shape[1:]
     else:
@@ -63,7 +69,8 @@ def _aliased(core: Core, op: Operation, source: SSAValue, copy: Copy) -> Copy | 
             return None
         type, size = after.type(copy.slot.memory), emit.named(after.shape)
         is_open = constants(after.shape) is None
-        value = emit(ReshapeOp(core.exact(source, copy), type, None, size if is_open else None))
+        valid = None if is_full else emit.named(after.valid)
+        value = emit(ReshapeOp(core.exact(source, copy), type, valid, size if is_open else None))
         is_dense = copy.is_dense
     value.name_hint = after.name
     return Copy(value, after.shape, copy.slot, after.most, is_dense, False)

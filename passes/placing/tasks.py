@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
-from itertools import groupby
+from itertools import groupby, islice
 from math import inf
 
 from xdsl.dialects import scf, tensor
@@ -24,6 +24,7 @@ from tiledialect.analysis.walks import all_ops, solve, values_from_outside
 from tiledialect.attributes import CORE
 from tiledialect.limits import ASSUMED_LOOP_AXIS
 from tiledialect.ops import AssembleOp
+from tiledialect.passes.placing.chains import assembles_in_any_order
 from tiledialect.schedule.tileable import constant_maker, has_tiling
 from tiledialect.target.demands import Demands
 from tiledialect.target.description import Target
@@ -47,6 +48,8 @@ class _Task:
     """This is the position of its last op."""
     readers: set[Operation]
     """These ops of other tasks read what it makes."""
+    delay: float = 0
+    """So many of its cycles could have run beside the others, in tasks of their own."""
     inputs: set[_Task] = field(default_factory=set)
     before: set[_Task] = field(default_factory=set)
     after: set[_Task] = field(default_factory=set)
@@ -55,6 +58,12 @@ class _Task:
 
 def _used(op: Operation) -> list[SSAValue]:
     return [*op.operands, *(values_from_outside(op) if op.regions else ())]
+
+
+def _pieces(last: object) -> Iterator[AssembleOp]:
+    while isinstance(last, AssembleOp):
+        yield last
+        last = last.destination.owner
 
 
 def _is_movable(op: Operation) -> bool:
@@ -101,18 +110,15 @@ class _Stretch:
         return solve(value, self._makers, needs, makers)
 
     def _read_by(self, op: Operation) -> list[Operation]:
-        """Lists the ops whose data it reads. Of a short chain of assembles, that is all of them."""
+        """Lists the ops whose data it could get on the core. Of a long chain, that is none."""
         used = _used(op)
         if isinstance(op, AssembleOp) and isinstance(op.destination.owner, AssembleOp):
             del used[1]
         found = {maker for value in used for maker in self._behind(value)}
         for last in [each for each in found if isinstance(each, AssembleOp)]:
-            chain = [last]
-            while len(chain) <= _MOST_PIECES and isinstance(
-                earlier := chain[-1].destination.owner, AssembleOp
-            ):
-                chain.append(earlier)
-            found.update(self._inside.intersection(chain))
+            chain = list(islice(_pieces(last), _MOST_PIECES + 1))
+            found.remove(last)
+            found.update(self._inside.intersection(chain) if len(chain) <= _MOST_PIECES else ())
         return sorted(found, key=self._workers.__getitem__)
 
     def _copy_cycles(self, value: SSAValue) -> float:
@@ -127,8 +133,11 @@ class _Stretch:
             for each in all_ops(op)
             if has_tiling(each)
         )
-        read = op.operands[:1] if isinstance(op, AssembleOp) else op.operands
-        cycles += sum(self._copy_cycles(v) for v in read if is_tensor(v) and not self._behind(v))
+        if isinstance(op, AssembleOp):
+            cycles += self._copy_cycles(op.operands[0])
+        else:
+            loaded = [v for v in op.operands if self._behind(v).isdisjoint(self._inputs[op])]
+            cycles += sum(map(self._copy_cycles, filter(is_tensor, loaded)))
         return cycles if cycles < inf else _LONG
 
     def _may_merge(self, one: _Task, other: _Task) -> bool:
@@ -202,6 +211,14 @@ class _Stretch:
         passed = [v for v in read if any(self._task_of[each] is source for each in self._behind(v))]
         return 2 * sum(map(self._copy_cycles, passed))
 
+    def _merge_if_it_pays(self, task: _Task, source: _Task) -> None:
+        """It does if the copies take longer than the wait, or if the cores have enough to do."""
+        is_only_reader = source.readers <= set(task.ops)
+        delay = source.delay + (min(task.cycles, source.cycles) if is_only_reader else task.cycles)
+        if task.cycles + source.cycles <= self._grain or delay <= self._saved_copies(task, source):
+            if task is not source and self._may_merge(task, source):
+                self._merged(task, source).delay = task.delay + delay
+
     def grouped(self) -> list[_Task]:
         """Returns the tasks in an order in which they can stand."""
         for op in self._workers:
@@ -209,16 +226,7 @@ class _Stretch:
         for first in [task.ops[0] for task in self._tasks()]:
             sources = sorted(self._task_of[first].inputs, key=lambda each: -each.last)
             for source in [each.ops[0] for each in sources[:_MOST_PIECES]]:
-                task, other = self._task_of[first], self._task_of[source]
-                lost = (
-                    min(task.cycles, other.cycles)
-                    if other.readers <= set(task.ops)
-                    else task.cycles
-                )
-                if task.cycles + other.cycles <= self._grain or lost <= self._saved_copies(
-                    task, other
-                ):
-                    self._merged(task, other)
+                self._merge_if_it_pays(self._task_of[first], self._task_of[source])
         waiting = {task: len(task.before) for task in self._tasks()}
         by_last = {task.last: task for task in waiting}
         heapify(ready := [task.last for task, count in waiting.items() if not count])
@@ -279,6 +287,8 @@ def group_tasks(function: FuncOp, target: Target) -> None:
     stretches = [
         list(ops) for is_movable, ops in groupby(function.body.block.ops, _is_movable) if is_movable
     ]
-    for stretch in [_Stretch(ops, target, model, demands) for ops in stretches]:
-        if len(tasks := stretch.grouped()) > 1:
-            stretch.write(tasks)
+    for ops in stretches:
+        with assembles_in_any_order(ops, model.counts.sizes):
+            stretch = _Stretch(ops, target, model, demands)
+            if len(tasks := stretch.grouped()) > 1:
+                stretch.write(tasks)

@@ -11,6 +11,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.dialects.tensor import EmptyOp
 from xdsl.ir import Attribute, SSAValue
 
+from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.memory import Lengths
 from tiledialect.analysis.nests import is_spelled
 from tiledialect.analysis.valid_shapes import ValidShapes
@@ -118,7 +119,9 @@ def shown(emit: Emitter, copy: Copy, given: Given, shape: Dims, is_set: bool = T
     """Views the copy under another shape within its room."""
     if shape == copy.shape:
         return copy
-    states_valid = is_set and given.valid != constants(shape)
+    # What a loop leaves valid is not plain to see.
+    is_carried = Loop.of(copy.value.owner) is not None
+    states_valid = is_set and (is_carried or given.valid != constants(shape))
     value = window(emit, copy.value, given, copy.slot.memory, shape, None, states_valid)
     value.name_hint = copy.value.name_hint
     return copy._replace(value=value, shape=shape)

@@ -65,6 +65,8 @@ class Stage:
     is_pinned: bool = False
     """Whether it updates an argument, which takes no new memory as long as it stays whole."""
     needs_static_tiles: bool = False
+    starts_empty: bool = False
+    """Whether it assembles a piece into an empty tensor."""
     total_bytes: int = 0
     """The size of an accumulator's element, if cutting its reduction needs a wider one."""
     carried_multiple: int = 1

@@ -190,7 +190,10 @@ class ScratchpadGraph(Graph):
         if node.stage.assignment is not None:
             needs, at_home = self.footprint(node).needs, self.footprint(node).padded_at_home
         elif node.stage.role == "assemble" and node.sources[1] is Outside.RECOMPUTED:
-            needs, at_home = _assembling(target, node), 0
+            # Outside of loops, a tile that fits the core goes straight to its place at home.
+            is_direct = node.stage.starts_empty and not self.problem.depth
+            shapes = node.shapes[:1] * 2 if is_direct else node.shapes
+            needs, at_home = _assembling(target, node._replace(shapes=shapes)), 0
         else:
             return 0
         tiles = (n for i, shape in enumerate(node.shapes) if _is_held(node, i) for n in shape)

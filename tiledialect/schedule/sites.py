@@ -225,6 +225,7 @@ class Sites:
         loops = tuple(range(len(sizes) - len(result), len(sizes)))
         if isinstance(op, AssembleOp):
             stage = Stage("assemble", tuple(kinds), operands, (Result(loops, width, 1),))
+            stage = replace(stage, starts_empty=isinstance(op.destination.owner, tensor.EmptyOp))
         else:
             stage = Stage(
                 "view" if isinstance(op, ViewOp) else "reshape",

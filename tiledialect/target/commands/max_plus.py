@@ -221,6 +221,30 @@ class _Nest:
         return state
 
 
+def _run_wave(
+    nest: _Nest, commands: Sequence[Command], kinds: _Kinds, wave: _Wave, state: _Matrix
+) -> None:
+    for hand in np.unique(wave.counts, axis=0):
+        cores = (wave.counts == hand).all(1)
+        taken = [(int(count), at) for count, (_, at) in zip(hand, kinds, strict=True)]
+        state[:, cores] = nest.loop(commands, 0, taken, state[:, cores], wave.busy)
+
+
+def _evenness(
+    nest: _Nest, commands: Sequence[Command], kinds: _Kinds, waves: Sequence[_Wave]
+) -> float:
+    """Cores with short iterations end early, and leave the shared memories to the others.
+
+    Returns the share of the cores with iterations that is busy on average, to two digits.
+    """
+    counts = sum((wave.counts.sum(1) for wave in waves), np.zeros(len(waves[0].counts)))
+    state = np.zeros((len(nest.rows), len(counts)))
+    for wave in waves:
+        _run_wave(nest, commands, kinds, wave, state)
+    times = state.max(0)
+    return min(round(times.sum() / max(times.max(), 1) / (counts.sum() / counts.max()), 2), 1.0)
+
+
 class _Cores:
     """Holds the times that outlast an op of the function's block, with an entry for each core."""
 
@@ -277,12 +301,14 @@ class _Cores:
             return
         loop, is_staged = first.loops[0], any(each.stages[0] for each in commands)
         kinds, start = nest.kinds(loop, {}), stated_number(loop, CORE) or 0
-        for wave in nest.waves(loop, kinds, start, self._columns, 1 if is_staged else _MOST_WAVES):
+        most = 1 if is_staged else _MOST_WAVES
+        waves = list(nest.waves(loop, kinds, start, self._columns, most))
+        evenness = _evenness(nest, commands, kinds, waves) if kinds[1:] else 1
+        for wave in waves:
             self._begin(nest, state, wave.ranges)
-            for hand in np.unique(wave.counts, axis=0):
-                cores = (wave.counts == hand).all(1)
-                taken = [(int(count), at) for count, (_, at) in zip(hand, kinds, strict=True)]
-                state[:, cores] = nest.loop(commands, 0, taken, state[:, cores], wave.busy)
+            _run_wave(
+                nest, commands, kinds, wave._replace(busy=max(wave.busy * evenness, 1)), state
+            )
             self._end(nest, state, wave.ranges, wave.counts.sum(1) > 0)
 
     @property
