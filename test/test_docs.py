@@ -46,13 +46,16 @@ def test_sessions_print_what_is_shown(texts):
         )
 
 
-LONG_BENCHMARKS = "attention conformance estimates generation gpu mappers models start targets"
+LONG_BENCHMARKS = (
+    "attention conformance devices estimates generation gpu mappers models start targets"
+)
 # Long runs go at a tiny size. Installing and the whole test suite are what .ci/run does.
 SHORTENED = {
     "run.py": "run.py --smoke",
     "pytorch.py": "pytorch.py llama-layer-128 --rounds 1 --threads 1 --peers eager",
     **{f"{name}.py": f"{name}.py --help" for name in LONG_BENCHMARKS.split()},
     "pypto_passes.py": "pypto_passes.py merge-heads",
+    "split_plans.py": "split_plans.py rotary-pairs",
     "loops.py": "loops.py examples/nests.mlir",
     # The suite runs these tests itself.
     " pytest -s": " pytest --collect-only",
