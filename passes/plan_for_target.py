@@ -23,7 +23,7 @@ from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.normalize.rewrites import normalize
 from tiledialect.passes.placing.addresses import assign_addresses
 from tiledialect.passes.placing.copies import write_implied_copies
-from tiledialect.passes.placing.hoisting import hoist_copies
+from tiledialect.passes.placing.hoisting import copy_panels, hoist_copies
 from tiledialect.passes.placing.levels import plan_alone, with_outer_units
 from tiledialect.passes.placing.memories import assign_memories
 from tiledialect.passes.placing.shared import as_scheduled, use_shared_memories
@@ -40,7 +40,11 @@ from tiledialect.target.estimate import estimate
 
 
 def _place(
-    function: FuncOp, target: Target, peak: int = MAX_INTEGER, reassociates: bool = False
+    function: FuncOp,
+    target: Target,
+    peak: int = MAX_INTEGER,
+    reassociates: bool = False,
+    keeps_panels: bool = False,
 ) -> None:
     """Writes the loops and the copies. The search admits only tiles that can be placed."""
     forget_memories(function, target)
@@ -50,8 +54,9 @@ def _place(
     erase_unused(function)
     choose_units(function, target, reassociates)
     notes: list[Note] = []
+    machine = Machine.of(target)._replace(keeps_panels=keeps_panels)
     for block in blocks_to_plan(function):
-        plan = plan_for(block, Machine.of(target), peak, reassociates=reassociates)
+        plan = plan_for(block, machine, peak, reassociates=reassociates)
         notes += regions_of(plan)
         write_loops(plan)
     erase_unused(function)
@@ -67,8 +72,11 @@ def _place(
 
 def plan_function(function: FuncOp, target: Target, peak: int, reassociates: bool) -> None:
     """Raises TileError."""
-    _place(function, scheduled := as_scheduled(target), peak, reassociates)
+    scheduled = as_scheduled(target)
+    # A cache serves a tile's second read, as a panel would.
+    _place(function, scheduled, peak, reassociates, keeps_panels=scheduled.shared_cache is None)
     write_implied_copies(function, target.home)
+    copy_panels(function, scheduled)
     hoist_copies(function, scheduled)
     use_shared_memories(function, target, scheduled)
     assign_addresses(function, target, peak)

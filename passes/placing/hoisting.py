@@ -1,19 +1,30 @@
-"""Moves a copy out of a loop that would repeat it, if the tile can stay in its memory meanwhile."""
+"""Moves copies out of loops that would repeat them, if their data can stay on the core."""
+
+from collections.abc import Container
+from dataclasses import replace
+from math import inf, prod
+from operator import add
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
+from xdsl.rewriter import Rewriter
 
 from tiledialect.analysis.aliasing import ALIASING
 from tiledialect.analysis.liveness import Lifetime
 from tiledialect.analysis.loops import Loop
+from tiledialect.analysis.nests import is_spelled
+from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import CORE
 from tiledialect.ops import ViewOp
+from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.placing.addresses import packed
+from tiledialect.passes.tiling.scope import PANEL
 from tiledialect.symbolic.order import at_most
+from tiledialect.target.assignment import with_whole_rows
 from tiledialect.target.buffers import CoreBuffer
 from tiledialect.target.commands.program import Program
 from tiledialect.target.description import Target
-from tiledialect.tensors import is_tensor
+from tiledialect.tensors import element_bytes, element_of, is_tensor, tensor_type
 from tiledialect.upstream.effects import is_side_effect_free
 
 
@@ -42,31 +53,78 @@ class _Hoister:
             pending += maker.operands
         return sorted(found, key=lambda each: self._spans[each].first)
 
-    def _fits(self, buffer: CoreBuffer, loop: Operation) -> bool:
-        span, memory = self._spans[loop], self._program.target.memories[buffer.space]
+    def _fits(
+        self,
+        buffer: CoreBuffer,
+        span: Lifetime,
+        loop: Operation,
+        replaced: Container[CoreBuffer] = (),
+    ) -> bool:
+        """Lets the buffer live that long in place of the others, if its memory then has room."""
+        memory = self._program.target.memories[buffer.space]
         around = self._program.buffers.timeline.loops_around[loop]
         nest = self._spans[(*around, loop)[0]]
-        lifetimes = {
-            b: at for b, at in self._lifetimes.items() if b.space == memory.name and at.meets(nest)
-        }
-        if packed(lifetimes | {buffer: span}, memory) is None:
+        lifetimes = {b: at for b, at in self._lifetimes.items() if b not in replaced}
+        lifetimes[buffer] = span
+        near = [b for b, at in lifetimes.items() if b.space == memory.name and at.meets(nest)]
+        near.sort(key=lambda each: lifetimes[each].first)
+        if packed({each: lifetimes[each] for each in near}, memory) is None:
             return False
-        self._lifetimes[buffer] = span
+        self._lifetimes = lifetimes
         return True
+
+    def _copy_of(self, op: Operation) -> CoreBuffer | None:
+        """Returns the buffer that a view fills, if nothing else writes there."""
+        program = self._program
+        if not isinstance(op, ViewOp) or (command := program.command_of.get(op)) is None:
+            return None
+        buffer = command.accesses[-1].buffer
+        is_kept = sum(access.is_written for _, access in program.accesses_of[buffer]) == 1
+        return buffer if is_kept and buffer.space != program.target.home else None
+
+    def copy_panel(self, panel: ViewOp) -> None:
+        """Makes the panel a copy, which turns the copies of its tiles into views of that."""
+        program, valids, block = self._program, self._program.valids, panel.parent
+        views = [use.operation for use in panel.result.uses if isinstance(use.operation, ViewOp)]
+        tiles = list(filter(None, map(self._copy_of, views)))
+        if len(tiles) < panel.result.uses.get_length() or len({b.space for b in tiles}) != 1:
+            return
+        assert block is not None
+        loops = [block.find_ancestor_op_in_block(each) or each for each in views]
+        is_shared = any(program.command_of[each].task in loops for each in views)
+        if is_shared or not is_spelled(valid := valids[panel.result], valids):
+            return
+        # The padding of the last tiles lies in the panel too.
+        most = program.buffers.lengths.most
+        ends = [most(tuple(map(add, valids.offset(v), valids.shape(v.result)))) for v in views]
+        room = list(map(max, most(valids.shape(panel.result)), *ends))
+        if inf in room:
+            return
+        memory, width = program.target.memories[tiles[0].space], element_bytes(panel.result)
+        shape = with_whole_rows(tuple(map(int, room)), memory, width)
+        buffer = replace(tiles[0], bytes=prod(shape) * width)
+        span = Lifetime(self._spans[panel].first, max(self._spans[each].last for each in loops))
+        if self._fits(buffer, span, loops[0], tiles):
+            emit, type = (
+                Emitter(panel, valids, None),
+                tensor_type(shape, element_of(panel.result), memory.name),
+            )
+            stated = None if valid == shape else emit.named(valid)
+            copy = ViewOp(panel.source, emit.named(valids.offset(panel)), type, stated)
+            copy.attributes |= panel.attributes
+            emit(copy).name_hint = panel.result.name_hint
+            Rewriter.replace_op(panel, [], copy.results)
 
     def hoist_from(self, loop: Loop) -> None:
         program, block = self._program, loop.op.parent
         ranges = map(program.valids.range_of, loop.counters)
         if block is None or not all(at_most(first + 1, end) for first, end, _ in ranges):
             return
-        for op in [each for each in loop.body.ops if isinstance(each, ViewOp)]:
-            if (command := program.command_of.get(op)) is None or command.task is loop.op:
+        for op in list(loop.body.ops):
+            if (buffer := self._copy_of(op)) is None or program.command_of[op].task is loop.op:
                 continue
-            buffer = command.accesses[-1].buffer
-            is_kept = sum(access.is_written for _, access in program.accesses_of[buffer]) == 1
-            if not is_kept or buffer.space == program.target.home:
-                continue
-            if (needs := self._needs(op, loop.op)) is not None and self._fits(buffer, loop.op):
+            needs = self._needs(op, loop.op)
+            if needs is not None and self._fits(buffer, self._spans[loop.op], loop.op):
                 for each in (*needs, op):
                     block.insert_op_before(loop.body.detach_op(each), loop.op)
                 if CORE in loop.op.attributes and not loop.is_parallel:
@@ -78,3 +136,12 @@ def hoist_copies(function: FuncOp, target: Target) -> None:
     # Inner loops come first.
     for loop in filter(None, map(Loop.of, program.ranges)):
         hoister.hoist_from(loop)
+
+
+def copy_panels(function: FuncOp, target: Target) -> None:
+    """A panel that finds no room stays a view of the home memory, whose tiles are copied."""
+    views = [op for op in all_ops(function) if isinstance(op, ViewOp)]
+    if panels := [op for op in views if op.attributes.pop(PANEL, None) is not None]:
+        hoister = _Hoister(Program(function, target))
+        for panel in panels:
+            hoister.copy_panel(panel)

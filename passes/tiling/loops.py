@@ -119,8 +119,14 @@ class LoopWriter:
     def write(self) -> None:
         """The scope then has the loop's outputs."""
         self._scope.emit.location = self._sites[-1].op.location
+        scope, around = self._scope, self._scope.panels
+        for position, panel in self._loop.own_panels:
+            site = self._sites[position]
+            panels = {**scope.panels.get(site, {}), **scope.panel(site, panel.operand)}
+            scope.panels = {**scope.panels, site: panels}
         for (old, site), value in zip(self._outputs.items(), self._results(), strict=True):
             self._define(old, site, value)
+        scope.panels = around
         for site in self._aliases:
             self._scope.write(site)
 
@@ -197,6 +203,7 @@ class LoopWriter:
             summing,
             may_be_empty,
             around.sliding,
+            panels=around.panels,
         )
         return _Iteration(inside, cores)
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import AnyFloat, FloatAttr, IndexType, IntegerAttr, IntegerType
+from xdsl.dialects.builtin import AnyFloat, FloatAttr, IndexType, IntegerAttr, IntegerType, UnitAttr
 from xdsl.dialects.linalg.ops import FillOp
 from xdsl.dialects.tensor import EmptyOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.buffers import is_arithmetic, is_placeable
 from tiledialect.analysis.valid_shapes import stated_valid
@@ -28,6 +29,9 @@ from tiledialect.schedule.tileable import Cut, constant_maker, cut_for
 from tiledialect.symbolic.expr import Dim, Dims, constants
 from tiledialect.symbolic.order import at_most
 from tiledialect.tensors import element_of, shape_of
+
+# Marks the view of a panel, until `copy_panels` has made that a copy.
+PANEL = "tile.panel"
 
 
 class Part(NamedTuple):
@@ -85,6 +89,8 @@ class Scope:
     share: tuple[Dim, int] | None = None
     """Says which part of a reduction's loop this program takes, and how many there are."""
     views: dict[tuple[SSAValue, DimBox], SSAValue] = field(default_factory=dict)
+    panels: Mapping[Site, Mapping[SSAValue, Part]] = field(default_factory=dict)
+    """Gives some ops the panels from which they take their tiles of some operands."""
 
     def dim(self, length: Length) -> Dim:
         number, factors = parts(length)
@@ -167,6 +173,23 @@ class Scope:
             self.views[old, box] = named(tile, old, "_tile")
         return self.views[old, box]
 
+    def panel(self, site: Site, operand: int) -> dict[SSAValue, Part]:
+        """Views all that the op reads of this operand here, unless another operand is the same."""
+        old, tileable = site.tensors[operand], site.tileable
+        assert tileable is not None
+        if site.tensors.count(old) > 1:
+            return {}
+        box = DimBox(*tileable.part(site.op.operands.index(old), self.cuts.get(site, {})))
+        view = named(self.view(self.part(old), box, old), old, "_panel")
+        assert isinstance(view, OpResult)
+        view.op.attributes[PANEL] = UnitAttr()
+        return {old: Part(view, box)}
+
+    def _read_for(self, site: Site, old: SSAValue, offset: Dims, size: Dims) -> SSAValue:
+        if (panel := self.panels.get(site, {}).get(old)) is None:
+            return self.read(old, offset, size)
+        return named(self.view(panel, DimBox(offset, size), old), old, "_tile")
+
     def padded(self, part: Part, box: DimBox, old: SSAValue) -> SSAValue:
         """Reads a box, with zeros where it leaves the part."""
         tile = self.view(part, inside := box.clipped_to(part.box), old)
@@ -205,7 +228,8 @@ class Scope:
         assert tileable is not None
         has_starts = tileable.space.destinations or op.results[0] in self.starts
         starts = [self.start(site, old) for old in op.results] if has_starts else []
-        new = make_tile(tileable, self.emit, self.cuts.get(site, {}), self.read, starts)
+        read = partial(self._read_for, site)
+        new = make_tile(tileable, self.emit, self.cuts.get(site, {}), read, starts)
         old = op.results[0]
         if old in self.places and is_arithmetic(new) and is_placeable(old, self.emit.valids):
             new = computed_in(new, self.room_for(old, self.box(old, site)), self.emit)

@@ -10,6 +10,7 @@ from tiledialect.schedule.schedule import (
     Member,
     Node,
     Outside,
+    Panel,
     Placement,
     Problem,
     Span,
@@ -71,6 +72,10 @@ class Cutter:
     def _uncut(self) -> list[tuple[Node, Member, list[_Spans]]]:
         reads = list(map(self._read_spans, self._members))
         return list(zip(map(self._wire, self._members), self._members, reads, strict=True))
+
+    @cached_property
+    def _panels(self) -> list[tuple[Panel, ...]]:
+        return self._graph.panels_around(self._members)
 
     def _read_spans(self, member: Member) -> list[_Spans]:
         """Gives the span along each cut axis of each operand, and then of each result."""
@@ -152,6 +157,9 @@ class Cutter:
             arithmetic_of(nodes[m.node]) for m in self._members[:-1]
         ):
             return stepped
+        if self._graph.machine.keeps_panels and nodes[member.node].stage.work.contraction:
+            # The order decides which factor can stay on the core.
+            return stepped
         loops, own = own_loops(nodes[member.node]), member.spans[-1][0]
         return stepped.union(loops[: loops.index(own)] if own in loops else ())
 
@@ -179,15 +187,17 @@ class Cutter:
                 return lengths
             return tuple([length(spans[i], n) if i in spans else n for i, n in enumerate(lengths)])
 
+        iterations = self.iterations(step)
         nodes = [
             node._replace(
                 sizes=cut(node.sizes, dict(member.spans)),
                 shapes=tuple(map(cut, node.shapes, reads)),
                 stepped=node.stepped.union([loop for loop, _ in member.spans if step > 1]),
+                panels=tuple([each._replace(runs=each.runs * iterations) for each in panels]),
             )
-            for node, member, reads in self._uncut
+            for (node, member, reads), panels in zip(self._uncut, self._panels, strict=True)
         ]
-        cores = self._graph.timing.cores_inside(self._members, self.iterations(step))
+        cores = self._graph.timing.cores_inside(self._members, iterations)
         return Problem(tuple(nodes), depth, self._graph.accumulators_around(self._members), cores)
 
     def may_take(self, step: int) -> bool:

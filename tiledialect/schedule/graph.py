@@ -12,8 +12,10 @@ from tiledialect.schedule.schedule import (
     Member,
     Node,
     Outside,
+    Panel,
     Placement,
     Problem,
+    Schedule,
     Tensor,
 )
 from tiledialect.schedule.timing import Timing
@@ -177,6 +179,14 @@ class Graph:
 
     def accumulators_around(self, members: Sequence[Member]) -> tuple[tuple[str, int], ...]:
         """Gives the bytes of each memory that other sums hold while a loop of these runs."""
+        return ()
+
+    def panels_around(self, members: Sequence[Member]) -> list[tuple[Panel, ...]]:
+        """Lists the panels that each of these could read in a new loop. A cache needs none."""
+        return [()] * len(members)
+
+    def panels_in(self, schedule: Schedule) -> tuple[tuple[int, Panel], ...]:
+        """Lists the panels that its nodes read under this schedule."""
         return ()
 
     @cached_property

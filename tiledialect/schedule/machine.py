@@ -26,6 +26,8 @@ class Machine(NamedTuple):
     """Whether a loop may hold more than a stream, or one contraction and the ops after it."""
     unbounded: frozenset[object] = frozenset()
     """The names of the run-time factors that may be of any size."""
+    keeps_panels: bool = False
+    """Whether a contraction may read its tiles from larger copies on the core."""
 
     @property
     def target(self) -> Target:

@@ -128,6 +128,21 @@ class Placement(IntEnum):
 Tensor: TypeAlias = tuple[int, int]
 
 
+class Panel(NamedTuple):
+    """All that a loop reads of an operand, as one copy on the core. panels.py explains it."""
+
+    operand: int
+    depth: int
+    """So many loops lie around the copy."""
+    memory: str
+    shape: tuple[int, ...]
+    bytes: int
+    runs: int = 1
+    """The op runs so many times for each copy."""
+    beside: int = 0
+    """Ops in the loops between the copy and the op need so many bytes of that memory."""
+
+
 class Node(NamedTuple):
     """A stage inside some loops, on the tiles of one iteration."""
 
@@ -152,6 +167,8 @@ class Node(NamedTuple):
     """Whether the loop right around it streams it, with a repair between maximum and sums."""
     padded: frozenset[int] = frozenset()
     """The operands that it copies, since a sliding loop's tile may reach past their tensors."""
+    panels: tuple[Panel, ...] = ()
+    """The panels that the loops around it could keep on the core."""
 
 
 class Problem(NamedTuple):
@@ -244,6 +261,13 @@ class Loop(NamedTuple):
     """A run-time length in its body. Where that is short, an iteration takes several steps."""
     shares: int = 1
     """In a GPU's kernel, how many programs share the innermost reduction of the nest."""
+    panels: tuple[tuple[int, Panel], ...] = ()
+    """Lists the panels that its members read, each with the position of its member."""
+
+    @property
+    def own_panels(self) -> list[tuple[int, Panel]]:
+        """Picks those that are copied right before this loop."""
+        return [each for each in self.panels if each[1].depth == self.body.problem.depth - 1]
 
     @property
     def least_tile_of_rows(self) -> int:
@@ -279,7 +303,8 @@ class Loop(NamedTuple):
             # The factor of a `?` axis is named by its expression, and that of a tile is not.
             factors = parts(inner.units)[1] + parts(inner.rows or 1)[1]
             varies = any(not isinstance(factor.name, str) for factor in factors)
-            if again or has_halo or varies or not (self.is_parallel and inner.is_parallel):
+            is_apart = again or has_halo or varies or inner.own_panels
+            if is_apart or not (self.is_parallel and inner.is_parallel):
                 break
             nest.append(inner)
         return nest

@@ -1,7 +1,7 @@
 """What a schedule costs on a target whose units work in memories of their own.
 
 A tile stays on the core from one op to the next. What enters or leaves a loop lies at home, except
-for the accumulators of a sum.
+for the accumulators of a sum, and the panels of a contraction's factors.
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ from typing import NamedTuple, TypeAlias
 from tiledialect.geometry import Shape
 from tiledialect.schedule.graph import Graph
 from tiledialect.schedule.lengths import Length, parts, typical
-from tiledialect.schedule.schedule import Member, Node, Outside, Stage, Tensor
+from tiledialect.schedule.panels import Panels
+from tiledialect.schedule.schedule import Member, Node, Outside, Panel, Schedule, Stage, Tensor
 from tiledialect.schedule.timing import ScratchpadTiming
 from tiledialect.target.assignment import Assignment, bytes_in
 from tiledialect.target.description import Route, Target, Unit
@@ -116,6 +117,7 @@ class ScratchpadGraph(Graph):
 
     is_cached = False
     timing_class = ScratchpadTiming
+    timing: ScratchpadTiming
 
     @property
     def _target(self) -> Target:
@@ -134,6 +136,24 @@ class ScratchpadGraph(Graph):
     def accumulators_around(self, members: Sequence[Member]) -> tuple[tuple[str, int], ...]:
         others = set(self._summing).difference(member.node for member in members)
         return tuple(sorted(self._accumulators(others).items()))
+
+    @cached_property
+    def panels(self) -> Panels:
+        return Panels(self)
+
+    def panels_around(self, members: Sequence[Member]) -> list[tuple[Panel, ...]]:
+        if not self.machine.keeps_panels:
+            return super().panels_around(members)
+        return list(self.panels.around(members))
+
+    def panels_in(self, schedule: Schedule) -> tuple[tuple[int, Panel], ...]:
+        found = list[tuple[int, Panel]]()
+        for item in schedule.items if self.machine.keeps_panels else ():
+            if isinstance(item, int):
+                found += [(item, panel) for panel in self.panels.chosen.get(item, ())]
+            else:
+                found += [(item.members[i].node, panel) for i, panel in item.panels]
+        return tuple(found)
 
     @cached_property
     def _summing(self) -> list[int]:
@@ -157,12 +177,14 @@ class ScratchpadGraph(Graph):
         Those before would be cut by rows alone, and so would the contraction before a reduction.
         A stream is the exception: its loop holds all from the scores to the division of the sums.
         """
-        if (stage := self.nodes[position].stage).is_alias:
-            return False
-        pending, inside = list(users), set(members)
+        stage, pending, inside = self.nodes[position].stage, list(users), set(members)
+        streams = any(self.nodes[each].stage.stream_part for each in inside)
+        if stage.is_alias:
+            # A panel is a part of a tensor that is there before the loop.
+            is_factor = any(_contracts(self.nodes[user].stage) for user in pending)
+            return self.machine.keeps_panels and is_factor and not streams
         if stage.stream_part:
             return False
-        streams = any(self.nodes[each].stage.stream_part for each in inside)
         for user in pending:
             if self.nodes[user].stage.is_alias:
                 pending += inside.intersection(self.users[user])
@@ -180,9 +202,14 @@ class ScratchpadGraph(Graph):
         ends = [{top, *sums} for top, sums in self._waiting.items() if sums]
         return any(each & inside and not each <= inside for each in ends)
 
-    def excess(self, position: int, needs: Counter[str]) -> int:
+    def with_accumulators(self, position: int, needs: Counter[str]) -> Counter[str]:
+        """Adds to a node's needs the accumulators of other sums, which wait meanwhile."""
         if self._summing or self.problem.accumulators:
-            needs = needs + self._accumulators(set(self._summing) - {position})
+            return needs + self._accumulators(set(self._summing) - {position})
+        return needs
+
+    def excess(self, position: int, needs: Counter[str]) -> int:
+        needs = self.with_accumulators(position, needs)
         return sum([_doublings(size, self._target.capacity(name)) for name, size in needs.items()])
 
     def _too_large(self, position: int) -> int:

@@ -155,6 +155,8 @@ class Stepper:
         body, count = self._solve(self._body(step), limits), self._cutter.iterations(step)
         repeated = self._cutter.repeated_work(step) + count * body.cost.repeated
         loop = Loop(self._option.members, self._option.units, step, body, self._cutter.rows)
+        if effort:
+            loop = loop._replace(panels=self._body(step).panels_in(body))
         cycles = (
             self._graph.timing.loop_cycles(loop, self._runs(step) * body.cost.cycles)
             if effort

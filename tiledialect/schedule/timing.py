@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tiledialect.geometry.layout import run_length
 from tiledialect.schedule.lengths import count, typical
-from tiledialect.schedule.schedule import Loop, Member, Node, Outside, is_parallel
+from tiledialect.schedule.schedule import Loop, Member, Node, Outside, Panel, is_parallel
 from tiledialect.target.cost import Level, overlapped, unit_cycles, with_accesses
 from tiledialect.target.description import CYCLES_PER_OP
 
@@ -137,13 +137,29 @@ class ScratchpadTiming(Timing):
     def cores_inside(self, members: Sequence[Member], iterations: int) -> float:
         return max(self._shared_by(members) / iterations, 1)
 
-    def _copy(self, source: str, to: str, node: Node, place: int, width: int) -> _Loads:
-        model, size = self._model, count(node.shapes[place]) * width
+    def _copy(
+        self, source: str, to: str, node: Node, place: int, width: int, panel: Panel | None = None
+    ) -> _Loads:
+        """Copies a tile, or else this run's share of a panel."""
+        shape = panel.shape if panel else list(map(typical, node.shapes[place]))
+        model, size = self._model, prod(shape) * width / (panel.runs if panel else 1)
         level = model.level_beyond_the_core(prod(node.stage.whole_shapes[place]) * width)
         missed = model.target.shared_cache is not None and level is Level.HOME
-        row, busy_cores = _run_of(node, place) * width, self._all_cores / self._cores
+        row = run_length(shape, node.stage.whole_shapes[place]) * width
+        busy_cores = self._all_cores / self._cores
         paths = pairwise(model.target.route(source, to) or ())
         return [(path, model.copy_cycles(path, size, row, busy_cores, missed)) for path in paths]
+
+    def _panel_copy(self, node: Node, panel: Panel) -> _Loads:
+        width, home = node.stage.operands[panel.operand].element_bytes, self._model.target.home
+        return self._copy(home, panel.memory, node, panel.operand, width, panel)
+
+    def panel_cycles(self, node: Node, panel: Panel) -> float:
+        """Prices the share of a panel's copy that falls on one run of the node."""
+        return _serial(self._panel_copy(node, panel))
+
+    def _panels(self, position: int) -> tuple[Panel, ...]:
+        return self.graph.nodes[position].panels and self.graph.panels.chosen.get(position, ())
 
     def _assemble_cycles(self, node: Node) -> float:
         target, width = self._model.target, node.stage.results[0].element_bytes
@@ -159,10 +175,14 @@ class ScratchpadTiming(Timing):
             return []
         extents = on.extents(target, list(map(typical, node.sizes)))
         loads: _Loads = [(on.unit.name, on.cycles(extents))]
+        held = {panel.operand: panel.memory for panel in self._panels(position)}
+        for panel in self._panels(position):
+            loads += self._panel_copy(node, panel)
         for place, (tile, source) in enumerate(zip(on.operands, node.sources, strict=False)):
             stays_on_the_core = tile.is_updated and node.is_summing
             if tile.memory and source is not Outside.RECOMPUTED and not stays_on_the_core:
-                loads += self._copy(graph.made_in(source), tile.memory, node, place, tile.width)
+                memory = held.get(place) or graph.made_in(source)
+                loads += self._copy(memory, tile.memory, node, place, tile.width)
         for index, tile in enumerate(() if node.is_summing else on.results):
             if node.placements[index]:
                 place = len(node.sources) + index
@@ -198,8 +218,10 @@ class ScratchpadTiming(Timing):
             return Cycles(cycles * self._cores, cycles)
         if (share := self._pipelined_share) is not None:
             return Cycles(share * _serial(loads) * self._cores, share * _serial(loads))
-        least = _side_by_side(loads)
-        has_two_buffers = graph.problem.depth and not graph.excess(position, footprint.doubled)
+        least, doubled = _side_by_side(loads), footprint.doubled
+        if panels := self._panels(position):
+            doubled = doubled + graph.panels.growth(node, panels, 2)
+        has_two_buffers = graph.problem.depth and not graph.excess(position, doubled)
         now = least if has_two_buffers else _serial(loads)
         if self._may_be_pipelined:
             # A further loop may hide all else behind the general unit's work.
