@@ -11,6 +11,7 @@ from pathlib import Path
 from judge import proof_seconds
 from networks import LAYERS, NETWORKS, exported, made
 from timing import print_row
+from xdsl.dialects.builtin import ModuleOp
 
 from tiledialect.analysis.calls import entry_function
 from tiledialect.passes.manager import run_passes
@@ -39,19 +40,26 @@ def programs(models: list[str]) -> Iterator[tuple[str, str]]:
         )
 
 
+def planned(given: ModuleOp, target: str, reassociates: bool) -> ModuleOp:
+    option = "reassociate=true" * reassociates
+    run_passes(module := given.clone(), f'tile-pipeline{{target="{target}" {option}}}')
+    return module
+
+
 def row(text: str, target: str) -> list[str]:
+    """The traffic is that of a plan that may reassociate, which no proof of equal bits covers."""
     given, machine = parse(text), load_target(target)
     run_passes(given, "convert-tensor-to-tile")
-    start, planned = time.perf_counter(), given.clone()
-    run_passes(planned, f'tile-pipeline{{target="{target}"}}')
-    seconds, function = time.perf_counter() - start, entry_function(planned, None)
+    start = time.perf_counter()
+    function = entry_function(planned(given, target, reassociates=True), None)
+    seconds = time.perf_counter() - start
     least = least_traffic(entry_function(given, None), machine)
     return [
         machine.name,
         "NO" if check_target(function, machine).faults else "yes",
         f"{estimate(function, machine).home_bytes / least:.2f}",
         f"{seconds:.1f}",
-        proof_seconds(given, planned),
+        proof_seconds(given, planned(given, target, reassociates=False)),
     ]
 
 

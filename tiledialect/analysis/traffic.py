@@ -8,11 +8,12 @@ import numpy as np
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
-from tiledialect.analysis.aliasing import SLICING, aliased
-from tiledialect.analysis.buffers import Buffer, place_of
+from tiledialect.analysis.aliasing import INSERTIONS, SLICING, aliased
+from tiledialect.analysis.buffers import Buffer, place_of, updated_by
 from tiledialect.analysis.iterations import Amount, Iterations
+from tiledialect.analysis.loops import Loop, updates_of
 from tiledialect.analysis.memory import Lifetimes, product
 from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import loops_around
@@ -101,7 +102,7 @@ class Traffic:
 
     def _note_read(self, op: Operation, value: SSAValue) -> None:
         """Notes what all iterations together read, if the value is a view of a given tensor."""
-        sizes, lengths = self._counts.sizes, self._counts.lengths
+        sizes = self._counts.sizes
         if self._memory.buffer_of[value].is_writable or shape_of(value) is None or _is_splat(value):
             return
         shape, window = sizes.shape(value), self._window(value)
@@ -114,9 +115,18 @@ class Traffic:
         while window is not None:
             offset = tuple([a + b for a, b in zip(offset, window[1], strict=True)])
             window = self._window(value := window[0])
+        if not isinstance(value.owner, tensor.EmptyOp):
+            for extent in self._extents(op, value, offset, shape):
+                self._read[value].add(extent)
+
+    def _extents(
+        self, op: Operation, value: SSAValue, offset: Dims, shape: Dims
+    ) -> Iterator[_Extent]:
+        """Yields the parts of a tensor that a box covers in all runs of the op."""
+        sizes, lengths = self._counts.sizes, self._counts.lengths
         counters = [counter for loop in loops_around(op) for counter in loop.counters]
         kinds = self._counts.kinds(counters, {})
-        if isinstance(value.owner, tensor.EmptyOp) or not kinds or kinds[0][0] == inf:
+        if not kinds or kinds[0][0] == inf:
             return
         for _, at in kinds:
             limits = lengths.most(sizes.shape(value), at)
@@ -125,7 +135,37 @@ class Traffic:
             spans = [
                 (min(a, b, n), min(b, n)) for a, b, n in zip(starts, ends, limits, strict=True)
             ]
-            self._read[value].add(tuple(spans))
+            yield tuple(spans)
+
+    def _written(self, result: SSAValue) -> float:
+        """Counts a result's bytes. If it is an argument with pieces put in, only those count."""
+        value, writes = result, list[Operation]()
+        while isinstance(value, OpResult):
+            op, source = value.op, updated_by(value)
+            if (loop := Loop.of(op)) is not None:
+                updates = [each.op for each in updates_of(loop, value.index) or ()]
+            else:
+                updates = [op]
+            if source is None or not updates or any(u.name not in INSERTIONS for u in updates):
+                return self._bytes(result, {})
+            value, writes = source, writes + updates
+        extents = set[_Extent]()
+        for write in writes:
+            offset, shape, _ = place_of(write, self._counts.sizes)
+            if not all(isinstance(start, int) for start in offset) and not loops_around(write):
+                # Where the piece lands is not known, but only how large it is.
+                offset = (0,) * len(shape)
+            extents.update(self._extents(write, value, offset, shape))
+        return _union(list(extents)) * element_bytes(result) if extents else 0
+
+    def least_written(self) -> float:
+        """Each new element of a result goes out once."""
+        buffer_of = self._memory.buffer_of
+        ends = [op for op in self._memory.ops if isinstance(op, ReturnOp)]
+        results = {buffer_of[v]: v for op in ends for v in filter(is_tensor, op.operands)}
+        return sum(
+            [self._written(value) for buffer, value in results.items() if buffer.is_writable]
+        )
 
     def least(self) -> float:
         """Each given element that is read comes in once, and each new result goes out once."""
@@ -133,12 +173,7 @@ class Traffic:
         for value, extents in self._read.items():
             size = min(_union(list(extents)) * element_bytes(value), buffer_of[value].bytes)
             given[buffer_of[value]] = max(given.get(buffer_of[value], 0), size)
-        ends = [op for op in self._memory.ops if isinstance(op, ReturnOp)]
-        results = {buffer_of[v]: v for op in ends for v in filter(is_tensor, op.operands)}
-        written = [
-            self._bytes(value, {}) for buffer, value in results.items() if buffer.is_writable
-        ]
-        return min(sum([*given.values(), *written]), sum(self.of_ops.values()))
+        return min(sum(given.values()) + self.least_written(), sum(self.of_ops.values()))
 
 
 def _sources(value: SSAValue | None) -> Iterator[SSAValue]:

@@ -88,6 +88,11 @@ class Stage:
     """
     inner_bytes: int = 0
     """The peak of the tensors in the regions of an op that is never cut."""
+    cold: tuple[float, ...] = ()
+    """For each operand and result, the elements per point of its loops that no cache can serve.
+
+    On an accelerator, these are the first read of a given tensor, and the write of a result.
+    """
 
     @cached_property
     def row_axes(self) -> list[int | None]:

@@ -10,6 +10,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.traits import ConstantLike
 
+from tiledialect.analysis.aliasing import aliased, unreshaped
 from tiledialect.analysis.memory import Lengths, Lifetimes
 from tiledialect.analysis.structure import contraction_of
 from tiledialect.analysis.valid_shapes import ValidShapes
@@ -19,7 +20,7 @@ from tiledialect.diagnostics import remark
 from tiledialect.indices import IndexValue
 from tiledialect.interfaces import Untileable
 from tiledialect.limits import ASSUMED_AXIS, ASSUMED_LOOP_AXIS
-from tiledialect.schedule.lengths import Length, times, typical, varying
+from tiledialect.schedule.lengths import Length, count, times, typical, varying
 from tiledialect.schedule.schedule import Node, Operand, Outside, Placement, Problem, Stage, Tensor
 from tiledialect.schedule.sites import Site, Sites, fixed_site, may_be_cut, read_whole
 from tiledialect.schedule.streaming.indices import Elements
@@ -62,6 +63,7 @@ class Stages:
         self._nodes: list[Node] = []
         self._effect: int | None = None
         self._recomputed: dict[SSAValue, bool] = {}
+        self._first_readers: dict[SSAValue, Operation] = {}
         *ops, last = block.ops
         for op in ops:
             self._add(op)
@@ -176,6 +178,11 @@ class Stages:
             )
         shapes = tuple(map(self._shape, (*site.tensors, *op.results)))
         stage = replace(stage, whole_shapes=tuple([tuple(map(typical, each)) for each in shapes]))
+        if stage.assignment is not None and self._target.shared_cache is not None:
+            points = max(count(tuple(map(self._length, site.sizes))), 1)
+            tensors = zip((*site.tensors, *op.results), shapes, strict=True)
+            cold = [self._is_cold(op, value) * count(shape) / points for value, shape in tensors]
+            stage = replace(stage, cold=tuple(cold))
         site.stage = stage = self._known.setdefault(tuple(vars(stage).values()), stage)
         self.sites.append(site)
         self._nodes.append(
@@ -191,6 +198,16 @@ class Stages:
         self._made.update({value: (position, value.index) for value in op.results})
         if stage.role == "fixed" and not is_side_effect_free(op):
             self._effect = position
+
+    def _is_cold(self, op: Operation, value: SSAValue) -> bool:
+        """Whether the op makes a result of the function, or is the first to read a given tensor."""
+        if value.owner is op:
+            return any(isinstance(use.operation, ReturnOp) for use in value.uses)
+        root = value = unreshaped(value)
+        while (source := aliased(root)) is not None:
+            root = source
+        is_given = isinstance(root.owner, Block) or root.owner.has_trait(ConstantLike)
+        return is_given and self._first_readers.setdefault(value, op) is op
 
     def _must_stream(self, stream: Stream) -> bool:
         """The search sees that loop only behind another, and would often stop before it."""

@@ -144,7 +144,9 @@ class ScratchpadTiming(Timing):
         shape = panel.shape if panel else list(map(typical, node.shapes[place]))
         model, size = self._model, prod(shape) * width / (panel.runs if panel else 1)
         level = model.level_beyond_the_core(prod(node.stage.whole_shapes[place]) * width)
-        missed = model.target.shared_cache is not None and level is Level.HOME
+        missed = float(model.target.shared_cache is not None and level is Level.HOME)
+        if node.stage.cold and not missed:
+            missed = min(node.stage.cold[place] * count(node.sizes) / max(prod(shape), 1), 1)
         row = run_length(shape, node.stage.whole_shapes[place]) * width
         busy_cores = self._all_cores / self._cores
         paths = pairwise(model.target.route(source, to) or ())
