@@ -23,7 +23,7 @@ from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.normalize.rewrites import normalize
 from tiledialect.passes.placing.addresses import assign_addresses
 from tiledialect.passes.placing.copies import write_implied_copies
-from tiledialect.passes.placing.hoisting import copy_panels, hoist_copies
+from tiledialect.passes.placing.hoisting import copy_panels, hoist_copies, undo_spills
 from tiledialect.passes.placing.levels import plan_alone, with_outer_units
 from tiledialect.passes.placing.memories import assign_memories
 from tiledialect.passes.placing.shared import as_scheduled, use_shared_memories
@@ -77,6 +77,7 @@ def plan_function(function: FuncOp, target: Target, peak: int, reassociates: boo
     _place(function, scheduled, peak, reassociates, keeps_panels=scheduled.shared_cache is None)
     write_implied_copies(function, target.home)
     copy_panels(function, scheduled)
+    undo_spills(function, scheduled)
     hoist_copies(function, scheduled)
     use_shared_memories(function, target, scheduled)
     assign_addresses(function, target, peak)

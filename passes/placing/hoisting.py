@@ -2,10 +2,11 @@
 
 from collections.abc import Container
 from dataclasses import replace
+from functools import cached_property
 from math import inf, prod
-from operator import add
+from operator import add, le
 
-from xdsl.dialects.func import FuncOp
+from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
@@ -15,15 +16,17 @@ from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.nests import is_spelled
 from tiledialect.analysis.walks import all_ops
 from tiledialect.attributes import CORE
-from tiledialect.ops import ViewOp
+from tiledialect.ops import CopyOutOp, ViewOp
 from tiledialect.passes.emitter import Emitter
 from tiledialect.passes.placing.addresses import packed
 from tiledialect.passes.tiling.scope import PANEL
+from tiledialect.symbolic.expr import Dims
 from tiledialect.symbolic.order import at_most
 from tiledialect.target.assignment import with_whole_rows
 from tiledialect.target.buffers import CoreBuffer
 from tiledialect.target.commands.program import Program
 from tiledialect.target.description import Target
+from tiledialect.target.layouts import Layouts
 from tiledialect.tensors import element_bytes, element_of, is_tensor, tensor_type
 from tiledialect.upstream.effects import is_side_effect_free
 
@@ -32,6 +35,11 @@ class _Hoister:
     def __init__(self, program: Program) -> None:
         self._program, self._spans = program, program.buffers.timeline.spans
         self._lifetimes: dict[CoreBuffer, Lifetime] = {each: each for each in program.accesses_of}
+        self._calls = [span for op, span in self._spans.items() if isinstance(op, CallOp)]
+
+    @cached_property
+    def _layouts(self) -> Layouts:
+        return Layouts(self._program.buffers)
 
     def _needs(self, op: Operation, loop: Operation) -> list[Operation] | None:
         """Lists the views and the arithmetic of the loop that the op needs, unless one varies."""
@@ -115,6 +123,59 @@ class _Hoister:
             emit(copy).name_hint = panel.result.name_hint
             Rewriter.replace_op(panel, [], copy.results)
 
+    def _reads_in_place(self, reload: ViewOp, spill: CopyOutOp) -> Dims | None:
+        """Gives the size of a view of the spilled tile that could stand for this copy of it."""
+        program, valids = self._program, self._program.valids
+        shape, valid = valids.shape(reload.result), valids[reload.result]
+        ends = program.buffers.lengths.most(tuple(map(add, valids.offset(reload), shape)))
+        if all(map(le, ends, self._layouts[spill.source].room)):
+            return shape
+        # Its padding would leave the buffer, but a further copy can add that as well.
+        users = [use.operation for use in reload.result.uses]
+        is_passed_on = all(isinstance(each, ViewOp) and each.moves_data for each in users)
+        return valid if is_passed_on and is_spelled(valid, valids) else None
+
+    def undo_spill(self, spill: CopyOutOp) -> None:
+        """Leaves a tile where it is, if it would only come back to the same memory of its core."""
+        program, spans, valids, block = (
+            self._program,
+            self._spans,
+            self._program.valids,
+            spill.parent,
+        )
+        if (command := program.command_of.get(spill)) is None or block is None:
+            return
+        buffer = command.accesses[0].buffer
+        views = [use.operation for use in spill.result.uses if isinstance(use.operation, ViewOp)]
+        tiles = [each for each in map(self._copy_of, views) if each and each.space == buffer.space]
+        if (
+            not tiles
+            or len(tiles) < spill.result.uses.get_length()
+            or buffer not in self._lifetimes
+        ):
+            return
+        if any(program.command_of[each].task != command.task for each in views):
+            return
+        if any(
+            a.is_written and c.position > command.position for c, a in program.accesses_of[buffer]
+        ):
+            return
+        sizes = [self._reads_in_place(each, spill) for each in views]
+        users = [block.find_ancestor_op_in_block(each) or each for each in views]
+        last = max([spans[each].last for each in users] + [each.last for each in tiles])
+        span = Lifetime(self._lifetimes[buffer].first, max(last, self._lifetimes[buffer].last))
+        if not all(sizes) or any(span.meets(call) for call in self._calls):
+            return
+        if self._fits(buffer, span, spill, tiles):
+            for view, size in zip(views, filter(None, sizes), strict=True):
+                emit, valid = Emitter(view, valids, None), valids[view.result]
+                new = emit.view(
+                    spill.source, valids.offset(view), size, None if valid == size else valid
+                )
+                new.name_hint = view.result.name_hint
+                Rewriter.replace_op(view, [], [new])
+            Rewriter.erase_op(spill)
+
     def hoist_from(self, loop: Loop) -> None:
         program, block = self._program, loop.op.parent
         ranges = map(program.valids.range_of, loop.counters)
@@ -145,3 +206,11 @@ def copy_panels(function: FuncOp, target: Target) -> None:
         hoister = _Hoister(Program(function, target))
         for panel in panels:
             hoister.copy_panel(panel)
+
+
+def undo_spills(function: FuncOp, target: Target) -> None:
+    """The placer spills all tiles before a loop, since it does not know yet what that will need."""
+    if spills := [op for op in all_ops(function) if isinstance(op, CopyOutOp)]:
+        hoister = _Hoister(Program(function, target))
+        for spill in spills:
+            hoister.undo_spill(spill)

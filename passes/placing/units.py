@@ -8,18 +8,13 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr, StringAttr, f32
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.dialects.linalg.ops import FillOp
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 from xdsl.traits import ConstantLike
 
 from tiledialect.analysis.equal_sizes import with_equal_sizes
 from tiledialect.analysis.memory import Lengths
-from tiledialect.analysis.structure import (
-    contraction_of,
-    gathered_tensors,
-    iteration_space,
-    structured,
-)
+from tiledialect.analysis.structure import contraction_of, iteration_space, structured
 from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.analysis.walks import all_ops, defined_values
 from tiledialect.attributes import PLAN, UNIT, VALID
@@ -39,7 +34,6 @@ from tiledialect.shapes import normalize_axes
 from tiledialect.target.assignment import Assignment, input_types, is_spreading, updated_operands
 from tiledialect.target.description import Target, Unit
 from tiledialect.tensors import (
-    element_bytes,
     element_of,
     is_tensor,
     running_element,
@@ -198,32 +192,13 @@ class _UnitChoice:
         read = [value for value in op.operands[:2] if not self._valids.is_full(value)]
         if not self.groups or read or any(index is None or index.terms[1:] for index in indices):
             return False
-        side = (self._target.capacity(on.unit.writes) / on.results[0].width) ** 0.5
-        is_large = all(prod(sizes[loop] for loop in group) > side for group in self.groups[:2])
-        return is_large and self._gets_a_loop(on, outer)
-
-    def _gets_a_loop(self, on: Assignment, outer: Unit) -> bool:
-        """Without a parallel loop around them, the inner tiles would be shared among the cores."""
-        sizes, access = self._most(ASSUMED_LOOP_AXIS), self._tileable.space.results[0]
-        written = [index.loop for index in access if index and index.loop is not None]
+        written = [index.loop for index in space.results[0] if index and index.loop is not None]
         result_bytes = prod(sizes[loop] for loop in written) * on.results[0].width
-        return self._target.cores == 1 or result_bytes > self._target.capacity(outer.writes)
-
-    def finishes_outer_tiles(self, on: Assignment, outer: Unit) -> bool:
-        """Tells whether the op narrows the sums of an outer unit, which then need not go home."""
-        op, space = self._tileable[:2]
-        is_plain = {*space.kinds} == {"parallel"} and len(space.destinations) == 1
-        tensors = list(filter(is_tensor, op.operands))
-        if not is_plain or gathered_tensors(op) or not all(map(self._valids.is_full, tensors)):
+        # Without a parallel loop around them, the inner tiles would be shared among the cores.
+        if self._target.cores > 1 and result_bytes <= self._target.capacity(outer.writes):
             return False
-        for value in (each for each in tensors if element_bytes(each) > on.results[0].width):
-            if isinstance(value, OpResult) and isinstance(
-                name := value.op.attributes.get(UNIT), StringAttr
-            ):
-                unit = self._target.unit(name.data)
-                if unit.inner is not None and unit.writes == outer.writes:
-                    return self._gets_a_loop(on, outer)
-        return False
+        side = (self._target.capacity(on.unit.writes) / on.results[0].width) ** 0.5
+        return all(prod(sizes[loop] for loop in group) > side for group in self.groups[:2])
 
     def cycles(self, on: Assignment) -> float:
         sizes = [int(min(n, 2**40)) for n in self._most(ASSUMED_LOOP_AXIS)]
@@ -272,10 +247,7 @@ def _unit_for(op: Operation, target: Target, valids: ValidShapes, is_streamed: b
                 (unit for unit in target.units if unit.inner and unit.inner.name == on.unit.name),
                 None,
             )
-            if outer is None or is_streamed:
-                return on.unit
-            is_outer = choice.is_large(on, outer) or choice.finishes_outer_tiles(on, outer)
-            return outer if is_outer else on.unit
+            return outer if outer and not is_streamed and choice.is_large(on, outer) else on.unit
         objections.append(objection)
     problem = "; ".join(objections) or "it has no unit that runs 'any'"
     raise TileError.at(op, f"'{name_of(op)}' op does not fit {target.name}: {problem}")

@@ -19,11 +19,13 @@ from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.analysis.nests import loops_around
 from tiledialect.analysis.structure import gathered_tensors, iteration_space
 from tiledialect.ops import ViewOp
-from tiledialect.symbolic.expr import Dims
+from tiledialect.symbolic.expr import Dim, Dims, leaves, linear, linear_terms
 from tiledialect.tensors import element_bytes, is_tensor, shape_of
 
 # An extent has the first index and the one past the last, for each axis.
 _Extent = tuple[tuple[float, float], ...]
+# Boxes lie at offsets from a base that is known only at run time, and is mostly 0.
+_Cover = dict[Dims, set[_Extent]]
 _MOST_CELLS = 2**22
 
 
@@ -52,13 +54,18 @@ def _union(extents: Sequence[_Extent]) -> float:
     return float(cells)
 
 
+def _covered(cover: _Cover) -> float:
+    """Counts the elements that are surely covered. Boxes of different bases may coincide."""
+    return max([_union(list(extents)) for extents in cover.values()], default=0)
+
+
 class Traffic:
     """Arguments, constants, results and what is made outside all loops lie in slow memory."""
 
     def __init__(self, memory: Lifetimes, counts: Iterations, budget: int | None) -> None:
         self._memory, self._counts, self._budget = memory, counts, budget or inf
         self.of_ops: dict[Operation, float] = defaultdict(float)
-        self._read: dict[SSAValue, set[_Extent]] = defaultdict(set)
+        self._read: dict[SSAValue, _Cover] = defaultdict(dict)
 
     def _is_slow(self, value: SSAValue) -> bool:
         buffer = self._memory.buffer_of[value]
@@ -116,18 +123,25 @@ class Traffic:
             offset = tuple([a + b for a, b in zip(offset, window[1], strict=True)])
             window = self._window(value := window[0])
         if not isinstance(value.owner, tensor.EmptyOp):
-            for extent in self._extents(op, value, offset, shape):
-                self._read[value].add(extent)
+            self._cover(self._read[value], op, value, offset, shape)
 
-    def _extents(
-        self, op: Operation, value: SSAValue, offset: Dims, shape: Dims
-    ) -> Iterator[_Extent]:
-        """Yields the parts of a tensor that a box covers in all runs of the op."""
+    def _cover(
+        self, cover: _Cover, op: Operation, value: SSAValue, offset: Dims, shape: Dims
+    ) -> None:
+        """Adds the parts of a tensor that a box takes in all runs of the op."""
         sizes, lengths = self._counts.sizes, self._counts.lengths
         counters = [counter for loop in loops_around(op) for counter in loop.counters]
         kinds = self._counts.kinds(counters, {})
         if not kinds or kinds[0][0] == inf:
             return
+        names = {str(sizes.index(counter.value)) for counter in counters}
+
+        def is_open(term: Dim) -> bool:
+            least, most = lengths.bounds(term, {})
+            return least != most and names.isdisjoint(leaf.text for leaf in leaves(term))
+
+        base = tuple([linear([t for t in linear_terms(each) if is_open(t[0])]) for each in offset])
+        offset = tuple([start - unknown for start, unknown in zip(offset, base, strict=True)])
         for _, at in kinds:
             limits = lengths.most(sizes.shape(value), at)
             ends = lengths.most(tuple([a + n for a, n in zip(offset, shape, strict=True)]), at)
@@ -135,7 +149,7 @@ class Traffic:
             spans = [
                 (min(a, b, n), min(b, n)) for a, b, n in zip(starts, ends, limits, strict=True)
             ]
-            yield tuple(spans)
+            cover.setdefault(base, set()).add(tuple(spans))
 
     def _written(self, result: SSAValue) -> float:
         """Counts a result's bytes. If it is an argument with pieces put in, only those count."""
@@ -149,14 +163,10 @@ class Traffic:
             if source is None or not updates or any(u.name not in INSERTIONS for u in updates):
                 return self._bytes(result, {})
             value, writes = source, writes + updates
-        extents = set[_Extent]()
+        cover: _Cover = {}
         for write in writes:
-            offset, shape, _ = place_of(write, self._counts.sizes)
-            if not all(isinstance(start, int) for start in offset) and not loops_around(write):
-                # Where the piece lands is not known, but only how large it is.
-                offset = (0,) * len(shape)
-            extents.update(self._extents(write, value, offset, shape))
-        return _union(list(extents)) * element_bytes(result) if extents else 0
+            self._cover(cover, write, value, *place_of(write, self._counts.sizes)[:2])
+        return _covered(cover) * element_bytes(result) if writes else self._bytes(result, {})
 
     def least_written(self) -> float:
         """Each new element of a result goes out once."""
@@ -170,8 +180,8 @@ class Traffic:
     def least(self) -> float:
         """Each given element that is read comes in once, and each new result goes out once."""
         buffer_of, given = self._memory.buffer_of, dict[Buffer, float]()
-        for value, extents in self._read.items():
-            size = min(_union(list(extents)) * element_bytes(value), buffer_of[value].bytes)
+        for value, cover in self._read.items():
+            size = min(_covered(cover) * element_bytes(value), buffer_of[value].bytes)
             given[buffer_of[value]] = max(given.get(buffer_of[value], 0), size)
         return min(sum(given.values()) + self.least_written(), sum(self.of_ops.values()))
 

@@ -188,11 +188,19 @@ class Cutter:
             return tuple([length(spans[i], n) if i in spans else n for i, n in enumerate(lengths)])
 
         iterations = self.iterations(step)
+        # Inside a loop that gives each core its share, another may run over the same axis.
+        is_share = (
+            self._graph.machine.keeps_panels
+            and depth == 1
+            and iterations == self._graph.machine.target.cores
+        )
         nodes = [
             node._replace(
                 sizes=cut(node.sizes, dict(member.spans)),
                 shapes=tuple(map(cut, node.shapes, reads)),
-                stepped=node.stepped.union([loop for loop, _ in member.spans if step > 1]),
+                stepped=node.stepped.union(
+                    [i for i, _ in member.spans if step > 1 and not is_share]
+                ),
                 panels=tuple([each._replace(runs=each.runs * iterations) for each in panels]),
             )
             for (node, member, reads), panels in zip(self._uncut, self._panels, strict=True)

@@ -198,6 +198,17 @@ class Graph:
         """Whether a node gains nothing from the loop of these users, or costs them their tiles."""
         return False
 
+    def is_outer(self, position: int) -> bool:
+        """Whether a node works in a larger memory, where further loops can read its result."""
+        on = self.nodes[position].stage.assignment
+        return self.machine.keeps_panels and on is not None and on.unit.inner is not None
+
+    def finishes_outer_tile(self, members: Sequence[Member]) -> bool:
+        """Whether a loop of these would read such a result, and leave that node its large tile."""
+        if not self.problem.depth or any(self.is_outer(each.node) for each in members):
+            return False
+        return any(self.is_outer(maker) for m in members for maker, _ in self.inputs[m.node])
+
     def splits_stream(self, members: Sequence[Member]) -> bool:
         """Whether a loop of these is not worth pricing, since it parts a maximum from its sums."""
         return False

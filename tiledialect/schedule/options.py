@@ -89,7 +89,7 @@ class Options:
         """
         graph, members = self._graph, list(growth.members.values())
         ends: dict[object, tuple[int, int, int]] = {}
-        needed, halo, saved = set(frontier.needed), 0, 0
+        needed, halo, saved, outer = set(frontier.needed), 0, 0, 0
         holders = Counter([graph.root[tensor] for tensor in needed])
         live = graph.live(needed)
         for end, (member, units) in enumerate(zip(members, growth.units, strict=True), 1):
@@ -108,7 +108,8 @@ class Options:
             )
             if growth.slides and not halo:
                 continue
-            key = end if self._all_ends or end == 1 else (units, halo)
+            outer += graph.is_outer(member.node)
+            key = end if self._all_ends or end == 1 else (units, halo, bool(outer))
             for measure, rank in enumerate((live, live - saved)):
                 found = rank, -end, saved
                 ends[key, measure] = min(ends.get((key, measure), found), found)

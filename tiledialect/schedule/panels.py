@@ -3,7 +3,7 @@
 A panel is all that a loop reads of one factor. It is copied once before that loop, into the first
 memory on the factor's way. With loops over `i`, `j` and `k`, the panel `a[i, :]` before the loop
 over `j` spares all but one copy of each tile of `a`. For a convolution, it also spares the overlap
-of neighbouring windows.
+of neighbouring windows. The sums of an outer unit are a panel for the loops that finish them.
 """
 
 from __future__ import annotations
@@ -44,6 +44,17 @@ class Panels:
         size = bytes_in(self._target.memories[route[1]], sizes, tile.width)
         return Panel(operand, self._graph.problem.depth, route[1], sizes, size)
 
+    def _new(self, node: Node, operand: int) -> Panel | None:
+        """Gives the panel of a loop that begins here, for a factor or for an outer unit's sums."""
+        graph, source, on = self._graph, node.sources[operand], node.stage.assignment
+        if on and on.groups:
+            return self._tile(node, operand) if operand < 2 else None
+        if isinstance(source, tuple) and graph.problem.depth and graph.root[source] == source:
+            maker = graph.nodes[source[0]].stage.assignment
+            if maker and maker.unit.inner and (tile := self._tile(node, operand)):
+                return tile._replace(is_there=True) if tile.memory == maker.unit.writes else None
+        return None
+
     def _needs_of_others(self, positions: Container[int]) -> Counter[str]:
         """Gives each memory the most bytes that any other node takes of it."""
         graph, most = self._graph, Counter[str]()
@@ -60,15 +71,19 @@ class Panels:
         for member in members:
             node, found = graph.nodes[member.node], list[Panel]()
             on = node.stage.assignment
-            for operand, source in enumerate(node.sources[:2] if on and on.groups else ()):
+            for operand, source in enumerate(node.sources[: len(on.operands)] if on else ()):
                 is_inside = isinstance(source, tuple) and source[0] in inside
                 if is_inside or source is Outside.RECOMPUTED or not has_one_core:
                     continue
                 found += (outer := [each for each in node.panels if each.operand == operand])
-                if (new := self._tile(node, operand)) and all(p.shape != new.shape for p in outer):
+                if (new := self._new(node, operand)) and all(p.shape != new.shape for p in outer):
                     found.append(new)
             others = self._needs_of_others(inside) if found else Counter()
-            found = [p._replace(beside=max(p.beside, others[p.memory])) for p in found]
+            # The sums of an outer unit have had room beside its factors.
+            found = [
+                p if p.is_there else p._replace(beside=max(p.beside, others[p.memory]))
+                for p in found
+            ]
             yield tuple([p for p in found if p.bytes + p.beside < self._target.capacity(p.memory)])
 
     def growth(self, node: Node, panels: Sequence[Panel], buffers: int = 1) -> Counter[str]:
@@ -88,7 +103,7 @@ class Panels:
             plain = timing.panel_cycles(node, tile)
             options.append([(0, None)])
             for panel in (each for each in node.panels if each.operand == operand):
-                if panel.bytes < _WORTHWHILE_SHARE * panel.runs * tile.bytes:
+                if panel.is_there or panel.bytes < _WORTHWHILE_SHARE * panel.runs * tile.bytes:
                     options[-1].append((timing.panel_cycles(node, panel) - plain, panel))
         ranked = sorted(product(*options), key=lambda each: sum([cycles for cycles, _ in each]))
         return [tuple([panel for _, panel in each if panel]) for each in ranked]

@@ -146,6 +146,8 @@ class Panel(NamedTuple):
     """The op runs so many times for each copy."""
     beside: int = 0
     """Ops in the loops between the copy and the op need so many bytes of that memory."""
+    is_there: bool = False
+    """Whether an outer unit has made it in that memory, so that it takes no copy."""
 
 
 class Node(NamedTuple):
@@ -272,7 +274,8 @@ class Loop(NamedTuple):
     @property
     def own_panels(self) -> list[tuple[int, Panel]]:
         """Picks those that are copied right before this loop."""
-        return [each for each in self.panels if each[1].depth == self.body.problem.depth - 1]
+        depth = self.body.problem.depth - 1
+        return [(i, p) for i, p in self.panels if p.depth == depth and not p.is_there]
 
     @property
     def least_tile_of_rows(self) -> int:

@@ -294,7 +294,10 @@ class Search:
         for option in sorted(options, key=lambda option: max(option.held - limits.room, 0)):
             # Along which axis a few ops are cut saves no memory, but may change their time.
             is_alike = len(option.members) <= _FEW_NODES and option.before == last
-            is_tie = is_alike and effort >= Effort.FIRST
+            # Nor does a loop that only finishes an outer tile, but it lets that tile be large.
+            is_tie = (
+                is_alike or graph.finishes_outer_tile(option.members)
+            ) and effort >= Effort.FIRST
             if (min(wanted, most) <= 0 and not is_tie) or option.held > max(
                 least_peak, limits.room
             ):

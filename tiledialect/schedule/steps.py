@@ -155,13 +155,11 @@ class Stepper:
         body, count = self._solve(self._body(step), limits), self._cutter.iterations(step)
         repeated = self._cutter.repeated_work(step) + count * body.cost.repeated
         loop = Loop(self._option.members, self._option.units, step, body, self._cutter.rows)
+        cycles = 0.0
         if effort:
             loop = loop._replace(panels=self._body(step).panels_in(body))
-        cycles = (
-            self._graph.timing.loop_cycles(loop, self._runs(step) * body.cost.cycles)
-            if effort
-            else 0
-        )
+            runs = count if self._graph.timing.is_one_round(loop) else self._runs(step)
+            cycles = self._graph.timing.loop_cycles(loop, runs * body.cost.cycles)
         cost = body.cost._replace(cycles=cycles, repeated=repeated)
         if effort and self._body(step).unstreamable:
             # The loop is to blame, and not its body: that would search in vain.
@@ -251,8 +249,14 @@ class Stepper:
     def _sampled(self, plain: int) -> Priced:
         """Tries steps that lie far apart, in each direction for as long as the time falls."""
         steps = [step for step in self.steps[:plain] if not self._is_stuck(step)]
-        tried = list[int]()
-        for step in (*self.steps[plain : plain + 1], *steps, *self.steps[plain + 1 :]):
+        steps, tried = (
+            [*self.steps[plain : plain + 1], *steps, *self.steps[plain + 1 :]],
+            list[int](),
+        )
+        if (machine := self._graph.machine).keeps_panels:
+            # A short last tile takes a copy of each panel, and repays it less.
+            steps.sort(key=lambda step: bool(self._size % step or step % machine.step_multiple))
+        for step in steps:
             if all(max(step, n) >= _SAMPLE_RATIO * min(step, n) for n in tried):
                 tried.append(step)
         best, *others = sorted(

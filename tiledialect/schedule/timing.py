@@ -68,6 +68,10 @@ class Timing:
         """How many cores each iteration of a loop has."""
         return self._cores / min(self._shared_by(members), iterations)
 
+    def is_one_round(self, loop: Loop) -> bool:
+        """Whether a short iteration saves no time. With caches, its core helps the others."""
+        return False
+
     def loop_cycles(self, loop: Loop, cycles: float) -> float:
         """Adds to the cycles of its iterations those of the cores that its last round leaves."""
         if self._cores < self._all_cores or not loop.is_parallel:
@@ -137,6 +141,9 @@ class ScratchpadTiming(Timing):
     def cores_inside(self, members: Sequence[Member], iterations: int) -> float:
         return max(self._shared_by(members) / iterations, 1)
 
+    def is_one_round(self, loop: Loop) -> bool:
+        return _iterations(loop) <= self._shared_by(loop.members)
+
     def _copy(
         self, source: str, to: str, node: Node, place: int, width: int, panel: Panel | None = None
     ) -> _Loads:
@@ -154,7 +161,8 @@ class ScratchpadTiming(Timing):
 
     def _panel_copy(self, node: Node, panel: Panel) -> _Loads:
         width, home = node.stage.operands[panel.operand].element_bytes, self._model.target.home
-        return self._copy(home, panel.memory, node, panel.operand, width, panel)
+        source = panel.memory if panel.is_there else home
+        return self._copy(source, panel.memory, node, panel.operand, width, panel)
 
     def panel_cycles(self, node: Node, panel: Panel) -> float:
         """Prices the share of a panel's copy that falls on one run of the node."""
@@ -237,6 +245,11 @@ class ScratchpadTiming(Timing):
         entering = {t for node in inside for t in graph.inputs[node] if t[0] not in inside}
         leaving = [(member.node, index) for member in loop.members for index in member.outputs]
         carried = {member.node for member in loop.members if member.is_carried}
+        entering -= {
+            graph.nodes[loop.members[i].node].sources[p.operand]
+            for i, p in loop.panels
+            if p.is_there
+        }
         for position, index in (*entering, *leaving):
             node = graph.nodes[position]
             if bool(node.placements[index]) == (position in carried) and not node.is_summing:
