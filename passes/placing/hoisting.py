@@ -7,7 +7,7 @@ from math import inf, prod
 from operator import add, le
 
 from xdsl.dialects.func import CallOp, FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tiledialect.analysis.aliasing import ALIASING
@@ -90,6 +90,33 @@ class _Hoister:
         is_kept = sum(access.is_written for _, access in program.accesses_of[buffer]) == 1
         return buffer if is_kept and buffer.space != program.target.home else None
 
+    def _size_in_place(self, copy: ViewOp) -> Dims:
+        """Gives the size of a view in place of a copy, with padding only if an op sees that."""
+        valids, users = self._program.valids, [use.operation for use in copy.result.uses]
+        is_exact = is_spelled(valids[copy.result], valids) and all(
+            isinstance(each, ViewOp) and (each.moves_data or valids.is_full(each.result))
+            for each in users
+        )
+        return valids[copy.result] if is_exact else valids.shape(copy.result)
+
+    def _room(self, source: SSAValue, copies: list[ViewOp]) -> list[float]:
+        """Gives the shape that holds the tensor, and the padding of these tiles of it."""
+        valids, most = self._program.valids, self._program.buffers.lengths.most
+        ends = [most(valids.shape(source))]
+        for copy in copies:
+            if (size := self._size_in_place(copy)) != valids[copy.result]:
+                ends.append(most(tuple(map(add, valids.offset(copy), size))))
+        return [max(each) for each in zip(*ends, strict=True)]
+
+    def _view_in_place(self, copy: ViewOp, source: SSAValue) -> None:
+        valids, size = self._program.valids, self._size_in_place(copy)
+        valid = valids[copy.result] if is_spelled(valids[copy.result], valids) else None
+        view = Emitter(copy, valids, None).view(source, valids.offset(copy), size, valid)
+        view.name_hint = copy.result.name_hint
+        if CORE in copy.attributes and isinstance(view.owner, Operation):
+            view.owner.attributes[CORE] = copy.attributes[CORE]
+        Rewriter.replace_op(copy, [], [view])
+
     def copy_panel(self, panel: ViewOp) -> None:
         """Makes the panel a copy, which turns the copies of its tiles into views of that."""
         program, valids, block = self._program, self._program.valids, panel.parent
@@ -102,10 +129,7 @@ class _Hoister:
         is_shared = any(program.command_of[each].task in loops for each in views)
         if is_shared or not is_spelled(valid := valids[panel.result], valids):
             return
-        # The padding of the last tiles lies in the panel too.
-        most = program.buffers.lengths.most
-        ends = [most(tuple(map(add, valids.offset(v), valids.shape(v.result)))) for v in views]
-        room = list(map(max, most(valids.shape(panel.result)), *ends))
+        room = self._room(panel.result, views)
         if inf in room:
             return
         memory, width = program.target.memories[tiles[0].space], element_bytes(panel.result)
@@ -121,28 +145,13 @@ class _Hoister:
             copy = ViewOp(panel.source, emit.named(valids.offset(panel)), type, stated)
             copy.attributes |= panel.attributes
             emit(copy).name_hint = panel.result.name_hint
-            Rewriter.replace_op(panel, [], copy.results)
-
-    def _reads_in_place(self, reload: ViewOp, spill: CopyOutOp) -> Dims | None:
-        """Gives the size of a view of the spilled tile that could stand for this copy of it."""
-        program, valids = self._program, self._program.valids
-        shape, valid = valids.shape(reload.result), valids[reload.result]
-        ends = program.buffers.lengths.most(tuple(map(add, valids.offset(reload), shape)))
-        if all(map(le, ends, self._layouts[spill.source].room)):
-            return shape
-        # Its padding would leave the buffer, but a further copy can add that as well.
-        users = [use.operation for use in reload.result.uses]
-        is_passed_on = all(isinstance(each, ViewOp) and each.moves_data for each in users)
-        return valid if is_passed_on and is_spelled(valid, valids) else None
+            for view in views:
+                self._view_in_place(view, copy.result)
+            Rewriter.erase_op(panel)
 
     def undo_spill(self, spill: CopyOutOp) -> None:
         """Leaves a tile where it is, if it would only come back to the same memory of its core."""
-        program, spans, valids, block = (
-            self._program,
-            self._spans,
-            self._program.valids,
-            spill.parent,
-        )
+        program, spans, block = self._program, self._spans, spill.parent
         if (command := program.command_of.get(spill)) is None or block is None:
             return
         buffer = command.accesses[0].buffer
@@ -160,20 +169,15 @@ class _Hoister:
             a.is_written and c.position > command.position for c, a in program.accesses_of[buffer]
         ):
             return
-        sizes = [self._reads_in_place(each, spill) for each in views]
+        has_room = all(map(le, self._room(spill.source, views), self._layouts[spill.source].room))
         users = [block.find_ancestor_op_in_block(each) or each for each in views]
         last = max([spans[each].last for each in users] + [each.last for each in tiles])
         span = Lifetime(self._lifetimes[buffer].first, max(last, self._lifetimes[buffer].last))
-        if not all(sizes) or any(span.meets(call) for call in self._calls):
+        if not has_room or any(span.meets(call) for call in self._calls):
             return
         if self._fits(buffer, span, spill, tiles):
-            for view, size in zip(views, filter(None, sizes), strict=True):
-                emit, valid = Emitter(view, valids, None), valids[view.result]
-                new = emit.view(
-                    spill.source, valids.offset(view), size, None if valid == size else valid
-                )
-                new.name_hint = view.result.name_hint
-                Rewriter.replace_op(view, [], [new])
+            for view in views:
+                self._view_in_place(view, spill.source)
             Rewriter.erase_op(spill)
 
     def hoist_from(self, loop: Loop) -> None:

@@ -228,6 +228,11 @@ class Graph:
             position in (top, *sums) for top, sums in self._waiting.items() if sums
         )
 
+    @cached_property
+    def overflows(self) -> list[int]:
+        """Tells for each node how far it is from fitting without a further loop."""
+        return list(map(self._overflow, range(len(self.nodes))))
+
     def _sums_after(self, position: int) -> list[int]:
         """Finds the sums that depend on a maximum, if a further loop could stream them all."""
         found, pending = [], [position]
@@ -269,7 +274,7 @@ class Graph:
 
     def alone(self, position: int, peak: int) -> Cost:
         """Prices a node that gets no further loop."""
-        return Cost(peak, self._times[position][0], 0, self._overflow(position))
+        return Cost(peak, self._times[position][0], 0, self.overflows[position])
 
     @cached_property
     def epilogue(self) -> set[int]:
@@ -310,5 +315,5 @@ class Graph:
 
     @cached_property
     def untiled(self) -> Cost:
-        overflow = sum(map(self._overflow, range(len(self.nodes))))
+        overflow = sum(self.overflows)
         return Cost(self.untiled_peak, sum([cycles for cycles, _ in self._times]), 0, overflow)

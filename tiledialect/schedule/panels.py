@@ -78,12 +78,11 @@ class Panels:
                 found += (outer := [each for each in node.panels if each.operand == operand])
                 if (new := self._new(node, operand)) and all(p.shape != new.shape for p in outer):
                     found.append(new)
-            others = self._needs_of_others(inside) if found else Counter()
-            # The sums of an outer unit have had room beside its factors.
-            found = [
-                p if p.is_there else p._replace(beside=max(p.beside, others[p.memory]))
-                for p in found
-            ]
+            others = self._needs_of_others(inside) if node.panels else Counter()
+            for position, panel in enumerate(found):
+                # An earlier copy waits while the other nodes run. Sums had room beside those.
+                if panel.depth < graph.problem.depth and not panel.is_there:
+                    found[position] = panel._replace(beside=max(panel.beside, others[panel.memory]))
             yield tuple([p for p in found if p.bytes + p.beside < self._target.capacity(p.memory)])
 
     def growth(self, node: Node, panels: Sequence[Panel], buffers: int = 1) -> Counter[str]:

@@ -19,6 +19,8 @@ from tiledialect.schedule.schedule import Cost, Loop, Problem, Schedule
 _STEP_RATIO, _PADDED_STEP_RATIO = 1.3, 1.15
 # On an accelerator, steps are first sampled this far apart, from a usual side of a matrix tile.
 _SAMPLE_RATIO, _USUAL_STEP = 2, 128
+# To make room for a panel, a step may be so many times smaller than the largest that fits.
+_MOST_SHRINKING = 8
 # A lenient search counts a recomputed op without this share, since it may be small beside the
 # whole program. `best_schedule` checks the true total afterwards.
 _FORGIVEN_SHARE = 0.75
@@ -58,6 +60,10 @@ def _steps_for(units: Length, must_divide: bool, multiple: int, is_padded: bool)
         if step < size and all(max(step, n) >= ratio * min(step, n) for n in found):
             found.append(step)
     return sorted(found, reverse=True)
+
+
+def _is_near(step: int, other: int) -> bool:
+    return max(step, other) < _SAMPLE_RATIO * min(step, other)
 
 
 def _block_of(graph: Graph, option: Option) -> int:
@@ -201,7 +207,7 @@ class Stepper:
 
         def fits(step: int) -> bool:
             body = self._body(step)
-            return body.untiled_peak <= self._limits.room and not body.untiled.overflow
+            return body.untiled_peak <= self._limits.room and not any(body.overflows)
 
         last = len(self.steps) - 1
         return (
@@ -212,7 +218,7 @@ class Stepper:
         """Whether an op is too large, and no further loop could cut it."""
         body = self._body(step)
         return body.cannot_fit or any(
-            (body.alone(position, 0).overflow and not own_loops(node))
+            (body.overflows[position] and not own_loops(node))
             or any(
                 i in node.stepped and typical(node.sizes[i]) > n
                 for i, n in node.stage.longest_tiles
@@ -248,16 +254,15 @@ class Stepper:
 
     def _sampled(self, plain: int) -> Priced:
         """Tries steps that lie far apart, in each direction for as long as the time falls."""
-        steps = [step for step in self.steps[:plain] if not self._is_stuck(step)]
-        steps, tried = (
-            [*self.steps[plain : plain + 1], *steps, *self.steps[plain + 1 :]],
-            list[int](),
-        )
+        large, tried = self.steps[:plain], list[int]()
+        steps = [*self.steps[plain : plain + 1], *large, *self.steps[plain + 1 :]]
         if (machine := self._graph.machine).keeps_panels:
             # A short last tile takes a copy of each panel, and repays it less.
             steps.sort(key=lambda step: bool(self._size % step or step % machine.step_multiple))
         for step in steps:
-            if all(max(step, n) >= _SAMPLE_RATIO * min(step, n) for n in tried):
+            if not any(_is_near(step, n) for n in tried) and not (
+                step in large and self._is_stuck(step)
+            ):
                 tried.append(step)
         best, *others = sorted(
             tried or self.steps[-1:], key=lambda step: abs(log2(step / _USUAL_STEP))
@@ -268,7 +273,16 @@ class Stepper:
                 last, found = found, self._best_of(found, self._priced(step, Effort.FIRST))
                 if found is last and self._limits.admit(found.cost):
                     break
+        if (step := self._with_panels(plain)) is not None:
+            found = self._best_of(found, self._priced(step, Effort.FIRST))
         return found
+
+    def _with_panels(self, plain: int) -> int | None:
+        """Finds the best step without a further loop, since time drops where a panel fits."""
+        steps = [n for n in self.steps[plain:] if n * _MOST_SHRINKING >= self.steps[plain]]
+        if not steps or not any(node.panels for node in self._body(steps[0]).nodes):
+            return None
+        return min(steps, key=lambda n: self._cutter.iterations(n) * self._body(n).untiled.cycles)
 
     def first(self) -> Priced:
         """Finds a good step by pricing only a few."""
@@ -292,6 +306,9 @@ class Stepper:
         """Prices each step that might be better."""
         best = start
         for step in self.steps:
+            # With panels, the least time of a body is too low to rule out any step.
+            if self._graph.machine.keeps_panels and not _is_near(step, start.loop.step):
+                continue
             if self._may_beat(step, best) and self._may_fit(step, best):
                 best = self._best_of(best, self._priced(step, Effort.BEST))
         return best

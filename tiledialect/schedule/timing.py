@@ -6,7 +6,7 @@ Cycles are summed over all cores, idle ones too, so that those of a loop are its
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from math import ceil, prod
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from tiledialect.geometry.layout import run_length
 from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Loop, Member, Node, Outside, Panel, is_parallel
-from tiledialect.target.cost import Level, overlapped, unit_cycles, with_accesses
-from tiledialect.target.description import CYCLES_PER_OP
+from tiledialect.target.cost import CostModel, Level, overlapped, unit_cycles, with_accesses
+from tiledialect.target.description import CYCLES_PER_OP, Path
 
 if TYPE_CHECKING:
     from tiledialect.schedule.graph import Graph
@@ -118,6 +118,14 @@ class Timing:
         return Cycles(now * model.rounds(1, now, self._cores) * self._cores, least)
 
 
+@lru_cache(maxsize=2**14)
+def _copy_loads(
+    model: CostModel, ends: Path, size: float, row: float, busy_cores: float, missed: float
+) -> _Loads:
+    paths = pairwise(model.target.route(*ends) or ())
+    return [(path, model.copy_cycles(path, size, row, busy_cores, missed)) for path in paths]
+
+
 def _serial(loads: _Loads) -> float:
     return sum([cycles for _, cycles in loads])
 
@@ -156,8 +164,7 @@ class ScratchpadTiming(Timing):
             missed = min(node.stage.cold[place] * count(node.sizes) / max(prod(shape), 1), 1)
         row = run_length(shape, node.stage.whole_shapes[place]) * width
         busy_cores = self._all_cores / self._cores
-        paths = pairwise(model.target.route(source, to) or ())
-        return [(path, model.copy_cycles(path, size, row, busy_cores, missed)) for path in paths]
+        return list(_copy_loads(model, (source, to), size, row, busy_cores, missed))
 
     def _panel_copy(self, node: Node, panel: Panel) -> _Loads:
         width, home = node.stage.operands[panel.operand].element_bytes, self._model.target.home
