@@ -1,4 +1,4 @@
-"""Moves copies out of loops that would repeat them, if their data can stay on the core."""
+"""Spares copies of data that can stay on the core: panels, spilled tiles, and loop invariants."""
 
 from collections.abc import Container
 from dataclasses import replace
@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tiledialect.analysis.aliasing import ALIASING
-from tiledialect.analysis.liveness import Lifetime
+from tiledialect.analysis.liveness import Lifetime, stretches
 from tiledialect.analysis.loops import Loop
 from tiledialect.analysis.nests import is_spelled
 from tiledialect.analysis.walks import all_ops
@@ -62,20 +62,15 @@ class _Hoister:
         return sorted(found, key=lambda each: self._spans[each].first)
 
     def _fits(
-        self,
-        buffer: CoreBuffer,
-        span: Lifetime,
-        loop: Operation,
-        replaced: Container[CoreBuffer] = (),
+        self, buffer: CoreBuffer, span: Lifetime, replaced: Container[CoreBuffer] = ()
     ) -> bool:
         """Lets the buffer live that long in place of the others, if its memory then has room."""
-        memory = self._program.target.memories[buffer.space]
-        around = self._program.buffers.timeline.loops_around[loop]
-        nest = self._spans[(*around, loop)[0]]
         lifetimes = {b: at for b, at in self._lifetimes.items() if b not in replaced}
         lifetimes[buffer] = span
-        near = [b for b, at in lifetimes.items() if b.space == memory.name and at.meets(nest)]
-        near.sort(key=lambda each: lifetimes[each].first)
+        own = [each for each in lifetimes if each.space == buffer.space]
+        groups = stretches([lifetimes[each] for each in own])
+        near = [own[i] for i in next(each for each in groups if own.index(buffer) in each)]
+        memory = self._program.target.memories[buffer.space]
         if packed({each: lifetimes[each] for each in near}, memory) is None:
             return False
         self._lifetimes = lifetimes
@@ -136,7 +131,7 @@ class _Hoister:
         shape = with_whole_rows(tuple(map(int, room)), memory, width)
         buffer = replace(tiles[0], bytes=prod(shape) * width)
         span = Lifetime(self._spans[panel].first, max(self._spans[each].last for each in loops))
-        if self._fits(buffer, span, loops[0], tiles):
+        if self._fits(buffer, span, tiles):
             emit, type = (
                 Emitter(panel, valids, None),
                 tensor_type(shape, element_of(panel.result), memory.name),
@@ -175,7 +170,7 @@ class _Hoister:
         span = Lifetime(self._lifetimes[buffer].first, max(last, self._lifetimes[buffer].last))
         if not has_room or any(span.meets(call) for call in self._calls):
             return
-        if self._fits(buffer, span, spill, tiles):
+        if self._fits(buffer, span, tiles):
             for view in views:
                 self._view_in_place(view, spill.source)
             Rewriter.erase_op(spill)
@@ -189,7 +184,7 @@ class _Hoister:
             if (buffer := self._copy_of(op)) is None or program.command_of[op].task is loop.op:
                 continue
             needs = self._needs(op, loop.op)
-            if needs is not None and self._fits(buffer, self._spans[loop.op], loop.op):
+            if needs is not None and self._fits(buffer, self._spans[loop.op]):
                 for each in (*needs, op):
                     block.insert_op_before(loop.body.detach_op(each), loop.op)
                 if CORE in loop.op.attributes and not loop.is_parallel:

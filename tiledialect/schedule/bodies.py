@@ -188,12 +188,8 @@ class Cutter:
             return tuple([length(spans[i], n) if i in spans else n for i, n in enumerate(lengths)])
 
         iterations = self.iterations(step)
-        # Inside a loop that gives each core its share, another may run over the same axis.
-        is_share = (
-            self._graph.machine.keeps_panels
-            and depth == 1
-            and iterations == self._graph.machine.target.cores
-        )
+        # Inside a core's share, another loop may run over the same axis.
+        is_share = self.is_share(step)
         nodes = [
             node._replace(
                 sizes=cut(node.sizes, dict(member.spans)),
@@ -207,6 +203,12 @@ class Cutter:
         ]
         cores = self._graph.timing.cores_inside(self._members, iterations)
         return Problem(tuple(nodes), depth, self._graph.accumulators_around(self._members), cores)
+
+    def is_share(self, step: int) -> bool:
+        """Whether each iteration is all the work of one core, which may keep panels meanwhile."""
+        machine = self._graph.machine
+        is_shared = not self._graph.problem.depth and is_parallel(self._members)
+        return machine.keeps_panels and is_shared and self.iterations(step) == machine.target.cores
 
     def may_take(self, step: int) -> bool:
         """Whether the step is legal. The rows that a sliding loop keeps must come from one tile."""

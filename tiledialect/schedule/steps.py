@@ -270,12 +270,34 @@ class Stepper:
         found = self._priced(best, Effort.FIRST)
         for side in ([n for n in others if n < best], [n for n in others if n > best]):
             for step in side:
-                last, found = found, self._best_of(found, self._priced(step, Effort.FIRST))
+                last, found = found, self._best_of(found, new := self._priced(step, Effort.FIRST))
+                may_shrink = step < best < _MOST_SHRINKING * step // 2
                 if found is last and self._limits.admit(found.cost):
-                    break
-        if (step := self._with_panels(plain)) is not None:
+                    if not (may_shrink and self._lacks_room_for_panel(new.loop)):
+                        break
+        for step in filter(None, (self._with_panels(plain), self._share())):
             found = self._best_of(found, self._priced(step, Effort.FIRST))
         return found
+
+    def _lacks_room_for_panel(self, loop: Loop) -> bool:
+        """Whether each iteration copies the same tile, which a smaller step might let it keep."""
+        kept = {
+            (position, panel.operand)
+            for position, panel in loop.panels
+            if panel.depth < loop.body.problem.depth
+        }
+        return any(
+            panel.shape == node.shapes[panel.operand] and (position, panel.operand) not in kept
+            for position, node in enumerate(loop.body.problem.nodes)
+            for panel in node.panels
+        )
+
+    def _share(self) -> int | None:
+        """Finds the step that gives each core one iteration, in which it can keep its panels."""
+        nodes = self._graph.nodes
+        if not any(nodes[each.node].stage.work.contraction for each in self._option.members):
+            return None
+        return min(filter(self._cutter.is_share, self.steps), default=None)
 
     def _with_panels(self, plain: int) -> int | None:
         """Finds the best step without a further loop, since time drops where a panel fits."""
