@@ -272,6 +272,9 @@ class Search:
         ]
         options = [each for each in options if not graph.splits_stream(each.members)]
         self._grown[graph] += sum([len(option.members) for option in options])
+        if graph.machine.keeps_panels:
+            # An update in place saves no bytes by joining a loop, but it does save its copies.
+            options.sort(key=lambda option: -len(option.members))
         options.sort(key=lambda option: option.held - option.saved)
         effort = limits.effort if self._fuel > 0 else min(limits.effort, Effort.FIRST)
         if effort and self._is_too_deep(graph):

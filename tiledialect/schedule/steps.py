@@ -258,7 +258,8 @@ class Stepper:
         steps = [*self.steps[plain : plain + 1], *large, *self.steps[plain + 1 :]]
         if (machine := self._graph.machine).keeps_panels:
             # A short last tile takes a copy of each panel, and repays it less.
-            steps.sort(key=lambda step: bool(self._size % step or step % machine.step_multiple))
+            steps.sort(key=lambda n: 0 < 2 * (self._size % n) < n)
+            steps.sort(key=lambda n: bool(self._size % n or n % machine.step_multiple))
         for step in steps:
             if not any(_is_near(step, n) for n in tried) and not (
                 step in large and self._is_stuck(step)
@@ -270,39 +271,32 @@ class Stepper:
         found = self._priced(best, Effort.FIRST)
         for side in ([n for n in others if n < best], [n for n in others if n > best]):
             for step in side:
-                last, found = found, self._best_of(found, new := self._priced(step, Effort.FIRST))
-                may_shrink = step < best < _MOST_SHRINKING * step // 2
-                if found is last and self._limits.admit(found.cost):
-                    if not (may_shrink and self._lacks_room_for_panel(new.loop)):
-                        break
-        for step in filter(None, (self._with_panels(plain), self._share())):
+                last, found = found, self._best_of(found, self._priced(step, Effort.FIRST))
+                # Time may rise as an outermost step shrinks, and then drop where a panel fits.
+                goes_on = step < best <= _SAMPLE_RATIO * step and self._is_outermost_with_panels
+                if found is last and self._limits.admit(found.cost) and not goes_on:
+                    break
+        for step in filter(None, (self._best_plain(plain), self._share())):
             found = self._best_of(found, self._priced(step, Effort.FIRST))
         return found
 
-    def _lacks_room_for_panel(self, loop: Loop) -> bool:
-        """Whether each iteration copies the same tile, which a smaller step might let it keep."""
-        kept = {
-            (position, panel.operand)
-            for position, panel in loop.panels
-            if panel.depth < loop.body.problem.depth
-        }
-        return any(
-            panel.shape == node.shapes[panel.operand] and (position, panel.operand) not in kept
-            for position, node in enumerate(loop.body.problem.nodes)
-            for panel in node.panels
-        )
+    @property
+    def _is_outermost_with_panels(self) -> bool:
+        graph = self._graph
+        stages = [graph.nodes[each.node].stage for each in self._option.members]
+        contracts = any(stage.work.contraction for stage in stages)
+        return graph.machine.keeps_panels and contracts and not graph.problem.depth
 
     def _share(self) -> int | None:
         """Finds the step that gives each core one iteration, in which it can keep its panels."""
-        nodes = self._graph.nodes
-        if not any(nodes[each.node].stage.work.contraction for each in self._option.members):
+        if not self._is_outermost_with_panels:
             return None
         return min(filter(self._cutter.is_share, self.steps), default=None)
 
-    def _with_panels(self, plain: int) -> int | None:
-        """Finds the best step without a further loop, since time drops where a panel fits."""
+    def _best_plain(self, plain: int) -> int | None:
+        """Tries steps without a further loop. Time drops where panels or second buffers fit."""
         steps = [n for n in self.steps[plain:] if n * _MOST_SHRINKING >= self.steps[plain]]
-        if not steps or not any(node.panels for node in self._body(steps[0]).nodes):
+        if not steps or not self._graph.machine.keeps_panels:
             return None
         return min(steps, key=lambda n: self._cutter.iterations(n) * self._body(n).untiled.cycles)
 
