@@ -31,6 +31,10 @@ from tiledialect.tensors import element_bytes, element_of, is_tensor, tensor_typ
 from tiledialect.upstream.effects import is_side_effect_free
 
 
+def _is_copy(op: Operation) -> bool:
+    return isinstance(op, ViewOp) and op.moves_data
+
+
 class _Hoister:
     def __init__(self, program: Program) -> None:
         self._program, self._spans = program, program.buffers.timeline.spans
@@ -99,8 +103,14 @@ class _Hoister:
         valids, most = self._program.valids, self._program.buffers.lengths.most
         ends = [most(valids.shape(source))]
         for copy in copies:
-            if (size := self._size_in_place(copy)) != valids[copy.result]:
-                ends.append(most(tuple(map(add, valids.offset(copy), size))))
+            shape, valid = valids.shape(copy.result), valids[copy.result]
+            end = most(tuple(map(add, valids.offset(copy), shape)))
+            if self._size_in_place(copy) != valid:
+                ends.append(end)
+            elif not all(map(_is_copy, [use.operation for use in copy.result.uses])):
+                # A unit may read on to a multiple of its K, which no view shows.
+                axes = zip(end, most(shape), most(valid), strict=True)
+                ends.append([last if room > size else 0 for last, room, size in axes])
         return [max(each) for each in zip(*ends, strict=True)]
 
     def _view_in_place(self, copy: ViewOp, source: SSAValue) -> None:

@@ -88,11 +88,8 @@ class Stage:
     """
     inner_bytes: int = 0
     """The peak of the tensors in the regions of an op that is never cut."""
-    cold: tuple[float, ...] = ()
-    """For each operand and result, the elements per point of its loops that no cache can serve.
-
-    On an accelerator, these are the first read of a given tensor, and the write of a result.
-    """
+    cold_bytes: int = 0
+    """These miss an accelerator's cache though they fit it: a first read, or a result's write."""
 
     @cached_property
     def row_axes(self) -> list[int | None]:

@@ -30,7 +30,7 @@ from tiledialect.schedule.tileable import constant_maker, has_tiling, is_used
 from tiledialect.symbolic.expr import Binary, Dim, Sum, bounds, leaves
 from tiledialect.target.assignment import Assignment
 from tiledialect.target.description import Target
-from tiledialect.tensors import is_tensor, shape_of
+from tiledialect.tensors import element_bytes, is_tensor, shape_of
 from tiledialect.upstream.effects import is_side_effect_free
 
 _UNBOUNDED = 2**62
@@ -178,11 +178,10 @@ class Stages:
             )
         shapes = tuple(map(self._shape, (*site.tensors, *op.results)))
         stage = replace(stage, whole_shapes=tuple([tuple(map(typical, each)) for each in shapes]))
-        if stage.assignment is not None and self._target.shared_cache is not None:
-            points = max(count(tuple(map(self._length, site.sizes))), 1)
+        if stage.assignment is not None and (cache := self._target.shared_cache) is not None:
             tensors = zip((*site.tensors, *op.results), shapes, strict=True)
-            cold = [self._is_cold(op, value) * count(shape) / points for value, shape in tensors]
-            stage = replace(stage, cold=tuple(cold))
+            cold = {v: count(n) * element_bytes(v) for v, n in tensors if self._is_cold(op, v)}
+            stage = replace(stage, cold_bytes=sum(n for n in cold.values() if n <= cache.size))
         site.stage = stage = self._known.setdefault(tuple(vars(stage).values()), stage)
         self.sites.append(site)
         self._nodes.append(
@@ -201,6 +200,8 @@ class Stages:
 
     def _is_cold(self, op: Operation, value: SSAValue) -> bool:
         """Whether the op makes a result of the function, or is the first to read a given tensor."""
+        if not is_tensor(value):
+            return False
         if value.owner is op:
             return any(isinstance(use.operation, ReturnOp) for use in value.uses)
         root = value = unreshaped(value)

@@ -5,7 +5,7 @@ Cycles are summed over all cores, idle ones too, so that those of a loop are its
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from math import ceil, prod
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from tiledialect.geometry.layout import run_length
 from tiledialect.schedule.lengths import count, typical
 from tiledialect.schedule.schedule import Loop, Member, Node, Outside, Panel, is_parallel
-from tiledialect.target.cost import CostModel, Level, overlapped, unit_cycles, with_accesses
+from tiledialect.target.cost import CostModel, Level, Price, overlapped, unit_cycles, with_accesses
 from tiledialect.target.description import CYCLES_PER_OP, Path
 
 if TYPE_CHECKING:
@@ -159,9 +159,7 @@ class ScratchpadTiming(Timing):
         shape = panel.shape if panel else list(map(typical, node.shapes[place]))
         model, size = self._model, prod(shape) * width / (panel.runs if panel else 1)
         level = model.level_beyond_the_core(prod(node.stage.whole_shapes[place]) * width)
-        missed = float(model.target.shared_cache is not None and level is Level.HOME)
-        if node.stage.cold and not missed:
-            missed = min(node.stage.cold[place] * count(node.sizes) / max(prod(shape), 1), 1)
+        missed = model.target.shared_cache is not None and level is Level.HOME
         row = run_length(shape, node.stage.whole_shapes[place]) * width
         busy_cores = self._all_cores / self._cores
         return list(_copy_loads(model, (source, to), size, row, busy_cores, missed))
@@ -223,7 +221,17 @@ class ScratchpadTiming(Timing):
         loads = [each for position in range(len(nodes)) for each in self._loads(position)]
         return _side_by_side(loads) / _serial(loads)
 
+    def _cold_cycles(self, positions: Iterable[int]) -> float:
+        """Prices the misses of whole ops. No tiling changes them, so no body counts them again."""
+        nodes = () if self.graph.problem.depth else [self.graph.nodes[each] for each in positions]
+        price = Price(0, missed=sum([node.stage.cold_bytes for node in nodes]))
+        return price.cycles(self._model.target, self._all_cores) if price.missed else 0
+
     def cycles(self, position: int) -> Cycles:
+        now, least = self._warm_cycles(position)
+        return Cycles(now + self._cold_cycles([position]), least)
+
+    def _warm_cycles(self, position: int) -> Cycles:
         graph, node = self.graph, self.graph.nodes[position]
         if (on := node.stage.assignment) is None:
             is_assemble = node.stage.role == "assemble"
@@ -264,4 +272,7 @@ class ScratchpadTiming(Timing):
                 width = node.stage.results[index].element_bytes
                 cycles += _serial(self._copy(memory, home, node, place, width))
         cycles *= self._cores / self._shared_by(loop.members)
-        return cycles if graph.problem.depth else super().loop_cycles(loop, cycles)
+        if graph.problem.depth:
+            return cycles
+        # The cache fetches for some iterations while others compute.
+        return overlapped(super().loop_cycles(loop, cycles), self._cold_cycles(inside))
