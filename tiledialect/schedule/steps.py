@@ -272,8 +272,8 @@ class Stepper:
         for side in ([n for n in others if n < best], [n for n in others if n > best]):
             for step in side:
                 last, found = found, self._best_of(found, self._priced(step, Effort.FIRST))
-                # Time may rise as an outermost step shrinks, and then drop where a panel fits.
-                goes_on = step < best <= _SAMPLE_RATIO * step and self._is_outermost_with_panels
+                # With panels, time may first rise and then drop, so a second step is tried too.
+                goes_on = step == side[0] and self._is_outermost_with_panels
                 if found is last and self._limits.admit(found.cost) and not goes_on:
                     break
         for step in filter(None, (self._best_plain(plain), self._share())):
