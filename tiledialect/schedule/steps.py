@@ -146,7 +146,13 @@ class Stepper:
         That share is not its share of the elements, since padding may take what it seems to save.
         """
         count, rest = self._cutter.iterations(step), self._size % step
-        if not rest or count > _FEW_ITERATIONS or not self._cutter.may_take(rest):
+        # Outer tiles differ in time by a few percent, which one more iteration would outweigh.
+        is_outer = any(self._graph.is_outer(each.node) for each in self._option.members)
+        if (
+            not rest
+            or (count > _FEW_ITERATIONS and not is_outer)
+            or not self._cutter.may_take(rest)
+        ):
             return count
         short, whole = self._body(rest).all_least_cycles, self._body(step).all_least_cycles
         return count - 1 + min(short / max(whole, 1), 1)
