@@ -55,6 +55,8 @@ def _make_pass(spec: ArgSpec, available: PassTable) -> ModulePass:
         problem = str(error)
         if problem.startswith("Incompatible types") and spec.name in PASSES:
             problem = f"a value has the wrong type; options look like {PASSES[spec.name].options}"
+            if any(values[1:] for values in parameters.values()):
+                problem += ", with spaces and not commas between them"
         raise ValueError(f"{spec.name}: {problem}") from None
 
 

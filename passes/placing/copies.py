@@ -1,8 +1,8 @@
 """Writes the copies that a placed function only implies, so that each is a command."""
 
-from xdsl.dialects import tensor
+from xdsl.dialects import scf, tensor
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from tiledialect.analysis.aliasing import RESHAPING
 from tiledialect.analysis.buffers import updated_by
@@ -36,14 +36,24 @@ def _separate_empty_tensors(function: FuncOp) -> None:
                 op.operands[position] = before(op, empty.clone())
 
 
+def _is_replaced(buffers: PlanBuffers, carried: OpResult) -> bool:
+    """Whether a loop yields another tensor for this one, and so only starts from its init."""
+    if not isinstance(loop := carried.op, scf.ForOp) or (end := loop.body.block.last_op) is None:
+        return False
+    inner = end.operands[carried.index]
+    return buffers.yields_copy(end, carried.index) or (
+        isinstance(inner, OpResult) and _is_replaced(buffers, inner)
+    )
+
+
 def _overwrites_argument(buffers: PlanBuffers, op: Operation) -> list[int]:
-    """Only an argument that is returned may be updated where it lies."""
+    """Only an argument that is updated and then returned may change where it lies."""
     updated = [(value, old) for value in op.results if (old := updated_by(value)) is not None]
     return [
         len(op.operands) - 1 - list(op.operands)[::-1].index(old)
         for value, old in updated
         if (buffer := buffers.buffer_of.get(value)) in buffers.arguments
-        and buffer not in buffers.results
+        and (buffer not in buffers.results or _is_replaced(buffers, value))
     ]
 
 

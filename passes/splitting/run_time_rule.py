@@ -272,6 +272,12 @@ class RunTimePlanner:
             )
         if tile is None or 0 in length:
             return None
+        is_part = tile.is_cut and tile.operands[0] is steps.existing(piece.tile)
+        may_be_short = constants(sizes) is None and not DimBox.whole(piece.written).is_inside(sizes)
+        if is_part and may_be_short:
+            # Only the assemble said that a `?` axis is so long, and it may be left out below.
+            box = DimBox(tile.offset or (), tile.shape)
+            tile = steps.view(tile.operands[0], box, tile.like, origin, steps.statable(length))
         is_inside = DimBox(start, room).is_inside(window.size)
         is_implied = tile.static_valid == length or (is_inside and not hides_data)
         valid = None if is_implied else steps.statable(length)

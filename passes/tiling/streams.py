@@ -224,6 +224,9 @@ def skipping(
         else:
             first.append(at_0 // -slope + 1)
     if mask > -inf:
+        # An accelerator's commands are issued before the data that such a branch tests exists.
+        if site.stage.assignment is not None:
+            return None
         return Skipping(minimum(maximum(*first), blocks), blocks, hidden, mask / 2)
     return Skipping(maximum(*first), minimum(*end), either(*rest))
 

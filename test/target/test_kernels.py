@@ -12,6 +12,7 @@ from support.queues import Device, has_race
 from support.targets import attention, planned, streamed
 from support.tools import EXAMPLES
 from tiledialect.checker import compare
+from tiledialect.diagnostics import TileError
 from tiledialect.interpreter.run import arguments_for
 from tiledialect.target.check import check_target
 from tiledialect.target.commands.export import export_commands, unrolled_plan
@@ -187,6 +188,76 @@ def test_split_tiles_are_tasks_on_all_cores_with_their_intermediates_on_chip():
     assert set(re.findall(r"tile.core = (\d+)", to_text(module))) == set("0123")
     assert stated_parts(function_of(module))["ddr"] == (0, 0)
     assert compare(tiled, module, prove=True).proved
+
+
+def test_a_loop_that_only_starts_from_an_argument_leaves_it_alone():
+    text = """func.func @main(%h: tensor<48x48xf32>, %w: tensor<48x48xf32>) -> tensor<48x48xf32> {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c6 = arith.constant 6 : index
+      %r = scf.for %i = %c0 to %c6 step %c1 iter_args(%a = %h) -> (tensor<48x48xf32>) {
+        %m = tile.matmul %a, %w : (tensor<48x48xf32>, tensor<48x48xf32>) -> tensor<48x48xf32>
+        %t = tile.tanh %m : (tensor<48x48xf32>) -> tensor<48x48xf32>
+        scf.yield %t : tensor<48x48xf32>
+      }
+      return %r : tensor<48x48xf32>
+    }"""
+    plan = json.loads(export_commands(function_of(planned(text, ASCEND)), load_target(ASCEND)))
+    written = [e for each in plan["commands"] for e in each["writes"] if e["space"] == "ddr"]
+    for given in plan["arguments"]:
+        assert not [e for e in written if 0 <= e["address"] - given["address"] < given["bytes"]]
+
+
+def test_a_binding_that_puts_a_tile_outside_its_tensor_is_refused():
+    text = """func.func @main(%cache: tensor<256x64xf32>, %row: tensor<1x64xf32>) -> tensor<256x64xf32> {
+      %new = tile.exp %row : (tensor<1x64xf32>) -> tensor<1x64xf32>
+      %r = tile.assemble %new into %cache at [n, 0] : tensor<1x64xf32> into tensor<256x64xf32>
+      return %r : tensor<256x64xf32>
+    }"""
+    function, target = function_of(planned(text, ASCEND)), load_target(ASCEND)
+    plan = json.loads(export_commands(function, target, {"n": 255}))
+    assert plan["commands"][-1]["writes"][0]["address"] == plan["results"][0]["address"] + 255 * 256
+    with pytest.raises(TileError, match="along axis 0, it takes 1 from 256 on, of 256"):
+        export_commands(function, target, {"n": 256})
+
+
+def test_each_row_that_is_gathered_misses_a_cold_cache():
+    text = """func.func @main(%table: tensor<9000x96xf32>, %rows: tensor<3000xi32>) -> tensor<3000x96xf32> {
+      %empty = tensor.empty() : tensor<3000x96xf32>
+      %r = linalg.generic {indexing_maps = [affine_map<(a, b) -> (a)>, affine_map<(a, b) -> (a, b)>], iterator_types = ["parallel", "parallel"]}
+          ins(%rows : tensor<3000xi32>) outs(%empty : tensor<3000x96xf32>) {
+      ^bb0(%entry: i32, %unused: f32):
+        %row = arith.index_cast %entry : i32 to index
+        %column = linalg.index 1 : index
+        %found = tensor.extract %table[%row, %column] : tensor<9000x96xf32>
+        linalg.yield %found : f32
+      } -> tensor<3000x96xf32>
+      return %r : tensor<3000x96xf32>
+    }"""
+    found = loads(planned(text, ASCEND), ASCEND)[1]
+    assert found["ddr -> l2"].bytes == pytest.approx(3000 * 97 * 4)
+
+
+def test_a_unit_that_is_named_scalar_takes_its_own_time(tmp_path):
+    (path := tmp_path / "t.toml").write_text(
+        description_of(EDGE).replace("unit.array", "unit.scalar")
+    )
+    text = matmul(256, "i8", "i32")
+    assert loads(planned(text, path), path)[0].cycles == loads(planned(text, EDGE), EDGE)[0].cycles
+
+
+def test_a_path_has_one_rate(tmp_path):
+    twice = 'paths = [["dram", "sram", 1], ["dram", "sram", 2], '
+    (path := tmp_path / "t.toml").write_text(description_of(EDGE).replace("paths = [", twice))
+    with pytest.raises(TileError, match="two rates for the path from dram to sram"):
+        load_target(str(path))
+
+
+def test_attention_under_a_finite_mask_has_commands():
+    text = (EXAMPLES / "causal-attention.mlir").read_text().replace("0xFF800000", "-1.0e30")
+    assert "-1.0e30" in text
+    module = planned(text, ASCEND, "reassociate=true")
+    assert json.loads(export_commands(function_of(module), load_target(ASCEND)))["commands"]
 
 
 def test_a_cache_update_writes_one_row_where_the_argument_lies():

@@ -113,7 +113,7 @@ def test_generated_programs_give_mlirs_results_before_and_after_each_pipeline():
 
 
 def test_rare_programs():
-    assert not faults_of([37, 63, 146, 177, 460, 652], Counter())
+    assert not faults_of([37, 63, 146, 177, 460, 652, 1543], Counter())
 
 
 @pytest.mark.parametrize(

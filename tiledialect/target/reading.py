@@ -232,6 +232,9 @@ def _target(entries: object) -> Target:
     home = top.get("home", memory)
     own_memory = _one_of(*[name for name in memories if name != home])
     paths = top.get("paths", _list_of(_path(memory)))
+    for path, rate in paths:
+        if rate != dict(paths)[path]:
+            raise _Fault("paths", "has two rates for the path from {} to {}".format(*path))
     target = Target(
         top.get("name", _text),
         top.get("cores", _count),

@@ -93,12 +93,13 @@ class Misses:
 
     def _sweep(self, command: Command, access: Access) -> _Sweep:
         counts, op = self._model.counts, command.op
-
+        # Each run of a gather may take other elements of its table.
+        is_gathered = access.operand is None and not access.is_written
         counters = [c for loop in filter(None, map(Loop.of, command.loops)) for c in loop.counters]
         names, levels, outer = _names_in(access.region), list[_Level](), 1.0
         for depth, counter in enumerate(counters, 1):
             runs = sum(count for count, _ in counts.kinds(counters[:depth], {}))
-            moves = str(counts.sizes.index(counter.value)) in names
+            moves = is_gathered or str(counts.sizes.index(counter.value)) in names
             levels.append(_Level(counter.value, runs / outer if 0 < runs < inf else 1, moves))
             outer = runs or 1
         total = bytes_touched(self._model, self._program, command, access)

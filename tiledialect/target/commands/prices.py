@@ -7,7 +7,7 @@ from tiledialect.analysis.cost import Model
 from tiledialect.analysis.memory import product
 from tiledialect.analysis.nest_stats import Ranges
 from tiledialect.target.commands.misses import Misses
-from tiledialect.target.commands.program import SCALAR, Command, Program
+from tiledialect.target.commands.program import SCALAR_OPS, Command, Program
 from tiledialect.target.cost import CostModel, Price
 from tiledialect.target.demands import Demands, Move
 from tiledialect.target.description import CYCLES_PER_OP, Target
@@ -30,7 +30,7 @@ class Prices:
 
     def at(self, command: Command, ranges: Ranges) -> Price:
         """A gather's reads add to the time of its unit."""
-        if command.queue == SCALAR:
+        if isinstance(command.op, SCALAR_OPS):
             return Price(CYCLES_PER_OP)
         cycles, moves = self._demands.at(command.op, ranges)
         if isinstance(command.op, scf.YieldOp):

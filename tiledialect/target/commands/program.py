@@ -29,6 +29,7 @@ from tiledialect.tensors import is_tensor
 
 # The queue of the ops that read or write single elements.
 SCALAR = "scalar"
+SCALAR_OPS = tensor.ExtractOp, tensor.InsertOp, tensor.FromElementsOp
 # A command runs on the core of this number, or on the one that has an iteration of this loop.
 Task: TypeAlias = int | Operation
 
@@ -180,7 +181,7 @@ class Program:
         if op in self.memories.units:
             unit = self.memories.units[op] or self.target.general_unit
             return unit.name, list(self._computing(op))
-        if isinstance(op, tensor.ExtractOp | tensor.InsertOp | tensor.FromElementsOp):
+        if isinstance(op, SCALAR_OPS):
             read = [self._access(op, 0)] if isinstance(op, tensor.ExtractOp) else []
             return SCALAR, read + [self._made(each) for each in op.results if is_tensor(each)]
         if not (accesses := list(self._copying(op))):

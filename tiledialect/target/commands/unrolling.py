@@ -18,7 +18,7 @@ from tiledialect.attributes import CORE
 from tiledialect.diagnostics import TileError
 from tiledialect.interfaces import name_of
 from tiledialect.limits import MAX_COMMANDS, MAX_WAIT_DISTANCE
-from tiledialect.symbolic.expr import Dim, Expr
+from tiledialect.symbolic.expr import Dim, Expr, leaves
 from tiledialect.target.buffers import CoreBuffer
 from tiledialect.target.commands.numbers import Numbers
 from tiledialect.target.commands.prices import Prices
@@ -96,23 +96,21 @@ class Unrolled:
         self._target, self._steps = target, 0
         self._waits = {each: self.program.waits_of(each) for each in self.program.commands}
         self._sizes = {each: self._varying_sizes(each) for each in self.program.commands}
+        self._bound = {each: self._with_bound_places(each) for each in self.program.commands}
         self._known_prices: dict[tuple[object, ...], Price] = {}
-        self._kept: dict[Operation, list[Command]] = defaultdict(list)
+        self._kept: dict[Operation, dict[Command, None]] = defaultdict(dict)
         self._touched: dict[Command, dict[tuple[CoreBuffer, bool], _Touched]] = {}
         for command, waits in self._waits.items():
             for source, wait in waits:
                 if wait.scope == "tiles":
                     self._touched[source] = {}
-                elif wait.distance and source not in (
-                    kept := self._kept[command.loops_shared_with(source)[-1]]
-                ):
-                    kept.append(source)
+                elif wait.distance:
+                    self._kept[command.loops_shared_with(source)[-1]][source] = None
         for op in self.program.memories.ops:
             if isinstance(op, CallOp | scf.WhileOp):
-                problem = "cannot be unrolled into commands" + "; inline it first" * isinstance(
-                    op, CallOp
-                )
-                raise TileError.at(op, f"'{name_of(op)}' op {problem}")
+                advice = "; inline it first" if isinstance(op, CallOp) else ""
+                problem = f"'{name_of(op)}' op cannot be unrolled into commands"
+                raise TileError.at(op, problem + advice)
         runs = [
             model.counts.runs(each.op, 0, self.numbers.ranges()) for each in self.program.commands
         ]
@@ -131,6 +129,32 @@ class Unrolled:
         """Its price follows from these."""
         dims = [n for each in command.accesses for n in (*each.region.size, *each.region.shape)]
         return list(dict.fromkeys(each for each in dims if isinstance(each, Expr)))
+
+    def _with_bound_places(self, command: Command) -> list[Access]:
+        """Lists the accesses whose place follows from a number that the user has given."""
+        given = self.numbers.ranges().keys()
+        return [
+            each
+            for each in command.accesses
+            if any(
+                leaf.text in given
+                for dim in (*each.region.offset, *each.region.size, *each.region.shape)
+                for leaf in leaves(dim)
+            )
+        ]
+
+    def _check_inside(self, command: Command, access: Access) -> None:
+        offset, size, shape = ([*map(self.numbers.bounds, dims)] for dims in access.region[:3])
+        if any(least <= 0 for least, _ in size):
+            return
+        for axis, start in enumerate(offset):
+            count, room = size[axis][0], shape[axis][1]
+            if start[1] < 0 or start[0] + count > room:
+                raise TileError.at(
+                    command.op,
+                    f"at this binding its tile leaves {access.buffer.name}: along axis {axis}, "
+                    f"it takes {count:.0f} from {start[0]:.0f} on, of {room:.0f}",
+                )
 
     def _core(self, number: int) -> _Core:
         if number not in self._cores:
@@ -175,25 +199,16 @@ class Unrolled:
             hands = [(self._core((first + n) % cores), iterations[n::cores]) for n in taken]
         if core is None:
             busy = [own for own, hand in hands if hand]
-            self._pass(
-                commands, [] if None in busy else [c for c in self._cores.values() if c not in busy]
-            )
+            if None not in busy:
+                self._pass(commands, [each for each in self._cores.values() if each not in busy])
         elif not iterations:
             self._pass(commands, [core])
         counted = [(own or self._core(0)).iterations for own, _ in hands]
         for step in range(len(hands[0][1]) + max(stages) if iterations else 0):
             for (own, hand), before in zip(hands, counted, strict=True):
                 if step < len(hand) + max(stages):
-                    self._step(
-                        loop,
-                        depth,
-                        stages,
-                        own,
-                        [(n, step - n) for n in stages],
-                        hand,
-                        before[op],
-                        place,
-                    )
+                    turns = [(stage, step - stage) for stage in stages]
+                    self._step(loop, depth, stages, own, turns, hand, before[op], place)
         for (_, hand), before in zip(hands, counted, strict=True):
             before[op] += len(hand)
 
@@ -244,6 +259,8 @@ class Unrolled:
     def _issue(self, command: Command, core: _Core, place: _Place) -> None:
         number, runs, boxes = len(self.runs), self.runs, dict[int, _Box]()
         self._check_count(number + 1)
+        for access in self._bound[command]:
+            self._check_inside(command, access)
         if command in self._touched or any(
             wait.scope == "tiles" for _, wait in self._waits[command]
         ):
