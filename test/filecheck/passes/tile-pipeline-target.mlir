@@ -10,9 +10,9 @@
 // CHECK-NEXT: %z = tile.relu %y_ub {tile.unit = "vector", tile.address =
 // REPORT: @matmul_then_relu fits ascend-910b: ub 3,840 of 188,416 bytes, l1 8,192 of 524,288 bytes
 // REPORT: %x_l0a l0a 0 8,192 1 4
-// REPORT: ddr -> l1 9,600 19
-// REPORT: cube 108
-// REPORT-NEXT: vector 108
+// REPORT: ddr -> l1 9,600 100
+// REPORT: cube 38
+// REPORT-NEXT: vector 50
 // REPORT: assumptions
 !x = tensor<30x60xf32, #tile.mem<ddr>>
 !w = tensor<60x10xf32, #tile.mem<ddr>>
