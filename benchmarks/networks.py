@@ -35,6 +35,22 @@ def minilm(lengths: Sequence[int] = (128, 100, 64, 17)) -> Network:
     return Network(model, input_ids=_tokens(*mask.shape), attention_mask=mask.long())
 
 
+def distilbert() -> Network:
+    model = hf.AutoModel.from_pretrained("distilbert/distilbert-base-uncased")
+    return Network(model, input_ids=_tokens(1, 128))
+
+
+def long_encoder(tokens: int) -> Network:
+    """Two layers of MiniLM's size, which has positions for only 512 tokens."""
+    config = hf.BertConfig(
+        hidden_size=384,
+        intermediate_size=1536,
+        num_hidden_layers=2,
+        max_position_embeddings=tokens,
+    )
+    return Network(hf.BertModel(config), input_ids=_tokens(1, tokens))
+
+
 def gpt2() -> Network:
     model = hf.AutoModel.from_pretrained("openai-community/gpt2", use_cache=False)
     return Network(model, input_ids=_tokens(1, 256))
@@ -93,7 +109,14 @@ def llama_token() -> Network:
 
 
 def on_an_image(config: hf.PretrainedConfig) -> Network:
-    return Network(hf.AutoModel.from_config(config), pixel_values=torch.randn(1, 3, 224, 224))
+    model = hf.AutoModel.from_config(config)
+    # Without statistics in its batch norms, the activations would sink into denormals.
+    for each in model.modules():
+        if isinstance(each, torch.nn.BatchNorm2d):
+            each.momentum = 1.0
+    with torch.no_grad():
+        model.train()(torch.randn(2, 3, 224, 224))
+    return Network(model, pixel_values=torch.randn(1, 3, 224, 224))
 
 
 NETWORKS: dict[str, Callable[[], Network]] = {
@@ -104,6 +127,10 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "whisper": whisper,
     "resnet": partial(classifier, "microsoft/resnet-18"),
     **{f"llama-layer-{n}": partial(llama_layer, n) for n in (128, 512, 2048, 4096)},
+    "minilm-12": partial(minilm, [12]),
+    "distilbert": distilbert,
+    "encoder-4096": partial(long_encoder, 4096),
+    "resnet-50": partial(classifier, "microsoft/resnet-50"),
     "gpt2-layer": gpt2_layer,
     "vit-layer": vit_layer,
     "minilm-queries": partial(minilm, [12, 9, 5, 7] * 16),

@@ -9,7 +9,12 @@ from xdsl.passes import ModulePass
 from tiledialect.analysis.calls import functions
 from tiledialect.analysis.dominance import check_definitions_come_first
 from tiledialect.passes.mutation import erase_unused
-from tiledialect.passes.normalize.rewrites import REWRITES, STREAM_SUMS, normalize
+from tiledialect.passes.normalize.rewrites import (
+    REWRITES,
+    STREAM_SUMS,
+    UNORDER_NARROW_SUMS,
+    normalize,
+)
 from tiledialect.sizes import Bytes, byte_count
 from tiledialect.target.description import Target
 from tiledialect.target.reading import load_target
@@ -34,7 +39,7 @@ class NormalizePass(ModulePass):
         for name in self.rewrites or ():
             if name not in REWRITES:
                 raise ValueError(f"there is no rewrite '{name}'; choose from {', '.join(REWRITES)}")
-            if name == STREAM_SUMS and not self.reassociate:
+            if name in (STREAM_SUMS, UNORDER_NARROW_SUMS) and not self.reassociate:
                 raise ValueError(f"'{name}' changes the rounding, so it needs reassociate=true")
         self._accelerator()
 

@@ -34,6 +34,8 @@ TILE_SHAPE = "tile.shape"
 TYPICAL_SHAPE = "tile.typical_shape"
 # On a sum: compiled code adds this many terms at a time, and then adds that to the accumulator.
 SUM_BLOCK = "tile.sum_block"
+# On a sum of products: compiled code may add them in any order, and take denormals as 0.
+SUM_IN_ANY_ORDER = "tile.sum_in_any_order"
 # Where the buffer that an op makes begins in its memory, and where it does in odd iterations.
 ADDRESS, SECOND_ADDRESS = "tile.address", "tile.second_address"
 # On a command of a plan: its unit, its core, the number by which waits name it, and its own waits.

@@ -11,6 +11,7 @@ from tiledialect.analysis.valid_shapes import ValidShapes
 from tiledialect.passes.mutation import erase_unused
 from tiledialect.passes.normalize.indices import divide_indices_as_integers, fold_broadcast_indices
 from tiledialect.passes.normalize.narrow_factors import read_narrow_factors
+from tiledialect.passes.normalize.narrow_sums import unorder_narrow_sums
 from tiledialect.passes.normalize.pieces import write_pieces_early
 from tiledialect.passes.normalize.reads import (
     extracts_to_inputs,
@@ -29,6 +30,7 @@ from tiledialect.passes.normalize.zero_points import hoist_zero_points
 from tiledialect.target.description import Target
 
 STREAM_SUMS, MERGE_MATMUL_ROWS = "stream-sums", "merge-matmul-rows"
+UNORDER_NARROW_SUMS = "unorder-narrow-sums"
 _FOR_ACCELERATORS = (
     "assemble-updated-rows",
     "read-narrow-factors",
@@ -92,6 +94,7 @@ REWRITES: dict[str, Callable[[_Job], None]] = {
     "compute-slices": _compute_slices,
     MERGE_MATMUL_ROWS: lambda job: merge_rows_of_matmuls(job.function),
     STREAM_SUMS: _stream_sums,
+    UNORDER_NARROW_SUMS: lambda job: unorder_narrow_sums(job.function),
     "decompose-softmax": lambda job: decompose_softmaxes(job.function, job.valids, job.accelerator),
     "add-starts-afterwards": _add_starts_afterwards,
 }
@@ -108,6 +111,7 @@ def normalize(
     """Runs the rewrites named in `only`, or else all that suit the other parameters."""
     job = _Job(function, budget, is_gpu, reassociates, accelerator)
     optional = {STREAM_SUMS: reassociates, MERGE_MATMUL_ROWS: is_gpu}
+    optional[UNORDER_NARROW_SUMS] = reassociates and not is_gpu and accelerator is None
     optional |= dict.fromkeys(_FOR_ACCELERATORS, accelerator is not None)
     for name, rewrite in REWRITES.items():
         if optional.get(name, True) if only is None else name in only:

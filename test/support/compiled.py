@@ -36,7 +36,7 @@ def before_a_hole(array):
 @contextmanager
 def guarded():
     """No two storages share bytes, and a run may change no byte outside of them."""
-    real_allocate, real_table = arena.allocate, Executable._table
+    real_allocate, real_memory = arena.allocate, Executable._allocate
     surroundings, runs = {}, []
 
     def allocate(size):
@@ -47,15 +47,15 @@ def guarded():
     def apart(sizes, lifetimes):
         return list(accumulate([size + GUARD for size in sizes], initial=GUARD))[:-1]
 
-    def table(executable, plan, memory, results):
-        runs.append(
-            (plan.arena, plan.arena.threads * executable.binary.panel_bytes, memory, results)
-        )
-        return real_table(executable, plan, memory, results)
+    def memory_of_a_call(executable, plan, allocate):
+        frame, results = real_memory(executable, plan, allocate)
+        panels = plan.arena.threads * executable.binary.panel_bytes
+        runs.append((plan.arena, panels, frame.memory, results))
+        return frame, results
 
     with (
         patch.multiple(arena, allocate=allocate, place=apart),
-        patch.object(Executable, "_table", table),
+        patch.object(Executable, "_allocate", memory_of_a_call),
     ):
         yield
     for plan, panels, memory, results in runs:

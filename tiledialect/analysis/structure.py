@@ -206,13 +206,13 @@ class _LinalgOp(StructuredOp):
         # A further input may only state that a window has one element.
         if any(set(shape_of(value) or [0]) != {1} for value in self.inputs[2:]):
             return False
-        product = _before_widening(step.term).owner
+        product = before_widening(step.term).owner
         if isinstance(product, Block) or product.name != _MULTIPLICATION_FOR.get(
             step.combiner.name
         ):
             return False
         steps = [op for op in self.body.ops if op.name not in _WIDENING][:-1]
-        factors = set(map(_before_widening, product.operands))
+        factors = set(map(before_widening, product.operands))
         return steps == [product, step.combiner] and factors == set(self.body.args[:2])
 
 
@@ -365,7 +365,7 @@ def _linear_loops(each: AffineMap) -> set[int]:
     return {loop for index in map(index_of, each.results) if index for loop, _ in index.terms}
 
 
-def _before_widening(value: SSAValue) -> SSAValue:
+def before_widening(value: SSAValue) -> SSAValue:
     while isinstance(value.owner, Operation) and value.owner.name in _WIDENING:
         value = value.owner.operands[0]
     return value

@@ -31,11 +31,14 @@ def compile_graph(
         raise OptionError(f"tiledialect has no modes; leave out mode={mode!r}")
     settings = Options.of(options or {})
 
-    def forward(aten: GraphModule, examples: object) -> CompiledGraph:
-        compiled, fallbacks = compiled_graph(aten, settings)
+    def forward(aten: GraphModule, examples: object, frozen: Sequence[int] = ()) -> CompiledGraph:
+        compiled, fallbacks = compiled_graph(aten, settings, frozen)
         if fallbacks:
             warn_of_ops(fallbacks)
         return CompiledGraph(compiled)
+
+    def inference(aten: GraphModule, examples: object) -> CompiledGraph:
+        return forward(aten, examples, private.weight_positions() if settings.freeze else ())
 
     @long_running
     def backward(aten: GraphModule, examples: object) -> CompiledGraph:
@@ -48,7 +51,9 @@ def compile_graph(
 
     try:
         with tracing_as_eager():
-            return private.through_autograd(graph, inputs, forward, backward, decompositions())
+            return private.through_autograd(
+                graph, inputs, inference, forward, backward, decompositions()
+            )
     except Exception as error:
         if not _may_fall_back(error, settings):
             raise

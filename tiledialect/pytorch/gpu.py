@@ -108,6 +108,7 @@ class TritonPart(torch.nn.Module):
         # A part without a tensor among its arguments runs on the current device.
         device = torch.cuda.device(self.device if self.device.type == "cuda" else -1)
         with private.profiled(self.name), device:
-            found = _loaded(self.kernels)(*self.signature.conformed(given))
+            self.signature.conform(tensors := list(given), range(len(given)))
+            found = _loaded(self.kernels)(*tensors)
         results = zip(found, self.orders, strict=True)
         return [each if order is None else each.permute(order) for each, order in results]

@@ -1,6 +1,6 @@
 """How a tensor of PyTorch lies in memory, as far as compiled code may rely on it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +25,18 @@ class Layout(NamedTuple):
     @property
     def is_row_major(self) -> bool:
         return self.is_dense and list(self.order) == sorted(self.order)
+
+    @property
+    def is_static(self) -> bool:
+        """Whether it is a tensor with axes, all of whose sizes and strides are known."""
+        return self.is_dense and bool(self.shape) and all(isinstance(n, int) for n in self.shape)
+
+    def steps(self, shape: Sequence[Any]) -> tuple[int, ...]:
+        """Returns the strides of a dense tensor of this shape."""
+        found, step = [0] * len(shape), 1
+        for axis in reversed(self.order):
+            found[axis], step = step, step * max(shape[axis], 1)
+        return tuple(found)
 
     @property
     def strides(self) -> tuple[str, ...]:
@@ -66,15 +78,16 @@ class Signature:
 
     def __init__(self, name: str, layouts: Sequence[Layout], device: torch.device) -> None:
         self._name, self._device = name, device
-        self._layouts = [(each, each.is_row_major) for each in layouts]
+        self.layouts, self._are_row_major = layouts, [each.is_row_major for each in layouts]
 
     def _refusal(self, position: int, problem: str) -> RuntimeError:
         return RuntimeError(f"{self._name} cannot read its argument {position}: {problem}")
 
-    def conformed(self, given: Sequence[Any]) -> list[Any]:
-        """Gives each tensor with its axes in the order of its layout. Numbers stay as they are."""
-        found, sizes = list(given), dict[str, int]()
-        for position, (layout, is_row_major) in enumerate(self._layouts):
+    def conform(self, found: list[Any], positions: Iterable[int]) -> None:
+        """Puts the axes of these tensors in the order of their layouts. Numbers stay the same."""
+        sizes = dict[str, int]()
+        for position in positions:
+            layout, is_row_major = self.layouts[position], self._are_row_major[position]
             if not isinstance(tensor := found[position], torch.Tensor):
                 continue
             shape = layout.shape
@@ -93,4 +106,25 @@ class Signature:
                 tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
             tensor = tensor.resolve_neg() if tensor.is_neg() else tensor
             found[position] = tensor if is_row_major and is_contiguous else layout.conformed(tensor)
-        return found
+
+
+class Unchanged:
+    """Checks static tensors quickly if they are described just as those of an earlier call."""
+
+    def __init__(self, signature: Signature, positions: Sequence[int]) -> None:
+        self._signature, self._positions = signature, positions
+        self._known: tuple[Callable[..., bool], list[tuple[int, int]]] | None = None
+
+    def conform(self, given: list[Any]) -> None:
+        """Afterwards, the elements of each lie at its address in the order of its layout."""
+        tensors = [given[position] for position in self._positions]
+        if (known := self._known) and known[0](*tensors) and known[1] == _extents(tensors):
+            return
+        self._signature.conform(given, self._positions)
+        pairs = zip(tensors, self._positions, strict=True)
+        if all(tensor.data_ptr() == given[position].data_ptr() for tensor, position in pairs):
+            self._known = private.guard_for(tensors), _extents(tensors)
+
+
+def _extents(tensors: Sequence[Any]) -> list[tuple[int, int]]:
+    return [(each.storage_offset(), each.untyped_storage().nbytes()) for each in tensors]

@@ -9,7 +9,7 @@ from tiledialect.sizes import optional_bytes
 
 _TYPES: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("budget", "peak"), (int | str | None, 'an integer, or text such as "1MiB"')),
-    **dict.fromkeys(("reassociate", "fallback"), (bool, "True or False")),
+    **dict.fromkeys(("reassociate", "fallback", "freeze"), (bool, "True or False")),
     "target": (str | os.PathLike | None, 'a GPU, such as "h100", or the path of its description'),
     "dump": (str | os.PathLike | None, "the path of a folder"),
 }
@@ -24,6 +24,7 @@ class Options(NamedTuple):
     peak: int | None
     reassociate: bool
     fallback: bool
+    freeze: bool
     dump: Path | None
     target: str | None
 
@@ -46,6 +47,7 @@ class Options(NamedTuple):
             peak,
             given.get("reassociate", True),
             given.get("fallback", True),
+            given.get("freeze", False),
             None if given.get("dump") is None else Path(given["dump"]),
             None if given.get("target") is None else os.fspath(given["target"]),
         )

@@ -1,6 +1,6 @@
 """Divides a graph into parts that we compile, and the ops that PyTorch runs between them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -79,8 +79,9 @@ def _is_small(expr: sympy.Expr, axes: set[sympy.Expr]) -> bool:
 
 
 class Partition:
-    def __init__(self, graph: Graph, gpu: Gpu | None) -> None:
-        self._gpu = gpu
+    def __init__(self, graph: Graph, gpu: Gpu | None, frozen: Collection[Node] = ()) -> None:
+        """The `frozen` inputs come last among the arguments of each part."""
+        self._gpu, self._frozen = gpu, frozen
         self._nodes = [node for node in graph.nodes if node.op == "call_function"]
         self._places = {node: place for place, node in enumerate(graph.nodes)}
         self._end = graph.output_node()
@@ -206,9 +207,8 @@ class Partition:
                 sizes.add(expr)
         wanted = {symbol for size in sizes for symbol in size.free_symbols} - axes
         inputs.update(self._symbols[each] for each in wanted if each in self._symbols)
-        return sorted(inputs, key=self._places.__getitem__), sorted(
-            nodes, key=self._places.__getitem__
-        )
+        arguments = sorted(inputs, key=lambda node: (node in self._frozen, self._places[node]))
+        return arguments, sorted(nodes, key=self._places.__getitem__)
 
 
 def joined(

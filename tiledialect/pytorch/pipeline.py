@@ -46,7 +46,8 @@ def _translated(function: Imported, builder: type[Builder]) -> Function:
     return translate(entry_function(function.module, None), strides, {}, builder)
 
 
-def machine_code(function: Imported, options: Options, title: str) -> "Binary":
+def machine_code(function: Imported, frozen: int, options: Options, title: str) -> "Binary":
+    """The last `frozen` arguments never change."""
     # It imports llvmlite, which a graph for a GPU does without.
     from tiledialect.backend.cpu.binary import Binary
 
@@ -55,7 +56,8 @@ def machine_code(function: Imported, options: Options, title: str) -> "Binary":
     )
     _schedule(function.module, pipeline.stages(), options.dump, title)
     with showing(f"compiling {title}"):
-        return Binary.of(_translated(function, Builder))
+        count = len(function.arguments)
+        return Binary.of(_translated(function, Builder), range(count - frozen, count))
 
 
 def triton_kernels(function: Imported, options: Options, target: Target, title: str) -> Exported:

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch._C._dynamo import guards
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
 from torch._dynamo.backends.common import aot_autograd
@@ -20,7 +21,7 @@ from torch._dynamo.symbolic_convert import TensorifyState
 from torch._export.utils import _is_cia_op
 from torch._functorch import config as autograd_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._guards import detect_fake_mode
+from torch._guards import TracingContext, detect_fake_mode
 from torch._inductor import output_code
 from torch._inductor.runtime.cache_dir_utils import temporary_cache_dir
 from torch._prims_common import suggest_memory_format
@@ -32,6 +33,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
+_RANDOM = torch.Tag.nondeterministic_seeded
 Table = dict[Any, Callable[..., Any]]
 OutputCode = output_code.OutputCode
 # Dynamo handles these itself, for example by tracing again with a constant or by a graph break.
@@ -42,10 +44,42 @@ memory_format_of: Callable[[torch.Tensor], torch.memory_format] = suggest_memory
 is_zero_tensor: Callable[[torch.Tensor], bool] = torch.Tensor._is_zerotensor
 # Unlike `torch.profiler.record_function`, it costs next to nothing while no profiler runs.
 profiled: Callable[[str], AbstractContextManager[None]] = torch._C._profiler._RecordFunctionFast
+# It takes a shape, strides and a type, and a third of the time of `torch.empty_strided`.
+empty_on_cpu: Callable[..., torch.Tensor] = guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 def is_op(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverload)
+
+
+def is_mutating_op(target: Any) -> bool:
+    return is_op(target) and bool(target._schema.is_mutable)
+
+
+def is_pure_op(target: Any) -> bool:
+    """Whether it surely gives equal results for equal arguments. An op of the user's may not."""
+    is_own = is_op(target) and target.namespace in ("aten", "prims")
+    return is_own and not is_mutating_op(target) and _RANDOM not in target.tags
+
+
+def guard_for(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """Returns a test for tensors of the same types, devices, flags, shapes and strides as these."""
+    made = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)  # type: ignore[misc]
+    return made.check
+
+
+def versions_of(tensors: Sequence[torch.Tensor]) -> list[int]:
+    """Each update in place counts, but not for a tensor that was made in inference mode."""
+    try:
+        return [each._version for each in tensors]
+    except RuntimeError:
+        return [0 if each.is_inference() else each._version for each in tensors]
+
+
+def weight_positions() -> list[int]:
+    """Returns the parameters and buffers among the inputs of the graph that is being compiled."""
+    context = TracingContext.try_get()
+    return list(context.fw_metadata.static_input_indices) if context and context.fw_metadata else []
 
 
 def aten_op(name: str) -> Any:
@@ -151,10 +185,16 @@ def _restarting_early() -> Iterator[None]:
 
 
 def through_autograd(
-    graph: GraphModule, inputs: Sequence[Any], forward: Any, backward: Any, decompositions: Table
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    inference: Any,
+    forward: Any,
+    backward: Any,
+    decompositions: Table,
 ) -> Callable[..., Any]:
     """`backward` compiles the backward graph when that is first needed."""
     backend = aot_autograd(
+        inference_compiler=inference,
         fw_compiler=forward,
         bw_compiler=backward,
         decompositions=decompositions,

@@ -14,6 +14,7 @@ import numpy as np
 from tiledialect.analysis.liveness import Lifetime
 from tiledialect.analysis.memory import product as most_product
 from tiledialect.analysis.placement import place
+from tiledialect.backend.kernels.contractions import contraction_in
 from tiledialect.backend.kernels.statements import Function, Loop, Statement, Write, blocks_of, walk
 from tiledialect.backend.kernels.storage import SharedLoop, Storage, Storages
 from tiledialect.backend.kernels.terms import nodes
@@ -25,10 +26,10 @@ from tiledialect.target import control_groups
 ALIGNMENT = 64
 # A storage of a constant size up to this is always there. Compiled code asks for any other.
 ALWAYS_GRANTED = 2**28
-# Below this many operations, starting a thread costs more than it gains.
-_WORK_FOR_THREADS = 2**22
-# As a matmul, so many take milliseconds, and as the slowest ops seconds.
-_WORK_TO_INTERRUPT = 2**28
+# Work is counted in products of a matmul. Any other op takes about so many times as long.
+_WORK_OF_AN_ELEMENT = 16
+# This takes some tens of microseconds. Below it, waking a thread costs more than it gains.
+_WORK_FOR_THREADS = 2**21
 
 
 def memory_limit() -> int:
@@ -55,8 +56,8 @@ def _aligned(size: int) -> int:
 @dataclass
 class ArenaPlan:
     threads: int
-    is_long: bool
-    """Whether the run may take long enough for someone to interrupt it."""
+    work: float
+    """The run takes at most so many operations."""
     capacities: dict[Storage, int]
     """Each storage has room for this many elements."""
     offsets: dict[Storage, int] = field(default_factory=dict)
@@ -105,7 +106,9 @@ def _work_of(
         if isinstance(statement, Write):
             terms = nodes(statement.term, enters=lambda term: term.reduces)
             sizes = [n for term in terms if term.op == "reduce" for n in term.detail]
-            yield (*around, *statement.sizes, *sizes)
+            found = contraction_in(statement.term)
+            cost = 1 if found and found.m and found.n else _WORK_OF_AN_ELEMENT
+            yield (*around, *statement.sizes, *sizes, cost)
         own: Sequence[Dim | None] = ()
         if isinstance(statement, Loop):
             own = [each.iterations for each in statement.counters] or [None]
@@ -148,7 +151,7 @@ class Planner:
                 capacities[storage] = int(
                     max([demands.get(storage, 0), *filter(inf.__gt__, counts)])
                 )
-            plan = ArenaPlan(threads, self._work > _WORK_TO_INTERRUPT, capacities)
+            plan = ArenaPlan(threads, self._work, capacities)
             self._place(plan, threads * panel_bytes)
             plan.fits = plan.total <= memory_limit()
             if plan.fits:

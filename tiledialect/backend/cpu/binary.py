@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from tiledialect.backend.cpu.arena import Needs
@@ -17,14 +17,12 @@ from tiledialect.runtime.faults import Fault, Origin
 from tiledialect.symbolic.expr import Expr
 
 
-def generate(function: Function, processor: Processor) -> Host:
+def generate(function: Function, processor: Processor, frozen: Collection[int] = ()) -> Host:
     prune(function)
-    return Host(function, Storages(function), processor)
+    return Host(function, Storages(function), processor, frozen)
 
 
 class Parameter(NamedTuple):
-    slot: int | None
-    """The table has its address here. An input that is never read has no slot."""
     sizes: dict[int, str]
     """Its axes bind the variables of these names."""
     strides: dict[int, str]
@@ -55,10 +53,13 @@ class Binary(NamedTuple):
     failures: list[Failure | Storage]
     needs: Needs
     panel_bytes: int
+    kept: dict[int, int]
+    """These slots have the addresses of packed weights, which take so many bytes each."""
 
     @staticmethod
-    def of(function: Function) -> Binary:
-        host = generate(function, Processor.host())
+    def of(function: Function, frozen: Collection[int] = ()) -> Binary:
+        """The inputs at the positions `frozen` may be packed once, for all later calls."""
+        host = generate(function, Processor.host(), frozen)
         slots, storage_of = host.slots, host.storages.of
 
         def names(dims: tuple[object, ...]) -> dict[int, str]:
@@ -70,8 +71,8 @@ class Binary(NamedTuple):
             {key: slot for key, slot in slots.items() if not isinstance(key, Buffer)},
             len(slots),
             [
-                Parameter(slots.get(buffer), names(shape), names(strides or ()))
-                for buffer, shape, strides in function.inputs
+                Parameter(names(shape), names(strides or ()))
+                for _, shape, strides in function.inputs
             ],
             {
                 slot: key.constant
@@ -95,4 +96,5 @@ class Binary(NamedTuple):
             ],
             Needs.of(function, host.storages),
             host.panel_bytes,
+            {slots[buffer]: size for buffer, size in host.frozen.panels.items()},
         )

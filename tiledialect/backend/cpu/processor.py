@@ -13,6 +13,7 @@ from llvmlite import binding
 from tiledialect.diagnostics import Location, TileError
 
 LIBM = "libm."
+LINE_BYTES = 64
 _LIBRARIES = count()
 
 
@@ -46,13 +47,32 @@ class Processor(NamedTuple):
         return f"+{feature}" in self.features.split(",")
 
     @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self._has("avx512f") else 32 if self._has("avx") else 16
 
     @property
     def converts_halves(self) -> bool:
         """Whether it has instructions between f16 and f32."""
-        return self._has("f16c") or not self.triple.startswith("x86")
+        return self._has("f16c") or not self.is_x86
+
+    @property
+    def bf16_dot(self) -> str | None:
+        """The intrinsic that adds two products of bf16 to each lane of f32, if it has one."""
+        if self.is_x86:
+            return "llvm.x86.avx512bf16.dpbf16ps.512" if self._has("avx512bf16") else None
+        return "llvm.aarch64.neon.bfdot.v4f32.v8bf16" if self._has("bf16") else None
+
+    @property
+    def i8_dot(self) -> str | None:
+        """The one that adds four products of i8 to each lane of i32. On x86, one is unsigned."""
+        if self.is_x86:
+            has_it = self._has("avx512vnni" if self._has("avx512f") else "avxvnni")
+            return f"llvm.x86.avx512.vpdpbusd.{8 * self.vector_bytes}" if has_it else None
+        return "llvm.aarch64.neon.sdot.v4i32.v16i8" if self._has("dotprod") else None
 
     def check_runs(self, other: Processor) -> None:
         """Raises TileError unless it runs the code that was made for the other."""
@@ -73,7 +93,7 @@ class Processor(NamedTuple):
     @property
     def tile_vectors(self) -> int:
         """The totals of a register tile take three quarters of the 32 or 16 registers."""
-        return 4 if self._has("avx512f") or not self.triple.startswith("x86") else 2
+        return 4 if self._has("avx512f") or not self.is_x86 else 2
 
     def machine_code(self, module: Any, as_text: bool = False) -> Any:
         """An object file, or assembly."""

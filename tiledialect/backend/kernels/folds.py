@@ -39,6 +39,8 @@ class Fold(NamedTuple):
     """Whether `element` is a product that is added without being rounded first."""
     block: int = 0
     """If this is not 0, so many terms are summed in their own type before they are added."""
+    is_unordered: bool = False
+    """Whether its floats may be added in any order, with denormals as 0."""
 
     @property
     def neutral(self) -> Term:
@@ -74,7 +76,7 @@ def fold_of(reduction: Term) -> Fold | None:
     if step.op == "block_sum":
         _, element, *factor = step.operands
         element = element * factor[0] if factor else element
-        return Fold("fadd", element, given, start, type, axes, bool(factor), step.detail)
+        return Fold("fadd", element, given, start, type, axes, bool(factor), *step.detail)
     while step.op == "select" and total in step.operands[1:]:
         condition, then, otherwise = step.operands
         given &= condition if otherwise is total else ~condition

@@ -28,6 +28,8 @@ class Kernel(NamedTuple):
     sizes: Dims
     place: Affine
     term: Term
+    kept_panels: int | None = None
+    """This operand is the address of memory in which a contraction keeps its packed weights."""
 
 
 class Launch(NamedTuple):

@@ -14,7 +14,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -54,6 +54,14 @@ class Buffer:
     """Whether it is a block of a GPU kernel, which has no address."""
 
 
+class Blocking(NamedTuple):
+    """How the terms of a sum are grouped."""
+
+    length: int
+    is_unordered: bool
+    """Whether any other grouping will do too, and denormals may count as 0."""
+
+
 @cache
 def bits_of(type: str) -> int:
     """A float takes whole bytes."""
@@ -84,7 +92,7 @@ class Term:
         reduce       the sizes of its axes. Its operands are each accumulator's step, then each
                      one's start. Its value is the first accumulator's. None lies inside another
         accumulator  its position, inside a step
-        block_sum    the length of a block. It is the only step of its reduction, and its operands
+        block_sum    a Blocking. It is the only step of its reduction, and its operands
                      are the accumulator and then a term, or the two factors of one. The terms of
                      each block are added in their own type, and that sum to the accumulator
     """
@@ -216,6 +224,11 @@ def all_of(conditions: Iterable[Term]) -> Term:
     return total
 
 
+def is_small_integer(term: Term) -> bool:
+    """Whether it is a float that an integer of 8 bits became. A 16-bit float holds it exactly."""
+    return term.op in ("sitofp", "uitofp") and term.operands[0].bits <= 8
+
+
 def _folded(op: str, type: str, operands: tuple[Term, ...], detail: Any) -> Term | None:
     """Folds only what decides which checks and masks are needed. LLVM folds the rest."""
     first, last = operands[0], operands[-1]
@@ -232,6 +245,10 @@ def _folded(op: str, type: str, operands: tuple[Term, ...], detail: Any) -> Term
         return const(signed_value(first), type)
     elif op == "icmp":
         return _compared(detail, first, last)
+    elif op == "fpext" and first.op == "fptrunc" and first.type in ("f16", "bf16"):
+        # Weights of 8 bits take this way to a product, and LLVM cannot see that it is exact.
+        wide = first.operands[0]
+        return wide if wide.type == type and is_small_integer(wide) else None
     return None
 
 

@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tiledialect.backend.cpu.codegen.code import Index
 from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, runs, transposable
-from tiledialect.backend.kernels.terms import Buffer, Term
+from tiledialect.backend.kernels.terms import Buffer, Term, bytes_per_element
 from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.products import product
 
+# It stands for the rows of a block that has only one.
+NO_AXIS = 2**16
 
-def _vectors(
+
+def vectors_along(
     scope: Scope, first: Index, end: Index, is_whole: bool, masks_are_free: bool
 ) -> Iterator[Scope]:
     """Yields inside the loop, and again for the remainder if that has code of its own."""
@@ -35,6 +38,20 @@ def _vectors(
 class Blocks(NamedTuple):
     scope: Scope
     masks_are_free: bool
+
+    def panel(
+        self, type: str, start: Any, rows: Span, columns: Span, stride: int
+    ) -> tuple[Buffer, Affine]:
+        """Wraps row-major memory for a block as a buffer that takes the kernel's indices."""
+        buffer, corner = Buffer(type, 0), rows.first * stride + columns.first
+        self.scope.pointers[buffer] = self.scope.code.moved(
+            start, corner * -bytes_per_element(type)
+        )
+        place = Affine()
+        for span, scale in ((rows, stride), (columns, 1)):
+            dense = Affine.dense(tuple(span.sizes.values()))
+            place += dense.at(dict(enumerate(map(Affine.along, span.sizes)))) * scale
+        return buffer, place
 
     def write(
         self,
@@ -64,12 +81,14 @@ class Blocks(NamedTuple):
                 with code.count(top, bottom) as row:
                     scope = scope.at({rows.axis: row})
                     scope.hoist([term], [columns.axis])
-                    for vector in _vectors(scope, first, end, is_whole, self.masks_are_free):
+                    for vector in vectors_along(scope, first, end, is_whole, self.masks_are_free):
                         vector.store(target, place, term)
                 return
             is_copy = staged == [term] and term.bits >= 8 and place.stride(columns.axis) == 1
             is_direct = is_copy and (is_whole or is_padded)
-            for vector in _vectors(scope, first, end, is_whole, self.masks_are_free or is_direct):
+            for vector in vectors_along(
+                scope, first, end, is_whole, self.masks_are_free or is_direct
+            ):
                 if is_direct:
                     with code.count(top, bottom, width) as row:
                         corner, stride = (
@@ -97,7 +116,7 @@ class Blocks(NamedTuple):
         unrolled = rows.sizes[rows.axis]
         assert isinstance(unrolled, int)
         with runs(start, columns) as (scope, first, end):
-            for vector in _vectors(scope, first, end, False, self.masks_are_free):
+            for vector in vectors_along(scope, first, end, False, self.masks_are_free):
                 with ExitStack() as loops:
                     at = {axis: loops.enter_context(code.count(*ends[axis])) for axis in ends}
                     for step in range(unrolled):

@@ -113,6 +113,12 @@ class Code:
         given = [value_of(each) if isinstance(each, int | Number) else each for each in arguments]
         return self.builder.call(function, given)
 
+    def call_address(self, address: Any, result: Any, *arguments: Any) -> Any:
+        given = [value_of(each) if isinstance(each, int | Number) else each for each in arguments]
+        callee = ir.FormattedConstant(POINTER, address.get_reference())
+        callee.function_type = ir.FunctionType(result, [each.type for each in given])
+        return self.builder.call(callee, given)
+
     def external(self, name: str, result: Any, *arguments: Any) -> Any:
         type = ir.FunctionType(result, [each.type for each in arguments])
         function = self.module.globals.get(name) or ir.Function(self.module, type, name)

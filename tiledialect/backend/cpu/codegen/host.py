@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
@@ -25,8 +25,9 @@ from tiledialect.backend.cpu.codegen.code import (
 )
 from tiledialect.backend.cpu.codegen.loop_forms import LoopForm, form_of
 from tiledialect.backend.cpu.codegen.tasks import TAIL_WORDS, Compiled, compile_kernel
+from tiledialect.backend.cpu.frozen import FrozenWeights
 from tiledialect.backend.cpu.processor import Processor
-from tiledialect.backend.kernels.normal_form import Address, Kernel, launch_of
+from tiledialect.backend.kernels.normal_form import Address, Kernel
 from tiledialect.backend.kernels.statements import (
     Branch,
     Check,
@@ -74,18 +75,22 @@ class Host:
 
     The table has a word for each key of `slots`: the value of a symbol by its name, the address of
     an input, a constant or a storage, the bytes between the threads' parts for a loop, a `Capacity`
-    or a `Report`. A run that fails sets its status to a position in `failures`, counted from 1.
+    or a `Report`. The inputs come first. A run that fails sets its status to a position in
+    `failures`, counted from 1.
     """
 
-    def __init__(self, function: Function, storages: Storages, processor: Processor) -> None:
+    def __init__(
+        self, function: Function, storages: Storages, processor: Processor, frozen: Collection[int]
+    ) -> None:
         self.module, self.storages, self._processor = ir.Module(), storages, processor
         self.module.triple = processor.triple
-        self.slots: dict[Hashable, int] = {}
+        self.slots: dict[Hashable, int] = {each.buffer: i for i, each in enumerate(function.inputs)}
         self.failures: list[Check | Storage] = []
         self.kernels: dict[Kernel, Compiled] = {}
         self.outlined: dict[Hashable, _Outlined] = {}
+        self.frozen = FrozenWeights(function, frozen, processor)
         self.launches = {
-            each: launch_of(each)
+            each: self.frozen.launch_of(each)
             for each in walk(function.body)
             if isinstance(each, Write) and each.term.op != "undefined" and 0 not in each.sizes
         }

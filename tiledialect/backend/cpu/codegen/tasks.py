@@ -3,10 +3,11 @@
 from math import gcd
 from typing import Any, NamedTuple
 
-from tiledialect.backend.cpu.codegen.blocks import Blocks
+from tiledialect.backend.cpu.codegen.blocks import NO_AXIS, Blocks
 from tiledialect.backend.cpu.codegen.code import Code, Evaluator, Index
 from tiledialect.backend.cpu.codegen.contractions import PackedContraction
 from tiledialect.backend.cpu.codegen.memory import Lanes
+from tiledialect.backend.cpu.codegen.row_products import RowProducts
 from tiledialect.backend.cpu.codegen.threads import TASK, Tail
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, transposable
 from tiledialect.backend.cpu.narrow_floats import as_integers
@@ -21,7 +22,6 @@ _TASK_ELEMENTS = 2**14
 # A sum waits for its last step, so several vectors of them run side by side.
 _SUMS_IN_FLIGHT = 4
 _TRANSPOSED_COST, _TYPICAL_LENGTH = 3, 256
-_NO_AXIS = 2**16
 TAIL_WORDS = -2, -1
 
 
@@ -47,7 +47,7 @@ class _Elementwise:
         rows = sorted(
             sizes, key=lambda row: len(transposable([kernel.term], axis, row, sizes[row]))
         )
-        self._rows = {row: sizes[row] for row in rows} or {_NO_AXIS: 1}
+        self._rows = {row: sizes[row] for row in rows} or {NO_AXIS: 1}
         is_streaming = all(each.affine.stride(axis) in (0, 1) for each in loads(kernel.term))
         self.lanes = width * (_SUMS_IN_FLIGHT if self._reduction and is_streaming else 1)
         while isinstance(length, int) and (
@@ -108,7 +108,11 @@ class _Elementwise:
 
 def compile_kernel(module: Any, name: str, kernel: Kernel, processor: Processor) -> Compiled:
     lowered = kernel._replace(term=as_integers(kernel.term, processor))
-    form = PackedContraction.of(kernel, processor) or _Elementwise(lowered, processor)
+    form = (
+        PackedContraction.of(kernel, processor)
+        or RowProducts.of(kernel, processor)
+        or _Elementwise(lowered, processor)
+    )
     code = Code(module, name, TASK)
     operands, task, thread = code.arguments
     pointers = {}
@@ -117,6 +121,8 @@ def compile_kernel(module: Any, name: str, kernel: Kernel, processor: Processor)
             pointers[buffer] = code.constant(buffer.constant)
         elif isinstance(buffer.count, Operand):
             pointers[buffer] = code.pointer(operands, buffer.count.position)
+    if kernel.kept_panels is not None:
+        pointers[parameter(kernel.kept_panels, "i8")] = code.pointer(operands, kernel.kept_panels)
     numbers: dict[Dim, Index] = {n: code.word(operands, n.position) for n in _numbers_of(kernel)}
 
     def number(dim: Dim) -> Index:

@@ -16,6 +16,7 @@ from tiledialect.backend.cpu.codegen.code import (
     I32,
     I64,
     POINTER,
+    VOID,
     Code,
     Index,
     Number,
@@ -28,32 +29,42 @@ TASK = (POINTER, I64, POINTER)
 _UNCLAIMED, _FINISHED, _TASK, _OPERANDS, _COUNT, _TWO_ENDED, _FRONT, _BACK = range(8)
 # On the next cache line, those of the call. A status other than 0 ends the run.
 STATUS, THREADS, IS_OVER = range(8, 11)
+# These three are the addresses in a `Pool`.
+POOL, _START, _FINISH = range(11, 14)
 # And those of a thread.
-CALL, NUMBER, PANELS, PART, _HANDLE = range(8, 13)
+CALL, NUMBER, PANELS, PART, _WORKER = range(8, 13)
 CANCELLED = -1
-_SPINS, _YIELDS, _SLEEP_MICROSECONDS = 2_000, 4_000, 50
+SPINS, _YIELDS, _SLEEP_MICROSECONDS = 2_000, 4_000, 50
 
 
-def _shared_word(code: Code, record: Any, position: int) -> Number:
+def shared_word(code: Code, record: Any, position: int) -> Number:
     return Number(
         code, code.builder.load_atomic(code.moved(record, 8 * position), "acquire", 8, typ=I64)
     )
 
 
-def _change(code: Code, operation: str, record: Any, position: Index, value: Index) -> Number:
+def change(code: Code, operation: str, record: Any, position: Index, value: Index) -> Number:
     """Returns the word as it was."""
     word = code.moved(record, 8 * position)
     return Number(code, code.builder.atomic_rmw(operation, word, value_of(value), "acq_rel"))
 
 
-def _exchanges(code: Code, record: Any, position: int, old: Index, new: Index) -> Any:
+def exchanges(code: Code, record: Any, position: int, old: Index, new: Index) -> Any:
     word = code.moved(record, 8 * position)
     outcome = code.builder.cmpxchg(word, value_of(old), value_of(new), "acq_rel", "acquire")
     return code.builder.extract_value(outcome, 1)
 
 
+def relax(code: Code, turns: Index) -> None:
+    """Waits a moment. After some turns in vain, it lets other threads have the core."""
+    with code.builder.if_then(code.compare(turns, ">", SPINS)):
+        code.external("sched_yield", I32)
+    if code.module.triple.startswith("x86"):
+        code.external("llvm.x86.sse2.pause", VOID)
+
+
 def has_ended(code: Code, thread: Any) -> Any:
-    return code.compare(_shared_word(code, code.pointer(thread, CALL), STATUS), "!=", 0)
+    return code.compare(shared_word(code, code.pointer(thread, CALL), STATUS), "!=", 0)
 
 
 def thread_count(code: Code, thread: Any) -> Index:
@@ -78,9 +89,7 @@ class Tail(NamedTuple):
 
 def _run(code: Code, task: Any, operands: Any, number: Index, thread: Any) -> None:
     with code.builder.if_then(code.builder.not_(has_ended(code, thread))):
-        callee = ir.FormattedConstant(POINTER, task.get_reference())
-        callee.function_type = ir.FunctionType(ir.VoidType(), TASK)
-        code.call(callee, operands, number, thread)
+        code.call_address(task, VOID, operands, number, thread)
 
 
 def _task_for(code: Code, job: Any, turn: Index, thread: Any) -> Index:
@@ -91,7 +100,7 @@ def _task_for(code: Code, job: Any, turn: Index, thread: Any) -> Index:
     is_even = code.compare(code.word(thread, NUMBER) % 2, "==", 0)
     is_early = code.compare(turn, "<", count := code.word(job, _TWO_ENDED))
     end = code.select(is_even, _FRONT, _BACK)
-    taken = _change(code, "add", job, end, code.select(is_early, 1, 0))
+    taken = change(code, "add", job, end, code.select(is_early, 1, 0))
     return code.select(is_early, code.select(is_even, taken, count - 1 - taken), turn)
 
 
@@ -104,7 +113,7 @@ def _take_part(code: Code, job: Any, number: Index, thread: Any) -> None:
 
 
 class Threads:
-    """Writes `share`, which runs all tasks of a job, and the function that starts threads."""
+    """Writes `share`, which runs all tasks of a job, and the function that a call enters."""
 
     def __init__(self, module: Any) -> None:
         self._module = module
@@ -117,22 +126,22 @@ class Threads:
         """`fail(thread, status)` ends the run, and tells whether no other thread had done so."""
         code = Code(self._module, "fail", (POINTER, I64), I1)
         thread, status = code.arguments
-        return code.finish(_exchanges(code, code.pointer(thread, CALL), STATUS, 0, status))
+        return code.finish(exchanges(code, code.pointer(thread, CALL), STATUS, 0, status))
 
     def _claiming(self) -> Any:
         """Runs one task, if there is one."""
         code = Code(self._module, "claim", (POINTER, POINTER), I1)
         job, thread = code.arguments
         with code.repeat():
-            left = _shared_word(code, job, _UNCLAIMED)
+            left = shared_word(code, job, _UNCLAIMED)
             with code.builder.if_then(code.compare(left, "<=", 0)):
                 code.builder.ret(I1(0))
-            with code.builder.if_then(_exchanges(code, job, _UNCLAIMED, left, left - 1)):
+            with code.builder.if_then(exchanges(code, job, _UNCLAIMED, left, left - 1)):
                 # The job stays as it is until this task has finished.
                 number = _task_for(code, job, code.word(job, _COUNT) - left, thread)
                 _take_part(code, job, number, thread)
                 _run(code, code.pointer(job, _TASK), code.pointer(job, _OPERANDS), number, thread)
-                _change(code, "add", job, _FINISHED, 1)
+                change(code, "add", job, _FINISHED, 1)
                 code.builder.ret(I1(1))
         return code.finish(I1(0))
 
@@ -144,12 +153,9 @@ class Threads:
             job = code.moved(code.pointer(thread, CALL), other * 8 * RECORD_WORDS)
             with builder.if_then(code.call(self._claim, job, thread)):
                 builder.ret(I64(0))
-        with builder.if_then(code.compare(idle, ">", _SPINS + _YIELDS)):
+        with builder.if_then(code.compare(idle, ">", SPINS + _YIELDS)):
             code.external("usleep", I32, I32(_SLEEP_MICROSECONDS))
-        with builder.if_then(code.compare(idle, ">", _SPINS)):
-            code.external("sched_yield", I32)
-        if self._module.triple.startswith("x86"):
-            code.external("llvm.x86.sse2.pause", ir.VoidType())
+        relax(code, idle)
         return code.finish(value_of(idle + 1))
 
     def _idle(self, code: Code, thread: Any, idle: Any, others: Index) -> None:
@@ -171,51 +177,46 @@ class Threads:
         words = {_TASK: task, _OPERANDS: operands, _TWO_ENDED: two_ended, _FRONT: 0, _BACK: 0}
         for position, word in words.items():
             code.set_word(job, position, word)
-        _change(code, "xchg", job, _FINISHED, 0)
-        _change(code, "xchg", job, _UNCLAIMED, count)
+        change(code, "xchg", job, _FINISHED, 0)
+        change(code, "xchg", job, _UNCLAIMED, count)
         with code.repeat(lambda: code.call(self._claim, job, thread)):
             pass
         # The last tasks of a kernel are short. Those of a loop are worth helping with.
         others = code.select(builder.icmp_unsigned("==", job, call), threads, 0)
         code.set_word(idle := code.local(I64), 0, 0)
-        with code.repeat(lambda: code.compare(_shared_word(code, job, _FINISHED), "<", count)):
+        with code.repeat(lambda: code.compare(shared_word(code, job, _FINISHED), "<", count)):
             self._idle(code, thread, idle, others)
         return code.finish()
 
     def _serving(self) -> Any:
-        code = Code(self._module, "serve", (POINTER,), POINTER)
+        code = Code(self._module, "serve", (POINTER,))
         (thread,) = code.arguments
         call = code.pointer(thread, CALL)
         code.set_word(idle := code.local(I64), 0, 0)
-        with code.repeat(lambda: code.compare(_shared_word(code, call, IS_OVER), "==", 0)):
+        with code.repeat(lambda: code.compare(shared_word(code, call, IS_OVER), "==", 0)):
             with code.repeat(lambda: code.call(self._claim, call, thread)):
                 code.set_word(idle, 0, 0)
             self._idle(code, thread, idle, code.word(call, THREADS))
-        return code.finish(POINTER(None))
+        return code.finish()
 
     def launch(self, main: Any) -> None:
         """Writes `launch(table, first thread)`, which calls `main` while the others serve.
 
-        They last for this one call, so a fork or another caller meets none.
+        It returns the status. If that is 0, the records can serve another call.
         """
-        code, serve, null = (
-            Code(self._module, "launch", (POINTER, POINTER)),
-            self._serving(),
-            POINTER(None),
-        )
+        routine = ir.FormattedConstant(POINTER, self._serving().get_reference())
+        code = Code(self._module, "launch", (POINTER, POINTER), I64)
         call = code.pointer(first := code.arguments[1], CALL)
-        routine = ir.FormattedConstant(POINTER, serve.get_reference())
         with code.count(1, code.word(call, THREADS)) as number:
             thread = code.moved(first, number * 8 * RECORD_WORDS)
-            handle = code.moved(thread, 8 * _HANDLE)
-            failure = code.external("pthread_create", I32, handle, null, routine, thread)
-            # The system has no more threads. Those that there are claim all tasks.
-            with code.builder.if_then(code.builder.icmp_signed("!=", failure, I32(0))):
-                code.set_word(thread, _HANDLE, 0)
+            start, pool = code.pointer(call, _START), code.pointer(call, POOL)
+            # If the system has no more threads, those that there are claim all tasks.
+            code.set_word(thread, _WORKER, code.call_address(start, POINTER, pool, routine, thread))
         code.call(main, *code.arguments)
-        _change(code, "xchg", call, IS_OVER, 1)
+        change(code, "xchg", call, IS_OVER, 1)
         with code.count(1, code.word(call, THREADS)) as number:
-            started = code.word(code.moved(first, number * 8 * RECORD_WORDS), _HANDLE)
-            with code.builder.if_then(code.compare(started, "!=", 0)):
-                code.external("pthread_join", I32, started.value, null)
-        code.finish()
+            worker = code.word(code.moved(first, number * 8 * RECORD_WORDS), _WORKER)
+            with code.builder.if_then(code.compare(worker, "!=", 0)):
+                code.call_address(code.pointer(call, _FINISH), VOID, worker)
+        code.set_word(call, IS_OVER, 0)
+        code.finish(shared_word(code, call, STATUS).value)

@@ -280,11 +280,11 @@ class Scope:
         for size in sizes.values():
             count = count * self.number(size)
         partial = code.local(type)
-        with code.count(0, count, step.detail) as first:
+        with code.count(0, count, step.detail.length) as first:
             if _is_long(sizes):
                 code.return_if(has_ended(code, self.thread))
             builder.store(splat(type, 0), partial)
-            block = Span(sizes, first, code.least(first + step.detail, count))
+            block = Span(sizes, first, code.least(first + step.detail.length, count))
             staged = transposable(factors, self.axis, block.axis, sizes[block.axis])
             with (
                 runs(self, block) as (run, start, end),

@@ -8,6 +8,7 @@ from tiledialect.backend.kernels.folds import fold_of
 from tiledialect.backend.kernels.terms import (
     FALSE,
     TRUE,
+    Blocking,
     Term,
     accumulator,
     all_of,
@@ -62,8 +63,8 @@ def sums_products(block: Block, position: int) -> bool:
     return any(_maker(each, block, "arith.mulf") for each in _added(block, position))
 
 
-def in_blocks(total: Term, block: Block, length: int) -> Term:
-    """Makes a plain sum take `length` terms at a time. Any other reduction stays as it is."""
+def in_blocks(total: Term, block: Block, blocking: Blocking) -> Term:
+    """Makes a plain sum take its terms in blocks. Any other reduction stays as it is."""
     fold = fold_of(total) if total.op == "reduce" else None
     if fold is None or (fold.combiner, fold.given) != ("fadd", TRUE) or is_narrow_float(fold.type):
         return total
@@ -72,7 +73,7 @@ def in_blocks(total: Term, block: Block, length: int) -> Term:
     term = fold.element.operands[0] if narrow and fold.element.op == "fpext" else fold.element
     is_product = any(_maker(each, block, "arith.mulf") for each in narrow) and term.op == "fmul"
     factors = term.operands if fold.is_fused or is_product else (term,)
-    step = make("block_sum", total.type, (accumulator(0, total.type), *factors), length)
+    step = make("block_sum", total.type, (accumulator(0, total.type), *factors), blocking)
     return reduction(total.detail, [step], [fold.start])
 
 

@@ -11,8 +11,17 @@ from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 
 from tiledialect.analysis.structure import StructuredOp, structured
 from tiledialect.arithmetic.small_floats import FORMATS
+from tiledialect.attributes import SUM_IN_ANY_ORDER
 from tiledialect.backend.kernels.sizes import Counter
-from tiledialect.backend.kernels.terms import Term, affine_of, all_of, index, make, reindexed
+from tiledialect.backend.kernels.terms import (
+    Blocking,
+    Term,
+    affine_of,
+    all_of,
+    index,
+    make,
+    reindexed,
+)
 from tiledialect.backend.kernels.translation.bodies import (
     BodyTranslator,
     Scalar,
@@ -35,6 +44,7 @@ from tiledialect.backend.kernels.translation.scalars import DIVISIONS, affine_va
 from tiledialect.backend.kernels.translation.spaces import space_of, static_sizes
 from tiledialect.backend.kernels.translation.values import Value
 from tiledialect.compute_ops import ComputeOp
+from tiledialect.limits import MAX_SUM_BLOCK
 from tiledialect.runtime.constants import stored
 from tiledialect.runtime.faults import Fault
 from tiledialect.shapes import PartialShape
@@ -105,6 +115,14 @@ def _start(view: StructuredOp, shape: Dims, type: Attribute) -> Value:
     number = None if view.identity is None else stored(arith.ConstantOp(view.identity))
     term = make("undefined", type_of(type)) if number is None else constant_of(number, type)
     return Value.of(term, shape)
+
+
+def _blocking_of(op: Operation) -> Blocking | None:
+    if not op.regions:
+        return None
+    is_unordered = SUM_IN_ANY_ORDER in op.attributes
+    length = sum_block_of(op) or (MAX_SUM_BLOCK if is_unordered else None)
+    return None if length is None else Blocking(length, is_unordered)
 
 
 class _Structured:
@@ -230,8 +248,8 @@ class _Structured:
             steps[i] = Scalar(term, step.defined, joined([step.failures, body.assertions]))
         result = reduced(tuple([self._sizes[loop] for loop in inner]), steps, starts, wanted)
         forbid(self._builder, result.failures, shape)
-        if self._op.regions and (length := sum_block_of(self._op)) and self._builder.sums_in_blocks:
-            return result._replace(term=in_blocks(result.term, self._block, length))
+        if self._builder.sums_in_blocks and (blocking := _blocking_of(self._op)):
+            return result._replace(term=in_blocks(result.term, self._block, blocking))
         return result
 
     def _own_loops(self, each: AffineMap) -> set[int]:
