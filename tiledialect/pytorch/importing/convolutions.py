@@ -1,14 +1,14 @@
 """Convolutions, as sums of products over windows."""
 
 from collections.abc import Sequence
-from math import prod
 
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
 from tiledialect.pytorch.importing.builder import Builder
-from tiledialect.pytorch.importing.elements import Element, Unsupported
+from tiledialect.pytorch.importing.elements import Element
 from tiledialect.pytorch.importing.pools import windows
 from tiledialect.pytorch.importing.rules import Call, require_one_type, rule, static
 from tiledialect.pytorch.importing.sums import contracted
+from tiledialect.pytorch.importing.transposed import transposed_convolution
 from tiledialect.symbolic.expr import Dims
 
 # The stride, the padding and the dilation, each along all axes of the image.
@@ -33,36 +33,6 @@ def _convolved(
     return builder.reshaped(sums, (batch, filters, *places))
 
 
-def _transposed(call: Call, x: Array, weight: Array, settings: _Settings, groups: int) -> Array:
-    """A plain convolution for each phase of the stride, whose results are then interleaved.
-
-    With a stride of 2 and a window of 4, `out[2 * i + p]` is `x[i - 1] * w[2 + p] + x[i] * w[p]`.
-    """
-    builder, count, (depth, filters, *size) = call.builder, x.rank - 2, static(*weight.shape)
-    strides, padding, dilation = (static(*each) * (count // len(each)) for each in settings)
-    if set(dilation) != {1} or any(n % step for n, step in zip(size, strides, strict=True)):
-        raise Unsupported("it is transposed, and dilated or not a whole number of strides wide")
-    taps = [n // step for n, step in zip(size, strides, strict=True)]
-    within = [(taps[i] - 1 - axis(3 + count + i)) * strides[i] + axis(2 + i) for i in range(count)]
-    weight = builder.reshaped(weight, (groups, depth // groups, filters, *size)).reindexed(
-        (groups, filters, *strides, depth // groups, *taps),
-        [axis(0), axis(2 + count), axis(1), *within],
-    )
-    shape = (groups * filters * prod(strides), depth // groups, *taps)
-    weight = Array.of(builder.tensor(builder.reshaped(weight, shape)), shape, weight.dtype)
-    places = tuple([n + more - 1 for n, more in zip(x.shape[2:], taps, strict=True)])
-    phases = _convolved(builder, x, weight, places, ([1], [n - 1 for n in taps], [1]), groups)
-    phases = builder.reshaped(phases, (*call.shape[:2], *strides, *places))
-    order = [each for i in range(2, 2 + count) for each in (count + i, i)]
-    lengths = [n * step for n, step in zip(places, strides, strict=True)]
-    whole = builder.reshaped(phases.permuted([0, 1, *order]), (*call.shape[:2], *lengths))
-    for i, (first, length) in enumerate(zip(padding, call.shape[2:], strict=True), 2):
-        if call.is_negative(whole.shape[i] - first - length):
-            raise Unsupported("it is transposed, and its output has more padding than its input")
-        whole = whole.sliced(i, first, length)
-    return whole
-
-
 @rule("convolution")
 def _convolution(
     call: Call,
@@ -73,13 +43,13 @@ def _convolution(
     padding: Sequence[int],
     dilation: Sequence[int],
     transposed: bool,
-    output_padding: object,
+    output_padding: Sequence[int],
     groups: int,
 ) -> Array:
     settings, (groups,) = (stride, padding, dilation), static(groups)
     require_one_type(x, weight, bias)
     sums = (
-        _transposed(call, x, weight, settings, groups)
+        transposed_convolution(call, x, weight, settings, output_padding, groups)
         if transposed
         else _convolved(call.builder, x, weight, call.shape[2:], settings, groups)
     )
