@@ -13,9 +13,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from tiledialect.pytorch import private, quantizing, resizing
+from tiledialect.pytorch import gradients, private, quantizing, resizing
 from tiledialect.pytorch.fused import encoder_layer
 from tiledialect.pytorch.importing.elements import DTYPES, fits, working
+from tiledialect.pytorch.nodes import layout_of
 
 _VIEWS_AND_JOINS = """
     _chunk_cat _reshape_alias _unsafe_masked_index alias_copy block_diag channel_shuffle detach
@@ -23,7 +24,7 @@ _VIEWS_AND_JOINS = """
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
     replication_pad3d roll rot90 split.Tensor split_with_sizes_copy squeeze_copy stack t t_copy
     transpose.int transpose_copy tril triu unbind unfold_copy unsafe_split unsafe_split_with_sizes
-    unsqueeze_copy
+    unsqueeze_copy narrow_copy permute_copy unbind_copy view_copy.default
 """
 _FACTORIES = """
     arange.default arange.start empty_like eye fill linspace new_empty new_full new_ones new_zeros
@@ -37,7 +38,7 @@ _POINTWISE = """
 """
 _REDUCTIONS = """
     _euclidean_dist addr affine_grid_generator all aminmax baddbmm count_nonzero dot linalg_cross
-    linalg_vector_norm logsumexp mv nansum norm renorm trace vdot
+    linalg_vector_norm logsumexp mv nansum norm renorm trace vdot addmv dist
 """
 _NORMS_AND_LOSSES = """
     _batch_norm_no_update _batch_norm_with_update_functional _fused_rms_norm
@@ -56,10 +57,10 @@ _GRADIENTS = """
     native_layer_norm_backward reflection_pad1d_backward reflection_pad2d_backward
     reflection_pad3d_backward select_backward sigmoid_backward silu_backward slice_backward
     smooth_l1_loss_backward softplus_backward tanh_backward threshold_backward
+    diagonal_backward mish_backward
 """
 # For more, PyTorch's decomposition of `isin` sorts them.
 _FEW_CANDIDATES = 10
-_MEAN = 1
 
 # These decompositions are eager's meaning, and are compiled whole, only for some arguments.
 _CONDITIONS: dict[str, Callable[..., bool]] = {
@@ -73,7 +74,6 @@ _CONDITIONS: dict[str, Callable[..., bool]] = {
     ),
     "linspace": lambda *_, dtype=None, **__: dtype is None or dtype.is_floating_point,
     "native_group_norm": lambda x, *_: x.is_contiguous(memory_format=private.memory_format_of(x)),
-    "slice_backward": lambda gradient, sizes, dim, start, end, step: private.surely(step == 1),
 }
 
 
@@ -99,11 +99,20 @@ def _one_hot(labels: Tensor, count: int = -1) -> Tensor:
     return (labels.unsqueeze(-1) == torch.arange(count, device=labels.device)).long()
 
 
-def _soft_margin_gradient(gradient: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
-    """PyTorch's has `sigmoid(z) - 1`, which cancels to 0 for a large margin."""
-    wide = working(x.dtype)
-    slope = -target.to(wide) * torch.sigmoid(-target.to(wide) * x) * gradient
-    return (slope / x.numel() if reduction == _MEAN else slope).to(x.dtype)
+def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
+    """PyTorch draws the mask as eager does. It needs no data, so it does not divide the graph."""
+    if not (
+        x.is_cpu
+        and x.is_floating_point()
+        and train is not False
+        and isinstance(p, float)
+        and 0 < p < 1
+    ):
+        return NotImplemented
+    layout = layout_of(x)
+    blank = x.new_empty((), dtype=torch.bool).expand([x.shape[i] for i in layout.order])
+    mask = private.aten_op("bernoulli.p")(blank, 1 - p).permute(layout.inverse)
+    return x * mask * (1 / (1 - p)), mask
 
 
 def _require_probabilities(stock: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
@@ -134,12 +143,13 @@ def _where_compiled(name: str, rule: Callable[..., Any], *arguments: Any, **name
 @cache
 def _table(quantization: ModuleType | None) -> private.Table:
     names = _VIEWS_AND_JOINS, _FACTORIES, _POINTWISE, _REDUCTIONS, _NORMS_AND_LOSSES, _GRADIENTS
-    table = private.stock_decompositions(" ".join(names).split()) | resizing.DECOMPOSITIONS
+    table = private.stock_decompositions(" ".join(names).split())
+    table |= gradients.DECOMPOSITIONS | resizing.DECOMPOSITIONS
     loss = private.aten_op("binary_cross_entropy")
     table |= {
         loss: partial(_require_probabilities, table[loss]),
         private.aten_op("_transformer_encoder_layer_fwd"): encoder_layer,
-        private.aten_op("soft_margin_loss_backward"): _soft_margin_gradient,
+        private.aten_op("native_dropout"): _dropout,
         private.aten_op("softshrink"): _softshrink,
         private.aten_op("take"): _take,
     }

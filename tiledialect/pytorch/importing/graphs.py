@@ -22,12 +22,17 @@ from tiledialect.passes.mutation import erase_unused
 from tiledialect.pytorch import private
 from tiledialect.pytorch.decompositions import decompositions
 from tiledialect.pytorch.importing import (  # noqa: F401
+    bags,
     contractions,
+    convolution_gradients,
     convolutions,
     moves,
     pointwise,
+    pool_gradients,
     pools,
+    ranking,
     reductions,
+    scatters,
 )
 from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Builder, Purpose

@@ -1,17 +1,18 @@
-"""Ops that move elements: views, joins, gathers and scatters."""
+"""Ops that move elements: views, joins, gathers and writes to slices."""
 
 from collections.abc import Sequence
 from itertools import accumulate
 
 import torch
+from xdsl.dialects import arith
 
 from tiledialect.pytorch import private
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
-from tiledialect.pytorch.importing.builder import Builder
+from tiledialect.pytorch.importing.builder import Builder, common_shape
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.pytorch.importing.rules import Call, rule, setting, static
 from tiledialect.pytorch.nodes import layout_of, name_of, root_of
-from tiledialect.symbolic.expr import Dim, Dims, maximum
+from tiledialect.symbolic.expr import Dim, Dims, bounds, maximum
 from tiledialect.symbolic.products import product
 
 
@@ -131,15 +132,45 @@ def _pad(call: Call, x: Array, pad: Sequence[Dim], value: float) -> Array:
     return call.builder.padded(x, tuple(before), tuple(after), setting(call, *static(value)))
 
 
+def looked_up(builder: Builder, x: Array, dim: int, entry: Array, source: Array) -> Array:
+    """Place `p` along the axis takes `source[entry[p]]`, unless that entry is negative."""
+    entry = entry.reindexed(x.shape, [axis(dim)])
+    if dim in source.varies:
+        at = list[Array | Dim](axes(x.rank))
+        at[dim] = builder.pointwise(lambda i: i.binary("maximum", 0), torch.int64, entry)
+        source = builder.gathered(source, x.shape, at)
+    else:
+        source = source.reindexed(x.shape, [0 if i == dim else axis(i) for i in range(x.rank)])
+    return builder.pointwise(
+        lambda i, new, old: i.compare("ge", 0).select(new, old), x.dtype, entry, source, x
+    )
+
+
+def _interleaved(
+    builder: Builder, x: Array, source: Array, dim: int, first: Dim, step: int
+) -> Array:
+    def entry(place: Element, first: Element, length: Element) -> Element:
+        found = (place - first).call(arith.DivSIOp, step)
+        return (place.compare("eq", first + found * step) & found.compare("lt", length)).select(
+            found, -1
+        )
+
+    if bounds(source.shape[dim], builder.ranges)[0] < 1:
+        raise Unsupported("it writes with a step to a slice that may be empty")
+    numbers = [Array.number(each, torch.int64) for each in (first, source.shape[dim])]
+    entries = builder.pointwise(entry, torch.int64, Array.range(x.shape[dim]), *numbers)
+    return looked_up(builder, x, dim, builder.stored(entries), source.to(x.dtype))
+
+
 @rule("slice_scatter")
 def _slice_scatter(
     call: Call, x: Array, source: Array, dim: int, start: Dim | None, end: object, step: int
 ) -> Array:
-    if step != 1:
-        raise Unsupported("it writes with a step")
     if source.shape == x.shape:
         return source.to(call.dtype)
     first = _start(call, start, x.shape[dim])
+    if step != 1 and source.shape[dim] != 1:
+        return _interleaved(call.builder, x, source, x.position_of(dim), first, *static(step))
     if source.shape[dim] != 1 or root_of(call.node.all_input_nodes[0]).op != "placeholder":
         return call.builder.assembled(x, (source, _offset(x.rank, dim, first)))
     # An input would have to be copied whole, though its readers may want a few tokens of it.
@@ -153,6 +184,24 @@ def _slice_scatter(
 @rule("select_scatter")
 def _select_scatter(call: Call, x: Array, source: Array, dim: int, index: Dim) -> Array:
     return _slice_scatter(call, x, source.with_axes([dim]), dim, index, None, 1)
+
+
+@rule("diagonal_scatter")
+def _diagonal_scatter(
+    call: Call, x: Array, source: Array, offset: int, dim1: int, dim2: int
+) -> Array:
+    builder, (offset,) = call.builder, static(offset)
+    dims = x.position_of(dim1), x.position_of(dim2)
+    row, column = (Array.range(x.shape[i]).reindexed(x.shape, [axis(i)]) for i in dims)
+    # Each row, or each column, holds one element of the diagonal at most.
+    along, others = dims[offset < 0], [axis(i) for i in range(x.rank) if i not in dims]
+    ends = (0,) * source.rank, (*[0] * len(others), x.shape[along] - source.shape[-1])
+    source = builder.padded(builder.shared(source.to(x.dtype)), *ends, 0)
+    return builder.pointwise(
+        lambda i, j, new, old: j.compare("eq", i + offset).select(new, old),
+        x.dtype,
+        *(row, column, source.reindexed(x.shape, [*others, axis(along)]), x),
+    )
 
 
 @rule("embedding")
@@ -197,65 +246,30 @@ def _from_the_front(call: Call, index: Array, size: Dim) -> Array:
     return builder.shared(index) if is_trusted else builder.checked(index, size)
 
 
-@rule("index.Tensor _unsafe_index")
-def _index(call: Call, x: Array, indices: Sequence[Array | None]) -> Array:
+def selection(
+    call: Call, x: Array, indices: Sequence[Array | None]
+) -> tuple[Dims, list[Array | Dim]]:
+    """Gives the shape of `x[indices]`, and over that shape the index along each axis of `x`."""
     given = {i: each for i, each in enumerate(indices) if each is not None}
-    if min(given) > 1:
-        # Past the batch and the channels, as in an interpolation.
-        call.builder.note_image(x, x.rank - min(given))
-    count = len(call.shape) - (x.rank - len(given))
+    entries = common_shape(list(given.values()))
     # The axes of the indices stand where these did, unless a slice lies between them.
     first = min(given) if max(given) - min(given) < len(given) else 0
-    others = (i for i in range(len(call.shape)) if not first <= i < first + count)
-    after = range(first + count - len(call.shape), 0)
-    found = [
-        _from_the_front(call, given[i], x.shape[i]).with_axes(after).broadcast(call.shape)
+    kept = [size for i, size in enumerate(x.shape) if i not in given]
+    shape, end = (*kept[:first], *entries, *kept[first:]), first + len(entries)
+    others = (i for i in range(len(shape)) if not first <= i < end)
+    return shape, [
+        _from_the_front(call, given[i], x.shape[i])
+        .with_axes(range(end - len(shape), 0))
+        .broadcast(shape)
         if i in given
         else axis(next(others))
         for i in range(x.rank)
     ]
-    return call.builder.gathered(x, call.shape, found)
 
 
-@rule("index_put")
-def _index_put(
-    call: Call, x: Array, indices: Sequence[Array | None], values: Array, accumulate: bool
-) -> Array:
-    given = [(i, each) for i, each in enumerate(indices) if each is not None]
-    dim, index = given[0]
-    if accumulate or given[1:] or index.rank != 1:
-        raise Unsupported("it accumulates, or scatters by more than one vector of indices")
-    return _scattered(call.builder, x, dim, _from_the_front(call, index, x.shape[dim]), values)
-
-
-@rule("index_copy")
-def _index_copy(call: Call, x: Array, dim: int, index: Array, source: Array) -> Array:
-    """Unlike `index_put`, it refuses a negative index."""
-    if not (x.rank and source.rank) or index.dtype != torch.int64:
-        raise Unsupported("it has a tensor without axes, or indices that are not of int64")
-    named = call.builder.checked(index if index.rank else index.with_axes([0]), x.shape[dim])
-    return _scattered(call.builder, x, x.position_of(dim), named, source)
-
-
-def _scattered(builder: Builder, x: Array, dim: int, named: Array, values: Array) -> Array:
-    """Along one axis, as for a cache: each place looks for the last entry that names it."""
-    size, length = x.shape[dim], named.shape[0]
-
-    def last(found: Element, place: Element, named: Element, entry: Element) -> Element:
-        return place.compare("eq", named).select(entry, found)
-
-    places, none = Array.range(size).with_axes([1]), Array.number(-1, torch.int64)
-    entry = builder.reduced(last, none, [1], places, named, Array.range(length), keeps_axes=False)
-    entry = entry.reindexed(x.shape, [axis(dim)])
-    # The values may have further axes of one element in front.
-    values = builder.reshaped(values.to(x.dtype), values.shape[-x.rank :])
-    source = values.broadcast((*x.shape[:dim], length, *x.shape[dim + 1 :]))
-    if dim in source.varies:
-        at = list[Array | Dim](axes(x.rank))
-        at[dim] = builder.pointwise(lambda i: i.binary("maximum", 0), torch.int64, entry)
-        source = builder.gathered(source, x.shape, at)
-    else:
-        source = source.reindexed(x.shape, [0 if i == dim else axis(i) for i in range(x.rank)])
-    return builder.pointwise(
-        lambda i, new, old: i.compare("ge", 0).select(new, old), x.dtype, entry, source, x
-    )
+@rule("index.Tensor _unsafe_index")
+def _index(call: Call, x: Array, indices: Sequence[Array | None]) -> Array:
+    if (first := next(i for i, each in enumerate(indices) if each is not None)) > 1:
+        # Past the batch and the channels, as in an interpolation.
+        call.builder.note_image(x, x.rank - first)
+    return call.builder.gathered(x, *selection(call, x, indices))

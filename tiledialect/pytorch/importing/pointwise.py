@@ -25,6 +25,7 @@ from tiledialect.target.cost import EXPENSIVE
 from tiledialect.upstream.ops import make
 
 _Formula = Callable[..., Element]
+_MOST_DECIMALS = 38
 _FUNCTIONS = """
     Sqrt Exp Exp2 Log Log2 Log10 Erf Sin Cos Tan Sinh Cosh Tanh Asin Acos Atan
     Atan2 Asinh Acosh Atanh
@@ -91,12 +92,29 @@ def _shifted(is_left: bool, x: Element, count: Element) -> Element:
     return is_inside.select(x.call(arith.ShLIOp if is_left else arith.ShRUIOp, count), 0)
 
 
+def _ignoring_nan(name: str, x: Element, y: Element) -> Element:
+    return x.compare("ne", x).select(y, y.compare("ne", y).select(x, x.binary(name, y)))
+
+
+def _hypotenuse(x: Element, y: Element) -> Element:
+    if x.dtype != torch.float32:
+        raise Unsupported("its squares have no wider type")
+    a, b = (abs(each).to(torch.float64) for each in (x, y))
+    is_infinite = a.compare("eq", constants.inf) | b.compare("eq", constants.inf)
+    return is_infinite.select(constants.inf, (a * a + b * b).call(math.SqrtOp))
+
+
 _CHEAP: dict[str, _Formula] = {
     "neg": Element.__neg__,
     "abs": Element.__abs__,
     "relu": lambda x: x.binary("maximum", 0),
     "maximum": lambda x, y: x.binary("maximum", y),
     "minimum": lambda x, y: x.binary("minimum", y),
+    "fmax": partial(_ignoring_nan, "maximum"),
+    "fmin": partial(_ignoring_nan, "minimum"),
+    "copysign": _math(math.CopySignOp),
+    "angle": lambda x: x.compare("ne", x).select(x, x.like(x.compare("lt", 0)) * constants.pi),
+    "prims::fma": lambda x, y, z: x.call(math.FmaOp, y, z) if x.is_float else x * y + z,
     "sign": lambda x: x.like(x.compare("gt", 0)) - x.compare("lt", 0),
     "floor": _rounding(math.FloorOp),
     "ceil": _rounding(math.CeilOp),
@@ -117,6 +135,7 @@ _EXPENSIVE: dict[str, _Formula] = {
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / x.call(math.SqrtOp),
     "sigmoid": _sigmoid,
+    "hypot": _hypotenuse,
     "silu": lambda x: x / ((-x).call(math.ExpOp) + 1),
     **{name.lower(): _math(getattr(math, f"{name}Op")) for name in _FUNCTIONS.split()},
     "erfc": _math(_upstream("math.erfc")),
@@ -260,6 +279,26 @@ RULES.update({name: partial(_compare, name) for name in ("eq", "ne", "lt", "le",
 @rule("isnan")
 def _isnan(call: Call, x: Array) -> Array:
     return call.builder.pointwise(lambda x: x.compare("ne", x), torch.bool, x)
+
+
+@rule("signbit")
+def _signbit(call: Call, x: Array) -> Array:
+    def formula(x: Element) -> Element:
+        return (x.like(1).call(math.CopySignOp, x) if x.is_float else x).compare("lt", 0)
+
+    return call.builder.pointwise(formula, torch.bool, x)
+
+
+@rule("round.decimals")
+def _round(call: Call, x: Array, decimals: int) -> Array:
+    def formula(x: Element) -> Element:
+        if decimals < 0:
+            return (x / 10.0**-decimals).call(math.RoundEvenOp) * 10.0**-decimals
+        return (x * 10.0**decimals).call(math.RoundEvenOp) / 10.0**decimals
+
+    if not x.dtype.is_floating_point or abs(*static(decimals)) > _MOST_DECIMALS:
+        raise Unsupported("it rounds integers, or to a power of ten that f32 does not hold")
+    return apply(formula, EXPENSIVE, call, x)
 
 
 @rule("where.self")
