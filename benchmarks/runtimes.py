@@ -41,8 +41,9 @@ class Model:
         self.network, self._folder = made(name), folder
         self.inputs = self.network.inputs
         self.is_convolutional = name.startswith(("resnet", "mobilenet", "convnext"))
-        with FlopCounterMode(display=False) as counter, torch.nn.attention.sdpa_kernel(
-            torch.nn.attention.SDPBackend.MATH
+        with (
+            FlopCounterMode(display=False) as counter,
+            torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
         ):
             self.expected = self.network(*self.inputs)
         self.operations = counter.get_total_flops()

@@ -93,7 +93,7 @@ class Freezing:
         for node in kept:
             with graph.inserting_after((self.inputs or inputs)[-1]):
                 self.inputs.append(new := graph.placeholder(f"frozen_{node.name}"))
-            new.meta["val"] = node.meta["val"]
+            new.meta.update(val=node.meta["val"], is_frozen=True)
             node.replace_all_uses_with(new)
         for node in reversed(self._sources):
             if node.op == "call_function" and not node.users:

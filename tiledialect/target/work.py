@@ -66,9 +66,9 @@ class Matrices(NamedTuple):
 def _packing(access: Access, read_in_place: tuple[int, ...]) -> Packing:
     """A factor needs no packing if its last axis follows one of the loops `read_in_place`."""
     indices = [index for index in access if index and index.terms]
-    if any(index.loop is None for index in indices):
-        return Packing.WINDOW
-    return Packing.NONE if indices and indices[-1].loop in read_in_place else Packing.COPY
+    if indices and any(map(indices[-1].stride, read_in_place)):
+        return Packing.NONE
+    return Packing.WINDOW if any(index.loop is None for index in indices) else Packing.COPY
 
 
 def _matrices(contraction: Contraction, space: IterationSpace) -> Matrices | None:

@@ -1,12 +1,14 @@
 """Decides which contractions keep their packed weights from one call to the next."""
 
 from collections.abc import Collection, Iterable
-from functools import cache
+from functools import cache, partial
 from math import inf
 
 from tiledialect.backend.cpu.codegen.contractions import PackedContraction
+from tiledialect.backend.cpu.codegen.depthwise import Depthwise
+from tiledialect.backend.cpu.codegen.tasks import packed_form
 from tiledialect.backend.cpu.processor import LINE_BYTES, Processor
-from tiledialect.backend.kernels.normal_form import Address, Kernel, Launch, launch_of
+from tiledialect.backend.kernels.normal_form import Address, Launch, launch_of
 from tiledialect.backend.kernels.sizes import Counter
 from tiledialect.backend.kernels.statements import Function, Write
 from tiledialect.backend.kernels.terms import Buffer, affines, loads
@@ -25,24 +27,21 @@ def _counters_in(dims: Iterable[Dim]) -> list[Counter] | None:
 class FrozenWeights:
     def __init__(self, function: Function, frozen: Collection[int], processor: Processor) -> None:
         self._frozen = {function.inputs[position].buffer for position in frozen}
-        self._processor, self._contraction = processor, cache(self._packed)
+        self._form = cache(partial(packed_form, processor=processor))
         self.panels: dict[Buffer, int] = {}
         """The memory for the packed weights of each write that keeps them, with its bytes."""
-
-    def _packed(self, kernel: Kernel) -> PackedContraction | None:
-        return PackedContraction.of(kernel, self._processor)
 
     def launch_of(self, write: Write) -> Launch:
         plain = launch_of(write)
         if not (write.term.reduces and self._frozen):
             return plain
         kernel = plain.kernel._replace(kept_panels=len(plain.operands))
-        found = self._contraction(kernel)
+        found = self._form(kernel)
         address = None if found is None else self._panels_for(found, plain.operands)
         return plain if address is None else Launch(kernel, [*plain.operands, address])
 
     def _panels_for(
-        self, found: PackedContraction, operands: list[Address | Dim]
+        self, found: Depthwise | PackedContraction, operands: list[Address | Dim]
     ) -> Address | None:
         """Each iteration of a loop that reads other weights gets a place of its own."""
         numbers = [each.offset if isinstance(each, Address) else each for each in operands]
@@ -52,7 +51,8 @@ class FrozenWeights:
         if not all(isinstance(each, Address) and each.buffer in self._frozen for each in sources):
             return None
         # Memory limits a product with few rows, so weights that would be widened stay as they are.
-        if sum(each.bits for each in loads(right) if each.axes == right.axes) < right.bits:
+        bits = sum(each.bits for each in loads(right) if each.axes == right.axes)
+        if bits < right.bits and isinstance(found, PackedContraction):
             return None
 
         def given(dim: Dim) -> Dim:

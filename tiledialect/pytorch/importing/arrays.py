@@ -42,6 +42,12 @@ class Array:
     """The elements are known to lie from 0 up to this bound."""
     depth: int = 0
     """The formula calls this many other arrays, one inside the other."""
+    channels: int | None = None
+    """It is an image, and lies with this axis innermost wherever it is stored."""
+    permutes: tuple[Array, tuple[int, ...]] | None = None
+    """It is this array, which a tensor holds, with its axes in this order."""
+    is_frozen: bool = False
+    """Whether it is an argument that never changes, so that the back end packs it only once."""
 
     @staticmethod
     def of(value: SSAValue, shape: Dims, dtype: torch.dtype) -> Array:
@@ -109,12 +115,34 @@ class Array:
         counts = counter.position if isinstance(counter, Operand) else None
         loads = frozenset(map(moved, self.loads))
         array = Array(shape, self.dtype, formula, moved(self.varies), loads, self.cost)
-        return replace(array, counts=counts, below=self.below, depth=self.depth + 1)
+        along = () if self.channels is None else moved(frozenset([self.channels]))
+        channels = min(along) if len(along) == 1 else None
+        depth = self.depth + 1
+        return replace(array, counts=counts, below=self.below, depth=depth, channels=channels)
 
     def permuted(self, order: Sequence[int]) -> Array:
         order = [each % self.rank for each in order]
         indices = [axis(order.index(own)) for own in range(self.rank)]
-        return self.reindexed([self.shape[own] for own in order], indices)
+        found = self.reindexed([self.shape[own] for own in order], indices)
+        stored, before = self.permutes or (self, range(self.rank))
+        if found is self or stored.value is None:
+            return found
+        both = tuple([before[own] for own in order])
+        if both == tuple(range(self.rank)) and found.channels is not None:
+            return replace(stored, channels=found.channels)
+        return replace(found, permutes=(stored, both))
+
+    def moved(self, old: int, new: int) -> Array:
+        """Puts one axis at another position."""
+        order = [i for i in range(self.rank) if i != old % self.rank]
+        order.insert(new % self.rank, old)
+        return self.permuted(order)
+
+    @property
+    def outer_channels(self) -> int | None:
+        """The axis of its channels, if row-major order would not have that innermost."""
+        is_outer = self.channels is not None and self.channels < max(self.varies, default=0)
+        return self.channels if is_outer else None
 
     @property
     def transposed(self) -> Array:
@@ -151,9 +179,8 @@ class Array:
 
         is_exact = torch.promote_types(self.dtype, dtype) == dtype and dtype.is_floating_point
         cost = self.cost + (not is_exact)
-        return Array(
-            self.shape, dtype, formula, self.varies, self.loads, cost, depth=self.depth + 1
-        )
+        found = Array(self.shape, dtype, formula, self.varies, self.loads, cost)
+        return replace(found, depth=self.depth + 1, channels=self.channels)
 
 
 def long_axes(shape: Dims) -> frozenset[int]:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cache
 
 import torch
-from xdsl.dialects import arith, cf
+from xdsl.dialects import arith, cf, tensor
 from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.linalg.ops import FillOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -30,6 +30,10 @@ def common_shape(arrays: Sequence[Array]) -> Dims:
     rank = max(each.rank for each in arrays)
     shapes = [(1,) * (rank - each.rank) + each.shape for each in arrays]
     return tuple([next((n for n in sizes if n != 1), 1) for sizes in zip(*shapes, strict=True)])
+
+
+def _channels_of(arrays: Sequence[Array]) -> int | None:
+    return next((each.channels for each in arrays if each.channels in each.varies), None)
 
 
 class Purpose(Enum):
@@ -85,13 +89,18 @@ class Builder:
         if not array.cost and array.loads:
             return array
         shape = tuple([n if i in array.varies else 1 for i, n in enumerate(array.shape)])
-        kept = Array.of(self.tensor(array.sliced_to(shape)), shape, array.dtype)
-        return kept.broadcast(array.shape)
+        return self._in_memory(array.sliced_to(shape)).broadcast(array.shape)
+
+    def _in_memory(self, array: Array) -> Array:
+        if (channels := array.outer_channels) is not None:
+            return self._in_memory(array.moved(channels, -1)).moved(-1, channels)
+        return replace(self.row_major(array), channels=array.channels)
+
+    def row_major(self, array: Array) -> Array:
+        return Array.of(self.tensor(array), array.shape, array.dtype)
 
     def shallow(self, array: Array) -> Array:
-        if array.depth <= _MOST_DEPTH:
-            return array
-        return Array.of(self.tensor(array), array.shape, array.dtype)
+        return array if array.depth <= _MOST_DEPTH else self._in_memory(array)
 
     def shared(self, array: Array) -> Array:
         """Prepares the array for several uses of each element."""
@@ -114,20 +123,27 @@ class Builder:
 
         loads = frozenset[frozenset[int]]().union(*[each.loads for each in spread])
         cost, depth = cost + sum(e.cost for e in spread), 1 + max(e.depth for e in spread)
-        return Array(shape, dtype, formula, varies, loads, cost, depth=depth)
+        channels = _channels_of(spread)
+        return Array(shape, dtype, formula, varies, loads, cost, depth=depth, channels=channels)
 
     def reshaped(self, array: Array, shape: Dims) -> Array:
         array = array.source or array
         if shape == array.shape:
             return array
         indices: list[Dim] = [0] * array.rank
-        for old, new in matching_axes(array.shape, shape):
+        groups = list(matching_axes(array.shape, shape))
+        for old, new in groups:
             if len(old) == len(new) == 1:
                 indices[old[0]] = axis(new[0])
             elif array.varies.intersection(old):
                 break
         else:
             return replace(array.reindexed(shape, indices), source=array)
+        for old, new in groups:
+            if old == [array.outer_channels] and len(new) == 1:
+                others = [size for i, size in enumerate(shape) if i != new[0]]
+                inner = self.reshaped(array.moved(old[0], -1), (*others, shape[new[0]]))
+                return replace(inner, channels=len(others)).moved(-1, new[0])
 
         def load(body: GenericBody, at: Dims) -> Element:
             return body.load(self.tensor(result), shape, array.dtype, at)
@@ -152,7 +168,15 @@ class Builder:
         kept = [i for i in range(len(sizes)) if i not in over]
         written = [i if i in kept else None for i in range(len(sizes))] if keeps_axes else [*kept]
         shape = tuple([1 if loop is None else sizes[loop] for loop in written])
-        body, output = self.body(sizes), self.tensor(start.broadcast(shape))
+        start, channels = (
+            start.broadcast(shape),
+            _channels_of([e.broadcast(sizes) for e in operands]),
+        )
+        place = written.index(channels) if channels in kept else None
+        if place is not None:
+            start = start.moved(place, -1)
+            written.append(written.pop(place))
+        body, output = self.body(sizes), self.tensor(start)
         elements = [each.broadcast(sizes).at(body, body.loops) for each in operands]
         if elements[0].dtype == torch.float64 and isinstance(elements[0].value.owner, arith.ExtFOp):
             # The blocks would be summed in the type that the terms were widened from.
@@ -160,13 +184,25 @@ class Builder:
         value = body.finish(output, start.dtype, written, lambda total: step(total, *elements))
         if block is not None and isinstance(value.owner, Operation):
             value.owner.attributes[SUM_BLOCK] = IntegerAttr(block, i64)
-        return Array.of(value, shape, start.dtype)
+        found = Array.of(value, start.shape, start.dtype)
+        return found if place is None else replace(found, channels=found.rank - 1).moved(-1, place)
 
     def assembled(self, into: Array, *pieces: tuple[Array, Dims]) -> Array:
+        # Constants and undefined elements have no layout of their own.
+        is_free = not into.loads or (into.value and isinstance(into.value.owner, tensor.EmptyOp))
+        channels = _channels_of([piece for piece, _ in pieces] if is_free else [into])
+        if channels is not None and channels != into.rank - 1:
+            last = [
+                (piece.moved(channels, -1), (*at[:channels], *at[channels + 1 :], at[channels]))
+                for piece, at in pieces
+            ]
+            whole = into.moved(channels, -1)
+            whole = self.empty(whole.shape, whole.dtype) if is_free and into.loads else whole
+            return self.assembled(whole, *last).moved(-1, channels)
         value = self.tensor(into)
         for piece, offset in pieces:
             value = self.emit.assemble(self.tensor(piece.to(into.dtype)), value, offset)
-        return Array.of(value, into.shape, into.dtype)
+        return replace(Array.of(value, into.shape, into.dtype), channels=channels)
 
     def empty(self, shape: Dims, dtype: torch.dtype) -> Array:
         return Array.of(self.emit.empty(shape, element_type(dtype)), shape, dtype)

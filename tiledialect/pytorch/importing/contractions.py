@@ -16,7 +16,7 @@ from tiledialect.pytorch.importing.reductions import (
     unless_hidden,
 )
 from tiledialect.pytorch.importing.rules import Call, as_array, require_one_type, rule, static
-from tiledialect.pytorch.importing.sums import contracted
+from tiledialect.pytorch.importing.sums import contracted, multiplies_natively
 from tiledialect.pytorch.nodes import name_of
 from tiledialect.symbolic.expr import Dims
 from tiledialect.symbolic.products import product
@@ -164,8 +164,9 @@ def _attention(
 ) -> list[Array]:
     builder = call.builder
     heads = _Attention(builder, query, key, value, scale, dropout_p)
-    # PyTorch rounds the weights too. That lets matrix units take them, and would cost our CPU time.
-    weights = heads.dtype if builder.purpose is Purpose.CPU else call.dtype
+    # PyTorch rounds the weights too. That only costs time where they are widened again.
+    is_widened = builder.purpose is Purpose.CPU and not multiplies_natively(call.dtype)
+    weights = heads.dtype if is_widened else call.dtype
     mixed, top, whole = heads.mixed(heads.scores(is_causal, attn_mask), weights)
     logarithm = builder.pointwise(lambda m, s: m + s.call(math.LogOp), heads.dtype, top, whole)
     return [

@@ -1,25 +1,58 @@
 """Convolutions, as sums of products over windows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+from torch.fx import Node
 
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
-from tiledialect.pytorch.importing.builder import Builder
+from tiledialect.pytorch.importing.builder import Purpose
 from tiledialect.pytorch.importing.elements import Element
 from tiledialect.pytorch.importing.pools import windows
 from tiledialect.pytorch.importing.rules import Call, require_one_type, rule, static
-from tiledialect.pytorch.importing.sums import contracted
+from tiledialect.pytorch.importing.sums import contracted, multiplies_natively
 from tiledialect.pytorch.importing.transposed import transposed_convolution
-from tiledialect.symbolic.expr import Dims
+from tiledialect.pytorch.nodes import name_of
 
 # The stride, the padding and the dilation, each along all axes of the image.
 _Settings = Sequence[Sequence[int]]
 
 
-def _convolved(
-    builder: Builder, x: Array, weight: Array, places: Dims, settings: _Settings, groups: int
-) -> Array:
+# Fewer filters than this would leave most lanes of a vector idle.
+_LEAST_FILTERS = 16
+_CONTRACTIONS = {"convolution.default", "mm.default", "addmm.default"}
+
+
+def _feeds_a_contraction(node: Node) -> bool:
+    pending, seen = [node], set[Node]()
+    for each in pending:
+        if any(name_of(user) in _CONTRACTIONS for user in each.users):
+            return True
+        pending += [user for user in each.users if user not in seen]
+        seen.update(each.users)
+    return False
+
+
+def _is_channels_last(call: Call, x: Array, weight: Array, groups: int) -> bool:
+    """With channels innermost, a CPU reads windows where they lie and fills its lanes at any width.
+
+    A lone convolution keeps the layout of its input, since it would not repay two transposes.
+    """
+    filters, depth = weight.shape[:2]
+    if call.builder.purpose is not Purpose.CPU or not isinstance(filters, int):
+        return False
+    is_so_already = x.channels == 1 or (x.permutes is not None and x.permutes[1][1] == x.rank - 1)
+    if (filters, depth) == (groups, 1):
+        return is_so_already and filters >= _LEAST_FILTERS
+    has_enough = filters // groups >= _LEAST_FILTERS
+    return has_enough and (is_so_already or _feeds_a_contraction(call.node))
+
+
+def _channels_first(call: Call, x: Array, weight: Array, settings: _Settings, groups: int) -> Array:
+    builder, places = call.builder, call.shape[2:]
     batch, count, (filters, depth, *size) = x.shape[0], len(places), weight.shape
     split = (groups, filters // groups) if groups > 1 else (filters,)
+    x = x if x.outer_channels is None else builder.row_major(x)
     if groups > 1:
         x = builder.reshaped(x, (batch, groups, depth, *x.shape[2:]))
     seen = windows(builder, x, places, (size, *settings), 0)
@@ -31,6 +64,31 @@ def _convolved(
     weight = weight.reindexed(shape, [*loops[1 : 1 + len(split)], *loops[channel:]])
     sums = contracted(builder, weight, seen.reindexed(shape, at), range(channel, len(shape)))
     return builder.reshaped(sums, (batch, filters, *places))
+
+
+def _channels_last(call: Call, x: Array, weight: Array, settings: _Settings, groups: int) -> Array:
+    builder, places, (filters, depth, *size) = call.builder, call.shape[2:], weight.shape
+    seen = windows(builder, x, places, (size, *settings), 0)
+    # A dot-product instruction takes neighbouring channels, so those must be the innermost terms.
+    takes_pairs = multiplies_natively(x.dtype) and x.channels == 1 and set(size) != {1}
+    is_channel_last = takes_pairs or weight.channels == 1
+    if takes_pairs and depth != 1 and not weight.is_frozen:
+        # Otherwise each task would gather the weights again.
+        weight = builder.row_major(weight.moved(1, -1)).moved(-1, 1)
+    # The loops are the batch, the places, the group and its filter, and then the terms of a sum.
+    split = (filters,) if groups in (1, filters) else (groups, filters // groups)
+    results = (x.shape[0], *places, *split)
+    shape = (*results, *((*size, depth) if is_channel_last else (depth, *size)))
+    loops, terms = axes(len(results)), axes(len(shape))[len(results) :]
+    channel, group = terms.pop(-1 if is_channel_last else 0), loops[-len(split)] * (groups > 1)
+    filter = loops[-1] + group * split[-1] * (len(split) - 1)
+    seen = seen.reindexed(
+        shape, [loops[0], group * depth + channel * (depth != 1), *loops[1 : -len(split)], *terms]
+    )
+    weight = builder.stored(weight).reindexed(shape, [filter, channel, *terms])
+    sums = contracted(builder, weight, seen, range(len(results), len(shape)))
+    sums = builder.reshaped(sums, (x.shape[0], *places, filters))
+    return replace(sums, channels=sums.rank - 1).moved(-1, 1)
 
 
 @rule("convolution")
@@ -48,11 +106,11 @@ def _convolution(
 ) -> Array:
     settings, (groups,) = (stride, padding, dilation), static(groups)
     require_one_type(x, weight, bias)
-    sums = (
-        transposed_convolution(call, x, weight, settings, output_padding, groups)
-        if transposed
-        else _convolved(call.builder, x, weight, call.shape[2:], settings, groups)
-    )
+    if transposed:
+        sums = transposed_convolution(call, x, weight, settings, output_padding, groups)
+    else:
+        form = _channels_last if _is_channels_last(call, x, weight, groups) else _channels_first
+        sums = form(call, x, weight, settings, groups)
     if bias is None:
         return sums.to(call.dtype)
     bias = bias.with_axes(range(1, x.rank - 1))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple
@@ -168,7 +169,10 @@ class _Importer:
             )
             argument.name_hint = re.sub(r"\W", "_", node.name, flags=re.ASCII)
             array = Array.of(value, shape, layout.dtype)
-            self.values[node] = array.permuted(layout.inverse)
+            if array.rank > 3 and layout.order[-1] == 1 and self.builder.purpose is Purpose.CPU:
+                array = replace(array, channels=array.rank - 1)
+            array = array.permuted(layout.inverse)
+            self.values[node] = replace(array, is_frozen="is_frozen" in node.meta)
 
     def image_sizes(self) -> dict[tuple[int, int], int]:
         """The heights and widths of images in this call, by argument and axis.

@@ -5,6 +5,7 @@ vector lanes and by blocks. Ours are chosen from the op alone, so no tile change
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from math import log2
 
@@ -24,6 +25,14 @@ _SHORT = 4
 _LONG = 2**13
 # About so many products fill the panel that a matmul keeps in the first cache.
 _BLOCK = 128
+
+
+def multiplies_natively(dtype: torch.dtype) -> bool:
+    """Whether this processor has a dot-product instruction for such floats."""
+    # It imports llvmlite, which a graph for a GPU does without.
+    from tiledialect.backend.cpu.processor import Processor
+
+    return dtype == torch.bfloat16 and Processor.host().bf16_dot is not None
 
 
 def accumulator_type(builder: Builder, dtype: torch.dtype, count: Dim) -> torch.dtype:
@@ -54,6 +63,8 @@ def contracted(
 
     Factors that are `widened` stay narrow in memory, so a matrix unit can take them as they are.
     """
+    # The result lies in row-major order, whatever the layouts of the factors.
+    left, right = replace(left, channels=None), replace(right, channels=None)
     shape, dtype = common_shape([left, right]), widened or working(left.dtype)
     sizes = [shape[axis] for axis in over]
     block, count = block_for(builder, dtype, sizes), product(sizes)

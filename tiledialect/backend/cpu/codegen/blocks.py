@@ -10,10 +10,18 @@ from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, runs, transposable
 from tiledialect.backend.kernels.terms import Buffer, Term, bytes_per_element
 from tiledialect.symbolic.affine import Affine
+from tiledialect.symbolic.expr import Dim
 from tiledialect.symbolic.products import product
 
 # It stands for the rows of a block that has only one.
 NO_AXIS = 2**16
+
+
+def even_part(length: Dim, most: int, multiple: int) -> int:
+    """Returns a step of at most `most` whose last part is not much shorter than the others."""
+    if not isinstance(length, int):
+        return most
+    return -(-length // (-(-length // most) * multiple)) * multiple
 
 
 def vectors_along(

@@ -9,7 +9,7 @@ from itertools import accumulate
 from math import gcd, lcm
 from typing import Any
 
-from tiledialect.backend.cpu.codegen.blocks import NO_AXIS, Blocks
+from tiledialect.backend.cpu.codegen.blocks import NO_AXIS, Blocks, even_part
 from tiledialect.backend.cpu.codegen.code import Code, Index
 from tiledialect.backend.cpu.codegen.dot_products import dot_product_for
 from tiledialect.backend.cpu.codegen.factors import LeftFactor, RightFactor
@@ -41,13 +41,6 @@ def _fits_register_tile(found: Contraction) -> bool:
     fold = found.fold
     is_exact = fold.is_fused or found.product_type in ("i32", "i64")
     return is_exact and fold.given is TRUE and bool(found.k)
-
-
-def _even_part(length: Dim, most: int, multiple: int) -> int:
-    """Returns a step of at most `most` whose last part is not much shorter than the others."""
-    if not isinstance(length, int):
-        return most
-    return -(-length // (-(-length // most) * multiple)) * multiple
 
 
 def _multiple(length: Dim, part: int) -> int:
@@ -111,7 +104,7 @@ class PackedContraction:
         self._left = LeftFactor(left, self._depths, self._group)
         self.right = RightFactor(right, self._depths, self._columns, self._group, block, deepest)
         multiple = lcm(self.right.window or self.lanes * self._group, self._group)
-        self._depth = block or _even_part(
+        self._depth = block or even_part(
             self._k, max(deepest - deepest % multiple, multiple), multiple
         )
         self._cut_into_tasks()
@@ -138,10 +131,10 @@ class PackedContraction:
 
     def _cut_into_tasks(self) -> None:
         is_in_place = self._left.is_in_place
-        self._panel_width = _even_part(self._n, self._tile.vectors * self.lanes, self.lanes)
+        self._panel_width = even_part(self._n, self._tile.vectors * self.lanes, self.lanes)
         panels = 1 if is_in_place else _PANELS_PER_PACKING
-        self._width = _even_part(self._n, panels * self._panel_width, self._panel_width)
-        self._height = _even_part(
+        self._width = even_part(self._n, panels * self._panel_width, self._panel_width)
+        self._height = even_part(
             self._m, _MOST_ROWS // (1 if is_in_place else 2), self._processor.tile_rows
         )
         self._down, self._across = ceildiv(self._m, self._height), ceildiv(self._n, self._width)

@@ -31,7 +31,7 @@ from tiledialect.symbolic.expr import Dim, constants
 from tiledialect.symbolic.products import product
 
 # The rows of a window are unrolled. Longer ones are better transposed.
-_WIDEST_WINDOW = 11
+WIDEST_WINDOW = 11
 _ONE_ROW = Span({NO_AXIS: 1}, 0, 1)
 
 
@@ -158,7 +158,7 @@ class RightFactor:
         self.term, self._depths = _flattened(term, depths)
         self._k, last, across = product(depths.values()), min(depths), max(columns)
         window = constants(tuple(self._depths.values())[1:]) or (1,)
-        is_short = 1 < prod(window) <= deepest and window[-1] <= _WIDEST_WINDOW
+        is_short = 1 < prod(window) <= deepest and window[-1] <= WIDEST_WINDOW
         apart = transposable([self.term], across, last, self._depths[last])
         is_dense = all(each.affine.stride(across) == 2 for each in apart)
         is_windowed = is_short and is_dense and block % prod(window) == 0

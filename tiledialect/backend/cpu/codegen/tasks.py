@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from tiledialect.backend.cpu.codegen.blocks import NO_AXIS, Blocks
 from tiledialect.backend.cpu.codegen.code import Code, Evaluator, Index
 from tiledialect.backend.cpu.codegen.contractions import PackedContraction
+from tiledialect.backend.cpu.codegen.depthwise import Depthwise
 from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.codegen.row_products import RowProducts
 from tiledialect.backend.cpu.codegen.threads import TASK, Tail
@@ -106,10 +107,15 @@ class _Elementwise:
         )
 
 
+def packed_form(kernel: Kernel, processor: Processor) -> Depthwise | PackedContraction | None:
+    """Returns the form of a kernel that reads one factor from packed panels, if it has one."""
+    return Depthwise.of(kernel, processor) or PackedContraction.of(kernel, processor)
+
+
 def compile_kernel(module: Any, name: str, kernel: Kernel, processor: Processor) -> Compiled:
     lowered = kernel._replace(term=as_integers(kernel.term, processor))
     form = (
-        PackedContraction.of(kernel, processor)
+        packed_form(kernel, processor)
         or RowProducts.of(kernel, processor)
         or _Elementwise(lowered, processor)
     )
