@@ -84,7 +84,7 @@ def test_ops_and_expressions(capsys):
         text = mutated(to_text(load(text), generic=True) if "@moves" in text else text, random)
         passes = random.choice([*PASSES, "canonicalize", "split-reshape{mode=exact}"])
         passes += "{budget=64}" * (passes in ("choose-tiles", "form-regions"))
-        passes += "{target=ascend-910b}" * (passes == "check-target")
+        passes += "{target=ascend-910b}" * (passes in ("check-target", "print-timeline"))
         try:
             outcomes.append(outcome_of(text, passes))
         except Exception as error:

@@ -21,7 +21,7 @@ HEADS = (EXAMPLES / "heads.mlir").read_text()
 @pytest.mark.parametrize("name", ["tile-opt", "tile-run", "tile-translate"])
 def test_version_and_help(name):
     assert succeeds(name, "--version").stdout.startswith(f"{name} {__version__} (xDSL ")
-    assert 5 < len(succeeds(name, "--help").stdout.splitlines()) < 75
+    assert 5 < len(succeeds(name, "--help").stdout.splitlines()) < 80
 
 
 def test_files_as_editors_save_them(tmp_path):

@@ -98,9 +98,9 @@ class Region(NamedTuple):
     def box(self, bounds: Callable[[Dim], Interval]) -> list[Interval]:
         """Bounds its indices along each axis of the buffer."""
         pairs = zip(self.offset, self.size, strict=True)
-        return self._in_buffer([(0, bounds(size)[1] - 1) for _, size in pairs], bounds)
+        return self.in_buffer([(0, bounds(size)[1] - 1) for _, size in pairs], bounds)
 
-    def _in_buffer(self, box: list[Interval], bounds: Callable[[Dim], Interval]) -> list[Interval]:
+    def in_buffer(self, box: list[Interval], bounds: Callable[[Dim], Interval]) -> list[Interval]:
         """`box` counts from this region's offset."""
         moved = zip(box, map(bounds, self.offset), strict=True)
         box = [(max(first + least, 0), last + most) for (first, last), (least, most) in moved]
@@ -123,7 +123,7 @@ class Region(NamedTuple):
                 if all(size > 0 for size in sizes):
                     for axis, interval in zip(sources, run_bounds(first, last, sizes), strict=True):
                         found[axis] = interval
-        return self.source._in_buffer(found, bounds)
+        return self.source.in_buffer(found, bounds)
 
 
 class Regions:
