@@ -176,3 +176,16 @@ def test_the_ops_are_found_once_the_user_has_imported_them():
         assert torch.ops.quantized_decomposed.quantize_per_tensor.default in decompositions()
     """
     succeeds("python", "-c", script)
+
+
+@pytest.mark.parametrize(("rows", "dtype"), [(1, torch.bfloat16), (19, torch.float32)])
+def test_weights_in_4_bits(rows, dtype):
+    codes, group = torch.randint(16, (192, 320), dtype=torch.int32), 32
+    packed = torch._convert_weight_to_int4pack_for_cpu(codes, 1)
+    x, scales = torch.randn(rows, 320).to(dtype), torch.randn(320 // group, 192, 2).to(dtype)
+    found = compiled(lambda *a: torch._weight_int4pack_mm_for_cpu(a[0], a[1], group, a[2]))(
+        x, packed, scales
+    )
+    scale, zero = scales.double().repeat_interleave(group, 0).unbind(-1)
+    exact = x.double() @ ((codes.T - 8) * scale + zero)
+    assert (found - exact).abs().max() <= 4 * torch.finfo(dtype).eps * exact.abs().max()

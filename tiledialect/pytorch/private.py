@@ -44,6 +44,7 @@ memory_format_of: Callable[[torch.Tensor], torch.memory_format] = suggest_memory
 is_zero_tensor: Callable[[torch.Tensor], bool] = torch.Tensor._is_zerotensor
 # Unlike `torch.profiler.record_function`, it costs next to nothing while no profiler runs.
 profiled: Callable[[str], AbstractContextManager[None]] = torch._C._profiler._RecordFunctionFast
+untraced: Callable[[], AbstractContextManager[Any]] = _disable_current_modes
 # It takes a shape, strides and a type, and a third of the time of `torch.empty_strided`.
 empty_on_cpu: Callable[..., torch.Tensor] = guards._empty_strided_cpu  # type: ignore[attr-defined]
 
@@ -216,7 +217,7 @@ def through_autograd(
 
 def graph_to_bytes(graph: torch.nn.Module) -> bytes:
     """Node by node. A plain pickle of a graph holds its code, and traces that again on loading."""
-    with _disable_current_modes():
+    with untraced():
         return GraphPickler.dumps(graph, Options(ops_filter=None))
 
 

@@ -27,6 +27,7 @@ from tiledialect.pytorch.importing import (  # noqa: F401
     contractions,
     convolution_gradients,
     convolutions,
+    int4,
     moves,
     pointwise,
     pool_gradients,
