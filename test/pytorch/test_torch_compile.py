@@ -175,7 +175,7 @@ def test_other_ops_run_in_pytorch_with_one_warning():
 
 def test_a_fallback_names_the_module_where_it_has_no_line():
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Sequential(torch.nn.Dropout(0.1)))
-    with pytest.warns(UserWarning, match="Dropout '1.0': aten.native_dropout"):
+    with pytest.warns(UserWarning, match="Dropout '1.0': aten.bernoulli"):
         compiled(model, {"fallback": True})(torch.randn(4, 8))
 
 
@@ -214,8 +214,8 @@ def test_on_windows_a_graph_runs_in_pytorch_and_says_why(monkeypatch):
 
 
 def test_the_profiler_shows_each_part():
-    ours = compiled(lambda x: (x @ x).topk(2).values.exp(), {"fallback": True})
-    with pytest.warns(UserWarning, match="topk"):
+    ours = compiled(lambda x: (x @ x).sort().values.exp(), {"fallback": True})
+    with pytest.warns(UserWarning, match="sort"):
         ours(torch.eye(4))
     with torch.profiler.profile() as profile:
         ours(torch.eye(4))
@@ -340,7 +340,7 @@ def test_an_export_is_upstream_linalg_for_any_batch_and_length(tmp_path):
     _, *weights = export(
         model, (torch.randn(2, 3, 8),), path, dynamic_shapes=[{0: any_size, 1: any_size}]
     )
-    with pytest.raises(NotImplementedError, match="native_dropout"):
+    with pytest.raises(NotImplementedError, match="bernoulli"):
         export(torch.nn.Dropout(), (torch.randn(3),), tmp_path / "other.mlir")
     text, x = path.read_text(), torch.randn(5, 7, 8)
     assert "tile." not in text and "tensor<?x?x8xf32>" in text

@@ -112,7 +112,7 @@ def test_interpolation_reads_eagers_pixels(dynamic):
     ("function", "op"),
     [
         (lambda x: F.interpolate(x[None, None], scale_factor=(1.2, 1.5)), "upsample_nearest2d"),
-        (lambda x: x.index_add(0, T([1, 1]), x[:2]), "index_add"),
+        (lambda x: x.put(T([1, 3]), x[0]), "put"),
         (lambda x: torch.linspace(-2, 50, 50, dtype=torch.int64) + 1, "linspace"),
         (lambda x: torch.bernoulli(x / 8), "bernoulli"),
         (lambda x: torch.ops.prims.add(x, x), "prims.add"),

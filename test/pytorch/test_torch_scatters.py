@@ -17,6 +17,7 @@ def scatters(x, y, i):
     return [
         x.index_put((rows - 2,), y),
         x.index_put((i, rows[:, None]), y, accumulate=True),
+        x.index_put((rows > 1,), y[0, 0]),
         x.index_add(0, rows.int(), y.flip(0), alpha=2),
         x.index_copy(1, i[0], y),
         x.scatter(1, i[:, :2], 3.0),

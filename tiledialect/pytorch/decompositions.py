@@ -20,11 +20,11 @@ from tiledialect.pytorch.nodes import layout_of
 
 _VIEWS_AND_JOINS = """
     _chunk_cat _reshape_alias _unsafe_masked_index alias_copy block_diag channel_shuffle detach
-    diag_embed diagonal_copy expand_copy im2col index_fill pixel_shuffle pixel_unshuffle
-    reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
-    replication_pad3d roll rot90 split.Tensor split_with_sizes_copy squeeze_copy stack t t_copy
-    transpose.int transpose_copy tril triu unbind unfold_copy unsafe_split unsafe_split_with_sizes
-    unsqueeze_copy narrow_copy permute_copy unbind_copy view_copy.default
+    diag_embed diagonal_copy expand_copy im2col index_fill narrow_copy permute_copy pixel_shuffle
+    pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
+    replication_pad2d replication_pad3d roll rot90 split.Tensor split_with_sizes_copy squeeze_copy
+    stack t t_copy transpose.int transpose_copy tril triu unbind unbind_copy unfold_copy
+    unsafe_split unsafe_split_with_sizes unsqueeze_copy
 """
 _FACTORIES = """
     arange.default arange.start empty_like eye fill linspace new_empty new_full new_ones new_zeros
@@ -37,8 +37,8 @@ _POINTWISE = """
     special_entr special_xlog1py threshold xlogy
 """
 _REDUCTIONS = """
-    _euclidean_dist addr affine_grid_generator all aminmax baddbmm count_nonzero dot linalg_cross
-    linalg_vector_norm logsumexp mv nansum norm renorm trace vdot addmv dist
+    _euclidean_dist addmv addr affine_grid_generator all aminmax baddbmm count_nonzero dist dot
+    linalg_cross linalg_vector_norm logsumexp mv nansum norm renorm trace vdot
 """
 _NORMS_AND_LOSSES = """
     _batch_norm_no_update _batch_norm_with_update_functional _fused_rms_norm
@@ -50,14 +50,14 @@ _NORMS_AND_LOSSES = """
 """
 _GRADIENTS = """
     _fused_rms_norm_backward _log_softmax_backward_data _prelu_kernel_backward
-    _softmax_backward_data binary_cross_entropy_backward cudnn_batch_norm_backward elu_backward
-    gelu_backward glu_backward hardsigmoid_backward hardswish_backward hardtanh_backward
-    huber_loss_backward leaky_relu_backward log_sigmoid_backward logit_backward mse_loss_backward
-    native_batch_norm_backward native_dropout_backward native_group_norm_backward
-    native_layer_norm_backward reflection_pad1d_backward reflection_pad2d_backward
-    reflection_pad3d_backward select_backward sigmoid_backward silu_backward slice_backward
-    smooth_l1_loss_backward softplus_backward tanh_backward threshold_backward
-    diagonal_backward mish_backward
+    _softmax_backward_data binary_cross_entropy_backward cudnn_batch_norm_backward diagonal_backward
+    elu_backward gelu_backward glu_backward hardsigmoid_backward hardswish_backward
+    hardtanh_backward huber_loss_backward leaky_relu_backward log_sigmoid_backward logit_backward
+    mish_backward mse_loss_backward native_batch_norm_backward native_dropout_backward
+    native_group_norm_backward native_layer_norm_backward reflection_pad1d_backward
+    reflection_pad2d_backward reflection_pad3d_backward select_backward sigmoid_backward
+    silu_backward slice_backward smooth_l1_loss_backward softplus_backward tanh_backward
+    threshold_backward
 """
 # For more, PyTorch's decomposition of `isin` sorts them.
 _FEW_CANDIDATES = 10
@@ -65,7 +65,7 @@ _FEW_CANDIDATES = 10
 # These decompositions are eager's meaning, and are compiled whole, only for some arguments.
 _CONDITIONS: dict[str, Callable[..., bool]] = {
     "_weight_norm_interface": lambda x, *_: x.dtype != torch.float16,
-    "baddbmm": lambda *_, alpha=1, **__: alpha != 0,
+    **dict.fromkeys(("addmv", "baddbmm"), lambda *_, alpha=1, **__: alpha != 0),
     "index_fill": lambda x, dim, index, value: (
         value.dtype == x.dtype if isinstance(value, Tensor) else fits(value, x.dtype)
     ),

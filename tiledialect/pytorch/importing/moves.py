@@ -30,7 +30,7 @@ def _start(call: Call, index: Dim | None, size: Dim) -> Dim:
         return maximum(index + size, 0)
 
 
-@rule("view.default _unsafe_view squeeze unsqueeze")
+@rule("view.default view_copy.default _unsafe_view squeeze unsqueeze")
 def _reshape(call: Call, x: Array, *_: object) -> Array:
     return call.builder.reshaped(x, call.shape)
 

@@ -63,11 +63,26 @@ def _along(x: Array, dim: int, index: Array) -> Indices:
     return [index if i == x.position_of(dim) else axis(i) for i in range(x.rank)]
 
 
+def _masked(call: Call, x: Array, first: int, mask: Array, value: Array, adds: bool) -> Array:
+    """`x[mask] = value` with a single value needs no count of the mask's elements."""
+
+    def formula(is_chosen: Element, old: Element, new: Element) -> Element:
+        return is_chosen.select(old + new if adds else new, old)
+
+    if not mask.rank or mask.shape != x.shape[first : first + mask.rank]:
+        raise Unsupported("its mask may not have the shape of the axes that it indexes")
+    mask = mask.with_axes(range(first + mask.rank - x.rank, 0))
+    return call.builder.pointwise(formula, x.dtype, mask, x, value)
+
+
 @rule("index_put _unsafe_index_put")
 def _index_put(
     call: Call, x: Array, indices: Sequence[Array | None], values: Array, accumulate: bool
 ) -> Array:
     require_one_type(x, values)
+    (first, index), *others = [(i, each) for i, each in enumerate(indices) if each is not None]
+    if index.dtype == torch.bool and not (others or values.rank):
+        return _masked(call, x, first, index, values, accumulate)
     shape, at = selection(call, x, indices)
     # The values may have further axes of one element in front.
     own = values.shape[max(values.rank - len(shape), 0) :]
