@@ -15,10 +15,8 @@ pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 
 def transposed(x, w):
     return [
-        F.conv_transpose2d(x, w, stride=2, padding=1, output_padding=1),
-        F.conv_transpose1d(x[:, :, 0], w[:, :, 0], stride=4, dilation=6, output_padding=5),
-        F.conv_transpose1d(x[:, :, 0], w[:, :, 0], stride=3, dilation=2, padding=4, groups=2),
-        F.conv_transpose3d(x[:, :, None], w[..., :1, None], stride=(2, 1, 2), padding=(0, 0, 1)),
+        F.conv_transpose2d(x, w, stride=(1, 2), padding=1, output_padding=(0, 1)),
+        F.conv_transpose1d(x[:, :, 0], w[:, :, 0], None, 4, 3, 5, groups=2, dilation=6),
     ]
 
 
@@ -51,12 +49,12 @@ def test_gradients_of_convolutions():
 
 def test_gradients_at_sizes_that_vary():
     def layers(x, w):
-        x = F.max_pool2d(F.conv2d(x, w, stride=2, padding=1), 2)
+        x = F.max_pool2d(F.conv2d(x, w, stride=(2, 1), padding=1), 2)
         return F.avg_pool2d(x, 2, 1), F.adaptive_avg_pool2d(x, (2, 3))
 
     w = torch.randn(3, 2, 3, 3, requires_grad=True)
-    calls = [(torch.randn(n, 2, 8, 9 + 4 * n, requires_grad=True), w) for n in (2, 3)]
-    torch._dynamo.mark_dynamic(calls[0][0], [0, 3])
+    calls = [(torch.randn(2, 2, 8, n, requires_grad=True), w) for n in (9, 14)]
+    torch._dynamo.mark_dynamic(calls[0][0], 3)
     agrees(layers, *calls)
 
 

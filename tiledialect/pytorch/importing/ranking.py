@@ -16,7 +16,7 @@ _MOST_TAKEN, _LONGEST_ROW = 8, 256
 
 
 def _rank(length: int, x: Element, best: Element, place: Element) -> Element:
-    """A place that is taken has a number from `2 * length` on. A NaN counts as the greatest."""
+    """The least rank wins: that of the best, or else of a NaN. A taken place is `2 * length`."""
     others = x.compare("ne", x).select(place + length, 2 * length)
     return x.compare("eq", best).select(place, others)
 
@@ -24,7 +24,9 @@ def _rank(length: int, x: Element, best: Element, place: Element) -> Element:
 @rule("topk")
 def _topk(call: Call, x: Array, k: Dim, dim: int, largest: bool, is_sorted: bool) -> list[Array]:
     builder, dim = call.builder, x.position_of(dim)
-    length = x.shape[dim] if x.rank else None
+    if not x.rank:
+        raise Unsupported("it has a tensor without axes")
+    length = x.shape[dim]
     if (
         not (isinstance(k, int) and isinstance(length, int))
         or k > _MOST_TAKEN
