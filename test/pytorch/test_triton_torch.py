@@ -238,6 +238,21 @@ def test_gradients(files):
     assert len(files) == 2
 
 
+def test_writes_and_gradients_that_need_no_loop(files):
+    def function(x, i):
+        pooled, places = F.max_pool2d(x[None], 3, 2, 1, return_indices=True)
+        settings = [3], [2], [1], [1], False
+        return [
+            torch.ops.aten.max_pool2d_with_indices_backward(pooled, x[None], *settings, places),
+            torch.ops.aten.avg_pool2d_backward(pooled, x[None], *settings[:3], False, False, None),
+            x.scatter_add(1, i, x),
+            x.slice_scatter(x[:, ::2] + 1, 1, 1, None, 2),
+            *x.topk(2),
+        ]
+
+    assert_agrees(function, (torch.randn(5, 6), torch.randint(6, (5, 2))))
+
+
 @pytest.mark.parametrize("target", ["host", "nowhere.toml"])
 def test_a_target_must_be_a_gpu(target):
     with pytest.raises(Exception, match=r"must name a GPU|nowhere.toml: error: cannot read"):
