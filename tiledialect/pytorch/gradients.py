@@ -77,7 +77,7 @@ def _replicated(gradient: Tensor, x: Tensor, padding: Sequence[int]) -> Any:
     gradient = gradient.to(working(x.dtype))
     for i, (before, after) in enumerate(zip(padding[::2], padding[1::2], strict=True), 1):
         length = x.shape[-i]
-        front, gradient, back = gradient.split([before, length, after], -i)
+        front, gradient, back = torch.split(gradient, [before, length, after], -i)
         places = torch.arange(length, device=x.device).view(-1, *[1] * (i - 1))
         for count, copies, place in ((before, front, 0), (after, back, length - 1)):
             if count:
