@@ -198,22 +198,84 @@ def test_elementary_functions(name, element):
     assert_within_four_units(found, exact)
 
 
-@pytest.mark.parametrize(("name", "base", "most"), [("log2", 2.0, 127), ("log10", 10.0, 10)])
-def test_logarithms_of_whole_powers_are_exact(name, base, most):
-    type, whole = "tensor<?xf32>", np.arange(most + 1)
+@pytest.mark.parametrize(
+    ("element", "name", "base", "most"),
+    [
+        *[("f32", "log2", 2, 127), ("f32", "log10", 10, 10)],
+        *[("f64", "log2", 2, 1023), ("f64", "log10", 10, 22)],
+    ],
+)
+def test_logarithms_of_whole_powers_are_exact(element, name, base, most):
+    type, whole = f"tensor<?x{element}>", range(most + 1)
     module = function({"x": type}, type, f"%r = math.{name} %x : {type}")
-    assert np.array_equal(call(module, np.float32(base**whole)), whole)
+    powers = np.array([float(base**each) for each in whole], DTYPES[element])
+    assert np.array_equal(call(module, powers), whole)
 
 
-@pytest.mark.parametrize(("name", "exact"), [("powf", np.power), ("atan2", np.arctan2)])
+def of_two(name, a, b):
+    type = f"tensor<?xf{8 * a.itemsize}>"
+    return call(function({"a": type, "b": type}, type, f"%r = {name} %a, %b : {type}"), a, b)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("name", "exact"),
+    [("math.powf", np.power), ("math.atan2", np.arctan2), ("arith.remf", np.fmod)],
+)
 @np.errstate(all="ignore")
-def test_functions_of_two_numbers(name, exact):
-    type, x = "tensor<?xf32>", floats(np.float32, 150)
-    x = np.concatenate([x, np.arange(-9, 9, dtype=np.float32), 1 + x[-50:] / 1000])
+def test_functions_of_two_numbers(name, exact, dtype):
+    x = floats(dtype, 150)
+    x = np.concatenate([x, np.arange(-9, 9, dtype=dtype), 1 + x[-50:] / 1000])
     a, b = (each.ravel() for each in np.meshgrid(x, x))
-    found = call(function({"a": type, "b": type}, type, f"%r = math.{name} %a, %b : {type}"), a, b)
     # A signalling NaN makes even pow(x, 0) a NaN in some libraries.
-    assert_within_four_units(found, exact(a.astype(np.float64) * 1, b.astype(np.float64) * 1))
+    expected = exact(a.astype(np.longdouble) * 1, b.astype(np.longdouble) * 1)
+    assert_within_four_units(of_two(name, a, b), expected)
+
+
+def test_remainders_are_exact_where_the_quotient_rounds_up():
+    random = np.random.default_rng(0)
+    b = random.uniform(1, 2, 20_000)
+    a = b * np.floor(2 ** random.uniform(0, 54, len(b)))
+    assert_same_bits(of_two("arith.remf", a, b), np.fmod(a, b))
+
+
+def test_powers_in_f64_hold_up_to_the_ends_of_the_range():
+    """There, the error of the logarithm counts 700 times."""
+    random = np.random.default_rng(0)
+    x = random.uniform(0.5, 2, 50_000)
+    y = random.uniform(-745, 709, len(x)) / np.log(x)
+    assert_within_four_units(of_two("math.powf", x, y), np.power(x.astype(np.longdouble), y))
+
+
+def test_whole_powers_that_fit_in_f64_are_exact():
+    pairs = [(x, y) for x, y in product(range(-99, 100), range(54)) if abs(x**y) <= 2**53]
+    found = of_two("math.powf", *np.array(pairs, np.float64).T.copy())
+    assert found.tolist() == [x**y for x, y in pairs]
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_angles_next_to_multiples_of_a_right_angle(name):
+    type, turns = "tensor<?xf64>", np.floor(2 ** np.random.default_rng(0).uniform(0, 31, 20_000))
+    x = turns * (np.pi / 2)
+    found = call(function({"x": type}, type, f"%r = math.{name} %x : {type}"), x)
+    assert_within_four_units(found, getattr(np, name)(x.astype(np.longdouble)))
+
+
+@pytest.mark.parametrize("element", ["bf16", "f32", "f64"])
+def test_gathers_near_and_far(element, processor):
+    """Those within a few vectors are loads and permutations, in any order of the lanes."""
+    table, places = f"tensor<?x{element}>", "tensor<?xi64>"
+    body = f"""%r = linalg.map ins(%i : {places}) outs(%o : {table}) (%n: i64, %old: {element}) {{
+      %at = arith.index_cast %n : i64 to index
+      %e = tensor.extract %t[%at] : {table}
+      linalg.yield %e : {element}
+    }}"""
+    program = backend.compile(function({"t": table, "i": places, "o": table}, table, body), 1)
+    random = np.random.default_rng(0)
+    x = random.standard_normal(300).astype(DTYPES[element])
+    for reach, count in product([1, 7, 16, 17, 33, 64, 65, 130, 300], [1, 15, 203]):
+        for i in (random.integers(reach, size=count), 299 - np.arange(count) * reach // count):
+            assert_same_bits(program([x, i, x[:count]])[0], x[i])
 
 
 def test_bits_depend_on_neither_tiles_nor_threads():

@@ -9,11 +9,13 @@ from typing import Any
 from llvmlite import ir
 
 from tiledialect.backend.cpu.codegen.code import (
+    I1,
     I32,
     I64,
     POINTER,
     Code,
     Index,
+    Number,
     name_of,
     scalar_type,
     splat,
@@ -24,6 +26,10 @@ from tiledialect.backend.kernels.terms import bytes_per_element
 # Up to this stride, loading the gaps too is faster than a gather.
 _DENSE_STRIDE = 4
 _SHUFFLE_BYTES = 16
+# A gather within so many vectors of its first lane is faster as loads and permutations.
+_NEARBY_VECTORS = 4
+# Processors permute vectors of these sizes by indices in a register.
+_PERMUTED_BYTES = 32, 64
 
 
 def shuffled(code: Code, a: Any, b: Any, lanes: Sequence[int]) -> Any:
@@ -86,6 +92,51 @@ class Lanes:
         return builder.inttoptr(numbers, ir.VectorType(POINTER, self.count))
 
     def gather(self, name: str, pointer: Any, offsets: Any) -> Any:
+        """Offsets often lie close together, as those of an interpolation or a reflection do."""
+        code, builder, type = self.code, self.code.builder, self.type(name)
+        if self.count * bytes_per_element(name) not in _PERMUTED_BYTES or self.count > 16:
+            return self._gather_apart(name, pointer, offsets)
+        reach, result = _NEARBY_VECTORS * self.count, code.local(type)
+        lowest = Number(code, builder.extract_element(offsets, I32(0))) - reach
+        places = builder.sub(offsets, self.spread(value_of(lowest)))
+        places = builder.select(self.mask, places, splat(places.type, reach))
+        is_near = builder.icmp_unsigned("<", places, splat(places.type, 2 * reach))
+        are_near = code.intrinsic("vector.reduce.and", [is_near.type], I1, is_near)
+        with builder.if_else(are_near) as (nearby, apart):
+            with nearby:
+                start = code.moved(pointer, lowest * bytes_per_element(name))
+                builder.store(self._gather_nearby(name, start, places), result)
+            with apart:
+                builder.store(self._gather_apart(name, pointer, offsets), result)
+        return builder.load(result, typ=type)
+
+    def _gather_nearby(self, name: str, pointer: Any, places: Any) -> Any:
+        """The places are small. Nothing is read before the least of them, or after the greatest."""
+        code, builder, type = self.code, self.code.builder, self.type(name)
+        size, result = bytes_per_element(name), code.local(type)
+        short = builder.trunc(places, self.type("i16"))
+        least, most = (
+            Number(
+                code, builder.zext(code.intrinsic(f, [short.type], short.type.element, short), I64)
+            )
+            for f in ("vector.reduce.umin", "vector.reduce.umax")
+        )
+        places = builder.trunc(places, self.type(f"i{8 * size}"))
+        with code.count(least, most + 1, self.count) as first:
+            lanes = Lanes(code, self.count, most + 1 - first)
+            vector, picked = lanes.load(name, code.moved(pointer, first * size), 1), splat(type, 0)
+            within = builder.sub(
+                places, self.spread(builder.trunc(value_of(first), places.type.element))
+            )
+            # LLVM makes one instruction of these.
+            for lane in map(I32, range(self.count)):
+                element = builder.extract_element(vector, builder.extract_element(within, lane))
+                picked = builder.insert_element(picked, element, lane)
+            is_here = builder.icmp_unsigned("<", within, splat(within.type, self.count))
+            builder.store(builder.select(is_here, picked, builder.load(result, typ=type)), result)
+        return builder.load(result, typ=type)
+
+    def _gather_apart(self, name: str, pointer: Any, offsets: Any) -> Any:
         type, at = self._in_memory(name), self._addresses(name, pointer, offsets)
         raw = self.code.intrinsic(
             "masked.gather", [type, at.type], type, at, self.mask, splat(type, 0)
@@ -102,6 +153,11 @@ class Lanes:
             raw = self._masked_load(type, pointer, self.mask)
         elif not isinstance(stride, int):
             return self._load_at_any_stride(name, pointer, stride)
+        elif stride == -1:
+            backwards = range(self.count - 1, -1, -1)
+            start = code.moved(pointer, (1 - self.count) * bytes_per_element(name))
+            raw = self._masked_load(type, start, shuffled(code, self.mask, self.mask, backwards))
+            raw = shuffled(code, raw, raw, backwards)
         elif 0 < stride <= _DENSE_STRIDE and bytes_per_element(name) >= 4:
             length = self.count * stride
             spaced = [self.count if i % stride else i // stride for i in range(length)]
@@ -109,7 +165,7 @@ class Lanes:
             wide = self._masked_load(ir.VectorType(type.element, length), pointer, mask)
             raw = shuffled(code, wide, wide, range(0, length, stride))
         else:
-            return self.gather(name, pointer, self.ramp(0, stride))
+            return self._gather_apart(name, pointer, self.ramp(0, stride))
         return self._from_memory(raw, name)
 
     def _load_at_any_stride(self, name: str, pointer: Any, stride: Index) -> Any:
@@ -120,7 +176,7 @@ class Lanes:
             with dense:
                 builder.store(self.load(name, pointer, 1), result)
             with apart:
-                builder.store(self.gather(name, pointer, self.ramp(0, stride)), result)
+                builder.store(self._gather_apart(name, pointer, self.ramp(0, stride)), result)
         return builder.load(result, typ=self.type(name))
 
     def store(self, value: Any, pointer: Any, stride: Index) -> None:
