@@ -77,14 +77,31 @@ def _cubic(axis: _Axis) -> _Taps | None:
     return [(axis.inside(first + offset), weight) for offset, weight in enumerate(weights, -1)]
 
 
-def _blended(x: Tensor, axes: Sequence[_Taps], chosen: Sequence[Tensor] = ()) -> Tensor:
+def _blended(x: Tensor, axes: Sequence[_Taps], chosen: Sequence[Tensor | None]) -> Tensor:
+    """Resizes the axes that follow those for which `chosen` has indices, or None to keep them."""
     if not axes:
-        return private.aten_op("_unsafe_index.Tensor")(x, [None, None, *chosen])  # type: ignore[no-any-return]
-    terms, spread = [], (-1, *[1] * (len(axes) - 1))
+        return private.aten_op("_unsafe_index.Tensor")(x, chosen)  # type: ignore[no-any-return]
+    terms = []
     for index, weight in axes[0]:
-        term = _blended(x, axes[1:], [*chosen, index.view(spread)])
-        terms.append(term if weight is None else term.to(working(x.dtype)) * weight.view(spread))
+        term = _blended(x, axes[1:], [*chosen, index.view(-1, *[1] * (len(axes) - 1))])
+        if weight is not None:
+            term = term.to(working(x.dtype)) * weight.view(-1, *[1] * (x.ndim - len(chosen) - 1))
+        terms.append(term)
     return reduce(torch.add, terms)
+
+
+def _axis_by_axis(x: Tensor, axes: Sequence[_Taps], growth: Sequence[int]) -> Tensor:
+    """Only the innermost axis has to gather, so it is resized while the image has the fewest rows.
+
+    The others read whole vectors. Channels that lie innermost stay there, and then no axis gathers.
+    """
+    has_channels_last = private.memory_format_of(x) != torch.contiguous_format
+    x = x.unsqueeze(-1).transpose(1, -1) if has_channels_last else x
+    for i in sorted(
+        range(len(axes)), key=lambda i: (1, -i) if private.surely(growth[i] > 0) else (0, i)
+    ):
+        x = _blended(x, [axes[i]], [None] * (2 + i))
+    return x.transpose(1, -1).squeeze(-1) if has_channels_last else x
 
 
 def _resized(
@@ -100,8 +117,12 @@ def _resized(
     axes = [taps_of(_Axis(x, old, new, scale, aligns)) for old, new, scale in sizes]
     if None in axes:
         return NotImplemented
-    result = _blended(x, list(filter(None, axes))).to(x.dtype)
-    return result.contiguous(memory_format=private.memory_format_of(x))
+    taps = list(filter(None, axes))
+    growth = [new - old for old, new in zip(x.shape[2:], size, strict=True)]
+    # An image between two axes has to be stored. That pays only on a CPU, and if it spares gathers.
+    is_by_axis = x.is_cpu and (blends or not all(private.surely(each <= 0) for each in growth))
+    result = _axis_by_axis(x, taps, growth) if is_by_axis else _blended(x, taps, [None, None])
+    return result.to(x.dtype).contiguous(memory_format=private.memory_format_of(x))
 
 
 def _by_size(op: Any, x: Tensor, size: Sequence[int] | None, *settings: Any) -> Any:

@@ -28,6 +28,7 @@ from tiledialect.pytorch.importing import (  # noqa: F401
     pointwise,
     pools,
     reductions,
+    scans,
 )
 from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Builder, Purpose

@@ -1,7 +1,7 @@
 """Sums and extremes, and what is made of them: norms, softmax and pooling."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import partial, reduce
 from math import inf
 from typing import Any
 
@@ -9,8 +9,8 @@ import torch
 from xdsl.dialects import math
 
 from tiledialect.arithmetic.scalars import neutral
-from tiledialect.indices import IndexValue
 from tiledialect.pytorch.importing.arrays import Array, axis
+from tiledialect.pytorch.importing.blocks import in_blocks
 from tiledialect.pytorch.importing.builder import Builder, Purpose
 from tiledialect.pytorch.importing.elements import Element, element_type, working
 from tiledialect.pytorch.importing.rules import RULES, Call, rule, static
@@ -21,6 +21,10 @@ from tiledialect.symbolic.products import product
 from tiledialect.target.cost import EXPENSIVE
 
 _LANES = 64
+# A chunk has about so many elements, and so many for each lane that its partial results are few.
+_CHUNK, _LEAST_STEPS = 2**14, 16
+# A softmax of a few rows that are this long gains more from lanes than it could from streaming.
+_LONG_ROW = 2**12
 _SOFTMAX_BLOCK = 16
 
 
@@ -31,6 +35,10 @@ def _along(x: Array, dim: int | Iterable[int] | None) -> list[int]:
 
 def _count(x: Array, over: Sequence[int]) -> Dim:
     return product(x.shape[each] for each in over)
+
+
+def _kept(x: Array, over: Sequence[int]) -> Dims:
+    return tuple([1 if i in over else size for i, size in enumerate(x.shape)])
 
 
 def combined(
@@ -47,18 +55,66 @@ def combined(
     return builder.reduced(lambda total, e: total.binary(name, e), start, over, x, block=block)
 
 
+def _in_chunks(
+    builder: Builder, name: str, x: Array, over: Sequence[int], dtype: torch.dtype | None
+) -> Array:
+    """Leaves the last axis. Partial results along the first long one are work for the threads."""
+    along = next((each for each in over if x.shape[each] != 1), over[-1])
+    size, lanes, inner = x.shape[along], x.shape[-1], [each for each in over if each > along]
+    if builder.purpose is not Purpose.CPU or bounds(lanes)[1] > _CHUNK // _LEAST_STEPS:
+        return combined(builder, name, x, over, dtype)
+    if bounds(_count(x, inner))[1] >= _LEAST_STEPS:
+        # Uncut, it leaves no rest, so the ops before it can be tiled together with it.
+        rows = combined(builder, name, x, inner, dtype)
+        return combined(builder, name, rows, [along])
+    # A power of two is the likeliest to leave no rest.
+    length = 1 << int(_CHUNK // bounds(product(x.shape[along + 1 :]))[1]).bit_length()
+    # To cut a size that varies, `x` is stored. The lanes of a single row are stored already.
+    may_cut = isinstance(size, int) or x.shape[along + 1 :] == (_LANES,)
+    if bounds(size)[1] < 2 * length or not may_cut:
+        return combined(builder, name, x, over, dtype)
+    later, results = [each + 1 for each in (along, *inner)], []
+    for piece in in_blocks(builder, x, along, length):
+        chunks = combined(builder, name, piece, later, dtype)
+        results.append(builder.reshaped(combined(builder, name, chunks, [along]), _kept(x, over)))
+    return _joined(builder, name, results)
+
+
+def _joined(builder: Builder, name: str, results: Sequence[Array]) -> Array:
+    def join(a: Array, b: Array) -> Array:
+        return builder.pointwise(lambda a, b: a.binary(name, b), a.dtype, a, b)
+
+    return reduce(join, results)
+
+
+def _has_few_results(x: Array, over: Sequence[int]) -> bool:
+    return bounds(product(_kept(x, over)))[1] < _LANES // 4
+
+
 def _in_lanes(
     builder: Builder, name: str, x: Array, over: Sequence[int], dtype: torch.dtype | None = None
 ) -> Array:
     """Lanes hold different results, so where those are few, partial results come first."""
-    shape = tuple([1 if i in over else size for i, size in enumerate(x.shape)])
-    if bounds(product(shape))[1] >= _LANES // 4 or x.rank - 1 not in over:
+    last, outer = x.rank - 1, list(over[:-1])
+    if last not in over:
         return combined(builder, name, x, over, dtype)
-    outer, row = list(over[:-1]), x.shape[-1]
-    if isinstance(row, int) and row > _LANES and not row % _LANES:
-        x, outer = builder.reshaped(x, (*x.shape[:-1], row // _LANES, _LANES)), list(over)
-    partial_results = combined(builder, name, x, outer, dtype)
-    return builder.reshaped(combined(builder, name, partial_results, [x.rank - 1]), shape)
+    row, is_for_cpu = x.shape[last], builder.purpose is Purpose.CPU
+    if not _has_few_results(x, over):
+        # Lanes that run along the rows of an image need no transposition.
+        if is_for_cpu and min(bounds(n)[0] for n in (row, _count(x, outer))) >= _LANES // 2:
+            x, over = combined(builder, name, x, outer, dtype), [last]
+        return combined(builder, name, x, over, dtype)
+    if isinstance(row, int) and row > _LANES and not row % _LANES and not is_for_cpu:
+        pieces = [builder.reshaped(x, (*x.shape[:last], row // _LANES, _LANES))]
+    elif _count(x, outer) != 1 and (not isinstance(row, int) or row <= _LANES or row % _LANES):
+        return _in_lanes(builder, name, _in_chunks(builder, name, x, outer, dtype), [last], dtype)
+    elif is_for_cpu and bounds(row)[1] >= 2 * _LANES:
+        pieces = in_blocks(builder, x, last, _LANES)
+    else:
+        return combined(builder, name, x, over, dtype)
+    lanes = [_in_chunks(builder, name, each, over, dtype) for each in pieces]
+    results = [combined(builder, name, each, [x.rank]) for each in lanes]
+    return builder.reshaped(_joined(builder, name, results), _kept(x, over))
 
 
 def total(
@@ -68,9 +124,24 @@ def total(
     return _in_lanes(builder, "add", x, over, dtype)
 
 
+def _is_long_row(builder: Builder, x: Array, along: int) -> bool:
+    is_long = along == x.rank - 1 and bounds(x.shape[along])[0] >= _LONG_ROW
+    return is_long and builder.purpose is Purpose.CPU and _has_few_results(x, [along])
+
+
+def _of_softmax(
+    builder: Builder, name: str, x: Array, along: int, dtype: torch.dtype | None = None
+) -> Array:
+    """As a rule in one op, which a softmax needs if it is to stream."""
+    way = _in_lanes if _is_long_row(builder, x, along) else combined
+    return way(builder, name, x, [along], dtype)
+
+
 def summed(builder: Builder, x: Array, along: int) -> Array:
-    """In one op, as the sum of a softmax has to be if it is to stream, and in the working type."""
+    """The sum of a softmax, in the working type. As a rule it is one op, so that it can stream."""
     dtype = working(x.dtype)
+    if _is_long_row(builder, x, along):
+        return total(builder, x, [along]).to(dtype)
     if (
         builder.purpose is not Purpose.CPU
         or accumulator_type(builder, x.dtype, x.shape[along]) == dtype
@@ -131,7 +202,7 @@ def _product(call: Call, x: Array, dim: Any = None, keepdim: bool = False, **_: 
 @rule("any")
 def _any(call: Call, x: Array, dim: Any = None, keepdim: bool = False) -> Array:
     over = [] if dim == [] else _along(x, dim)
-    return as_result(call, combined(call.builder, "maximum", x.to(torch.bool), over))
+    return as_result(call, _in_lanes(call.builder, "maximum", x.to(torch.bool), over))
 
 
 def _first_equal(
@@ -140,7 +211,7 @@ def _first_equal(
     def place(each: Element, best: Element, at: Element) -> Element:
         return (each.compare("eq", best) | each.compare("ne", each)).select(at, 2**63 - 1)
 
-    return combined(
+    return _in_lanes(
         builder, "minimum", builder.pointwise(place, torch.int64, x, best, places), over
     )
 
@@ -211,7 +282,7 @@ def exponentials(builder: Builder, x: Array, along: int, rate: float = 1) -> tup
     def term(x: Element, top: Element) -> Element:
         return (x - top if rate == 1 else (x - top) * rate).call(math.ExpOp)
 
-    top = combined(builder, "maximum", x, [along])
+    top = _of_softmax(builder, "maximum", x, along)
     return builder.pointwise(term, top.dtype, x, top, cost=EXPENSIVE), top
 
 
@@ -238,30 +309,8 @@ def _log_softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     terms, top = exponentials(builder, x, x.position_of(dim))
     # The logarithm of a sum just above 1 is all in its last places, so no term may be lost.
     wide = torch.float64 if builder.purpose is Purpose.CPU else None
-    whole = combined(builder, "add", terms, [x.position_of(dim)], wide)
+    whole = _of_softmax(builder, "add", terms, x.position_of(dim), wide)
     logarithm = builder.pointwise(lambda s: s.call(math.LogOp), top.dtype, whole, cost=EXPENSIVE)
     return as_result(
         call, builder.pointwise(lambda x, m, s: x - m - s, call.dtype, x, top, logarithm)
     )
-
-
-@rule("cumsum")
-def _cumsum(call: Call, x: Array, dim: int, **_: object) -> Array:
-    builder, x = call.builder, x.to(call.dtype)
-    if not _along(x, dim) or x.shape[dim] == 1:
-        return x
-    dtype = torch.float64 if x.dtype.is_floating_point else x.dtype
-    source = Array.of(builder.tensor(x), x.shape, x.dtype)
-    row = source.sliced(dim, 0, 1).shape
-    starts = [Array.number(0, each).broadcast(n) for each, n in ((dtype, row), (x.dtype, x.shape))]
-    loop, emit = builder.emit.loop(0, x.shape[dim], 1, list(map(builder.tensor, starts)))
-    counter, so_far, into = loop.regions[0].block.args
-    inner, step = Builder(emit, builder.purpose), IndexValue(counter, 0)
-    operands = Array.of(so_far, row, dtype), source.sliced(dim, step, 1)
-    running = inner.tensor(inner.pointwise(Element.__add__, dtype, *operands))
-    offset = tuple([step if i == x.position_of(dim) else 0 for i in range(x.rank)])
-    sums = inner.assembled(
-        Array.of(into, x.shape, x.dtype), (Array.of(running, row, dtype), offset)
-    )
-    emit.op.operands = [running, inner.tensor(sums)]
-    return Array.of(loop.results[1], x.shape, x.dtype)
