@@ -23,8 +23,8 @@ from tiledialect.target.cost import EXPENSIVE
 _LANES = 64
 # A chunk has about so many elements, and so many for each lane that its partial results are few.
 _CHUNK, _LEAST_STEPS = 2**14, 16
-# A softmax of a few rows that are this long gains more from lanes than it could from streaming.
-_LONG_ROW = 2**12
+# A softmax of so few and so long rows gains more from lanes than it could from streaming.
+_FEW_ROWS, _LONG_ROW = 4, 2**12
 _SOFTMAX_BLOCK = 16
 
 
@@ -87,10 +87,6 @@ def _joined(builder: Builder, name: str, results: Sequence[Array]) -> Array:
     return reduce(join, results)
 
 
-def _has_few_results(x: Array, over: Sequence[int]) -> bool:
-    return bounds(product(_kept(x, over)))[1] < _LANES // 4
-
-
 def _in_lanes(
     builder: Builder, name: str, x: Array, over: Sequence[int], dtype: torch.dtype | None = None
 ) -> Array:
@@ -99,7 +95,7 @@ def _in_lanes(
     if last not in over:
         return combined(builder, name, x, over, dtype)
     row, is_for_cpu = x.shape[last], builder.purpose is Purpose.CPU
-    if not _has_few_results(x, over):
+    if bounds(product(_kept(x, over)))[1] >= _LANES // 4:
         # Lanes that run along the rows of an image need no transposition.
         if is_for_cpu and min(bounds(n)[0] for n in (row, _count(x, outer))) >= _LANES // 2:
             x, over = combined(builder, name, x, outer, dtype), [last]
@@ -124,24 +120,9 @@ def total(
     return _in_lanes(builder, "add", x, over, dtype)
 
 
-def _is_long_row(builder: Builder, x: Array, along: int) -> bool:
-    is_long = along == x.rank - 1 and bounds(x.shape[along])[0] >= _LONG_ROW
-    return is_long and builder.purpose is Purpose.CPU and _has_few_results(x, [along])
-
-
-def _of_softmax(
-    builder: Builder, name: str, x: Array, along: int, dtype: torch.dtype | None = None
-) -> Array:
-    """As a rule in one op, which a softmax needs if it is to stream."""
-    way = _in_lanes if _is_long_row(builder, x, along) else combined
-    return way(builder, name, x, [along], dtype)
-
-
 def summed(builder: Builder, x: Array, along: int) -> Array:
-    """The sum of a softmax, in the working type. As a rule it is one op, so that it can stream."""
+    """In one op, as the sum of a softmax has to be if it is to stream, and in the working type."""
     dtype = working(x.dtype)
-    if _is_long_row(builder, x, along):
-        return total(builder, x, [along]).to(dtype)
     if (
         builder.purpose is not Purpose.CPU
         or accumulator_type(builder, x.dtype, x.shape[along]) == dtype
@@ -276,22 +257,33 @@ def _layer_norm(
     return [normed, middle, scale]
 
 
-def exponentials(builder: Builder, x: Array, along: int, rate: float = 1) -> tuple[Array, Array]:
+def _has_few_long_rows(builder: Builder, x: Array, along: int) -> bool:
+    is_long = along == x.rank - 1 and bounds(x.shape[along])[0] >= _LONG_ROW
+    are_few = bounds(product(x.shape[:-1]))[1] <= _FEW_ROWS
+    return is_long and are_few and builder.purpose is Purpose.CPU
+
+
+def exponentials(
+    builder: Builder, x: Array, along: int, rate: float = 1, in_lanes: bool = False
+) -> tuple[Array, Array]:
     """Of `rate` times the distance from the greatest of each row, and that greatest."""
 
     def term(x: Element, top: Element) -> Element:
         return (x - top if rate == 1 else (x - top) * rate).call(math.ExpOp)
 
-    top = _of_softmax(builder, "maximum", x, along)
+    top = (_in_lanes if in_lanes else combined)(builder, "maximum", x, [along])
     return builder.pointwise(term, top.dtype, x, top, cost=EXPENSIVE), top
 
 
 @rule("_softmax _safe_softmax")
 def _softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     builder, x = call.builder, call.builder.shared(x.to(call.dtype) if x.rank else x.with_axes([0]))
-    terms, top = exponentials(builder, x, x.position_of(dim))
+    in_lanes = _has_few_long_rows(builder, x, along := x.position_of(dim))
+    terms, top = exponentials(builder, x, along, in_lanes=in_lanes)
     terms = builder.stored(terms)
-    whole = summed(builder, terms, x.position_of(dim))
+    whole = (
+        total(builder, terms, [along]).to(top.dtype) if in_lanes else summed(builder, terms, along)
+    )
     weights = builder.pointwise(Element.__truediv__, call.dtype, terms, whole, cost=EXPENSIVE)
     if name_of(call.node).startswith("_safe"):
         weights = unless_hidden(builder, top, weights)
@@ -306,10 +298,11 @@ def unless_hidden(builder: Builder, top: Array, x: Array) -> Array:
 @rule("_log_softmax")
 def _log_softmax(call: Call, x: Array, dim: int, _: object) -> Array:
     builder, x = call.builder, call.builder.shared(x if x.rank else x.with_axes([0]))
-    terms, top = exponentials(builder, x, x.position_of(dim))
+    in_lanes = _has_few_long_rows(builder, x, along := x.position_of(dim))
+    terms, top = exponentials(builder, x, along, in_lanes=in_lanes)
     # The logarithm of a sum just above 1 is all in its last places, so no term may be lost.
     wide = torch.float64 if builder.purpose is Purpose.CPU else None
-    whole = _of_softmax(builder, "add", terms, x.position_of(dim), wide)
+    whole = (_in_lanes if in_lanes else combined)(builder, "add", terms, [along], wide)
     logarithm = builder.pointwise(lambda s: s.call(math.LogOp), top.dtype, whole, cost=EXPENSIVE)
     return as_result(
         call, builder.pointwise(lambda x, m, s: x - m - s, call.dtype, x, top, logarithm)
