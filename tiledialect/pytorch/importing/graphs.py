@@ -34,6 +34,7 @@ from tiledialect.pytorch.importing import (  # noqa: F401
     pools,
     ranking,
     reductions,
+    scans,
     scatters,
 )
 from tiledialect.pytorch.importing.arrays import Array
