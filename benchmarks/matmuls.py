@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from runtimes import PEAKS
+from runtimes import FORMATS, peak
 from timing import fastest, print_row
 
 _GROUP = 128
@@ -57,8 +57,8 @@ def main() -> None:
     torch.set_grad_enabled(False)
     print_row("format", "M x K x N", "threads", "ms: frozen", "default", "eager", "of the limit")
     print_row(*["---"] * 7)
-    cases = [(format, 2048, 2048, 2048) for format in PEAKS]
-    cases += [(format, 1, 4096, 65536) for format in (*PEAKS, "int4")]
+    cases = [(format, 2048, 2048, 2048) for format in FORMATS]
+    cases += [(format, 1, 4096, 65536) for format in (*FORMATS, "int4")]
     for format, *sizes in cases:
         layer, (m, k, n) = Linear(format, *sizes), sizes
         # The limit of a matrix times a vector is the time that PyTorch takes to add up the bytes.
@@ -67,7 +67,7 @@ def main() -> None:
             torch.set_num_threads(threads)
             seconds = fastest(forms(layer) | {"limit": words.sum}, 3)
             read = seconds.pop("limit")
-            limit = read if m == 1 else 2 * m * k * n / (PEAKS[format] * threads)
+            limit = read if m == 1 else 2 * m * k * n / peak(format, threads)
             shares = " / ".join(f"{limit / seconds[name]:.0%}" for name in ("frozen", "default"))
             times = [f"{1000 * each:.1f}" for each in seconds.values()]
             print_row(format, f"{m:,} x {k:,} x {n:,}", threads, *times, shares)

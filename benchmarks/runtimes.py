@@ -18,6 +18,7 @@ from statistics import geometric_mean
 from typing import Any
 
 import torch
+from estimates import cycles_per_second
 from networks import NETWORKS, Network, made
 from timing import fastest, print_row, resident_bytes
 from torch._inductor import config as inductor_config
@@ -29,9 +30,14 @@ MODELS = (
 )
 PEERS = "openvino", "onnxruntime", "inductor"
 FORMATS = "f32", "bf16", "int8"
-# The operations of one Zen 5 core in a second, with the instruction for each format.
-PEAKS = {"f32": 258e9, "bf16": 508e9, "int8": 1039e9}
+# A core with two units of 512 bits does so many operations in a cycle, in each format.
+OPERATIONS_IN_A_CYCLE = {"f32": 64, "bf16": 128, "int8": 256}
 Call = Callable[[], Any]
+
+
+def peak(format: str, threads: int) -> float:
+    """Returns operations in a second. The clock moves with the load, so it is measured each time."""
+    return OPERATIONS_IN_A_CYCLE[format] * threads * cycles_per_second()
 
 
 class Model:
@@ -160,7 +166,7 @@ def compare(name: str, model: Model, format: str, threads: int, options: Any) ->
         *(name, format, threads),
         *[f"{1000 * seconds[keys[n]]:.2f}" if n in keys else "" for n in names],
         f"{ratio:.2f}" if ratio else "",
-        f"{model.operations / (PEAKS[format] * threads) / seconds[ours]:.0%}",
+        f"{model.operations / peak(format, threads) / seconds[ours]:.0%}",
         " / ".join(f"{errors[key]:.0e}" for key in (ours, best) if key),
         f"{resident_bytes(calls[ours]) / 2**20:.1f}",
     )

@@ -180,3 +180,14 @@ def test_a_float_that_changes_scales_halves_unrounded():
     ours, x = compiled(function, dynamic=True), torch.tensor([1e-3, 0.0] * 40_000).half()
     for number in (1024.0, 65536.0, 1e-8):
         torch.testing.assert_close(ours(x, number), function(x, number), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_gelu_of_every_16_bit_float(dtype):
+    x = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
+    found, wide = compiled(F.gelu)(x).double(), x.double()
+    exact, is_finite = wide * torch.erfc(-wide / 2**0.5) / 2, x.isfinite()
+    kind = torch.finfo(dtype)
+    allowed = kind.eps * exact.abs().clamp(min=kind.smallest_normal) + 1e-8 * (wide < -4)
+    assert ((found - exact).abs() <= allowed)[is_finite].all()
+    assert torch.equal(found.isnan(), x.isnan()) and found[x == torch.inf].isinf().all()

@@ -28,8 +28,10 @@ def test_layers_that_share_a_cache_write_only_their_tokens(dynamic, monkeypatch)
         cache[2, :2, -1:] += x[:2, None]
         return x + cache[2].amax(1)
 
-    sizes, allocate = [], parts._allocate
-    monkeypatch.setattr(parts, "_allocate", lambda size: sizes.append(size) or allocate(size))
+    sizes, allocate = [], parts.Part._allocate
+    monkeypatch.setattr(
+        parts.Part, "_allocate", lambda *given: sizes.append(given[-1]) or allocate(*given)
+    )
     cache, x = torch.randn(3, 4, 50, 16), torch.randn(4, 16)
     assert_updates_as_eager(step, cache, x, torch.tensor([7]), dynamic=dynamic)
     assert max(sizes) == x.nbytes

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -54,7 +54,7 @@ class Part(torch.nn.Module):
         parameters = list(enumerate(binary.parameters))
         self._sizes = [(name, i, axis) for i, p in parameters for axis, name in p.sizes.items()]
         self._strides = [(name, i, axis) for i, p in parameters for axis, name in p.strides.items()]
-        self._weights = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._weights: MutableMapping[Tensor, _Weights] = WeakIdKeyDictionary()
         counts = Counter(each.data for each in binary.results)
         self._known_results = {
             result.data: (layout.shape, layout.steps(layout.shape), layout.dtype)

@@ -65,7 +65,7 @@ def is_pure_op(target: Any) -> bool:
 
 def guard_for(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
     """Returns a test for tensors of the same types, devices, flags, shapes and strides as these."""
-    made = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)  # type: ignore[misc]
+    made = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
     return made.check
 
 

@@ -81,8 +81,8 @@ def _narrowed(term: Term, type: str, converts_halves: bool) -> Term:
     bits = single.cast("bitcast", "i32")
     upper = bits.apply("lshr", 16)
     if type == "bf16":
-        rounded = (bits + 0x7FFF + (upper & 1)).apply("lshr", 16)
-        return single.compare("uno", single).select(upper | 0x40, rounded).cast("trunc", "i16")
+        rounded = single.compare("uno", single).select(bits | 0x400000, bits + 0x7FFF + (upper & 1))
+        return rounded.apply("lshr", 16).cast("trunc", "i16")
     odd = upper | (bits & 0xFFFF).compare("ne", 0).cast("zext", "i32")
     return load(_tables(type)[1], Affine(), odd.cast("zext", "i64"))
 

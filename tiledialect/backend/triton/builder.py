@@ -22,7 +22,7 @@ from tiledialect.backend.kernels.terms import (
 )
 from tiledialect.backend.kernels.translation.builder import Builder, without_unit_axes
 from tiledialect.backend.kernels.translation.elements import type_of
-from tiledialect.backend.kernels.translation.values import below, shifted
+from tiledialect.backend.kernels.translation.values import Value, below, shifted
 from tiledialect.runtime.faults import Fault
 from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, Dims, clip, maximum, minimum
@@ -122,6 +122,9 @@ def _from_sizes(root: Term) -> Dim | None:
 
 class BlockBuilder(Builder):
     sums_in_blocks = sums_in_place = False
+
+    def as_factor(self, value: Value) -> Value:
+        return value
 
     def reusable(self, term: Term, shape: Dims) -> Term:
         every = nodes(term)

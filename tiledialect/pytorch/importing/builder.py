@@ -175,7 +175,7 @@ class Builder:
         place = written.index(channels) if channels in kept else None
         if place is not None:
             start = start.moved(place, -1)
-            written.append(written.pop(place))
+            written = [*written[:place], *written[place + 1 :], channels]
         body, output = self.body(sizes), self.tensor(start)
         elements = [each.broadcast(sizes).at(body, body.loops) for each in operands]
         if elements[0].dtype == torch.float64 and isinstance(elements[0].value.owner, arith.ExtFOp):

@@ -2,15 +2,18 @@
 
 import math as constants
 from collections.abc import Callable, Container
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.polynomial import Chebyshev, Polynomial
 from torch.fx.node import map_arg
 from xdsl.dialects import arith, math
 from xdsl.ir import Operation
 
 from tiledialect.pytorch.importing.arrays import Array
+from tiledialect.pytorch.importing.builder import Purpose
 from tiledialect.pytorch.importing.elements import Element, Unsupported, fits, working
 from tiledialect.pytorch.importing.rules import (
     RULES,
@@ -246,12 +249,37 @@ def _pow(call: Call, x: Any, exponent: Any) -> Array:
     return apply(lambda x, y: x.binary("pow", y), EXPENSIVE, call, x, setting(call, exponent))
 
 
+@cache
+def _root_of_the_tail() -> list[float]:
+    """Fits a polynomial `p` such that `p(a) ** -16` is the normal distribution's tail from `a`.
+
+    The relative error is below 1e-4 up to 4.5, and the absolute error below 1e-8 from there on.
+    """
+    root = np.vectorize(lambda a: (constants.erfc(a / 2**0.5) / 2) ** (-1 / 16))
+    return list(map(float, Chebyshev.interpolate(root, 6, (0, 4.5)).convert(kind=Polynomial).coef))
+
+
+def _narrow_gelu(x: Element) -> Element:
+    """It is as exact as a 16-bit result needs, and takes a third of the instructions of `erf`."""
+    size, (*lower, highest) = abs(x), _root_of_the_tail()
+    size, root = size.compare("gt", 16).select(16, size), x.like(highest)
+    for coefficient in reversed(lower):
+        root = root.call(math.FmaOp, size, coefficient)
+    for _ in range(4):
+        root = root * root
+    return x.compare("lt", 0).select(0, x) - size / root
+
+
 @rule("gelu")
 def _gelu(call: Call, x: Array, approximate: str) -> Array:
+    is_narrow = working(call.dtype) != call.dtype and call.builder.purpose is Purpose.CPU
+
     def formula(x: Element) -> Element:
         if approximate == "tanh":
             inner = (x + x * x * x * 0.044715) * constants.sqrt(2 / constants.pi)
             return x * 0.5 * (inner.call(math.TanhOp) + 1)
+        if is_narrow:
+            return _narrow_gelu(x)
         return x * 0.5 * ((x * constants.sqrt(0.5)).call(math.ErfOp) + 1)
 
     return apply(formula, EXPENSIVE, call, x)

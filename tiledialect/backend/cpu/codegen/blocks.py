@@ -1,5 +1,7 @@
 """Writes a formula for a block of rows and columns. Every kernel is made of such blocks."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -8,13 +10,14 @@ from typing import Any, NamedTuple
 from tiledialect.backend.cpu.codegen.code import Index
 from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, runs, transposable
-from tiledialect.backend.kernels.terms import Buffer, Term, bytes_per_element
+from tiledialect.backend.kernels.terms import Buffer, Term, bytes_per_element, nodes
 from tiledialect.symbolic.affine import Affine
-from tiledialect.symbolic.expr import Dim
+from tiledialect.symbolic.expr import Dim, bounds
 from tiledialect.symbolic.products import product
 
 # It stands for the rows of a block that has only one.
 NO_AXIS = 2**16
+_LONG_FORMULA = 20
 
 
 def even_part(length: Dim, most: int, multiple: int) -> int:
@@ -46,6 +49,22 @@ def vectors_along(
 class Blocks(NamedTuple):
     scope: Scope
     masks_are_free: bool
+
+    def for_formula(self, term: Term, length: Dim) -> Blocks:
+        """A long formula waits for its own steps, so it runs on two vectors side by side."""
+        lanes = self.scope.lanes
+        is_long = any(each.op == "math" for each in nodes(term)) or len(nodes(term)) > _LONG_FORMULA
+        if not (
+            is_long
+            and self.masks_are_free
+            and bounds(length)[1] >= int(__import__("os").environ.get("W", 2)) * lanes.count
+        ):
+            return self
+        return self._replace(
+            scope=self.scope.at(
+                {}, Lanes(lanes.code, int(__import__("os").environ.get("W", 2)) * lanes.count)
+            )
+        )
 
     def panel(
         self, type: str, start: Any, rows: Span, columns: Span, stride: int

@@ -197,6 +197,7 @@ class PackedContraction:
                 self._multiply(code, panel.end - panel.first, given)
         found = load(*blocks.panel(self._reduction.type, totals, rows, columns, self._width))
         term = substituted(self._term, {self._reduction: found})
+        blocks = blocks.for_formula(term, self._width)
         blocks.write(rows, columns, parameter(0, term.type), self._place, term)
 
     def _write_starts(

@@ -45,8 +45,8 @@ class KeptPanels(NamedTuple):
         assert self.operand is not None
         code, builder = scope.code, scope.code.builder
         column: Index = 0
-        for axis, size in self.batch.items():
-            column = column * scope.number(size) + scope.position[axis]
+        for axis, length in self.batch.items():
+            column = column * scope.number(length) + scope.position[axis]
         column = column * scope.number(self.across) + across
         offset = column * scope.number(self._column_bytes)
         offset += down * (self.panel_steps * self.row_bytes + LINE_BYTES)

@@ -61,8 +61,9 @@ class _TileWriter:
         types = I64, I64, *[POINTER] * 3, *(POINTER, I64) * 4, I64
         self.code, self._tile = Code(module, name, types), tile
         height, steps, *words, ahead_bytes = self.code.arguments
-        rows = [Rows(*words[i : i + 2]) for i in range(3, 11, 2)]
-        self.given = Operands(height, steps, Scattered(*words[:3]), *rows, ahead_bytes)  # type: ignore[call-arg]
+        right, old, totals, ahead = (Rows(*words[i : i + 2]) for i in range(3, 11, 2))
+        left = Scattered(*words[:3])
+        self.given = Operands(height, steps, left, right, old, totals, ahead, ahead_bytes)
         self._type = tile.product_type
         self._lanes = Lanes(self.code, processor.vector_bytes // bytes_per_element(self._type))
         self._vector = self._lanes.type(self._type)
@@ -144,7 +145,7 @@ def register_tile(module: Any, tile: Tile, processor: Processor) -> Any:
     if (name := ".".join(map(str, ("tile", *tile[:-1], *(tile.dot or ()))))) in module.globals:
         return module.globals[name]
     writer = _TileWriter(module, name, tile, processor)
-    most = processor.tile_rows if tile.vectors == processor.tile_vectors else _NARROW_TILE_ROWS
+    most = processor.tile_rows if 2 * tile.vectors > processor.tile_vectors else _NARROW_TILE_ROWS
     height = writer.given.height
     first: Index = 0
     for count in (most, 4, 2, 1):

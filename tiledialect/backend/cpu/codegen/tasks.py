@@ -8,7 +8,7 @@ from tiledialect.backend.cpu.codegen.code import Code, Evaluator, Index
 from tiledialect.backend.cpu.codegen.contractions import PackedContraction
 from tiledialect.backend.cpu.codegen.depthwise import Depthwise
 from tiledialect.backend.cpu.codegen.memory import Lanes
-from tiledialect.backend.cpu.codegen.row_products import RowProducts
+from tiledialect.backend.cpu.codegen.row_reductions import RowReductions
 from tiledialect.backend.cpu.codegen.threads import TASK, Tail
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, transposable
 from tiledialect.backend.cpu.narrow_floats import as_integers
@@ -116,7 +116,7 @@ def compile_kernel(module: Any, name: str, kernel: Kernel, processor: Processor)
     lowered = kernel._replace(term=as_integers(kernel.term, processor))
     form = (
         packed_form(kernel, processor)
-        or RowProducts.of(kernel, processor)
+        or RowReductions.of(lowered, processor)
         or _Elementwise(lowered, processor)
     )
     code = Code(module, name, TASK)

@@ -147,6 +147,12 @@ class Builder:
         data, mask = (self.reusable(term, value.shape) for term in (value.data, value.mask))
         return replace(value, data=data, mask=mask)
 
+    def as_factor(self, value: Value) -> Value:
+        """A CPU reads a stored factor where it lies, and would pack a formula for each use."""
+        every = nodes(value.data)
+        is_computed = any(map(_instructions, every)) and any(each.op == "load" for each in every)
+        return replace(value, data=self.stored(value.data, value.shape)) if is_computed else value
+
     def unreduced(self, value: Value) -> Value:
         """Stores a reduction, so that it can be used inside another or beside one."""
         if not value.data.reduces:

@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue, Use
 from xdsl.traits import SymbolTable
 
 from tiledialect.analysis import loops
+from tiledialect.analysis.structure import contraction_of
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.backend.kernels.sizes import Counter, symbols_in
 from tiledialect.backend.kernels.statements import Carried, Loop, local_names
@@ -79,6 +80,19 @@ def _is_read_again(value: SSAValue) -> bool:
     return False
 
 
+def _is_a_left_factor(value: SSAValue) -> bool:
+    """Whether this tensor, or a view of it, is the first factor of a contraction."""
+    values = [value]
+    for each in values:
+        for use in each.uses:
+            if use.operation.name in ("tile.view", "tile.reshape"):
+                values += use.operation.results
+            elif use.index == 0 and (found := contraction_of(use.operation)):
+                if found.m and found.n:
+                    return True
+    return False
+
+
 def _placeholder(like: SSAValue) -> Value:
     """Stands for a value that nothing reads before it is replaced."""
     if is_tensor(like) and shape_of(like) is None:
@@ -134,7 +148,9 @@ class Translator:
                 value = builder.limited(value, builder.dims(stated))
             value = builder.unmasked(value, name)
             if _is_read_again(name):
-                value = builder.shared(value)
+                value = builder.shared(
+                    builder.as_factor(value) if _is_a_left_factor(name) else value
+                )
             elif value.mask.reduces or is_large(value.mask):
                 value = replace(value, mask=builder.stored(value.mask, value.shape))
             if is_large(value.data):
