@@ -36,7 +36,7 @@ Call = Callable[[], Any]
 
 
 def peak(format: str, threads: int) -> float:
-    """Returns operations in a second. The clock moves with the load, so it is measured each time."""
+    """Returns operations in a second. The clock moves with the load, so it is measured anew."""
     return OPERATIONS_IN_A_CYCLE[format] * threads * cycles_per_second()
 
 

@@ -11,16 +11,16 @@ _Key = TypeVar("_Key")
 
 
 def fastest(calls: Mapping[_Key, Callable[[], object]], rounds: int) -> dict[_Key, float]:
-    """In turns, so that a busy moment falls on all. Each turn is three calls."""
+    """In turns, so that a busy moment falls on all. A turn is at least three calls and 40 ms."""
     seconds = dict.fromkeys(calls, float("inf"))
     for _ in range(rounds):
         for key, call in calls.items():
             # PyTorch's threads spin for a while after their work.
             time.sleep(0.05)
-            for _ in range(3):
-                start = time.perf_counter()
+            count, end = 0, time.perf_counter() + 0.04
+            while (start := time.perf_counter()) < end or count < 3:
                 call()
-                seconds[key] = min(seconds[key], time.perf_counter() - start)
+                seconds[key], count = min(seconds[key], time.perf_counter() - start), count + 1
     return seconds
 
 
