@@ -230,7 +230,7 @@ def is_small_integer(term: Term) -> bool:
 
 
 def _folded(op: str, type: str, operands: tuple[Term, ...], detail: Any) -> Term | None:
-    """Folds only what decides which checks and masks are needed. LLVM folds the rest."""
+    """Folds what decides which checks and masks are needed, and what LLVM would not fold."""
     first, last = operands[0], operands[-1]
     if op == "select":
         if first.op == "const" or operands[1] is last:
@@ -249,7 +249,18 @@ def _folded(op: str, type: str, operands: tuple[Term, ...], detail: Any) -> Term
         # Weights of 8 bits take this way to a product, and LLVM cannot see that it is exact.
         wide = first.operands[0]
         return wide if wide.type == type and is_small_integer(wide) else None
+    elif op == "fptrunc" and first.op == "intrinsic" and first.detail in ("maximum", "minimum"):
+        # Rounding keeps the order of numbers, so an extreme of rounded ones is rounded only once.
+        given = tuple([_before_rounding(each, type) for each in first.operands])
+        if given != first.operands and type in ("f16", "bf16"):
+            return make("intrinsic", first.type, given, first.detail).cast(op, type)
     return None
+
+
+def _before_rounding(term: Term, type: str) -> Term:
+    narrow = term.operands[0] if term.op == "fpext" else term
+    is_rounded = (narrow.op, narrow.type) == ("fptrunc", type) and narrow is not term
+    return narrow.operands[0] if is_rounded and narrow.operands[0].type == term.type else term
 
 
 def _compared(predicate: str, a: Term, b: Term) -> Term | None:

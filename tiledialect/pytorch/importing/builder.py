@@ -126,6 +126,12 @@ class Builder:
         channels = _channels_of(spread)
         return Array(shape, dtype, formula, varies, loads, cost, depth=depth, channels=channels)
 
+    def rounded_late(self, sums: Array, dtype: torch.dtype) -> Array:
+        """A CPU takes many steps to round to bf16, so the op after a sum gets it unrounded."""
+        if self.purpose is not Purpose.CPU or dtype != torch.bfloat16:
+            return sums.to(dtype)
+        return replace(sums.to(dtype), formula=sums.at)
+
     def reshaped(self, array: Array, shape: Dims) -> Array:
         array = array.source or array
         if shape == array.shape:

@@ -89,7 +89,8 @@ def _addmm(call: Call, bias: Array, left: Array, right: Array, beta: Any, alpha:
         return total if beta == 0 else total + (bias if beta == 1 else bias * beta)
 
     bias = builder.reshaped(builder.shared(bias).broadcast(call.shape), products.shape)
-    return builder.reshaped(builder.pointwise(formula, call.dtype, products, bias), call.shape)
+    sums = builder.pointwise(formula, products.dtype, products, bias)
+    return builder.reshaped(builder.rounded_late(sums, call.dtype), call.shape)
 
 
 class _Attention:

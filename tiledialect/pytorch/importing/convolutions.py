@@ -111,7 +111,7 @@ def _convolution(
     else:
         form = _channels_last if _is_channels_last(call, x, weight, groups) else _channels_first
         sums = form(call, x, weight, settings, groups)
-    if bias is None:
-        return sums.to(call.dtype)
-    bias = bias.with_axes(range(1, x.rank - 1))
-    return call.builder.pointwise(Element.__add__, call.dtype, sums, bias)
+    if bias is not None:
+        bias = bias.with_axes(range(1, x.rank - 1))
+        sums = call.builder.pointwise(Element.__add__, sums.dtype, sums, bias)
+    return call.builder.rounded_late(sums, call.dtype)

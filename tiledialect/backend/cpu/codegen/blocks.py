@@ -52,19 +52,11 @@ class Blocks(NamedTuple):
 
     def for_formula(self, term: Term, length: Dim) -> Blocks:
         """A long formula waits for its own steps, so it runs on two vectors side by side."""
-        lanes = self.scope.lanes
-        is_long = any(each.op == "math" for each in nodes(term)) or len(nodes(term)) > _LONG_FORMULA
-        if not (
-            is_long
-            and self.masks_are_free
-            and bounds(length)[1] >= int(__import__("os").environ.get("W", 2)) * lanes.count
-        ):
+        count, every = 2 * self.scope.lanes.count, nodes(term)
+        is_long = any(each.op == "math" for each in every) or len(every) > _LONG_FORMULA
+        if not (is_long and self.masks_are_free and bounds(length)[1] >= count):
             return self
-        return self._replace(
-            scope=self.scope.at(
-                {}, Lanes(lanes.code, int(__import__("os").environ.get("W", 2)) * lanes.count)
-            )
-        )
+        return self._replace(scope=self.scope.at({}, Lanes(self.scope.code, count)))
 
     def panel(
         self, type: str, start: Any, rows: Span, columns: Span, stride: int
