@@ -58,7 +58,8 @@ def main() -> None:
     print_row("format", "M x K x N", "threads", "ms: frozen", "default", "eager", "of the limit")
     print_row(*["---"] * 7)
     cases = [(format, 2048, 2048, 2048) for format in FORMATS]
-    cases += [(format, 1, 4096, 65536) for format in (*FORMATS, "int4")]
+    cases += [("int4", 256, 2048, 2048)]
+    cases += [(format, 1, 4096, 65536) for format in FORMATS]
     for format, *sizes in cases:
         layer, (m, k, n) = Linear(format, *sizes), sizes
         # The limit of a matrix times a vector is the time that PyTorch takes to add up the bytes.
@@ -67,7 +68,8 @@ def main() -> None:
             torch.set_num_threads(threads)
             seconds = fastest(forms(layer) | {"limit": words.sum}, 3)
             read = seconds.pop("limit")
-            limit = read if m == 1 else 2 * m * k * n / peak(format, threads)
+            # Weights in 4 bits are multiplied as f32.
+            limit = read if m == 1 else 2 * m * k * n / peak(format.replace("int4", "f32"), threads)
             shares = " / ".join(f"{limit / seconds[name]:.0%}" for name in ("frozen", "default"))
             times = [f"{1000 * each:.1f}" for each in seconds.values()]
             print_row(format, f"{m:,} x {k:,} x {n:,}", threads, *times, shares)

@@ -32,6 +32,8 @@ PEERS = "openvino", "onnxruntime", "inductor"
 FORMATS = "f32", "bf16", "int8"
 # A core with two units of 512 bits does so many operations in a cycle, in each format.
 OPERATIONS_IN_A_CYCLE = {"f32": 64, "bf16": 128, "int8": 256}
+# The runtimes check no module before a call, so the frozen forms in PyTorch are spared that too.
+UNGUARDED = {"guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe}
 Call = Callable[[], Any]
 
 
@@ -119,7 +121,9 @@ def in_onnxruntime(model: Model, format: str, threads: int) -> list[Call]:
 def in_inductor(model: Model, format: str, threads: int) -> list[Call]:
     """Dynamic sizes make it choose oneDNN's matmuls, which are faster here than MKL's."""
     network, inputs = model.in_pytorch(format)
-    call = partial(torch.compile(network, dynamic=not model.is_convolutional), *inputs)
+    call = partial(
+        torch.compile(network, dynamic=not model.is_convolutional, options={**UNGUARDED}), *inputs
+    )
     with inductor_config.patch(freezing=True):
         call()
     return [call]
@@ -127,7 +131,7 @@ def in_inductor(model: Model, format: str, threads: int) -> list[Call]:
 
 def in_tiledialect(model: Model, format: str, threads: int, freeze: bool) -> list[Call]:
     network, inputs = model.in_pytorch(format)
-    options = {"fallback": False, "freeze": freeze}
+    options = {"fallback": False, "freeze": freeze, **(UNGUARDED if freeze else {})}
     ours = torch.compile(network, backend="tiledialect", dynamic=False, options=options)
     return [partial(ours, *inputs)]
 

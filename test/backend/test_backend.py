@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -65,6 +66,18 @@ def test_calls_from_several_threads_and_after_a_fork(block):
     if not (child := os.fork()):
         os._exit(program(inputs[1])[0].tobytes() != expected[1].tobytes())
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_threads_outlive_a_call_and_wake_for_the_next(block):
+    program, inputs = backend.compile(block, 3), arguments_for(function_of(block), [], {}, 0)
+    expected = program(inputs)[0]
+    before = set(os.listdir("/proc/self/task"))
+    for pause in (0, 0.05, 0, 0.05):
+        time.sleep(pause)
+        assert_same_bits(program(inputs)[0], expected)
+    # A long run may have left one Python thread that is about to end.
+    assert len(before ^ set(os.listdir("/proc/self/task"))) <= 2 < len(before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it relies on where Linux maps pages")

@@ -141,3 +141,17 @@ def test_the_instruction_of_each_processor(kind, processor, instruction):
 
 def test_a_sum_keeps_its_order_unless_it_says_otherwise():
     assert "vdpbf16ps" not in assembly("bf16", AVX512, "{}")
+
+
+@pytest.mark.parametrize("length", [31, 32, 1001])
+def test_the_maximum_of_contiguous_rows_keeps_nans_and_the_sign_of_zero(length):
+    given, result = "tensor<?x?xf32>", "tensor<?xf32>"
+    module = load(f"""func.func @main(%x: {given}) -> {result} {{
+      %r = tile.reduce_max %x {{axes = array<i64: 1>}} : ({given}) -> {result}
+      return %r : {result}
+    }}""")
+    x = -np.random.default_rng(0).random((70, length), np.float32)
+    x[1, -1], x[2, -1], x[3, :2] = np.nan, -0.0, (0.0, -0.0)
+    found = results_of(backend.compile(module, 2), [x])
+    assert np.array_equal(found, x.max(1), equal_nan=True)
+    assert np.signbit(found[2]) and not np.signbit(found[3])

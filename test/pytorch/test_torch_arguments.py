@@ -93,3 +93,23 @@ def test_any_byte_but_zero_is_true():
 def test_an_offset_may_differ_from_call_to_call():
     storage = torch.randn(40)
     agrees(lambda x: x[1:].sum() + x, *[[storage[start : start + 9]] for start in (0, 7, 31)])
+
+
+def test_a_tensor_that_passed_before_is_checked_again():
+    ours, x = compiled(lambda x: x + 1), torch.randn(40, 3)
+    for _ in range(2):
+        torch.testing.assert_close(ours(x), x + 1)
+    x.untyped_storage().resize_(8)
+    with pytest.raises(RuntimeError, match="its storage does not hold all of its elements"):
+        ours(x)
+
+
+def test_all_threads_flush_denormals_when_the_caller_does():
+    ours, x = compiled(lambda x: x * 0.5), torch.full((2**22,), 1e-39)
+    assert ours(x).all()
+    try:
+        assert torch.set_flush_denormal(True)
+        found = ours(x)
+    finally:
+        torch.set_flush_denormal(False)
+    assert not found.any() and ours(x).all()

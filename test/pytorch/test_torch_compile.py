@@ -41,10 +41,13 @@ def test_batch_and_length_vary_at_once_and_may_be_one():
 
 
 @torch.no_grad()
-def test_short_sequences_share_a_tile(tmp_path):
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_short_sequences_share_a_tile(is_masked, tmp_path):
     class Pooled(torch.nn.Linear):
         def forward(self, x):
             hidden = super().forward(x)
+            if is_masked:
+                hidden = hidden * torch.nn.functional.pad(x[..., :1] > 0, (0, 0, 1, 0))[:, :-1]
             return (hidden - hidden.mean(1, keepdim=True)).relu() @ self.weight
 
     calls = [[torch.randn(batch, length, 64)] for batch, length in ((37, 5), (3, 700), (2, 2))]

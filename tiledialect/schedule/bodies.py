@@ -56,7 +56,9 @@ class Cutter:
         machine, members = self._graph.machine, self._members
         if not (machine.target.is_cached and machine.unbounded):
             return None
-        is_plain = is_parallel(members) and all(s.is_regular for m in members for _, s in m.spans)
+        # A tile that is only cut off at the end of its tensor, as a padded mask's is, can grow too.
+        spans = [Span(*span[:3]) for member in members for _, span in member.spans]
+        is_plain = is_parallel(members) and all(span.is_regular for span in spans)
         for member in members if is_plain else ():
             node = self._graph.nodes[member.node]
             for operand in node.stage.operands[:2] if node.stage.work.contraction else ():

@@ -12,8 +12,11 @@ from tiledialect.pytorch.importing.builder import Purpose
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.pytorch.importing.rules import Call, require_one_type, rule, static
 from tiledialect.pytorch.importing.sums import contracted
+from tiledialect.symbolic.expr import bounds
 
 _BLOCKS = 64, 32
+# With fewer rows, the time goes into widening, which eager does by a table in a register.
+_LEAST_ROWS = 8
 
 
 @cache
@@ -49,6 +52,8 @@ def _int4_matmul(call: Call, x: Array, packed: Array, group: Any, scales: Array)
     is_sound = group in (32, 64, 128, 256) and scales.shape == (groups, columns, 2)
     if not is_sound or x.shape[1:] != (groups * group,) or x.dtype == torch.float64:
         raise Unsupported("its shapes or its size of a group do not fit")
+    if bounds(x.shape[0])[1] < _LEAST_ROWS:
+        raise Unsupported("eager is faster for so few rows")
     # The loops are the rows, the block, its half, the column there, the group and its term.
     results = (x.shape[0], columns // block, 2, block // 2)
     shape, (row, outer, half, inner, own, term) = (*results, groups, group), axes(6)
