@@ -155,3 +155,10 @@ def test_the_maximum_of_contiguous_rows_keeps_nans_and_the_sign_of_zero(length):
     found = results_of(backend.compile(module, 2), [x])
     assert np.array_equal(found, x.max(1), equal_nan=True)
     assert np.signbit(found[2]) and not np.signbit(found[3])
+
+
+def test_blocks_of_one_term():
+    shapes = [(9, 5), (5, 20), (9, 20)]
+    inputs, (a, b, c) = drawn("bf16", shapes)
+    module = contraction("bf16", MATMUL, shapes, "{tile.sum_block = 1 : i64}")
+    assert np.array_equal(results_of(backend.compile(module, 1), inputs), c + a @ b)

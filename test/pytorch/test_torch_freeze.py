@@ -169,3 +169,14 @@ def test_a_network_of_images(dtype, freeze, format, dynamic):
     for results in zip(first, found, eager, exact, strict=True):
         assert torch.equal(*results[:2]) and results[1].stride() == results[2].stride()
         assert excess(*results[1:]) <= 1
+
+
+def test_a_cache_that_was_made_in_inference_mode_is_read_anew(packed):
+    with torch.inference_mode():
+        model, x = nn.Linear(64, 64), torch.randn(9, 64)
+        model.register_buffer("keys", torch.randn(64, 64))
+        frozen = compiled(lambda x: model(x) @ model.keys, FREEZE)
+        for _ in range(2):
+            torch.testing.assert_close(frozen(x), model(x) @ model.keys, atol=1e-4, rtol=1e-4)
+            model.keys.normal_()
+    assert 4 * 64 * 64 <= packed[0]().size < 2 * 4 * 64 * 64

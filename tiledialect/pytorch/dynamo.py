@@ -38,7 +38,9 @@ def compile_graph(
         return CompiledGraph(compiled)
 
     def inference(aten: GraphModule, examples: object) -> CompiledGraph:
-        return forward(aten, examples, private.weight_positions() if settings.freeze else ())
+        return forward(
+            aten, examples, private.weight_positions(aten, inputs) if settings.freeze else ()
+        )
 
     @long_running
     def backward(aten: GraphModule, examples: object) -> CompiledGraph:

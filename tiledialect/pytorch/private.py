@@ -77,10 +77,24 @@ def versions_of(tensors: Sequence[torch.Tensor]) -> list[int]:
         return [0 if each.is_inference() else each._version for each in tensors]
 
 
-def weight_positions() -> list[int]:
-    """Returns the parameters and buffers among the inputs of the graph that is being compiled."""
-    context = TracingContext.try_get()
-    return list(context.fw_metadata.static_input_indices) if context and context.fw_metadata else []
+def weight_positions(graph: GraphModule, given: Sequence[Any]) -> list[int]:
+    """Returns the parameters and buffers among the inputs. Dynamo's own graph was `given` these.
+
+    A buffer that was made in inference mode, as a cache may be, is left out: its updates are not
+    counted.
+    """
+    context, inputs = TracingContext.try_get(), graph.graph.find_nodes(op="placeholder")
+
+    def is_weight(position: int) -> bool:
+        origin = inputs[position].meta["desc"]
+        while hasattr(origin, "base"):
+            origin = origin.base
+        tensor = given[origin.idx] if hasattr(origin, "idx") else None
+        is_counted = isinstance(tensor, torch.Tensor) and not tensor.is_inference()
+        return is_counted or isinstance(tensor, torch.nn.Parameter)
+
+    static = context.fw_metadata.static_input_indices if context and context.fw_metadata else ()
+    return list(filter(is_weight, static))
 
 
 def aten_op(name: str) -> Any:

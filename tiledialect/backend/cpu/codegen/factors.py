@@ -55,6 +55,11 @@ def _steps_in(depths: Span, group: int) -> Index:
     return (depths.end - depths.first + (group - 1)) // group
 
 
+def _range(first: Index, end: Index) -> Span:
+    """Returns a span of positions in a panel or a table, whose own size does not matter."""
+    return Span({0: 2**31}, first, end)
+
+
 def _write_offsets(blocks: Blocks, table: Any, span: Span, offset: Affine) -> None:
     blocks.write(_ONE_ROW, span, *blocks.panel("i64", table, _ONE_ROW, span, 0), index(offset))
 
@@ -86,7 +91,7 @@ class LeftFactor:
         if self.is_in_place:
             offset = Affine.of(0, {axis: self._term.affine.stride(axis) for axis in rows.sizes})
         else:
-            rows = Span({0: depth}, 0, rows.end - rows.first)
+            rows = _range(0, rows.end - rows.first)
             offset = Affine.along(0) * self._stride(depth, blocks.scope.lanes.count)
         _write_offsets(blocks, scratch[0], rows, offset * self._bytes)
 
@@ -104,7 +109,7 @@ class LeftFactor:
             corner = scope.at(dict.fromkeys([*rows.sizes, *sizes], 0))
             start = corner.address(*self._term.detail)
         else:
-            steps = Span({0: depth}, 0, _steps_in(depths, group))
+            steps = _range(0, _steps_in(depths, group))
             offset, start = Affine.along(0) * group, scratch[2]
             self._pack(blocks, start, rows, depths, self._stride(depth, scope.lanes.count))
         _write_offsets(blocks, scratch[1], steps, offset * self._bytes)
@@ -191,7 +196,7 @@ class RightFactor:
         else:
             blocks.write(depths, columns, *packed, self.term, len(columns.sizes) == 1)
         if not _is_multiple(self._k, self._group):
-            rest = Span({0: self._k}, depths.end - depths.first, steps * self._group)
+            rest = _range(depths.end - depths.first, steps * self._group)
             every, origin = Span({1: width}, 0, width, lanes), rest._replace(first=0)
             zeros = blocks.panel(self.term.type, plain, origin, every, width)
             blocks.write(rest, every, *zeros, const(0, self.term.type))
