@@ -93,10 +93,14 @@ def test_each_module_has_its_own_weights_and_they_are_freed_with_it(packed):
 
 
 def test_new_weights_are_frozen_again():
-    model, x = perceptron(), torch.randn(9, 200)
-    frozen = compiled(model, FREEZE)
+    model, x = perceptron().append(nn.BatchNorm1d(70)).eval(), torch.randn(9, 200)
+    frozen, optimizer = compiled(model, FREEZE), torch.optim.SGD(model.parameters(), fused=True)
+    for each in model.parameters():
+        each.grad = torch.randn_like(each)
     for change in (
-        lambda: model.load_state_dict(perceptron().state_dict()),
+        optimizer.step,
+        lambda: (model.train()(x), model.eval()),
+        lambda: model.load_state_dict(perceptron().state_dict(), strict=False),
         lambda: model[0].weight.mul_(2),
         lambda: setattr(model[2].weight, "data", torch.randn(70, 330) / 20),
     ):

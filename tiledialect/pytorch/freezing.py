@@ -1,5 +1,6 @@
 """The option `freeze`: what depends only on a model's weights is computed once."""
 
+import ctypes
 import weakref
 from collections.abc import Sequence
 from operator import getitem
@@ -14,6 +15,7 @@ from tiledialect.pytorch.nodes import base_of, root_of, sees_strides
 
 # A result up to this size is kept even if it is larger than the weights that it is made from.
 _SMALL_BYTES = 2**20
+_SAMPLE_BYTES = 64
 
 
 def _static_bytes(node: Node) -> int | None:
@@ -31,8 +33,18 @@ def _is_pure(node: Node) -> bool:
     return node.target is getitem or (private.is_pure_op(node.target) and not sees_strides(node))
 
 
+def _start_of(weight: Tensor) -> Any:
+    """Returns a view of its first bytes, which is valid while the weight keeps its address."""
+    room = weight.untyped_storage().nbytes() - weight.storage_offset() * weight.itemsize
+    return (ctypes.c_char * min(max(room, 0), _SAMPLE_BYTES)).from_address(weight.data_ptr())
+
+
 class _Entry(NamedTuple):
     state: tuple[list[int], list[int]]
+    """These are the addresses of the weights, and the counts of their updates."""
+    starts: list[Any]
+    sample: bytes
+    """PyTorch counts no update by a fused optimizer or a batch norm, but those show here."""
     tensors: list[Tensor]
 
 
@@ -56,10 +68,11 @@ class Freezer(torch.nn.Module):
         if (entry := self.entries.get(key)) is None:
             for weight in weights:
                 weakref.finalize(weight, _forget, weakref.ref(self), key).atexit = False
-        if entry is None or entry.state != state:
+        if entry is None or entry.state != state or entry.sample != b"".join(entry.starts):
             with torch.no_grad():
                 tensors = [each.detach() for each in self.folding(*weights)]
-            entry = self.entries[key] = _Entry(state, tensors)
+            starts = list(map(_start_of, weights))
+            entry = self.entries[key] = _Entry(state, starts, b"".join(starts), tensors)
         return entry.tensors
 
 
@@ -82,7 +95,11 @@ class Freezing:
         # A result that shared memory with a frozen tensor would let the caller change it.
         self._unfrozen = written | set(map(root_of, graph.output_node().all_input_nodes))
         self._positions = [
-            i for i in positions if inputs[i] not in self._unfrozen and _static_bytes(inputs[i])
+            i
+            for i in positions
+            if inputs[i] not in self._unfrozen
+            and _static_bytes(inputs[i])
+            and inputs[i].meta["val"].is_cpu
         ]
         weights = [inputs[i] for i in self._positions]
         self._sources = self._weights_behind(graph, weights)
