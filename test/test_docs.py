@@ -54,7 +54,7 @@ LONG_BENCHMARKS = (
 SHORTENED = {
     "run.py": "run.py --smoke",
     "pytorch.py": "pytorch.py llama-layer-128 --rounds 1 --threads 1 --peers eager",
-    **{f"{name}.py": f"{name}.py --help" for name in LONG_BENCHMARKS.split()},
+    **{f"/{name}.py": f"/{name}.py --help" for name in LONG_BENCHMARKS.split()},
     "pypto_passes.py": "pypto_passes.py merge-heads",
     "split_plans.py": "split_plans.py rotary-pairs",
     "loops.py": "loops.py examples/nests.mlir",

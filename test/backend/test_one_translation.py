@@ -19,8 +19,8 @@ def layer(x, first, second):
 def test_the_dumped_ir_compiles_to_the_same_code_and_has_no_mask(dynamic, tmp_path, monkeypatch):
     hosts, generate = [], binary.generate
 
-    def noting(function, processor):
-        hosts.append(generate(function, processor))
+    def noting(function, *others):
+        hosts.append(generate(function, *others))
         return hosts[-1]
 
     monkeypatch.setattr(binary, "generate", noting)

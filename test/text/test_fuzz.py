@@ -63,6 +63,7 @@ def outcome_of(text, passes):
             "choose-tiles{budget=64}",
             "form-regions{budget=64}",
             "check-target{target=ascend-910b}",
+            "print-timeline{target=ascend-910b}",
             "convert-tile-to-tensor",
         ) and "after pass" not in str(error)
         return "failed"
