@@ -64,7 +64,7 @@ def _slices(value: SSAValue, valids: ValidShapes, splits_all: bool) -> dict[_Box
     shape = valids.shape(value)
     shares = [
         [
-            n / m if isinstance(n, int) and isinstance(m, int) else 1
+            n / m if isinstance(n, int) and isinstance(m, int) and m else 1
             for n, m in zip(size, shape, strict=True)
         ]
         for _, size in found

@@ -36,7 +36,7 @@ def _is_pure(node: Node) -> bool:
 def _start_of(weight: Tensor) -> Any:
     """Returns a view of its first bytes, which is valid while the weight keeps its address."""
     room = weight.untyped_storage().nbytes() - weight.storage_offset() * weight.itemsize
-    return (ctypes.c_char * min(max(room, 0), _SAMPLE_BYTES)).from_address(weight.data_ptr())
+    return (ctypes.c_char * min(max(int(room), 0), _SAMPLE_BYTES)).from_address(weight.data_ptr())
 
 
 class _Entry(NamedTuple):
