@@ -49,6 +49,9 @@ class Model:
         self.network, self._folder = made(name), folder
         self.inputs = self.network.inputs
         self.is_convolutional = name.startswith(("resnet", "mobilenet", "convnext"))
+        # Dynamic quantisation leaves convolutions as they are, and torchao takes only nn.Linear.
+        has_linear = any(isinstance(each, torch.nn.Linear) for each in self.network.modules())
+        self.is_linear = has_linear and not self.is_convolutional
         with (
             FlopCounterMode(display=False) as counter,
             torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
@@ -195,8 +198,7 @@ def main() -> None:
     for name in options.models:
         with tempfile.TemporaryDirectory() as folder:
             model = Model(name, Path(folder))
-            # Dynamic quantisation leaves convolutions as they are.
-            for format in (f for f in options.formats if f != "int8" or not model.is_convolutional):
+            for format in (each for each in options.formats if each != "int8" or model.is_linear):
                 for threads in options.threads:
                     if ratio := compare(name, model, format, threads, options):
                         ratios[format, threads].append(ratio)
