@@ -1,5 +1,7 @@
 """Loops that differ only in their tensors are compiled once."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from tiledialect import backend
 from tiledialect.analysis.calls import entry_function
 from tiledialect.backend.cpu.binary import generate
 from tiledialect.backend.cpu.processor import Processor
+from tiledialect.backend.kernels.translation.control import Translator
 from tiledialect.backend.kernels.translation.function import translate
 from tiledialect.diagnostics import TileError
 
@@ -67,3 +70,38 @@ def test_each_layer_has_its_own_tensors_and_reports_its_own_errors(is_nested):
     for wrong in range(5):
         with pytest.raises(TileError, match=rf"mlir:{9 + 5 * wrong}:\d+: .* slice \[6\] \+ \[4\]"):
             program(inputs([6 * (i == wrong) for i in range(5)]))
+
+
+def calls(depth):
+    """The callee has a loop, a branch and a check, and reads a number from its weights."""
+    arguments = "".join(f", %w{i}: tensor<9xf32>, %at{i}: tensor<i64>" for i in range(depth))
+    types = f"({T}, tensor<9xf32>, tensor<i64>) -> {T}"
+    lines = [f"%x{i + 1} = func.call @f(%x{i}, %w{i}, %at{i}) : {types}" for i in range(depth)]
+    return load(f"""func.func private @f(%x0: {T}, %weights: tensor<9xf32>, %start: tensor<i64>) -> {T} {{
+      %c0 = arith.constant 0 : index
+      %rows = tensor.dim %x0, %c0 : {T}
+      %e = tensor.empty(%rows) : {T}
+      %number = tensor.extract %start[] : tensor<i64>
+      %at0 = arith.index_cast %number : i64 to index
+      {layer(0, "%weights")}
+      %is_first = arith.cmpi eq, %at0, %c0 : index
+      %r = scf.if %is_first -> {T} {{ scf.yield %x1 : {T} }} else {{
+        %more = tile.add %x1, %x0 : ({T}, {T}) -> {T}
+        scf.yield %more : {T}
+      }}
+      return %r : {T}
+    }}
+    func.func @main(%x0: {T}{arguments}) -> {T} {{
+      {" ".join(lines)}
+      return %x{depth} : {T}
+    }}""")
+
+
+def test_equal_calls_are_translated_once_and_keep_their_own_numbers():
+    real, seen = Translator.function, []
+    with patch.object(Translator, "function", lambda *a: seen.append(a[1]) or real(*a)):
+        given = [inputs(starts) for starts in ([0, 3, 0, 5, 1], [2, 0, 4, 4, 0], [1, 1, 1, 6, 1])]
+        arrays = [[np.asarray(each) for each in call] for call in given]
+        results = assert_as_interpreted(calls(5), [(each, {}) for each in arrays])
+    assert [each is None for each in results] == [False, False, True]
+    assert len(seen) <= 3

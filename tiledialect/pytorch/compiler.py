@@ -15,7 +15,7 @@ from tiledialect.pytorch.cache import cached
 from tiledialect.pytorch.fallbacks import fallbacks_of, refusing
 from tiledialect.pytorch.freezing import Freezing
 from tiledialect.pytorch.gpu import Gpu, TritonPart, gpu_for
-from tiledialect.pytorch.importing.graphs import Imported
+from tiledialect.pytorch.importing.modules import Imported
 from tiledialect.pytorch.options import Options
 from tiledialect.pytorch.partition import Partition, joined
 from tiledialect.pytorch.progress import showing
@@ -77,7 +77,9 @@ def compiled_graph(
         update_in_place(graph.graph)
         freezing = Freezing(graph, weights) if weights else None
         frozen = set(freezing.inputs if freezing else ())
-        partition = Partition(graph.graph, gpu, frozen)
+        # A peak holds for one function, and a GPU's kernels are not planned across calls.
+        outlines = gpu is None and options.peak is None
+        partition = Partition(graph.graph, gpu, frozen, outlines)
     if (fallbacks := fallbacks_of(partition.refused)) and not options.fallback:
         raise refusing(fallbacks)
     functions = {i: stage.function for i, stage in enumerate(partition.stages) if stage.function}

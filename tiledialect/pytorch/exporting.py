@@ -18,7 +18,8 @@ from tiledialect.pytorch import private
 from tiledialect.pytorch.decompositions import decompositions, tracing_as_eager
 from tiledialect.pytorch.fallbacks import fallbacks_of, refusing
 from tiledialect.pytorch.importing.builder import Purpose
-from tiledialect.pytorch.importing.graphs import imported, refusal
+from tiledialect.pytorch.importing.graphs import refusal
+from tiledialect.pytorch.importing.modules import imported
 from tiledialect.pytorch.layouts import Layout
 from tiledialect.pytorch.nodes import is_empty, is_number, name_of
 from tiledialect.text import to_text

@@ -11,7 +11,9 @@ from torch.fx import Graph, GraphModule, Node
 from tiledialect.pytorch import private
 from tiledialect.pytorch.gpu import Gpu
 from tiledialect.pytorch.importing.builder import Purpose
-from tiledialect.pytorch.importing.graphs import Imported, imported, refusal
+from tiledialect.pytorch.importing.graphs import refusal
+from tiledialect.pytorch.importing.modules import Imported, imported
+from tiledialect.pytorch.layers import layers_in
 from tiledialect.pytorch.nodes import (
     base_of,
     is_empty,
@@ -79,9 +81,14 @@ def _is_small(expr: sympy.Expr, axes: set[sympy.Expr]) -> bool:
 
 
 class Partition:
-    def __init__(self, graph: Graph, gpu: Gpu | None, frozen: Collection[Node] = ()) -> None:
-        """The `frozen` inputs come last among the arguments of each part."""
-        self._gpu, self._frozen = gpu, frozen
+    def __init__(
+        self, graph: Graph, gpu: Gpu | None, frozen: Collection[Node], outlines: bool
+    ) -> None:
+        """The `frozen` inputs come last among the arguments of each part.
+
+        With `outlines`, a layer that a part repeats becomes a function.
+        """
+        self._gpu, self._frozen, self._outlines = gpu, frozen, outlines
         self._nodes = [node for node in graph.nodes if node.op == "call_function"]
         self._places = {node: place for place, node in enumerate(graph.nodes)}
         self._end = graph.output_node()
@@ -171,7 +178,10 @@ class Partition:
             inputs, nodes = self._part(outputs, lambda node, level=level: levels[node] == level)  # type: ignore[misc]
             needed |= self._sources(inputs)
             purpose = Purpose.CPU if self._gpu is None else Purpose.GPU
-            function = imported(inputs, nodes, outputs, layout_of, purpose) if outputs else None
+            layers = layers_in(nodes) if self._outlines else []
+            function = (
+                imported(inputs, nodes, outputs, layout_of, purpose, layers) if outputs else None
+            )
             self.refused |= function.refused if function else {}
             stages.append(
                 Stage(inputs, outputs, function, [n for n in others if levels[n] == level + 1])

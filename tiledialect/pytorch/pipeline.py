@@ -15,7 +15,7 @@ from tiledialect.backend.triton.builder import BlockBuilder
 from tiledialect.backend.triton.module import Exported, exported
 from tiledialect.diagnostics import collect
 from tiledialect.passes.tile_pipeline import TilePipelinePass, stages_for
-from tiledialect.pytorch.importing.graphs import Imported
+from tiledialect.pytorch.importing.modules import Imported
 from tiledialect.pytorch.options import Options
 from tiledialect.pytorch.progress import showing
 from tiledialect.target.description import Target

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from xdsl.dialects import arith, cf, tensor
@@ -36,11 +37,26 @@ def _channels_of(arrays: Sequence[Array]) -> int | None:
     return next((each.channels for each in arrays if each.channels in each.varies), None)
 
 
+def _along(varies: frozenset[int], shape: Dims) -> Dims:
+    return tuple([size if i in varies else 1 for i, size in enumerate(shape)])
+
+
 class Purpose(Enum):
     CPU = auto()
     GPU = auto()
     EXPORT = auto()
     """The result is upstream linalg, for any compiler."""
+
+
+class Passing(NamedTuple):
+    """How a tensor that passes to or from a function stands for an array."""
+
+    order: tuple[int, ...]
+    """The array is the tensor with its axes in this order."""
+    varies: frozenset[int]
+    """Along the array's other axes, the tensor has one element."""
+    channels: int | None
+    is_frozen: bool
 
 
 class Builder:
@@ -88,7 +104,7 @@ class Builder:
         """Stores the array, so that it is read by plain loads. Constant axes take no memory."""
         if not array.cost and array.loads:
             return array
-        shape = tuple([n if i in array.varies else 1 for i, n in enumerate(array.shape)])
+        shape = _along(array.varies, array.shape)
         return self._in_memory(array.sliced_to(shape)).broadcast(array.shape)
 
     def _in_memory(self, array: Array) -> Array:
@@ -98,6 +114,25 @@ class Builder:
 
     def row_major(self, array: Array) -> Array:
         return Array.of(self.tensor(array), array.shape, array.dtype)
+
+    def named(self, value: SSAValue, shape: Dims, dtype: torch.dtype) -> Array:
+        """Takes a tensor from outside the function. A view gives equal sizes one name."""
+        if shape != self.emit.shape(value):
+            value = self.view(value, (0,) * len(shape), shape)
+        return Array.of(value, shape, dtype)
+
+    def sent(self, array: Array) -> tuple[SSAValue, Passing]:
+        """Gives the array as it lies in memory, for a call or a return."""
+        lying = array.sliced_to(_along(array.varies, array.shape))
+        lying = lying if lying.permutes else self._in_memory(lying)
+        stored, order = lying.permutes or (lying, tuple(range(array.rank)))
+        return self.tensor(stored), Passing(order, array.varies, array.channels, array.is_frozen)
+
+    def received(self, value: SSAValue, how: Passing, shape: Dims, dtype: torch.dtype) -> Array:
+        sizes = dict(zip(how.order, _along(how.varies, shape), strict=True))
+        stored = self.named(value, tuple([sizes[i] for i in sorted(sizes)]), dtype)
+        array = stored.permuted(how.order).broadcast(shape)
+        return replace(array, channels=how.channels, is_frozen=how.is_frozen)
 
     def shallow(self, array: Array) -> Array:
         return array if array.depth <= _MOST_DEPTH else self._in_memory(array)

@@ -1,11 +1,10 @@
-"""Writes some nodes of a graph as a function."""
+"""Writes nodes of a graph as the ops of a function."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import getitem
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy
 import torch
@@ -13,8 +12,8 @@ from torch.fx import Node
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.node import map_arg
 from xdsl.dialects import arith, func, math, tensor
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, i64
-from xdsl.ir import Block, Region
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr, i64
+from xdsl.ir import Block, Region, SSAValue
 
 from tiledialect.analysis.typical_sizes import state_typical_sizes
 from tiledialect.analysis.valid_shapes import ValidShapes
@@ -38,7 +37,7 @@ from tiledialect.pytorch.importing import (  # noqa: F401
     scatters,
 )
 from tiledialect.pytorch.importing.arrays import Array
-from tiledialect.pytorch.importing.builder import Builder, Purpose
+from tiledialect.pytorch.importing.builder import Builder, Passing, Purpose
 from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type
 from tiledialect.pytorch.importing.rules import RULES, Call
 from tiledialect.pytorch.layouts import Layout
@@ -69,14 +68,6 @@ _CPU = torch.device("cpu")
 _EXACT_IN_FLOATS = 2**12
 
 
-class Imported(NamedTuple):
-    module: ModuleOp
-    arguments: list[Layout]
-    results: list[Layout]
-    refused: dict[Node, str]
-    """With the reasons. If there are any, the module is of no use."""
-
-
 def location_of(node: Node) -> FileLineColLoc:
     file, line = line_of(node)
     return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(1))
@@ -91,13 +82,14 @@ def _rule_for(node: Node) -> Callable[..., Any] | None:
     return RULES.get(name := name_of(node)) or RULES.get(name.partition(".")[0])
 
 
-class _Importer:
+class Importer:
     def __init__(self, first: Node, purpose: Purpose) -> None:
         self.block = Block([end := func.ReturnOp()])
         end.location = location_of(first)
         self.emit = Emitter(end, ValidShapes(), None)
         self.builder = Builder(self.emit, purpose)
         self.values: dict[Node, Any] = {}
+        self.inputs: dict[Node, Layout] = {}
         self._symbols: dict[sympy.Expr, Dim] = {}
         self._examples: dict[Dim, tuple[tuple[int, int], int | None]] = {}
 
@@ -143,6 +135,7 @@ class _Importer:
     def add_arguments(self, inputs: Sequence[Node], layouts: Sequence[Layout]) -> None:
         """A symbol is the first axis that has it as its size, or else a number that is passed."""
         examples = [node.meta["val"] for node in inputs]
+        self.inputs = dict(zip(inputs, layouts, strict=True))
         for example, layout in zip(examples, layouts, strict=True):
             sizes = [example.shape[axis] for axis in layout.order]
             stated = [private.known_size(size) for size in sizes]
@@ -165,18 +158,44 @@ class _Importer:
                 if not self._is_known(size := node.meta["val"].shape[axis]):
                     self._symbols[size.node.expr] = dim
             shape = tuple([self.dim(node.meta["val"].shape[axis]) for axis in layout.order])
-            # The view gives equal sizes one name.
-            value = (
-                argument if shape == own else self.builder.view(argument, (0,) * len(own), shape)
-            )
-            argument.name_hint = re.sub(r"\W", "_", node.name, flags=re.ASCII)
-            array = Array.of(value, shape, layout.dtype)
+            array = self.builder.named(argument, shape, layout.dtype)
             if array.rank > 3 and layout.order[-1] == 1 and self.builder.purpose is Purpose.CPU:
                 array = replace(array, channels=array.rank - 1)
             array = array.permuted(layout.inverse)
             self.values[node] = replace(array, is_frozen="is_frozen" in node.meta)
 
-    def image_sizes(self) -> dict[tuple[int, int], int]:
+    def receive(self, node: Node, value: SSAValue, passing: Passing) -> None:
+        example = node.meta["val"]
+        if is_number(node):
+            self.values[node] = self.builder.received(value, passing, (), NUMBERS[type(example)])
+        else:
+            shape = self.shape(example)
+            self.values[node] = self.builder.received(value, passing, shape, example.dtype)
+
+    @property
+    def naming_arguments(self) -> list[int]:
+        """The arguments that a function needs to have the symbols of this one."""
+        places, seen = [], set[sympy.Expr]()
+        for place, node in enumerate(self.inputs):
+            example = node.meta["val"]
+            sizes = [example] if is_number(node) else example.shape
+            own = {n.node.expr for n in sizes if isinstance(n, torch.SymInt)} & self._symbols.keys()
+            places += [place] if own - seen else []
+            seen |= own
+        return places
+
+    def function(self, name: str, results: Sequence[SSAValue]) -> func.FuncOp:
+        end = self.emit.op
+        end.operands = results
+        types = self.block.arg_types, end.operand_types
+        visibility = None if name == "main" else "private"
+        function = func.FuncOp(name, types, Region(self.block), visibility)
+        function.location = end.location
+        erase_unused(function)
+        state_typical_sizes(function, self._image_sizes())
+        return function
+
+    def _image_sizes(self) -> dict[tuple[int, int], int]:
         """The heights and widths of images in this call, by argument and axis.
 
         If both counted as large as other `?` axes do, an image would get tiles of a few channels.
@@ -275,35 +294,3 @@ def refusal(node: Node, device: torch.device = _CPU) -> str | None:
         except Unsupported as cause:
             return str(cause)
     return None if _rule_for(node) else "its rule does not hold for these arguments"
-
-
-def imported(
-    inputs: Sequence[Node],
-    nodes: Sequence[Node],
-    outputs: Sequence[Node],
-    layout_of: Callable[[torch.Tensor], Layout],
-    purpose: Purpose,
-) -> Imported:
-    """Arguments and results have their axes in the order of their layouts."""
-    arguments = [
-        Layout((), NUMBERS[type(n.meta["val"])], True) if is_number(n) else layout_of(n.meta["val"])
-        for n in inputs
-    ]
-    importer, refused = _Importer(nodes[0] if nodes else outputs[0], purpose), dict[Node, str]()
-    importer.add_arguments(inputs, arguments)
-    for node in nodes:
-        try:
-            importer.add(node)
-        except Unsupported as cause:
-            refused |= {node: str(cause)} if str(cause) else {}
-            importer.values[node] = importer.stand_in(node.meta["val"])
-    results, end = [layout_of(node.meta["val"]) for node in outputs], importer.emit.op
-    for node, layout in zip(() if refused else outputs, results, strict=False):
-        array = importer.values[node].permuted(layout.order)
-        end.operands = [*end.operands, importer.builder.tensor(array)]
-    types = importer.block.arg_types, end.operand_types
-    module = ModuleOp([function := func.FuncOp("main", types, Region(importer.block))])
-    module.location = function.location = end.location
-    erase_unused(function)
-    state_typical_sizes(function, importer.image_sizes())
-    return Imported(module, arguments, results, refused)

@@ -93,6 +93,8 @@ class Builder:
     """Whether a sum keeps to its `tile.sum_block`."""
     sums_in_place = True
     """Whether an `scf.for` may carry a tile inside the tensor that the tile is then put into."""
+    copies_calls = True
+    """Whether a call may be a copy of an earlier one. That needs buffers to be all alike."""
 
     def __init__(
         self, op: FuncOp, constants: dict[Operation, Array | None], valids: ValidShapes
@@ -118,6 +120,19 @@ class Builder:
         self.block, self._numbers = block, self._numbers.new_child()
         yield
         self.block, self.op, self._numbers = outer, op, self._numbers.parents
+
+    @contextmanager
+    def callee(self, block: list[Statement]) -> Iterator[None]:
+        """The statements of a callee depend on its arguments alone."""
+        numbers, self._numbers = self._numbers, ChainMap()
+        with self.nested(block):
+            yield
+        self._numbers = numbers
+
+    def passed(self, value: Value) -> Value:
+        """A number that the caller has read keeps its name in the callee."""
+        known = self._numbers.get(value.data)
+        return value if known is None else replace(value, data=index(known))
 
     def buffer(self, term: Term, shape: Dims) -> Buffer:
         """Returns a buffer that holds these elements in row-major order, and no others."""

@@ -1,6 +1,6 @@
 """Translates a function op by op, with its calls, loops and branches."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,11 +13,12 @@ from tiledialect.analysis import loops
 from tiledialect.analysis.structure import contraction_of
 from tiledialect.analysis.valid_shapes import stated_valid
 from tiledialect.backend.kernels.sizes import Counter, symbols_in
-from tiledialect.backend.kernels.statements import Carried, Loop, local_names
+from tiledialect.backend.kernels.statements import Carried, Loop, Statement, local_names, walk
 from tiledialect.backend.kernels.terms import index, make
 from tiledialect.backend.kernels.translation import moves
 from tiledialect.backend.kernels.translation.bodies import BodyTranslator
 from tiledialect.backend.kernels.translation.builder import Builder, is_large
+from tiledialect.backend.kernels.translation.calls import TranslatedCall, form_of_arguments
 from tiledialect.backend.kernels.translation.carrying import Placement, either, repeated
 from tiledialect.backend.kernels.translation.elements import type_of
 from tiledialect.backend.kernels.translation.in_place import (
@@ -130,6 +131,7 @@ class Translator:
         self._builder = builder
         self._depth = self._inlined = 0
         self._valids = builder.valids
+        self._calls: dict[Hashable, TranslatedCall] = {}
         self._outputs: dict[SSAValue, Value] = {}
         """This has what the iterations so far have made of each output of an `scf.forall`."""
         self._own: dict[str, Callable[..., Sequence[Value]]] = {
@@ -274,10 +276,24 @@ class Translator:
             problem = f"calls are nested past the limit of {MAX_CALL_DEPTH} levels"
             self._builder.require([-1], problem, fault=Fault)
             return list(map(_placeholder, op.results))
-        self._depth += 1
-        results = self.function(callee, operands)
-        self._depth -= 1
-        return self._received(results)
+        builder = self._builder
+        arguments = [
+            builder.passed(builder.shared(value) if _is_read_again(name) else value)
+            for name, value in zip(callee.args, self._received(operands), strict=True)
+        ]
+        form, buffers = form_of_arguments(arguments)
+        if (call := self._calls.get(key := (callee, self._depth, form))) is not None:
+            call = call.copied(buffers)
+            self._inlined += sum(1 for _ in walk(call.body))
+        else:
+            self._depth += 1
+            with builder.callee(body := list[Statement]()):
+                call = TranslatedCall(buffers, body, self.function(callee, arguments))
+            self._depth -= 1
+            if builder.copies_calls:
+                self._calls[key] = call
+        builder.block += call.body
+        return self._received(call.results)
 
     def _assert(self, op: Operation, operands: Sequence[Value]) -> list[Value]:
         body = BodyTranslator(self._builder)
