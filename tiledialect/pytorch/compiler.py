@@ -16,6 +16,7 @@ from tiledialect.pytorch.fallbacks import fallbacks_of, refusing
 from tiledialect.pytorch.freezing import Freezing
 from tiledialect.pytorch.gpu import Gpu, TritonPart, gpu_for
 from tiledialect.pytorch.importing.modules import Imported
+from tiledialect.pytorch.nodes import is_frozen
 from tiledialect.pytorch.options import Options
 from tiledialect.pytorch.partition import Partition, joined
 from tiledialect.pytorch.progress import showing
@@ -76,16 +77,13 @@ def compiled_graph(
         graph = GraphModule(graph, deepcopy(graph.graph))
         update_in_place(graph.graph)
         freezing = Freezing(graph, weights) if weights else None
-        frozen = set(freezing.inputs if freezing else ())
-        # A peak holds for one function, and a GPU's kernels are not planned across calls.
-        outlines = gpu is None and options.peak is None
-        partition = Partition(graph.graph, gpu, frozen, outlines)
+        partition = Partition(graph.graph, gpu, options)
     if (fallbacks := fallbacks_of(partition.refused)) and not options.fallback:
         raise refusing(fallbacks)
     functions = {i: stage.function for i, stage in enumerate(partition.stages) if stage.function}
     parts = {}
     for number, (position, function) in enumerate(functions.items(), 1):
-        count = len(frozen.intersection(partition.stages[position].inputs))
+        count = sum(map(is_frozen, partition.stages[position].inputs))
         title = f"part {number} of {len(functions)}"
         parts[position] = _compiled(function, count, options, gpu, title)
     whole = joined(graph, partition.stages, parts)

@@ -72,6 +72,11 @@ _CONDITIONS: dict[str, Callable[..., bool]] = {
     "isin": lambda x, candidates, **_: (
         not isinstance(candidates, Tensor) or private.surely(candidates.numel() < _FEW_CANDIDATES)
     ),
+    # The importer has a rule for the others.
+    **dict.fromkeys(
+        [f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3)],
+        lambda x, pad: not (x.is_cpu and all(isinstance(n, int) and n >= 0 for n in pad)),
+    ),
     "linspace": lambda *_, dtype=None, **__: dtype is None or dtype.is_floating_point,
     "native_group_norm": lambda x, *_: x.is_contiguous(memory_format=private.memory_format_of(x)),
 }

@@ -46,6 +46,11 @@ def is_empty(node: Node) -> bool:
     return isinstance(example, torch.Tensor) and 0 in map(private.known_size, example.shape)
 
 
+def is_frozen(node: Node) -> bool:
+    """Whether it is an input that stays the same from call to call."""
+    return "is_frozen" in node.meta
+
+
 def base_of(node: Node) -> Node | None:
     """The tensor whose memory it shares."""
     source: Any = node.args[0] if node.args else None

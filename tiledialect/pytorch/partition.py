@@ -1,6 +1,6 @@
 """Divides a graph into parts that we compile, and the ops that PyTorch runs between them."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -17,12 +17,14 @@ from tiledialect.pytorch.layers import layers_in
 from tiledialect.pytorch.nodes import (
     base_of,
     is_empty,
+    is_frozen,
     is_number,
     layout_of,
     name_of,
     root_of,
     sees_strides,
 )
+from tiledialect.pytorch.options import Options
 
 _aten = torch.ops.aten
 # Checks that the graph makes of itself. They are no work, so they need no warning.
@@ -81,14 +83,9 @@ def _is_small(expr: sympy.Expr, axes: set[sympy.Expr]) -> bool:
 
 
 class Partition:
-    def __init__(
-        self, graph: Graph, gpu: Gpu | None, frozen: Collection[Node], outlines: bool
-    ) -> None:
-        """The `frozen` inputs come last among the arguments of each part.
-
-        With `outlines`, a layer that a part repeats becomes a function.
-        """
-        self._gpu, self._frozen, self._outlines = gpu, frozen, outlines
+    def __init__(self, graph: Graph, gpu: Gpu | None, options: Options) -> None:
+        """Frozen inputs come last among the arguments of each part."""
+        self._gpu, self._options = gpu, options
         self._nodes = [node for node in graph.nodes if node.op == "call_function"]
         self._places = {node: place for place, node in enumerate(graph.nodes)}
         self._end = graph.output_node()
@@ -177,17 +174,19 @@ class Partition:
             outputs.sort(key=self._places.__getitem__)
             inputs, nodes = self._part(outputs, lambda node, level=level: levels[node] == level)  # type: ignore[misc]
             needed |= self._sources(inputs)
-            purpose = Purpose.CPU if self._gpu is None else Purpose.GPU
-            layers = layers_in(nodes) if self._outlines else []
-            function = (
-                imported(inputs, nodes, outputs, layout_of, purpose, layers) if outputs else None
-            )
+            function = self._imported(inputs, nodes, outputs) if outputs else None
             self.refused |= function.refused if function else {}
             stages.append(
                 Stage(inputs, outputs, function, [n for n in others if levels[n] == level + 1])
             )
         first = Stage([], [], None, [node for node in others if not levels[node]])
         return [first, *reversed(stages)] if len(self.refused) == count else None
+
+    def _imported(self, inputs: list[Node], nodes: list[Node], outputs: list[Node]) -> Imported:
+        purpose, options = Purpose.CPU if self._gpu is None else Purpose.GPU, self._options
+        # A peak holds for one function, and a GPU's kernels are not planned across calls.
+        layers = layers_in(nodes) if self._gpu is None and options.peak is None else []
+        return imported(inputs, nodes, outputs, layout_of, purpose, layers, options.reassociate)
 
     def _part(
         self, outputs: list[Node], is_inside: Callable[[Node], bool]
@@ -217,7 +216,7 @@ class Partition:
                 sizes.add(expr)
         wanted = {symbol for size in sizes for symbol in size.free_symbols} - axes
         inputs.update(self._symbols[each] for each in wanted if each in self._symbols)
-        arguments = sorted(inputs, key=lambda node: (node in self._frozen, self._places[node]))
+        arguments = sorted(inputs, key=lambda node: (is_frozen(node), self._places[node]))
         return arguments, sorted(nodes, key=self._places.__getitem__)
 
 

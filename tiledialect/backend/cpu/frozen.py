@@ -12,7 +12,7 @@ from tiledialect.backend.kernels.normal_form import Address, Launch, launch_of
 from tiledialect.backend.kernels.sizes import Counter
 from tiledialect.backend.kernels.statements import Function, Write
 from tiledialect.backend.kernels.terms import Buffer, affines, loads
-from tiledialect.symbolic.expr import Dim, Operand, bounds, constants, leaves, substitute
+from tiledialect.symbolic.expr import Dim, bounds, constants, leaves
 from tiledialect.symbolic.order import UpperBounds
 
 
@@ -37,30 +37,24 @@ class FrozenWeights:
             return plain
         kernel = plain.kernel._replace(kept_panels=len(plain.operands))
         found = self._form(kernel)
-        address = None if found is None else self._panels_for(found, plain.operands)
+        address = None if found is None else self._panels_for(found, plain)
         return plain if address is None else Launch(kernel, [*plain.operands, address])
 
-    def _panels_for(
-        self, found: Depthwise | PackedContraction, operands: list[Address | Dim]
-    ) -> Address | None:
+    def _panels_for(self, found: Depthwise | PackedContraction, launch: Launch) -> Address | None:
         """Each iteration of a loop that reads other weights gets a place of its own."""
-        numbers = [each.offset if isinstance(each, Address) else each for each in operands]
         right = found.right.term
         read = [each.detail[0].count for each in loads(right) if each.detail[0].constant is None]
-        sources = [operands[each.position] for each in read]
+        sources = [launch.operands[each.position] for each in read]
         if not all(isinstance(each, Address) and each.buffer in self._frozen for each in sources):
             return None
         # Memory limits a product with few rows, so weights that would be widened stay as they are.
-        bits = sum(each.bits for each in loads(right) if each.axes == right.axes)
+        matrix = right.axes - found.kept.batch.keys()
+        bits = sum(each.bits for each in loads(right) if each.axes >= matrix)
         if bits < right.bits and isinstance(found, PackedContraction):
             return None
-
-        def given(dim: Dim) -> Dim:
-            return substitute(dim, lambda s: numbers[s.position] if isinstance(s, Operand) else s)
-
         dims = [*read, *found.right_sizes, *[d for each in affines(right) for d in each.dims]]
-        counters = _counters_in(map(given, dims))
-        if counters is None or (most := UpperBounds()(given(found.kept.bytes), {})) == inf:
+        counters = _counters_in(map(launch.bound, dims))
+        if counters is None or (most := UpperBounds()(launch.bound(found.kept.bytes), {})) == inf:
             return None
         offset: Dim = 0
         # Each place begins at a cache line.

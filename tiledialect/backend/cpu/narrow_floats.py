@@ -78,13 +78,25 @@ def _narrowed(term: Term, type: str, converts_halves: bool) -> Term:
     if type == "f16":
         # Without the fence, LLVM may round straight from f64, by a call that cannot be linked.
         return single.call("arithmetic.fence").cast("fptrunc", "f16").cast("bitcast", "i16")
+    if type == "bf16":
+        return rounded_to_bf16(single)
     bits = single.cast("bitcast", "i32")
     upper = bits.apply("lshr", 16)
-    if type == "bf16":
-        rounded = single.compare("uno", single).select(bits | 0x400000, bits + 0x7FFF + (upper & 1))
-        return rounded.apply("lshr", 16).cast("trunc", "i16")
     odd = upper | (bits & 0xFFFF).compare("ne", 0).cast("zext", "i32")
     return load(_tables(type)[1], Affine(), odd.cast("zext", "i64"))
+
+
+def rounded_to_bf16(single: Term) -> Term:
+    bits = single.cast("bitcast", "i32")
+    nearest = bits + 0x7FFF + (bits.apply("lshr", 16) & 1)
+    rounded = single.compare("uno", single).select(bits | 0x400000, nearest)
+    return rounded.apply("lshr", 16).cast("trunc", "i16")
+
+
+def _is_native(rounding: Term, processor: Processor) -> bool:
+    """Only a result that is stored gains. One that is widened again is best rounded in place."""
+    types = rounding.operands[0].type, rounding.type
+    return types == ("f32", "bf16") and processor.rounds_to_bf16
 
 
 def _held_as(type: str) -> str:
@@ -99,6 +111,8 @@ def as_integers(root: Term, processor: Processor) -> Term:
         operands, type = tuple([new[each] for each in term.operands]), _held_as(term.type)
         if term.op == "fpext" and is_narrow_float(source := term.operands[0].type):
             new[term] = _widened(operands[0], source, converts_halves)
+        elif term is root and term.op == "fptrunc" and _is_native(term, processor):
+            new[term] = make("to_bf16", type, operands)
         elif term.op == "fptrunc" and is_narrow_float(term.type):
             new[term] = _narrowed(operands[0], term.type, converts_halves)
         elif term.op == "bitcast":

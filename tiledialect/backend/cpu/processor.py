@@ -74,6 +74,16 @@ class Processor(NamedTuple):
             return f"llvm.x86.avx512.vpdpbusd.{8 * self.vector_bytes}" if has_it else None
         return "llvm.aarch64.neon.sdot.v4i32.v16i8" if self._has("dotprod") else None
 
+    @property
+    def rounds_to_bf16(self) -> bool:
+        """Whether one instruction rounds an f32 to bf16. It takes a denormal as 0."""
+        return self._has("avx512bf16")
+
+    @property
+    def scales_by_powers(self) -> bool:
+        """Whether one instruction multiplies by a power of two, and rounds once."""
+        return self._has("avx512f")
+
     def check_runs(self, other: Processor) -> None:
         """Raises TileError unless it runs the code that was made for the other."""
         used = [each[1:] for each in other.features.split(",") if each.startswith("+")]

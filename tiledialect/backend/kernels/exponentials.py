@@ -20,7 +20,7 @@ from tiledialect.backend.kernels.approximations import (
     polynomial,
     series,
 )
-from tiledialect.backend.kernels.terms import Term
+from tiledialect.backend.kernels.terms import Term, make
 
 _TWO_THIRDS = PRECISE.divide(2, 3)
 
@@ -33,10 +33,14 @@ def _power_of_two(exponent: Term, like: Term) -> Term:
     return (exponent + _bias(like)).apply("shl", mantissa_of(like)).cast("bitcast", like.type)
 
 
-def _scaled(x: Term, exponent: Term) -> Term:
-    """In two steps, since the power of two itself may be out of range."""
+def _scaled(x: Term, whole: Term, exponent: Term) -> Term:
+    """`x * 2**whole`. `exponent` is `whole` as an integer.
+
+    Without an instruction for it, that takes two steps, since the power may be out of range.
+    """
     half = exponent.apply("ashr", 1)
-    return x * _power_of_two(half, x) * _power_of_two(exponent - half, x)
+    in_steps = x * _power_of_two(half, x) * _power_of_two(exponent - half, x)
+    return make("scaled", x.type, (x, whole, in_steps))
 
 
 def _exp_excess(r: Decimal) -> Decimal:
@@ -76,8 +80,8 @@ def _in_range(x: Term, low: float, high: float) -> tuple[Term, Term]:
 
 def exp(x: Term) -> Term:
     x, vanishes = _in_range(x, by_type(x, -104, -746), by_type(x, 89, 710))
-    rest, exponent = _reduced(x)
-    return vanishes.select(0, _scaled(_slope(rest).call("fma", rest, 1), exponent))
+    rest, power = _reduced(x)[0], nearest_integer(x, 1 / math.log(2))
+    return vanishes.select(0, _scaled(_slope(rest).call("fma", rest, 1), *power))
 
 
 def exp_of_sum(x: Term, small: Term, shift: int = 0) -> Term:
@@ -89,14 +93,14 @@ def exp_of_sum(x: Term, small: Term, shift: int = 0) -> Term:
     rest, lost = exact_sum(whole.call("fma", -high, inside), small)
     first, second = exact_sum(x.like(1), rest)
     others = (rest * rest).call("fma", _curve(rest), lost.call("fma", first, second))
-    return vanishes.select(0, _scaled(first + others, exponent + shift))
+    return vanishes.select(0, _scaled(first + others, whole + shift, exponent + shift))
 
 
 def exp2(x: Term) -> Term:
     x, vanishes = _in_range(x, by_type(x, -151, -1076), _bias(x) + 2)
     whole, exponent = nearest_integer(x, 1)
     rest = (x - whole) * math.log(2)
-    return vanishes.select(0, _scaled(_slope(rest).call("fma", rest, 1), exponent))
+    return vanishes.select(0, _scaled(_slope(rest).call("fma", rest, 1), whole, exponent))
 
 
 def expm1(x: Term) -> Term:

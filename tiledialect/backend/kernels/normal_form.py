@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tiledialect.backend.kernels.statements import Write
 from tiledialect.backend.kernels.terms import Buffer, Term, affines, nodes, reduced_axes, rewritten
 from tiledialect.symbolic.affine import Affine
-from tiledialect.symbolic.expr import Dim, Dims, Operand
+from tiledialect.symbolic.expr import Dim, Dims, Operand, substitute
 from tiledialect.symbolic.products import product
 
 
@@ -35,6 +35,16 @@ class Kernel(NamedTuple):
 class Launch(NamedTuple):
     kernel: Kernel
     operands: list[Address | Dim]
+
+    @property
+    def numbers(self) -> list[Dim]:
+        """The operands, with its offset in place of each address."""
+        return [each.offset if isinstance(each, Address) else each for each in self.operands]
+
+    def bound(self, dim: Dim) -> Dim:
+        """Turns an expression in the kernel's operands into one of its caller."""
+        numbers = self.numbers
+        return substitute(dim, lambda s: numbers[s.position] if isinstance(s, Operand) else s)
 
 
 @cache

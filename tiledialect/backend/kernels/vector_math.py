@@ -58,6 +58,7 @@ def formula(name: str, type: str, arity: int) -> tuple[list[Term], list[Term]]:
     """Stand-ins for the operands, and the nodes that follow from them, with the result last.
 
     `libm` calls that function for each lane, in f64. `libm_where` does so if a lane asks for it.
+    `scaled` is its first operand times two to the power of its second, and equals its third.
     """
     operands = [make("operand", type, (), position) for position in range(arity)]
     own = _FORMULAS.get(name)

@@ -20,9 +20,7 @@ def _sums(
 ) -> Array:
     """Bag `b` adds up the weight's rows from `rows[ends[b]]` up to `rows[ends[b + 1]]`."""
     count, row, dtype = ends.shape[0] - 1, (1, weight.shape[1]), working(weight.dtype)
-    weight, *scales = (
-        Array.of(builder.tensor(each), each.shape, each.dtype) for each in (weight, factors) if each
-    )
+    weight, *scales = (builder.row_major(each) for each in (weight, factors) if each)
     named, limits = builder.tensor(rows), builder.tensor(ends)
     shape, zero = (count, row[1]), Array.number(0, dtype)
     bags, emit = builder.emit.loop(0, count, 1, [builder.tensor(zero.broadcast(shape))])

@@ -6,7 +6,7 @@ from tiledialect.symbolic.expr import Dim, Dims
 
 
 def offset_along(x: Array, along: int, start: Dim) -> Dims:
-    return tuple([start if i == along else 0 for i in range(x.rank)])
+    return tuple([start if i == along % x.rank else 0 for i in range(x.rank)])
 
 
 def in_blocks(builder: Builder, x: Array, along: int, length: int) -> list[Array]:

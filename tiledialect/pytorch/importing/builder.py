@@ -60,8 +60,8 @@ class Passing(NamedTuple):
 
 
 class Builder:
-    def __init__(self, emit: Emitter, purpose: Purpose) -> None:
-        self.emit, self.purpose = emit, purpose
+    def __init__(self, emit: Emitter, purpose: Purpose, reassociates: bool = False) -> None:
+        self.emit, self.purpose, self.reassociates = emit, purpose, reassociates
         self.view = cache(self._view)
         self.tensor = cache(self._tensor)
         self.stored = cache(self._stored)
@@ -292,7 +292,16 @@ class Builder:
         formulas = [0 if isinstance(each, Array) else each for each in plain]
         if not (arrays := [each for each in plain if isinstance(each, Array)]):
             return self.shared(source).reindexed(shape, formulas)
-        value, rest = self.tensor(source), Array.of(self.tensor(source), source.shape, source.dtype)
+        value, rest = self.tensor(source), self.row_major(source)
+        if self.purpose is Purpose.CPU:
+            # An index takes twice the lanes of an element, so one that repeats is computed once.
+            plain = [
+                self.stored(each)
+                if isinstance(each, Array) and each.cost and each.varies < long_axes(shape)
+                else each
+                for each in plain
+            ]
+            arrays = [each for each in plain if isinstance(each, Array)]
 
         def formula(body: GenericBody, at: Dims) -> Element:
             entries = [

@@ -37,7 +37,7 @@ def _weight_gradient(
     window, (filter, image, *place) = loops[:count], loops[count:]
     gradient = builder.reshaped(gradient, (batch, groups, own, *places))
     gradient = gradient.permuted([0, *range(3, 3 + count), 1, 2])
-    gradient = Array.of(builder.tensor(gradient), gradient.shape, gradient.dtype)
+    gradient = builder.row_major(gradient)
     sums = contracted(
         builder,
         seen.reindexed(sizes, [image, group, channel, *place, *window]),

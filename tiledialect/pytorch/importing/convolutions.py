@@ -12,6 +12,7 @@ from tiledialect.pytorch.importing.pools import windows
 from tiledialect.pytorch.importing.rules import Call, require_one_type, rule, static
 from tiledialect.pytorch.importing.sums import contracted, multiplies_natively
 from tiledialect.pytorch.importing.transposed import transposed_convolution
+from tiledialect.pytorch.importing.winograd import suits_winograd, winograd
 from tiledialect.pytorch.nodes import name_of
 
 # The stride, the padding and the dilation, each along all axes of the image.
@@ -80,11 +81,15 @@ def _channels_last(call: Call, x: Array, weight: Array, settings: _Settings, gro
     results = (x.shape[0], *places, *split)
     shape = (*results, *((*size, depth) if is_channel_last else (depth, *size)))
     loops, terms = axes(len(results)), axes(len(shape))[len(results) :]
-    channel, group = terms.pop(-1 if is_channel_last else 0), loops[-len(split)] * (groups > 1)
-    filter = loops[-1] + group * split[-1] * (len(split) - 1)
-    seen = seen.reindexed(
-        shape, [loops[0], group * depth + channel * (depth != 1), *loops[1 : -len(split)], *terms]
-    )
+    channel = terms.pop(-1 if is_channel_last else 0)
+    if groups == 1:
+        filter, source = loops[-1], channel
+    elif groups == filters:
+        filter, source = loops[-1], loops[-1] * depth
+    else:
+        filter, source = loops[-2] * split[-1] + loops[-1], loops[-2] * depth
+    source += channel if groups > 1 and depth != 1 else 0
+    seen = seen.reindexed(shape, [loops[0], source, *loops[1 : -len(split)], *terms])
     weight = builder.stored(weight).reindexed(shape, [filter, channel, *terms])
     sums = contracted(builder, weight, seen, range(len(results), len(shape)))
     sums = builder.reshaped(sums, (x.shape[0], *places, filters))
@@ -108,9 +113,12 @@ def _convolution(
     require_one_type(x, weight, bias)
     if transposed:
         sums = transposed_convolution(call, x, weight, settings, output_padding, groups)
+    elif not _is_channels_last(call, x, weight, groups):
+        sums = _channels_first(call, x, weight, settings, groups)
+    elif call.builder.reassociates and suits_winograd(x, weight, settings, call.shape):
+        sums = winograd(call.builder, x, weight, padding, call.shape)
     else:
-        form = _channels_last if _is_channels_last(call, x, weight, groups) else _channels_first
-        sums = form(call, x, weight, settings, groups)
+        sums = _channels_last(call, x, weight, settings, groups)
     if bias is not None:
         bias = bias.with_axes(range(1, x.rank - 1))
         sums = call.builder.pointwise(Element.__add__, sums.dtype, sums, bias)

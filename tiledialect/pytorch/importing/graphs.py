@@ -41,7 +41,7 @@ from tiledialect.pytorch.importing.builder import Builder, Passing, Purpose
 from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type
 from tiledialect.pytorch.importing.rules import RULES, Call
 from tiledialect.pytorch.layouts import Layout
-from tiledialect.pytorch.nodes import NUMBERS, is_empty, is_number, line_of, name_of
+from tiledialect.pytorch.nodes import NUMBERS, is_empty, is_frozen, is_number, line_of, name_of
 from tiledialect.symbolic.expr import Dim, Dims, bounds, ceildiv, maximum, minimum
 from tiledialect.symbolic.products import product
 from tiledialect.tensors import tensor_type
@@ -83,11 +83,11 @@ def _rule_for(node: Node) -> Callable[..., Any] | None:
 
 
 class Importer:
-    def __init__(self, first: Node, purpose: Purpose) -> None:
+    def __init__(self, first: Node, purpose: Purpose, reassociates: bool) -> None:
         self.block = Block([end := func.ReturnOp()])
         end.location = location_of(first)
         self.emit = Emitter(end, ValidShapes(), None)
-        self.builder = Builder(self.emit, purpose)
+        self.builder = Builder(self.emit, purpose, reassociates)
         self.values: dict[Node, Any] = {}
         self.inputs: dict[Node, Layout] = {}
         self._symbols: dict[sympy.Expr, Dim] = {}
@@ -162,7 +162,7 @@ class Importer:
             if array.rank > 3 and layout.order[-1] == 1 and self.builder.purpose is Purpose.CPU:
                 array = replace(array, channels=array.rank - 1)
             array = array.permuted(layout.inverse)
-            self.values[node] = replace(array, is_frozen="is_frozen" in node.meta)
+            self.values[node] = replace(array, is_frozen=is_frozen(node))
 
     def receive(self, node: Node, value: SSAValue, passing: Passing) -> None:
         example = node.meta["val"]

@@ -93,7 +93,8 @@ class _Calls:
         return _Body(inputs, nodes, outputs)
 
     def _callee(self, body: _Body, parameters: Sequence[tuple[Attribute, Passing]]) -> _Callee:
-        callee, layouts = Importer(body.nodes[0], self._main.builder.purpose), self._main.inputs
+        builder, layouts = self._main.builder, self._main.inputs
+        callee = Importer(body.nodes[0], builder.purpose, builder.reassociates)
         naming = [node for place, node in enumerate(layouts) if place in self._naming]
         callee.add_arguments(naming, [layouts[node] for node in naming])
         for node, (type, passing) in zip(body.inputs, parameters, strict=True):
@@ -130,13 +131,15 @@ def imported(
     layout_of: Callable[[torch.Tensor], Layout],
     purpose: Purpose,
     layers: Sequence[list[Node]] = (),
+    reassociates: bool = False,
 ) -> Imported:
     """Arguments and results have their axes in the order of their layouts."""
     arguments = [
         Layout((), NUMBERS[type(n.meta["val"])], True) if is_number(n) else layout_of(n.meta["val"])
         for n in inputs
     ]
-    main, refused = Importer(nodes[0] if nodes else outputs[0], purpose), dict[Node, str]()
+    main = Importer(nodes[0] if nodes else outputs[0], purpose, reassociates)
+    refused: dict[Node, str] = {}
     main.add_arguments(inputs, arguments)
     for node, argument in zip(inputs, main.block.args, strict=True):
         argument.name_hint = re.sub(r"\W", "_", node.name, flags=re.ASCII)

@@ -8,16 +8,13 @@ from xdsl.dialects import arith
 
 from tiledialect.pytorch import private
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
-from tiledialect.pytorch.importing.builder import Builder, common_shape
+from tiledialect.pytorch.importing.blocks import offset_along
+from tiledialect.pytorch.importing.builder import Builder, Purpose, common_shape
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.pytorch.importing.rules import Call, rule, setting, static
 from tiledialect.pytorch.nodes import layout_of, name_of, root_of
 from tiledialect.symbolic.expr import Dim, Dims, bounds, maximum
 from tiledialect.symbolic.products import product
-
-
-def _offset(rank: int, along: int, start: Dim) -> Dims:
-    return tuple([start if i == along % rank else 0 for i in range(rank)])
 
 
 def _start(call: Call, index: Dim | None, size: Dim) -> Dim:
@@ -117,7 +114,7 @@ def _cat(call: Call, tensors: Sequence[Array | None], dim: int) -> Array:
     if len(pieces) == 1:
         return pieces[0].to(call.dtype)
     starts = accumulate((each.shape[dim] for each in pieces), initial=0)
-    placed = [(each, _offset(each.rank, dim, at)) for each, at in zip(pieces, starts, strict=False)]
+    placed = [(each, offset_along(each, dim, at)) for each, at in zip(pieces, starts, strict=False)]
     return call.builder.assembled(call.builder.empty(call.shape, call.dtype), *placed)
 
 
@@ -130,6 +127,30 @@ def _pad(call: Call, x: Array, pad: Sequence[Dim], value: float) -> Array:
             raise Unsupported("it cuts off a whole axis")
         x, before[-i], after[-i] = x.sliced(-i, front, length), low + front, high + back
     return call.builder.padded(x, tuple(before), tuple(after), setting(call, *static(value)))
+
+
+@rule(" ".join(f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3)))
+def _pad_with_own_elements(call: Call, x: Array, pad: Sequence[Dim]) -> Array:
+    """The middle and each border are plain slices, where one formula would have to gather."""
+    widths, step = static(*pad), -name_of(call.node).startswith("reflection")
+    if min(widths) < 0:
+        raise Unsupported("it cuts off a border")
+    pieces: list[tuple[Array, Dims]] = [(call.builder.shared(x), (0,) * x.rank)]
+    for i, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True), 1):
+        length = x.shape[-i]
+        # Each has its place in the result, and its start, its length and its step in `x`.
+        parts = [
+            (0, -step * before, before, step),
+            (before, 0, length, 1),
+            (before + length, length - 1 + step, after, step),
+        ]
+        pieces = [
+            (piece.sliced(-i, *part), (*offset[:-i], at, *offset[x.rank + 1 - i :]))
+            for piece, offset in pieces
+            for at, *part in parts
+            if part[1] != 0
+        ]
+    return call.builder.assembled(call.builder.empty(call.shape, call.dtype), *pieces)
 
 
 def looked_up(builder: Builder, x: Array, dim: int, entry: Array, source: Array) -> Array:
@@ -155,9 +176,19 @@ def _interleaved(
             found, -1
         )
 
-    if bounds(source.shape[dim], builder.ranges)[0] < 1:
+    length = source.shape[dim]
+    if x.shape[dim] == length * step and first in range(step) and builder.purpose is Purpose.CPU:
+        # Each group of `step` elements gets one, so nothing has to be gathered.
+        groups = builder.reshaped(x, (*x.shape[:dim], length, step, *x.shape[dim + 1 :]))
+        phase = Array.range(step).reindexed(groups.shape, [axis(dim + 1)])
+        operands = phase, builder.shared(source.to(x.dtype)).with_axes([dim + 1]), groups
+        chosen = builder.pointwise(
+            lambda at, new, old: at.compare("eq", first).select(new, old), x.dtype, *operands
+        )
+        return builder.reshaped(chosen, x.shape)
+    if bounds(length, builder.ranges)[0] < 1:
         raise Unsupported("it writes with a step to a slice that may be empty")
-    numbers = [Array.number(each, torch.int64) for each in (first, source.shape[dim])]
+    numbers = [Array.number(each, torch.int64) for each in (first, length)]
     entries = builder.pointwise(entry, torch.int64, Array.range(x.shape[dim]), *numbers)
     return looked_up(builder, x, dim, builder.stored(entries), source.to(x.dtype))
 
@@ -172,7 +203,7 @@ def _slice_scatter(
     if step != 1 and source.shape[dim] != 1:
         return _interleaved(call.builder, x, source, x.position_of(dim), first, *static(step))
     if source.shape[dim] != 1 or root_of(call.node.all_input_nodes[0]).op != "placeholder":
-        return call.builder.assembled(x, (source, _offset(x.rank, dim, first)))
+        return call.builder.assembled(x, (source, offset_along(x, dim, first)))
     # An input would have to be copied whole, though its readers may want a few tokens of it.
     places = Array.range(x.shape[dim]).reindexed(x.shape, [axis(x.position_of(dim))])
     operands = places, Array.number(first, torch.int64), call.builder.shared(source.to(x.dtype)), x

@@ -1,17 +1,17 @@
 """Ops that make each element from the operands' elements at its place, or from its index."""
 
 import math as constants
-from collections.abc import Callable, Container
-from functools import cache, partial
+from collections.abc import Callable, Container, Sequence
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.polynomial import Chebyshev, Polynomial
 from torch.fx.node import map_arg
 from xdsl.dialects import arith, math
 from xdsl.ir import Operation
 
+from tiledialect.backend.kernels.approximations import LN2, fitted
 from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Purpose
 from tiledialect.pytorch.importing.elements import Element, Unsupported, fits, working
@@ -249,37 +249,54 @@ def _pow(call: Call, x: Any, exponent: Any) -> Array:
     return apply(lambda x, y: x.binary("pow", y), EXPENSIVE, call, x, setting(call, exponent))
 
 
-@cache
-def _root_of_the_tail() -> list[float]:
-    """Fits a polynomial `p` such that `p(a) ** -16` is the normal distribution's tail from `a`.
+def _tail(size: Decimal) -> Decimal:
+    """The normal distribution's tail from here on."""
+    return Decimal(constants.erfc(float(size) / 2**0.5) / 2)
 
-    The relative error is below 1e-4 up to 4.5, and the absolute error below 1e-8 from there on.
+
+def _root_of_the_tail(size: Decimal) -> Decimal:
+    return _tail(size) ** Decimal(-1 / 16)
+
+
+def _slope_of_the_logarithm(size: Decimal) -> Decimal:
+    return (2 * _tail(size)).ln() / (size * LN2)
+
+
+def _polynomial(x: Element, coefficients: Sequence[float]) -> Element:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.call(math.FmaOp, x, coefficient)
+    return total
+
+
+def _gelu_by_its_tail(x: Element, is_narrow: bool) -> Element:
+    """It takes half the instructions of `erf`, or a third where a 16-bit result allows.
+
+    The tail is off by less than 3e-8. The narrow one is off by less than 1e-4 of itself up to
+    4.5, and by less than 1e-8 from there on.
     """
-    root = np.vectorize(lambda a: (constants.erfc(a / 2**0.5) / 2) ** (-1 / 16))
-    return list(map(float, Chebyshev.interpolate(root, 6, (0, 4.5)).convert(kind=Polynomial).coef))
-
-
-def _narrow_gelu(x: Element) -> Element:
-    """It is as exact as a 16-bit result needs, and takes a third of the instructions of `erf`."""
-    size, (*lower, highest) = abs(x), _root_of_the_tail()
-    size, root = size.compare("gt", 16).select(16, size), x.like(highest)
-    for coefficient in reversed(lower):
-        root = root.call(math.FmaOp, size, coefficient)
-    for _ in range(4):
-        root = root * root
-    return x.compare("lt", 0).select(0, x) - size / root
+    size = abs(x)
+    size = size.compare("gt", 16).select(16, size)
+    if is_narrow:
+        root = _polynomial(size, fitted(_root_of_the_tail, 0, 4.5, 6))
+        for _ in range(4):
+            root = root * root
+        return x.compare("lt", 0).select(0, x) - size / root
+    slope = _polynomial(size, fitted(_slope_of_the_logarithm, 0, 3, 7))
+    tail = slope.call(math.FmaOp, size, -1).call(math.Exp2Op)
+    return tail.call(math.FmaOp, -size, x.compare("lt", 0).select(0, x))
 
 
 @rule("gelu")
 def _gelu(call: Call, x: Array, approximate: str) -> Array:
-    is_narrow = working(call.dtype) != call.dtype and call.builder.purpose is Purpose.CPU
+    is_own = call.dtype != torch.float64 and call.builder.purpose is Purpose.CPU
 
     def formula(x: Element) -> Element:
         if approximate == "tanh":
             inner = (x + x * x * x * 0.044715) * constants.sqrt(2 / constants.pi)
             return x * 0.5 * (inner.call(math.TanhOp) + 1)
-        if is_narrow:
-            return _narrow_gelu(x)
+        if is_own:
+            return _gelu_by_its_tail(x, working(call.dtype) != call.dtype)
         return x * 0.5 * ((x * constants.sqrt(0.5)).call(math.ErfOp) + 1)
 
     return apply(formula, EXPENSIVE, call, x)

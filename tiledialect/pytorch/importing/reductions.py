@@ -96,10 +96,10 @@ def _in_lanes(
         return combined(builder, name, x, over, dtype)
     row, is_for_cpu = x.shape[last], builder.purpose is Purpose.CPU
     if bounds(product(_kept(x, over)))[1] >= _LANES // 4:
-        # Lanes that run along the rows of an image need no transposition.
-        if is_for_cpu and min(bounds(n)[0] for n in (row, _count(x, outer))) >= _LANES // 2:
-            x, over = combined(builder, name, x, outer, dtype), [last]
         return combined(builder, name, x, over, dtype)
+    if is_for_cpu and bounds(row)[0] >= _LANES and bounds(_count(x, outer))[0] >= _LANES // 4:
+        rows = builder.reshaped(combined(builder, name, x, [last], dtype), x.shape[:last])
+        return builder.reshaped(_in_lanes(builder, name, rows, outer, dtype), _kept(x, over))
     if isinstance(row, int) and row > _LANES and not row % _LANES and not is_for_cpu:
         pieces = [builder.reshaped(x, (*x.shape[:last], row // _LANES, _LANES))]
     elif _count(x, outer) != 1 and (not isinstance(row, int) or row <= _LANES or row % _LANES):

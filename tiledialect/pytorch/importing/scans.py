@@ -25,7 +25,7 @@ def _wide(x: Array) -> torch.dtype:
 
 
 def _step_by_step(builder: Builder, x: Array, along: int) -> Array:
-    dtype, source = _wide(x), Array.of(builder.tensor(x), x.shape, x.dtype)
+    dtype, source = _wide(x), builder.row_major(x)
     row = source.sliced(along, 0, 1).shape
     starts = [Array.number(0, each).broadcast(n) for each, n in ((dtype, row), (x.dtype, x.shape))]
     loop, emit = builder.emit.loop(0, x.shape[along], 1, list(map(builder.tensor, starts)))

@@ -39,7 +39,7 @@ def transposed_convolution(
             [axis(0), axis(2 + count), axis(1), *within],
         )
         shape = (groups * filters * prod(phases), depth // groups, *taps)
-        own = Array.of(builder.tensor(builder.reshaped(own, shape)), shape, own.dtype)
+        own = builder.row_major(builder.reshaped(own, shape))
         places, dilation = [run.places for run in runs], [run.dilation for run in runs]
         plain = call._replace(shape=(x.shape[0], shape[0], *places), dtype=working(x.dtype))
         sums = RULES["convolution"](plain, part, own, None, [1], [0], dilation, False, [0], groups)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tiledialect.backend.cpu.codegen.code import Index
+from tiledialect.backend.cpu.codegen.code import I1, I64, POINTER, VOID, Index, value_of
 from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, runs, transposable
 from tiledialect.backend.kernels.terms import Buffer, Term, bytes_per_element, nodes
@@ -17,7 +17,9 @@ from tiledialect.symbolic.products import product
 
 # It stands for the rows of a block that has only one.
 NO_AXIS = 2**16
+ONE_ROW = Span({NO_AXIS: 1}, 0, 1)
 _LONG_FORMULA = 20
+_LONG_COPY_BYTES = 2**12
 
 
 def even_part(length: Dim, most: int, multiple: int) -> int:
@@ -46,9 +48,27 @@ def vectors_along(
         yield scope.at({scope.axis: end - rest}, Lanes(code, width, rest))
 
 
+def _is_long_copy(term: Term, place: Affine, columns: Span) -> bool:
+    if term.op != "load" or term.bits < 8 or any(columns.axis in e.axes for e in term.operands):
+        return False
+    size = bounds(columns.sizes[columns.axis])[0] * bytes_per_element(term.type)
+    is_contiguous = place.stride(columns.axis) == term.affine.stride(columns.axis) == 1
+    return is_contiguous and size >= _LONG_COPY_BYTES and not term.operands
+
+
+def _copy(scope: Scope, target: Buffer, place: Affine, source: Term, count: Index) -> None:
+    """The C library writes whole lines without reading them first."""
+    size = value_of(count * bytes_per_element(source.type))
+    ends = scope.address(target, place), scope.address(*source.detail)
+    scope.code.intrinsic("memmove", (POINTER, POINTER, I64), VOID, *ends, size, I1(0))
+
+
 class Blocks(NamedTuple):
     scope: Scope
-    masks_are_free: bool
+
+    @property
+    def masks_are_free(self) -> bool:
+        return self.scope.processor.masks_are_free
 
     def for_formula(self, term: Term, length: Dim) -> Blocks:
         """A long formula waits for its own steps, so it runs on two vectors side by side."""
@@ -99,6 +119,9 @@ class Blocks(NamedTuple):
             if not staged:
                 with code.count(top, bottom) as row:
                     scope = scope.at({rows.axis: row})
+                    if _is_long_copy(term, place, columns):
+                        _copy(scope.at({columns.axis: first}), target, place, term, end - first)
+                        return
                     scope.hoist([term], [columns.axis])
                     for vector in vectors_along(scope, first, end, is_whole, self.masks_are_free):
                         vector.store(target, place, term)

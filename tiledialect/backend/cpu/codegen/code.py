@@ -20,6 +20,19 @@ POINTER, VOID = ir.PointerType(), ir.VoidType()
 _FLOATS = {"f16": ir.HalfType(), "f32": ir.FloatType(), "f64": ir.DoubleType()}
 
 
+class BFloatType(ir.Type):  # type: ignore[misc]
+    """LLVM has this type, and llvmlite's builder lacks it."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BFloatType)
+
+    def __hash__(self) -> int:
+        return hash(BFloatType)
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
 def scalar_type(name: str) -> Any:
     return _FLOATS.get(name) or ir.IntType(int(name[1:]))
 

@@ -9,7 +9,7 @@ from itertools import accumulate
 from math import gcd, lcm
 from typing import Any
 
-from tiledialect.backend.cpu.codegen.blocks import NO_AXIS, Blocks, even_part
+from tiledialect.backend.cpu.codegen.blocks import NO_AXIS, ONE_ROW, Blocks, even_part
 from tiledialect.backend.cpu.codegen.code import Code, Index
 from tiledialect.backend.cpu.codegen.dot_products import dot_product_for
 from tiledialect.backend.cpu.codegen.factors import LeftFactor, RightFactor
@@ -206,7 +206,7 @@ class PackedContraction:
         """Rows that start alike share one. A sum that may have no terms starts in its totals."""
         starts = totals
         if bounds(self._k)[0] > 0 and not self._start.axes & self._rows.keys():
-            starts, rows = Rows(first_row, 0), Span({NO_AXIS: 1}, 0, 1)
+            starts, rows = Rows(first_row, 0), ONE_ROW
         stride = 0 if starts.stride == 0 else self._width
         panel = blocks.panel(self._start.type, starts.start, rows, columns, stride)
         blocks.write(rows, columns, *panel, self._start)

@@ -6,26 +6,13 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from tiledialect.backend.cpu.codegen.code import I8, Code
+from tiledialect.backend.cpu.codegen.code import I8, BFloatType, Code
 from tiledialect.backend.cpu.processor import Processor
 from tiledialect.backend.kernels.contractions import Contraction
 from tiledialect.backend.kernels.terms import Term, bytes_per_element, is_small_integer
 
 # Each lane of such an instruction takes a word of this many bytes from each factor.
 WORD_BYTES = 4
-
-
-class _BFloatType(ir.Type):  # type: ignore[misc]
-    """LLVM has this type, and llvmlite's builder lacks it."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _BFloatType)
-
-    def __hash__(self) -> int:
-        return hash(_BFloatType)
-
-    def _to_string(self) -> str:
-        return "bfloat"
 
 
 def _as_bf16(factor: Term) -> Term | None:
@@ -55,7 +42,7 @@ class DotProduct(NamedTuple):
         return WORD_BYTES // bytes_per_element(self.factor_type)
 
     def __call__(self, code: Code, total: Any, left: Any, right: Any) -> Any:
-        element = I8 if self.factor_type == "i8" else _BFloatType()
+        element = I8 if self.factor_type == "i8" else BFloatType()
         type = ir.VectorType(element, total.type.count * self.group)
         factors = [code.builder.bitcast(each, type) for each in (left, right)]
         return code.external(self.intrinsic, total.type, total, *factors)

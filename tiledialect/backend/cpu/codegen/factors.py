@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from tiledialect.backend.cpu.codegen.blocks import NO_AXIS, Blocks
+from tiledialect.backend.cpu.codegen.blocks import ONE_ROW, Blocks
 from tiledialect.backend.cpu.codegen.code import I64, POINTER, Code, Index, splat
 from tiledialect.backend.cpu.codegen.dot_products import WORD_BYTES
 from tiledialect.backend.cpu.codegen.memory import Lanes, transposer
@@ -32,7 +32,6 @@ from tiledialect.symbolic.products import product
 
 # The rows of a window are unrolled. Longer ones are better transposed.
 WIDEST_WINDOW = 11
-_ONE_ROW = Span({NO_AXIS: 1}, 0, 1)
 
 
 def _flattened(term: Term, sizes: Mapping[int, Dim]) -> tuple[Term, dict[int, Dim]]:
@@ -61,7 +60,7 @@ def _range(first: Index, end: Index) -> Span:
 
 
 def _write_offsets(blocks: Blocks, table: Any, span: Span, offset: Affine) -> None:
-    blocks.write(_ONE_ROW, span, *blocks.panel("i64", table, _ONE_ROW, span, 0), index(offset))
+    blocks.write(ONE_ROW, span, *blocks.panel("i64", table, ONE_ROW, span, 0), index(offset))
 
 
 class LeftFactor:

@@ -41,7 +41,7 @@ from tiledialect.backend.kernels.statements import (
 from tiledialect.backend.kernels.storage import Storage, Storages
 from tiledialect.backend.kernels.terms import Buffer, bytes_per_element
 from tiledialect.runtime.faults import Misfit
-from tiledialect.symbolic.expr import Dim, Operand, substitute
+from tiledialect.symbolic.expr import Dim
 from tiledialect.symbolic.products import product
 
 # The operands of a loop's function. The variables that it takes from its caller follow them.
@@ -245,13 +245,9 @@ class _Writer:
             )
         if write not in host.launches:
             return
-        kernel, operands = host.launches[write]
+        kernel, operands = launch = host.launches[write]
         compiled = host.compiled(kernel)
-        dims = [each.offset if isinstance(each, Address) else each for each in operands]
-        needed_tasks = substitute(
-            compiled.tasks, lambda s: dims[s.position] if isinstance(s, Operand) else s
-        )
-        *numbers, tasks = self.numbers((*dims, needed_tasks), write.op)
+        *numbers, tasks = self.numbers((*launch.numbers, launch.bound(compiled.tasks)), write.op)
         self._pass(
             [
                 self._address(operand.buffer, number) if isinstance(operand, Address) else number

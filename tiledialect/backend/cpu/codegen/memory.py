@@ -13,6 +13,7 @@ from tiledialect.backend.cpu.codegen.code import (
     I32,
     I64,
     POINTER,
+    VOID,
     Code,
     Index,
     Number,
@@ -23,13 +24,17 @@ from tiledialect.backend.cpu.codegen.code import (
 )
 from tiledialect.backend.kernels.terms import bytes_per_element
 
-# Up to this stride, loading the gaps too is faster than a gather.
 _DENSE_STRIDE = 4
 _SHUFFLE_BYTES = 16
 # A gather within so many vectors of its first lane is faster as loads and permutations.
 _NEARBY_VECTORS = 4
 # Processors permute vectors of these sizes by indices in a register.
 _PERMUTED_BYTES = 32, 64
+
+
+def is_dense(stride: object, element_bytes: int) -> bool:
+    """Whether lanes that lie so far apart are best loaded or stored under a mask, with the gaps."""
+    return stride == 1 or (stride in range(2, _DENSE_STRIDE + 1) and element_bytes >= 4)
 
 
 def shuffled(code: Code, a: Any, b: Any, lanes: Sequence[int]) -> Any:
@@ -158,15 +163,18 @@ class Lanes:
             start = code.moved(pointer, (1 - self.count) * bytes_per_element(name))
             raw = self._masked_load(type, start, shuffled(code, self.mask, self.mask, backwards))
             raw = shuffled(code, raw, raw, backwards)
-        elif 0 < stride <= _DENSE_STRIDE and bytes_per_element(name) >= 4:
-            length = self.count * stride
-            spaced = [self.count if i % stride else i // stride for i in range(length)]
-            mask = shuffled(code, self.mask, splat(self.type("i1"), 0), spaced)
+        elif is_dense(stride, bytes_per_element(name)):
+            length, mask = self.count * stride, self._spaced(self.mask, stride)
             wide = self._masked_load(ir.VectorType(type.element, length), pointer, mask)
             raw = shuffled(code, wide, wide, range(0, length, stride))
         else:
             return self._gather_apart(name, pointer, self.ramp(0, stride))
         return self._from_memory(raw, name)
+
+    def _spaced(self, vector: Any, stride: int) -> Any:
+        """Puts zeros between the lanes."""
+        places = [self.count if i % stride else i // stride for i in range(self.count * stride)]
+        return shuffled(self.code, vector, splat(vector.type, 0), places)
 
     def _load_at_any_stride(self, name: str, pointer: Any, stride: Index) -> Any:
         """An axis that may broadcast mostly does not."""
@@ -185,10 +193,9 @@ class Lanes:
             value = code.builder.zext(value, self.type("i8"))
         if self.count == 1 or (stride == 1 and self.active is None):
             code.builder.store(value, pointer, align=1)
-        elif stride == 1:
-            code.intrinsic(
-                "masked.store", [value.type, POINTER], ir.VoidType(), value, pointer, self.mask
-            )
+        elif isinstance(stride, int) and is_dense(stride, bytes_per_element(name_of(element))):
+            value, mask = (self._spaced(each, stride) for each in (value, self.mask))
+            code.intrinsic("masked.store", [value.type, POINTER], VOID, value, pointer, mask)
         else:
             at = self._addresses(name_of(value.type.element), pointer, self.ramp(0, stride))
             code.intrinsic(

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from tiledialect.backend.cpu.codegen.blocks import NO_AXIS, Blocks, vectors_along
+from tiledialect.backend.cpu.codegen.blocks import ONE_ROW, Blocks, vectors_along
 from tiledialect.backend.cpu.codegen.code import Index
 from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.codegen.threads import PANELS, Tail
@@ -30,11 +30,11 @@ from tiledialect.symbolic.products import product
 
 # These rows share what they have in common, and each has two registers of totals in flight.
 _ROWS_AT_ONCE, _VECTORS = 4, 2
-_TASK_ROWS = 64
+_TASK_ROWS, _TASK_TERMS = 64, 2**16
 
 
 def _is_in_any_order(fold: Fold) -> bool:
-    is_unordered = fold.is_unordered and fold.is_fused and fold.element.type == fold.type
+    is_unordered = fold.is_unordered and (fold.element.type == fold.type or not fold.is_fused)
     return fold.given is TRUE and (fold.type[0] == "i" or is_unordered)
 
 
@@ -65,6 +65,7 @@ class RowReductions:
     def __init__(self, kernel: Kernel, fold: Fold, processor: Processor) -> None:
         reduction = reduction_in(kernel.term)
         assert reduction is not None
+        fold = fold._replace(element=fold.element.cast("fpext", fold.type))
         self._kernel, self._reduction, self._fold = kernel, reduction, fold
         self._depths = dict(zip(fold.axes, reduction.detail, strict=True))
         *batch, (self._axis, self._length) = enumerate(kernel.sizes)
@@ -75,14 +76,16 @@ class RowReductions:
             self._step = left.call("fma", right, self._total)
         size = bytes_per_element(fold.type)
         self.lanes, self.panel_bytes = processor.vector_bytes // max(size, 4), _TASK_ROWS * size
-        self._across = ceildiv(self._length, _TASK_ROWS)
+        groups = _TASK_TERMS // (_ROWS_AT_ONCE * int(max(bounds(product(reduction.detail))[0], 1)))
+        self._rows = min(max(groups, 1) * _ROWS_AT_ONCE, _TASK_ROWS)
+        self._across = ceildiv(self._length, self._rows)
         self.tasks = product((*self._batch.values(), self._across))
 
     def write(self, blocks: Blocks, task: Index, tail: Tail) -> None:
         code, number, fold = blocks.scope.code, blocks.scope.number, self._fold
-        batch, first = task // number(self._across), task % number(self._across) * _TASK_ROWS
+        batch, first = task // number(self._across), task % number(self._across) * self._rows
         scope = blocks.scope.at(indices_at(blocks.scope, self._batch, batch))
-        end = code.least(first + _TASK_ROWS, number(self._length))
+        end = code.least(first + self._rows, number(self._length))
         totals, one_lane = code.pointer(scope.thread, PANELS), Lanes(code, 1)
         count = 1 if self._length == 1 else _ROWS_AT_ONCE
         with code.count(first, end, count) as top:
@@ -92,7 +95,7 @@ class RowReductions:
                 at = code.moved(totals, (top - first + i) * bytes_per_element(fold.type))
                 one_lane.store(one_lane.spread(total), at, 1)
         blocks = blocks._replace(scope=scope)
-        one, results = Span({NO_AXIS: 1}, 0, 1), Span({self._axis: self._length}, first, end)
+        one, results = ONE_ROW, Span({self._axis: self._length}, first, end)
         found = load(*blocks.panel(fold.type, totals, one, results, 0))
         term = substituted(self._kernel.term, {self._reduction: fold.combined(fold.start, found)})
         blocks.write(one, results, parameter(0, term.type), self._kernel.place, term)

@@ -7,14 +7,14 @@ from tiledialect.backend.cpu.codegen.blocks import NO_AXIS, Blocks
 from tiledialect.backend.cpu.codegen.code import Code, Evaluator, Index
 from tiledialect.backend.cpu.codegen.contractions import PackedContraction
 from tiledialect.backend.cpu.codegen.depthwise import Depthwise
-from tiledialect.backend.cpu.codegen.memory import Lanes
+from tiledialect.backend.cpu.codegen.memory import Lanes, is_dense
 from tiledialect.backend.cpu.codegen.row_reductions import RowReductions
 from tiledialect.backend.cpu.codegen.threads import TASK, Tail
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, transposable
 from tiledialect.backend.cpu.narrow_floats import as_integers
 from tiledialect.backend.cpu.processor import Processor
 from tiledialect.backend.kernels.normal_form import Kernel, parameter, reduction_in
-from tiledialect.backend.kernels.terms import loads, nodes
+from tiledialect.backend.kernels.terms import bytes_per_element, loads, nodes
 from tiledialect.symbolic.expr import Dim, Operand, ceildiv, clip
 from tiledialect.symbolic.products import product
 
@@ -86,8 +86,9 @@ class _Elementwise:
                 if each in staged or each.affine.stride(axis) == 2
                 else width
             )
-        if kernel.place.stride(axis) != 1:
-            cost += 1 if self._reduction else width
+        if (stride := kernel.place.stride(axis)) != 1:
+            is_near = is_dense(stride, bytes_per_element(kernel.term.type))
+            cost += 1 if self._reduction else _TRANSPOSED_COST if is_near else width
         return cost * -(-length // width) * width / length
 
     def write(self, blocks: Blocks, task: Index, tail: Tail) -> None:
@@ -134,9 +135,9 @@ def compile_kernel(module: Any, name: str, kernel: Kernel, processor: Processor)
     def number(dim: Dim) -> Index:
         return Evaluator(code, numbers.__getitem__)(dim)
 
-    scope = Scope(code, thread, number, pointers, Lanes(code, form.lanes))
+    scope = Scope(code, processor, thread, number, pointers, Lanes(code, form.lanes))
     tail = Tail(*[code.word(operands, position) for position in TAIL_WORDS])
-    form.write(Blocks(scope, processor.masks_are_free), task, tail)
+    form.write(Blocks(scope), task, tail)
     return Compiled(code.finish(), form.tasks, form.panel_bytes, form.most_parts)
 
 
