@@ -120,6 +120,20 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
     return x * mask * (1 / (1 - p)), mask
 
 
+def _normalised(
+    stock: Callable[..., Any], x: Tensor, weight: Any, bias: Any, mean: Tensor, *others: Any
+) -> Any:
+    """In inference, eager's batch norm takes one factor and one term for each channel."""
+    found = stock(x, weight, bias, mean, *others)
+    (variance, _, eps), wide = others, working(x.dtype)
+    if not x.is_cpu:
+        return found
+    factor = torch.rsqrt(variance.to(wide) + eps) * (1 if weight is None else weight.to(wide))
+    term = (0 if bias is None else bias.to(wide)) - mean.to(wide) * factor
+    factor, term = (each.view(-1, *[1] * (x.ndim - 2)) for each in (factor, term))
+    return (x.to(wide) * factor + term).to(x.dtype), *found[1:]
+
+
 def _require_probabilities(stock: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
     """PyTorch's decomposition of `binary_cross_entropy` drops these checks of its kernel."""
     for name, each in (("input", x), ("target", others[0])):
@@ -151,7 +165,9 @@ def _table(quantization: ModuleType | None) -> private.Table:
     table = private.stock_decompositions(" ".join(names).split())
     table |= gradients.DECOMPOSITIONS | resizing.DECOMPOSITIONS
     loss = private.aten_op("binary_cross_entropy")
+    norm = private.aten_op("_native_batch_norm_legit_no_training")
     table |= {
+        norm: partial(_normalised, table[norm]),
         loss: partial(_require_probabilities, table[loss]),
         private.aten_op("_transformer_encoder_layer_fwd"): encoder_layer,
         private.aten_op("native_dropout"): _dropout,

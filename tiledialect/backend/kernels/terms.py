@@ -249,6 +249,9 @@ def _folded(op: str, type: str, operands: tuple[Term, ...], detail: Any) -> Term
         # Weights of 8 bits take this way to a product, and LLVM cannot see that it is exact.
         wide = first.operands[0]
         return wide if wide.type == type and is_small_integer(wide) else None
+    elif op == "fptrunc" and first.op == "fpext":
+        narrow = first.operands[0]
+        return narrow if (narrow.op, narrow.type) == (op, type) else None
     elif op == "fptrunc" and first.op == "intrinsic" and first.detail in ("maximum", "minimum"):
         # Rounding keeps the order of numbers, so an extreme of rounded ones is rounded only once.
         given = tuple([_before_rounding(each, type) for each in first.operands])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tiledialect.backend.cpu.codegen.code import I1, I64, POINTER, VOID, Index, value_of
 from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, runs, transposable
-from tiledialect.backend.kernels.terms import Buffer, Term, bytes_per_element, nodes
+from tiledialect.backend.kernels.terms import Buffer, Term, bytes_per_element
 from tiledialect.symbolic.affine import Affine
 from tiledialect.symbolic.expr import Dim, bounds
 from tiledialect.symbolic.products import product
@@ -18,7 +18,6 @@ from tiledialect.symbolic.products import product
 # It stands for the rows of a block that has only one.
 NO_AXIS = 2**16
 ONE_ROW = Span({NO_AXIS: 1}, 0, 1)
-_LONG_FORMULA = 20
 _LONG_COPY_BYTES = 2**12
 
 
@@ -49,11 +48,11 @@ def vectors_along(
 
 
 def _is_long_copy(term: Term, place: Affine, columns: Span) -> bool:
-    if term.op != "load" or term.bits < 8 or any(columns.axis in e.axes for e in term.operands):
+    if term.op != "load" or term.bits < 8 or term.operands:
         return False
     size = bounds(columns.sizes[columns.axis])[0] * bytes_per_element(term.type)
     is_contiguous = place.stride(columns.axis) == term.affine.stride(columns.axis) == 1
-    return is_contiguous and size >= _LONG_COPY_BYTES and not term.operands
+    return is_contiguous and size >= _LONG_COPY_BYTES
 
 
 def _copy(scope: Scope, target: Buffer, place: Affine, source: Term, count: Index) -> None:
@@ -70,13 +69,24 @@ class Blocks(NamedTuple):
     def masks_are_free(self) -> bool:
         return self.scope.processor.masks_are_free
 
-    def for_formula(self, term: Term, length: Dim) -> Blocks:
-        """A long formula waits for its own steps, so it runs on two vectors side by side."""
-        count, every = 2 * self.scope.lanes.count, nodes(term)
-        is_long = any(each.op == "math" for each in every) or len(every) > _LONG_FORMULA
-        if not (is_long and self.masks_are_free and bounds(length)[1] >= count):
-            return self
-        return self._replace(scope=self.scope.at({}, Lanes(self.scope.code, count)))
+    def write_strips(
+        self, rows: Span, columns: Span, target: Buffer, place: Affine, term: Term, width: int
+    ) -> None:
+        """Writes `width` columns at a time, with what is the same for all rows in registers.
+
+        Several vectors run side by side, since a long formula waits for its own steps.
+        """
+        is_whole, length = columns.multiple % width == 0, rows.sizes[rows.axis]
+        is_plain = len(columns.sizes) == 1 and place.stride(columns.axis) == 1
+        is_plain &= not transposable([term], columns.axis, rows.axis, length)
+        if not (is_plain and (is_whole or self.masks_are_free)):
+            return self.write(rows, columns, target, place, term)
+        code = self.scope.code
+        start = replace(self.scope, axis=columns.axis, values={}, lanes=Lanes(code, width))
+        for strip in vectors_along(start, columns.first, columns.end, is_whole, True):
+            strip.hoist([term], rows.sizes)
+            with runs(strip, rows) as (scope, top, bottom), code.count(top, bottom) as row:
+                scope.at({rows.axis: row}).store(target, place, term)
 
     def panel(
         self, type: str, start: Any, rows: Span, columns: Span, stride: int
@@ -121,10 +131,10 @@ class Blocks(NamedTuple):
                     scope = scope.at({rows.axis: row})
                     if _is_long_copy(term, place, columns):
                         _copy(scope.at({columns.axis: first}), target, place, term, end - first)
-                        return
-                    scope.hoist([term], [columns.axis])
-                    for vector in vectors_along(scope, first, end, is_whole, self.masks_are_free):
-                        vector.store(target, place, term)
+                    else:
+                        scope.hoist([term], [columns.axis])
+                        for each in vectors_along(scope, first, end, is_whole, self.masks_are_free):
+                            each.store(target, place, term)
                 return
             is_copy = staged == [term] and term.bits >= 8 and place.stride(columns.axis) == 1
             is_direct = is_copy and (is_whole or is_padded)

@@ -34,6 +34,8 @@ _FEW_COLUMNS = 4
 _PRODUCTS_TO_SHARE = 2**20
 # Threads that share a task's rows each pack its whole right factor.
 _LEAST_ROWS = 24
+# It is a multiple of the rows of every register tile.
+_BAND_ROWS = 24
 
 
 def _fits_register_tile(found: Contraction) -> bool:
@@ -172,6 +174,8 @@ class PackedContraction:
         starts = self._write_starts(blocks, rows, columns, sums, first_row)
         self._left.write_rows(blocks, scratch[2:], rows, self._depth)
         length = self._width if self._width == self._panel_width else columns.end - columns.first
+        is_one_panel = bounds(self._k)[1] <= self._depth and self._width == self._panel_width
+        is_in_bands = is_one_panel and starts is not sums
         with code.count(0, k, self._depth) as first:
             code.return_if(has_ended(code, blocks.scope.thread))
             end, is_first = code.least(first + self._depth, k), code.compare(first, "==", 0)
@@ -194,11 +198,28 @@ class PackedContraction:
                 )
                 height = rows.end - rows.first
                 given = Operands(height, steps, left, right, before, after, ahead, ahead_bytes)
-                self._multiply(code, panel.end - panel.first, given)
+                if is_in_bands:
+                    self._write_in_bands(blocks, rows, columns, given)
+                else:
+                    self._multiply(code, panel.end - panel.first, given)
+        if not is_in_bands:
+            self._write_results(blocks, rows, columns, totals)
+
+    def _write_in_bands(self, blocks: Blocks, rows: Span, columns: Span, given: Operands) -> None:
+        """A short sum finishes a few rows at a time, so its totals stay in the first cache."""
+        code = blocks.scope.code
+        with code.count(rows.first, rows.end, _BAND_ROWS) as top:
+            band = rows._replace(first=top, end=code.least(top + _BAND_ROWS, rows.end))
+            own = given.for_rows(code, top - rows.first, band.end - top, self._processor)
+            self._multiply(code, columns.end - columns.first, own)
+            self._write_results(blocks, band, columns, given.totals.start)
+
+    def _write_results(self, blocks: Blocks, rows: Span, columns: Span, totals: Any) -> None:
         found = load(*blocks.panel(self._reduction.type, totals, rows, columns, self._width))
-        term = substituted(self._term, {self._reduction: found})
-        blocks = blocks.for_formula(term, self._width)
-        blocks.write(rows, columns, parameter(0, term.type), self._place, term)
+        term, width = substituted(self._term, {self._reduction: found}), self._panel_width
+        # LLVM makes poor code for a vector whose length is no power of two.
+        width = 1 << width.bit_length() - 1
+        blocks.write_strips(rows, columns, parameter(0, term.type), self._place, term, width)
 
     def _write_starts(
         self, blocks: Blocks, rows: Span, columns: Span, totals: Rows, first_row: Any

@@ -51,6 +51,16 @@ class Operands(NamedTuple):
     """The tile prefetches the start of one of these rows in each step."""
     ahead_bytes: Index
 
+    def for_rows(self, code: Code, first: Index, height: Index, processor: Processor) -> "Operands":
+        """Returns the operands for some of the rows, whose totals begin where those of all did."""
+        fetched = first // processor.tile_rows * LINE_BYTES
+        return self._replace(
+            height=height,
+            left=self.left._replace(rows=code.moved(self.left.rows, first * 8)),
+            ahead=self.ahead._replace(start=code.moved(self.ahead.start, fetched)),
+            ahead_bytes=self.ahead_bytes - fetched,
+        )
+
     @property
     def flat(self) -> list[Any]:
         return [word for each in self for word in (each if isinstance(each, tuple) else [each])]

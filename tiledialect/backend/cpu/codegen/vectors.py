@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from tiledialect.backend.cpu.codegen import avx512
 from tiledialect.backend.cpu.codegen.code import (
     I1,
     I32,
@@ -24,7 +25,7 @@ from tiledialect.backend.cpu.codegen.code import (
     splat,
     value_of,
 )
-from tiledialect.backend.cpu.codegen.memory import Lanes, shuffled, transposer
+from tiledialect.backend.cpu.codegen.memory import Lanes, transposer
 from tiledialect.backend.cpu.codegen.threads import has_ended
 from tiledialect.backend.cpu.extremes import on_integers
 from tiledialect.backend.cpu.narrow_floats import rounded_to_bf16
@@ -57,9 +58,6 @@ _SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 # A reduction of more steps looks whether the run has been cancelled.
 _STEPS_UNWATCHED = 2**16
 _LEAST_TRANSPOSED = 4
-# These bits ask `llvm.is.fpclass` for the denormals of either sign.
-_DENORMALS = 0x90
-_CURRENT_ROUNDING = 4
 
 
 def transposable(terms: Iterable[Term], across: int, along: int, length: Dim) -> list[Term]:
@@ -84,24 +82,6 @@ def _dependent(roots: Sequence[Term], is_source: Callable[[Term], bool]) -> set[
         if is_source(term) or (term.op != "reduce" and found.intersection(term.operands)):
             found.add(term)
     return found
-
-
-def _scaled_by_avx512(code: Code, x: Any, power: Any) -> Any:
-    """The instruction takes one whole register, so other vectors are padded or halved."""
-    count, is_single = x.type.count, x.type.element == ir.FloatType()
-    whole = 16 if is_single else 8
-    if count > whole:
-        halves = range(count // 2), range(count // 2, count)
-        parts = [[shuffled(code, each, each, half) for each in (x, power)] for half in halves]
-        low, high = (_scaled_by_avx512(code, *part) for part in parts)
-        return shuffled(code, low, high, range(count))
-    x, power = (shuffled(code, e, e, [i % count for i in range(whole)]) for e in (x, power))
-    name, every = (
-        f"llvm.x86.avx512.mask.scalef.{'ps' if is_single else 'pd'}.512",
-        ir.IntType(whole),
-    )
-    found = code.external(name, x.type, x, power, x, every(-1), I32(_CURRENT_ROUNDING))
-    return shuffled(code, found, found, range(count))
 
 
 class Span(NamedTuple):
@@ -207,7 +187,7 @@ class Scope:
             return self._to_bf16(term.operands[0], operands[0])
         if op == "scaled":
             is_native = self.processor.scales_by_powers
-            return _scaled_by_avx512(code, *operands[:2]) if is_native else operands[2]
+            return avx512.scaled(code, *operands[:2]) if is_native else operands[2]
         if op in ("libm", "libm_where"):
             return self._from_libm(term, operands)
         if op == "intrinsic":
@@ -241,10 +221,7 @@ class Scope:
         code, builder, type = self.code, self.code.builder, self.lanes.type("i16")
         narrow = builder.fptrunc(single, ir.VectorType(BFloatType(), self.lanes.count))
         builder.store(builder.bitcast(narrow, type), result := code.local(type))
-        truths = self.lanes.type("i1")
-        is_tiny = code.intrinsic("is.fpclass", [single.type], truths, single, I32(_DENORMALS))
-        anywhere = code.intrinsic("vector.reduce.or", [truths], I1, is_tiny)
-        with builder.if_then(anywhere, likely=False):
+        with builder.if_then(avx512.has_denormal(code, single), likely=False):
             builder.store(replace(self, values={term: single})(rounded_to_bf16(term)), result)
         return builder.load(result, typ=type)
 
