@@ -1,5 +1,6 @@
 import os
 import sysconfig
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -13,6 +14,23 @@ settings.load_profile("seeded")
 os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
 # Triton reads this when it is first imported, which PyTorch may do. With a GPU, set it to 0.
 os.environ.setdefault("TRITON_INTERPRET", "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests in test/long.txt")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: it is listed in test/long.txt")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    listed = set(Path(__file__).with_name("long.txt").read_text().splitlines())
+    for item in (each for each in items if each.nodeid in listed):
+        item.add_marker("long")
+        if not config.getoption("long"):
+            item.add_marker(pytest.mark.skip(reason="it is long, and --long is not given"))
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_sessions_print_what_is_shown(texts):
 
 LONG_BENCHMARKS = (
     "attention conformance devices estimates generation gpu mappers matmuls models ops runtimes"
-    " start targets"
+    " start targets training"
 )
 # Long runs go at a tiny size. Installing and the whole test suite are what .ci/run does.
 SHORTENED = {
@@ -62,7 +62,7 @@ SHORTENED = {
     " pytest -s": " pytest --collect-only",
 }
 NEEDS = {
-    "(attention|conformance|estimates|generation|gpu|matmuls|models|ops|pytorch|runtimes|start|targets).py": find_spec(
+    "(attention|conformance|estimates|generation|gpu|matmuls|models|ops|pytorch|runtimes|start|targets|training).py": find_spec(
         "torch"
     ),
     "export.py": find_spec("torch_mlir"),

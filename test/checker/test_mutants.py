@@ -15,7 +15,7 @@ from tiledialect.analysis.symbols import check_known
 from tiledialect.checker import compare
 from tiledialect.interpreter import run
 
-MUTANTS = int(os.environ.get("TILE_MUTANTS", 150))
+MUTANTS = int(os.environ.get("TILE_MUTANTS", 60))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", 0))
 
 

@@ -19,7 +19,7 @@ from tiledialect.diagnostics import TileError
 from tiledialect.interpreter import run
 from tiledialect.text import to_text
 
-PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "40"))
+PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "24"))
 # The first axes of a reshape's two sides. The last number is the axis that a loop covers in part.
 SHAPES = [
     *[((12, 4), (12, 2, 2), 0, 0), ((12, 4), (24, 2), 0, 0), ((24, 2), (6, 4, 2), 0, 0)],

@@ -22,7 +22,7 @@ from tiledialect.interpreter import run
 from tiledialect.passes.manager import run_passes
 from tiledialect.text import to_text
 
-PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "80"))
+PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "40"))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))
 
 

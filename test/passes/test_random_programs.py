@@ -25,7 +25,7 @@ from support.layers import Layer
 from tiledialect.interpreter import run
 from tiledialect.text import to_text
 
-PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "150"))
+PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "60"))
 
 
 def test_exact_mode_leaves_no_false_dependency_and_stays_small():

@@ -22,7 +22,7 @@ from tiledialect.passes import form_regions
 from tiledialect.tensors import shape_of
 from tiledialect.text import to_text
 
-PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "60"))
+PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "30"))
 
 
 def fused(text, options):

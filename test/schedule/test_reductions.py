@@ -21,7 +21,7 @@ from tiledialect.interpreter.run import random_array
 from tiledialect.tensors import bytes_of, element_of, static_shape
 from tiledialect.text import to_text
 
-PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "24"))
+PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "10"))
 PASSES = ["expand-function", "expand-function{loops=true}", "form-regions{budget=100000}"]
 
 

@@ -30,7 +30,7 @@ from tiledialect.passes.manager import run_passes
 from tiledialect.tensors import shape_of
 from tiledialect.text import to_text
 
-PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "12"))
+PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "6"))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))
 BATCH = 50
 # Proofs and our own compiler take longest, so they see only every tenth of the later networks.

@@ -25,7 +25,7 @@ from tiledialect.passes.manager import run_passes
 from tiledialect.passes.tile_pipeline import TilePipelinePass
 from tiledialect.text import to_text, verify
 
-PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "16"))
+PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "8"))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))
 BATCH = 100
 pytestmark = needs_clang

@@ -141,7 +141,8 @@ class _Attention:
         """The result, the greatest score of each row, and the sum of its weights."""
         builder = self._builder
         terms, top = exponentials(builder, scores, scores.rank - 1, rate)
-        terms = builder.stored(terms)
+        # A CPU would need another pass to round them, so its sum takes them rounded too.
+        terms = builder.stored(terms.to(weights) if builder.purpose is Purpose.CPU else terms)
         whole = summed(builder, terms, scores.rank - 1)
         # Eager's kernels stream this sum too, so it needs no more headroom than they have.
         in_any_order = builder.purpose is not Purpose.EXPORT

@@ -34,7 +34,7 @@ _PERMUTED_BYTES = 32, 64
 
 def is_dense(stride: object, element_bytes: int) -> bool:
     """Whether lanes that lie so far apart are best loaded or stored under a mask, with the gaps."""
-    return stride == 1 or (stride in range(2, _DENSE_STRIDE + 1) and element_bytes >= 4)
+    return stride == 1 or (stride in range(2, _DENSE_STRIDE + 1) and element_bytes > 1)
 
 
 def shuffled(code: Code, a: Any, b: Any, lanes: Sequence[int]) -> Any:

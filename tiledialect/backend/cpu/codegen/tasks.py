@@ -51,6 +51,9 @@ class _Elementwise:
         self._rows = {row: sizes[row] for row in rows} or {NO_AXIS: 1}
         is_streaming = all(each.affine.stride(axis) in (0, 1) for each in loads(kernel.term))
         self.lanes = width * (_SUMS_IN_FLIGHT if self._reduction and is_streaming else 1)
+        if is_streaming and processor.masks_are_free and self.lanes == width:
+            # A long formula waits for its own steps, so it runs on two vectors side by side.
+            self.lanes *= 1 + any(each.op == "math" for each in nodes(kernel.term))
         while isinstance(length, int) and (
             self.lanes >= 2 * length or self.lanes > max(length, width)
         ):

@@ -45,7 +45,7 @@ from tiledialect.target.cost import EXPENSIVE, Level, is_cheap_to_recompute
 from tiledialect.tensors import is_tensor, shape_of
 
 _FREE = ("const", "undefined", "index", "load", "bitcast", "zext", "sext", "trunc", "fpext")
-_EXPENSIVE = ("math", "sdiv", "udiv", "srem", "urem")
+_EXPENSIVE = ("math", "fdiv", "sdiv", "udiv", "srem", "urem")
 # Past these, a fused loop runs out of registers and of streams that the processor prefetches.
 _MOST_NODES, _MOST_LOADS = 128, 10
 _LONGEST_EXPRESSION = 40
