@@ -11,6 +11,7 @@ from tiledialect.pytorch.cpython import long_running
 from tiledialect.pytorch.decompositions import decompositions, tracing_as_eager
 from tiledialect.pytorch.fallbacks import UncompiledGraph, warn_of_ops
 from tiledialect.pytorch.options import OptionError, Options
+from tiledialect.pytorch.saved_images import save_channels_last
 from tiledialect.pytorch.saving import CompiledGraph
 
 
@@ -54,7 +55,7 @@ def compile_graph(
     try:
         with tracing_as_eager():
             return private.through_autograd(
-                graph, inputs, inference, forward, backward, decompositions()
+                graph, inputs, inference, forward, backward, decompositions(), save_channels_last
             )
     except Exception as error:
         if not _may_fall_back(error, settings):

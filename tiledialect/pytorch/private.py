@@ -206,14 +206,26 @@ def through_autograd(
     forward: Any,
     backward: Any,
     decompositions: Table,
+    after_splitting: Callable[[GraphModule, GraphModule, int], None],
 ) -> Callable[..., Any]:
-    """`backward` compiles the backward graph when that is first needed."""
+    """`backward` compiles the backward graph when that is first needed.
+
+    `after_splitting` may change both graphs. It also gets the number of the user's results.
+    """
+
+    def split(*arguments: Any, num_fwd_outputs: int, **named: Any) -> Any:
+        both = min_cut_rematerialization_partition(
+            *arguments, num_fwd_outputs=num_fwd_outputs, **named
+        )
+        after_splitting(*both, num_fwd_outputs)
+        return both
+
     backend = aot_autograd(
         inference_compiler=inference,
         fw_compiler=forward,
         bw_compiler=backward,
         decompositions=decompositions,
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=split,
         keep_inference_input_mutations=True,
     )
     if not is_to_be_saved():

@@ -20,8 +20,10 @@ _Settings = Sequence[Sequence[int]]
 
 
 # Fewer filters than this would leave most lanes of a vector idle.
-_LEAST_FILTERS = 16
-_CONTRACTIONS = {"convolution.default", "mm.default", "addmm.default"}
+LEAST_FILTERS = 16
+_CONTRACTIONS = {
+    f"{name}.default" for name in ("convolution", "convolution_backward", "mm", "addmm")
+}
 
 
 def _feeds_a_contraction(node: Node) -> bool:
@@ -44,8 +46,8 @@ def _is_channels_last(call: Call, x: Array, weight: Array, groups: int) -> bool:
         return False
     is_so_already = x.channels == 1 or (x.permutes is not None and x.permutes[1][1] == x.rank - 1)
     if (filters, depth) == (groups, 1):
-        return is_so_already and filters >= _LEAST_FILTERS
-    has_enough = filters // groups >= _LEAST_FILTERS
+        return is_so_already and filters >= LEAST_FILTERS
+    has_enough = filters // groups >= LEAST_FILTERS
     return has_enough and (is_so_already or _feeds_a_contraction(call.node))
 
 

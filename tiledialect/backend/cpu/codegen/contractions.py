@@ -12,7 +12,7 @@ from typing import Any
 from tiledialect.backend.cpu.codegen.blocks import NO_AXIS, ONE_ROW, Blocks, even_part
 from tiledialect.backend.cpu.codegen.code import Code, Index
 from tiledialect.backend.cpu.codegen.dot_products import dot_product_for
-from tiledialect.backend.cpu.codegen.factors import LeftFactor, RightFactor
+from tiledialect.backend.cpu.codegen.factors import WIDEST_WINDOW, LeftFactor, RightFactor
 from tiledialect.backend.cpu.codegen.kept_panels import KeptPanels
 from tiledialect.backend.cpu.codegen.register_tile import Operands, Rows, Tile, register_tile
 from tiledialect.backend.cpu.codegen.threads import PANELS, Tail, has_ended
@@ -21,7 +21,7 @@ from tiledialect.backend.cpu.narrow_floats import as_integers
 from tiledialect.backend.cpu.processor import LINE_BYTES, Processor
 from tiledialect.backend.kernels.contractions import Contraction, contraction_in
 from tiledialect.backend.kernels.normal_form import Kernel, parameter, reduction_in
-from tiledialect.backend.kernels.terms import TRUE, bytes_per_element, load, substituted
+from tiledialect.backend.kernels.terms import TRUE, bytes_per_element, load, loads, substituted
 from tiledialect.symbolic.expr import Dim, bounds, ceildiv
 from tiledialect.symbolic.products import product
 
@@ -70,11 +70,14 @@ class PackedContraction:
             is_packed = kernel.kept_panels is not None and (found.m or found.n)
             found = found if found.n else found.transposed()
             return PackedContraction(kernel, found, processor) if is_packed else None
-        # Columns run along the innermost axis of the result, unless a pixel shuffle has put a few
-        # channels there.
+        # Columns run along the innermost axis of the result, unless that is short: a pixel shuffle
+        # puts a few channels there, and the gradient of a convolution's weights a row of taps.
         found = found if found.m[-1] < found.n[-1] else found.transposed()
         height, width = (bounds(kernel.sizes[group[-1]])[1] for group in (found.m, found.n))
-        if found.n[0] < found.m[-1] and width <= _FEW_COLUMNS < height:
+        is_shuffle = found.n[0] < found.m[-1] and width <= _FEW_COLUMNS < height
+        is_window = len(found.n) > 1 and width <= WIDEST_WINDOW < height
+        is_dense = all(each.affine.stride(found.m[-1]) == 1 for each in loads(found.left))
+        if is_shuffle or (is_window and is_dense):
             found = found.transposed()
         return PackedContraction(kernel, found, processor)
 

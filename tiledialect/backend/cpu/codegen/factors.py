@@ -32,6 +32,8 @@ from tiledialect.symbolic.products import product
 
 # The rows of a window are unrolled. Longer ones are better transposed.
 WIDEST_WINDOW = 11
+# Steps that lie further apart would fall into few sets of the first cache.
+_NEAR_BYTES = 512
 
 
 def _flattened(term: Term, sizes: Mapping[int, Dim]) -> tuple[Term, dict[int, Dim]]:
@@ -70,10 +72,11 @@ class LeftFactor:
         self._group, self._bytes = group, bytes_per_element(term.type)
         self._term, self._depths = _flattened(term, depths)
         last = list(self._depths)[-1]
-        # Unless nearby steps share cache lines, packing is faster.
+        # Packing is faster unless the steps lie near each other, as the pixels of an image do.
+        near = range(1, 2 if group > 1 else _NEAR_BYTES // self._bytes + 1)
         self.is_in_place = (
             _is_plain_load(term)
-            and any(term.affine.stride(axis) == 1 for axis in ([last] if group > 1 else depths))
+            and any(term.affine.stride(axis) in near for axis in ([last] if group > 1 else depths))
             and _is_multiple(self._depths[last], group)
         )
 
