@@ -1,6 +1,6 @@
 """Counts how the samples of PyTorch's op and module databases fare under our back end.
 
-python benchmarks/conformance.py [NAME...] [--samples N] [--seed N] [--jobs N]
+python benchmarks/conformance.py [NAME...] [--types TYPE...] [--samples N] [--seed N] [--jobs N]
 """
 
 import argparse
@@ -20,12 +20,13 @@ from support import databases
 from support.pytorch import torch
 
 COLUMNS = *databases.PASSING, "faults"
+TYPES = {str(each).removeprefix("torch."): each for each in databases.DTYPES}
 
 
 def run(name: str, options: argparse.Namespace, results: Connection) -> None:
     groups = {
         str(dtype): databases.cases(name, dtype, options.samples, options.seed)
-        for dtype in databases.DTYPES
+        for dtype in map(TYPES.__getitem__, options.types)
     }
     groups["listed errors"] = databases.refused_cases(name)
     for group, cases in groups.items():
@@ -36,6 +37,7 @@ def run(name: str, options: argparse.Namespace, results: Connection) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(databases.entries()))
+    parser.add_argument("--types", nargs="+", choices=TYPES, default=list(TYPES))
     parser.add_argument("--samples", type=int, default=3, help="for each entry and element type")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
