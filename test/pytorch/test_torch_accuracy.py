@@ -191,3 +191,26 @@ def test_gelu_of_every_16_bit_float(dtype):
     allowed = kind.eps * exact.abs().clamp(min=kind.smallest_normal) + 1e-8 * (wide < -4)
     assert ((found - exact).abs() <= allowed)[is_finite].all()
     assert torch.equal(found.isnan(), x.isnan()) and found[x == torch.inf].isinf().all()
+
+
+def test_gelu_at_every_scale():
+    ours, ramp = compiled(lambda x: F.gelu(x)), torch.linspace(0, 1, 4096)
+    for low, high in [(-20, 20), (-1e-20, 1e-20), *[(n / 2, n / 2 + 0.5) for n in range(-14, 12)]]:
+        assert_keeps(ours, F.gelu, low + (high - low) * ramp)
+
+
+@pytest.mark.parametrize("length", [5, 64, 1001])
+def test_rounding_to_bf16_keeps_denormals_and_ties(length):
+    bits = torch.randint(-(2**31), 2**31, (4096, length), dtype=torch.int32)
+    bits[::2] = bits[::2] & ~0x7FFF
+    bits[::3, ::3] &= ~0x7F800000
+    x = bits.view(torch.float32)
+    found = compiled(lambda x: x.bfloat16())(x)
+    torch.testing.assert_close(found, x.bfloat16(), rtol=0, atol=0, equal_nan=True)
+
+
+def test_exponentials_reach_denormals_and_infinity():
+    for dtype, end in ((torch.float32, 110), (torch.float64, 760)):
+        x, kind = torch.linspace(-end, end, 10_001, dtype=dtype), torch.finfo(dtype)
+        found = compiled(lambda x: x.exp())(x)
+        torch.testing.assert_close(found, x.exp(), rtol=4 * kind.eps, atol=kind.tiny * kind.eps)

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from copy import deepcopy
 
 import pytest
 
@@ -184,3 +185,19 @@ def test_a_cache_that_was_made_in_inference_mode_is_read_anew(packed):
             torch.testing.assert_close(frozen(x), model(x) @ model.keys, atol=1e-4, rtol=1e-4)
             model.keys.normal_()
     assert 4 * 64 * 64 <= packed[0]().size < 2 * 4 * 64 * 64
+
+
+@pytest.mark.parametrize(("size", "padding"), [((9, 14), 1), ((12, 11), (0, 2))])
+def test_winograd_keeps_the_contract(size, padding, tmp_path):
+    model, x = nn.Conv2d(64, 72, 3, padding=padding), torch.randn(2, 64, *size)
+    x = x.contiguous(memory_format=torch.channels_last)
+    ours, exact = compiled(model, {"dump": tmp_path, **FREEZE}), deepcopy(model).double()
+    spike, hole = x.clone(), x.clone()
+    spike[0, 3, 4, 5], hole[1, 7, 3, 6] = 1e6, torch.nan
+    for given in (x, x / 100 + 1e3, x * 1e-15, spike, hole):
+        found, eager = ours(given), model(given)
+        assert torch.equal(found.isnan(), eager.isnan())
+        assert excess(found, eager, exact(given.double())) <= 1
+    assert "tensor<2x2x" in (tmp_path / "part-0.mlir").read_text()
+    in_order = [compiled(model, {"reassociate": False, "freeze": on})(x) for on in (False, True)]
+    assert torch.equal(*in_order)

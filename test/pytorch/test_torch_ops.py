@@ -165,3 +165,15 @@ def test_attention_with_rows_that_see_nothing_and_its_gradients():
 
 def test_a_long_sum_is_as_exact_as_pytorchs():
     agrees(lambda x: (x.sum(), x.mean(), x[1:].var()), [torch.rand(2**22) + 100], rtol=2e-6)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_borders_and_strided_writes(dynamic):
+    def borders(x, values):
+        pad, written = torch.nn.functional.pad, x.clone()
+        written[..., 1::3] = values
+        pads = [pad(x, (2, 0, 1, 3), mode) for mode in ("reflect", "replicate")]
+        return *pads, pad(x[0], (4, 1), "reflect"), pad(x, (-1, 2, 0, 1), "reflect"), written
+
+    calls = [(torch.randn(2, 3, n, 3 * n), torch.randn(2, 3, n, n)) for n in (21, 4)]
+    agrees(borders, *calls[: 1 + dynamic], dynamic=dynamic)

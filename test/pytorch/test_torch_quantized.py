@@ -178,7 +178,10 @@ def test_the_ops_are_found_once_the_user_has_imported_them():
     succeeds("python", "-c", script)
 
 
-@pytest.mark.parametrize(("rows", "dtype"), [(8, torch.bfloat16), (19, torch.float32)])
+@pytest.mark.parametrize(
+    ("rows", "dtype"),
+    [(1, torch.float32), (3, torch.bfloat16), (8, torch.bfloat16), (19, torch.float32)],
+)
 def test_weights_in_4_bits(rows, dtype):
     codes, group = torch.randint(16, (192, 320), dtype=torch.int32), 32
     packed = torch._convert_weight_to_int4pack_for_cpu(codes, 1)

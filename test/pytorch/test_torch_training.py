@@ -122,3 +122,19 @@ def test_dropout_draws_eagers_numbers_in_any_layout():
         return F.dropout(F.dropout(x, 0.5), 0.5), F.dropout(x.T, 0.2), F.dropout(x.bfloat16()[::2])
 
     agrees(dropped, [torch.randn(5, 7)], options={"fallback": True})
+
+
+@pytest.mark.filterwarnings("ignore:tiledialect leaves")
+@pytest.mark.parametrize("falls_back", [False, True])
+def test_images_are_saved_with_their_channels_last(falls_back):
+    class Network(nn.Sequential):
+        def forward(self, x):
+            x = self[1](self[0](x)).relu()
+            x = x.flatten(2).cumprod(2).view_as(x) + x if falls_back else x
+            return self[2](F.max_pool2d(x, 2)).tanh()
+
+    model = Network(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.Conv2d(16, 24, 5, padding=2))
+    x, saved = torch.randn(3, 3, 8, 10, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        agrees(model, [x], rtol=1e-3, options={"fallback": falls_back})
+    assert any(each.shape[1:] == (16, 6, 8) and each.stride(1) == 1 for each in saved)
