@@ -174,6 +174,17 @@ class Emitter:
         loop.location = end.location = self.location
         return self.add(loop), self.at(end)
 
+    def branch(
+        self, condition: SSAValue, otherwise: Sequence[SSAValue]
+    ) -> tuple[Operation, Emitter]:
+        """An `scf.if` that yields these values, and an emitter at the yield of its first side."""
+        ends = [scf.YieldOp(*otherwise) for _ in range(2)]
+        first, second = (Region(Block([end])) for end in ends)
+        branch = scf.IfOp(condition, [value.type for value in otherwise], first, second)
+        for op in branch.walk():
+            op.location = self.location
+        return self.add(branch), self.at(ends[0])
+
     def parallel_loop(
         self, ends: Dims, steps: Sequence[Dim], inits: Sequence[SSAValue]
     ) -> tuple[Operation, Emitter]:

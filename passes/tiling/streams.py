@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from math import inf, nan
 from typing import NamedTuple
 
-from xdsl.dialects import arith, math, scf, tensor
+from xdsl.dialects import arith, math, tensor
 from xdsl.dialects.builtin import IntegerAttr, i1
 from xdsl.dialects.linalg.ops import FillOp
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 
 from tiledialect.arithmetic.scalars import Scalars, working_type
 from tiledialect.passes.emitter import Emitter
@@ -260,11 +260,6 @@ def unless_hidden(
     runs = emit(arith.CmpiOp(emit.index(at_block(skips.hidden, block)), emit.index(0), "slt"))
     if skips.unless_below > -inf:
         runs = emit(arith.OrIOp(runs, _is_any_below(emit, greatest, skips.unless_below)))
-    ends = [scf.YieldOp(*carried) for _ in range(2)]
-    then, otherwise = (Region(Block([end])) for end in ends)
-    branch = scf.IfOp(runs, [value.type for value in carried], then, otherwise)
-    for op in branch.walk():
-        op.location = emit.location
-    emit.add(branch)
-    ends[0].operands = iteration(emit.at(ends[0]))
+    branch, inside = emit.branch(runs, carried)
+    inside.op.operands = iteration(inside)
     return branch.results

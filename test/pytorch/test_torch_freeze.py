@@ -187,17 +187,26 @@ def test_a_cache_that_was_made_in_inference_mode_is_read_anew(packed):
     assert 4 * 64 * 64 <= packed[0]().size < 2 * 4 * 64 * 64
 
 
-@pytest.mark.parametrize(("size", "padding"), [((9, 14), 1), ((12, 11), (0, 2))])
+@pytest.mark.parametrize(("size", "padding"), [((9, 14), 1), ((14, 11), (0, 2))])
 def test_winograd_keeps_the_contract(size, padding, tmp_path):
-    model, x = nn.Conv2d(64, 72, 3, padding=padding), torch.randn(2, 64, *size)
+    model, x = nn.Conv2d(128, 136, 3, padding=padding), torch.randn(2, 128, *size)
     x = x.contiguous(memory_format=torch.channels_last)
     ours, exact = compiled(model, {"dump": tmp_path, **FREEZE}), deepcopy(model).double()
-    spike, hole = x.clone(), x.clone()
-    spike[0, 3, 4, 5], hole[1, 7, 3, 6] = 1e6, torch.nan
-    for given in (x, x / 100 + 1e3, x * 1e-15, spike, hole):
+    spike, hole, infinite = x.clone(), x.clone(), x.clone()
+    spike[0, 3, 4, 5], hole[1, 7, 3, 6], infinite[0, 0, 5, 4] = 1e6, torch.nan, torch.inf
+    for given in (x, x / 100 + 1e3, x * 1e-15, x.sign() * 1e38 / 2, spike, hole, infinite):
         found, eager = ours(given), model(given)
         assert torch.equal(found.isnan(), eager.isnan())
         assert excess(found, eager, exact(given.double())) <= 1
     assert "tensor<2x2x" in (tmp_path / "part-0.mlir").read_text()
     in_order = [compiled(model, {"reassociate": False, "freeze": on})(x) for on in (False, True)]
-    assert torch.equal(*in_order)
+    assert torch.equal(*in_order) and not torch.equal(in_order[0], ours(x))
+
+
+@pytest.mark.parametrize("large", [5, 30, 1e4])
+def test_winograd_gives_way_where_its_terms_would_cancel(large):
+    model, x = nn.Conv2d(128, 128, 3, bias=False), torch.randn(1, 128, 16, 16)
+    model.weight[:, :, :2], x[:, :, 1] = 0, large
+    x = x.contiguous(memory_format=torch.channels_last)
+    found, eager = compiled(model, FREEZE)(x), model(x)
+    assert excess(found, eager, model.double()(x.double())) <= 1

@@ -6,7 +6,7 @@ from dataclasses import replace
 from torch.fx import Node
 
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
-from tiledialect.pytorch.importing.builder import Purpose
+from tiledialect.pytorch.importing.builder import Builder, Purpose
 from tiledialect.pytorch.importing.elements import Element
 from tiledialect.pytorch.importing.pools import windows
 from tiledialect.pytorch.importing.rules import Call, require_one_type, rule, static
@@ -118,7 +118,12 @@ def _convolution(
     elif not _is_channels_last(call, x, weight, groups):
         sums = _channels_first(call, x, weight, settings, groups)
     elif call.builder.reassociates and suits_winograd(x, weight, settings, call.shape):
-        sums = winograd(call.builder, x, weight, padding, call.shape)
+        x = call.builder.shared(x)
+
+        def plain(builder: Builder) -> Array:
+            return _channels_last(call._replace(builder=builder), x, weight, settings, groups)
+
+        sums = winograd(call.builder, x, weight, padding, call.shape, plain)
     else:
         sums = _channels_last(call, x, weight, settings, groups)
     if bias is not None:

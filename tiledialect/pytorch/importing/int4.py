@@ -114,8 +114,10 @@ def _int4_matmul(call: Call, x: Array, packed: Array, group: Any, scales: Array)
     builder, (group, columns, pairs) = call.builder, static(group, *packed.shape)
     require_one_type(x, scales)
     block, groups = _block_of_columns(), 2 * pairs // max(group, 1)
-    if builder.purpose is not Purpose.CPU or block is None or columns % block:
+    if builder.purpose is not Purpose.CPU or block is None:
         raise Unsupported("its weights are packed in a way that we do not know")
+    if columns % block:
+        raise Unsupported(f"its number of columns is no multiple of {block}")
     is_sound = group in (32, 64, 128, 256) and scales.shape == (groups, columns, 2)
     if not is_sound or x.shape[1:] != (groups * group,) or x.dtype == torch.float64:
         raise Unsupported("its shapes or its size of a group do not fit")

@@ -145,10 +145,10 @@ def _pad_with_own_elements(call: Call, x: Array, pad: Sequence[Dim]) -> Array:
             (before + length, length - 1 + step, after, step),
         ]
         pieces = [
-            (piece.sliced(-i, *part), (*offset[:-i], at, *offset[x.rank + 1 - i :]))
+            (piece.sliced(-i, start, count, stride), (*offset[:-i], at, *offset[x.rank + 1 - i :]))
             for piece, offset in pieces
-            for at, *part in parts
-            if part[1] != 0
+            for at, start, count, stride in parts
+            if count != 0
         ]
     return call.builder.assembled(call.builder.empty(call.shape, call.dtype), *pieces)
 

@@ -6,17 +6,20 @@ Along one axis, four pixels `d` and three taps `g` give two results, from two ki
     inner[p] = (d[2] + sign(p) * d[1]) * (g[0] + g[2] + sign(p) * g[1]) / 2
     y[p] = inner[0] + sign(p) * (inner[1] + outer[p])
 
-Here `p` is 0 or 1, and `sign(p)` is 1 or -1. A result reads only the pixels of its own window, so
-no NaN spreads. That does not hold for larger tiles, which also lose more digits.
+Here `p` is 0 or 1, and `sign(p)` is 1 or -1. An inner product pairs pixels with taps that they do
+not meet, and those terms cancel. So the error grows with the inner products, and an infinity
+becomes a NaN. Each call checks for both, and computes the plain convolution if it finds either.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import product as combinations
+from math import inf
 
 import torch
-from xdsl.dialects import math
+from xdsl.dialects import math, tensor
+from xdsl.dialects.builtin import i1
 
 from tiledialect.pytorch.importing.arrays import Array, axes
 from tiledialect.pytorch.importing.builder import Builder
@@ -25,7 +28,9 @@ from tiledialect.pytorch.importing.sums import contracted
 from tiledialect.symbolic.expr import Dim, Dims, constants
 
 # With fewer channels the transforms outweigh the saving, and with fewer tiles the larger weights.
-_LEAST_CHANNELS, _LEAST_TILES = 64, 16
+_LEAST_CHANNELS, _LEAST_TILES = 128, 32
+# Inner products may be so many times the largest result. With normal data, they are 0.7 of it.
+_MOST_CANCELLATION = 1.5
 # It gives the element at an index along one axis.
 _Line = Callable[[Dim], Array]
 
@@ -98,10 +103,46 @@ def _products(
     return contracted(builder, seen, factors, [6])
 
 
-def winograd(
-    builder: Builder, x: Array, weight: Array, padding: Sequence[int], shape: Dims
+def _greatest(builder: Builder, *arrays: Array) -> Array:
+    """Gives the largest magnitude. The last three axes are rows, columns and filters."""
+
+    def step(total: Element, *elements: Element) -> Element:
+        return total.binary(
+            "maximum", reduce(lambda a, b: a.binary("maximum", b), map(abs, elements))
+        )
+
+    zero, rank = Array.number(0, torch.float32), arrays[0].rank
+    # A figure for each row keeps the rows independent, so they can share loops with their products.
+    over = [*range(rank - 4), rank - 2, rank - 1]
+    rows = builder.reduced(step, zero, over, *arrays, keeps_axes=False)
+    return builder.reduced(step, zero, [0, 1], rows, keeps_axes=False)
+
+
+def _unless_inexact(
+    builder: Builder, found: Array, inner: Sequence[Array], plain: Callable[[Builder], Array]
 ) -> Array:
-    """Gives the convolution, of this shape, with its channels innermost."""
+    def is_inexact(products: Element, results: Element) -> Element:
+        is_small = products.compare("le", results * _MOST_CANCELLATION)
+        return ~(is_small & results.compare("lt", inf))
+
+    sizes = _greatest(builder, *inner), _greatest(builder, found)
+    verdict = builder.tensor(builder.pointwise(is_inexact, torch.bool, *sizes))
+    condition = builder.emit(tensor.ExtractOp(verdict, [], i1))
+    branch, emit = builder.emit.branch(condition, [builder.tensor(found)])
+    again = Builder(emit, builder.purpose)
+    emit.op.operands = [again.tensor(plain(again).moved(1, -1))]
+    return builder.named(branch.results[0], found.shape, found.dtype)
+
+
+def winograd(
+    builder: Builder,
+    x: Array,
+    weight: Array,
+    padding: Sequence[int],
+    shape: Dims,
+    plain: Callable[[Builder], Array],
+) -> Array:
+    """Gives the convolution, of this shape, with its channels innermost. So must `plain`."""
     (batch, filters, *places), before = shape, (*padding, *padding)[:2]
     tiles = (batch, *[(size + 1) // 2 for size in places])
     after = [own + size % 2 for own, size in zip(before, places, strict=True)]
@@ -116,4 +157,6 @@ def winograd(
     results = _Transforms(builder, split).results
     whole = results(p, lambda down, i: results(q, partial(product, down, i)))
     whole = builder.reshaped(builder.row_major(whole), (batch, 2 * tiles[1], 2 * tiles[2], filters))
-    return replace(whole, channels=3).sliced_to((batch, *places, filters)).moved(-1, 1)
+    found = builder.row_major(whole.sliced_to((batch, *places, filters)))
+    found = _unless_inexact(builder, found, [sums[kinds] for kinds in sums if any(kinds)], plain)
+    return replace(found, channels=3).moved(-1, 1)
