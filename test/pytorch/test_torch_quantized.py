@@ -186,9 +186,11 @@ def test_weights_in_4_bits(rows, dtype):
     codes, group = torch.randint(16, (192, 320), dtype=torch.int32), 32
     packed = torch._convert_weight_to_int4pack_for_cpu(codes, 1)
     x, scales = torch.randn(rows, 320).to(dtype), torch.randn(320 // group, 192, 2).to(dtype)
-    found = compiled(lambda *a: torch._weight_int4pack_mm_for_cpu(a[0], a[1], group, a[2]))(
-        x, packed, scales
-    )
+    ours = compiled(lambda *a: torch._weight_int4pack_mm_for_cpu(a[0], a[1], group, a[2]))
+    found = ours(x, packed, scales)
     scale, zero = scales.double().repeat_interleave(group, 0).unbind(-1)
     exact = x.double() @ ((codes.T - 8) * scale + zero)
     assert (found - exact).abs().max() <= 4 * torch.finfo(dtype).eps * exact.abs().max()
+    x[0, 5] = torch.inf
+    expected = torch._weight_int4pack_mm_for_cpu(x, packed, group, scales)
+    torch.testing.assert_close(ours(x, packed, scales)[0], expected[0], equal_nan=True)

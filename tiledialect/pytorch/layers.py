@@ -21,7 +21,9 @@ _FEWEST_OPS, _MOST_OPS = 12, 2048
 
 def _described(example: Any) -> Hashable:
     if isinstance(example, torch.Tensor):
-        return example.dtype, *map(_described, (*example.shape, *example.stride()))
+        return example.dtype, *map(
+            _described, (*example.shape, *example.stride(), example.storage_offset())
+        )
     return example.node.expr if hasattr(example, "node") else repr(example)
 
 

@@ -18,7 +18,7 @@ _clone = torch.ops.aten.clone.default
 
 
 def _images(module: GraphModule) -> set[Node]:
-    """The results of convolutions, and those of later ops that have the same channels."""
+    """The results of convolutions, and the images that are made from them."""
     found = set[Node]()
     for node in module.graph.nodes:
         follows = name_of(node) == "convolution.default" or found.intersection(node.all_input_nodes)

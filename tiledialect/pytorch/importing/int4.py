@@ -10,7 +10,6 @@ from tiledialect.pytorch import private
 from tiledialect.pytorch.importing.arrays import Array, axes
 from tiledialect.pytorch.importing.builder import Builder, Purpose
 from tiledialect.pytorch.importing.elements import Element, Unsupported
-from tiledialect.pytorch.importing.reductions import total
 from tiledialect.pytorch.importing.rules import Call, require_one_type, rule, static
 from tiledialect.pytorch.importing.sums import contracted
 from tiledialect.symbolic.expr import bounds
@@ -48,10 +47,8 @@ def _dequantized(byte: Element, half: Element, scale: Element, zero: Element) ->
 def _by_panels(builder: Builder, x: Array, packed: Array, scales: Array) -> Array:
     """A plain matmul, whose weights are dequantised as they are packed."""
     (blocks, groups, group, width), (row, block, half, inner, own, term) = packed.shape, axes(6)
-    shape, column = (
-        (x.shape[0], blocks, 2, width, groups, group),
-        (2 * block + half) * width + inner,
-    )
+    shape = (x.shape[0], blocks, 2, width, groups, group)
+    column = (2 * block + half) * width + inner
     # A scale and its zero lie side by side, and a vector needs each of them apart.
     scales = builder.row_major(scales.to(torch.float32).moved(-1, 0))
     weights = builder.pointwise(
@@ -64,49 +61,37 @@ def _by_panels(builder: Builder, x: Array, packed: Array, scales: Array) -> Arra
     return contracted(builder, x.reindexed(shape, [row, own, term]), weights, [4, 5])
 
 
-def _by_groups(builder: Builder, x: Array, packed: Array, scales: Array) -> Array:
-    """Sums the products with the codes of a group, and applies its scale and zero to that sum."""
-    (blocks, groups, group, width), (row, block, own, half, inner, step) = packed.shape, axes(6)
-    shape = (x.shape[0], blocks, groups, 2, width, group // _TERMS_AT_ONCE)
-    # A high half is masked but not shifted, so it counts 16 times, and its factor a sixteenth.
-    halves, zero = Array.range(2).with_axes([1, 2, 3]), Array.number(0, torch.float32)
-    factors = builder.row_major(
-        builder.pointwise(
-            lambda x, half: x.to(torch.float32) / (half * 15 + 1).to(torch.float32),
-            torch.float32,
-            *(x, halves),
-        )
-    )
+def _row_by_row(builder: Builder, x: Array, packed: Array, scales: Array) -> Array:
+    """Dequantises the weights in registers, again for each row.
 
-    def products(total: Element, half: Element, *pairs: Element) -> Element:
-        mask = half.compare("eq", 0).select(half.to(torch.int32).like(0x0F), 0xF0)
-        codes = [(each.to(torch.int32) & mask).to(torch.float32) for each in pairs[::2]]
-        factors = pairs[1::2]
-        found = codes[0] * factors[0]
-        for code, factor in zip(codes[1:], factors[1:], strict=True):
-            found = code.call(math.FmaOp, factor, found)
+    A high half is masked but not shifted. So its weight counts 16 times, its factor a sixteenth.
+    """
+    (blocks, groups, group, width), (row, block, half, inner, own, step) = packed.shape, axes(6)
+    shape = (x.shape[0], blocks, 2, width, groups, group // _TERMS_AT_ONCE)
+    column, x = (2 * block + half) * width + inner, x.to(torch.float32)
+    times = builder.pointwise(lambda half: half * 15 + 1, torch.int32, Array.range(2))
+    shares = builder.pointwise(
+        Element.__truediv__, x.dtype, x, times.to(x.dtype).with_axes([1, 2, 3])
+    )
+    shares, scales = builder.row_major(shares), builder.stored(scales).to(x.dtype)
+
+    def add(
+        total: Element, times: Element, scale: Element, zero: Element, *pairs: Element
+    ) -> Element:
+        lowest = scale.call(math.FmaOp, -8, zero) * times.to(x.dtype)
+        codes = [(each.to(torch.int32) & times * 15).to(x.dtype) for each in pairs[::2]]
+        first, *weights = (code.call(math.FmaOp, scale, lowest) for code in codes)
+        found = first * pairs[1]
+        for weight, factor in zip(weights, pairs[3::2], strict=True):
+            found = weight.call(math.FmaOp, factor, found)
         return total + found
 
-    def scaled(total: Element, coded: Element, plain: Element, *pair: Element) -> Element:
-        scale, zero = (each.to(torch.float32) for each in pair)
-        return plain.call(math.FmaOp, zero, (coded - plain * 8).call(math.FmaOp, scale, total))
-
-    pairs = [
-        each
-        for term in (step * _TERMS_AT_ONCE + i for i in range(_TERMS_AT_ONCE))
-        for each in (
-            packed.reindexed(shape, [block, own, term, inner]),
-            factors.reindexed(shape, [half, row, own, term]),
-        )
-    ]
-    halves = Array.range(2).reindexed(shape, [half])
-    coded = builder.reduced(products, zero, [5], halves, *pairs, keeps_axes=False)
-    plain, column = total(builder, x.to(torch.float32), [2]), (2 * block + half) * width + inner
-    operands = [
-        builder.stored(plain.to(torch.float32)).reindexed(shape[:5], [row, own, 0]),
-        *[builder.stored(scales).reindexed(shape[:5], [own, column, i]) for i in (0, 1)],
-    ]
-    return builder.reduced(scaled, zero, [2], coded, *operands, keeps_axes=False)
+    operands = [times.reindexed(shape, [half])]
+    operands += [scales.reindexed(shape, [own, column, i]) for i in (0, 1)]
+    for term in (step * _TERMS_AT_ONCE + i for i in range(_TERMS_AT_ONCE)):
+        operands.append(packed.reindexed(shape, [block, own, term, inner]))
+        operands.append(shares.reindexed(shape, [half, row, own, term]))
+    return builder.reduced(add, Array.number(0, x.dtype), [4, 5], *operands, keeps_axes=False)
 
 
 @rule("_weight_int4pack_mm_for_cpu")
@@ -123,5 +108,5 @@ def _int4_matmul(call: Call, x: Array, packed: Array, group: Any, scales: Array)
         raise Unsupported("its shapes or its size of a group do not fit")
     packed = builder.stored(builder.reshaped(packed, (columns // block, groups, group, block // 2)))
     x = builder.stored(builder.reshaped(x, (x.shape[0], groups, group)))
-    form = _by_groups if bounds(x.shape[0])[1] < _LEAST_ROWS else _by_panels
+    form = _row_by_row if bounds(x.shape[0])[1] < _LEAST_ROWS else _by_panels
     return builder.reshaped(form(builder, x, packed, scales).to(call.dtype), call.shape)

@@ -12,13 +12,12 @@ from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, runs, transposable
 from tiledialect.backend.kernels.terms import Buffer, Term, bytes_per_element
 from tiledialect.symbolic.affine import Affine
-from tiledialect.symbolic.expr import Dim, bounds
+from tiledialect.symbolic.expr import Dim
 from tiledialect.symbolic.products import product
 
 # It stands for the rows of a block that has only one.
 NO_AXIS = 2**16
 ONE_ROW = Span({NO_AXIS: 1}, 0, 1)
-_LONG_COPY_BYTES = 2**12
 
 
 def even_part(length: Dim, most: int, multiple: int) -> int:
@@ -47,21 +46,6 @@ def vectors_along(
         yield scope.at({scope.axis: end - rest}, Lanes(code, width, rest))
 
 
-def _is_long_copy(term: Term, place: Affine, columns: Span) -> bool:
-    if term.op != "load" or term.bits < 8 or term.operands:
-        return False
-    size = bounds(columns.sizes[columns.axis])[0] * bytes_per_element(term.type)
-    is_contiguous = place.stride(columns.axis) == term.affine.stride(columns.axis) == 1
-    return is_contiguous and size >= _LONG_COPY_BYTES
-
-
-def _copy(scope: Scope, target: Buffer, place: Affine, source: Term, count: Index) -> None:
-    """The C library writes whole lines without reading them first."""
-    size = value_of(count * bytes_per_element(source.type))
-    ends = scope.address(target, place), scope.address(*source.detail)
-    scope.code.intrinsic("memmove", (POINTER, POINTER, I64), VOID, *ends, size, I1(0))
-
-
 class Blocks(NamedTuple):
     scope: Scope
 
@@ -87,6 +71,15 @@ class Blocks(NamedTuple):
             strip.hoist([term], rows.sizes)
             with runs(strip, rows) as (scope, top, bottom), code.count(top, bottom) as row:
                 scope.at({rows.axis: row}).store(target, place, term)
+
+    def copy(self, rows: Span, columns: Span, target: Buffer, place: Affine, source: Term) -> None:
+        """Copies contiguous rows by the C library, which writes lines without reading them."""
+        code, count = self.scope.code, columns.end - columns.first
+        size = value_of(count * bytes_per_element(source.type))
+        with runs(self.scope, rows) as (scope, top, bottom), code.count(top, bottom) as row:
+            start = scope.at({rows.axis: row, columns.axis: columns.first})
+            ends = start.address(target, place), start.address(*source.detail)
+            code.intrinsic("memmove", (POINTER, POINTER, I64), VOID, *ends, size, I1(0))
 
     def panel(
         self, type: str, start: Any, rows: Span, columns: Span, stride: int
@@ -129,12 +122,9 @@ class Blocks(NamedTuple):
             if not staged:
                 with code.count(top, bottom) as row:
                     scope = scope.at({rows.axis: row})
-                    if _is_long_copy(term, place, columns):
-                        _copy(scope.at({columns.axis: first}), target, place, term, end - first)
-                    else:
-                        scope.hoist([term], [columns.axis])
-                        for each in vectors_along(scope, first, end, is_whole, self.masks_are_free):
-                            each.store(target, place, term)
+                    scope.hoist([term], [columns.axis])
+                    for vector in vectors_along(scope, first, end, is_whole, self.masks_are_free):
+                        vector.store(target, place, term)
                 return
             is_copy = staged == [term] and term.bits >= 8 and place.stride(columns.axis) == 1
             is_direct = is_copy and (is_whole or is_padded)

@@ -15,7 +15,7 @@ from tiledialect.backend.cpu.narrow_floats import as_integers
 from tiledialect.backend.cpu.processor import Processor
 from tiledialect.backend.kernels.normal_form import Kernel, parameter, reduction_in
 from tiledialect.backend.kernels.terms import bytes_per_element, loads, nodes
-from tiledialect.symbolic.expr import Dim, Operand, ceildiv, clip
+from tiledialect.symbolic.expr import Dim, Operand, bounds, ceildiv, clip
 from tiledialect.symbolic.products import product
 
 # So many elements take some microseconds, against a tenth of one for claiming a task.
@@ -23,6 +23,7 @@ _TASK_ELEMENTS = 2**14
 # A sum waits for its last step, so several vectors of them run side by side.
 _SUMS_IN_FLIGHT = 4
 _TRANSPOSED_COST, _TYPICAL_LENGTH = 3, 256
+_LONG_COPY_BYTES = 2**12
 TAIL_WORDS = -2, -1
 
 
@@ -65,6 +66,14 @@ class _Elementwise:
         self._across = ceildiv(length, self._width)
         self.tasks = self._across * ceildiv(product(self._rows.values()), self._height)
 
+    @property
+    def _is_long_copy(self) -> bool:
+        term, ((axis, length),) = self._kernel.term, self._columns.items()
+        if term.op != "load" or term.bits < 8 or term.operands:
+            return False
+        is_contiguous = self._kernel.place.stride(axis) == term.affine.stride(axis) == 1
+        return is_contiguous and bounds(length)[0] * term.bits >= 8 * _LONG_COPY_BYTES
+
     def _cost(self, axis: int, width: int) -> float:
         """Estimates the cost of an element if lanes run across this axis."""
         kernel, size = self._kernel, self._kernel.sizes[axis]
@@ -102,7 +111,7 @@ class _Elementwise:
         bottom = code.least(top + number(self._height), number(product(self._rows.values())))
         right = code.least(left + number(self._width), number(length))
         multiple = gcd(length, self.lanes) if isinstance(length, int) else 1
-        blocks.write(
+        (blocks.copy if self._is_long_copy else blocks.write)(
             Span(self._rows, top, bottom),
             Span(self._columns, left, right, multiple),
             parameter(0, self._kernel.term.type),
