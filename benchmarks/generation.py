@@ -41,7 +41,7 @@ def compare(format: str, options: argparse.Namespace) -> None:
         with inductor_config.patch(freezing=forward is forms.get("frozen")):
             return model.generate(**prompt, **lengths, do_sample=False)
 
-    settings = {"fallback": False, "freeze": bool(options.formats)}
+    settings = {"fallback": format == "int4", "freeze": bool(options.formats)}
     forms = {
         "ours": torch.compile(model.forward, backend="tiledialect", options=settings),
         "eager": model.forward,

@@ -59,7 +59,7 @@ def main() -> None:
     print_row(*["---"] * 7)
     cases = [(format, 2048, 2048, 2048) for format in FORMATS]
     cases += [("int4", 256, 2048, 2048)]
-    cases += [(format, 1, 4096, 65536) for format in (*FORMATS, "int4")]
+    cases += [(format, 1, 4096, 65536) for format in FORMATS]
     for format, *sizes in cases:
         layer, (m, k, n) = Linear(format, *sizes), sizes
         # The limit of a matrix times a vector is the time that PyTorch takes to add up the bytes.

@@ -293,15 +293,6 @@ class Builder:
         if not (arrays := [each for each in plain if isinstance(each, Array)]):
             return self.shared(source).reindexed(shape, formulas)
         value, rest = self.tensor(source), self.row_major(source)
-        if self.purpose is Purpose.CPU:
-            # An index takes twice the lanes of an element, so one that repeats is computed once.
-            plain = [
-                self.stored(each)
-                if isinstance(each, Array) and each.cost and each.varies < long_axes(shape)
-                else each
-                for each in plain
-            ]
-            arrays = [each for each in plain if isinstance(each, Array)]
 
         def formula(body: GenericBody, at: Dims) -> Element:
             entries = [

@@ -17,6 +17,8 @@ from tiledialect.symbolic.expr import bounds
 _BLOCKS = 64, 32
 # With fewer rows, packing the widened weights would take longer than multiplying them.
 _LEAST_ROWS = 8
+# Eager widens by a table in a register. Past so many weights, that repays leaving the part.
+_MOST_FOR_FEW_ROWS = 2**22
 # So many products are added to each other first, so that they do not wait for the running sum.
 _TERMS_AT_ONCE = 8
 
@@ -106,7 +108,10 @@ def _int4_matmul(call: Call, x: Array, packed: Array, group: Any, scales: Array)
     is_sound = group in (32, 64, 128, 256) and scales.shape == (groups, columns, 2)
     if not is_sound or x.shape[1:] != (groups * group,) or x.dtype == torch.float64:
         raise Unsupported("its shapes or its size of a group do not fit")
+    are_few = bounds(x.shape[0])[1] < _LEAST_ROWS
+    if are_few and columns * 2 * pairs > _MOST_FOR_FEW_ROWS:
+        raise Unsupported("eager is faster for so few rows and so many weights")
     packed = builder.stored(builder.reshaped(packed, (columns // block, groups, group, block // 2)))
     x = builder.stored(builder.reshaped(x, (x.shape[0], groups, group)))
-    form = _row_by_row if bounds(x.shape[0])[1] < _LEAST_ROWS else _by_panels
+    form = _row_by_row if are_few else _by_panels
     return builder.reshaped(form(builder, x, packed, scales).to(call.dtype), call.shape)
