@@ -53,7 +53,9 @@ LONG_BENCHMARKS = (
 # Long runs go at a tiny size. Installing and the whole test suite are what .ci/run does.
 SHORTENED = {
     "run.py": "run.py --smoke",
-    "pytorch.py": "pytorch.py llama-layer-128 --rounds 1 --threads 1 --peers eager",
+    "pytorch.py minilm gpt2 resnet llama-layer-4096 --threads 2 --peers eager inductor": (
+        "pytorch.py llama-layer-128 --rounds 1 --threads 1 --peers eager"
+    ),
     **{f"/{name}.py": f"/{name}.py --help" for name in LONG_BENCHMARKS.split()},
     "pypto_passes.py": "pypto_passes.py merge-heads",
     "split_plans.py": "split_plans.py rotary-pairs",
