@@ -22,7 +22,7 @@ from tiledialect.interpreter.deadline import Deadline, OutOfTime
 from tiledialect.passes.manager import run_passes
 from tiledialect.text import to_text
 
-PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "15"))
+PROGRAMS = int(os.environ.get("TILE_PROGRAMS", "30"))
 FIRST = int(os.environ.get("TILE_FIRST_SEED", "0"))
 HEADS = (EXAMPLES / "heads.mlir").read_text()
 REGIONS = "convert-tensor-to-tile,tile-pipeline{budget=%d loops=true}"
