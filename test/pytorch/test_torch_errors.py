@@ -112,11 +112,11 @@ def test_interpolation_reads_eagers_pixels(dynamic):
     ("function", "op"),
     [
         (lambda x: F.interpolate(x[None, None], scale_factor=(1.2, 1.5)), "upsample_nearest2d"),
-        (lambda x: x.put(T([1, 3]), x[0]), "put"),
+        (lambda x: x.T.put(T([1, 3]), x[0]), "put"),
         (lambda x: torch.linspace(-2, 50, 50, dtype=torch.int64) + 1, "linspace"),
         (lambda x: torch.bernoulli(x / 8), "bernoulli"),
         (lambda x: torch.ops.prims.add(x, x), "prims.add"),
-        (lambda x: torch.mvlgamma(x + 1, 2), "mvlgamma"),
+        (lambda x: torch.mvlgamma(x.double() + 1, 2), "mvlgamma"),
     ],
 )
 def test_an_op_that_falls_back_runs_as_it_was_written(function, op):

@@ -4,7 +4,7 @@ An op is listed only if its decomposition has eager's values and errors, and if 
 ops in it. Any other op stays whole, and runs in PyTorch as the user wrote it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from types import ModuleType
@@ -13,9 +13,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from tiledialect.pytorch import gradients, private, quantizing, resizing
+from tiledialect.pytorch import composites, gradients, private, quantizing, resizing
 from tiledialect.pytorch.fused import encoder_layer
 from tiledialect.pytorch.importing.elements import DTYPES, fits, working
+from tiledialect.pytorch.importing.moves import PADS_WITH_OWN_ELEMENTS
 from tiledialect.pytorch.nodes import layout_of
 
 _VIEWS_AND_JOINS = """
@@ -24,16 +25,16 @@ _VIEWS_AND_JOINS = """
     pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
     replication_pad2d replication_pad3d roll rot90 split.Tensor split_with_sizes_copy squeeze_copy
     stack t t_copy transpose.int transpose_copy tril triu unbind unbind_copy unfold_copy
-    unsafe_split unsafe_split_with_sizes unsqueeze_copy
+    unsafe_split unsafe_split_with_sizes unsqueeze_copy _unsafe_masked_index_put_accumulate
 """
 _FACTORIES = """
-    arange.default arange.start empty_like eye fill linspace new_empty new_full new_ones new_zeros
-    ones ones_like zero zeros zeros_like
+    arange.default arange.start empty_like eye fill linspace logspace new_empty new_full new_ones
+    new_zeros ones ones_like zero zeros zeros_like
 """
 _POINTWISE = """
-    _prelu_kernel addcdiv addcmul celu clamp_max clamp_min deg2rad elu frac glu hardshrink
-    hardsigmoid hardswish heaviside isin isinf isneginf isposinf lerp log_sigmoid_forward logaddexp
-    logaddexp2 logit mish nan_to_num rad2deg rsub sgn sinc softplus
+    _prelu_kernel addcdiv addcmul bucketize.Tensor celu clamp_max clamp_min deg2rad elu frac glu
+    hardshrink hardsigmoid hardswish heaviside isin isinf isneginf isposinf lerp log_sigmoid_forward
+    logaddexp logaddexp2 logit mish nan_to_num rad2deg rsub sgn sinc softplus
     special_entr special_xlog1py threshold xlogy
 """
 _REDUCTIONS = """
@@ -62,29 +63,33 @@ _GRADIENTS = """
 # For more, PyTorch's decomposition of `isin` sorts them.
 _FEW_CANDIDATES = 10
 
+
+def _pad_lacks_a_rule(x: Tensor, pad: Sequence[Any]) -> bool:
+    """Traced whole, a volume would lose its channels-last strides, which eager keeps."""
+    is_plain = all(isinstance(n, int) and n >= 0 for n in pad)
+    return not (x.is_cpu and is_plain) or private.memory_format_of(x) == torch.channels_last_3d
+
+
 # These decompositions are eager's meaning, and are compiled whole, only for some arguments.
 _CONDITIONS: dict[str, Callable[..., bool]] = {
     "_weight_norm_interface": lambda x, *_: x.dtype != torch.float16,
     **dict.fromkeys(("addmv", "baddbmm"), lambda *_, alpha=1, **__: alpha != 0),
+    "bucketize": lambda x, bounds, **_: (
+        x.is_cpu and x.ndim > 0 and x.is_contiguous() and bool(private.known_size(bounds.numel()))
+    ),
     "index_fill": lambda x, dim, index, value: (
         value.dtype == x.dtype if isinstance(value, Tensor) else fits(value, x.dtype)
     ),
     "isin": lambda x, candidates, **_: (
         not isinstance(candidates, Tensor) or private.surely(candidates.numel() < _FEW_CANDIDATES)
     ),
-    # The importer has a rule for the others.
-    **dict.fromkeys(
-        [f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3)],
-        lambda x, pad: not (x.is_cpu and all(isinstance(n, int) and n >= 0 for n in pad)),
-    ),
+    **dict.fromkeys(PADS_WITH_OWN_ELEMENTS, _pad_lacks_a_rule),
     "linspace": lambda *_, dtype=None, **__: dtype is None or dtype.is_floating_point,
+    "logspace": lambda start, end, steps, base=10, *, dtype=None, **_: (
+        base > 0 and (dtype is None or dtype.is_floating_point)
+    ),
     "native_group_norm": lambda x, *_: x.is_contiguous(memory_format=private.memory_format_of(x)),
 }
-
-
-def _take(x: Tensor, index: Tensor) -> Tensor:
-    """PyTorch's would take an index without axes for a number, which tracing does not know."""
-    return x.reshape(-1)[index.reshape(-1)].view(index.shape)
 
 
 def _softshrink(x: Tensor, width: float = 0.5) -> Tensor:
@@ -124,14 +129,13 @@ def _normalised(
     stock: Callable[..., Any], x: Tensor, weight: Any, bias: Any, mean: Tensor, *others: Any
 ) -> Any:
     """In inference, eager's batch norm takes one factor and one term for each channel."""
-    found = stock(x, weight, bias, mean, *others)
-    (variance, _, eps), wide = others, working(x.dtype)
     if not x.is_cpu:
-        return found
+        return stock(x, weight, bias, mean, *others)
+    (variance, _, eps), wide = others, working(x.dtype)
     factor = torch.rsqrt(variance.to(wide) + eps) * (1 if weight is None else weight.to(wide))
     term = (0 if bias is None else bias.to(wide)) - mean.to(wide) * factor
     factor, term = (each.view(-1, *[1] * (x.ndim - 2)) for each in (factor, term))
-    return (x.to(wide) * factor + term).to(x.dtype), *found[1:]
+    return (x.to(wide) * factor + term).to(x.dtype), x.new_zeros(0), x.new_zeros(0)
 
 
 def _require_probabilities(stock: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
@@ -163,7 +167,7 @@ def _where_compiled(name: str, rule: Callable[..., Any], *arguments: Any, **name
 def _table(quantization: ModuleType | None) -> private.Table:
     names = _VIEWS_AND_JOINS, _FACTORIES, _POINTWISE, _REDUCTIONS, _NORMS_AND_LOSSES, _GRADIENTS
     table = private.stock_decompositions(" ".join(names).split())
-    table |= gradients.DECOMPOSITIONS | resizing.DECOMPOSITIONS
+    table |= composites.DECOMPOSITIONS | gradients.DECOMPOSITIONS | resizing.DECOMPOSITIONS
     loss = private.aten_op("binary_cross_entropy")
     norm = private.aten_op("_native_batch_norm_legit_no_training")
     table |= {
@@ -172,7 +176,6 @@ def _table(quantization: ModuleType | None) -> private.Table:
         private.aten_op("_transformer_encoder_layer_fwd"): encoder_layer,
         private.aten_op("native_dropout"): _dropout,
         private.aten_op("softshrink"): _softshrink,
-        private.aten_op("take"): _take,
     }
     if quantization is not None:
         table |= quantizing.decompositions(quantization)

@@ -16,7 +16,7 @@ from tiledialect.backend.kernels.terms import Term
 # The series of erf cancels 16 digits at 6, and a fit of a high degree loses as many again.
 PRECISE = Context(prec=80)
 # A longer polynomial would keep the processor waiting for one chain of results.
-_LONGEST_CHAIN = 9
+LONGEST_CHAIN = 9
 
 
 def series(first: Decimal, ratio: Callable[[int], Decimal]) -> Decimal:
@@ -77,7 +77,7 @@ def _horner(x: Term, coefficients: Sequence[Term | float]) -> Term:
 
 def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     """The constant comes first."""
-    if len(coefficients) <= _LONGEST_CHAIN:
+    if len(coefficients) <= LONGEST_CHAIN:
         return _horner(x, coefficients)
     # The first terms decide the error, so they are still added one by one.
     even, odd = (_horner(x * x, coefficients[first::2]) for first in (2, 3))

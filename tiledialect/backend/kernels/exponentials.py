@@ -56,16 +56,16 @@ def _slope(r: Term) -> Term:
     return _curve(r).call("fma", r, 1)
 
 
-def _reduced(x: Term) -> tuple[Term, Term]:
-    """`r` and `n`, where `exp(x) = exp(r) * 2**n`."""
+def _reduced(x: Term) -> tuple[Term, Term, Term]:
+    """`r`, and `n` as a float and as an integer, where `exp(x) = exp(r) * 2**n`."""
     whole, exponent = nearest_integer(x, 1 / math.log(2))
     high, low = pieces(LN2, x)
-    return whole.call("fma", -low, whole.call("fma", -high, x)), exponent
+    return whole.call("fma", -low, whole.call("fma", -high, x)), whole, exponent
 
 
 def moderate_exp(x: Term, shift: int = 0) -> Term:
     """`exp(x) * 2**shift`, where that is a normal number."""
-    rest, exponent = _reduced(x)
+    rest, _, exponent = _reduced(x)
     return _slope(rest).call("fma", rest, 1) * _power_of_two(exponent + shift, x)
 
 
@@ -80,7 +80,7 @@ def _in_range(x: Term, low: float, high: float) -> tuple[Term, Term]:
 
 def exp(x: Term) -> Term:
     x, vanishes = _in_range(x, by_type(x, -104, -746), by_type(x, 89, 710))
-    rest, power = _reduced(x)[0], nearest_integer(x, 1 / math.log(2))
+    rest, *power = _reduced(x)
     return vanishes.select(0, _scaled(_slope(rest).call("fma", rest, 1), *power))
 
 
@@ -104,7 +104,7 @@ def exp2(x: Term) -> Term:
 
 
 def expm1(x: Term) -> Term:
-    rest, exponent = _reduced(x.compare("olt", -40).select(-40, capped(x, by_type(x, 89, 710))))
+    rest, _, exponent = _reduced(x.compare("olt", -40).select(-40, capped(x, by_type(x, 89, 710))))
     # The whole power of two may overflow, though the result does not.
     half = _power_of_two(exponent - 1, x)
     value = half.call("fma", rest * _slope(rest), half - 0.5) * 2

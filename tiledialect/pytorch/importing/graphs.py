@@ -26,6 +26,7 @@ from tiledialect.pytorch.importing import (  # noqa: F401
     contractions,
     convolution_gradients,
     convolutions,
+    float_bits,
     int4,
     moves,
     pointwise,
@@ -35,6 +36,7 @@ from tiledialect.pytorch.importing import (  # noqa: F401
     reductions,
     scans,
     scatters,
+    special,
 )
 from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Builder, Passing, Purpose

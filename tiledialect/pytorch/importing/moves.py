@@ -16,6 +16,10 @@ from tiledialect.pytorch.nodes import layout_of, name_of, root_of
 from tiledialect.symbolic.expr import Dim, Dims, bounds, maximum
 from tiledialect.symbolic.products import product
 
+PADS_WITH_OWN_ELEMENTS = [
+    f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3)
+]
+
 
 def _start(call: Call, index: Dim | None, size: Dim) -> Dim:
     """Where a slice that is not empty begins."""
@@ -129,7 +133,7 @@ def _pad(call: Call, x: Array, pad: Sequence[Dim], value: float) -> Array:
     return call.builder.padded(x, tuple(before), tuple(after), setting(call, *static(value)))
 
 
-@rule(" ".join(f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3)))
+@rule(" ".join(PADS_WITH_OWN_ELEMENTS))
 def _pad_with_own_elements(call: Call, x: Array, pad: Sequence[Dim]) -> Array:
     """The middle and each border are plain slices, where one formula would have to gather."""
     widths, step = static(*pad), -name_of(call.node).startswith("reflection")
@@ -243,14 +247,15 @@ def _embedding(call: Call, weight: Array, indices: Array, *_: object) -> Array:
 
 @rule("gather")
 def _gather(call: Call, x: Array, dim: int, index: Array, sparse_grad: bool) -> Array:
-    if not x.rank or x.rank != index.rank:
-        raise Unsupported("it has a tensor without axes")
-    indices = list[Array | Dim](axes(x.rank))
-    indices[dim] = call.builder.checked(index, x.shape[dim])
-    shape = [size if i == x.position_of(dim) else call.shape[i] for i, size in enumerate(x.shape)]
-    found = call.builder.gathered(x.sliced_to(tuple(shape)), call.shape, indices)
+    x, index = (each if each.rank else each.with_axes([0]) for each in (x, index))
+    if x.rank != index.rank:
+        raise Unsupported("its operands differ in rank")
+    builder, indices = call.builder, list[Array | Dim](axes(x.rank))
+    indices[dim] = builder.checked(index, x.shape[dim])
+    shape = [size if i == x.position_of(dim) else index.shape[i] for i, size in enumerate(x.shape)]
+    found = builder.gathered(x.sliced_to(tuple(shape)), index.shape, indices)
     # One element of each row, as a loss picks for its labels, streams only as an op of its own.
-    return call.builder.stored(found) if call.shape[dim] == 1 else found
+    return builder.reshaped(builder.stored(found) if index.shape[dim] == 1 else found, call.shape)
 
 
 @rule("index_select")

@@ -89,15 +89,15 @@ def overlapped(
         for i, run in enumerate(chosen):
             length = run.places + (len(run.taps) - 1) * run.dilation
             parts = [each.sliced(i - count, before[i] - run.reach, length) for each in parts]
-        offset = (*front, *[run.phase for run in chosen], *[0] * count)
-        pieces.append((gather(chosen, *parts), offset))
+        piece = gather(chosen, *parts)
+        outer = piece.shape[: -2 * count]
+        pieces.append((piece, (*[0] * len(outer), *[run.phase for run in chosen], *[0] * count)))
     whole = pieces[0][0]
-    outer = whole.shape[: len(front)]
     if whole.shape != (shape := (*outer, *stride, *places)):
         whole = builder.assembled(Array.number(0, whole.dtype).broadcast(shape), *pieces)
-    order = [each for i in range(len(front), len(front) + count) for each in (count + i, i)]
+    order = [each for i in range(len(outer), len(outer) + count) for each in (count + i, i)]
     lengths = [n * step for n, step in zip(places, stride, strict=True)]
-    whole = builder.reshaped(whole.permuted([*range(len(front)), *order]), (*outer, *lengths))
+    whole = builder.reshaped(whole.permuted([*range(len(outer)), *order]), (*outer, *lengths))
     for i in range(count):
         whole = whole.sliced(i - count, padding[i] % stride[i], sizes[i])
     return whole

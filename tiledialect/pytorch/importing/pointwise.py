@@ -11,7 +11,7 @@ from torch.fx.node import map_arg
 from xdsl.dialects import arith, math
 from xdsl.ir import Operation
 
-from tiledialect.backend.kernels.approximations import LN2, fitted
+from tiledialect.backend.kernels.approximations import LN2, LONGEST_CHAIN, fitted
 from tiledialect.pytorch.importing.arrays import Array
 from tiledialect.pytorch.importing.builder import Purpose
 from tiledialect.pytorch.importing.elements import Element, Unsupported, fits, working
@@ -42,6 +42,9 @@ def _upstream(name: str) -> Callable[..., Operation]:
 
 def _math(kind: Any) -> _Formula:
     return lambda x, *others: x.call(kind, *others)
+
+
+erfc = _math(_upstream("math.erfc"))
 
 
 def _rounding(kind: Any) -> _Formula:
@@ -141,7 +144,7 @@ _EXPENSIVE: dict[str, _Formula] = {
     "hypot": _hypotenuse,
     "silu": lambda x: x / ((-x).call(math.ExpOp) + 1),
     **{name.lower(): _math(getattr(math, f"{name}Op")) for name in _FUNCTIONS.split()},
-    "erfc": _math(_upstream("math.erfc")),
+    "erfc": erfc,
     "expm1": _math(math.ExpM1Op),
     "log1p": _math(math.Log1pOp),
 }
@@ -262,7 +265,12 @@ def _slope_of_the_logarithm(size: Decimal) -> Decimal:
     return (2 * _tail(size)).ln() / (size * LN2)
 
 
-def _polynomial(x: Element, coefficients: Sequence[float]) -> Element:
+def polynomial(x: Element, coefficients: Sequence[float]) -> Element:
+    """The constant comes first."""
+    if len(coefficients) > LONGEST_CHAIN:
+        square = x * x
+        even, odd = (polynomial(square, coefficients[first::2]) for first in (0, 1))
+        return odd.call(math.FmaOp, x, even)
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.call(math.FmaOp, x, coefficient)
@@ -278,11 +286,11 @@ def _gelu_by_its_tail(x: Element, is_narrow: bool) -> Element:
     size = abs(x)
     size = size.compare("gt", 16).select(16, size)
     if is_narrow:
-        root = _polynomial(size, fitted(_root_of_the_tail, 0, 4.5, 6))
+        root = polynomial(size, fitted(_root_of_the_tail, 0, 4.5, 6))
         for _ in range(4):
             root = root * root
         return x.compare("lt", 0).select(0, x) - size / root
-    slope = _polynomial(size, fitted(_slope_of_the_logarithm, 0, 3, 7))
+    slope = polynomial(size, fitted(_slope_of_the_logarithm, 0, 3, 7))
     tail = slope.call(math.FmaOp, size, -1).call(math.Exp2Op)
     return tail.call(math.FmaOp, -size, x.compare("lt", 0).select(0, x))
 

@@ -1,14 +1,15 @@
 """The gradients of pools. Each pixel gathers from the windows that hold it."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
 
-from tiledialect.pytorch.importing.arrays import Array, axis
+from tiledialect.pytorch.importing.arrays import Array, axes, axis
 from tiledialect.pytorch.importing.builder import Builder
 from tiledialect.pytorch.importing.elements import Element, working
-from tiledialect.pytorch.importing.phases import Run, overlapped
+from tiledialect.pytorch.importing.phases import Run, overlapped, per_axis
 from tiledialect.pytorch.importing.pools import (
     Averaging,
     adapted_shares,
@@ -102,3 +103,29 @@ def _adaptive_average_pool(call: Call, gradient: Array, x: Array) -> Array:
     builder, image = call.builder, x.shape[-pooled_axes(call) :]
     require_one_type(gradient, x)
     return adapted_sums(builder, adapted_shares(builder, gradient, image), image)
+
+
+@rule("col2im")
+def _fold(
+    call: Call, x: Array, image: object, size: Any, dilation: Any, padding: Any, stride: Any
+) -> Array:
+    """Adds up the windows that `im2col` has laid side by side, which is that op's gradient."""
+    builder, settings = call.builder, per_axis(2, size, stride, padding, dilation)
+    front, pixels = call.shape[:-2], call.shape[-2:]
+    places = [
+        (length + 2 * pad - apart * (taps - 1) - 1) // step + 1
+        for length, taps, step, pad, apart in zip(pixels, *settings, strict=True)
+    ]
+
+    def gather(runs: Sequence[Run], part: Array) -> Array:
+        counts = [(run.phases, run.places, len(run.taps)) for run in runs]
+        shape = (*front, *chain(*zip(*counts, strict=True)))
+        loops = axes(len(shape))
+        along = list(zip(runs, loops[-6:-4], loops[-4:-2], loops[-2:], strict=True))
+        taps = [run.taps.start + phase + tap * run.taps.step for run, phase, _, tap in along]
+        windows = [place + tap * run.dilation for run, _, place, tap in along]
+        terms = part.reindexed(shape, [*loops[:-6], *taps, *windows])
+        return _sum_over(builder, terms, range(terms.rank - 2, terms.rank))
+
+    x = builder.reshaped(x, (*front, *settings[0], *places))
+    return overlapped(builder, [x], pixels, settings, gather)
