@@ -16,7 +16,7 @@ from tiledialect.pytorch.fallbacks import fallbacks_of, refusing
 from tiledialect.pytorch.freezing import Freezing
 from tiledialect.pytorch.gpu import Gpu, TritonPart, gpu_for
 from tiledialect.pytorch.importing.modules import Imported
-from tiledialect.pytorch.nodes import is_frozen, name_of
+from tiledialect.pytorch.nodes import is_frozen
 from tiledialect.pytorch.options import Options
 from tiledialect.pytorch.partition import Partition, joined
 from tiledialect.pytorch.progress import showing
@@ -26,9 +26,6 @@ from tiledialect.text import to_text
 
 if TYPE_CHECKING:
     from tiledialect.backend.cpu.binary import Binary
-
-# The scheduler then takes the fastest loops that need no more memory than the ops without any.
-_ANY_PEAK = 2**60
 
 
 def _binary(function: Imported, frozen: int, options: Options, title: str) -> "Binary":
@@ -71,21 +68,11 @@ def _compiled(
     return TritonPart(name, kernels, gpu.device, function.arguments, function.results)
 
 
-def _has_gradients_of_convolutions(graph: GraphModule) -> bool:
-    """Their sums run over the whole batch, so only tiles of a few channels would save memory.
-
-    Those take twice the time, and save little beside the images that the forward pass has kept.
-    """
-    return any(name_of(node) == "convolution_backward.default" for node in graph.graph.nodes)
-
-
 def compiled_graph(
     graph: GraphModule, options: Options, weights: Sequence[int] = ()
 ) -> tuple[GraphModule, list[str]]:
     """Freezes the inputs at `weights`. Also returns a line for each kind of op left to PyTorch."""
     gpu = gpu_for(graph, options)
-    if gpu is None and options.peak is None and _has_gradients_of_convolutions(graph):
-        options = options._replace(peak=_ANY_PEAK)
     with showing(f"reading {len(graph.graph.nodes):,} ops"):
         graph = GraphModule(graph, deepcopy(graph.graph))
         update_in_place(graph.graph)

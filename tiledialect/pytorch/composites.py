@@ -31,7 +31,7 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Any:
     """The running count of the mask says which element of the source each place takes."""
     if not (x.is_cpu and private.surely((x.numel() > 0) & (source.numel() > 0))):
         return NotImplemented
-    x, mask = torch.broadcast_tensors(x, mask)
+    x, mask = private.aten_op("broadcast_tensors")([x, mask])
     counts = mask.reshape(-1).cumsum(0)
     private.require(counts[-1:] <= source.numel(), "the source has fewer elements than the mask")
     taken = source.reshape(-1)[(counts - 1).clamp(0, source.numel() - 1)]

@@ -28,6 +28,8 @@ class Machine(NamedTuple):
     """The names of the run-time factors that may be of any size."""
     keeps_panels: bool = False
     """Whether a contraction may read its tiles from larger copies on the core."""
+    trades_memory: bool = False
+    """Whether a schedule without a `peak` takes more memory where that saves much time."""
 
     @property
     def target(self) -> Target:
@@ -45,6 +47,6 @@ class Machine(NamedTuple):
             return Machine(model, int(target.memories[target.triton.shared].size), _USUAL_MULTIPLE)
         size = int(min(target.largest_memory.size, _UNBOUNDED_BYTES))
         if target.is_cached:
-            return Machine(model, CACHES_IN_A_BUDGET * size, model.lanes)
+            return Machine(model, CACHES_IN_A_BUDGET * size, model.lanes, trades_memory=True)
         multiple = max([_USUAL_MULTIPLE, *[n for unit in target.units for n in unit.multiple]])
         return Machine(model, size, multiple, fuses_kernels=False)

@@ -47,6 +47,9 @@ _FEW_OPS, _FEW_NODES = 3, 6
 _MANY_NODES = 200
 # Users gain nothing from memory below this share of the untiled program's, so time comes first.
 _SMALL_SHARE = 8
+# Twice the memory is worth it if the time falls to this share. That is tried for a schedule which
+# takes so many times the least that its ops could.
+_WORTH_DOUBLING, _FAR_FROM_THE_LEAST = 0.9, 1.15
 
 
 class _Item(NamedTuple):
@@ -338,6 +341,21 @@ def _in_layer(graph: Graph, step: _Item, shift: int, frontier: Frontier) -> _Ite
     return _Item(loop._replace(members=members), step.cost._replace(peak=peak), before)
 
 
+def _with_more_room(search: Search, graph: Graph, limits: Limits, found: Schedule) -> Schedule:
+    """Doubles the room while that saves much time.
+
+    The least peak may take tiles of a few channels, as where a sum runs over a whole batch.
+    """
+    slow = _FAR_FROM_THE_LEAST * graph.all_least_cycles
+    while found.cost.cycles > slow and 0 < limits.room < graph.allowed_peak:
+        limits = limits._replace(room=min(2 * limits.room, graph.allowed_peak))
+        faster, goal = search.best(graph, limits), _WORTH_DOUBLING * found.cost.cycles
+        if limits.rank(faster.cost) > limits.rank(found.cost._replace(cycles=goal)):
+            break
+        found = faster
+    return found
+
+
 def best_schedule(graph: Graph, peak: int | None, repeats: int) -> Schedule:
     """Returns the fastest schedule within `peak`, or else the one with the least peak.
 
@@ -354,12 +372,11 @@ def best_schedule(graph: Graph, peak: int | None, repeats: int) -> Schedule:
         needed = max(least - floor, 0)
         room = max(needed + budget // 2, graph.untiled_peak // _SMALL_SHARE)
         room = min(room, needed + 3 * budget // 4) if peak is None else max(peak, least)
-        found = search.best(
-            graph,
-            limits._replace(
-                room=min(room, graph.allowed_peak) if graph.is_cached else room, effort=Effort.BEST
-            ),
-        )
+        room = min(room, graph.allowed_peak) if graph.is_cached else room
+        limits = limits._replace(room=room, effort=Effort.BEST)
+        found = search.best(graph, limits)
+        if peak is None and graph.machine.trades_memory:
+            found = _with_more_room(search, graph, limits, found)
         if 100 * found.cost.repeated <= repeats * graph.work:
             break
     return found

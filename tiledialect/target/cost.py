@@ -26,6 +26,8 @@ _UNHIDDEN = 0.25
 _LANE_BYTES = 4
 # An op loads or stores one vector in each cycle, even if its tile is in the first cache.
 _TILE_BYTES_PER_CYCLE = 64
+# A shorter row costs as much as one of so many bytes, since caches fetch lines in pairs.
+_FETCHED_BYTES = 128
 # An input that runs across the result's rows is transposed in registers, at this cost for a vector.
 _CYCLES_TO_TRANSPOSE = 6
 # A contraction packs each factor again for each block of so many rows or columns of its result.
@@ -162,7 +164,8 @@ class CostModel:
     def access_cycles(self, level: Level, size: float, row_bytes: float) -> float:
         """Prices reading or writing `size` bytes through the caches, in rows of `row_bytes`."""
         if level > Level.CACHE:
-            size = _with_partial_lines(size, row_bytes)
+            fetched = max(row_bytes, _FETCHED_BYTES)
+            size = _with_partial_lines(size * fetched / max(row_bytes, 1), fetched)
         return size / self._rates[level]
 
     def unit_for(self, work: Work) -> Unit:

@@ -73,7 +73,7 @@ def _polygamma(n: int, x: Element) -> Element:
         derivative = derivative.deriv() * Polynomial([-pi, 0, -pi])
     # Eager's first derivative does not reduce its angle, and so is finite at the poles.
     cotangent = 1 / (x * pi if n == 1 else angle).call(math.TanOp)
-    mirrored = found * -sign - polynomial(cotangent, derivative.coef.tolist())
+    mirrored = found * -sign - polynomial(cotangent, list(map(float, derivative.coef)))
     if n != 1:
         mirrored = angle.compare("eq", 0).select(sign * inf if n else nan, mirrored)
     return is_negative.select(mirrored, found if n else x.compare("eq", 0).select(-1 / x, found))

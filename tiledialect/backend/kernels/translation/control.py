@@ -82,14 +82,14 @@ def _is_read_again(value: SSAValue) -> bool:
 
 
 def _is_a_left_factor(value: SSAValue) -> bool:
-    """Whether this tensor, or a view of it, is the first factor of a contraction."""
+    """Whether this tensor, or a view of it, is the factor that has a contraction's rows."""
     values = [value]
     for each in values:
         for use in each.uses:
             if use.operation.name in ("tile.view", "tile.reshape"):
                 values += use.operation.results
-            elif use.index == 0 and (found := contraction_of(use.operation)):
-                if found.m and found.n:
+            elif (found := contraction_of(use.operation)) and found.m and found.n:
+                if use.index == int(found.m[-1] > found.n[-1]):
                     return True
     return False
 
