@@ -1,8 +1,4 @@
-"""The maximum or minimum of many floats, as that of integers in the same order.
-
-Each step waits for the last. With its care for NaN and signed zeros, a step takes a dozen
-cycles on floats, and one on integers.
-"""
+"""Faster forms of maxima and minima, whose care for NaN and signed zeros takes a dozen cycles."""
 
 from tiledialect.backend.kernels.folds import fold_of
 from tiledialect.backend.kernels.terms import TRUE, Term, accumulator, reduction
@@ -22,7 +18,7 @@ def _flipped(bits: Term) -> Term:
 
 
 def on_integers(reduce: Term) -> Term | None:
-    """Returns a formula for the same value, if the reduction is such an extreme."""
+    """Returns an extreme of many floats as that of integers in the same order, if it is one."""
     fold = fold_of(reduce)
     if fold is None or fold.combiner not in _ON_INTEGERS or fold.given is not TRUE:
         return None
@@ -35,3 +31,16 @@ def on_integers(reduce: Term) -> Term | None:
     step = accumulator(0, type).call(name, key(fold.element))
     best = reduction(reduce.detail, [step], [key(fold.start)])
     return _flipped(best).cast("bitcast", reduce.type)
+
+
+def rectified(x: Term) -> Term:
+    """Returns the maximum of `x` and +0 in the form for which x86 has one instruction.
+
+    That would let a -0 through, so +0 is added first: to the bias, if `x` ends with one.
+    """
+    if x.op == "fadd":
+        bias, rest = sorted(x.operands, key=lambda each: len(each.axes))
+        x = rest + (bias + 0)
+    else:
+        x += 0
+    return x.compare("olt", 0).select(0, x)

@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from tiledialect.backend.cpu.extremes import rectified
 from tiledialect.backend.cpu.processor import Processor
 from tiledialect.backend.kernels.terms import (
     Buffer,
@@ -99,6 +100,11 @@ def _is_native(rounding: Term, processor: Processor) -> bool:
     return types == ("f32", "bf16") and processor.rounds_to_bf16
 
 
+def _is_relu(term: Term) -> bool:
+    is_maximum = (term.op, term.detail) == ("intrinsic", "maximum")
+    return is_maximum and term.operands[1] is term.like(0) and term.operands[0].op != "accumulator"
+
+
 def _held_as(type: str) -> str:
     return f"i{bits_of(type)}" if is_narrow_float(type) else type
 
@@ -115,6 +121,8 @@ def as_integers(root: Term, processor: Processor) -> Term:
             new[term] = make("to_bf16", type, operands)
         elif term.op == "fptrunc" and is_narrow_float(term.type):
             new[term] = _narrowed(operands[0], term.type, converts_halves)
+        elif processor.is_x86 and _is_relu(term):
+            new[term] = rectified(operands[0])
         elif term.op == "bitcast":
             new[term] = operands[0].cast("bitcast", type)
         elif (type, operands) == (term.type, term.operands):

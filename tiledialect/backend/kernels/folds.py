@@ -37,8 +37,8 @@ class Fold(NamedTuple):
     """It reduces these axes, of which the outermost comes first."""
     is_fused: bool = False
     """Whether `element` is a product that is added without being rounded first."""
-    block: int = 0
-    """If this is not 0, so many terms are summed in their own type before they are added."""
+    block: int | None = None
+    """If there is one, so many terms are summed in their own type before they are added."""
     is_unordered: bool = False
     """Whether its floats may be added in any order, with denormals as 0."""
 

@@ -57,7 +57,8 @@ class Buffer:
 class Blocking(NamedTuple):
     """How the terms of a sum are grouped."""
 
-    length: int
+    length: int | None
+    """So many are summed in their own type. Without a length, each is widened and added."""
     is_unordered: bool
     """Whether any other grouping will do too, and denormals may count as 0."""
 

@@ -170,6 +170,11 @@ class Array:
     def sliced_to(self, shape: Dims) -> Array:
         return self.reindexed(shape, axes(self.rank))
 
+    @property
+    def without_repeats(self) -> Array:
+        """Has one element along each axis on which all are equal."""
+        return self.sliced_to(kept_sizes(self.varies, self.shape))
+
     def to(self, dtype: torch.dtype) -> Array:
         if dtype == self.dtype:
             return self
@@ -185,3 +190,7 @@ class Array:
 
 def long_axes(shape: Dims) -> frozenset[int]:
     return frozenset(i for i, size in enumerate(shape) if size != 1)
+
+
+def kept_sizes(varies: frozenset[int], shape: Dims) -> Dims:
+    return tuple([size if i in varies else 1 for i, size in enumerate(shape)])

@@ -14,12 +14,12 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tiledialect.attributes import SUM_BLOCK
 from tiledialect.passes.emitter import Emitter
-from tiledialect.pytorch.importing.arrays import Array, axes, axis, long_axes
+from tiledialect.pytorch.importing.arrays import Array, axes, axis, kept_sizes, long_axes
 from tiledialect.pytorch.importing.bodies import GenericBody
 from tiledialect.pytorch.importing.elements import Element, element_type
 from tiledialect.symbolic.expr import Dim, Dims, bounds, constants, leaves
 from tiledialect.symbolic.products import matching_axes
-from tiledialect.target.cost import EXPENSIVE
+from tiledialect.target.cost import EXPENSIVE, Level, is_cheap_to_recompute
 
 # A longer formula is stored, which bounds the size of a body.
 _MOST_COST = 5 * EXPENSIVE
@@ -35,10 +35,6 @@ def common_shape(arrays: Sequence[Array]) -> Dims:
 
 def _channels_of(arrays: Sequence[Array]) -> int | None:
     return next((each.channels for each in arrays if each.channels in each.varies), None)
-
-
-def _along(varies: frozenset[int], shape: Dims) -> Dims:
-    return tuple([size if i in varies else 1 for i, size in enumerate(shape)])
 
 
 class Purpose(Enum):
@@ -104,8 +100,7 @@ class Builder:
         """Stores the array, so that it is read by plain loads. Constant axes take no memory."""
         if not array.cost and array.loads:
             return array
-        shape = _along(array.varies, array.shape)
-        return self._in_memory(array.sliced_to(shape)).broadcast(array.shape)
+        return self._in_memory(array.without_repeats).broadcast(array.shape)
 
     def _in_memory(self, array: Array) -> Array:
         if (channels := array.outer_channels) is not None:
@@ -123,13 +118,13 @@ class Builder:
 
     def sent(self, array: Array) -> tuple[SSAValue, Passing]:
         """Gives the array as it lies in memory, for a call or a return."""
-        lying = array.sliced_to(_along(array.varies, array.shape))
+        lying = array.without_repeats
         lying = lying if lying.permutes else self._in_memory(lying)
         stored, order = lying.permutes or (lying, tuple(range(array.rank)))
         return self.tensor(stored), Passing(order, array.varies, array.channels, array.is_frozen)
 
     def received(self, value: SSAValue, how: Passing, shape: Dims, dtype: torch.dtype) -> Array:
-        sizes = dict(zip(how.order, _along(how.varies, shape), strict=True))
+        sizes = dict(zip(how.order, kept_sizes(how.varies, shape), strict=True))
         stored = self.named(value, tuple([sizes[i] for i in sorted(sizes)]), dtype)
         array = stored.permuted(how.order).broadcast(shape)
         return replace(array, channels=how.channels, is_frozen=how.is_frozen)
@@ -137,11 +132,16 @@ class Builder:
     def shallow(self, array: Array) -> Array:
         return array if array.depth <= _MOST_DEPTH else self._in_memory(array)
 
+    def is_cheap(self, array: Array) -> bool:
+        """On a CPU, a table along one axis takes little memory and stays in the cache."""
+        is_table = self.purpose is Purpose.CPU and len(array.varies) == 1
+        return array.is_cheap and (not is_table or is_cheap_to_recompute(array.cost, Level.CACHE))
+
     def shared(self, array: Array) -> Array:
         """Prepares the array for several uses of each element."""
         if array.source is not None:
             return self.reshaped(self.shared(array.source), array.shape)
-        return array if array.is_cheap else self.stored(array)
+        return array if self.is_cheap(array) else self.stored(array)
 
     def pointwise(
         self, function: Callable[..., Element], dtype: torch.dtype, *operands: Array, cost: int = 1
@@ -150,7 +150,7 @@ class Builder:
         spread = [each.broadcast(shape) for each in operands]
         varies = frozenset[int]().union(*[each.varies for each in spread])
         for position, (own, each) in enumerate(zip(operands, spread, strict=True)):
-            if each.cost > _MOST_COST or not (each.is_cheap or each.varies == varies):
+            if each.cost > _MOST_COST or not (self.is_cheap(each) or each.varies == varies):
                 spread[position] = self.stored(own).broadcast(shape)
 
         def formula(body: GenericBody, at: Dims) -> Element:

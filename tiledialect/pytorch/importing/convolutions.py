@@ -84,13 +84,13 @@ def _channels_last(call: Call, x: Array, weight: Array, settings: _Settings, gro
     shape = (*results, *((*size, depth) if is_channel_last else (depth, *size)))
     loops, terms = axes(len(results)), axes(len(shape))[len(results) :]
     channel = terms.pop(-1 if is_channel_last else 0)
+    own = 0 if depth == 1 else channel
     if groups == 1:
         filter, source = loops[-1], channel
     elif groups == filters:
-        filter, source = loops[-1], loops[-1] * depth
+        filter, source = loops[-1], loops[-1] * depth + own
     else:
-        filter, source = loops[-2] * split[-1] + loops[-1], loops[-2] * depth
-    source += channel if groups > 1 and depth != 1 else 0
+        filter, source = loops[-2] * split[-1] + loops[-1], loops[-2] * depth + own
     seen = seen.reindexed(shape, [loops[0], source, *loops[1 : -len(split)], *terms])
     weight = builder.stored(weight).reindexed(shape, [filter, channel, *terms])
     sums = contracted(builder, weight, seen, range(len(results), len(shape)))

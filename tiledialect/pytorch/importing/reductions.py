@@ -25,7 +25,7 @@ _LANES = 64
 _CHUNK, _LEAST_STEPS = 2**14, 16
 # A softmax of so few and so long rows gains more from lanes than it could from streaming.
 _FEW_ROWS, _LONG_ROW = 4, 2**12
-_SOFTMAX_BLOCK = 16
+_NARROW_BLOCK = 16
 
 
 def _along(x: Array, dim: int | Iterable[int] | None) -> list[int]:
@@ -49,9 +49,13 @@ def combined(
     if _count(x, over) == 1:
         return x.to(dtype)
     start = Array.number(1 if name == "mul" else neutral(name, element_type(dtype)), dtype)
-    # There is no wider type for a sum of f64, so it is taken in blocks.
-    is_in_blocks = name == "add" and x.dtype == torch.float64
-    block = block_for(builder, dtype, [x.shape[each] for each in over]) if is_in_blocks else None
+    block = None
+    if name == "add" and x.dtype == torch.float64:
+        # There is no wider type for a sum of f64, so it is taken in blocks.
+        block = block_for(builder, dtype, [x.shape[each] for each in over])
+    elif (name, dtype) == ("add", torch.float64) and working(x.dtype) != x.dtype:
+        # A few 16-bit floats lose nothing in f32, so only their sum has to be widened.
+        block = _NARROW_BLOCK if builder.purpose is Purpose.CPU else None
     return builder.reduced(lambda total, e: total.binary(name, e), start, over, x, block=block)
 
 
@@ -130,7 +134,7 @@ def summed(builder: Builder, x: Array, along: int) -> Array:
         return combined(builder, "add", x, [along])
     # Only the sum of each few terms is widened, since widening each would slow attention down.
     zero = Array.number(0, torch.float64)
-    return builder.reduced(Element.__add__, zero, [along], x, block=_SOFTMAX_BLOCK).to(dtype)
+    return builder.reduced(Element.__add__, zero, [along], x, block=_NARROW_BLOCK).to(dtype)
 
 
 def _average(

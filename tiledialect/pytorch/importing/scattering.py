@@ -51,8 +51,7 @@ def _in_turn(builder: Builder, x: Array, at: Indices, values: Array, combine: Co
         if isinstance(each, Array)
     }
     # The values get their tensor now, since a reshape at their first use would follow the loop.
-    shape = tuple([n if i in values.varies else 1 for i, n in enumerate(values.shape)])
-    values = builder.row_major(values.sliced_to(shape)).broadcast(values.shape)
+    values = builder.row_major(values.without_repeats).broadcast(values.shape)
 
     def written(emit: Emitter, into: SSAValue, counters: Dims) -> SSAValue:
         if len(counters) < len(entries):

@@ -1,24 +1,26 @@
 """Instructions of AVX-512 that LLVM does not choose by itself. They take vectors of any length."""
 
-from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
 
-from tiledialect.backend.cpu.codegen.code import I1, I32, Code
+from tiledialect.backend.cpu.codegen.code import I1, I32, BFloatType, Code
 from tiledialect.backend.cpu.codegen.memory import shuffled
 
 _CURRENT_ROUNDING, _DENORMAL = 4, 0x20
 
 
-def _by_registers(code: Code, instruction: Callable[..., Any], *vectors: Any) -> Any:
+def _registers(code: Code, vector: Any) -> list[Any]:
     """An instruction takes one whole register, so a vector is cut into several, or repeated."""
-    count = vectors[0].type.count
-    width = 16 if vectors[0].type.element == ir.FloatType() else 8
-    parts = []
-    for first in range(0, count, width):
-        lanes = [(first + i) % count for i in range(width)]
-        parts.append(instruction(*[shuffled(code, each, each, lanes) for each in vectors]))
+    count, width = vector.type.count, 16 if vector.type.element == ir.FloatType() else 8
+    return [
+        shuffled(code, vector, vector, [(first + i) % count for i in range(width)])
+        for first in range(0, count, width)
+    ]
+
+
+def _joined(code: Code, parts: list[Any], count: int) -> Any:
     while parts[1:]:
         pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
         parts = [shuffled(code, a, b, range(2 * a.type.count)) for a, b in pairs]
@@ -33,13 +35,21 @@ def scaled(code: Code, x: Any, power: Any) -> Any:
         every = ir.IntType(x.type.count)(-1)
         return code.external(name, x.type, x, power, x, every, I32(_CURRENT_ROUNDING))
 
-    return _by_registers(code, instruction, x, power)
+    parts = map(instruction, _registers(code, x), _registers(code, power))
+    return _joined(code, list(parts), x.type.count)
 
 
 def has_denormal(code: Code, singles: Any) -> Any:
-    def instruction(x: Any) -> Any:
-        name = "llvm.x86.avx512.fpclass.ps.512"
-        return code.external(name, ir.VectorType(I1, x.type.count), x, I32(_DENORMAL))
+    name, mask = "llvm.x86.avx512.fpclass.ps.512", ir.VectorType(I1, 16)
+    masks = [code.external(name, mask, each, I32(_DENORMAL)) for each in _registers(code, singles)]
+    return code.intrinsic("vector.reduce.or", [mask], I1, reduce(code.builder.or_, masks))
 
-    found = _by_registers(code, instruction, singles)
-    return code.intrinsic("vector.reduce.or", [found.type], I1, found)
+
+def to_bf16(code: Code, singles: Any) -> Any:
+    """Rounds two registers at a time. It takes a denormal as 0."""
+    count, name = singles.type.count, "llvm.x86.avx512bf16.cvtne2ps2bf16.512"
+    if count % 32:
+        return code.builder.fptrunc(singles, ir.VectorType(BFloatType(), count))
+    registers, type = _registers(code, singles), ir.VectorType(BFloatType(), 32)
+    pairs = zip(registers[1::2], registers[::2], strict=True)
+    return _joined(code, [code.external(name, type, high, low) for high, low in pairs], count)

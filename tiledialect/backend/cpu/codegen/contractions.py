@@ -84,9 +84,8 @@ class PackedContraction:
     def __init__(self, kernel: Kernel, found: Contraction, processor: Processor) -> None:
         self._processor, self._place, fold = processor, kernel.place, found.fold
         dot, left, right = dot_product_for(found, processor) or (None, found.left, found.right)
-        self._tile = Tile(
-            found.product_type, fold.type, processor.tile_vectors, bool(fold.block), dot
-        )
+        is_block = bool(fold.block) or fold.is_unordered
+        self._tile = Tile(found.product_type, fold.type, processor.tile_vectors, is_block, dot)
         self._term, left, right = (
             as_integers(term, processor) for term in (kernel.term, left, right)
         )
@@ -105,7 +104,7 @@ class PackedContraction:
         self.lanes = processor.vector_bytes // step_bytes
         deepest = _PANEL_BYTES // (self._tile.vectors * processor.vector_bytes) * self._group
         # A panel holds one block of a sum that is taken in blocks.
-        block = 0 if fold.is_unordered else fold.block
+        block = 0 if fold.is_unordered else fold.block or 0
         self._left = LeftFactor(left, self._depths, self._group)
         self.right = RightFactor(right, self._depths, self._columns, self._group, block, deepest)
         multiple = lcm(self.right.window or self.lanes * self._group, self._group)
@@ -221,7 +220,7 @@ class PackedContraction:
         found = load(*blocks.panel(self._reduction.type, totals, rows, columns, self._width))
         term, width = substituted(self._term, {self._reduction: found}), self._panel_width
         # LLVM makes poor code for a vector whose length is no power of two.
-        width = 1 << width.bit_length() - 1
+        width &= -width
         blocks.write_strips(rows, columns, parameter(0, term.type), self._place, term, width)
 
     def _write_starts(

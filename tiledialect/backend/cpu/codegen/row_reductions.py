@@ -14,11 +14,12 @@ from tiledialect.backend.cpu.codegen.memory import Lanes
 from tiledialect.backend.cpu.codegen.threads import PANELS, Tail
 from tiledialect.backend.cpu.codegen.vectors import Scope, Span, indices_at, runs
 from tiledialect.backend.cpu.extremes import on_integers
-from tiledialect.backend.cpu.processor import Processor
+from tiledialect.backend.cpu.processor import LINE_BYTES, Processor
 from tiledialect.backend.kernels.folds import Fold, fold_of
 from tiledialect.backend.kernels.normal_form import Kernel, parameter, reduction_in
 from tiledialect.backend.kernels.terms import (
     TRUE,
+    Term,
     accumulator,
     bytes_per_element,
     load,
@@ -65,17 +66,19 @@ class RowReductions:
     def __init__(self, kernel: Kernel, fold: Fold, processor: Processor) -> None:
         reduction = reduction_in(kernel.term)
         assert reduction is not None
-        fold = fold._replace(element=fold.element.cast("fpext", fold.type))
+        # Each lane adds a block of terms in their own type, and widens only their sum.
+        self._block = (fold.block or 0) if fold.element.type != fold.type else 0
         self._kernel, self._reduction, self._fold = kernel, reduction, fold
         self._depths = dict(zip(fold.axes, reduction.detail, strict=True))
         *batch, (self._axis, self._length) = enumerate(kernel.sizes)
-        self._batch, self._total = dict(batch), accumulator(0, fold.type)
+        self._batch, self._total = dict(batch), accumulator(0, fold.element.type)
         self._step = fold.combined(self._total, fold.element)
         if fold.is_fused:
             left, right = fold.element.operands
             self._step = left.call("fma", right, self._total)
         size = bytes_per_element(fold.type)
-        self.lanes, self.panel_bytes = processor.vector_bytes // max(size, 4), _TASK_ROWS * size
+        self.lanes = processor.vector_bytes // max(bytes_per_element(fold.element.type), 4)
+        self.panel_bytes = _TASK_ROWS * size
         groups = _TASK_TERMS // (_ROWS_AT_ONCE * int(max(bounds(product(reduction.detail))[0], 1)))
         self._rows = min(max(groups, 1) * _ROWS_AT_ONCE, _TASK_ROWS)
         self._across = ceildiv(self._length, self._rows)
@@ -104,27 +107,48 @@ class RowReductions:
         code, builder, depths = outer.code, outer.code.builder, self._depths
         every = Span(depths, 0, outer.number(product(depths.values())))
         start = replace(outer, lanes=Lanes(code, _VECTORS * self.lanes), axis=every.axis, values={})
-        type = start.lanes.type(self._fold.type)
-        registers = [code.local(type) for _ in rows]
-        for register in registers:
-            builder.store(start(self._fold.neutral), register)
-        is_whole = depths[every.axis] % start.lanes.count == 0
+        registers = self._registers(start, self._fold.neutral.cast("fpext", self._fold.type), rows)
+        type, length = start.lanes.type(self._fold.type), self._block * start.lanes.count
         with runs(start, every) as (run, first, end):
-            for scope in vectors_along(run, first, end, is_whole, False):
-                scope.hoist([self._step], [self._axis])
-                for row, register in zip(rows, registers, strict=True):
-                    own = scope.at({self._axis: row})
-                    own.values[self._total] = old = builder.load(register, typ=type)
-                    self._prefetch(own)
-                    builder.store(builder.select(own.lanes.mask, own(self._step), old), register)
+            if not self._block:
+                self._take_steps(run, first, end, rows, registers)
+            else:
+                with code.count(first, end, length) as at:
+                    sums = self._registers(start, self._fold.neutral, rows)
+                    self._take_steps(run, at, code.least(at + length, end), rows, sums)
+                    for own, register in zip(sums, registers, strict=True):
+                        narrow = builder.load(own, typ=start.lanes.type(self._total.type))
+                        old = builder.load(register, typ=type)
+                        builder.store(builder.fadd(old, builder.fpext(narrow, type)), register)
         return [self._across_lanes(start, builder.load(each, typ=type)) for each in registers]
 
+    @staticmethod
+    def _registers(scope: Scope, start: Term, rows: list[Index]) -> list[Any]:
+        registers = [scope.code.local(scope.lanes.type(start.type)) for _ in rows]
+        for register in registers:
+            scope.code.builder.store(scope(start), register)
+        return registers
+
+    def _take_steps(
+        self, run: Scope, first: Index, end: Index, rows: list[Index], registers: list[Any]
+    ) -> None:
+        builder, type = run.code.builder, run.lanes.type(self._total.type)
+        is_whole = self._depths[run.axis] % run.lanes.count == 0
+        for scope in vectors_along(run, first, end, is_whole, False):
+            scope.hoist([self._step], [self._axis])
+            for row, register in zip(rows, registers, strict=True):
+                own = scope.at({self._axis: row})
+                own.values[self._total] = old = builder.load(register, typ=type)
+                self._prefetch(own)
+                builder.store(builder.select(own.lanes.mask, own(self._step), old), register)
+
     def _prefetch(self, scope: Scope) -> None:
-        """The rows that come next are more streams than the processor would follow."""
-        for each in loads(self._fold.element):
+        """A matrix of weights comes from memory. Other rows are mostly cached, and would lose."""
+        for each in loads(self._fold.element) if self._fold.is_fused else ():
             if {self._axis, scope.axis} <= each.axes:
                 further = scope.number(each.affine.stride(self._axis)) * _ROWS_AT_ONCE
-                scope.code.prefetch(scope.address(each.detail[0], each.affine, further))
+                for lane in range(0, scope.lanes.count, 8 * LINE_BYTES // max(each.bits, 8)):
+                    scope.code.prefetch(scope.address(each.detail[0], each.affine, further + lane))
 
     def _across_lanes(self, scope: Scope, totals: Any) -> Any:
         name, type = f"vector.reduce.{self._fold.combiner}", totals.type

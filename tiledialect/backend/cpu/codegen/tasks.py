@@ -1,5 +1,6 @@
 """Cuts a kernel into tasks, and writes the function that runs one."""
 
+from functools import partial
 from math import gcd
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ _TASK_ELEMENTS = 2**14
 # A sum waits for its last step, so several vectors of them run side by side.
 _SUMS_IN_FLIGHT = 4
 _TRANSPOSED_COST, _TYPICAL_LENGTH = 3, 256
-_LONG_COPY_BYTES = 2**12
+_LONG_COPY_BYTES = 2**15
 TAIL_WORDS = -2, -1
 
 
@@ -74,6 +75,13 @@ class _Elementwise:
         is_contiguous = self._kernel.place.stride(axis) == term.affine.stride(axis) == 1
         return is_contiguous and bounds(length)[0] * term.bits >= 8 * _LONG_COPY_BYTES
 
+    @property
+    def _gathers_columns(self) -> bool:
+        """Whether all rows pick the same columns, so that a strip of them needs its places once."""
+        offsets = [offset for each in loads(self._kernel.term) for offset in each.operands]
+        picks = any(each.axes == self._columns.keys() for each in nodes(*offsets))
+        return picks and self._reduction is None
+
     def _cost(self, axis: int, width: int) -> float:
         """Estimates the cost of an element if lanes run across this axis."""
         kernel, size = self._kernel, self._kernel.sizes[axis]
@@ -111,13 +119,11 @@ class _Elementwise:
         bottom = code.least(top + number(self._height), number(product(self._rows.values())))
         right = code.least(left + number(self._width), number(length))
         multiple = gcd(length, self.lanes) if isinstance(length, int) else 1
-        (blocks.copy if self._is_long_copy else blocks.write)(
-            Span(self._rows, top, bottom),
-            Span(self._columns, left, right, multiple),
-            parameter(0, self._kernel.term.type),
-            self._kernel.place,
-            self._kernel.term,
-        )
+        kernel, write = self._kernel, blocks.copy if self._is_long_copy else blocks.write
+        if self._gathers_columns:
+            write = partial(blocks.write_strips, width=self.lanes)
+        rows, columns = Span(self._rows, top, bottom), Span(self._columns, left, right, multiple)
+        write(rows, columns, parameter(0, kernel.term.type), kernel.place, kernel.term)
 
 
 def packed_form(kernel: Kernel, processor: Processor) -> Depthwise | PackedContraction | None:

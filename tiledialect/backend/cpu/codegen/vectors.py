@@ -17,7 +17,6 @@ from tiledialect.backend.cpu.codegen import avx512
 from tiledialect.backend.cpu.codegen.code import (
     I1,
     I32,
-    BFloatType,
     Code,
     Index,
     Number,
@@ -219,8 +218,9 @@ class Scope:
     def _to_bf16(self, term: Term, single: Any) -> Any:
         """The instruction takes a denormal as 0, so a vector that holds one goes the long way."""
         code, builder, type = self.code, self.code.builder, self.lanes.type("i16")
-        narrow = builder.fptrunc(single, ir.VectorType(BFloatType(), self.lanes.count))
-        builder.store(builder.bitcast(narrow, type), result := code.local(type))
+        builder.store(
+            builder.bitcast(avx512.to_bf16(code, single), type), result := code.local(type)
+        )
         with builder.if_then(avx512.has_denormal(code, single), likely=False):
             builder.store(replace(self, values={term: single})(rounded_to_bf16(term)), result)
         return builder.load(result, typ=type)
@@ -297,12 +297,12 @@ class Scope:
         count: Index = 1
         for size in sizes.values():
             count = count * self.number(size)
-        partial = code.local(type)
-        with code.count(0, count, step.detail.length) as first:
+        partial, length = code.local(type), step.detail.length or _STEPS_UNWATCHED
+        with code.count(0, count, length) as first:
             if _is_long(sizes):
                 code.return_if(has_ended(code, self.thread))
             builder.store(splat(type, 0), partial)
-            block = Span(sizes, first, code.least(first + step.detail.length, count))
+            block = Span(sizes, first, code.least(first + length, count))
             staged = transposable(factors, self.axis, block.axis, sizes[block.axis])
             with (
                 runs(self, block) as (run, start, end),

@@ -149,10 +149,9 @@ class Translator:
             if (stated := stated_valid(name)) is not None:
                 value = builder.limited(value, builder.dims(stated))
             value = builder.unmasked(value, name)
+            value = builder.as_factor(value) if _is_a_left_factor(name) else value
             if _is_read_again(name):
-                value = builder.shared(
-                    builder.as_factor(value) if _is_a_left_factor(name) else value
-                )
+                value = builder.shared(value)
             elif value.mask.reduces or is_large(value.mask):
                 value = replace(value, mask=builder.stored(value.mask, value.shape))
             if is_large(value.data):

@@ -23,7 +23,6 @@ from tiledialect.backend.kernels.terms import (
 )
 from tiledialect.backend.kernels.translation.bodies import Failures, Scalar
 from tiledialect.backend.kernels.translation.values import bound_of, conjuncts
-from tiledialect.limits import MAX_SUM_BLOCK
 from tiledialect.symbolic.expr import Dims, clip, minimum
 
 
@@ -71,7 +70,7 @@ def in_blocks(total: Term, block: Block, blocking: Blocking) -> Term:
         return total
     # What the op itself widens or multiplies counts, and not what has been fused into it.
     narrow = [op.operands[0] for v in _added(block, 0) if (op := _maker(v, block, "arith.extf"))]
-    narrow = narrow if blocking.length < MAX_SUM_BLOCK or not blocking.is_unordered else []
+    narrow = narrow if blocking.length else []
     term = fold.element.operands[0] if narrow and fold.element.op == "fpext" else fold.element
     is_product = any(_maker(each, block, "arith.mulf") for each in narrow) and term.op == "fmul"
     factors = term.operands if fold.is_fused or is_product else (term,)

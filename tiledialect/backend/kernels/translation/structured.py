@@ -44,7 +44,6 @@ from tiledialect.backend.kernels.translation.scalars import DIVISIONS, affine_va
 from tiledialect.backend.kernels.translation.spaces import space_of, static_sizes
 from tiledialect.backend.kernels.translation.values import Value
 from tiledialect.compute_ops import ComputeOp
-from tiledialect.limits import MAX_SUM_BLOCK
 from tiledialect.runtime.constants import stored
 from tiledialect.runtime.faults import Fault
 from tiledialect.shapes import PartialShape
@@ -120,9 +119,8 @@ def _start(view: StructuredOp, shape: Dims, type: Attribute) -> Value:
 def _blocking_of(op: Operation) -> Blocking | None:
     if not op.regions:
         return None
-    is_unordered = SUM_IN_ANY_ORDER in op.attributes
-    length = sum_block_of(op) or (MAX_SUM_BLOCK if is_unordered else None)
-    return None if length is None else Blocking(length, is_unordered)
+    blocking = Blocking(sum_block_of(op), SUM_IN_ANY_ORDER in op.attributes)
+    return blocking if any(blocking) else None
 
 
 class _Structured:
