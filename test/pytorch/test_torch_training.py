@@ -138,3 +138,14 @@ def test_images_are_saved_with_their_channels_last(falls_back):
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         agrees(model, [x], rtol=1e-3, options={"fallback": falls_back})
     assert any(each.shape[1:] == (16, 6, 8) and each.stride(1) == 1 for each in saved)
+
+
+def test_a_pool_whose_window_is_far_larger_than_its_image_is_not_padded_to_it():
+    def pools(x):
+        return [
+            F.avg_pool2d(x, 2**20, ceil_mode=True),
+            F.avg_pool2d(x, (2**20, 9), (2**20, 4), padding=2, ceil_mode=True),
+            F.max_pool2d(x, (9, 2), (2**20, 2), padding=1, dilation=(2, 1), ceil_mode=True),
+        ]
+
+    agrees(pools, [torch.randn(2, 3, 7, 6, requires_grad=True)])

@@ -17,6 +17,7 @@ from tiledialect.pytorch.importing.pools import (
     flat_index,
     pooled_axes,
     windows,
+    within,
 )
 from tiledialect.pytorch.importing.reductions import combined
 from tiledialect.pytorch.importing.rules import Call, require_one_type, rule
@@ -81,7 +82,7 @@ def _max_pool(
         )
         return _sum_over(builder, terms, range(terms.rank - count, terms.rank))
 
-    settings = size, stride or size, padding, dilation
+    settings = within(image, (size, stride or size, padding, dilation))
     return overlapped(builder, [gradient, indices], image, settings, gather)
 
 
@@ -94,7 +95,8 @@ def _average_pool(call: Call, gradient: Array, x: Array, *settings: Any) -> Arra
         terms = _covering(builder, runs, part)
         return _sum_over(builder, terms, range(terms.rank - len(runs), terms.rank))
 
-    return overlapped(builder, [pool.divided(builder, gradient, image)], image, pool.window, gather)
+    shares = pool.divided(builder, gradient, image)
+    return overlapped(builder, [shares], image, within(image, pool.window), gather)
 
 
 @rule("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")

@@ -32,7 +32,7 @@ def windows(
     """
     count, first = len(places), x.rank - len(places)
     builder.note_image(x, count)
-    size, stride, padding, dilation = (static(*each) * (count // len(each)) for each in settings)
+    size, stride, padding, dilation = per_axis(count, *settings)
     ends = [(places[i] - 1) * stride[i] + (size[i] - 1) * dilation[i] + 1 for i in range(count)]
     after = [
         maximum(ends[i] - padding[i] - x.shape[first + i], 0)
@@ -49,12 +49,22 @@ def pooled_axes(call: Call) -> int:
     return 3 if "3d" in name_of(call.node) else 2
 
 
+def within(image: Dims, settings: Sequence[Sequence[Dim]]) -> list[list[int]]:
+    """Cuts a pool's window and stride off at the image's end, which `ceil_mode` lets them pass."""
+    size, stride, padding, dilation = per_axis(len(image), *settings)
+    for i, length in enumerate(image):
+        if isinstance(length, int) and dilation[i] > 0:
+            size[i] = min(size[i], -(-(padding[i] + length) // dilation[i]))
+            stride[i] = min(stride[i], padding[i] + length)
+    return [size, stride, padding, dilation]
+
+
 def _pooled(
     builder: Builder, x: Array, places: Dims, ceil_mode: bool, *settings: Any, number: float
 ) -> Array:
     if ceil_mode and not all(isinstance(each, int) for each in places):
         raise Unsupported("it rounds up a size that is known only at run time")
-    return windows(builder, x, places, settings, number)
+    return windows(builder, x, places, within(x.shape[-len(places) :], settings), number)
 
 
 def flat_index(builder: Builder, indices: Sequence[Array], sizes: Dims) -> Array:
