@@ -12,6 +12,8 @@ from tiledialect.backend.kernels.folds import Fold, fold_of
 from tiledialect.backend.kernels.normal_form import reduction_in
 from tiledialect.backend.kernels.terms import Term
 
+# A row of so few results, as a pixel shuffle makes, does not fill a vector.
+SHORT_ROW = 4
 _WIDENING = ("fpext", "sext", "zext")
 
 

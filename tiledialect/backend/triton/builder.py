@@ -126,6 +126,9 @@ class BlockBuilder(Builder):
     def as_factor(self, value: Value) -> Value:
         return value
 
+    def before_transposing(self, value: Value) -> Value:
+        return value
+
     def reusable(self, term: Term, shape: Dims) -> Term:
         every = nodes(term)
         if term.reduces or any(each.op == "math" or each.detail == "sqrt" for each in every):

@@ -13,7 +13,7 @@ from tiledialect.pytorch.importing.rules import Call, require_one_type, rule, st
 from tiledialect.pytorch.importing.sums import contracted, multiplies_natively
 from tiledialect.pytorch.importing.transposed import transposed_convolution
 from tiledialect.pytorch.importing.winograd import suits_winograd, winograd
-from tiledialect.pytorch.nodes import name_of
+from tiledialect.pytorch.nodes import layout_of, name_of
 
 # The stride, the padding and the dilation, each along all axes of the image.
 _Settings = Sequence[Sequence[int]]
@@ -34,6 +34,16 @@ def _feeds_a_contraction(node: Node) -> bool:
         pending += [user for user in each.users if user not in seen]
         seen.update(each.users)
     return False
+
+
+def _as_traced(call: Call, x: Array) -> Array:
+    """Tokens that are viewed as an image have their channels innermost, as its strides show."""
+    example, source = call.node.all_input_nodes[0].meta["val"], x.source
+    if call.builder.purpose is not Purpose.CPU or layout_of(example).order[-1] != 1:
+        return x
+    if source is None or source.shape[:2] != x.shape[:2]:
+        return x
+    return call.builder.reshaped(replace(source, channels=1), x.shape)
 
 
 def _is_channels_last(call: Call, x: Array, weight: Array, groups: int) -> bool:
@@ -113,6 +123,7 @@ def _convolution(
 ) -> Array:
     settings, (groups,) = (stride, padding, dilation), static(groups)
     require_one_type(x, weight, bias)
+    x = _as_traced(call, x)
     if transposed:
         sums = transposed_convolution(call, x, weight, settings, output_padding, groups)
     elif not _is_channels_last(call, x, weight, groups):

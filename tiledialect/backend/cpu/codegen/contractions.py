@@ -19,7 +19,7 @@ from tiledialect.backend.cpu.codegen.threads import PANELS, Tail, has_ended
 from tiledialect.backend.cpu.codegen.vectors import Span, indices_at
 from tiledialect.backend.cpu.narrow_floats import as_integers
 from tiledialect.backend.cpu.processor import LINE_BYTES, Processor
-from tiledialect.backend.kernels.contractions import Contraction, contraction_in
+from tiledialect.backend.kernels.contractions import SHORT_ROW, Contraction, contraction_in
 from tiledialect.backend.kernels.normal_form import Kernel, parameter, reduction_in
 from tiledialect.backend.kernels.terms import TRUE, bytes_per_element, load, loads, substituted
 from tiledialect.symbolic.expr import Dim, bounds, ceildiv
@@ -29,7 +29,6 @@ from tiledialect.symbolic.products import product
 _PANEL_BYTES, _MOST_ROWS = 2**15, 256
 # Where the left operand is packed, this many panels of columns share the effort.
 _PANELS_PER_PACKING = 4
-_FEW_COLUMNS = 4
 # A task of so many products takes some microseconds, and is worth sharing.
 _PRODUCTS_TO_SHARE = 2**20
 # Threads that share a task's rows each pack its whole right factor.
@@ -74,7 +73,7 @@ class PackedContraction:
         # puts a few channels there, and the gradient of a convolution's weights a row of taps.
         found = found if found.m[-1] < found.n[-1] else found.transposed()
         height, width = (bounds(kernel.sizes[group[-1]])[1] for group in (found.m, found.n))
-        is_shuffle = found.n[0] < found.m[-1] and width <= _FEW_COLUMNS < height
+        is_shuffle = found.n[0] < found.m[-1] and width <= SHORT_ROW < height
         is_window = len(found.n) > 1 and width <= WIDEST_WINDOW < height
         is_dense = all(each.affine.stride(found.m[-1]) == 1 for each in loads(found.left))
         if is_shuffle or (is_window and is_dense):

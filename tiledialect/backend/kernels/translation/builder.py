@@ -13,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from tiledialect.analysis.calls import reachable_ops
 from tiledialect.analysis.holes import Holes
 from tiledialect.analysis.valid_shapes import ValidShapes
+from tiledialect.backend.kernels.contractions import contraction_in
 from tiledialect.backend.kernels.sizes import Variable
 from tiledialect.backend.kernels.statements import Check, Message, Read, Statement, Write
 from tiledialect.backend.kernels.terms import (
@@ -167,6 +168,11 @@ class Builder:
         every = nodes(value.data)
         is_computed = any(map(_instructions, every)) and any(each.op == "load" for each in every)
         return replace(value, data=self.stored(value.data, value.shape)) if is_computed else value
+
+    def before_transposing(self, value: Value) -> Value:
+        """Fused with a transpose, a contraction would exchange its factors and pack the other."""
+        found = contraction_in(value.data)
+        return self.unreduced(value) if found and found.m and found.n else value
 
     def unreduced(self, value: Value) -> Value:
         """Stores a reduction, so that it can be used inside another or beside one."""

@@ -12,6 +12,7 @@ from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 from tiledialect.analysis.structure import StructuredOp, structured
 from tiledialect.arithmetic.small_floats import FORMATS
 from tiledialect.attributes import SUM_IN_ANY_ORDER
+from tiledialect.backend.kernels.contractions import SHORT_ROW
 from tiledialect.backend.kernels.sizes import Counter
 from tiledialect.backend.kernels.terms import (
     Blocking,
@@ -48,7 +49,7 @@ from tiledialect.runtime.constants import stored
 from tiledialect.runtime.faults import Fault
 from tiledialect.shapes import PartialShape
 from tiledialect.symbolic.affine import Affine
-from tiledialect.symbolic.expr import Dim, Dims
+from tiledialect.symbolic.expr import Dim, Dims, bounds
 from tiledialect.tensors import element_of, is_tensor, shape_of, tensor_type
 from tiledialect.upstream.dependence import sources_of_results
 from tiledialect.upstream.structured import sum_block_of
@@ -148,6 +149,14 @@ class _Structured:
             return gathered(self._builder, self._builder.shared(operand), positions, sizes)[0]
         return Scalar(reindexed(operand.data, affines), reindexed(operand.defined, affines))
 
+    def _transposes(self, position: int) -> bool:
+        """Whether the operand and the result both have long rows, along different loops."""
+        rows = set[int]()
+        for i in (position, self._first):
+            along = _loops_along(self._maps[i], self._operands[i].shape) or {}
+            rows.update([loop for loop in along if self._sizes[loop] != 1][-1:])
+        return len(rows) > 1 and all(bounds(self._sizes[loop])[1] > SHORT_ROW for loop in rows)
+
     def _prepare(self, is_parallel: bool) -> None:
         """Stores the operands that would otherwise be computed more than once."""
         builder, read = self._builder, self._used
@@ -163,7 +172,11 @@ class _Structured:
             is_spread = along is None or not (is_start or loops <= along.keys())
             if is_spread or not is_once or len(places) > 1:
                 operand = shared(operand)
-            self._operands[position] = operand if is_parallel else builder.unreduced(operand)
+            if not is_parallel:
+                operand = builder.unreduced(operand)
+            elif operand.data.reduces and self._transposes(position):
+                operand = builder.before_transposing(operand)
+            self._operands[position] = operand
         fused = builder.fusable([self._operands[position] for position in read])
         for position, operand in zip(read, fused, strict=True):
             self._operands[position] = operand
