@@ -121,7 +121,7 @@ def _from_sizes(root: Term) -> Dim | None:
 
 
 class BlockBuilder(Builder):
-    sums_in_blocks = sums_in_place = copies_calls = False
+    sums_in_blocks = sums_in_place = fills_borders = copies_calls = False
 
     def as_factor(self, value: Value) -> Value:
         return value

@@ -94,6 +94,8 @@ class Builder:
     """Whether a sum keeps to its `tile.sum_block`."""
     sums_in_place = True
     """Whether an `scf.for` may carry a tile inside the tensor that the tile is then put into."""
+    fills_borders = True
+    """Whether a constant around a tile is written border by border, by a kernel for each."""
     copies_calls = True
     """Whether a call may be a copy of an earlier one. That needs buffers to be all alike."""
 

@@ -13,7 +13,7 @@ from tiledialect.geometry.valid import clamp_valid, join_valid, may_cover_paddin
 from tiledialect.ops import CopyOutOp, PlacedOp, ReshapeOp, ViewOp
 from tiledialect.runtime.faults import Fault, Misfit
 from tiledialect.symbolic.affine import Affine
-from tiledialect.symbolic.expr import Dim, Dims, clip, constants
+from tiledialect.symbolic.expr import Dim, Dims, clip, constants, minimum
 from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import matching_axes, product
 from tiledialect.tensors import shape_of
@@ -72,12 +72,28 @@ def view(builder: Builder, op: ViewOp, source: Value, *indices: Value) -> Value:
     )
 
 
+def _filled_around(builder: Builder, filled: Value, box: DimBox) -> Term:
+    """Writes a constant only outside the box, which for padding is a small part of the tensor."""
+    data, shape = make("undefined", filled.data.type), filled.shape
+    starts, sizes = list[Dim]([0] * len(shape)), list(shape)
+    for axis, (first, length, size) in enumerate(zip(*box, shape, strict=True)):
+        # An empty box may lie past the end.
+        first = first if at_most(first, size) else minimum(first, size)
+        for starts[axis], sizes[axis] in (0, first), (first + length, size - first - length):
+            if sizes[axis] != 0:
+                data = builder.updated(data, shape, shifted(starts), filled.data, tuple(sizes))
+        starts[axis], sizes[axis] = first, length
+    return data
+
+
 def written(
     builder: Builder, tile: Value, target: Value, at: Sequence[Affine], box: DimBox | None
 ) -> Value:
     """Writes the valid part of the tile at these indices, which fill the box if there is one."""
     if box == DimBox.whole(target.shape):
         return Value.of(tile.data, target.shape, tile.mask)
+    if box is not None and target.data.op == "const" and builder.fills_borders:
+        target = replace(target, data=_filled_around(builder, target, box))
     data, mask = (
         builder.updated(old, target.shape, at, new, tile.valid)
         for old, new in ((target.data, tile.data), (target.defined, tile.mask))
