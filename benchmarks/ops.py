@@ -63,7 +63,7 @@ MATRIX, ODD, ROW = normal(2048, 1024), normal(1999, 1001), normal(2_000_003)
 BRAIN, DOUBLE = normal(2048, 1024, dtype=bfloat16), normal(1024, 1024, dtype=float64)
 UNIT, POSITIVE = (uniform(*ends, 1024, 1024, dtype=float64) for ends in ((-1, 1), (1, 9)))
 MAPS, PHOTOS, WEIGHT = normal(4, 64, 56, 56), normal(2, 3, 480, 640), normal(1024)
-TABLE, ROWS = normal(8192, 256), normal(2048, 256)
+TABLE, ROWS, FRACTIONS = normal(8192, 256), normal(2048, 256), uniform(0, 1, 1024, 1024)
 
 CASES = {
     "add": case(torch.add, MATRIX, MATRIX),
@@ -86,6 +86,10 @@ CASES = {
             "atan2 pow": [POSITIVE, DOUBLE],
         }.items()
         for name in names.split()
+    },
+    **{
+        name: case(getattr(torch, name), FRACTIONS)
+        for name in ("lgamma", "digamma", "erfinv", "i0")
     },
     "sum": case(torch.sum, MATRIX),
     "sum-odd": case(torch.sum, ROW),
@@ -149,6 +153,9 @@ CASES = {
     "scatter-add": case(
         lambda x, i, v: x.scatter_add(1, i, v), MATRIX, indices(1024, 2048, 256), ROWS
     ),
+    "masked-scatter": case(lambda x, v: x.masked_scatter(x > 0, v), MATRIX, MATRIX),
+    "bucketize": case(torch.bucketize, MATRIX, lambda: torch.linspace(-3, 3, 100)),
+    "fold": case(lambda x: functional.fold(x, (56, 56), 3, padding=1), normal(4, 144, 3136)),
     "strided-write": case(strided_write, MATRIX, normal(2048, 512)),
     "embedding-bag": case(functional.embedding_bag, indices(8192, 512, 20), TABLE),
     "topk": case(lambda x: x.topk(2), normal(8192, 64)),

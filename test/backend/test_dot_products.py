@@ -139,6 +139,15 @@ def test_the_instruction_of_each_processor(kind, processor, instruction):
     assert len(found) >= processor.tile_rows * processor.tile_vectors
 
 
+@pytest.mark.parametrize("kind", ["signed", "unsigned"])
+def test_the_code_for_avx_vnni_runs(kind, monkeypatch):
+    if "+avxvnni" not in Processor.host().features.split(","):
+        pytest.skip("this processor lacks AVX-VNNI")
+    monkeypatch.setattr(Processor, "host", lambda: AVX_VNNI)
+    test_matmuls_of_any_size(kind, BY_TRANSPOSED)
+    test_windows_with_channels_innermost(kind, 68)
+
+
 def test_a_sum_keeps_its_order_unless_it_says_otherwise():
     assert "vdpbf16ps" not in assembly("bf16", AVX512, "{}")
 

@@ -52,6 +52,7 @@ def composites(x, w, edges):
         *[torch.mvlgamma(x.abs() + 2, 3), torch.logspace(-1, 2, 7, 3), torch.bucketize(x, edges)],
         F.fold(x, (5, 2), (2, 2), dilation=(2, 1), padding=(1, 0), stride=(1, 3)),
         F.fold(x.mT, (9, 4), (5, 1), stride=(3, 2)),
+        *[torch.searchsorted(x, x.flip(2), side=side) for side in ("left", "right")],
         x.sum().gather(0, torch.tensor(0)),
     ]
 

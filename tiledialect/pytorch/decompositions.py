@@ -32,7 +32,7 @@ _FACTORIES = """
     new_zeros ones ones_like zero zeros zeros_like
 """
 _POINTWISE = """
-    _prelu_kernel addcdiv addcmul bucketize.Tensor celu clamp_max clamp_min deg2rad elu frac glu
+    _prelu_kernel addcdiv addcmul celu clamp_max clamp_min deg2rad elu frac glu
     hardshrink hardsigmoid hardswish heaviside isin isinf isneginf isposinf lerp log_sigmoid_forward
     logaddexp logaddexp2 logit mish nan_to_num rad2deg rsub sgn sinc softplus
     special_entr special_xlog1py threshold xlogy
@@ -74,9 +74,6 @@ def _pad_lacks_a_rule(x: Tensor, pad: Sequence[Any]) -> bool:
 _CONDITIONS: dict[str, Callable[..., bool]] = {
     "_weight_norm_interface": lambda x, *_: x.dtype != torch.float16,
     **dict.fromkeys(("addmv", "baddbmm"), lambda *_, alpha=1, **__: alpha != 0),
-    "bucketize": lambda x, bounds, **_: (
-        x.is_cpu and x.ndim > 0 and x.is_contiguous() and bool(private.known_size(bounds.numel()))
-    ),
     "index_fill": lambda x, dim, index, value: (
         value.dtype == x.dtype if isinstance(value, Tensor) else fits(value, x.dtype)
     ),

@@ -14,8 +14,8 @@ from tiledialect.symbolic.products import product
 
 # A block fills the lanes of a kernel. Each term is added in all of them, so more would cost more.
 _BLOCK = 16
-# After so many levels of blocks, the steps of a loop no longer count.
-_LEVELS = 2
+# After so many levels of blocks, a loop takes the rest. Those of a varying size compile slowly.
+_LEVELS, _VARYING_LEVELS = 4, 2
 # With so many elements after the axis, one step of a loop fills its vectors.
 _WIDE = 16
 
@@ -90,4 +90,6 @@ def _cumsum(call: Call, x: Array, dim: int, **_: object) -> Array:
         return x
     if builder.purpose is not Purpose.CPU or bounds(product(x.shape[along + 1 :]))[1] >= _WIDE:
         return _step_by_step(builder, x, along)
-    return _running(builder, x, along, _LEVELS)
+    return _running(
+        builder, x, along, _LEVELS if isinstance(x.shape[along], int) else _VARYING_LEVELS
+    )
