@@ -19,6 +19,7 @@ from tiledialect.backend.cpu.binary import generate
 from tiledialect.backend.cpu.processor import Processor
 from tiledialect.backend.kernels.translation.function import translate
 from tiledialect.interpreter.run import arguments_for
+from tiledialect.text import to_text
 
 BLOCK = (ROOT / "examples" / "attention-block.mlir").read_text()
 X86 = "x86_64-unknown-linux-gnu"
@@ -287,6 +288,32 @@ def test_bits_depend_on_neither_tiles_nor_threads():
             text, f"convert-tensor-to-tile,tile-pipeline{{budget={budget} loops=true}}"
         )
         assert_same_bits(call(module, *inputs, threads=threads), whole)
+
+
+def test_a_relu_after_a_bias_keeps_nans_and_gives_no_negative_zero(processor):
+    matrix, row = "tensor<6x6xf32>", "tensor<6xf32>"
+    body = f"""%s = tile.add %x, %bias : ({matrix}, {row}) -> {matrix}
+      %r = tile.relu %s : ({matrix}) -> {matrix}"""
+    bias = np.array([-0.0, 0.0, -1.5, 2, np.nan, -np.inf], np.float32)
+    x = np.repeat(bias[:, None], 6, 1)
+    found = call(function({"x": matrix, "bias": row}, matrix, body), x, bias)
+    assert np.array_equal(found, np.maximum(x + bias, 0), equal_nan=True)
+    assert not np.signbit(found[~np.isnan(found)]).any()
+
+
+def test_padding_writes_each_element_once():
+    module = load("""func.func @main(%x: tensor<5x7xf32>) -> tensor<8x8xf32> {
+      %c = arith.constant 3.0 : f32
+      %r = tensor.pad %x low[1, 0] high[2, 1] {
+      ^bb0(%i: index, %j: index):
+        tensor.yield %c : f32
+      } : tensor<5x7xf32> to tensor<8x8xf32>
+      return %r : tensor<8x8xf32>
+    }""")
+    x = np.random.default_rng(0).random((5, 7), np.float32)
+    assert np.array_equal(call(module, x), np.pad(x, ((1, 2), (0, 1)), constant_values=3))
+    writes = generated(to_text(module), AVX2).launches
+    assert sum(math.prod(each.sizes) for each in writes) == 8 * 8
 
 
 def generated(text, processor):

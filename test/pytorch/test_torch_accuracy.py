@@ -214,3 +214,13 @@ def test_exponentials_reach_denormals_and_infinity():
         x, kind = torch.linspace(-end, end, 10_001, dtype=dtype), torch.finfo(dtype)
         found = compiled(lambda x: x.exp())(x)
         torch.testing.assert_close(found, x.exp(), rtol=4 * kind.eps, atol=kind.tiny * kind.eps)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_long_sums_of_16_bit_floats(dtype):
+    def every(x):
+        return x.sum(1), x.T.contiguous().mean(0), x[:, 5:].mean(), F.layer_norm(x, x.shape[1:])
+
+    ours = compiled(every)
+    for x in torch.rand(17, 9001), torch.randn(17, 9001), torch.full((17, 9001), 0.3):
+        assert_keeps(ours, every, x.to(dtype))

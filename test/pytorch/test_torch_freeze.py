@@ -210,3 +210,21 @@ def test_winograd_gives_way_where_its_terms_would_cancel(large):
     x = x.contiguous(memory_format=torch.channels_last)
     found, eager = compiled(model, FREEZE)(x), model(x)
     assert excess(found, eager, model.double()(x.double())) <= 1
+
+
+def test_weights_stay_packed_where_an_image_changes_its_layout(packed):
+    class Mixer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.depthwise = nn.Linear(48, 64), nn.Conv2d(64, 64, 3, groups=64)
+            self.pointwise = nn.Conv2d(64, 96, 1)
+
+        def forward(self, tokens):
+            image = self.linear(tokens).mT.unflatten(2, (8, 9))
+            return self.pointwise(self.depthwise(image)).relu().contiguous()
+
+    model, tokens = Mixer(), torch.randn(1, 72, 48)
+    ours = compiled(model, FREEZE)
+    torch.testing.assert_close(ours(tokens), model(tokens))
+    weights = [each.weight.nbytes for each in model.children()]
+    assert sum(each().nbytes for each in packed) >= sum(weights)

@@ -8,6 +8,8 @@ import pytest
 
 from support.contract import assert_keeps, excess
 from support.pytorch import agrees, compiled, torch
+from tiledialect.passes.tiling import planning
+from tiledialect.schedule.graph import Graph
 
 nn, F = torch.nn, torch.nn.functional
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
@@ -149,3 +151,18 @@ def test_a_pool_whose_window_is_far_larger_than_its_image_is_not_padded_to_it():
         ]
 
     agrees(pools, [torch.randn(2, 3, 7, 6, requires_grad=True)])
+
+
+def test_a_backward_pass_takes_more_memory_than_the_least_where_that_saves_much_time(monkeypatch):
+    def compare(graph, *limits):
+        thrifty = Graph(graph.problem, graph.machine._replace(trades_memory=False))
+        costs.append([search(each, *limits).cost for each in (graph, thrifty)])
+        return search(graph, *limits)
+
+    costs, search = [], planning.best_schedule
+    monkeypatch.setattr(planning, "best_schedule", compare)
+    blocks = [(nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU()) for _ in range(2)]
+    model = nn.Sequential(*[layer for block in blocks for layer in block])
+    compiled(model, {"budget": "256KiB"})(torch.randn(16, 32, 16, 16)).sum().backward()
+    chosen, least = costs[-1]
+    assert chosen.cycles < 0.9 * least.cycles and least.peak < chosen.peak < 5 * least.peak
