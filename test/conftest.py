@@ -1,3 +1,4 @@
+import gc
 import os
 import sysconfig
 from pathlib import Path
@@ -9,6 +10,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150
 )
 settings.load_profile("seeded")
+
+# At its usual rate, collecting garbage among all that is imported takes a tenth of the time.
+gc.set_threshold(100_000, 20, 20)
 
 # The tools of this environment, whether or not it is activated.
 os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
