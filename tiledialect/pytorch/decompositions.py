@@ -32,9 +32,9 @@ _FACTORIES = """
     new_zeros ones ones_like zero zeros zeros_like
 """
 _POINTWISE = """
-    _prelu_kernel addcdiv addcmul celu clamp_max clamp_min deg2rad elu frac glu
-    hardshrink hardsigmoid hardswish heaviside isin isinf isneginf isposinf lerp log_sigmoid_forward
-    logaddexp logaddexp2 logit mish nan_to_num rad2deg rsub sgn sinc softplus
+    _prelu_kernel addcdiv addcmul celu clamp_max clamp_min deg2rad elu frac glu hardshrink
+    hardsigmoid hardswish heaviside isin isinf isneginf isposinf lerp log_sigmoid_forward logaddexp
+    logaddexp2 logit mish nan_to_num rad2deg rsub sgn sinc softplus
     special_entr special_xlog1py threshold xlogy
 """
 _REDUCTIONS = """

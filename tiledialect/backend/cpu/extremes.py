@@ -18,7 +18,10 @@ def _flipped(bits: Term) -> Term:
 
 
 def on_integers(reduce: Term) -> Term | None:
-    """Returns an extreme of many floats as that of integers in the same order, if it is one."""
+    """Returns an extreme of many floats as that of integers in the same order, if it is one.
+
+    Each step waits for the last, and on integers a step takes one cycle.
+    """
     fold = fold_of(reduce)
     if fold is None or fold.combiner not in _ON_INTEGERS or fold.given is not TRUE:
         return None

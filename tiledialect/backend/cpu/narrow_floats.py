@@ -110,7 +110,10 @@ def _held_as(type: str) -> str:
 
 
 def as_integers(root: Term, processor: Processor) -> Term:
-    """Returns the formula without narrow floats. The buffers that it loads keep their types."""
+    """Returns the formula without narrow floats. The buffers that it loads keep their types.
+
+    Since no kernel is chosen after this, a ReLU also gets the form that suits the processor.
+    """
     new: dict[Term, Term] = {}
     converts_halves = processor.converts_halves
     for term in nodes(root):

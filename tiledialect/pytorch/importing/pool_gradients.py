@@ -1,4 +1,4 @@
-"""The gradients of pools. Each pixel gathers from the windows that hold it."""
+"""The gradients of pools and of `im2col`. Each pixel gathers from the windows that hold it."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -125,8 +125,8 @@ def _fold(
         loops = axes(len(shape))
         along = list(zip(runs, loops[-6:-4], loops[-4:-2], loops[-2:], strict=True))
         taps = [run.taps.start + phase + tap * run.taps.step for run, phase, _, tap in along]
-        windows = [place + tap * run.dilation for run, _, place, tap in along]
-        terms = part.reindexed(shape, [*loops[:-6], *taps, *windows])
+        covering = [place + tap * run.dilation for run, _, place, tap in along]
+        terms = part.reindexed(shape, [*loops[:-6], *taps, *covering])
         return _sum_over(builder, terms, range(terms.rank - 2, terms.rank))
 
     x = builder.reshaped(x, (*front, *settings[0], *places))

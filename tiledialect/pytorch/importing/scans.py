@@ -90,6 +90,5 @@ def _cumsum(call: Call, x: Array, dim: int, **_: object) -> Array:
         return x
     if builder.purpose is not Purpose.CPU or bounds(product(x.shape[along + 1 :]))[1] >= _WIDE:
         return _step_by_step(builder, x, along)
-    return _running(
-        builder, x, along, _LEVELS if isinstance(x.shape[along], int) else _VARYING_LEVELS
-    )
+    levels = _LEVELS if isinstance(x.shape[along], int) else _VARYING_LEVELS
+    return _running(builder, x, along, levels)

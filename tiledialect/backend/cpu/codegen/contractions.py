@@ -218,7 +218,7 @@ class PackedContraction:
     def _write_results(self, blocks: Blocks, rows: Span, columns: Span, totals: Any) -> None:
         found = load(*blocks.panel(self._reduction.type, totals, rows, columns, self._width))
         term, width = substituted(self._term, {self._reduction: found}), self._panel_width
-        # LLVM makes poor code for a vector whose length is no power of two.
+        # Strips are the largest power of two that divides the panel, so no lane is masked in vain.
         width &= -width
         blocks.write_strips(rows, columns, parameter(0, term.type), self._place, term, width)
 

@@ -143,8 +143,9 @@ class RowReductions:
                 builder.store(builder.select(own.lanes.mask, own(self._step), old), register)
 
     def _prefetch(self, scope: Scope) -> None:
-        """A matrix of weights comes from memory. Other rows are mostly cached, and would lose."""
-        for each in loads(self._fold.element) if self._fold.is_fused else ():
+        """Fetches a matrix's next rows, since weights come from memory. Cached rows would lose."""
+        element = self._fold.element
+        for each in loads(element) if element.op in ("mul", "fmul") else ():
             if {self._axis, scope.axis} <= each.axes:
                 further = scope.number(each.affine.stride(self._axis)) * _ROWS_AT_ONCE
                 for lane in range(0, scope.lanes.count, 8 * LINE_BYTES // max(each.bits, 8)):

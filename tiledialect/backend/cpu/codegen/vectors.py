@@ -218,9 +218,8 @@ class Scope:
     def _to_bf16(self, term: Term, single: Any) -> Any:
         """The instruction takes a denormal as 0, so a vector that holds one goes the long way."""
         code, builder, type = self.code, self.code.builder, self.lanes.type("i16")
-        builder.store(
-            builder.bitcast(avx512.to_bf16(code, single), type), result := code.local(type)
-        )
+        narrow = builder.bitcast(avx512.to_bf16(code, single), type)
+        builder.store(narrow, result := code.local(type))
         with builder.if_then(avx512.has_denormal(code, single), likely=False):
             builder.store(replace(self, values={term: single})(rounded_to_bf16(term)), result)
         return builder.load(result, typ=type)

@@ -13,7 +13,7 @@ from tiledialect.geometry.valid import clamp_valid, join_valid, may_cover_paddin
 from tiledialect.ops import CopyOutOp, PlacedOp, ReshapeOp, ViewOp
 from tiledialect.runtime.faults import Fault, Misfit
 from tiledialect.symbolic.affine import Affine
-from tiledialect.symbolic.expr import Dim, Dims, clip, constants, minimum
+from tiledialect.symbolic.expr import Dim, Dims, bounds, clip, constants, minimum
 from tiledialect.symbolic.order import at_most
 from tiledialect.symbolic.products import matching_axes, product
 from tiledialect.tensors import shape_of
@@ -80,7 +80,7 @@ def _filled_around(builder: Builder, filled: Value, box: DimBox) -> Term:
         # An empty box may lie past the end.
         first = first if at_most(first, size) else minimum(first, size)
         for starts[axis], sizes[axis] in (0, first), (first + length, size - first - length):
-            if sizes[axis] != 0:
+            if bounds(sizes[axis])[1] > 0:
                 data = builder.updated(data, shape, shifted(starts), filled.data, tuple(sizes))
         starts[axis], sizes[axis] = first, length
     return data
