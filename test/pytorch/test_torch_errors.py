@@ -125,3 +125,26 @@ def test_an_op_that_falls_back_runs_as_it_was_written(function, op):
         agrees(function, [ROWS], options={"fallback": True})
     (said,) = [str(each.message) for each in caught if "tiledialect" in str(each.message)]
     assert len(said.splitlines()) == 2 and op in said
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int16])
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x, i: x.index_select(0, i),
+        torch.take,
+        lambda x, i: x.index_put((i,), x + 1),
+        lambda x, i: torch.nn.functional.nll_loss(x.expand(4, 4), i),
+    ],
+)
+def test_indices_of_another_type_are_refused(pick, dtype):
+    refusal = pytest.raises((RuntimeError, IndexError), match=r"(?i)int64|long")
+    with refusal, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        compiled(pick, {"fallback": True})(torch.arange(4.0), torch.ones(4, dtype=dtype))
+
+
+def test_a_running_sum_of_f64_does_not_overflow_before_eagers():
+    x = torch.zeros(40, dtype=torch.float64)
+    x[0], x[16:18] = -1e308, 1e308
+    assert torch.equal(compiled(lambda x: x.cumsum(0))(x), x.cumsum(0))

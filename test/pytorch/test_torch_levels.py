@@ -54,7 +54,8 @@ def test_softmax_of_a_few_long_rows():
     ("shape", "dim", "dtype"),
     [
         ((70_001,), 0, torch.float32),
-        ((37, 256), 1, torch.float64),
+        ((37, 256), 1, torch.int64),
+        ((7, 256), 1, torch.float64),
         ((3, 50, 2), 1, torch.int32),
         ((5, 7), -1, torch.bfloat16),
     ],
@@ -74,7 +75,7 @@ def test_bits_depend_on_neither_budget_nor_threads():
     try:
         for budget, count in (("64KiB", 3), ("8MiB", 1)):
             torch.set_num_threads(count)
-            found.append(compiled(lambda x: (x.sum(), x.cumsum(0)), {"budget": budget})(x))
+            found.append(compiled(lambda x: (x.sum(), x.float().cumsum(0)), {"budget": budget})(x))
     finally:
         torch.set_num_threads(threads)
     torch.testing.assert_close(*found, rtol=0, atol=0)

@@ -85,6 +85,10 @@ _CONDITIONS: dict[str, Callable[..., bool]] = {
     "logspace": lambda start, end, steps, base=10, *, dtype=None, **_: (
         base > 0 and (dtype is None or dtype.is_floating_point)
     ),
+    **dict.fromkeys(
+        ("multi_margin_loss", "nll_loss_forward", "nll_loss2d_forward"),
+        lambda x, labels, *_, **__: labels.dtype == torch.int64,
+    ),
     "native_group_norm": lambda x, *_: x.is_contiguous(memory_format=private.memory_format_of(x)),
 }
 

@@ -16,7 +16,7 @@ from tiledialect.attributes import SUM_BLOCK
 from tiledialect.passes.emitter import Emitter
 from tiledialect.pytorch.importing.arrays import Array, axes, axis, kept_sizes, long_axes
 from tiledialect.pytorch.importing.bodies import GenericBody
-from tiledialect.pytorch.importing.elements import Element, element_type
+from tiledialect.pytorch.importing.elements import Element, Unsupported, element_type
 from tiledialect.symbolic.expr import Dim, Dims, bounds, constants, leaves
 from tiledialect.symbolic.products import matching_axes
 from tiledialect.target.cost import EXPENSIVE, Level, is_cheap_to_recompute
@@ -53,6 +53,12 @@ class Passing(NamedTuple):
     """Along the array's other axes, the tensor has one element."""
     channels: int | None
     is_frozen: bool
+
+
+def require_indices(index: Array) -> None:
+    """Eager refuses other types, though tracing lets them pass."""
+    if index.dtype not in (torch.int32, torch.int64):
+        raise Unsupported(f"its indices are of {index.dtype}")
 
 
 class Builder:
@@ -271,6 +277,7 @@ class Builder:
 
     def checked(self, index: Array, size: Dim) -> Array:
         """Prepares an index for several uses. The run fails unless all of it lies below `size`."""
+        require_indices(index)
         index = self.shared(index)
         if index.below is None or bounds(size - index.below)[0] < 0:
             self.require(

@@ -9,7 +9,7 @@ from xdsl.dialects import arith
 from tiledialect.pytorch import private
 from tiledialect.pytorch.importing.arrays import Array, axes, axis
 from tiledialect.pytorch.importing.blocks import offset_along
-from tiledialect.pytorch.importing.builder import Builder, Purpose, common_shape
+from tiledialect.pytorch.importing.builder import Builder, Purpose, common_shape, require_indices
 from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.pytorch.importing.rules import Call, rule, setting, static
 from tiledialect.pytorch.nodes import layout_of, name_of, root_of
@@ -273,6 +273,7 @@ def _from_the_front(call: Call, index: Array, size: Dim) -> Array:
     """A negative index counts from the end."""
     if index.dtype in (torch.bool, torch.uint8):
         raise Unsupported("it indexes by a mask")
+    require_indices(index)
     builder, operands = call.builder, (index.to(torch.int64), Array.number(size, torch.int64))
     if index.below is None:
         index = builder.pointwise(

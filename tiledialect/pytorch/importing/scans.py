@@ -6,7 +6,7 @@ from tiledialect.indices import IndexValue
 from tiledialect.pytorch.importing.arrays import Array, axis
 from tiledialect.pytorch.importing.blocks import in_blocks, offset_along
 from tiledialect.pytorch.importing.builder import Builder, Purpose
-from tiledialect.pytorch.importing.elements import Element
+from tiledialect.pytorch.importing.elements import Element, Unsupported
 from tiledialect.pytorch.importing.reductions import combined
 from tiledialect.pytorch.importing.rules import Call, rule
 from tiledialect.symbolic.expr import bounds
@@ -18,6 +18,8 @@ _BLOCK = 16
 _LEVELS, _VARYING_LEVELS = 4, 2
 # With so many elements after the axis, one step of a loop fills its vectors.
 _WIDE = 16
+# Past so many elements, a loop of narrower steps takes longer than a call of PyTorch.
+_MOST_IN_ORDER = 2**12
 
 
 def _wide(x: Array) -> torch.dtype:
@@ -89,6 +91,11 @@ def _cumsum(call: Call, x: Array, dim: int, **_: object) -> Array:
     if not x.rank or x.shape[along] == 1:
         return x
     if builder.purpose is not Purpose.CPU or bounds(product(x.shape[along + 1 :]))[1] >= _WIDE:
+        return _step_by_step(builder, x, along)
+    if x.dtype == torch.float64 and bounds(x.shape[along])[1] > _BLOCK:
+        # No type is wider, so the sum of a block could overflow where no running sum does.
+        if bounds(product(x.shape))[0] > _MOST_IN_ORDER:
+            raise Unsupported("its terms are of f64, which eager adds faster in their order")
         return _step_by_step(builder, x, along)
     levels = _LEVELS if isinstance(x.shape[along], int) else _VARYING_LEVELS
     return _running(builder, x, along, levels)
