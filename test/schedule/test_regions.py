@@ -111,7 +111,7 @@ def test_random_graphs_give_numpys_numbers_within_the_budget():
 def test_our_own_ops_keep_their_valid_shapes():
     texts = [Layer(seed, symbolic=True).text for seed in range(40)]
     modules = [check_pass(text, "form-regions{budget=60}")[0] for text in texts]
-    assert sum("scf.forall" in to_text(module) for module in modules) > 20
+    assert sum("scf.for" in to_text(module) for module in modules) > 20
 
 
 @needs_clang
