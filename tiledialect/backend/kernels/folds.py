@@ -37,8 +37,8 @@ class Fold(NamedTuple):
     """It reduces these axes, of which the outermost comes first."""
     is_fused: bool = False
     """Whether `element` is a product that is added without being rounded first."""
-    block: int | None = None
-    """If there is one, so many terms are summed in their own type before they are added."""
+    block: int = 0
+    """If this is not 0, so many terms are summed in their own type before they are added."""
     is_unordered: bool = False
     """Whether its floats may be added in any order, with denormals as 0."""
 
@@ -76,7 +76,8 @@ def fold_of(reduction: Term) -> Fold | None:
     if step.op == "block_sum":
         _, element, *factor = step.operands
         element = element * factor[0] if factor else element
-        return Fold("fadd", element, given, start, type, axes, bool(factor), *step.detail)
+        block, is_unordered = step.detail.length or 0, step.detail.is_unordered
+        return Fold("fadd", element, given, start, type, axes, bool(factor), block, is_unordered)
     while step.op == "select" and total in step.operands[1:]:
         condition, then, otherwise = step.operands
         given &= condition if otherwise is total else ~condition

@@ -103,7 +103,7 @@ class PackedContraction:
         self.lanes = processor.vector_bytes // step_bytes
         deepest = _PANEL_BYTES // (self._tile.vectors * processor.vector_bytes) * self._group
         # A panel holds one block of a sum that is taken in blocks.
-        block = 0 if fold.is_unordered else fold.block or 0
+        block = 0 if fold.is_unordered else fold.block
         self._left = LeftFactor(left, self._depths, self._group)
         self.right = RightFactor(right, self._depths, self._columns, self._group, block, deepest)
         multiple = lcm(self.right.window or self.lanes * self._group, self._group)

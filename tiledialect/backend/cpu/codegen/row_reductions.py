@@ -67,7 +67,7 @@ class RowReductions:
         reduction = reduction_in(kernel.term)
         assert reduction is not None
         # Each lane adds a block of terms in their own type, and widens only their sum.
-        self._block = (fold.block or 0) if fold.element.type != fold.type else 0
+        self._block = fold.block if fold.element.type != fold.type else 0
         self._kernel, self._reduction, self._fold = kernel, reduction, fold
         self._depths = dict(zip(fold.axes, reduction.detail, strict=True))
         *batch, (self._axis, self._length) = enumerate(kernel.sizes)
