@@ -171,6 +171,11 @@ class Array:
         return self.reindexed(shape, axes(self.rank))
 
     @property
+    def at_least_1d(self) -> Array:
+        """ATen lets a tensor without axes stand for one with a single element."""
+        return self if self.rank else self.with_axes([0])
+
+    @property
     def without_repeats(self) -> Array:
         """Has one element along each axis on which all are equal."""
         return self.sliced_to(kept_sizes(self.varies, self.shape))

@@ -247,7 +247,7 @@ def _embedding(call: Call, weight: Array, indices: Array, *_: object) -> Array:
 
 @rule("gather")
 def _gather(call: Call, x: Array, dim: int, index: Array, sparse_grad: bool) -> Array:
-    x, index = (each if each.rank else each.with_axes([0]) for each in (x, index))
+    x, index = x.at_least_1d, index.at_least_1d
     if x.rank != index.rank:
         raise Unsupported("its operands differ in rank")
     builder, indices = call.builder, list[Array | Dim](axes(x.rank))

@@ -301,7 +301,7 @@ def unless_hidden(builder: Builder, top: Array, x: Array) -> Array:
 
 @rule("_log_softmax")
 def _log_softmax(call: Call, x: Array, dim: int, _: object) -> Array:
-    builder, x = call.builder, call.builder.shared(x if x.rank else x.with_axes([0]))
+    builder, x = call.builder, call.builder.shared(x.at_least_1d)
     in_lanes = _has_few_long_rows(builder, x, along := x.position_of(dim))
     terms, top = exponentials(builder, x, along, in_lanes=in_lanes)
     # The logarithm of a sum just above 1 is all in its last places, so no term may be lost.

@@ -108,7 +108,7 @@ def _slices(
     require_one_type(x, source)
     if not x.rank and not source.rank:
         x, source = x.with_axes([0]), source.with_axes([0])
-    dim, index = x.position_of(dim), index if index.rank else index.with_axes([0])
+    dim, index = x.position_of(dim), index.at_least_1d
     if index.dtype != torch.int64 and (index.dtype != torch.int32 or reduce is None):
         raise Unsupported(f"its indices are of {index.dtype}")
     shape = (*x.shape[:dim], *index.shape, *x.shape[dim + 1 :])
@@ -143,7 +143,7 @@ def _elements(
     if not isinstance(source, Array):
         source = as_array(setting(call, source), x.dtype).broadcast(index.shape)
     require_one_type(x, source)
-    x, index, source = (each if each.rank else each.with_axes([0]) for each in (x, index, source))
+    x, index, source = x.at_least_1d, index.at_least_1d, source.at_least_1d
     if not x.rank == index.rank == source.rank or index.dtype not in (torch.int32, torch.int64):
         raise Unsupported("its operands differ in rank, or its indices are no integers")
     dim, count = x.position_of(dim), product(index.shape)
